@@ -1,0 +1,43 @@
+"""The server's error types."""
+
+from turnkeep import v1
+
+
+class Refusal(Exception):
+    """A call that the server will not carry out. `api.errors` turns it into a status."""
+
+    def __init__(
+        self,
+        reason: v1.ErrorReason.ValueType,
+        message: str,
+        *,
+        field: str = "",
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(f"{field}: {message}" if field else message)
+        self.reason = reason
+        self.field = field
+        self.retry_after = retry_after
+
+
+class SetupError(Exception):
+    """The server cannot start. Its message is all that the operator is shown."""
+
+
+def invalid(field: str, message: str) -> Refusal:
+    return Refusal(v1.ERROR_REASON_INVALID_FIELD, message, field=field)
+
+
+def too_large(field: str, found: int, limit: int, unit: str = "bytes") -> Refusal:
+    message = f"has {found:,} {unit}, and the limit is {limit:,}"
+    return Refusal(v1.ERROR_REASON_TOO_LARGE, message, field=field)
+
+
+def session_not_found() -> Refusal:
+    message = "no such session: the id or key is unknown, or the session was released"
+    return Refusal(v1.ERROR_REASON_SESSION_NOT_FOUND, message)
+
+
+def quoted(text: str, limit: int = 120) -> str:
+    """Someone's text, escaped and shortened for use in a message."""
+    return repr(text if len(text) <= limit else text[:limit] + "…")

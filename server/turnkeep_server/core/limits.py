@@ -1,0 +1,42 @@
+"""Fixed limits and defaults. docs/limits.md lists them for users."""
+
+KIB = 1024
+MIB = 1024 * KIB
+SECOND = 1_000_000  # The core counts time in microseconds since the Unix epoch.
+
+REQUEST_BYTES = 32 * MIB
+CONFIG_BYTES = 1536 * KIB
+CONTEXT_BYTES = 256 * KIB
+IDENTIFIER_BYTES = 512
+REASON_BYTES = 8 * KIB
+LABELS = 64
+ATTACHMENTS = 100
+TOOLS = 512
+TOOL_NAME_CHARACTERS = 128
+RESULTS_PER_REQUEST = 1024
+WAITING_MESSAGES = 1000
+ITERATIONS = 10_000
+LONGEST_WAIT = 366 * 86_400 * SECOND
+
+# What one reply from a model may hold.
+REPLY_BYTES = 32 * MIB
+CALLS_PER_REPLY = 512
+
+# These keep every response under a stock client's 4 MiB.
+INLINE_FIELD_BYTES = 256 * KIB
+INLINE_ARGUMENTS_BYTES = 512 * KIB
+PREVIEW_BYTES = 4 * KIB
+PAGE_BYTES = 3 * MIB
+PAGE_SIZE = 1000
+DELTA_BYTES = 64 * KIB
+BLOB_CHUNK_BYTES = 1 * MIB
+
+DEFAULT_ITERATIONS = 100
+DEFAULT_TOOL_TIMEOUT = 600 * SECOND
+DEFAULT_APPROVAL_TIMEOUT = 86_400 * SECOND
+RELEASED_REQUEST_MEMORY = 86_400 * SECOND
+
+# Leases lost in a row with nothing finished. From the first count a turn is recovered alone, so
+# that its neighbours are not blamed for the next crash; at the second it fails.
+SUSPECT_CRASHES = 3
+FATAL_CRASHES = 5

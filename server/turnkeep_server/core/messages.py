@@ -1,0 +1,47 @@
+"""The conversation as a model sees it, in no provider's format."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+Role = Literal["user", "assistant", "tool"]
+
+
+@dataclass(slots=True)
+class Media:
+    """An attachment: an image, a PDF, or UTF-8 text."""
+
+    media_type: str
+    name: str
+    blob_id: str = ""
+    data: bytes = b""
+
+
+@dataclass(slots=True)
+class Call:
+    id: str  # Ours: `call_` and then ASCII letters, digits and `_`; 40 characters at most.
+    name: str
+    arguments: str  # Always the text of a JSON object.
+    provider_id: str = ""  # Empty if the provider gave none, or gave one that it had used before.
+    blob_id: str = ""
+
+
+@dataclass(slots=True, eq=False)
+class Message:
+    """Once handed to a model, its blobs are loaded and it never changes."""
+
+    role: Role
+    text: str = ""
+    attachments: tuple[Media, ...] = ()
+
+    calls: tuple[Call, ...] = ()
+    # The `provider:name` that wrote an assistant message, or asked for a tool message's call.
+    model: str = ""
+    native: bytes = b""  # `Reply.native`. It means nothing to any other model.
+
+    answers: Call | None = None
+    is_error: bool = False
+
+    sequence: int = 0  # Of the event that gave it its place in the history.
+    blob_id: str = ""
+    # Adapters keep their encoding here, so that a turn does not encode the whole history again.
+    encoded: dict[str, bytes] = field(default_factory=dict)

@@ -1,0 +1,26 @@
+"""What a model call comes back with."""
+
+from dataclasses import dataclass, field
+
+from turnkeep import v1
+
+
+@dataclass(slots=True)
+class RequestedCall:
+    name: str
+    arguments: str  # As the model wrote them, so maybe cut short or not JSON. Never empty.
+    provider_id: str = ""
+    problem: str = ""  # Set by the turn runner: why this call must not run.
+
+
+@dataclass(slots=True)
+class Reply:
+    model: str  # `provider:name`
+    text: str = ""
+    reasoning: str = ""
+    calls: list[RequestedCall] = field(default_factory=list)
+    stop_reason: v1.StopReason.ValueType = v1.STOP_REASON_END_TURN
+    usage: v1.Usage = field(default_factory=v1.Usage)
+    # What must go back to this model unchanged, such as signed reasoning, in the adapter's own
+    # encoding. It is stored, so that encoding stays readable for ever. Empty if there is none.
+    native: bytes = b""

@@ -1,0 +1,73 @@
+"""What the turn runner needs from a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from turnkeep import v1
+from turnkeep_server.core.messages import Message
+from turnkeep_server.core.replies import Reply
+
+
+@dataclass(frozen=True, slots=True)
+class ToolDefinition:
+    name: str  # Any printable text. Adapters map it to what their provider accepts, and back.
+    description: str
+    schema_json: str  # A JSON Schema for an object; never empty.
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """One model call.
+
+    `messages` is never empty and holds no empty user or assistant message. Each assistant message
+    with calls is followed by one tool message for each, in call order. Messages of one role may
+    follow one another, and a user message may follow a tool message.
+    """
+
+    messages: Sequence[Message]
+    system: str = ""
+    tools: Sequence[ToolDefinition] = field(default=())
+    tool_choice: str = "auto"  # Or `none`, `required`, or a tool's name.
+    temperature: float | None = None
+    max_output_tokens: int | None = None
+    reasoning_effort: str = ""
+    output_schema_json: str = ""
+    cache_key: str = ""  # The same for every call of one session.
+
+
+class Draft(Protocol):
+    """Takes a reply as it is written. The pieces are never empty and hold no lone surrogate."""
+
+    def add_text(self, text: str) -> None: ...
+
+    def add_reasoning(self, text: str) -> None: ...
+
+    async def restart(self, reason: str) -> None:
+        """Awaited just before the call is made again: what was added so far is void."""
+
+
+class ModelError(Exception):
+    """A model call failed. The message is shown to callers, so it holds no secret."""
+
+    def __init__(
+        self,
+        reason: v1.ErrorReason.ValueType,
+        message: str,
+        *,
+        retryable: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.retryable = retryable
+        self.retry_after = retry_after
+
+
+class Model(Protocol):
+    async def reply(self, prompt: Prompt, draft: Draft) -> Reply:
+        """Streams into `draft`, and returns the whole reply or raises `ModelError`.
+
+        The reply's text and reasoning are exactly what `draft` got since its last restart.
+        Cancelling closes the provider's connection.
+        """
