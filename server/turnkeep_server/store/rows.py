@@ -1,0 +1,110 @@
+"""What goes into and comes out of a store. Times are microseconds since the Unix epoch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Head:
+    """Where a tree stands: a root session with its subagents' sessions, under one lease."""
+
+    root_id: str
+    owner: str
+    # Raised by one with every commit, claim and hand-back; 0 until the tree is first stored.
+    version: int = 0
+    generation: int = 0
+    holder: str = ""  # The replica that has the lease.
+    crashes: int = 0  # Leases lost in a row with nothing finished.
+    format: int = 0  # The lowest format that can fold the tree.
+    # Each session's last sequence, oldest session first. Only `Store.head` fills this in.
+    sequences: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class NewSession:
+    session_key: str  # Empty, or unique to the owner.
+    parent_id: str  # Empty for a root.
+    labels: Mapping[str, str]
+
+
+@dataclass(slots=True)
+class Append:
+    """New records for one session, and what `Store.sessions` needs to know of it afterwards."""
+
+    session_id: str
+    first_sequence: int
+    records: Sequence[bytes]  # Never empty.
+    state: int
+    state_time: int
+    has_pending_approvals: bool
+    config_sequence: int  # Of the record that holds the session's present config.
+    summary: bytes
+    blobs: Mapping[str, bytes]  # An id that the session already has is left as it is.
+    new: NewSession | None = None
+
+
+@dataclass(slots=True)
+class Receipt:
+    """What came of the first call with a `request_id`."""
+
+    request_id: str
+    digest: bytes
+    session_id: str
+    turn_id: str
+    released: bool = False  # Then only `request_id` is left.
+
+
+@dataclass(frozen=True, slots=True)
+class QueuedCall:
+    """An open call for a tool worker."""
+
+    call_id: str
+    session_id: str
+    queue: str
+    worker_id: str  # The worker that has it or, before that, the only one that may take it.
+    taken: bool
+
+
+@dataclass(slots=True)
+class Commit:
+    """One atomic change to a tree."""
+
+    # The tree's head afterwards. The stored version must be one less; version 1 makes the tree.
+    head: Head
+    appends: Sequence[Append]  # May be empty. A parent comes before its children.
+    # When a replica should claim the tree if none holds it: now, or its next deadline.
+    wake_time: int | None = None
+    receipt: Receipt | None = None
+    # All of the tree's open worker calls, if they changed. Calls that stay keep their place.
+    queued_calls: Sequence[QueuedCall] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class SessionQuery:
+    owner: str
+    limit: int
+    max_bytes: int  # Stop once the page is this big, though never before its first session.
+    states: Sequence[int] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    has_pending_approvals: bool = False
+    state_before: int | None = None
+    parent_id: str = ""  # Empty: roots only.
+    before_position: int | None = None
+
+
+@dataclass(slots=True)
+class ListedSession:
+    position: int  # Higher for a session that was made later; never reused.
+    summary: bytes
+    config_record: bytes
+    holder: str  # Of its tree.
+
+
+@dataclass(slots=True)
+class DraftPiece:
+    """Part of a reply that is being written, for readers on other replicas."""
+
+    message_id: str
+    channel: int
+    offset: int
+    data: bytes

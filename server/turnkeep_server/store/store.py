@@ -1,0 +1,143 @@
+"""What the server needs from a database."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
+
+from turnkeep_server.store.rows import (
+    Commit,
+    DraftPiece,
+    Head,
+    ListedSession,
+    QueuedCall,
+    Receipt,
+    SessionQuery,
+)
+
+
+class Conflict(Exception):
+    """Nothing was written: the tree has changed or is gone, or the key or request id is taken."""
+
+
+class Store(Protocol):
+    """Any call may raise a `Refusal` for a store that is unavailable or full.
+
+    A caller that is cancelled leaks nothing, and its write still happens whole or not at all.
+    """
+
+    @property
+    def replica(self) -> str:
+        """This server's name on the leases that it holds. No other process ever has it."""
+
+    @property
+    def cluster(self) -> "Cluster | None":
+        """None if no other server can share this store, so that leases never expire."""
+
+    def now(self) -> int:
+        """The database's clock, without a round trip."""
+
+    async def commit(self, commit: Commit) -> None:
+        """Returns once it is on disk. Naming this replica as the holder renews the lease."""
+
+    async def head(self, session_id: str) -> Head | None:
+        """The head of the tree that holds this session, root or not, with its `sequences`."""
+
+    async def records(self, session_id: str, after: int, limit: int, max_bytes: int) -> list[bytes]:
+        """Up to `limit` records from `after + 1`: as many as fit `max_bytes`, but at least one."""
+
+    async def blob(
+        self, session_id: str, blob_id: str, offset: int = 0, size: int | None = None
+    ) -> bytes | None:
+        """None if there is no such blob; empty past its end."""
+
+    async def session_for_key(self, owner: str, session_key: str) -> str | None: ...
+
+    async def receipt(self, owner: str, request_id: str) -> Receipt | None: ...
+
+    async def sessions(self, query: SessionQuery) -> tuple[list[ListedSession], bool]:
+        """A page of sessions, newest first, and whether there are more."""
+
+    async def release(self, root_id: str, version: int) -> None:
+        """Deletes the tree at that version, or raises `Conflict`. Its receipts become released."""
+
+    async def forget_receipts(self, released_before: int) -> None: ...
+
+    async def claim(self, limit: int, *, suspects: bool = False) -> list[Head]:
+        """Takes the leases of trees that are due, going round the owners in turn.
+
+        A tree is due if nobody holds it and its wake time has come, or if its holder is dead,
+        which also counts as a crash. Each claim raises the version and the generation. Trees
+        in a format above `core.records.FORMAT` are left alone. `suspects` chooses between trees
+        with at least `limits.SUSPECT_CRASHES` crashes, fewest first, and all the others.
+        """
+
+    async def next_wake_time(self) -> int | None:
+        """The earliest time at which `claim`, for those that are not suspects, may find a tree."""
+
+    async def hand_back(self, root_ids: Collection[str]) -> None:
+        """Gives up those of these leases that this replica holds. They are due at once."""
+
+    async def waiting_calls(
+        self, owner: str, queue: str, worker_ids: Collection[str], limit: int
+    ) -> list[QueuedCall]:
+        """Calls that are not taken and that any worker, or one of these, may take; oldest first."""
+
+    async def beat(self, call_id: str) -> None:
+        """Notes a heartbeat for a call that is taken. It need not reach the disk."""
+
+    async def beats(self, root_id: str) -> Mapping[str, int]:
+        """When each of the tree's worker calls last had a sign of its worker, by call id.
+
+        For a taken call, that is when it was taken or its last heartbeat. For one that waits for
+        a certain worker, it is the latest of these over that worker's taken calls on the queue.
+        """
+
+    async def close(self) -> None: ...
+
+
+class Listener(Protocol):
+    """Hears what other replicas do. Any notice may be lost, so polls back each one up."""
+
+    def trees_changed(self, root_ids: Collection[str]) -> None:
+        """They were committed to, claimed, handed back or released."""
+
+    def work_waiting(self) -> None:
+        """A tree was left with no holder and a wake time less than a few seconds away."""
+
+    def calls_waiting(self) -> None:
+        """A call was queued for a worker."""
+
+    def drafts_wanted(self, root_ids: Collection[str]) -> None: ...
+
+    def drafts_changed(self, root_ids: Collection[str]) -> None: ...
+
+
+class Cluster(Protocol):
+    """What replicas that share a store need besides."""
+
+    @property
+    def lease_seconds(self) -> float: ...
+
+    def listen(self, listener: Listener) -> None: ...
+
+    async def renew(self, root_ids: Collection[str]) -> Mapping[str, int]:
+        """Extends those of these leases that this replica still holds; gives their generations.
+
+        It never waits behind other queries, and is also called with none, to test the database.
+        """
+
+    async def versions(self, root_ids: Collection[str]) -> Mapping[str, int]:
+        """The version of each of these trees that still exists."""
+
+    def want_drafts(self, root_ids: Collection[str]) -> None:
+        """Tells the holders of these trees that this replica has readers."""
+
+    async def add_drafts(self, pieces: Mapping[str, Sequence[DraftPiece]]) -> None:
+        """Adds pieces, by root id, and tells the others at once. A repeat is ignored, as is a
+        piece for a tree that this replica does not hold."""
+
+    async def drafts(self, root_id: str, known: Mapping[tuple[str, int], int]) -> list[DraftPiece]:
+        """For each (message id, channel) given, the pieces that reach past that many bytes,
+        by offset."""
+
+    async def drop_drafts(self, message_ids: Collection[str]) -> None:
+        """Deletes these replies' pieces. A claim or release deletes all of its tree's."""
