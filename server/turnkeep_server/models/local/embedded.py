@@ -1,0 +1,138 @@
+"""A model that runs in a child process, one call at a time."""
+
+import asyncio
+import socket
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import msgspec
+
+from turnkeep import v1
+from turnkeep_server.core import limits
+from turnkeep_server.core.replies import Reply
+from turnkeep_server.models.local.prompting import CallSplitter, request_for
+from turnkeep_server.models.local.protocol import Failed, Finished, Report, Text
+from turnkeep_server.models.model import Draft, ModelError, Prompt
+
+_CAUSE_CHARACTERS = 500
+
+
+@dataclass(slots=True)
+class _Worker:
+    process: subprocess.Popen[bytes]
+    reader: asyncio.StreamReader
+    writer: asyncio.StreamWriter
+
+
+class EmbeddedModel:
+    def __init__(self, name: str, source: str) -> None:
+        self._name = f"local:{name}"
+        self._source = source
+        self._turn = asyncio.Lock()
+        self._worker: _Worker | None = None
+
+    async def load(self) -> None:
+        async with self._turn:
+            await self._loaded()
+
+    async def reply(self, prompt: Prompt, draft: Draft) -> Reply:
+        request = msgspec.json.encode(request_for(prompt))
+        reply = Reply(self._name)
+        splitter = CallSplitter(enabled=bool(prompt.tools) and prompt.tool_choice != "none")
+
+        def add_text(text: str) -> None:
+            if text:
+                reply.text += text
+                draft.add_text(text)
+
+        async with self._turn:
+            worker = await self._loaded()
+            try:
+                worker.writer.write(request + b"\n")
+                while isinstance(report := await self._receive(worker), Text):
+                    if report.is_reasoning:
+                        reply.reasoning += report.text
+                        draft.add_reasoning(report.text)
+                    else:
+                        add_text(splitter.feed(report.text))
+            except BaseException:
+                # Nothing else stops the engine while it reads a prompt. The next call loads anew.
+                await self.close()
+                raise
+        if isinstance(report, Failed):
+            raise self._call_error(report)
+        assert isinstance(report, Finished)
+        add_text(splitter.finish())
+        reply.calls = splitter.calls
+        reply.usage = v1.Usage(input_tokens=report.input_tokens, output_tokens=report.output_tokens)
+        if report.is_cut:
+            reply.stop_reason = v1.STOP_REASON_MAX_TOKENS
+        elif reply.calls:
+            reply.stop_reason = v1.STOP_REASON_TOOL_CALLS
+        return reply
+
+    async def close(self) -> None:
+        if worker := self._worker:
+            self._worker = None
+            worker.process.kill()
+            worker.writer.transport.abort()
+            await asyncio.shield(asyncio.to_thread(worker.process.wait))
+
+    async def _loaded(self) -> _Worker:
+        if self._worker and self._worker.process.poll() is None:
+            return self._worker
+        await self.close()
+        worker = self._worker = await _start(self._source)
+        try:
+            if isinstance(report := await self._receive(worker), Failed):
+                raise ModelError(
+                    v1.ERROR_REASON_PROVIDER_UNAVAILABLE,
+                    f"cannot load {self._name}: {_cause(report)}",
+                )
+        except BaseException:
+            await self.close()
+            raise
+        return worker
+
+    async def _receive(self, worker: _Worker) -> Report:
+        try:
+            line = await worker.reader.readuntil()
+        except (asyncio.IncompleteReadError, ConnectionError):
+            message = f"the process that runs {self._name} died, perhaps for lack of memory"
+            raise ModelError(
+                v1.ERROR_REASON_PROVIDER_UNAVAILABLE, message, retryable=True
+            ) from None
+        report: Report = msgspec.json.decode(line, type=Report)
+        return report
+
+    def _call_error(self, failure: Failed) -> ModelError:
+        if failure.is_overflow:
+            message = f"the conversation does not fit the context window of {self._name}"
+            return ModelError(v1.ERROR_REASON_CONTEXT_OVERFLOW, message)
+        message = f"{self._name} failed: {_cause(failure)}"
+        return ModelError(v1.ERROR_REASON_PROVIDER_REJECTED, message)
+
+
+def _cause(failure: Failed) -> str:
+    return failure.message.strip().partition("\n")[0][:_CAUSE_CHARACTERS]
+
+
+async def _start(source: str) -> _Worker:
+    ours, theirs = socket.socketpair()
+    with theirs:
+        reader, writer = await asyncio.open_unix_connection(sock=ours, limit=limits.REPLY_BYTES)
+        return _Worker(_spawn(source, theirs.fileno()), reader, writer)
+
+
+def _spawn(source: str, descriptor: int) -> subprocess.Popen[bytes]:
+    # Popen uses vfork, where the event loop's own call would fork and set off gRPC's handlers.
+    # It must run on the loop's thread, since the child is killed when its parent thread ends.
+    module = "turnkeep_server.models.local.worker"
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", module, source, str(descriptor)],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        pass_fds=[descriptor],
+        start_new_session=True,  # Ctrl-C is for the server, which may still be draining.
+    )
