@@ -1,0 +1,14 @@
+"""The refusals that both stores raise."""
+
+from turnkeep import v1
+from turnkeep_server.core.errors import Refusal
+
+
+def store_full() -> Refusal:
+    return Refusal(v1.ERROR_REASON_STORE_FULL, "the store's disk is full; nothing was changed")
+
+
+def store_unavailable(cause: str) -> Refusal:
+    """Clients see `cause`, so it names no path, host or user."""
+    message = f"the store is unavailable: {cause}"
+    return Refusal(v1.ERROR_REASON_STORE_UNAVAILABLE, message, retry_after=1.0)

@@ -1,0 +1,15 @@
+"""Opens the store that a URL names."""
+
+from turnkeep_server.core.errors import SetupError
+from turnkeep_server.store.sqlite.store import open_sqlite
+from turnkeep_server.store.store import Store
+
+
+async def open_store(url: str, *, lease_seconds: float) -> Store:
+    """Raises `SetupError` if the store cannot be used. No message shows a password."""
+    url = url.strip()
+    if url.startswith("sqlite:"):
+        return await open_sqlite(url)
+    raise SetupError(
+        "the store's URL must look like sqlite:///turnkeep.db or postgresql://user@host/database"
+    )

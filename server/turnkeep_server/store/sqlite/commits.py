@@ -1,0 +1,169 @@
+"""Writes commits, and deletes trees, inside the writer's transaction.
+
+Each statement gives up the GIL and must win it back from the event loop, so a batch of commits
+takes one statement for each table, however many commits it has.
+"""
+
+import sqlite3
+from collections.abc import Sequence
+from itertools import chain
+
+from turnkeep_server.store.rows import Commit, Head, QueuedCall
+from turnkeep_server.store.store import Conflict
+
+Row = tuple[object, ...]
+_ROWS_PER_STATEMENT = 32  # Each count of rows is a statement to prepare and cache.
+
+_ADD_TREES = """
+    INSERT INTO trees (root_id, version, generation, holder, crashes, format, wake_time, owner)
+    VALUES {}"""
+_CHANGE_TREES = """
+    UPDATE trees SET version = column2, generation = column3, holder = column4, crashes = column5,
+        format = column6, wake_time = column7, due = 0
+    FROM (VALUES {}) WHERE root_id = column1 AND version = column2 - 1"""
+_ADD_SESSIONS = """
+    INSERT INTO sessions (id, root_id, last_sequence, state, state_time, has_pending_approvals,
+        config_sequence, summary, owner, parent_id, session_key)
+    VALUES {}"""
+_CHANGE_SESSIONS = """
+    UPDATE sessions SET last_sequence = column3, state = column4, state_time = column5,
+        has_pending_approvals = column6, config_sequence = column7, summary = column8
+    FROM (VALUES {}) WHERE id = column1 AND root_id = column2 AND last_sequence = column9"""
+_WITH_SESSION = " FROM (VALUES {}) CROSS JOIN sessions ON sessions.id = column1"
+_ADD_RECORDS = "INSERT INTO records SELECT (position << 32) + column2, column3" + _WITH_SESSION
+_ADD_LABELS = "INSERT INTO labels SELECT position, column2, column3, owner" + _WITH_SESSION
+_ADD_RECEIPTS = (
+    "INSERT INTO receipts SELECT owner, column2, column3, column4, column5, position, NULL"
+    + _WITH_SESSION
+)
+_ADD_BLOB = "INSERT OR IGNORE INTO blobs SELECT position, ?, ? FROM sessions WHERE id = ?"
+_PUT_CALLS = """
+    INSERT INTO calls (call_id, root_id, session_id, owner, queue, worker_id, taken, beat_time)
+    VALUES {} ON CONFLICT (call_id, root_id) DO UPDATE
+    SET worker_id = excluded.worker_id, taken = excluded.taken, beat_time = excluded.beat_time
+    WHERE worker_id != excluded.worker_id OR taken != excluded.taken"""
+
+
+def write_commits(db: sqlite3.Connection, commits: Sequence[Commit], now: int) -> None:
+    """Raises `Conflict` if any of them conflicts; the transaction must then be rolled back."""
+    try:
+        _write_heads(db, commits)
+        _write_sessions(db, commits)
+        _write_contents(db, commits)
+    except sqlite3.IntegrityError as error:
+        if error.sqlite_errorname in ("SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"):
+            raise Conflict from None
+        raise
+    for commit in commits:
+        if commit.queued_calls is not None:
+            _replace_calls(db, commit.head, commit.queued_calls, now)
+
+
+def _write_heads(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
+    added: list[Row] = []
+    changed: list[Row] = []
+    for commit in commits:
+        head = commit.head
+        row = (head.root_id, head.version, head.generation, head.holder, head.crashes, head.format)
+        if head.version == 1:
+            added.append((*row, commit.wake_time, head.owner))
+        else:
+            changed.append((*row, commit.wake_time))
+    _write(db, _ADD_TREES, added)
+    if _write(db, _CHANGE_TREES, changed) != len(changed):
+        raise Conflict
+
+
+def _write_sessions(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
+    added: list[Row] = []
+    changed: list[Row] = []
+    for commit in commits:
+        for append in commit.appends:
+            before = append.first_sequence - 1
+            row = (
+                append.session_id,
+                commit.head.root_id,
+                before + len(append.records),
+                append.state,
+                append.state_time,
+                int(append.has_pending_approvals),
+                append.config_sequence,
+                append.summary,
+            )
+            if new := append.new:
+                added.append((*row, commit.head.owner, new.parent_id, new.session_key or None))
+            else:
+                changed.append((*row, before))
+    _write(db, _ADD_SESSIONS, added)
+    if _write(db, _CHANGE_SESSIONS, changed) != len(changed):
+        raise Conflict
+
+
+def _write_contents(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
+    records: list[Row] = []
+    labels: list[Row] = []
+    receipts: list[Row] = []
+    for commit in commits:
+        for append in commit.appends:
+            session_id = append.session_id
+            for sequence, data in enumerate(append.records, append.first_sequence):
+                records.append((session_id, sequence, data))
+            if append.new:
+                labels += [(session_id, k, v.encode()) for k, v in append.new.labels.items()]
+            for blob_id, data in append.blobs.items():
+                db.execute(_ADD_BLOB, (blob_id, data, session_id))
+        if r := commit.receipt:
+            receipts.append((commit.head.root_id, r.request_id, r.digest, r.session_id, r.turn_id))
+    _write(db, _ADD_RECORDS, records)
+    _write(db, _ADD_LABELS, labels)
+    _write(db, _ADD_RECEIPTS, receipts)
+
+
+def _replace_calls(
+    db: sqlite3.Connection, head: Head, calls: Sequence[QueuedCall], now: int
+) -> None:
+    marks = ",".join("?" * len(calls))
+    db.execute(
+        f"DELETE FROM calls WHERE root_id = ? AND call_id NOT IN ({marks})",
+        [head.root_id, *(call.call_id for call in calls)],
+    )
+    rows = [
+        (c.call_id, head.root_id, c.session_id, head.owner, c.queue, c.worker_id, c.taken, now)
+        for c in calls
+    ]
+    _write(db, _PUT_CALLS, rows)
+
+
+def _write(db: sqlite3.Connection, template: str, rows: Sequence[Row]) -> int:
+    """Runs the statement with the rows in place of `{}`, and counts the rows that it changed."""
+    changed = 0
+    for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+        some = rows[start : start + _ROWS_PER_STATEMENT]
+        marks = ",".join(["(?" + ",?" * (len(some[0]) - 1) + ")"] * len(some))
+        changed += db.execute(template.format(marks), list(chain.from_iterable(some))).rowcount
+    return changed
+
+
+def delete_tree(db: sqlite3.Connection, root_id: str, version: int, now: int) -> None:
+    tree = (root_id, version)
+    if not db.execute("DELETE FROM trees WHERE root_id = ? AND version = ?", tree).rowcount:
+        raise Conflict
+    db.execute("DELETE FROM calls WHERE root_id = ?", (root_id,))
+    db.execute(
+        """UPDATE receipts SET digest = x'', session_id = '', turn_id = '', root = 0,
+            release_time = ?
+        WHERE root = (SELECT position FROM sessions WHERE id = ?)""",
+        (now, root_id),
+    )
+    positions = db.execute(
+        "SELECT position FROM sessions WHERE id = ? OR root_id = ? AND parent_id != ''",
+        (root_id, root_id),
+    ).fetchall()
+    ranges = [(position << 32, (position + 1) << 32) for (position,) in positions]
+    db.executemany("DELETE FROM records WHERE id >= ? AND id < ?", ranges)
+    for statement in (
+        "DELETE FROM blobs WHERE session = ?",
+        "DELETE FROM labels WHERE session = ?",
+        "DELETE FROM sessions WHERE position = ?",
+    ):
+        db.executemany(statement, positions)

@@ -1,0 +1,94 @@
+"""Lists sessions. SQLite has no statistics here, so this chooses the index for it."""
+
+import sqlite3
+from contextlib import closing
+from dataclasses import dataclass
+
+from turnkeep_server.store.rows import ListedSession, SessionQuery
+
+_FEW = 1000  # A filter that matches fewer than this is followed, whatever the others match.
+_SCOPE = "s.owner = :owner AND s.parent_id = :parent"
+
+
+@dataclass(frozen=True, slots=True)
+class _Filter:
+    test: str  # Whether session `s` passes.
+    source: str  # The index that finds the sessions that pass...
+    seek: str  # ...and how.
+    position: str = "s.position"
+    in_order: bool = True
+
+
+def sessions(db: sqlite3.Connection, query: SessionQuery) -> tuple[list[ListedSession], bool]:
+    values: dict[str, object] = {
+        "owner": query.owner,
+        "parent": query.parent_id,
+        "before": (1 << 62) if query.before_position is None else query.before_position,
+        "limit": query.limit + 1,
+    }
+    filters = _filters(query, values)
+    lead = _narrowest(db, filters, values)
+    tests = "".join(f" AND {other.test}" for other in filters if other is not lead)
+    rows = db.execute(
+        f"""SELECT position, summary, data, holder FROM sessions
+        CROSS JOIN trees USING (root_id)
+        LEFT JOIN records ON records.id = (position << 32) + config_sequence
+        WHERE position IN (
+            SELECT {lead.position} FROM {lead.source}
+            WHERE {lead.seek} AND {_SCOPE} AND {lead.position} < :before {tests}
+            ORDER BY {lead.position} DESC LIMIT :limit)
+        ORDER BY position DESC""",
+        values,
+    )
+    page: list[ListedSession] = []
+    size = 0
+    with closing(rows):
+        for position, summary, config_record, holder in rows:
+            listed = ListedSession(position, summary, config_record or b"", holder)
+            size += len(listed.summary) + len(listed.config_record)
+            if len(page) == query.limit or (page and size > query.max_bytes):
+                return page, True
+            page.append(listed)
+    return page, False
+
+
+def _filters(query: SessionQuery, values: dict[str, object]) -> list[_Filter]:
+    filters = []
+    if query.has_pending_approvals:
+        filters.append(_indexed("sessions_to_approve", "s.has_pending_approvals"))
+    if query.states:
+        states = ",".join(f"{state:d}" for state in sorted(set(query.states)))
+        filters.append(_indexed("sessions_by_state", f"s.state IN ({states})"))
+    for n, (key, value) in enumerate(query.labels.items()):
+        values[f"key{n}"], values[f"value{n}"] = key, value.encode()
+        match = f"key = :key{n} AND value = :value{n}"
+        filters.append(
+            _Filter(
+                f"(SELECT 1 FROM labels WHERE session = s.position AND {match})",
+                "labels AS l INDEXED BY labels_by_value "
+                "CROSS JOIN sessions AS s ON s.position = l.session",
+                f"l.owner = :owner AND {match}",
+                "l.session",
+            )
+        )
+    if query.state_before is not None:
+        values["time"] = query.state_before
+        filters.append(_indexed("sessions_by_time", "s.state_time < :time", in_order=False))
+    if query.parent_id or not any(one.in_order for one in filters):
+        filters.append(_indexed("sessions_by_parent", "TRUE"))
+    return filters
+
+
+def _indexed(index: str, test: str, *, in_order: bool = True) -> _Filter:
+    return _Filter(test, f"sessions AS s INDEXED BY {index}", test, in_order=in_order)
+
+
+def _narrowest(
+    db: sqlite3.Connection, filters: list[_Filter], values: dict[str, object]
+) -> _Filter:
+    def cost(one: _Filter) -> tuple[int, bool]:
+        matches = f"SELECT 1 FROM {one.source} WHERE {one.seek} AND {_SCOPE} LIMIT {_FEW}"
+        count = db.execute(f"SELECT count(*) FROM ({matches})", values).fetchall()[0][0]
+        return count, not one.in_order
+
+    return filters[0] if len(filters) == 1 else min(filters, key=cost)

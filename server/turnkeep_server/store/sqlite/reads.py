@@ -1,0 +1,107 @@
+"""The look-ups. None leaves a cursor open, because that would hold back checkpoints."""
+
+import sqlite3
+from collections.abc import Collection
+from contextlib import closing
+
+from turnkeep_server.store.rows import Head, QueuedCall, Receipt
+
+_LAST_SEQUENCE = 0xFFFF_FFFF
+
+
+def head(db: sqlite3.Connection, session_id: str) -> Head | None:
+    rows = db.execute(
+        """SELECT t.root_id, t.owner, version, generation, holder, crashes, format,
+            s.position, s.id, s.last_sequence
+        FROM sessions AS named CROSS JOIN trees AS t ON t.root_id = named.root_id
+        CROSS JOIN sessions AS s ON s.id = t.root_id OR s.root_id = t.root_id AND s.parent_id != ''
+        WHERE named.id = ?""",
+        (session_id,),
+    ).fetchall()
+    if not rows:
+        return None
+    found = Head(*rows[0][:7])
+    found.sequences = {row[8]: row[9] for row in sorted(rows)}
+    return found
+
+
+def records(
+    db: sqlite3.Connection, session_id: str, after: int, limit: int, max_bytes: int
+) -> list[bytes]:
+    rows = db.execute(
+        f"""SELECT data FROM sessions CROSS JOIN records
+        ON records.id > (position << 32) + ? AND records.id <= (position << 32) + {_LAST_SEQUENCE}
+        WHERE sessions.id = ? ORDER BY records.id LIMIT ?""",
+        (min(after, _LAST_SEQUENCE), session_id, limit),
+    )
+    page: list[bytes] = []
+    with closing(rows):
+        for (data,) in rows:
+            max_bytes -= len(data)
+            if max_bytes < 0 and page:
+                break
+            page.append(data)
+    return page
+
+
+def blob(
+    db: sqlite3.Connection, session_id: str, blob_id: str, offset: int, size: int | None
+) -> bytes | None:
+    db.execute("BEGIN")  # Or a release could give the row's id to another blob in between.
+    try:
+        rows = db.execute(
+            """SELECT blobs.rowid FROM sessions CROSS JOIN blobs ON session = position
+            WHERE sessions.id = ? AND blobs.id = ?""",
+            (session_id, blob_id),
+        ).fetchall()
+        if not rows:
+            return None
+        with db.blobopen("blobs", "data", rows[0][0], readonly=True) as content:
+            if offset >= len(content):
+                return b""
+            content.seek(offset)
+            return content.read(-1 if size is None else min(size, len(content)))
+    finally:
+        db.rollback()
+
+
+def session_for_key(db: sqlite3.Connection, owner: str, session_key: str) -> str | None:
+    query = "SELECT id FROM sessions WHERE owner = ? AND session_key = ?"
+    rows = db.execute(query, (owner, session_key)).fetchall()
+    return rows[0][0] if rows else None
+
+
+def receipt(db: sqlite3.Connection, owner: str, request_id: str) -> Receipt | None:
+    rows = db.execute(
+        "SELECT digest, session_id, turn_id, root FROM receipts WHERE owner = ? AND request_id = ?",
+        (owner, request_id),
+    ).fetchall()
+    if not rows:
+        return None
+    digest, session_id, turn_id, root = rows[0]
+    return Receipt(request_id, digest, session_id, turn_id, released=root == 0)
+
+
+def waiting_calls(
+    db: sqlite3.Connection, owner: str, queue: str, worker_ids: Collection[str], limit: int
+) -> list[QueuedCall]:
+    workers = {"", *worker_ids}
+    rows = db.execute(
+        f"""SELECT call_id, session_id, worker_id FROM calls INDEXED BY calls_by_queue
+        WHERE owner = ? AND queue = ? AND taken = 0
+            AND worker_id IN ({",".join("?" * len(workers))})
+        ORDER BY place LIMIT ?""",
+        [owner, queue, *workers, limit],
+    ).fetchall()
+    return [QueuedCall(call, session, queue, worker, False) for call, session, worker in rows]
+
+
+def beats(db: sqlite3.Connection, root_id: str) -> dict[str, int]:
+    rows = db.execute(
+        """SELECT call_id, CASE WHEN taken THEN beat_time WHEN worker_id != '' THEN (
+            SELECT max(beat_time) FROM calls AS other WHERE other.owner = c.owner
+                AND other.queue = c.queue AND other.taken = 1 AND other.worker_id = c.worker_id
+        ) END FROM calls AS c WHERE root_id = ?""",
+        (root_id,),
+    ).fetchall()
+    return {call_id: time for call_id, time in rows if time is not None}

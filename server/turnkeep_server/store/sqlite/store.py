@@ -1,0 +1,157 @@
+"""The `Store` on SQLite: sends each call to the connection and thread that suit it."""
+
+import asyncio
+import secrets
+import sqlite3
+from collections.abc import Callable, Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TypeVar
+
+from turnkeep_server.store.failures import store_unavailable
+from turnkeep_server.store.rows import (
+    Commit,
+    Head,
+    ListedSession,
+    QueuedCall,
+    Receipt,
+    SessionQuery,
+)
+from turnkeep_server.store.sqlite import commits, file, leases, listing, reads
+from turnkeep_server.store.sqlite.wal import Wal
+from turnkeep_server.store.sqlite.writer import Writer, now, refusal_for
+
+T = TypeVar("T")
+_RECEIPTS_PER_DELETE = 2000
+
+
+async def open_sqlite(url: str) -> "SqliteStore":
+    path = file.path_of(url)
+    try:
+        with ExitStack() as resources:
+            return SqliteStore(path, resources)
+    except (sqlite3.Error, OSError) as error:
+        raise file.cannot_open(path, error) from None
+
+
+class SqliteStore:
+    cluster = None
+
+    def __init__(self, path: Path, resources: ExitStack) -> None:
+        self.replica = secrets.token_hex(8)
+        write_db, descriptor = file.open_for_writing(path, resources)
+        leases.void_leases(write_db, now())
+        self._loop_db = file.open_for_reading(path, resources)
+        self._bulk_db = file.open_for_reading(path, resources)
+        self._leases = leases.Leases(self.replica)
+        self._reader = ThreadPoolExecutor(1, "sqlite-reader")
+        self._writer = Writer(write_db, Wal(write_db, path, descriptor))
+        self._resources = resources.pop_all()
+        self._closing: asyncio.Future[None] | None = None
+
+    def now(self) -> int:
+        return now()
+
+    async def commit(self, commit: Commit) -> None:
+        await self._writer.submit(commit)
+
+    async def head(self, session_id: str) -> Head | None:
+        return self._look_up(reads.head, session_id)
+
+    async def records(self, session_id: str, after: int, limit: int, max_bytes: int) -> list[bytes]:
+        return await self._read(reads.records, session_id, after, limit, max_bytes)
+
+    async def blob(
+        self, session_id: str, blob_id: str, offset: int = 0, size: int | None = None
+    ) -> bytes | None:
+        return await self._read(reads.blob, session_id, blob_id, offset, size)
+
+    async def session_for_key(self, owner: str, session_key: str) -> str | None:
+        return self._look_up(reads.session_for_key, owner, session_key)
+
+    async def receipt(self, owner: str, request_id: str) -> Receipt | None:
+        return self._look_up(reads.receipt, owner, request_id)
+
+    async def sessions(self, query: SessionQuery) -> tuple[list[ListedSession], bool]:
+        return await self._read(listing.sessions, query)
+
+    async def release(self, root_id: str, version: int) -> None:
+        await self._writer.submit(
+            lambda db: commits.delete_tree(db, root_id, version, now()), erase=True
+        )
+
+    async def forget_receipts(self, released_before: int) -> None:
+        statement = f"""DELETE FROM receipts WHERE (owner, request_id) IN (
+            SELECT owner, request_id FROM receipts WHERE root = 0 AND release_time < ?
+            LIMIT {_RECEIPTS_PER_DELETE})"""
+        while await self._writer.submit(
+            lambda db: db.execute(statement, (released_before,)).rowcount == _RECEIPTS_PER_DELETE
+        ):
+            pass
+
+    async def claim(self, limit: int, *, suspects: bool = False) -> list[Head]:
+        claimed = self._writer.submit(lambda db: self._leases.claim(db, limit, suspects, now()))
+        try:
+            heads: list[Head] = await asyncio.shield(claimed)
+        except asyncio.CancelledError:
+            # Leases never expire here, so those that nobody hears of must go back.
+            claimed.add_done_callback(self._undo_claim)
+            raise
+        return heads
+
+    def _undo_claim(self, claimed: asyncio.Future[list[Head]]) -> None:
+        if not claimed.exception() and not self._closing:
+            self._hand_back([head.root_id for head in claimed.result()]).cancel()
+
+    async def next_wake_time(self) -> int | None:
+        return self._look_up(leases.next_wake_time)
+
+    async def hand_back(self, root_ids: Collection[str]) -> None:
+        await self._hand_back(list(root_ids))
+
+    def _hand_back(self, root_ids: list[str]) -> asyncio.Future[None]:
+        return self._writer.submit(lambda db: self._leases.hand_back(db, root_ids, now()))
+
+    async def waiting_calls(
+        self, owner: str, queue: str, worker_ids: Collection[str], limit: int
+    ) -> list[QueuedCall]:
+        return await self._read(reads.waiting_calls, owner, queue, list(worker_ids), limit)
+
+    async def beat(self, call_id: str) -> None:
+        statement = "UPDATE calls SET beat_time = ? WHERE call_id = ? AND taken"
+        await self._writer.submit(lambda db: db.execute(statement, (now(), call_id)).rowcount)
+
+    async def beats(self, root_id: str) -> Mapping[str, int]:
+        return self._look_up(reads.beats, root_id)
+
+    async def close(self) -> None:
+        if not self._closing:
+            self._writer.stop()
+            self._closing = asyncio.get_running_loop().run_in_executor(None, self._finish)
+        await asyncio.shield(self._closing)
+
+    def _finish(self) -> None:
+        self._reader.shutdown()
+        self._writer.join()
+        self._resources.close()
+
+    def _look_up(self, read: Callable[..., T], *arguments: object) -> T:
+        """Reads a few rows on the event loop, which costs less than a trip to a thread."""
+        self._check_open()
+        try:
+            return read(self._loop_db, *arguments)
+        except sqlite3.Error as error:
+            raise refusal_for(error) from None
+
+    async def _read(self, read: Callable[..., T], *arguments: object) -> T:
+        self._check_open()
+        loop = asyncio.get_running_loop()
+        try:
+            return await loop.run_in_executor(self._reader, read, self._bulk_db, *arguments)
+        except sqlite3.Error as error:
+            raise refusal_for(error) from None
+
+    def _check_open(self) -> None:
+        if self._closing:
+            raise store_unavailable("it is closed")

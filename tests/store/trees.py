@@ -1,0 +1,53 @@
+"""Builds commits for the stores' tests."""
+
+import uuid
+from dataclasses import replace
+
+from turnkeep_server.store.rows import Append, Commit, Head, NewSession, SessionQuery
+
+EVERYTHING = 1 << 40
+
+
+class Tree:
+    """Keeps a tree's head and sequences, as the server does."""
+
+    def __init__(self, store, owner="ann", key="", labels=None):
+        self.store = store
+        self.id = str(uuid.uuid4())
+        self.head = Head(self.id, owner, format=1)
+        self.sequences = {}
+        self.root = NewSession(key, "", labels or {})
+
+    def append(self, *records, session=None, new=None, **fields):
+        session = session or self.id
+        last = self.sequences.get(session, 0)
+        self.sequences[session] = last + len(records)
+        if not last:
+            new = new or (self.root if session == self.id else NewSession("", self.id, {}))
+        defaults = {"state": 1, "state_time": 1, "has_pending_approvals": False, "blobs": {}}
+        defaults |= {"config_sequence": 1, "summary": session.encode()}
+        return Append(session, last + 1, records, new=new, **defaults | fields)
+
+    def next(self, *appends, wake_time=None, receipt=None, calls=None, **head):
+        if not appends and not self.sequences:
+            appends = [self.append(b"config")]
+        self.head = replace(self.head, version=self.head.version + 1, **head)
+        return Commit(self.head, appends, wake_time, receipt, calls)
+
+    async def commit(self, *appends, **fields):
+        await self.store.commit(self.next(*appends, **fields))
+        return self
+
+    async def add(self, *records, **fields):
+        return await self.commit(self.append(*records, **fields))
+
+    async def records(self):
+        return await self.store.records(self.id, 0, 100_000, EVERYTHING)
+
+    async def release(self):
+        await self.store.release(self.id, self.head.version)
+
+
+async def listed(store, owner="ann", limit=100, **filters):
+    page, _ = await store.sessions(SessionQuery(owner, limit, EVERYTHING, **filters))
+    return [session.summary.decode() for session in page]

@@ -1,0 +1,181 @@
+"""A private PostgreSQL cluster for the tests, and PgBouncer in front of it. Loopback only."""
+
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support.outside import missing
+
+USER = "turnkeep"
+PASSWORD = "test-password"
+
+
+def _programs():
+    found = list(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    if not found:
+        missing("PostgreSQL is not installed; on Debian, apt-get install postgresql")
+    return max(found, key=lambda path: float(path.parts[-3])).parent
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class PostgresCluster:
+    """Use it in a `with`, or call `start` and at last `remove`. Keywords are server settings."""
+
+    def __init__(self, **settings):
+        self._programs = _programs()
+        self._names = (f"test_{n}" for n in itertools.count())
+        self._process = None
+        self.port = _free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="turnkeep-postgres-"))
+        self._data = self.folder / "data"
+        self._spawning = {"cwd": self.folder, "env": {"LC_ALL": "C", "PGPASSWORD": PASSWORD}}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            account = pwd.getpwnam("postgres")
+            os.chown(self.folder, account.pw_uid, account.pw_gid)
+            self._spawning |= {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
+        options = ["-U", USER, "-A", "scram-sha-256", "-E", "UTF8", "--no-sync"]
+        self._run("initdb", "-D", self._data, *options, "--pwfile", self.file("password", PASSWORD))
+        settings = {
+            "listen_addresses": "127.0.0.1",
+            "port": self.port,
+            "unix_socket_directories": "",
+            "max_connections": 200,
+            "shared_buffers": "64MB",
+        } | settings
+        with (self._data / "postgresql.conf").open("a") as config:
+            config.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.remove()
+
+    @property
+    def pid(self):
+        return self._process.pid
+
+    def start(self):
+        """Returns once it takes connections. Does nothing if it is running."""
+        if self._process is None:
+            self._process = self._serve([self._programs / "postgres", "-D", self._data], self.port)
+
+    def stop(self, mode="fast"):
+        """The modes are pg_ctl's: smart, fast and immediate."""
+        signals = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": signal.SIGQUIT}
+        if self._process is not None:
+            self._process.send_signal(signals[mode])
+            self._process.wait(60)
+            self._process = None
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    def crash(self):
+        """Kills every process of the cluster. It stays down until `start`, which recovers it."""
+        self._process.send_signal(signal.SIGSTOP)  # So that it starts no more children.
+        children = psutil.Process(self.pid).children()
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                while child.status() != psutil.STATUS_ZOMBIE:
+                    time.sleep(0.005)
+        self._process.kill()
+        self._process.wait()
+        self._process = None
+
+    def remove(self):
+        self.stop("immediate")
+        shutil.rmtree(self.folder)
+
+    def url(self, database="postgres"):
+        return f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        """The URL of a new, empty database."""
+        name = next(self._names)
+        self.sql(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+    def sql(self, statement, url=None):
+        """What psql prints for the statement, as the superuser, without headings."""
+        return self._run("psql", "-XAtq", "-c", statement, url or self.url()).strip()
+
+    def file(self, name, text):
+        """Writes a file that the cluster's user can read."""
+        path = self.folder / name
+        path.write_text(text)
+        path.chmod(0o600)
+        os.chown(path, self.folder.stat().st_uid, -1)
+        return path
+
+    @contextmanager
+    def pgbouncer(self, **settings):
+        """Runs PgBouncer in transaction mode, and gives its port."""
+        program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+        if not program:
+            missing("PgBouncer is not installed; on Debian, apt-get install pgbouncer")
+        port = _free_port()
+        settings = {
+            "listen_addr": "127.0.0.1",
+            "listen_port": port,
+            "unix_socket_dir": "",
+            "pool_mode": "transaction",
+            "auth_type": "scram-sha-256",
+            "auth_file": self.file("users.txt", f'"{USER}" "{PASSWORD}"\n'),
+        } | settings
+        lines = ["[databases]", f"* = host=127.0.0.1 port={self.port}", "[pgbouncer]"]
+        lines += [f"{name} = {value}" for name, value in settings.items()]
+        process = self._serve([program, self.file("pgbouncer.ini", "\n".join(lines) + "\n")], port)
+        try:
+            yield port
+        finally:
+            process.kill()
+            process.wait()
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, *arguments]
+        done = subprocess.run(command, capture_output=True, text=True, **self._spawning)
+        if done.returncode:
+            raise RuntimeError(f"{program} failed: {done.stdout}{done.stderr}")
+        return done.stdout
+
+    def _serve(self, command, port):
+        log = self.folder / "log"
+        with log.open("a") as output:
+            process = subprocess.Popen(command, stdout=output, stderr=output, **self._spawning)
+        probe = [self._programs / "pg_isready", "-q", "-h", "127.0.0.1", "-p", str(port)]
+        probe += ["-U", USER, "-d", "postgres"]
+        deadline = time.monotonic() + 60
+        while subprocess.run(probe, **self._spawning).returncode:
+            if process.poll() is not None or time.monotonic() > deadline:
+                process.kill()
+                raise RuntimeError(f"{command[0]} did not start:\n{log.read_text()[-2000:]}")
+            time.sleep(0.02)
+        return process
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A cluster that all tests share. A test that stops it must start it again."""
+    with PostgresCluster() as cluster:
+        yield cluster
