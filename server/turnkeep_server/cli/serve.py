@@ -1,0 +1,40 @@
+"""`turnkeep serve`: runs the server until a signal drains it."""
+
+import asyncio
+import contextlib
+import os
+import signal
+
+import structlog
+import uvloop
+
+from turnkeep_server.app import serving
+from turnkeep_server.config.schema import Config
+
+
+def serve(config: Config) -> None:
+    with contextlib.suppress(asyncio.CancelledError):
+        uvloop.run(_serve(config))
+    structlog.get_logger().info("stopped")
+
+
+async def _serve(config: Config) -> None:
+    log = structlog.get_logger()
+    task = asyncio.current_task()
+    assert task is not None
+    drain = asyncio.Event()
+    ready = False
+
+    def on_signal() -> None:
+        if ready and not drain.is_set():
+            drain.set()
+        else:  # A second signal, or one during a start-up that may be downloading a model.
+            task.cancel()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    async with serving(config, os.environ) as server:
+        ready = True
+        log.info("listening", address=server.address)
+        await drain.wait()
+        log.info("draining", seconds=float(config.server.drain))
