@@ -12,7 +12,7 @@ from turnkeep import v1
 from turnkeep_server.core import limits
 from turnkeep_server.core.replies import Reply
 from turnkeep_server.models.local.prompting import CallSplitter, request_for
-from turnkeep_server.models.local.protocol import Failed, Finished, Report, Text
+from turnkeep_server.models.local.protocol import Failed, Finished, Ready, Report, Text
 from turnkeep_server.models.model import Draft, ModelError, Prompt
 
 _CAUSE_CHARACTERS = 500
@@ -23,6 +23,7 @@ class _Worker:
     process: subprocess.Popen[bytes]
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
+    knows_tools: bool = False
 
 
 class EmbeddedModel:
@@ -37,7 +38,6 @@ class EmbeddedModel:
             await self._loaded()
 
     async def reply(self, prompt: Prompt, draft: Draft) -> Reply:
-        request = msgspec.json.encode(request_for(prompt))
         reply = Reply(self._name)
         splitter = CallSplitter(enabled=bool(prompt.tools) and prompt.tool_choice != "none")
 
@@ -48,8 +48,9 @@ class EmbeddedModel:
 
         async with self._turn:
             worker = await self._loaded()
+            request = request_for(prompt, knows_tools=worker.knows_tools)
             try:
-                worker.writer.write(request + b"\n")
+                worker.writer.write(msgspec.json.encode(request) + b"\n")
                 while isinstance(report := await self._receive(worker), Text):
                     if report.is_reasoning:
                         reply.reasoning += report.text
@@ -70,6 +71,9 @@ class EmbeddedModel:
             reply.stop_reason = v1.STOP_REASON_MAX_TOKENS
         elif reply.calls:
             reply.stop_reason = v1.STOP_REASON_TOOL_CALLS
+        elif not reply.text:
+            message = f"{self._name} gave an empty reply"
+            raise ModelError(v1.ERROR_REASON_PROVIDER_MALFORMED_REPLY, message, retryable=True)
         return reply
 
     async def close(self) -> None:
@@ -93,6 +97,8 @@ class EmbeddedModel:
         except BaseException:
             await self.close()
             raise
+        assert isinstance(report, Ready)
+        worker.knows_tools = report.knows_tools
         return worker
 
     async def _receive(self, worker: _Worker) -> Report:

@@ -8,10 +8,11 @@ class Request(msgspec.Struct):
     max_tokens: int
     temperature: float | None
     grammar: str | None  # In llguidance's Lark syntax.
+    loose_grammar: str | None  # For when the engine cannot compile a schema in the first.
 
 
 class Ready(msgspec.Struct, tag=True):
-    pass
+    knows_tools: bool
 
 
 class Text(msgspec.Struct, tag=True):

@@ -6,6 +6,7 @@ the machine out of memory. A process of its own can simply be killed, and dies a
 
 import contextlib
 import ctypes
+import itertools
 import os
 import signal
 import socket
@@ -20,6 +21,7 @@ from turnkeep_server.models.local.protocol import Failed, Finished, Ready, Repor
 from turnkeep_server.models.local.weights import find_weights
 
 _PR_SET_PDEATHSIG = 1
+_BAD_GRAMMAR = "Invalid grammar"
 _OVERFLOW = "Prompt sequence length is greater than"
 
 
@@ -32,21 +34,37 @@ def _load(folder: Path) -> Any:
     return Runner(which, max_seqs=1, prefix_cache_n=4, token_source="none")
 
 
-def _generate(runner: Any, request: Request) -> Iterator[Report]:
+def _knows_tools(folder: Path) -> bool:
+    templates = (folder / "chat_template.jinja", folder / "tokenizer_config.json")
+    return any(b"tool_calls" in path.read_bytes() for path in templates if path.exists())
+
+
+def _begin(runner: Any, request: Request, grammar: str | None) -> Any:
     from mistralrs import ChatCompletionRequest
 
-    chunks = runner.send_chat_completion_request(
+    return runner.send_chat_completion_request(
         ChatCompletionRequest(
             model="default",
             messages=request.messages,
             max_tokens=request.max_tokens,
             temperature=request.temperature,
-            grammar=request.grammar,
-            grammar_type="lark" if request.grammar else None,
+            grammar=grammar,
+            grammar_type="lark" if grammar else None,
             stream=True,
         )
     )
-    for chunk in chunks:
+
+
+def _generate(runner: Any, request: Request) -> Iterator[Report]:
+    chunks = iter(_begin(runner, request, request.grammar))
+    try:
+        first = next(chunks)
+    except ValueError as error:
+        if _BAD_GRAMMAR not in str(error):
+            raise
+        chunks = iter(_begin(runner, request, request.loose_grammar))
+        first = next(chunks)
+    for chunk in itertools.chain([first], chunks):
         choice = chunk.choices[0]
         if choice.delta.reasoning_content:
             yield Text(choice.delta.reasoning_content, is_reasoning=True)
@@ -77,7 +95,7 @@ def _serve(source: str, server: socket.socket) -> None:
     except Exception as error:
         send(Failed(str(error)))
         return
-    send(Ready())
+    send(Ready(knows_tools=_knows_tools(folder)))
     for line in server.makefile("rb"):
         try:
             for report in _generate(runner, msgspec.json.decode(line, type=Request)):
