@@ -1,0 +1,141 @@
+"""Decides which tool calls and approvals of a turn are the client's to answer. No I/O."""
+
+import json
+import threading
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+
+from turnkeep import v1
+from turnkeep.client._errors import CallError
+from turnkeep.functions import FunctionTool
+
+TOOL_THREADS = 512  # As many as one reply may have calls. They start only when needed.
+_REMEMBERED_CALLS = 16_384
+# Someone else, or a deadline, got there first. The stream tells what came of it.
+_OVERTAKEN = (
+    v1.ERROR_REASON_TOOL_CALL_SETTLED,
+    v1.ERROR_REASON_TOOL_RESULT_CONFLICT,
+    v1.ERROR_REASON_DECISION_CONFLICT,
+    v1.ERROR_REASON_SESSION_STOPPED,
+)
+
+
+@dataclass(frozen=True)
+class Decision:
+    """An answer to an approval. The model is told a denial's `reason`.
+
+    With `allow`, `arguments` replace the model's. `actor` is recorded as who decided.
+    """
+
+    allow: bool
+    reason: str = ""
+    arguments: Mapping[str, Any] | None = None
+    actor: str = ""
+
+
+Approver = Callable[[v1.ToolCall], bool | Decision | Awaitable[bool | Decision]]
+
+
+class Claims:
+    """The calls that a client has begun, so that a second reader of a turn runs none again."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._ids: OrderedDict[str, None] = OrderedDict()
+
+    def take(self, call_id: str) -> bool:
+        with self._lock:
+            if call_id in self._ids:
+                return False
+            self._ids[call_id] = None
+            if len(self._ids) > _REMEMBERED_CALLS:
+                self._ids.popitem(last=False)
+            return True
+
+
+class Duties:
+    """Events only prompt a look at `Status`, since a replayed request may be long settled."""
+
+    def __init__(
+        self, tools: Mapping[str, FunctionTool], approve: Approver | None, claims: Claims
+    ) -> None:
+        self.tools = tools
+        self.approve = approve
+        self._claims = claims
+        self._asked: set[str] = set()
+        self._looked_through = 0
+
+    def should_look(self, event: v1.Event, *, for_others_too: bool) -> bool:
+        """`for_others_too`: also when the turn may have come to wait for someone else."""
+        if event.sequence <= self._looked_through:
+            return False
+        kind = event.WhichOneof("kind")
+        if kind == "tool_requested":
+            return for_others_too or event.tool_requested.call.name in self.tools
+        if kind == "approval_requested":
+            return for_others_too or self.approve is not None
+        if kind == "state_changed":
+            return for_others_too and event.state_changed.state != v1.AGENT_STATE_RUNNING
+        return for_others_too and kind == "tool_finished"
+
+    def look(self, session: v1.Session, turn_id: str) -> v1.Session:
+        """What the session has pending for this turn: nothing, if it has gone on to another."""
+        self._looked_through = session.last_sequence
+        return session if session.turn_id == turn_id else v1.Session()
+
+    def claim_tool_calls(self, session: v1.Session) -> list[v1.ToolCall]:
+        calls = session.pending_tool_calls
+        return [call for call in calls if call.name in self.tools and self._claims.take(call.id)]
+
+    def claim_approval(self, session: v1.Session) -> v1.ToolCall | None:
+        for call in session.pending_approvals if self.approve else ():
+            if call.id not in self._asked:
+                self._asked.add(call.id)
+                return call
+        return None
+
+    def waits_for_others(self, turn: v1.Session | v1.AgentResult) -> bool:
+        """Whether the turn waits, and only for what this client cannot give."""
+        if any(call.name in self.tools for call in turn.pending_tool_calls):
+            return False
+        if turn.pending_approvals:
+            return self.approve is None
+        return bool(turn.pending_tool_calls) or turn.state == v1.AGENT_STATE_PAUSED
+
+
+def submission(
+    session_id: str, call: v1.ToolCall, result: v1.ToolResult
+) -> v1.SubmitToolResultRequest:
+    result.tool_call_id = call.id
+    return v1.SubmitToolResultRequest(session_id=session_id, results=[result])
+
+
+def stand_in(error: CallError) -> v1.ToolResult:
+    """What to submit in place of a result that was refused for its content. Otherwise raises."""
+    if error.code not in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED):
+        raise error
+    content = f"The tool ran, but its result could not be stored: {error}"
+    return v1.ToolResult(content=content, is_error=True)
+
+
+def confirmation(session_id: str, call: v1.ToolCall, answer: object) -> v1.ConfirmToolCallRequest:
+    if isinstance(answer, bool):
+        answer = Decision(answer)
+    if not isinstance(answer, Decision):  # A truthy "no" must never allow a call.
+        raise TypeError(f"approve must return a bool or a Decision, not {type(answer).__name__}")
+    return v1.ConfirmToolCallRequest(
+        session_id=session_id,
+        tool_call_id=call.id,
+        allow=answer.allow,
+        reason=answer.reason,
+        actor=answer.actor,
+        arguments_json="" if answer.arguments is None else json.dumps(dict(answer.arguments)),
+    )
+
+
+def was_overtaken(error: BaseException) -> bool:
+    return isinstance(error, CallError) and error.reason in _OVERTAKEN

@@ -1,0 +1,78 @@
+"""How both clients reach a server, and when they try again."""
+
+import random
+import time
+
+import grpc
+
+from turnkeep.client._errors import Unavailable, from_status
+
+DEFAULT_ADDRESS = "127.0.0.1:50051"
+FIRST_CONTACT_SECONDS = 2.0
+# gRPC gives a call that was never sent the same code as one that was cut: only its words differ.
+_NEVER_SENT = ("failed to connect", "errors resolving", "dns resolution failed")
+
+
+def channel_options(keepalive: float) -> list[tuple[str, int]]:
+    return [
+        ("grpc.keepalive_time_ms", int(keepalive * 1000)),
+        ("grpc.http2.max_pings_without_data", 0),
+        # gRPC's own back-off grows to two minutes, and is shared with other channels: a restarted
+        # server would go unnoticed.
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 1000),
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.dns_min_time_between_resolutions_ms", 1000),
+        ("grpc.min_reconnect_backoff_ms", 5000),  # Despite its name, the time-out for connecting.
+    ]
+
+
+def credentials(tls: bool | grpc.ChannelCredentials) -> grpc.ChannelCredentials | None:
+    return grpc.ssl_channel_credentials() if tls is True else tls or None
+
+
+class Connection:
+    """What a client's calls share."""
+
+    def __init__(self, token: str | None, retry_for: float) -> None:
+        token = (token or "").strip()
+        if not (token.isascii() and token.isprintable()):
+            raise ValueError("the token has characters that a header cannot carry")
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self.retry_for = retry_for
+        self.reached = False
+
+
+class Retries:
+    """The back-off of one call or stream."""
+
+    def __init__(self, connection: Connection, timeout: float | None = None) -> None:
+        self._connection = connection
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._waited = 0.0
+
+    def time_left(self) -> float | None:
+        return None if self._deadline is None else max(0, self._deadline - time.monotonic())
+
+    def progressed(self) -> None:
+        self._connection.reached = True
+        self._waited = 0.0
+
+    def delay_after(self, failure: grpc.RpcError) -> float:
+        """How long to wait before the next try. Raises the typed error if there is to be none."""
+        error = from_status(failure)
+        if not isinstance(error, Unavailable):
+            raise error from None
+        if not any(words in str(error).lower() for words in _NEVER_SENT):
+            self._connection.reached = True
+        # A server that was never there is a wrong address; one that went away is restarting.
+        patience = self._connection.retry_for
+        if not self._connection.reached:
+            patience = min(patience, FIRST_CONTACT_SECONDS)
+        backoff = min(max(self._waited / 2, 0.05), 1) * random.uniform(0.5, 1)
+        delay = max(backoff, error.retry_after or 0)
+        self._waited += delay
+        left = self.time_left()
+        if self._waited > patience or (left is not None and delay >= left):
+            raise error from None
+        return delay

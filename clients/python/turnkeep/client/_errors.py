@@ -1,0 +1,72 @@
+"""The client's errors, and how a gRPC status becomes one."""
+
+import grpc
+from google.rpc import error_details_pb2, status_pb2
+
+from turnkeep import v1
+
+
+class TurnkeepError(Exception):
+    """Any failure. `reason` is a `v1.ERROR_REASON_*`, unspecified if the server gave none."""
+
+    reason: v1.ErrorReason.ValueType = v1.ERROR_REASON_UNSPECIFIED
+
+
+class CallError(TurnkeepError):
+    """A call was refused or did not complete. `field` names the request's field at fault."""
+
+    code: grpc.StatusCode = grpc.StatusCode.UNKNOWN
+    field: str = ""
+    retry_after: float | None = None
+
+
+class Unavailable(CallError):
+    """No server answered through every retry. A turn that was admitted goes on regardless."""
+
+    code = grpc.StatusCode.UNAVAILABLE
+
+
+class TurnFailed(TurnkeepError):
+    """The turn ended as failed. Its session takes new messages."""
+
+    def __init__(self, result: v1.AgentResult) -> None:
+        super().__init__(result)
+        self.result = result
+        self.reason = result.error.reason
+        self.retryable = result.error.retryable
+
+    def __str__(self) -> str:
+        return self.result.error.message
+
+
+def unless_failed(result: v1.AgentResult) -> v1.AgentResult:
+    if result.state == v1.AGENT_STATE_FAILED:
+        raise TurnFailed(result)
+    return result
+
+
+def closed() -> CallError:
+    error = CallError("the client is closed")
+    error.code = grpc.StatusCode.CANCELLED
+    return error
+
+
+def from_status(failure: grpc.RpcError) -> CallError:
+    kind = Unavailable if failure.code() is grpc.StatusCode.UNAVAILABLE else CallError
+    error = kind(failure.details() or failure.code().name)
+    error.code = failure.code()
+    trailers = dict(tuple(failure.trailing_metadata() or ()))  # type: ignore[arg-type, var-annotated]
+    for detail in status_pb2.Status.FromString(
+        trailers.get("grpc-status-details-bin", b"")
+    ).details:
+        if detail.Unpack(info := error_details_pb2.ErrorInfo()):
+            if (
+                info.domain == "turnkeep"
+                and info.reason in v1.ErrorReason.DESCRIPTOR.values_by_name
+            ):
+                error.reason = v1.ErrorReason.Value(info.reason)
+        elif detail.Unpack(bad := error_details_pb2.BadRequest()):
+            error.field = bad.field_violations[0].field if bad.field_violations else ""
+        elif detail.Unpack(retry := error_details_pb2.RetryInfo()):
+            error.retry_after = retry.retry_delay.ToTimedelta().total_seconds()
+    return error

@@ -1,0 +1,121 @@
+"""Makes one unbroken stream of events out of any number of connections. No I/O."""
+
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from google.protobuf.message import Message
+
+from turnkeep import v1
+from turnkeep.client._errors import unless_failed
+
+
+class Position:
+    """How far a reader has come: its cursor in the log, and its offsets in the open drafts."""
+
+    def __init__(self, request: v1.RunStreamRequest | v1.WatchRequest) -> None:
+        self.request = request  # Its `after_sequence` moves on, so sending it again rejoins.
+        self.session_id = request.session_id
+        self.turn_id = ""
+        self.finished = False  # Only a turn's stream finishes.
+        self._offsets: dict[tuple[str, int], int] = {}
+
+    def advance(self, event: v1.Event) -> list[v1.Event]:
+        """The events to hand over for this one. Over a message, deltas add up to its text."""
+        kind = event.WhichOneof("kind")
+        if kind == "delta":
+            return [event] if self._trim(event.delta) else []
+        self.session_id = event.session_id or self.session_id
+        self.turn_id = event.turn_id or self.turn_id
+        self.request.after_sequence = max(self.request.after_sequence, event.sequence)
+        if kind is None or kind == "heartbeat":
+            return []
+        events = [event]
+        if kind == "assistant_message" and not self.request.skip_deltas:
+            events[:0] = self._missed(event)
+        if kind in ("assistant_message", "draft_discarded"):
+            for channel in (v1.DELTA_CHANNEL_TEXT, v1.DELTA_CHANNEL_REASONING):
+                self._offsets.pop((getattr(event, kind).message_id, channel), None)
+        if kind == "turn_finished":
+            self.finished = isinstance(self.request, v1.RunStreamRequest)
+        return events
+
+    def _trim(self, delta: v1.Delta) -> bool:
+        """Cuts what was handed over before a rejoin. False if nothing is left."""
+        key = (delta.message_id, delta.channel)
+        seen = self._offsets.get(key, 0)
+        data = delta.text.encode()
+        end = delta.offset + len(data)
+        if not delta.offset <= seen < end:
+            return False
+        if delta.offset < seen:
+            delta.text = data[seen - delta.offset :].decode()
+            delta.offset = seen
+        self._offsets[key] = end
+        return True
+
+    def _missed(self, event: v1.Event) -> Iterator[v1.Event]:
+        message = event.assistant_message
+        for channel, text in (
+            (v1.DELTA_CHANNEL_REASONING, message.reasoning),
+            (v1.DELTA_CHANNEL_TEXT, message.text),
+        ):
+            delta = v1.Delta(message_id=message.message_id, channel=channel, text=text)
+            if self._trim(delta):
+                yield v1.Event(
+                    session_id=event.session_id, turn_id=event.turn_id, time=event.time, delta=delta
+                )
+
+
+class AnswerText:
+    """Picks the answer's text out of a turn's events."""
+
+    def __init__(self) -> None:
+        self._draft_characters = 0
+
+    def take(self, event: v1.Event, on_discard: Callable[[int], object] | None) -> str:
+        kind = event.WhichOneof("kind")
+        if kind == "delta" and event.delta.channel == v1.DELTA_CHANNEL_TEXT:
+            text = event.delta.text
+            self._draft_characters += len(text)
+            return text
+        if kind == "draft_discarded" and self._draft_characters:
+            (on_discard or _warn_of_discard)(self._draft_characters)
+        if kind in ("draft_discarded", "assistant_message"):
+            self._draft_characters = 0
+        if kind == "turn_finished":
+            unless_failed(event.turn_finished.result)
+        return ""
+
+
+def _warn_of_discard(characters: int) -> None:
+    message = "the last %d characters were a discarded draft; pass on_discard to take them back"
+    logging.getLogger("turnkeep.client").warning(message, characters)
+
+
+@dataclass(frozen=True)
+class LargeField:
+    """A field that shows only a preview, because its text is in a blob."""
+
+    message: Message
+    name: str
+    blob_id: str
+
+    def fill(self, data: bytes) -> None:
+        fields = self.message.DESCRIPTOR.fields_by_name
+        target = self.name if self.name in fields else f"{self.name}_json"
+        setattr(self.message, target, data.decode())
+        self.message.ClearField(f"{self.name}_blob_id")
+
+
+def large_fields(message: Message) -> Iterator[LargeField]:
+    for field, value in message.ListFields():
+        if field.message_type is None:
+            name = field.name.removesuffix("_blob_id")
+            fields = message.DESCRIPTOR.fields_by_name
+            if name != field.name and (name in fields or f"{name}_json" in fields):
+                yield LargeField(message, name, value)
+        elif field.message_type.file.package == "turnkeep.v1":
+            for inner in value if field.is_repeated else [value]:
+                if isinstance(inner, Message):  # Iterating over a map gives its keys.
+                    yield from large_fields(inner)
