@@ -37,6 +37,7 @@ class ProviderConfig(Section, frozen=True):
     headers: dict[str, str] = {}
     headers_env: dict[str, str] = {}
     extra_body: dict[str, Any] = {}
+    omit_body: tuple[str, ...] = ()  # Fields to leave out of each request, as dotted paths.
     max_attempts: Positive = 5
     first_backoff: Seconds = Seconds(0.5)
     idle_timeout: Seconds = Seconds(300)

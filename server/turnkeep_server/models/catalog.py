@@ -1,0 +1,83 @@
+"""Finds the model that a `provider:name` stands for."""
+
+import functools
+from collections.abc import Mapping
+
+from turnkeep import v1
+from turnkeep_server.config.schema import Config, ProviderConfig
+from turnkeep_server.core.errors import Refusal, SetupError, quoted
+from turnkeep_server.models.hosted import Connections, HostedModel
+from turnkeep_server.models.local import DEFAULT_MODEL, LocalModels
+from turnkeep_server.models.model import Model
+from turnkeep_server.models.provider import FORMATS, Provider, load_provider
+from turnkeep_server.models.retry import Retrying
+
+_LOCAL = "local"
+_MODELS_KEPT = 256
+
+
+class Models:
+    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+        self.default = config.server.model or f"{_LOCAL}:{DEFAULT_MODEL}"
+        prefix, _, name = self.default.partition(":")
+        self._local_default = name if prefix == _LOCAL else None
+        self._local = LocalModels(config.local, self._local_default)
+        self._connections = Connections()
+        self._hosted = functools.lru_cache(_MODELS_KEPT)(self._make_hosted)
+
+        self._providers = {
+            prefix: load_provider(prefix, section, environ)
+            for prefix, section in config.providers.items()
+        }
+        # A stray variable of a provider that the operator never named must not stop the server.
+        self._unusable: dict[str, str] = {}
+        for prefix in FORMATS.keys() - self._providers.keys():
+            try:
+                self._providers[prefix] = load_provider(prefix, ProviderConfig(), environ)
+            except SetupError as error:
+                self._unusable[prefix] = str(error)
+
+    def check(self, name: str) -> None:
+        """Raises `Refusal` unless the model can be called."""
+        prefix, _, rest = name.partition(":")
+        if prefix == _LOCAL:
+            self._local.check(rest)
+        else:
+            self._provider(name)
+
+    def get(self, name: str) -> Model:
+        prefix, _, rest = name.partition(":")
+        return self._local.get(rest) if prefix == _LOCAL else self._hosted(name)
+
+    async def start(self) -> None:
+        """Makes the default model ready, or raises `SetupError`."""
+        if self._local_default is not None:
+            await self._local.load(self._local_default)
+            return
+        try:
+            self.check(self.default)
+        except Refusal as refusal:
+            cause = str(refusal).removeprefix(f"{refusal.field}: ")
+            raise SetupError(f"The default model cannot be used: {cause}") from None
+
+    async def close(self) -> None:
+        await self._connections.close()
+        await self._local.close()
+
+    def _make_hosted(self, name: str) -> Model:
+        provider = self._provider(name)
+        return Retrying(HostedModel(name, provider, self._connections), provider.config)
+
+    def _provider(self, name: str) -> Provider:
+        prefix, _, rest = name.partition(":")
+        if prefix in self._unusable:
+            raise Refusal(v1.ERROR_REASON_PROVIDER_NOT_CONFIGURED, self._unusable[prefix])
+        provider = self._providers.get(prefix)
+        if provider is None or not rest.strip() or not rest.isprintable():
+            known = ", ".join(sorted([*self._providers, *self._unusable, _LOCAL]))
+            message = f"{quoted(name)} is not `provider:name` with one of these providers: {known}"
+            raise Refusal(v1.ERROR_REASON_UNKNOWN_MODEL, message, field="config.model")
+        if provider.lacks_key:
+            message = f"{quoted(name)} needs a key: set {provider.key_variable} on the server"
+            raise Refusal(v1.ERROR_REASON_PROVIDER_NOT_CONFIGURED, message)
+        return provider

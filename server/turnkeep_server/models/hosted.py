@@ -1,0 +1,193 @@
+"""One call to a hosted model, over HTTP."""
+
+import asyncio
+import contextlib
+import dataclasses
+import email.utils
+import io
+import math
+import re
+import time
+from collections.abc import Callable, Mapping
+
+import aiohttp
+import msgspec
+
+from turnkeep import v1
+from turnkeep_server.core.replies import Reply
+from turnkeep_server.models.model import Draft, ModelError, Prompt
+from turnkeep_server.models.provider import Provider
+from turnkeep_server.models.wire import failures, history
+from turnkeep_server.models.wire.format import Json, Target
+from turnkeep_server.models.wire.stream import ReplyStream
+
+_MESSAGE_CHARACTERS = 1000
+_CONNECT_SECONDS = 30
+_LINGER_SECONDS = 0.25
+_LARGEST_SINGLE_WRITE = 1 << 20
+_ABOUT_THE_SCHEMA = re.compile(r"schema|format|mime|grammar|output_config", re.IGNORECASE)
+
+
+class Connections:
+    """The pool that all providers share. It has no limit: the server bounds its running turns."""
+
+    def __init__(self) -> None:
+        self._session: aiohttp.ClientSession | None = None
+
+    def session(self) -> aiohttp.ClientSession:
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+            )
+        return self._session
+
+    async def close(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+
+
+class HostedModel:
+    def __init__(self, full_name: str, provider: Provider, connections: Connections) -> None:
+        name = full_name.partition(":")[2]
+        self.name = full_name
+        self._target = Target(full_name, name, provider.base_url.host or "")
+        self._url = provider.url(name)
+        self._provider = provider
+        self._connections = connections
+
+    async def attempt(self, prompt: Prompt, draft: Draft, alive: Callable[[], None]) -> Reply:
+        try:
+            async with await self._open(prompt) as response:
+                alive()
+                stream = ReplyStream(self._provider.format, draft)
+                await _read(response, stream, alive)
+            return stream.finish(self.name, prompt.tools)
+        except ModelError as error:
+            failure = error
+        except (aiohttp.ClientError, OSError) as error:
+            failure = _unreachable(error)
+        # Raised out here, so that no unredacted error is chained to it.
+        raise self._for_callers(failure, prompt)
+
+    async def _open(self, prompt: Prompt) -> aiohttp.ClientResponse:
+        body = self._body(prompt)
+        try:
+            return await self._post(body)
+        except ModelError as error:
+            rejected = error.reason == v1.ERROR_REASON_PROVIDER_REJECTED
+            if not (rejected and _ABOUT_THE_SCHEMA.search(str(error))):
+                raise
+            # Which schemas a model takes is not published. The server checks the answer anyway.
+            plain = self._body(dataclasses.replace(prompt, output_schema_json=""))
+            if plain == body:
+                raise
+            return await self._post(plain)
+
+    def _body(self, prompt: Prompt) -> bytes:
+        config = self._provider.config
+        body = _merged(self._provider.format.body(self._target, prompt), config.extra_body)
+        for path in config.omit_body:
+            body = _without(body, path)
+        return msgspec.json.encode(body)
+
+    async def _post(self, body: bytes) -> aiohttp.ClientResponse:
+        response = await self._connections.session().post(
+            self._url,
+            data=body if len(body) <= _LARGEST_SINGLE_WRITE else io.BytesIO(body),
+            headers=self._provider.headers,
+            proxy=self._provider.proxy,
+            allow_redirects=False,  # A redirect would carry the key to another host.
+        )
+        if response.status < 300:
+            return response
+        async with response:
+            raise await _refusal(response)
+
+    def _for_callers(self, error: ModelError, prompt: Prompt) -> ModelError:
+        reason, retryable = error.reason, error.retryable
+        said = self._provider.redacted(str(error))
+        if len(said) > _MESSAGE_CHARACTERS:
+            said = said[:_MESSAGE_CHARACTERS] + "…"
+        said = " ".join("".join(c if c.isprintable() else " " for c in said).split())
+        if reason == v1.ERROR_REASON_PROVIDER_AUTHENTICATION:
+            said += f" (check {self._provider.key_variable} on the server)"
+        if reason == v1.ERROR_REASON_ATTACHMENT_REJECTED and not any(
+            map(history.binary_media, prompt.messages)
+        ):
+            reason = (
+                v1.ERROR_REASON_PROVIDER_UNAVAILABLE
+                if retryable
+                else v1.ERROR_REASON_PROVIDER_REJECTED
+            )
+        elif reason == v1.ERROR_REASON_ATTACHMENT_REJECTED:
+            retryable = False
+        message = f"{self.name} {said}"
+        return ModelError(reason, message, retryable=retryable, retry_after=error.retry_after)
+
+
+async def _read(
+    response: aiohttp.ClientResponse, stream: ReplyStream, alive: Callable[[], None]
+) -> None:
+    content = response.content
+    # Whether a broken connection cut the reply short is for the stream to say.
+    with contextlib.suppress(aiohttp.ClientError, OSError):
+        while not stream.closed and (chunk := await content.readany()):
+            alive()
+            stream.feed(chunk)
+        if not content.is_eof():
+            # The body's end lets the connection be used again, but is not worth a long wait.
+            async with asyncio.timeout(_LINGER_SECONDS):
+                await content.wait_eof()
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> ModelError:
+    if response.status < 400:
+        message = f"answered {response.status}, a redirect: set the base URL to the final address"
+        return ModelError(v1.ERROR_REASON_PROVIDER_REJECTED, message)
+    try:
+        body = await response.content.readexactly(failures.ERROR_BODY_BYTES)
+    except asyncio.IncompleteReadError as short:
+        body = short.partial
+    except aiohttp.ClientError:
+        body = b""
+    error = failures.parse_error(body)
+    return failures.reported(error, response.status, _retry_after(response.headers))
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for header, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with contextlib.suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(headers[header]) / per_second):
+                return max(seconds, 0)
+    with contextlib.suppress(KeyError, ValueError, OverflowError):
+        moment = email.utils.parsedate_to_datetime(headers["retry-after"])
+        return max(moment.timestamp() - time.time(), 0)
+    return None
+
+
+def _unreachable(error: Exception) -> ModelError:
+    # A response error's own text holds the whole URL, which may hold a key.
+    cause = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+    if isinstance(error, aiohttp.ServerTimeoutError):
+        cause = f"no connection within {_CONNECT_SECONDS} s"
+    failure = failures.unavailable(f"could not be reached: {cause or type(error).__name__}")
+    failure.retryable = not isinstance(error, aiohttp.ClientConnectorCertificateError)
+    return failure
+
+
+def _merged(body: Json, extra: Json) -> Json:
+    merged = dict(body)
+    for key, value in extra.items():
+        ours = body.get(key)
+        both_tables = isinstance(ours, dict) and isinstance(value, dict)
+        merged[key] = _merged(body[key], value) if both_tables else value
+    return merged
+
+
+def _without(body: Json, path: str) -> Json:
+    key, _, rest = path.partition(".")
+    if not rest:
+        return {name: value for name, value in body.items() if name != key}
+    return {**body, key: _without(body[key], rest)} if isinstance(body.get(key), dict) else body

@@ -1,0 +1,268 @@
+"""OpenAI Responses, used without stored state: each request carries the whole conversation."""
+
+import dataclasses
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from turnkeep import v1
+from turnkeep_server.core.messages import Call, Media, Message
+from turnkeep_server.models.model import Prompt
+from turnkeep_server.models.wire import history, openai_chat, schemas
+from turnkeep_server.models.wire.assembly import Assembly, Ending, OpenCall, argument_text
+from turnkeep_server.models.wire.failures import parse_error, reported
+from turnkeep_server.models.wire.format import Json, Target
+from turnkeep_server.models.wire.names import wire_name
+from turnkeep_server.models.wire.native import Part, replay
+
+NAME = "openai-responses"
+_LEAST_OUTPUT_TOKENS = 16
+
+
+def _body(target: Target, prompt: Prompt) -> Json:
+    body: Json = {"model": target.name, "stream": True, "store": False}
+    if not target.name.startswith(("gpt-3", "gpt-4")):  # These do not reason.
+        body["include"] = ["reasoning.encrypted_content"]
+    if prompt.tools:
+        body["tools"] = [
+            {
+                "type": "function",
+                "name": wire_name(tool.name),
+                "description": tool.description,
+                "parameters": schemas.tool_schema(tool.schema_json),
+                "strict": False,  # Left out, it would make optional arguments required.
+            }
+            for tool in prompt.tools
+        ]
+    if prompt.system:
+        body["instructions"] = prompt.system
+    body["input"] = history.array(
+        [history.encoded(message, target.full_name, _items) for message in prompt.messages]
+    )
+
+    if prompt.tools and prompt.tool_choice in ("none", "required"):
+        body["tool_choice"] = prompt.tool_choice
+    elif prompt.tools and prompt.tool_choice != "auto":
+        body["tool_choice"] = {"type": "function", "name": wire_name(prompt.tool_choice)}
+    if prompt.temperature is not None:
+        body["temperature"] = prompt.temperature
+    if prompt.max_output_tokens is not None:
+        body["max_output_tokens"] = max(prompt.max_output_tokens, _LEAST_OUTPUT_TOKENS)
+    if effort := prompt.reasoning_effort:
+        body["reasoning"] = {"effort": effort} | ({} if effort == "none" else {"summary": "auto"})
+    if output := openai_chat.output_format(target, prompt):
+        body["text"] = {"format": {"type": "json_schema", **output}}
+    if prompt.cache_key:
+        body["prompt_cache_key"] = history.cache_key(prompt.cache_key)
+    return body
+
+
+def _items(message: Message, model: str) -> list[Json]:
+    if message.role == "assistant":
+        return _output_items(message, model)
+    text = history.result_text(message)
+    content: str | list[Json] = text
+    if media := history.binary_media(message):
+        content = [{"type": "input_text", "text": text}] if text else []
+        content += map(_media, media)
+    if message.role == "user":
+        return [{"type": "message", "role": "user", "content": content}]
+    call_id = history.call_id(history.answered(message), message, model)
+    return [{"type": "function_call_output", "call_id": call_id, "output": content}]
+
+
+def _output_items(message: Message, model: str) -> list[Json]:
+    items: list[Json] = []
+    for piece, fields in replay(message, model, NAME):
+        if piece is None:
+            items.append(fields)
+        elif isinstance(piece, Call):
+            call = {"type": "function_call", "call_id": history.call_id(piece, message, model)}
+            call |= {"name": wire_name(piece.name), "arguments": piece.arguments}
+            items.append(call | fields)
+        elif piece:
+            content = [{"type": "output_text", "text": piece, "annotations": []}]
+            head = {"type": "message", "role": "assistant", "status": "completed"}
+            items.append({**head, "content": content, **fields})
+    while items and items[-1]["type"] == "reasoning":  # Refused without the item that it led to.
+        items.pop()
+    return items
+
+
+def _media(media: Media) -> Json:
+    url = history.data_url(media)
+    if media.media_type == history.PDF:
+        return {"type": "input_file", "filename": media.name or "document.pdf", "file_data": url}
+    return {"type": "input_image", "image_url": url, "detail": "auto"}
+
+
+class _Content(Struct, gc=False):
+    text: str | None = None
+    refusal: str | None = None
+
+
+class _Item(Struct, gc=False):
+    type: str = ""
+    id: str | None = None
+    phase: str | None = None
+    content: list[_Content] | None = None
+    encrypted_content: str | None = None
+    call_id: str | None = None
+    name: str | None = None
+    arguments: Raw = Raw()
+
+
+class _Details(Struct, gc=False):
+    cached_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    reason: str | None = None
+
+
+class _Usage(Struct, gc=False):
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    input_tokens_details: _Details | None = None
+    output_tokens_details: _Details | None = None
+
+
+class _Response(Struct, gc=False):
+    status: str | None = None
+    output: list[Raw] | None = None
+    usage: _Usage | None = None
+    incomplete_details: _Details | None = None
+    error: Any = None
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    delta: Any = None
+    output_index: int | None = None
+    summary_index: int | None = None
+    item: Raw = Raw()
+    response: _Response | None = None
+    error: Any = None
+
+
+_decode = msgspec.json.Decoder(_Event).decode
+_decode_item = msgspec.json.Decoder(_Item).decode
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class _OpenItem:
+    type: str
+    index: int | None
+    part: Part
+    call: OpenCall | None = None
+
+
+class _Reader:
+    def __init__(self, assembly: Assembly) -> None:
+        self._assembly = assembly
+        self._open: list[_OpenItem] = []
+        self._item_ids: list[tuple[Part, str]] = []
+        self._refused = False
+
+    def read(self, frame: bytes) -> None:
+        assembly = self._assembly
+        event = _decode(frame)
+        match event.type:
+            case "response.output_text.delta":
+                assembly.add_text(str(event.delta or ""))
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                assembly.add_reasoning(str(event.delta or ""))
+            case "response.function_call_arguments.delta":
+                if (item := self._find("function_call", event.output_index)) and item.call:
+                    assembly.add_arguments(item.call, str(event.delta or ""))
+            case "response.refusal.delta":
+                self._refused = True
+                assembly.add_text(str(event.delta or ""))
+            case "response.reasoning_summary_part.added" if event.summary_index:
+                assembly.add_reasoning("\n\n")
+            case "response.output_item.added":
+                self._begin(_decode_item(event.item), event.output_index)
+            case "response.output_item.done":
+                self._finish(event.item, event.output_index)
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._end(event.type, event.response or _Response())
+            case kind if kind == "error" or event.error:
+                raise reported(parse_error(frame))
+
+    def _find(self, kind: str, index: int | None, call_id: str | None = None) -> _OpenItem | None:
+        # Item ids are no guide: some gateways change them from one event to the next.
+        for item in reversed(self._open):
+            same_call = index is not None or not (call_id and item.call) or item.call.id == call_id
+            if item.type == kind and index in (None, item.index) and same_call:
+                return item
+        return None
+
+    def _begin(self, item: _Item, index: int | None) -> _OpenItem:
+        if item.type == "function_call":
+            call = self._assembly.add_call(item.call_id or "", item.name or "")
+            opened = _OpenItem(item.type, index, call.part, call)
+        else:
+            part = self._assembly.add_part("text" if item.type == "message" else "block")
+            opened = _OpenItem(item.type, index, part)
+        self._open.append(opened)
+        return opened
+
+    def _finish(self, raw: Raw, index: int | None) -> None:
+        assembly = self._assembly
+        item = _decode_item(raw)
+        announced = self._find(item.type, index, item.call_id)
+        opened = announced or self._begin(item, index)
+        self._open.remove(opened)
+        if call := opened.call:
+            call.id, call.name = item.call_id or call.id, item.name or call.name
+            if (arguments := argument_text(item.arguments)) and arguments != call.arguments:
+                call.fragments.clear()
+                assembly.add_arguments(call, arguments)
+        elif item.type == "message":
+            if assembly.text_length() == (opened.part.start if announced else 0):  # No deltas.
+                for content in item.content or ():
+                    self._refused |= bool(content.refusal)
+                    assembly.add_text(content.text or content.refusal or "")
+            if item.phase:
+                assembly.keep(opened.part, {"phase": item.phase})
+        elif item.type == "reasoning" and (item.encrypted_content or item.content):
+            fields = msgspec.json.decode(raw)
+            assembly.keep(opened.part, {k: v for k, v in fields.items() if v is not None})
+        if item.id and item.type in ("message", "function_call"):
+            self._item_ids.append((opened.part, item.id))
+
+    def _end(self, kind: str, response: _Response) -> None:
+        assembly = self._assembly
+        if response.error or kind == "response.failed":
+            raise reported(response.error)
+        if not assembly.parts:
+            for raw in response.output or ():
+                self._finish(raw, None)
+        if usage := response.usage:
+            assembly.usage = v1.Usage(
+                input_tokens=usage.input_tokens or 0,
+                output_tokens=usage.output_tokens or 0,
+                cached_input_tokens=(usage.input_tokens_details or _Details()).cached_tokens or 0,
+                reasoning_tokens=(usage.output_tokens_details or _Details()).reasoning_tokens or 0,
+            )
+        if self._refused or (response.incomplete_details or _Details()).reason == "content_filter":
+            assembly.ending = Ending.REFUSED
+        elif kind == "response.incomplete" or response.status == "incomplete":
+            assembly.ending = Ending.CUT
+        else:
+            assembly.ending = Ending.NORMAL
+        assembly.closed = True
+
+    def close(self) -> None:
+        # A reasoning item is tied by id to the items after it. With none, their ids are not needed.
+        if any(part.fields.get("encrypted_content") for part in self._assembly.parts):
+            for part, item_id in self._item_ids:
+                self._assembly.keep(part, {"id": item_id})
+
+
+FORMAT = dataclasses.replace(
+    openai_chat.FORMAT,
+    name=NAME,
+    path=lambda base, model: f"{base}/responses",
+    body=_body,
+    reader=_Reader,
+)
