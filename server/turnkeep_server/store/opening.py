@@ -10,6 +10,10 @@ async def open_store(url: str, *, lease_seconds: float) -> Store:
     url = url.strip()
     if url.startswith("sqlite:"):
         return await open_sqlite(url)
+    if url.startswith(("postgres://", "postgresql://")):
+        from turnkeep_server.store.postgres.store import open_postgres
+
+        return await open_postgres(url, lease_seconds)
     raise SetupError(
         "the store's URL must look like sqlite:///turnkeep.db or postgresql://user@host/database"
     )

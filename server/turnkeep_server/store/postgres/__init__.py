@@ -1,0 +1,1 @@
+"""The store that replicas share: a schema in a PostgreSQL database."""

@@ -1,0 +1,47 @@
+"""Builds the query that lists sessions."""
+
+from turnkeep_server.store.rows import SessionQuery
+
+
+def listing_query(query: SessionQuery) -> tuple[str, list[object]]:
+    """Its rows are `ListedSession`s. One without a summary is past the end of the page."""
+    values: list[object] = []
+
+    def mark(value: object) -> str:
+        values.append(value)
+        return f"${len(values)}"
+
+    owner = mark(query.owner)
+    tests = [f"s.owner = {owner}", f"parent_id = {mark(query.parent_id)}"]
+    if query.states:
+        tests.append(f"state IN ({','.join(f'{state:d}' for state in sorted(set(query.states)))})")
+    if query.has_pending_approvals:
+        tests.append("has_pending_approvals")
+    if query.state_before is not None:
+        tests.append(f"state_time < {mark(query.state_before)}")
+    if query.before_position is not None:
+        tests.append(f"position < {mark(query.before_position)}")
+    for n, (key, value) in enumerate(query.labels.items()):
+        # Planning time soars with the number of joins, and OFFSET keeps a label from being one.
+        tests.append(
+            f"""EXISTS (SELECT FROM $schema.labels AS l WHERE session = position
+                AND l.owner = {owner} AND key = {mark(key)} AND value = {mark(value.encode())}
+                {"OFFSET 0" if n >= 4 else ""})"""
+        )
+    limit = mark(query.limit)
+    sql = f"""
+        SELECT position, CASE WHEN fits THEN summary END, CASE WHEN fits THEN config END, holder
+        FROM (
+            SELECT *, row_number() OVER so_far = 1 OR row_number() OVER so_far <= {limit}
+                AND sum(length(summary) + length(config)) OVER so_far <= {mark(query.max_bytes)}
+                AS fits
+            FROM (
+                SELECT position, summary,
+                    coalesce((SELECT data FROM $schema.records
+                        WHERE session = position AND sequence = config_sequence), '') AS config,
+                    (SELECT holder FROM $schema.trees WHERE root_id = s.root_id) AS holder
+                FROM $schema.sessions AS s WHERE {" AND ".join(tests)}
+                ORDER BY position DESC LIMIT {limit} + 1
+            ) AS found WINDOW so_far AS (ORDER BY position DESC)
+        ) AS measured ORDER BY position DESC"""
+    return sql, values

@@ -1,0 +1,112 @@
+-- A claim first marks the trees whose time has come. Going round the owners then visits only
+-- those that have work. A holder that is merely late keeps its lease until someone takes it.
+CREATE PROCEDURE $schema.claim(
+  lease bigint, replica text, wanted integer, suspects boolean, suspect_crashes integer,
+  known_format integer, last_owner text, INOUT heads jsonb
+) LANGUAGE plpgsql AS $$
+DECLARE
+  moment bigint := $schema.clock();
+  chosen text;
+  head jsonb;
+  claimed jsonb[] := '{}';
+BEGIN
+  PERFORM $schema.begin_write(lease), set_config('synchronous_commit', 'off', true);
+  UPDATE $schema.trees SET due_time = wake_time WHERE root_id = ANY (ARRAY(
+    SELECT root_id FROM $schema.trees WHERE holder = '' AND due_time IS NULL AND wake_time <= moment
+    ORDER BY wake_time LIMIT 5000 FOR NO KEY UPDATE SKIP LOCKED));
+  UPDATE $schema.trees SET due_time = lease_end WHERE root_id = ANY (ARRAY(
+    SELECT root_id FROM $schema.trees WHERE holder <> '' AND due_time IS NULL AND lease_end <= moment
+    FOR NO KEY UPDATE SKIP LOCKED));
+  COMMIT;
+
+  PERFORM $schema.begin_write(lease);
+  FOR i IN 1 .. wanted LOOP
+    IF suspects THEN
+      SELECT root_id INTO chosen FROM $schema.trees
+      WHERE due_time IS NOT NULL AND crashes > 0 AND format <= known_format
+        AND crashes + (holder <> '')::integer >= suspect_crashes
+      ORDER BY crashes + (holder <> '')::integer, due_time LIMIT 1 FOR UPDATE SKIP LOCKED;
+    ELSE
+      SELECT root_id INTO chosen FROM $schema.trees
+      WHERE due_time IS NOT NULL AND owner > last_owner AND format <= known_format
+        AND crashes + (holder <> '')::integer < suspect_crashes
+      ORDER BY owner, due_time LIMIT 1 FOR UPDATE SKIP LOCKED;
+      IF NOT FOUND THEN
+        SELECT root_id INTO chosen FROM $schema.trees
+        WHERE due_time IS NOT NULL AND format <= known_format
+          AND crashes + (holder <> '')::integer < suspect_crashes
+        ORDER BY owner, due_time LIMIT 1 FOR UPDATE SKIP LOCKED;
+      END IF;
+    END IF;
+    EXIT WHEN chosen IS NULL;
+    UPDATE $schema.trees SET holder = replica, lease_end = $schema.clock() + lease, due_time = NULL,
+      version = version + 1, generation = generation + 1, crashes = crashes + (holder <> '')::integer
+    WHERE root_id = chosen
+    RETURNING owner, jsonb_build_array(root_id, owner, version, generation, holder, crashes, format)
+    INTO last_owner, head;
+    DELETE FROM $schema.drafts WHERE root_id = chosen;
+    claimed := array_append(claimed, head);
+  END LOOP;
+  heads := to_jsonb(claimed);
+  COMMIT;
+END $$;
+
+CREATE FUNCTION $schema.next_wake_time(suspect_crashes integer, known_format integer)
+RETURNS bigint LANGUAGE plpgsql STABLE
+SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+  RETURN least(
+    (SELECT due_time FROM $schema.trees WHERE due_time IS NOT NULL AND format <= known_format
+      AND crashes + (holder <> '')::integer < suspect_crashes ORDER BY owner, due_time LIMIT 1),
+    (SELECT wake_time FROM $schema.trees
+      WHERE holder = '' AND wake_time IS NOT NULL AND due_time IS NULL
+        AND format <= known_format AND crashes < suspect_crashes ORDER BY wake_time LIMIT 1),
+    (SELECT min(lease_end) FROM $schema.trees
+      WHERE holder <> '' AND format <= known_format AND crashes + 1 < suspect_crashes));
+END $$;
+
+-- It never waits for one row while it holds another, so it cannot deadlock with a batch of
+-- commits. A row that stays locked is not extended this time, but is still reported as held.
+CREATE PROCEDURE $schema.renew(
+  lease bigint, replica text, root_ids text[], INOUT generations jsonb, INOUT moment bigint
+) LANGUAGE plpgsql AS $$
+DECLARE
+  started bigint := $schema.clock();
+  skipped text;
+BEGIN
+  PERFORM $schema.begin_write(lease);
+  UPDATE $schema.trees SET lease_end = started + lease, due_time = NULL WHERE root_id = ANY (ARRAY(
+    SELECT root_id FROM $schema.trees WHERE root_id = ANY (root_ids) AND holder = replica
+    FOR NO KEY UPDATE SKIP LOCKED));
+  FOREACH skipped IN ARRAY ARRAY(
+    SELECT root_id FROM $schema.trees
+    WHERE root_id = ANY (root_ids) AND holder = replica AND lease_end < started + lease)
+  LOOP
+    COMMIT;
+    PERFORM $schema.begin_write(lease), set_config('lock_timeout', '50', true);
+    EXIT WHEN $schema.clock() > started + least(lease / 10, 500000);
+    BEGIN
+      UPDATE $schema.trees SET lease_end = started + lease, due_time = NULL
+      WHERE root_id = skipped AND holder = replica AND lease_end < started + lease;
+    EXCEPTION WHEN lock_not_available THEN
+      NULL;
+    END;
+  END LOOP;
+  SELECT coalesce(jsonb_object_agg(root_id, generation), '{}') INTO generations
+  FROM $schema.trees WHERE root_id = ANY (root_ids) AND holder = replica;
+  COMMIT;
+  moment := $schema.clock();
+END $$;
+
+CREATE PROCEDURE $schema.hand_back(lease bigint, replica text, root_ids text[])
+LANGUAGE plpgsql AS $$
+BEGIN
+  PERFORM $schema.begin_write(lease);
+  UPDATE $schema.trees
+  SET holder = '', version = version + 1, wake_time = $schema.clock(), due_time = NULL
+  WHERE root_id = ANY (ARRAY(
+    SELECT root_id FROM $schema.trees WHERE root_id = ANY (root_ids) AND holder = replica
+    ORDER BY root_id FOR NO KEY UPDATE));
+  COMMIT;
+END $$;

@@ -1,0 +1,122 @@
+"""Checks the database, and brings the store's schema up to date."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from ssl import SSLCertVerificationError
+
+from turnkeep_server.core.errors import SetupError
+from turnkeep_server.store.migrations import migration_scripts
+from turnkeep_server.store.postgres.address import Address
+from turnkeep_server.store.postgres.pool import DRIVER_ERRORS, Connection, connect
+
+CONNECT_SECONDS = 15
+_MIGRATE_SECONDS = 600
+_OLDEST_POSTGRESQL = 13
+_MIGRATION_LOCK = int.from_bytes(b"turnkeep")
+_HAS_VERSION = """EXISTS (SELECT FROM pg_catalog.pg_tables
+    WHERE schemaname = '{}' AND tablename = 'turnkeep_schema')"""
+
+
+@asynccontextmanager
+async def first_connection(address: Address) -> AsyncIterator[Connection]:
+    """Whatever goes wrong on this connection is a `SetupError`."""
+    connection = None
+    try:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            connection = await connect(address, prepare=False)
+        yield connection
+    except (*DRIVER_ERRORS, ValueError, OverflowError) as error:
+        cause = str(error).partition("\n")[0] or "it did not answer in time"
+        if isinstance(error, SSLCertVerificationError):
+            cause += "; if it has a private authority, name that with sslrootcert=FILE"
+        if address.password:
+            cause = cause.replace(address.password, "***")
+        action = "connect to PostgreSQL" if connection is None else "use the PostgreSQL store"
+        raise SetupError(f"cannot {action}: {cause}") from None
+    finally:
+        if connection is not None:
+            connection.terminate()
+
+
+async def is_pooled(connection: Connection) -> bool:
+    """A pooler makes up the process id that it gives at login."""
+    pid = await connection.fetchval("SELECT pg_backend_pid()", timeout=CONNECT_SECONDS)
+    return bool(pid != connection.get_server_pid())
+
+
+async def prepare_schema(connection: Connection, address: Address) -> None:
+    scripts = migration_scripts(__package__)
+    async with asyncio.timeout(_MIGRATE_SECONDS):
+        await _check_server(connection)
+        if await _version(connection, address) < len(scripts):
+            await connection.execute(address.qualify(_migration(address.schema, scripts)))
+        version = await _version(connection, address)
+        if version > len(scripts):
+            raise SetupError(
+                f"the PostgreSQL store was written by a newer turnkeep (schema {version}, and "
+                f"this one knows up to {len(scripts)}); upgrade turnkeep"
+            )
+        await _check_rights(connection, address)
+
+
+async def _check_server(connection: Connection) -> None:
+    version, encoding, isolation, read_only = await connection.fetchrow(
+        """SELECT current_setting('server_version_num')::int, current_setting('server_encoding'),
+            current_setting('transaction_isolation'), current_setting('transaction_read_only')""",
+        timeout=CONNECT_SECONDS,
+    )
+    if version < _OLDEST_POSTGRESQL * 10_000:
+        raise SetupError(f"the store needs PostgreSQL {_OLDEST_POSTGRESQL} or later")
+    if encoding != "UTF8":
+        raise SetupError(f"the PostgreSQL database is in {encoding}; make one with ENCODING UTF8")
+    if read_only == "on":
+        raise SetupError("the PostgreSQL database is read-only; give the primary's address")
+    if isolation != "read committed":
+        raise SetupError(
+            f"the PostgreSQL user's transactions are {isolation}; run: ALTER ROLE CURRENT_USER "
+            "SET default_transaction_isolation = 'read committed'"
+        )
+
+
+async def _version(connection: Connection, address: Address) -> int:
+    if not await connection.fetchval("SELECT " + _HAS_VERSION.format(address.schema)):
+        return 0
+    query = address.qualify("SELECT version FROM $schema.turnkeep_schema")
+    return int(await connection.fetchval(query))
+
+
+def _migration(schema: str, scripts: list[str]) -> str:
+    """One statement, so that a replica that freezes cannot be holding the lock."""
+    steps = "".join(
+        f"""IF (SELECT version FROM $schema.turnkeep_schema) < {number} THEN
+            {script}
+            UPDATE $schema.turnkeep_schema SET version = {number};
+        END IF;"""
+        for number, script in enumerate(scripts, 1)
+    )
+    return f"""DO $migration$ BEGIN
+        PERFORM pg_advisory_xact_lock({_MIGRATION_LOCK});
+        SET LOCAL lock_timeout = '2s';
+        IF NOT EXISTS (SELECT FROM pg_catalog.pg_namespace WHERE nspname = '{schema}') THEN
+            CREATE SCHEMA $schema;
+        END IF;
+        IF NOT {_HAS_VERSION.format(schema)} THEN
+            CREATE TABLE $schema.turnkeep_schema AS SELECT 0 AS version;
+        END IF;
+        {steps}
+    END $migration$"""
+
+
+async def _check_rights(connection: Connection, address: Address) -> None:
+    lacking = await connection.fetchrow(
+        """SELECT needed, name
+        FROM unnest('{trees,sessions,labels,records,blobs,receipts,calls,drafts}'::text[]) AS name,
+            unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) AS needed
+        WHERE NOT has_table_privilege(format('%I.%I', $1::text, name), needed)""",
+        address.schema,
+    )
+    if lacking:
+        raise SetupError(
+            f"the PostgreSQL user lacks the right to {lacking[0]} on {address.schema}.{lacking[1]}"
+        )

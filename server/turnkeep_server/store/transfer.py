@@ -1,0 +1,163 @@
+"""Copies a SQLite store into PostgreSQL."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+from turnkeep_server.core.errors import SetupError
+from turnkeep_server.store.postgres.address import Address, parse_address
+from turnkeep_server.store.postgres.pool import Connection
+from turnkeep_server.store.postgres.startup import first_connection, prepare_schema
+from turnkeep_server.store.sqlite import file
+
+
+@dataclass(frozen=True, slots=True)
+class CopyReport:
+    """What was copied, read back and found equal."""
+
+    rows: Mapping[str, int]  # By table.
+
+    @property
+    def sessions(self) -> int:
+        return self.rows["sessions"]
+
+    @property
+    def records(self) -> int:
+        return self.rows["records"]
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    name: str
+    key: str  # The order in which both sides are read.
+    columns: str  # As PostgreSQL names them.
+    in_sqlite: Mapping[str, str] = field(default_factory=dict)  # Those that SQLite holds otherwise.
+    sqlite_key: str = ""
+
+
+TABLES = (
+    Table("trees", "root_id", "root_id owner version generation holder crashes format wake_time"),
+    Table(
+        "sessions",
+        "position",
+        "position id root_id parent_id owner session_key last_sequence state state_time "
+        "has_pending_approvals config_sequence summary",
+    ),
+    Table("labels", "session, key", "session key value owner"),
+    Table(
+        "records",
+        "session, sequence",
+        "session sequence data",
+        {"session": "id >> 32", "sequence": "id & 0xffffffff"},
+        sqlite_key="id",
+    ),
+    Table("blobs", "session, id", "session id data"),
+    Table(
+        "receipts",
+        "owner, request_id",
+        "owner request_id digest session_id turn_id root release_time",
+    ),
+    Table(
+        "calls", "place", "place call_id root_id session_id owner queue worker_id taken beat_time"
+    ),
+)
+_BOOLEANS = {"has_pending_approvals", "taken"}
+_BINARY = {"summary", "value", "data", "digest"}
+
+
+async def copy_store(source_url: str, target_url: str) -> CopyReport:
+    """Copies everything or, raising `SetupError`, nothing. The target must hold no sessions."""
+    source_url, target_url = source_url.strip(), target_url.strip()
+    if not source_url.startswith("sqlite:") or not target_url.startswith("postgres"):
+        raise SetupError("a store is copied from a sqlite:/// URL to a postgresql:// URL")
+    path, address = file.path_of(source_url), parse_address(target_url)
+    if not path.exists():
+        raise SetupError(f"there is no store at {path}")
+    try:
+        with ExitStack() as resources:
+            source, _ = file.open_for_writing(path, resources)
+            async with first_connection(address) as target:
+                await prepare_schema(target, address)
+                return await _copy(source, target, address)
+    except (sqlite3.Error, OSError) as error:
+        raise file.cannot_open(path, error) from None
+
+
+async def _copy(source: sqlite3.Connection, target: Connection, address: Address) -> CopyReport:
+    """Unless this reaches COMMIT, closing the connection undoes it."""
+    names = ", ".join(f"$schema.{table.name}" for table in TABLES)
+    source.execute("BEGIN")
+    transaction = target.transaction()
+    await transaction.start()
+    await target.execute(
+        address.qualify(f"""
+            SET LOCAL synchronous_commit = on;
+            SET LOCAL statement_timeout = 0;
+            SET LOCAL lock_timeout = '5s';
+            SET LOCAL idle_in_transaction_session_timeout = '60s';
+            LOCK {names} IN EXCLUSIVE MODE""")
+    )
+    for table in TABLES:
+        if await target.fetchval(address.qualify(f"SELECT 1 FROM $schema.{table.name} LIMIT 1")):
+            raise SetupError(
+                "the PostgreSQL store is not empty; copy into a new database or ?schema=NAME"
+            )
+    rows = {table.name: await _copy_table(source, target, address, table) for table in TABLES}
+    # Positions of released sessions stay used.
+    [(position, place)] = source.execute(
+        """SELECT (SELECT seq FROM sqlite_sequence WHERE name = 'sessions'),
+            (SELECT max(place) FROM calls)"""
+    ).fetchall()
+    await target.execute(
+        address.qualify(f"""
+            ALTER TABLE $schema.sessions ALTER position RESTART WITH {(position or 0) + 1:d};
+            ALTER TABLE $schema.calls ALTER place RESTART WITH {(place or 0) + 1:d};
+            ANALYZE {names}""")
+    )
+    await transaction.commit()
+    return CopyReport(rows)
+
+
+async def _copy_table(
+    source: sqlite3.Connection, target: Connection, address: Address, table: Table
+) -> int:
+    columns = table.columns.split()
+    sent, stored = _Digest(), _Digest()
+
+    def rows() -> Iterator[list[object]]:
+        selected = ", ".join(table.in_sqlite.get(name, name) for name in columns)
+        query = f"SELECT {selected} FROM {table.name} ORDER BY {table.sqlite_key or table.key}"
+        for found in source.execute(query):
+            row = [bool(v) if c in _BOOLEANS else v for c, v in zip(columns, found, strict=True)]
+            sent.add(hashlib.sha256(v).digest() if isinstance(v, bytes) else v for v in row)
+            yield row
+
+    await target.copy_records_to_table(
+        table.name, schema_name=address.schema, columns=columns, records=rows()
+    )
+    # The database hashes the large values, so that a page of rows is small whatever they hold.
+    hashed = ", ".join(f"sha256({name})" if name in _BINARY else name for name in columns)
+    query = f"SELECT {hashed} FROM $schema.{table.name} ORDER BY {table.key}"
+    await target.execute(address.qualify(f"DECLARE copied NO SCROLL CURSOR FOR {query}"))
+    while page := await target.fetch("FETCH 1000 FROM copied"):
+        for row in page:
+            stored.add(row)
+    await target.execute("CLOSE copied")
+    if sent.value() != stored.value():
+        raise SetupError(f"the copy of {table.name} differs from the original; nothing was kept")
+    return sent.rows
+
+
+class _Digest:
+    def __init__(self) -> None:
+        self.rows = 0
+        self._hash = hashlib.sha256()
+
+    def add(self, row: Iterable[object]) -> None:
+        self.rows += 1
+        self._hash.update(repr(tuple(row)).encode())
+
+    def value(self) -> bytes:
+        return self._hash.digest()
