@@ -26,6 +26,7 @@ _CONNECT_SECONDS = 30
 _LINGER_SECONDS = 0.25
 _LARGEST_SINGLE_WRITE = 1 << 20
 _ABOUT_THE_SCHEMA = re.compile(r"schema|format|mime|grammar|output_config", re.IGNORECASE)
+_ABOUT_A_SIGNATURE = re.compile(r"signature|encrypted|thinking`? block", re.IGNORECASE)
 
 
 class Connections:
@@ -73,17 +74,16 @@ class HostedModel:
 
     async def _open(self, prompt: Prompt) -> aiohttp.ClientResponse:
         body = self._body(prompt)
-        try:
-            return await self._post(body)
-        except ModelError as error:
-            rejected = error.reason == v1.ERROR_REASON_PROVIDER_REJECTED
-            if not (rejected and _ABOUT_THE_SCHEMA.search(str(error))):
-                raise
-            # Which schemas a model takes is not published. The server checks the answer anyway.
-            plain = self._body(dataclasses.replace(prompt, output_schema_json=""))
-            if plain == body:
-                raise
-            return await self._post(plain)
+        while True:
+            try:
+                return await self._post(body)
+            except ModelError as error:
+                if error.reason != v1.ERROR_REASON_PROVIDER_REJECTED:
+                    raise
+                prompt = _without_what_was_refused(prompt, str(error))
+                refused, body = body, self._body(prompt)
+                if body == refused:
+                    raise
 
     def _body(self, prompt: Prompt) -> bytes:
         config = self._provider.config
@@ -125,6 +125,21 @@ class HostedModel:
             retryable = False
         message = f"{self.name} {said}"
         return ModelError(reason, message, retryable=retryable, retry_after=error.retry_after)
+
+
+def _without_what_was_refused(prompt: Prompt, complaint: str) -> Prompt:
+    """Leaves out the parts of a prompt that a call can do without, if the complaint names them."""
+    if _ABOUT_A_SIGNATURE.search(complaint):
+        # Signatures can lapse, as with a new account. That must not end the session for good.
+        unsigned = [
+            dataclasses.replace(message, native=b"", encoded={}) if message.native else message
+            for message in prompt.messages
+        ]
+        prompt = dataclasses.replace(prompt, messages=unsigned)
+    if _ABOUT_THE_SCHEMA.search(complaint):
+        # Each model takes its own subset of JSON Schema. The server checks the answer anyway.
+        prompt = dataclasses.replace(prompt, output_schema_json="")
+    return prompt
 
 
 async def _read(

@@ -11,7 +11,7 @@ from turnkeep_server.core.messages import Call, Media, Message
 from turnkeep_server.models.model import Prompt
 from turnkeep_server.models.wire import history, schemas
 from turnkeep_server.models.wire.assembly import Assembly, Ending, OpenCall, argument_text
-from turnkeep_server.models.wire.failures import reported, unavailable
+from turnkeep_server.models.wire.failures import parse_error, reported, unavailable
 from turnkeep_server.models.wire.format import Format, Json, Target
 from turnkeep_server.models.wire.names import wire_name
 from turnkeep_server.models.wire.native import replay
@@ -162,6 +162,7 @@ class _Chunk(Struct, gc=False):
     choices: list[_Choice] | None = None
     usage: _Usage | None = None
     error: Any = None
+    message: Any = None  # Some servers' errors have no envelope.
 
 
 _decode = msgspec.json.Decoder(_Chunk).decode
@@ -178,8 +179,8 @@ class _Reader:
     def read(self, frame: bytes) -> None:
         assembly = self._assembly
         chunk = _decode(frame)
-        if chunk.error:
-            raise reported(chunk.error)
+        if chunk.error or (chunk.message and not chunk.choices):
+            raise reported(parse_error(frame))
         if chunk.usage:
             assembly.usage = _usage(chunk.usage)
         if not chunk.choices:
