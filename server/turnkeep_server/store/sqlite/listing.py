@@ -80,14 +80,15 @@ def _filters(query: SessionQuery, values: dict[str, object]) -> list[_Filter]:
 
 
 def _indexed(index: str, test: str, *, in_order: bool = True) -> _Filter:
-    return _Filter(test, f"sessions AS s INDEXED BY {index}", test, in_order=in_order)
+    source = f"sessions AS s INDEXED BY {index}"
+    return _Filter(test, source, f"{_SCOPE} AND {test}", in_order=in_order)
 
 
 def _narrowest(
     db: sqlite3.Connection, filters: list[_Filter], values: dict[str, object]
 ) -> _Filter:
     def cost(one: _Filter) -> tuple[int, bool]:
-        matches = f"SELECT 1 FROM {one.source} WHERE {one.seek} AND {_SCOPE} LIMIT {_FEW}"
+        matches = f"SELECT 1 FROM {one.source} WHERE {one.seek} LIMIT {_FEW}"
         count = db.execute(f"SELECT count(*) FROM ({matches})", values).fetchall()[0][0]
         return count, not one.in_order
 

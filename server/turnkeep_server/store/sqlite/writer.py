@@ -22,7 +22,8 @@ Change = Commit | Callable[[sqlite3.Connection], Any]
 
 ERASE_SECONDS = 5.0  # How long a release waits for an outside reader to get out of the way.
 _BATCH_JOBS = 256
-_CHECKPOINT_RETRY_SECONDS = 0.2
+_FIRST_RETRY_SECONDS = 0.005  # For a checkpoint that a reader blocked.
+_LAST_RETRY_SECONDS = 0.5
 
 
 def now() -> int:
@@ -59,7 +60,7 @@ class Writer:
         # A crash may have come between a release and its checkpoint.
         self._must_empty_wal = True
         self._next_checkpoint = 0.0
-        self._next_wal_check = 0.0
+        self._retry_seconds = _FIRST_RETRY_SECONDS
         self._thread = threading.Thread(target=self._run, name="sqlite-writer", daemon=True)
         self._thread.start()
 
@@ -140,14 +141,11 @@ class Writer:
         self._db.execute("COMMIT")
 
     def _tend_wal(self, stopping: bool) -> None:
-        clock = time.monotonic()
         with suppress(sqlite3.Error, OSError):  # The commits are safe in the WAL meanwhile.
-            if clock >= self._next_wal_check:
-                self._next_wal_check = clock + _CHECKPOINT_RETRY_SECONDS
-                self._must_empty_wal |= self._wal.is_too_big()
+            self._must_empty_wal |= self._wal.is_too_big()
             if not self._must_empty_wal:
                 self._wal.checkpoint_if_due()
-        if stopping or (self._must_empty_wal and clock >= self._next_checkpoint):
+        if stopping or (self._must_empty_wal and time.monotonic() >= self._next_checkpoint):
             self._empty_wal(stopping)
 
     def _empty_wal(self, last_chance: bool) -> None:
@@ -158,12 +156,15 @@ class Writer:
         done = self._erasing
         if obstacle:
             clock = time.monotonic()
-            self._next_checkpoint = clock + _CHECKPOINT_RETRY_SECONDS
+            self._next_checkpoint = clock + self._retry_seconds
+            self._retry_seconds = min(2 * self._retry_seconds, _LAST_RETRY_SECONDS)
             done = [job for job in done if last_chance or clock >= (job.erase_by or 0)]
             for job in done:
                 job.error = store_unavailable(
                     f"the session is deleted, but its text is not yet erased: {obstacle}"
                 )
+        else:
+            self._retry_seconds = _FIRST_RETRY_SECONDS
         self._must_empty_wal = bool(obstacle)
         self._erasing = self._erasing[len(done) :]
         self._report(done)

@@ -1,0 +1,148 @@
+"""URLs, rights and migrations."""
+
+import asyncio
+import subprocess
+import sys
+import traceback
+from urllib.parse import parse_qs, quote, urlsplit
+
+import pytest
+
+from tests.store.trees import Tree
+from tests.support.postgres import PASSWORD, USER
+from turnkeep_server.core.errors import SetupError
+from turnkeep_server.store.postgres import startup
+from turnkeep_server.store.postgres.address import parse_address
+
+ODD_PASSWORD = "s3cr@t/pa?ss#w%rd[+]"
+
+
+async def refused(opened, url, message):
+    with pytest.raises(SetupError, match=message) as raised:
+        await opened(url)
+    shown = "".join(traceback.format_exception(raised.value))
+    assert "s3cr" not in shown and PASSWORD not in shown
+
+
+@pytest.fixture
+def plain_user(postgres, postgres_url):
+    """The name and URL of a user with no rights."""
+    name = "user_" + postgres_url.rpartition("/")[2]
+    postgres.sql(f"CREATE ROLE {name} LOGIN PASSWORD '{ODD_PASSWORD}'")
+    login = f"{name}:{quote(ODD_PASSWORD, safe='')}"
+    return name, postgres_url.replace(f"{USER}:{PASSWORD}", login)
+
+
+async def test_a_hosting_services_url_works_in_a_schema_made_for_the_user(
+    opened, postgres, postgres_url, plain_user
+):
+    name, url = plain_user
+    postgres.sql(f'CREATE SCHEMA "My-app" AUTHORIZATION {name}', postgres_url)
+    options = "schema=My-app&sslmode=prefer&channel_binding=prefer&connect_timeout=9&pgbouncer=true"
+    store = await opened(f" {url.replace('postgresql:', 'postgres:')}?{options}\n")
+    tree = await Tree(store).commit()
+    assert await store.head(tree.id)
+    assert await (await opened(postgres_url)).head(tree.id) is None
+
+
+@pytest.mark.parametrize(
+    "options", ["sslmode=require&channel_binding=require", "sslrootcert=system"]
+)
+def test_asking_for_a_trusted_server_checks_its_certificate(options):
+    dsn = parse_address(f"postgres://user@db.example/app?{options}").dsn
+    assert parse_qs(urlsplit(dsn).query)["sslmode"] == ["verify-full"]
+
+
+@pytest.mark.parametrize(
+    "password",
+    ["s3cr@t", "s3cr/t", "s3cr?t", "s3cr#t", "s3cr[t", "12/s3cr", "12?s3cr=t", "a@b/s3cr"],
+)
+def test_an_unescaped_password_is_explained(password):
+    with pytest.raises(SetupError, match="%40") as raised:
+        parse_address(f"postgresql://user:{password}@127.0.0.1/app")
+    assert "s3cr" not in str(raised.value)
+
+
+async def test_a_wrong_url_is_explained_without_its_password(opened, postgres, postgres_url):
+    for url, message in [
+        (postgres_url.replace(PASSWORD, "s3cret"), "password authentication failed"),
+        (postgres.url("absent"), '"absent" does not exist'),
+        (postgres_url.replace(str(postgres.port), "99999"), "cannot connect"),
+        (postgres_url + "?sslmode=require", "SSL"),
+        (postgres_url + "?sslmode=s3cret", "sslmode"),
+        (postgres_url + "?s3cret=1", "a parameter that is not one of"),
+        (postgres_url + "?schema=a;b", "schema must be"),
+        (f"{postgres_url}?listen_url={postgres.url('absent')}", "does not exist"),
+    ]:
+        await refused(opened, url, message)
+
+
+async def test_a_database_that_never_answers_is_given_up(opened, monkeypatch):
+    monkeypatch.setattr(startup, "CONNECT_SECONDS", 0.1)
+    writers = []
+    async with await asyncio.start_server(lambda _, w: writers.append(w), "127.0.0.1") as server:
+        port = server.sockets[0].getsockname()[1]
+        await refused(opened, f"postgres://u:s3cret@127.0.0.1:{port}/x", "did not answer")
+        for writer in writers:
+            writer.close()
+
+
+async def test_a_password_file_is_not_read(opened, postgres_url, tmp_path, monkeypatch):
+    (tmp_path / ".pgpass").write_text(f"*:*:*:*:{PASSWORD}\n")
+    (tmp_path / ".pgpass").chmod(0o600)
+    monkeypatch.setenv("PGPASSFILE", str(tmp_path / ".pgpass"))
+    monkeypatch.delenv("PGPASSWORD", raising=False)
+    url = postgres_url.replace(f":{PASSWORD}", "")
+    await refused(opened, url, "password authentication failed")
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    await opened(url)
+
+
+async def test_missing_rights_are_named(opened, postgres, postgres_url, plain_user):
+    name, url = plain_user
+    await refused(opened, url, "permission denied for database")
+    await opened(postgres_url)
+    await refused(opened, url, "permission denied for schema")
+    grant = f"GRANT USAGE ON SCHEMA turnkeep TO {name}; GRANT {{}} ON ALL TABLES IN SCHEMA turnkeep"
+    postgres.sql(f"{grant.format('SELECT')} TO {name}", postgres_url)
+    await refused(opened, url, "lacks the right to INSERT")
+    postgres.sql(f"{grant.format('INSERT, UPDATE, DELETE')} TO {name}", postgres_url)
+    await Tree(await opened(url)).commit()
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("isolation = serializable", "ALTER ROLE"), ("read_only = on", "read-only")],
+)
+async def test_an_unfit_database_is_refused(opened, postgres, postgres_url, setting, message):
+    name = postgres_url.rpartition("/")[2]
+    postgres.sql(f"ALTER DATABASE {name} SET default_transaction_{setting}")
+    await refused(opened, postgres_url, message)
+
+
+async def test_another_programs_table_is_left_alone(opened, postgres, postgres_url):
+    postgres.sql("CREATE TABLE sessions (x int)", postgres_url)
+    await refused(opened, postgres_url + "?schema=public", '"sessions" already exists')
+    assert postgres.sql("SELECT relname FROM pg_stat_user_tables", postgres_url) == "sessions"
+
+
+async def test_a_newer_schema_is_refused_untouched(opened, postgres, postgres_url):
+    await opened(postgres_url)
+    postgres.sql("UPDATE turnkeep.turnkeep_schema SET version = 99", postgres_url)
+    await refused(opened, postgres_url, "newer turnkeep")
+    assert postgres.sql("TABLE turnkeep.turnkeep_schema", postgres_url) == "99"
+
+
+async def test_replicas_that_start_together_migrate_once(
+    opened, postgres, postgres_url, monkeypatch
+):
+    await asyncio.gather(*(opened(postgres_url) for _ in range(6)))
+    scripts = [*startup.migration_scripts(startup.__package__), "CREATE TABLE $schema.added ();"]
+    monkeypatch.setattr(startup, "migration_scripts", lambda _: scripts)
+    await asyncio.gather(*(opened(postgres_url) for _ in range(6)))
+    assert postgres.sql("TABLE turnkeep.turnkeep_schema", postgres_url) == str(len(scripts))
+
+
+def test_the_driver_is_not_imported_for_sqlite():
+    code = "import sys, turnkeep_server.store.opening; assert 'asyncpg' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], check=True)
