@@ -38,6 +38,11 @@ def session_not_found() -> Refusal:
     return Refusal(v1.ERROR_REASON_SESSION_NOT_FOUND, message)
 
 
+def draining() -> Refusal:
+    message = "this server is shutting down; turns go on, so retry, and rejoin streams by cursor"
+    return Refusal(v1.ERROR_REASON_SERVER_DRAINING, message, retry_after=0.1)
+
+
 def quoted(text: str, limit: int = 120) -> str:
     """Someone's text, escaped and shortened for use in a message."""
     return repr(text if len(text) <= limit else text[:limit] + "…")

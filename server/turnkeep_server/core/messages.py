@@ -42,6 +42,8 @@ class Message:
     is_error: bool = False
 
     sequence: int = 0  # Of the event that gave it its place in the history.
-    blob_id: str = ""
+    blob_id: str = ""  # Holds the whole text, of which `text` is a preview until it is loaded.
+    suffix: str = ""  # What follows that blob's text.
+    loaded: bool = False
     # Adapters keep their encoding here, so that a turn does not encode the whole history again.
     encoded: dict[str, bytes] = field(default_factory=dict)

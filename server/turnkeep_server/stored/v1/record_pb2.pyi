@@ -36,8 +36,11 @@ class Record(_message.Message):
     PROVIDER_FIELD_NUMBER: _builtins.int
     CONTROL_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
+    GENERATION_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
-    """With `tool_finished` and `late_tool_result`: identifies the result as it was submitted."""
+    """With a submitted tool result or an edit of arguments: identifies it, so that a repeat is recognised."""
+    generation: _builtins.int
+    """On the first record of a commit by the lease's holder: the generation that it wrote under."""
     @_builtins.property
     def event(self) -> _events_pb2.Event:
         """Without `session_id` and `sequence`, which the row's key holds."""
@@ -67,10 +70,11 @@ class Record(_message.Message):
         provider: Global___ProviderData | None = ...,
         control: Global___Control | None = ...,
         digest: _builtins.bytes = ...,
+        generation: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "event", b"event", "origin", b"origin", "provider", b"provider"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "digest", b"digest", "event", b"event", "origin", b"origin", "provider", b"provider"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "digest", b"digest", "event", b"event", "generation", b"generation", "origin", b"origin", "provider", b"provider"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -105,6 +109,7 @@ class Origin(_message.Message):
     OWNER_FIELD_NUMBER: _builtins.int
     SESSION_KEY_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    CONFIG_FIELD_NUMBER: _builtins.int
     owner: _builtins.str
     """The tenant."""
     session_key: _builtins.str
@@ -113,16 +118,21 @@ class Origin(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The caller's labels."""
 
+    @_builtins.property
+    def config(self) -> _agent_config_pb2.AgentConfig:
+        """The config as it was requested."""
+
     def __init__(
         self,
         *,
         owner: _builtins.str = ...,
         session_key: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        config: _agent_config_pb2.AgentConfig | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "owner", b"owner", "session_key", b"session_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "labels", b"labels", "owner", b"owner", "session_key", b"session_key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,54 @@
+"""Checks an `AgentConfig` on its own. What it names is checked when its message is admitted."""
+
+from turnkeep import v1
+from turnkeep_server.api import fields
+from turnkeep_server.core import limits
+from turnkeep_server.core.errors import invalid, quoted, too_large
+from turnkeep_server.tools.schemas import check_schema
+
+EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+
+
+async def check_config(config: v1.AgentConfig) -> v1.AgentConfig:
+    size = config.ByteSize()
+    if size > limits.CONFIG_BYTES:
+        raise too_large("config", size, limits.CONFIG_BYTES)
+    config.DiscardUnknownFields()
+    if config.ByteSize() != size:
+        text = "has a field that this server does not know; upgrade the server, or leave it unset"
+        raise invalid("config", text)
+
+    fields.identifier("config.model", config.model, required=config.HasField("model"))
+    if not 0 <= config.temperature <= 2:
+        raise invalid("config.temperature", f"must be from 0 to 2, but is {config.temperature}")
+    if config.HasField("max_iterations") and not 1 <= config.max_iterations <= limits.ITERATIONS:
+        raise invalid("config.max_iterations", f"must be from 1 to {limits.ITERATIONS:,}")
+    if config.HasField("max_output_tokens") and config.max_output_tokens < 1:
+        raise invalid("config.max_output_tokens", "must be at least 1")
+    if config.HasField("reasoning_effort") and config.reasoning_effort not in EFFORTS:
+        raise invalid("config.reasoning_effort", f"must be one of {', '.join(EFFORTS)}")
+    if config.HasField("approval_timeout"):
+        fields.duration("config.approval_timeout", config.approval_timeout)
+    fields.count("config.require_approval", len(config.require_approval), limits.TOOLS)
+    for index, pattern in enumerate(config.require_approval):
+        fields.identifier(f"config.require_approval[{index}]", pattern, required=True)
+    await _check_client_tools(config)
+    return config
+
+
+async def _check_client_tools(config: v1.AgentConfig) -> None:
+    fields.count("config.client_tools", len(config.client_tools), limits.TOOLS)
+    names = set()
+    for index, tool in enumerate(config.client_tools):
+        place, name = f"config.client_tools[{index}]", tool.name
+        if not name.strip() or not name.isprintable() or len(name) > limits.TOOL_NAME_CHARACTERS:
+            text = f"must be 1 to {limits.TOOL_NAME_CHARACTERS} printable characters"
+            raise invalid(f"{place}.name", text)
+        if name in names:
+            raise invalid(f"{place}.name", f"two tools are named {quoted(name)}")
+        names.add(name)
+        if tool.HasField("timeout"):
+            fields.duration(f"{place}.timeout", tool.timeout)
+        if tool.input_schema_json:
+            field = f"{place}.input_schema_json"
+            await check_schema(tool.input_schema_json, field, for_arguments=True)

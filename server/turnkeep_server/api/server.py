@@ -1,0 +1,65 @@
+"""The gRPC server: our services, with health and reflection."""
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from turnkeep.v1 import agent_runtime_pb2
+from turnkeep_server.api.binding import bind
+from turnkeep_server.api.control_rpcs import ControlRpcs
+from turnkeep_server.api.read_rpcs import ReadRpcs
+from turnkeep_server.api.reflection import add_reflection
+from turnkeep_server.api.turn_rpcs import TurnRpcs
+from turnkeep_server.core import limits
+from turnkeep_server.core.errors import SetupError
+from turnkeep_server.sessions.manager import SessionManager
+
+_OPTIONS = (
+    ("grpc.so_reuseport", 0),  # Or a second server would share the port silently.
+    ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
+    # Clients may ping through a long wait.
+    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    # And we ping them, to notice one that has vanished.
+    ("grpc.keepalive_time_ms", 30_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    # Calls that arrive at once wait here for the event loop. gRPC drops some past 1,000 by default.
+    ("grpc.server.max_pending_requests", 20_000),
+    ("grpc.server.max_pending_requests_hard_limit", 30_000),
+)
+
+
+class AgentRuntime(TurnRpcs, ControlRpcs, ReadRpcs):
+    def __init__(self, manager: SessionManager) -> None:
+        self._manager = manager
+
+
+class ApiServer:
+    def __init__(self, manager: SessionManager) -> None:
+        self._server = grpc.aio.server(options=_OPTIONS)
+        self._health = health.aio.HealthServicer()
+        runtime = agent_runtime_pb2.DESCRIPTOR.services_by_name["AgentRuntimeService"]
+        bind(self._server, runtime, AgentRuntime(manager))
+        self._services = [runtime.full_name]
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        add_reflection(self._server, [*self._services, health.SERVICE_NAME])
+
+    async def start(self, address: str) -> str:
+        """Returns the address with the port that it got."""
+        try:
+            port = self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise SetupError(f"Cannot listen on {address}: the port is in use.") from None
+        await self._health.set("liveness", health_pb2.HealthCheckResponse.SERVING)
+        await self.set_ready(True)
+        await self._server.start()
+        return f"{address.rpartition(':')[0]}:{port}"
+
+    async def set_ready(self, ready: bool) -> None:
+        statuses = health_pb2.HealthCheckResponse
+        for name in ("", *self._services):
+            await self._health.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
+
+    async def stop(self, grace: float) -> None:
+        """Sends clients elsewhere for new calls. A later call may shorten the grace."""
+        await self._server.stop(grace)

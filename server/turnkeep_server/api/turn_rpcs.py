@@ -1,0 +1,148 @@
+"""The RPCs that admit messages."""
+
+import asyncio
+import functools
+from collections.abc import Sequence
+
+from turnkeep import v1
+from turnkeep_server.api import fields
+from turnkeep_server.api.binding import Rpc
+from turnkeep_server.api.configs import check_config
+from turnkeep_server.core import limits
+from turnkeep_server.core.admission import Incoming
+from turnkeep_server.core.errors import Refusal, invalid
+from turnkeep_server.sessions.admitting import Admitted, Target, new_id
+from turnkeep_server.sessions.manager import SessionManager
+from turnkeep_server.sessions.receipts import Caller
+
+TaskRequest = v1.RunRequest | v1.RunStreamRequest | v1.StartRequest
+
+
+class TurnRpcs:
+    _manager: SessionManager
+
+    async def Run(self, request: v1.RunRequest, rpc: Rpc) -> v1.RunResponse:
+        with await self._manager.admitting.admit(*await self._task(request, rpc)) as turn:
+            result = await self._manager.reading.wait(
+                turn.live, turn.session_id, turn.turn_id, 0, unless_blocked=True
+            )
+        return v1.RunResponse(result=result)
+
+    async def RunStream(self, request: v1.RunStreamRequest, rpc: Rpc) -> None:
+        cursor = fields.not_negative("after_sequence", request.after_sequence)
+
+        async def send(event: v1.Event) -> None:
+            nonlocal cursor
+            cursor = event.sequence or cursor
+            await rpc.context.write(v1.RunStreamResponse(event=event, cursor=cursor))
+
+        async def stream(turn: Admitted) -> None:
+            await self._manager.reading.stream_turn(
+                turn.live,
+                turn.session_id,
+                turn.turn_id,
+                send,
+                after=request.after_sequence,
+                live_after=turn.sequence,
+                deltas=not request.skip_deltas,
+            )
+
+        admission = self._manager.admitting.admit(*await self._task(request, rpc, cursor))
+        if not request.abort_on_cancel:
+            with await admission as turn:
+                return await stream(turn)
+
+        # A cancel may come while the admission is being stored, and must still find the turn.
+        background = self._manager.engine.background
+        admitting = background.spawn(admission)
+        cancelled = True
+        try:
+            await asyncio.wait([admitting])
+            await stream(admitting.result())
+            cancelled = False
+        except Refusal:
+            cancelled = False
+            raise
+        finally:
+            aborts = cancelled and not self._manager.engine.closed
+            background.spawn(self._leave(admitting, rpc.caller(), abort=aborts))
+
+    async def Start(self, request: v1.StartRequest, rpc: Rpc) -> v1.StartResponse:
+        with await self._manager.admitting.admit(*await self._task(request, rpc)) as turn:
+            return v1.StartResponse(session_id=turn.session_id, turn_id=turn.turn_id)
+
+    async def SendMessage(self, request: v1.SendMessageRequest, rpc: Rpc) -> v1.SendMessageResponse:
+        fields.session_names(request.session_id, request.session_key, required=True)
+        target = Target(request.session_id, request.session_key, may_create=False)
+        message = await self._incoming(request, rpc, "message", request.message, None)
+        with await self._manager.admitting.admit(
+            rpc.caller(request.request_id), target, message
+        ) as turn:
+            return v1.SendMessageResponse(session_id=turn.session_id, turn_id=turn.turn_id)
+
+    async def CreateSession(
+        self, request: v1.CreateSessionRequest, rpc: Rpc
+    ) -> v1.CreateSessionResponse:
+        target = Target(
+            session_key=fields.identifier("session_key", request.session_key),
+            labels=fields.labels(request.labels),
+        )
+        config = await check_config(request.config) if request.HasField("config") else None
+        session = await self._manager.admitting.create(
+            rpc.caller(request.request_id), target, config
+        )
+        return v1.CreateSessionResponse(session=session)
+
+    async def _leave(self, admitting: asyncio.Task[Admitted], caller: Caller, abort: bool) -> None:
+        with await admitting as turn:
+            if abort:
+                reason = "the stream was cancelled, and had abort_on_cancel"
+                await self._manager.controlling.interrupt(
+                    caller, turn.session_id, turn.turn_id, reason
+                )
+
+    async def _task(
+        self, request: TaskRequest, rpc: Rpc, cursor: int = 0
+    ) -> tuple[Caller, Target, Incoming]:
+        fields.session_names(request.session_id, request.session_key, required=False)
+        target = Target(
+            request.session_id,
+            request.session_key,
+            labels=fields.labels(request.labels),
+            cursor=cursor,
+        )
+        config = await check_config(request.config) if request.HasField("config") else None
+        message = await self._incoming(request, rpc, "task", request.task, config)
+        return rpc.caller(request.request_id), target, message
+
+    async def _incoming(
+        self,
+        request: TaskRequest | v1.SendMessageRequest,
+        rpc: Rpc,
+        field: str,
+        text: str,
+        config: v1.AgentConfig | None,
+    ) -> Incoming:
+        attachments: Sequence[v1.Attachment] = request.attachments
+        if not text or text.isspace():
+            if not attachments:
+                raise invalid(field, "is empty; send some text or an attachment")
+            text = ""
+        if request.on_busy not in v1.OnBusy.values():
+            raise invalid("on_busy", f"{request.on_busy} is not a policy that this server knows")
+        if attachments:
+            read_blob = functools.partial(
+                self._manager.reading.owned_blob, rpc.owner, request.session_id, request.session_key
+            )
+            await fields.attachments("attachments", attachments, read_blob)
+        return Incoming(
+            turn_id=new_id("turn"),
+            text=text,
+            attachments=attachments,
+            config=config,
+            context_json=await fields.json_text(
+                "context_json", request.context_json, limits.CONTEXT_BYTES
+            ),
+            on_busy=request.on_busy,
+            attempt=fields.attempt(request.attempt) if request.HasField("attempt") else None,
+        )

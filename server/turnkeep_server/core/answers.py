@@ -1,0 +1,99 @@
+"""The caller's answers to tool calls: results and approvals, also repeated, conflicting or late."""
+
+import hashlib
+from collections.abc import Iterable
+
+from turnkeep import v1
+from turnkeep_server.core import calls, limits
+from turnkeep_server.core.change import Change
+from turnkeep_server.core.errors import Refusal, quoted
+from turnkeep_server.core.ledger import CallEntry
+from turnkeep_server.core.state import Phase, SessionState
+
+
+def digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:16]
+
+
+def submit_results(change: Change, session: SessionState, results: Iterable[v1.ToolResult]) -> None:
+    batch: dict[str, bytes] = {}
+    for result in results:
+        call_id = result.tool_call_id
+        entry = _entry(change, session, call_id)
+        identity = _identity(result)
+        if earlier := batch.get(call_id) or entry.result_digest:
+            if earlier != identity:
+                text = f"tool call {call_id} already has a different result"
+                raise Refusal(v1.ERROR_REASON_TOOL_RESULT_CONFLICT, text)
+            continue
+        batch[call_id] = identity
+        stored = calls.returned(change, session, entry.name, result)
+        change.emit(session, entry.turn_id, _result_event(session, entry, stored), digest=identity)
+
+
+def _result_event(session: SessionState, entry: CallEntry, result: v1.ToolResult) -> v1.Event:
+    call_id = result.tool_call_id
+    if entry.outcome == v1.TOOL_OUTCOME_UNKNOWN:
+        return v1.Event(late_tool_result=v1.LateToolResult(result=result))
+    if entry.outcome:
+        raise _settled(call_id, entry)
+    assert session.active is not None
+    if session.active.calls[call_id].phase is not Phase.WITH_CALLER:
+        text = f"tool call {call_id} has not been handed out; answer those in pending_tool_calls"
+        raise Refusal(v1.ERROR_REASON_TOOL_CALL_NOT_HANDED_OUT, text)
+    return v1.Event(tool_finished=v1.ToolFinished(result=result))
+
+
+def _identity(result: v1.ToolResult) -> bytes:
+    given = v1.ToolResult(
+        content=result.content, is_error=result.is_error, attachments=result.attachments
+    )
+    return digest(given.SerializeToString(deterministic=True))
+
+
+def confirm(
+    change: Change,
+    session: SessionState,
+    call_id: str,
+    decision: v1.ApprovalDecided,
+    arguments_json: str,
+) -> None:
+    """`arguments_json` is empty, or an edit that matches the tool's schema."""
+    entry = _entry(change, session, call_id)
+    edit_digest = digest(arguments_json.encode()) if arguments_json else b""
+    if entry.allowed is not None:
+        if (entry.allowed, entry.edit_digest) == (decision.allow, edit_digest):
+            return
+        earlier = "allowed" if entry.allowed else "denied, or its approval timed out"
+        text = f"tool call {call_id} was already {earlier}, and a decision cannot be changed"
+        raise Refusal(v1.ERROR_REASON_DECISION_CONFLICT, text)
+    if entry.outcome:
+        raise _settled(call_id, entry)
+    turn = session.active
+    assert turn is not None
+    if turn.calls[call_id].phase is not Phase.AWAITING_APPROVAL:
+        text = f"tool call {call_id} does not wait for approval; answer those in pending_approvals"
+        raise Refusal(v1.ERROR_REASON_APPROVAL_NOT_REQUESTED, text)
+
+    call = v1.ToolCall()
+    call.CopyFrom(turn.calls[call_id].call)
+    if arguments_json:
+        shown = sum(each.call.ByteSize() for each in turn.calls.values()) - call.ByteSize()
+        call.arguments_json, call.arguments_blob_id = change.store_json(
+            session, arguments_json, limits.INLINE_ARGUMENTS_BYTES - shown
+        )
+        decision.edited = True
+    calls.decide(change, session, turn, call, decision, edit_digest)
+
+
+def _entry(change: Change, session: SessionState, call_id: str) -> CallEntry:
+    entry = change.ledger(session).calls.get(call_id)
+    if entry is None:
+        text = f"this session has no tool call {quoted(call_id)}; use the id of a pending call"
+        raise Refusal(v1.ERROR_REASON_TOOL_CALL_NOT_FOUND, text)
+    return entry
+
+
+def _settled(call_id: str, entry: CallEntry) -> Refusal:
+    text = f"tool call {call_id} is already settled as {v1.ToolOutcome.Name(entry.outcome)}"
+    return Refusal(v1.ERROR_REASON_TOOL_CALL_SETTLED, text)

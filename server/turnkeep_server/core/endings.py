@@ -1,0 +1,82 @@
+"""Ending turns. Every `turn_finished` is written here, once the turn's calls are settled."""
+
+from turnkeep import v1
+from turnkeep_server.core import calls, views
+from turnkeep_server.core.change import Change
+from turnkeep_server.core.state import SessionState, Turn
+from turnkeep_server.stored.v1.record_pb2 import Control, Ending
+
+
+def complete(change: Change, session: SessionState, turn: Turn) -> None:
+    assert turn.last_reply is not None
+    outcome = v1.AgentResult(
+        state=v1.AGENT_STATE_COMPLETED, stop_reason=turn.last_reply.stop_reason
+    )
+    _finish(change, session, turn, outcome)
+
+
+def fail(change: Change, session: SessionState, turn: Turn, error: v1.AgentError) -> None:
+    outcome = v1.AgentResult(
+        state=v1.AGENT_STATE_FAILED, stop_reason=v1.STOP_REASON_ERROR, error=error
+    )
+    _finish(change, session, turn, outcome)
+
+
+def interrupt(change: Change, session: SessionState, turn: Turn, reason: str) -> None:
+    end_early(change, session, turn, Ending(state=v1.AGENT_STATE_INTERRUPTED, reason=reason))
+
+
+def end_early(change: Change, session: SessionState, turn: Turn, ending: Ending) -> None:
+    """Ends the turn now or, if another server has its partial text, asks that server to."""
+    if turn is session.active and change.world.leased_elsewhere:
+        if turn.ending is None:
+            change.announce(session, control=Control(ending=ending))
+        return
+    ending = turn.ending or ending
+    outcome = v1.AgentResult(
+        state=ending.state, stop_reason=v1.STOP_REASON_INTERRUPTED, interrupt_reason=ending.reason
+    )
+    _finish(change, session, turn, outcome)
+
+
+def finish_iteration(
+    change: Change, session: SessionState, turn: Turn, *, will_continue: bool
+) -> None:
+    finished = v1.IterationFinished(iteration=turn.iteration, will_continue=will_continue)
+    change.emit(session, turn.id, v1.Event(iteration_finished=finished))
+
+
+def _finish(change: Change, session: SessionState, turn: Turn, outcome: v1.AgentResult) -> None:
+    if turn.message_id:
+        _keep_partial_reply(change, session, turn, outcome.stop_reason)
+    for open_call in list(turn.calls.values()):
+        calls.abandon(change, session, turn, open_call, "the turn ended first")
+    if turn.in_iteration:
+        finish_iteration(change, session, turn, will_continue=False)
+    result = views.progress_of(session, turn)
+    result.MergeFrom(outcome)
+    result.done = True
+    result.last_sequence = session.sequence + 1
+    change.emit(session, turn.id, v1.Event(turn_finished=v1.TurnFinished(result=result)))
+    change.progressed |= session.active is None
+
+
+def _keep_partial_reply(
+    change: Change, session: SessionState, turn: Turn, stop_reason: v1.StopReason.ValueType
+) -> None:
+    draft = change.world.draft(turn.message_id)
+    if draft is None:
+        # Readers may have seen deltas from a server that is gone, so they are told to drop them.
+        reason = "the server that was receiving this reply did not answer"
+        discarded = v1.DraftDiscarded(message_id=turn.message_id, reason=reason)
+        change.emit(session, turn.id, v1.Event(draft_discarded=discarded))
+    elif any(draft):
+        message = v1.AssistantMessage(
+            message_id=turn.message_id,
+            model=session.config.model,
+            stop_reason=stop_reason,
+            partial=True,
+        )
+        message.text, message.text_blob_id = change.store_text(session, draft[0])
+        message.reasoning, message.reasoning_blob_id = change.store_text(session, draft[1])
+        change.emit(session, turn.id, v1.Event(assistant_message=message))

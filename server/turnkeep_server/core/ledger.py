@@ -1,0 +1,63 @@
+"""What a session remembers of its past turns, calls and attempts, to answer late commands."""
+
+from dataclasses import dataclass
+
+from turnkeep import v1
+from turnkeep_server.stored.v1.record_pb2 import Record
+
+
+@dataclass(slots=True)
+class Span:
+    first: int
+    last: int = 0  # Of `turn_finished`; 0 until then.
+
+
+@dataclass(slots=True)
+class CallEntry:
+    name: str
+    turn_id: str
+    allowed: bool | None = None
+    edit_digest: bytes = b""
+    outcome: v1.ToolOutcome.ValueType = v1.TOOL_OUTCOME_UNSPECIFIED
+    result_digest: bytes = b""  # Of the submitted result, in time or late.
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.turns: dict[str, Span] = {}
+        self.calls: dict[str, CallEntry] = {}
+        self.dispatches: dict[str, int] = {}  # The highest generation admitted for each task.
+        self._aborted: set[tuple[str, int, str]] = set()
+
+    def is_aborted(self, attempt: v1.Attempt) -> bool:
+        dispatch = (attempt.task_id, attempt.dispatch_generation)
+        return (*dispatch, attempt.attempt_id) in self._aborted or (*dispatch, "") in self._aborted
+
+    def apply(self, kind: str, record: Record) -> None:
+        event = record.event
+        match kind:
+            case "user_message":
+                self.turns.setdefault(event.turn_id, Span(event.sequence))
+                if event.user_message.HasField("attempt"):
+                    attempt = event.user_message.attempt
+                    self.dispatches[attempt.task_id] = attempt.dispatch_generation
+            case "turn_finished":
+                self.turns[event.turn_id].last = event.sequence
+            case "assistant_message":
+                for call in event.assistant_message.tool_calls:
+                    self.calls[call.id] = CallEntry(call.name, event.turn_id)
+            case "approval_decided":
+                entry = self.calls[event.approval_decided.call.id]
+                entry.allowed = event.approval_decided.allow
+                entry.edit_digest = record.digest
+            case "tool_finished":
+                entry = self.calls[event.tool_finished.result.tool_call_id]
+                entry.outcome = event.tool_finished.result.outcome
+                entry.result_digest = record.digest
+            case "late_tool_result":
+                self.calls[event.late_tool_result.result.tool_call_id].result_digest = record.digest
+            case "state_changed" if record.control.HasField("aborted"):
+                attempt = record.control.aborted
+                self._aborted.add(
+                    (attempt.task_id, attempt.dispatch_generation, attempt.attempt_id)
+                )

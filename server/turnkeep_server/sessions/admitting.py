@@ -1,0 +1,176 @@
+"""Makes sessions and admits messages, each exactly once however often it is retried."""
+
+import secrets
+import time
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+from turnkeep import v1
+from turnkeep_server.core import admission
+from turnkeep_server.core.admission import Incoming
+from turnkeep_server.core.change import Change
+from turnkeep_server.core.errors import draining, session_not_found
+from turnkeep_server.sessions.controlling import Controlling
+from turnkeep_server.sessions.engine import Engine
+from turnkeep_server.sessions.live import LiveTree
+from turnkeep_server.sessions.reading import Reading, check_cursor
+from turnkeep_server.sessions.receipts import Caller, fingerprint, once, require_same
+from turnkeep_server.sessions.trees import Trees
+from turnkeep_server.store.rows import Receipt
+from turnkeep_server.stored.v1.record_pb2 import Origin
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    """The session that a message is for. With neither name, a new one."""
+
+    session_id: str = ""
+    session_key: str = ""
+    may_create: bool = True
+    labels: Mapping[str, str] = field(default_factory=dict)
+    cursor: int = 0  # The caller's place in the log, which must exist.
+
+
+@dataclass(frozen=True, slots=True)
+class Admitted:
+    """A context manager: the turn's tree stays pinned until it is left."""
+
+    trees: Trees
+    live: LiveTree
+    session_id: str
+    turn_id: str
+    sequence: int  # Where the log stood when the caller joined.
+
+    def __enter__(self) -> "Admitted":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.trees.unpin(self.live)
+
+
+def new_id(prefix: str) -> str:
+    # The time comes first, so that an index grows at its end.
+    return f"{prefix}_{time.time_ns() // 1_000_000:011x}{secrets.token_hex(9)}"
+
+
+class Admitting:
+    def __init__(
+        self,
+        engine: Engine,
+        reading: Reading,
+        controlling: Controlling,
+        check_runnable: Callable[[v1.AgentConfig], None],
+    ) -> None:
+        self._engine = engine
+        self._store = engine.store
+        self._reading = reading
+        self._controlling = controlling
+        self._check_runnable = check_runnable
+
+    async def admit(self, caller: Caller, target: Target, message: Incoming) -> Admitted:
+        is_named = bool(target.session_id or target.session_key)
+        digest = _digest(message) if caller.request_id else b""
+
+        async def first() -> Admitted:
+            async with self._session_for(caller, target) as live:
+                session_id = target.session_id or live.root_id
+
+                def decide(change: Change) -> tuple[str, int]:
+                    session = change.commanded(session_id)
+                    check_cursor(session, target.cursor)
+                    self._check_runnable(message.config or session.requested_config)
+                    if not session.sequence:
+                        self._create(change, caller, target, message.config)
+                    return admission.admit(change, session, message), session.sequence
+
+                def receipt(outcome: tuple[str, int]) -> Receipt:
+                    marked = digest + bytes([is_named])
+                    return Receipt(caller.request_id, marked, session_id, outcome[0])
+
+                turn_id, sequence = await self._engine.command(
+                    live, decide, receipt=receipt if caller.request_id else None
+                )
+                self._controlling.follow_up(live)
+                return self._admitted(live, session_id, turn_id, sequence)
+
+        async def repeat(receipt: Receipt) -> Admitted:
+            named = await self._find(caller, target)
+            # Once it knows the session that its first call made, a retry may name it.
+            same_session = named == receipt.session_id if is_named else receipt.digest[-1] == 0
+            require_same(receipt, same_session and receipt.digest[:-1] == digest)
+            async with self._reading.opened(caller.owner, receipt.session_id) as live:
+                session = live.folded(receipt.session_id).state
+                check_cursor(session, target.cursor)
+                return self._admitted(live, session.id, receipt.turn_id, session.sequence)
+
+        return await once(self._store, caller, first, repeat)
+
+    async def create(
+        self, caller: Caller, target: Target, config: v1.AgentConfig | None
+    ) -> v1.Session:
+        labels = [part for label in sorted(target.labels.items()) for part in label]
+        digest = fingerprint("create", target.session_key, _encoded(config), *labels)
+
+        async def first() -> v1.Session:
+            async with self._session_for(caller, target) as live:
+
+                def decide(change: Change) -> None:
+                    if not change.root.sequence:
+                        self._check_runnable(config or v1.AgentConfig())
+                        self._create(change, caller, target, config)
+
+                receipt = Receipt(caller.request_id, digest, live.root_id, "")
+                await self._engine.command(
+                    live, decide, receipt=(lambda _: receipt) if caller.request_id else None
+                )
+                return live.view(live.root_id)
+
+        async def repeat(receipt: Receipt) -> v1.Session:
+            require_same(receipt, receipt.digest == digest)
+            async with self._reading.opened(caller.owner, receipt.session_id) as live:
+                return live.view(receipt.session_id)
+
+        return await once(self._store, caller, first, repeat)
+
+    def _admitted(self, live: LiveTree, session_id: str, turn_id: str, sequence: int) -> Admitted:
+        trees = self._engine.trees
+        return Admitted(trees, trees.pin(live.root_id), session_id, turn_id, sequence)
+
+    async def _find(self, caller: Caller, target: Target) -> str | None:
+        if target.session_key:
+            return await self._store.session_for_key(caller.owner, target.session_key)
+        return target.session_id
+
+    @asynccontextmanager
+    async def _session_for(self, caller: Caller, target: Target) -> AsyncIterator[LiveTree]:
+        """The target's tree, which is empty if the session is yet to be made."""
+        if self._engine.leases.draining:
+            raise draining()
+        if session_id := await self._find(caller, target):
+            async with self._reading.opened(caller.owner, session_id, current=False) as live:
+                yield live
+        elif target.may_create:
+            with self._engine.trees.pinned(new_id("ses")) as live:
+                live.stale = False
+                yield live
+        else:
+            raise session_not_found()
+
+    @staticmethod
+    def _create(
+        change: Change, caller: Caller, target: Target, config: v1.AgentConfig | None
+    ) -> None:
+        origin = Origin(
+            owner=caller.owner, session_key=target.session_key, labels=target.labels, config=config
+        )
+        admission.create_session(change, change.root, origin)
+
+
+def _encoded(config: v1.AgentConfig | None) -> bytes:
+    return b"" if config is None else b"+" + config.SerializeToString(deterministic=True)
+
+
+def _digest(message: Incoming) -> bytes:
+    files = [each.SerializeToString(deterministic=True) for each in message.attachments]
+    return fingerprint("turn", message.text, _encoded(message.config), message.context_json, *files)

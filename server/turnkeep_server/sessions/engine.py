@@ -1,0 +1,287 @@
+"""The one path by which a tree changes: decide, commit, then start and stop work to match."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import structlog
+
+from turnkeep import v1
+from turnkeep_server.core import limits, progress, work
+from turnkeep_server.core.agents import Agents
+from turnkeep_server.core.change import Change, Circumstances
+from turnkeep_server.core.errors import Refusal, session_not_found
+from turnkeep_server.sessions.background import Background
+from turnkeep_server.sessions.commits import commit_for
+from turnkeep_server.sessions.leases import Leases
+from turnkeep_server.sessions.live import Lease, LiveTree
+from turnkeep_server.sessions.trees import Trees
+from turnkeep_server.store.rows import Commit, Head, Receipt
+from turnkeep_server.store.store import Conflict, Store
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+STORE_TROUBLE = frozenset({v1.ERROR_REASON_STORE_UNAVAILABLE, v1.ERROR_REASON_STORE_FULL})
+STORE_RETRY_SECONDS = 0.25
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A task's right to do one piece of work, and to record its outcome."""
+
+    engine: "Engine"
+    live: LiveTree
+    lease: Lease
+
+    async def record(self, decide: Callable[[Change], object]) -> None:
+        await self.engine.record(self.live, self.lease, decide)
+
+    async def wait_until_trusted(self) -> None:
+        await self.engine.leases.wait_until_trusted(self.live, self.lease)
+
+
+Perform = Callable[[Job, work.Work], Coroutine[Any, Any, None]]
+
+
+def _nothing(_: Change) -> None:
+    """A decision that only lets time and other servers' commands take their course."""
+
+
+class Engine:
+    def __init__(self, store: Store, agents: Agents, perform: Perform, capacity: int) -> None:
+        self.store = store
+        self.agents = agents
+        self.trees = Trees(store)
+        self.leases = Leases(store, self.trees, capacity)
+        self.background = Background()
+        self.closed = False  # Streams and waits are to end, so that their callers go elsewhere.
+        self.on_commit: Callable[[Commit], None] = lambda _: None
+        self._perform = perform
+
+    async def command(
+        self,
+        live: LiveTree,
+        decide: Callable[[Change], T],
+        *,
+        receipt: Callable[[T], Receipt] | None = None,
+        revoke_lease: bool = False,
+    ) -> T:
+        """Runs in its own task, so cancelling the caller cannot part a commit from its effects.
+
+        Raises `Conflict` if the request id or a new session's key may have been taken meanwhile.
+        """
+
+        async def locked() -> T:
+            try:
+                async with live.lock:
+                    return await self._change(live, decide, receipt, revoke_lease)
+            finally:
+                self.trees.unpin(live)
+
+        self.trees.pin(live.root_id)
+        return await self.background.shielded(locked())
+
+    async def record(
+        self, live: LiveTree, lease: Lease, decide: Callable[[Change], object]
+    ) -> None:
+        """A write by the lease's holder. It outlasts the store's troubles, but not the lease."""
+
+        def fenced(change: Change) -> None:
+            if live.lease is not lease:
+                raise _LeaseLost
+            decide(change)
+
+        warned = False
+        while live.lease is lease:
+            try:
+                with self.trees.pinned(live.root_id):
+                    async with live.lock:
+                        await self._change(live, fenced, None, False)
+                return
+            except _LeaseLost:
+                return
+            except Refusal as refusal:
+                if refusal.reason not in STORE_TROUBLE:
+                    self._abandon(live, lease, refusal)
+                    return
+                if not warned:
+                    log.warning("waiting for the store", session_id=live.root_id, why=str(refusal))
+                    warned = True
+            await asyncio.sleep(STORE_RETRY_SECONDS)
+
+    async def catch_up(self, live: LiveTree) -> None:
+        """Reads what other servers have written, and acts on it if the tree runs here."""
+        async with live.lock:
+            version = live.head.version
+            await self._refresh(live)
+        if live.head.version != version:
+            self.nudge(live)
+
+    def nudge(self, live: LiveTree) -> None:
+        if live.lease is not None:
+            self.background.spawn(self.record(live, live.lease, _nothing))
+
+    async def take_claimed(self, head: Head, asked_at: float) -> None:
+        with self.trees.pinned(head.root_id) as live:
+            async with live.lock:
+                lease = self.leases.take(live, head.generation, asked_at)
+                lease.recovering = live.stale = True
+            self.nudge(live)
+
+    async def delete(self, live: LiveTree) -> bool:
+        """Returns false if the tree was already gone."""
+        async with live.lock:
+            while True:
+                await self._refresh(live)
+                if live.gone:
+                    return False
+                try:
+                    await self.store.release(live.root_id, live.head.version)
+                except Conflict:
+                    continue
+                except BaseException:
+                    live.stale = True
+                    raise
+                live.gone = True
+                self.leases.drop(live)
+                live.wake()
+                return True
+
+    async def _refresh(self, live: LiveTree) -> None:
+        await self.trees.refresh(live)
+        self.leases.drop_if_lost(live)
+
+    async def _change(
+        self,
+        live: LiveTree,
+        decide: Callable[[Change], T],
+        receipt: Callable[[T], Receipt] | None,
+        revoke_lease: bool,
+    ) -> T:
+        # On a shared store a commit shows whether the fold was current. A refusal or a no-op
+        # shows nothing, so it counts only once the log has been read again.
+        current = self.store.cluster is None or not live.head.version
+        while True:
+            if live.stale:
+                await self._refresh(live)
+                current = True
+            if live.gone:
+                raise session_not_found()
+            revoking = revoke_lease and live.lease is None and bool(live.head.holder)
+            change = Change(live.tree, self._circumstances(live, revoking))
+            try:
+                if live.lease is not None and live.lease.recovering:
+                    work.recover(change, live.head.crashes)
+                outcome = decide(change)
+                progress.advance(change, change.root)
+                commit = commit_for(change, live.head, self.store.replica, revoking=revoking)
+                commit.receipt = receipt(outcome) if receipt else None
+                if commit.appends or commit.receipt or commit.head.holder != live.head.holder:
+                    await self._commit(live, change, commit)
+                elif not current:
+                    live.stale = True
+                    continue
+            except Conflict:
+                if receipt is not None or not live.head.version:
+                    raise
+                continue
+            except Refusal as refusal:
+                if current or refusal.reason in STORE_TROUBLE:
+                    raise
+                live.stale = True
+                continue
+            finally:
+                for draft in live.drafts.values():
+                    draft.frozen = False
+            self._match_work(live)
+            return outcome
+
+    def _circumstances(self, live: LiveTree, revoking: bool) -> Circumstances:
+        lease, head = live.lease, live.head
+        elsewhere = lease is None and bool(head.holder) and not revoking
+        if lease is not None:
+            can_run = not self.leases.draining
+        else:
+            # Work left in flight with no holder needs recovery, which only a claim does.
+            orphaned = head.version and work.in_flight(live.tree.root)
+            can_run = self.leases.may_take and not head.holder and not orphaned
+
+        def draft(message_id: str) -> tuple[str, str] | None:
+            if lease is None or lease.recovering:
+                return None
+            return next(
+                (each.freeze() for each in live.drafts.values() if each.message_id == message_id),
+                None,
+            )
+
+        return Circumstances(
+            now=self.store.now(),
+            agents=self.agents,
+            generation=lease.generation if lease else head.generation + 1,
+            can_run=can_run,
+            leased_elsewhere=elsewhere,
+            draft=draft,
+            holds_lease=lease is not None,
+        )
+
+    async def _commit(self, live: LiveTree, change: Change, commit: Commit) -> None:
+        taking = live.lease is None and change.world.can_run and bool(commit.head.holder)
+        asked_at = time.monotonic()
+        try:
+            with self.leases.reserving(taking):
+                await self.store.commit(commit)
+        except BaseException:
+            live.stale = bool(live.head.version)
+            raise
+        change.adopt()
+        live.head = commit.head
+        for edit in change.edits.values():
+            for record, data in zip(edit.records, edit.encoded, strict=True):
+                live.note(record.event, len(data))
+        live.align_drafts()
+        if taking:
+            self.leases.take(live, commit.head.generation, asked_at)
+        elif not commit.head.holder:
+            self.leases.drop(live)
+        live.wake()
+        self.on_commit(commit)
+
+    def _match_work(self, live: LiveTree) -> None:
+        """Makes the tasks, and the alarm for the next deadline, match what the log says."""
+        lease = live.lease
+        if lease is None:
+            return
+        lease.recovering = False
+        wanted = work.in_flight(live.tree.root)
+        for finished in lease.tasks.keys() - wanted:
+            task = lease.tasks.pop(finished)
+            if task is not asyncio.current_task():
+                task.cancel()
+        for item in wanted:
+            if item not in lease.tasks:
+                lease.tasks[item] = self.background.spawn(self._run(Job(self, live, lease), item))
+        if lease.alarm is not None:
+            lease.alarm.cancel()
+        if (deadline := work.next_deadline(live.tree.root)) is not None:
+            delay = (deadline - self.store.now()) / limits.SECOND
+            lease.alarm = asyncio.get_running_loop().call_later(max(delay, 0.001), self.nudge, live)
+
+    async def _run(self, job: Job, item: work.Work) -> None:
+        with self.trees.pinned(job.live.root_id):
+            try:
+                await self._perform(job, item)
+            except Exception:
+                log.exception("a turn failed", session_id=item.session_id, turn_id=item.turn_id)
+                await job.record(lambda change: work.broke(change, item))
+
+    def _abandon(self, live: LiveTree, lease: Lease, refusal: Refusal) -> None:
+        if live.lease is lease:
+            log.warning("gave up a lease", session_id=live.root_id, why=str(refusal))
+            self.leases.drop(live)
+
+
+class _LeaseLost(Exception):
+    pass

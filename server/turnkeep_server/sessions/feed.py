@@ -1,0 +1,141 @@
+"""Streams of events. A reader is only a cursor, so a slow one slows nobody and costs no memory."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from itertools import islice
+
+from turnkeep import v1
+from turnkeep_server.core import limits
+from turnkeep_server.core.errors import session_not_found
+from turnkeep_server.core.records import parse_record, set_time
+from turnkeep_server.sessions.draft import CHANNELS, REASONING, TEXT
+from turnkeep_server.sessions.live import LiveTree
+from turnkeep_server.store.store import Store
+
+# Small, since a stalled reader keeps its page.
+STREAM_PAGE_EVENTS = 256
+STREAM_PAGE_BYTES = 64 * limits.KIB
+
+
+async def events_after(
+    store: Store,
+    live: LiveTree,
+    session_id: str,
+    after: int,
+    limit: int = STREAM_PAGE_EVENTS,
+    max_bytes: int = STREAM_PAGE_BYTES,
+) -> list[v1.Event]:
+    """Some of the stored events that follow `after`: at least one, and at most `limit`."""
+    recent = live.recent.get(session_id)
+    if recent and (start := after + 1 - recent[0].sequence) >= 0:
+        return list(islice(recent, start, start + limit))
+    return await stored_events(store, session_id, after, limit, max_bytes)
+
+
+async def stored_events(
+    store: Store, session_id: str, after: int, limit: int, max_bytes: int
+) -> list[v1.Event]:
+    page = await store.records(session_id, after, limit, max_bytes)
+    if not page:
+        raise session_not_found()
+    return [
+        parse_record(data, session_id, sequence).event
+        for sequence, data in enumerate(page, after + 1)
+    ]
+
+
+class Cursor:
+    """A place in one session: a sequence in its log, and byte offsets in its draft."""
+
+    def __init__(
+        self,
+        store: Store,
+        live: LiveTree,
+        session_id: str,
+        after: int,
+        *,
+        live_after: int,
+        deltas: bool,
+        turn_id: str = "",
+    ) -> None:
+        """Replies stored up to `live_after` are history, and come with no deltas."""
+        self._store = store
+        self._live = live
+        self._folded = live.folded(session_id)
+        self._session_id = session_id
+        self._live_after = live_after
+        self._deltas = deltas
+        self._turn_id = turn_id
+        self._message_id = ""
+        self._offsets = {TEXT: 0, REASONING: 0}
+        self.sequence = after
+
+    @property
+    def _end(self) -> int:
+        finished = self._turn_id and self._folded.ledger.turns[self._turn_id].last
+        return finished or self._folded.state.sequence
+
+    @property
+    def is_caught_up(self) -> bool:
+        return self.sequence >= self._end
+
+    async def send_available(self, send: Callable[[v1.Event], Awaitable[None]]) -> None:
+        """Sends all that there is. Nothing is awaited between finding no more and returning."""
+        while True:
+            if not self.is_caught_up:
+                limit = min(self._end - self.sequence, STREAM_PAGE_EVENTS)
+                page = await events_after(
+                    self._store, self._live, self._session_id, self.sequence, limit
+                )
+                for event in page:
+                    self.sequence = event.sequence
+                    if self._turn_id in ("", event.turn_id):
+                        if self._deltas and event.HasField("assistant_message"):
+                            async for delta in self._rest_of(event):
+                                await send(delta)
+                        await send(event)
+            elif next_delta := self._next_delta():
+                await send(next_delta)
+            else:
+                return
+
+    def _next_delta(self) -> v1.Event | None:
+        draft = self._live.drafts.get(self._session_id)
+        if not self._deltas or draft is None or draft.frozen:
+            return None
+        if self._turn_id not in ("", draft.turn_id):
+            return None
+        for channel in CHANNELS:
+            text = draft.channels[channel]
+            if delta := next(self._unsent(draft.turn_id, draft.message_id, channel, text), None):
+                return delta
+        return None
+
+    async def _rest_of(self, event: v1.Event) -> AsyncIterator[v1.Event]:
+        if event.sequence <= self._live_after:
+            return
+        reply = event.assistant_message
+        for channel, shown, blob_id in (
+            (REASONING, reply.reasoning, reply.reasoning_blob_id),
+            (TEXT, reply.text, reply.text_blob_id),
+        ):
+            text = await self._store.blob(self._session_id, blob_id) if blob_id else shown.encode()
+            for delta in self._unsent(event.turn_id, reply.message_id, channel, text or b""):
+                yield delta
+
+    def _unsent(
+        self,
+        turn_id: str,
+        message_id: str,
+        channel: v1.DeltaChannel.ValueType,
+        text: bytes | bytearray,
+    ) -> Iterator[v1.Event]:
+        if message_id != self._message_id:
+            self._message_id, self._offsets = message_id, {TEXT: 0, REASONING: 0}
+        while (offset := self._offsets[channel]) < len(text):
+            # Only the last character can be cut, and it goes with the next delta.
+            piece = text[offset : offset + limits.DELTA_BYTES].decode(errors="ignore")
+            self._offsets[channel] += len(piece.encode())
+            delta = v1.Delta(message_id=message_id, channel=channel, offset=offset, text=piece)
+            event = v1.Event(session_id=self._session_id, turn_id=turn_id, delta=delta)
+            set_time(event.time, self._store.now())
+            yield event

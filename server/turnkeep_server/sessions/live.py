@@ -1,0 +1,90 @@
+"""A tree while it is in memory: its fold, its lease, its drafts and those who wait on it."""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass, field
+
+from turnkeep import v1
+from turnkeep_server.core import views
+from turnkeep_server.core.errors import session_not_found
+from turnkeep_server.core.tree import Folded, Tree
+from turnkeep_server.core.work import Work
+from turnkeep_server.sessions.draft import LiveDraft
+from turnkeep_server.store.rows import Head
+
+RECENT_EVENTS = 32
+
+
+@dataclass(eq=False)
+class Lease:
+    """This server's hold on a tree, for one generation."""
+
+    generation: int
+    # On the monotonic clock. Past it, no call starts until the database has renewed the lease.
+    trusted_until: float
+    # Until this is false, work that the log shows in flight is another generation's.
+    recovering: bool = False
+    tasks: dict[Work, asyncio.Task[None]] = field(default_factory=dict)
+    alarm: asyncio.TimerHandle | None = None
+
+
+class LiveTree:
+    def __init__(self, root_id: str) -> None:
+        self.root_id = root_id
+        self.head = Head(root_id, owner="")
+        self.tree = Tree(root_id)
+        self.lock = asyncio.Lock()  # Held for each read of the log and each decision.
+        self.stale = True
+        self.gone = False
+        self.lease: Lease | None = None
+        self.pins = 0
+        self.delta_readers = 0
+        self.size = 0  # Roughly, in bytes.
+        self.drafts: dict[str, LiveDraft] = {}
+        self.recent: dict[str, deque[v1.Event]] = {}  # So readers that keep up need no query.
+        self._waiters: dict[asyncio.Future[None], None] = {}
+
+    def folded(self, session_id: str) -> Folded:
+        if self.gone or session_id not in self.tree.sessions:
+            raise session_not_found()
+        return self.tree.sessions[session_id]
+
+    def view(self, session_id: str) -> v1.Session:
+        state = self.tree.sessions[session_id].state
+        session = views.summary_of(state)
+        session.config.CopyFrom(state.config)
+        session.replica = self.head.holder
+        return session
+
+    def note(self, event: v1.Event, size: int) -> None:
+        self.size += size
+        if event.session_id not in self.recent:
+            self.recent[event.session_id] = deque(maxlen=RECENT_EVENTS)
+        self.recent[event.session_id].append(event)
+
+    def align_drafts(self) -> None:
+        """Keeps one draft for each reply that the log says is being written."""
+        drafts = {}
+        for session_id, folded in self.tree.sessions.items():
+            turn = folded.state.active
+            if turn is not None and turn.message_id:
+                draft = self.drafts.get(session_id)
+                if draft is None or draft.message_id != turn.message_id:
+                    draft = LiveDraft(turn.message_id, turn.id, self.wake)
+                drafts[session_id] = draft
+        self.drafts = drafts
+
+    def wake(self) -> None:
+        waiters, self._waiters = self._waiters, {}
+        for waiter in waiters:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    async def changed(self) -> None:
+        """Returns after anything may have changed. Look first, with no await in between."""
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters[waiter] = None
+        try:
+            await waiter
+        finally:
+            self._waiters.pop(waiter, None)

@@ -1,0 +1,233 @@
+"""Everything that only reads: status, results, streams, pages and blobs."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from turnkeep import v1
+from turnkeep_server.core import lifecycle, limits, views
+from turnkeep_server.core.errors import Refusal, draining, quoted, session_not_found
+from turnkeep_server.core.records import set_time
+from turnkeep_server.core.state import SessionState
+from turnkeep_server.core.tree import Folded, root_of
+from turnkeep_server.sessions.engine import Engine
+from turnkeep_server.sessions.feed import Cursor, events_after, stored_events
+from turnkeep_server.sessions.live import LiveTree
+from turnkeep_server.store.rows import SessionQuery
+from turnkeep_server.stored.v1.record_pb2 import Record
+
+HEARTBEAT_SECONDS = 15.0
+
+Send = Callable[[v1.Event], Awaitable[None]]
+
+
+class Reading:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._store = engine.store
+        self.on_delta_reader: Callable[[LiveTree], None] = lambda _: None
+
+    @asynccontextmanager
+    async def opened(
+        self, owner: str, session_id: str, *, current: bool = True
+    ) -> AsyncIterator[LiveTree]:
+        """Pins a session's tree. A command need not be `current`: its commit finds that out."""
+        with self._engine.trees.pinned(root_of(session_id)) as live:
+            known = session_id in live.tree.sessions
+            if live.stale or (self._store.cluster is not None and (current or not known)):
+                await self._engine.catch_up(live)
+            if live.head.owner != owner:
+                raise session_not_found()
+            live.folded(session_id)
+            yield live
+
+    async def session_named(self, owner: str, session_id: str, session_key: str) -> str:
+        found = session_id or await self._store.session_for_key(owner, session_key)
+        if not found:
+            raise session_not_found()
+        return found
+
+    async def until(self, live: LiveTree, holds: Callable[[], object]) -> None:
+        while not holds():
+            await self._changed(live)
+
+    async def _changed(self, live: LiveTree) -> None:
+        if live.gone:
+            raise session_not_found()
+        if self._engine.closed:
+            raise draining()
+        await live.changed()
+
+    async def wait(
+        self,
+        live: LiveTree,
+        session_id: str,
+        turn_id: str,
+        after: int,
+        *,
+        unless_blocked: bool = False,
+    ) -> v1.AgentResult:
+        folded = live.tree.sessions[session_id]
+        check_cursor(folded.state, after)
+        turn_id = turn_id or folded.state.last_admitted_id
+        span = folded.ledger.turns.get(turn_id)
+        if span is None:
+            text = f"this session has no turn {quoted(turn_id) if turn_id else 'yet'}"
+            raise Refusal(v1.ERROR_REASON_TURN_NOT_FOUND, text)
+
+        def is_ready() -> bool:
+            active = folded.state.active
+            if span.last or active is None or folded.state.state not in lifecycle.NEEDS_CALLER:
+                return bool(span.last)
+            return active.last_sequence > after if active.id == turn_id else unless_blocked
+
+        await self.until(live, is_ready)
+        return await self._result(live, folded, turn_id)
+
+    async def _result(self, live: LiveTree, folded: Folded, turn_id: str) -> v1.AgentResult:
+        session, span = folded.state, folded.ledger.turns[turn_id]
+        if turn := session.open_turn(turn_id):
+            result, end = views.result_so_far(session, turn), turn.last_sequence
+        else:
+            result, end = v1.AgentResult(), span.last
+            (finished,) = await events_after(self._store, live, session.id, end - 1, 1)
+            result.CopyFrom(finished.turn_finished.result)
+        lists, sequence = views.TurnLists(result), span.first - 1
+        while sequence < end:
+            for event in await events_after(
+                self._store, live, session.id, sequence, end - sequence, limits.PAGE_BYTES
+            ):
+                lists.add(event)
+                sequence = event.sequence
+        return lists.result()
+
+    async def stream_turn(
+        self,
+        live: LiveTree,
+        session_id: str,
+        turn_id: str,
+        send: Send,
+        *,
+        after: int,
+        live_after: int,
+        deltas: bool,
+    ) -> None:
+        span = live.tree.sessions[session_id].ledger.turns[turn_id]
+        cursor = Cursor(
+            self._store,
+            live,
+            session_id,
+            max(after, span.first - 1),
+            live_after=live_after,
+            deltas=deltas,
+            turn_id=turn_id,
+        )
+        await self._stream(live, session_id, cursor, send, deltas, lambda: bool(span.last))
+
+    async def stream_session(
+        self, live: LiveTree, session_id: str, send: Send, *, after: int, follow: bool, deltas: bool
+    ) -> None:
+        folded = live.folded(session_id)
+        check_cursor(folded.state, after)
+
+        def is_over() -> bool:
+            session = folded.state
+            return not (session.active or session.queued) and (session.stopped or not follow)
+
+        cursor = Cursor(
+            self._store, live, session_id, after, live_after=folded.state.sequence, deltas=deltas
+        )
+        await self._stream(live, session_id, cursor, send, deltas, is_over)
+
+    async def _stream(
+        self,
+        live: LiveTree,
+        session_id: str,
+        cursor: Cursor,
+        send: Send,
+        deltas: bool,
+        is_over: Callable[[], bool],
+    ) -> None:
+        last_sent = time.monotonic()
+
+        async def send_and_note(event: v1.Event) -> None:
+            nonlocal last_sent
+            await send(event)
+            last_sent = time.monotonic()
+
+        live.delta_readers += deltas
+        try:
+            if deltas:
+                self.on_delta_reader(live)
+            while True:
+                await cursor.send_available(send_and_note)
+                if is_over():
+                    return
+                if time.monotonic() - last_sent < HEARTBEAT_SECONDS:
+                    await self._changed(live)
+                else:
+                    heartbeat = v1.Event(session_id=session_id, heartbeat=v1.Heartbeat())
+                    set_time(heartbeat.time, self._store.now())
+                    await send_and_note(heartbeat)
+        finally:
+            live.delta_readers -= deltas
+
+    async def pulse(self) -> None:
+        """Wakes every stream now and then, so that none needs a timer for its heartbeat."""
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS / 3)
+            for live in self._engine.trees.in_use.values():
+                live.wake()
+
+    async def events(
+        self, live: LiveTree, session_id: str, after: int, limit: int
+    ) -> tuple[list[v1.Event], bool]:
+        session = live.folded(session_id).state
+        check_cursor(session, after)
+        if after == session.sequence:
+            return [], False
+        limit = min(limit, session.sequence - after)
+        page = await stored_events(self._store, session_id, after, limit, limits.PAGE_BYTES)
+        return page, page[-1].sequence < session.sequence
+
+    async def blob(
+        self, session_id: str, blob_id: str, offset: int = 0, size: int | None = None
+    ) -> bytes:
+        data = await self._store.blob(session_id, blob_id, offset, size)
+        if data is None:
+            text = f"this session has no blob {quoted(blob_id)}"
+            raise Refusal(v1.ERROR_REASON_BLOB_NOT_FOUND, text)
+        return data
+
+    async def owned_blob(
+        self, owner: str, session_id: str, session_key: str, blob_id: str
+    ) -> bytes:
+        if not session_id and session_key:
+            session_id = await self._store.session_for_key(owner, session_key) or ""
+        if not session_id:
+            text = "a blob_id must be one of the session's own, and a new session has none"
+            raise Refusal(v1.ERROR_REASON_BLOB_NOT_FOUND, text)
+        async with self.opened(owner, session_id, current=False):
+            return await self.blob(session_id, blob_id)
+
+    async def sessions(self, query: SessionQuery) -> tuple[list[v1.Session], int | None]:
+        """A page, and the position that the next one starts before."""
+        rows, has_more = await self._store.sessions(query)
+        page = []
+        for row in rows:
+            session = v1.Session.FromString(row.summary)
+            event = Record.FromString(row.config_record).event
+            changed = event.HasField("config_changed")
+            session.config.CopyFrom(
+                (event.config_changed if changed else event.session_created).config
+            )
+            session.replica = row.holder
+            page.append(session)
+        return page, rows[-1].position if has_more else None
+
+
+def check_cursor(session: SessionState, after: int) -> None:
+    if after > session.sequence:
+        text = f"is {after}, but the session's log ends at {session.sequence}"
+        raise Refusal(v1.ERROR_REASON_CURSOR_OUT_OF_RANGE, text, field="after_sequence")

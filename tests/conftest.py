@@ -1,0 +1,80 @@
+import contextlib
+import itertools
+
+import pytest
+from hypothesis import HealthCheck, settings
+from structlog.testing import capture_logs
+
+from tests.support.scripted import ScriptedModel
+from tests.support.servers import InProcess, Process, write_config
+
+pytest_plugins = ["tests.support.postgres"]
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+async def model():
+    """A scripted model server. The test fails if it was sent a history that a provider refuses."""
+    async with ScriptedModel() as scripted:
+        yield scripted
+    assert scripted.violations == []
+
+
+@pytest.fixture
+def store_url(tmp_path):
+    return f"sqlite:///{tmp_path}/turnkeep.db"
+
+
+@pytest.fixture
+def config_file(tmp_path):
+    numbers = itertools.count()
+    return lambda toml: write_config(tmp_path / f"server-{next(numbers)}.toml", toml)
+
+
+@pytest.fixture
+def server_log():
+    """What in-process servers log. An error fails the test, unless the test takes it out."""
+    with capture_logs() as entries:
+        yield entries
+    assert [entry for entry in entries if entry["log_level"] == "error"] == []
+
+
+@pytest.fixture
+async def serve(model, store_url, config_file, server_log):
+    """Starts an in-process server: `await serve(toml, environ={...}, **server_settings)`."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(toml="", *, environ=None, store=store_url, **server_settings):
+            environ = model.environ | (environ or {})
+            server = InProcess(config_file(toml), environ, store, **server_settings)
+            stack.push_async_callback(server.close)
+            return await server.start()
+
+        yield start
+
+
+@pytest.fixture
+async def server(serve):
+    return await serve()
+
+
+@pytest.fixture
+def api(server):
+    return server.api
+
+
+@pytest.fixture
+async def spawn(model, store_url, config_file):
+    """Starts a `turnkeep serve` process: `await spawn(toml, flags=[...], environ={...})`."""
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def start(toml="", *, environ=None, store=store_url, **options):
+            process = Process(config_file(toml), model.environ | (environ or {}), store, **options)
+            stack.push_async_callback(process.close)
+            return await process.start()
+
+        yield start
