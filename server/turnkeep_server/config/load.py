@@ -4,14 +4,17 @@ import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from turnkeep_server.config.decode import BadValue, decode
-from turnkeep_server.config.schema import Config, LocalConfig, StoreConfig
+from turnkeep_server.config.schema import Config, LocalConfig, McpConfig, StoreConfig, ToolConfig
+from turnkeep_server.config.tools import check_tools
 from turnkeep_server.core.errors import SetupError, quoted
 from turnkeep_server.core.limits import MIB
+
+Tools = TypeVar("Tools", ToolConfig, McpConfig)
 
 DEFAULT_FILE = Path("turnkeep.toml")
 FILE_BYTES = 4 * MIB
@@ -74,6 +77,12 @@ def _from_file(path: Path) -> Config:
         _check_listen(config.server.listen)
         if "url" in table.get("store", {}):
             config = replace(config, store=_anchor_store(config.store, folder))
+        check_tools(config)
+        config = replace(
+            config,
+            tools=_anchor_folders("tools", config.tools, folder),
+            mcp=_anchor_folders("mcp", config.mcp, folder),
+        )
         return replace(config, local=_anchor_models(config.local, folder))
     except BadValue as error:
         raise SetupError(f"{path}: {error.key}: {error.problem}") from None
@@ -140,6 +149,13 @@ def _anchor_models(local: LocalConfig, folder: Path) -> LocalConfig:
         is_folder = source.startswith((".", "~")) or location.is_dir()
         models[name] = str(location) if is_folder else source
     return replace(local, models=models)
+
+
+def _anchor_folders(section: str, entries: dict[str, Tools], folder: Path) -> dict[str, Tools]:
+    return {
+        name: replace(entry, folder=str(_anchor(f"{section}.{name}.folder", entry.folder, folder)))
+        for name, entry in entries.items()
+    }
 
 
 def _anchor(key: str, written: str, folder: Path) -> Path:

@@ -48,8 +48,33 @@ class LocalConfig(Section, frozen=True):
     models: dict[str, str] = {}
 
 
+class ToolConfig(Section, frozen=True):
+    python: str  # "module:function"
+    require_approval: bool = False
+    idempotent: bool = False
+    timeout: Seconds = Seconds(600)
+    description: str | None = None  # Unset: the docstring's.
+    folder: str = "."  # Where the module is looked for, besides the installed packages.
+
+
+class McpConfig(Section, frozen=True):
+    command: list[str] | None = None
+    url: str | None = None
+    headers: dict[str, str] = {}
+    headers_env: dict[str, str] = {}
+    env: dict[str, str] = {}
+    pass_env: tuple[str, ...] = ()
+    folder: str = "."  # Where the command runs.
+    timeout: Seconds = Seconds(600)
+    # Every tool of the server, or those whose own name matches one of the globs.
+    require_approval: bool | list[str] = False
+    idempotent: bool | list[str] = False
+
+
 class Config(Section, frozen=True):
     server: ServerConfig = ServerConfig()
     store: StoreConfig = StoreConfig()
     providers: dict[str, ProviderConfig] = {}
     local: LocalConfig = LocalConfig()
+    tools: dict[str, ToolConfig] = {}
+    mcp: dict[str, McpConfig] = {}

@@ -1,0 +1,24 @@
+"""What a tool's function can know about its call, and how it reports a failure."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class ToolContext:
+    """Given to a parameter annotated with it. The model never sees or sets that parameter."""
+
+    call_id: str  # The same if the call runs again, so it serves as an idempotency key.
+    session_id: str
+    owner: str
+    context_json: str = ""
+
+    @property
+    def context(self) -> Any:
+        """The request's `context_json`, parsed; `{}` if it had none."""
+        return json.loads(self.context_json or "{}")
+
+
+class ToolError(Exception):
+    """Raise it to give the model an error in your own words."""

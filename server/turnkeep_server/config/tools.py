@@ -1,0 +1,45 @@
+"""What the types alone cannot say about `[tools.NAME]` and `[mcp.NAME]`."""
+
+import re
+
+from turnkeep_server.config.decode import BadValue
+from turnkeep_server.config.schema import Config, McpConfig
+from turnkeep_server.core.errors import quoted
+
+
+def check_tools(config: Config) -> None:
+    for name, tool in config.tools.items():
+        _check_entry("tools", name, tool.timeout)
+        module, _, function = tool.python.partition(":")
+        parts = f"{module}.{function}".split(".")
+        if not all(part.isidentifier() for part in parts) or module.endswith(".py"):
+            problem = 'must be "module:function", such as "shop.tools:refund" for shop/tools.py'
+            raise BadValue(f"tools.{name}.python", problem)
+    for name, server in config.mcp.items():
+        _check_entry("mcp", name, server.timeout)
+        _check_transport(f"mcp.{name}", server)
+
+
+def _check_entry(section: str, name: str, timeout: float) -> None:
+    if not re.fullmatch(r"[\w-]{1,64}", name):
+        raise BadValue(section, f"the name {quoted(name)} must be 1 to 64 letters, digits, _ or -")
+    if name == "message_peer":
+        raise BadValue(f"{section}.{name}", "that is the name of a built-in tool")
+    if not timeout:
+        raise BadValue(f"{section}.{name}.timeout", "must be more than 0")
+
+
+def _check_transport(key: str, server: McpConfig) -> None:
+    if (server.command is None) == (server.url is None):
+        raise BadValue(key, "set either command or url")
+    if server.url is None:
+        transport, unused = "url", ("headers", "headers_env")
+        if not server.command or not server.command[0]:
+            raise BadValue(f"{key}.command", 'must name a program, as in ["kb-mcp", "--stdio"]')
+    else:
+        transport, unused = "command", ("env", "pass_env")
+        if not re.fullmatch(r"(?i)https?://[^\s/]\S*", server.url):
+            raise BadValue(f"{key}.url", "must be an http:// or https:// address, with no spaces")
+    for name in unused:
+        if getattr(server, name):
+            raise BadValue(f"{key}.{name}", f"applies only to a server with a {transport}")
