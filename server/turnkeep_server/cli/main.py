@@ -1,167 +1,140 @@
-"""The `turnkeep` command. Each subcommand imports only what it needs, once it is chosen."""
+"""The `turnkeep` command. Each subcommand imports only what it needs, once it is chosen.
+
+It uses argparse because typer loads pydantic, which would add 10 MiB to every server.
+"""
 
 import os
 import sys
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import Annotated, Literal
 
-import typer
-
-from turnkeep_server.config.load import load_config
+from turnkeep_server.config.load import OVERRIDES, load_config
 from turnkeep_server.core.errors import SetupError
 from turnkeep_server.telemetry.logs import configure_logging
 
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-ConfigFile = Annotated[
-    Path | None,
-    typer.Option("--config", metavar="FILE", help="Default: ./turnkeep.toml, if it exists."),
-]
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        from importlib.metadata import version
-
-        print(f"turnkeep {version('turnkeep')}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
-) -> None:
-    """Runs AI agents over gRPC, and ends every accepted turn exactly once."""
-
-
-@app.command()
-def serve(
-    listen: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Default: 127.0.0.1:50051. Port 0 picks one."),
-    ] = None,
-    store: Annotated[
-        str | None, typer.Option(metavar="URL", help="Default: sqlite:///turnkeep.db.")
-    ] = None,
-    config: ConfigFile = None,
-    model: Annotated[
-        str | None,
-        typer.Option(metavar="PROVIDER:NAME", help="The default model. Default: the embedded one."),
-    ] = None,
-    lease_seconds: Annotated[
-        float | None,
-        typer.Option(metavar="N", help="How long a silent server keeps its turns. Default: 10."),
-    ] = None,
-    allow_unauthenticated: Annotated[
-        bool,
-        typer.Option("--allow-unauthenticated", help="Listen beyond loopback with no auth."),
-    ] = False,
-    log_level: Annotated[
-        Literal["debug", "info", "warning", "error"],
-        typer.Option(envvar="TURNKEEP_LOG_LEVEL", case_sensitive=False),
-    ] = "info",
-) -> None:
-    """Start the server.
-
-    Each flag is also a variable, such as TURNKEEP_LISTEN. A flag beats a variable, which beats the
-    file. SIGTERM or Ctrl-C drains the server, and a second one stops it at once.
-    """
-    settings = load_config(
-        os.environ,
-        config,
-        listen=listen,
-        store=store,
-        model=model,
-        lease_seconds=lease_seconds,
-        allow_unauthenticated=allow_unauthenticated or None,
-    )
-    configure_logging(log_level)
-    from turnkeep_server.cli.serve import serve
-
-    serve(settings)
-
-
-@app.command()
-def run(
-    task: Annotated[str, typer.Argument(help="What to ask. A single - reads it from stdin.")],
-    model: Annotated[
-        str | None, typer.Option(metavar="PROVIDER:NAME", help="Default: the server's.")
-    ] = None,
-    server: Annotated[
-        str | None,
-        typer.Option(metavar="HOST:PORT", help="Default: a private server, for this run only."),
-    ] = None,
-    tls: Annotated[bool, typer.Option("--tls", help="Reach --server over TLS.")] = False,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the turn's result as JSON, instead of its text.")
-    ] = False,
-    config: ConfigFile = None,
-    store: Annotated[
-        str | None,
-        typer.Option(metavar="URL", help="The private server's store. Default: a temporary one."),
-    ] = None,
-    session: Annotated[
-        str | None,
-        typer.Option(metavar="KEY", help="Continue the session of this name, or begin it."),
-    ] = None,
-    system: Annotated[str | None, typer.Option(metavar="TEXT", help="The system prompt.")] = None,
-    attach: Annotated[
-        list[Path] | None,
-        typer.Option(metavar="FILE", help="An image, PDF or text file. May be repeated."),
-    ] = None,
-    tool: Annotated[
-        list[str] | None,
-        typer.Option(metavar="MODULE:FUNCTION", help="A Python function. May be repeated."),
-    ] = None,
-    require_approval: Annotated[
-        list[str] | None,
-        typer.Option(metavar="GLOB", help="Ask before these tools run. May be repeated."),
-    ] = None,
-) -> None:
-    """Run one turn and stream its answer.
-
-    The answer goes to stdout; reasoning, tool calls and usage go to stderr. Ctrl-C interrupts the
-    turn. The exit status is 0 only if the turn completed. TURNKEEP_TOKEN is sent to --server.
-    """
-    if server and (config or store):
-        raise SetupError("--config and --store set up a private server, so not with --server")
-    if tls and not server:
-        raise SetupError("--tls needs --server")
-    if session and not (server or store):
-        raise SetupError("--session needs --server, or a store such as --store sqlite:///chat.db")
-    configure_logging("error")
-    from turnkeep_server.cli.run import PrivateServer, RemoteServer, run
-
-    status = run(
-        RemoteServer(server, tls) if server else PrivateServer(config, store, model),
-        task,
-        {
-            "model": model,
-            "session_key": session,
-            "system_prompt": system,
-            "attachments": attach,
-            "require_approval": require_approval or None,
-        },
-        tool or [],
-        as_json=as_json,
-    )
-    if status:
-        sys.stderr.flush()
-        os._exit(status)  # An ordinary exit would wait for the thread of an interrupted tool.
+LOG_LEVELS = ("debug", "info", "warning", "error")
 
 
 def main() -> None:
     # gRPC's C core would write lines of its own, in its own format, beside each of our messages.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    parser = _parser()
+    flags = parser.parse_args()
     try:
-        app(prog_name="turnkeep")
+        if flags.version:
+            from importlib.metadata import version
+
+            print(f"turnkeep {version('turnkeep')}")
+        elif "command" in flags:
+            flags.command(flags)
+        else:
+            parser.print_help(sys.stderr)
+            sys.exit(2)
     except SetupError as error:
         sys.exit(f"turnkeep: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+def _parser() -> ArgumentParser:
+    # No abbreviations: one that works today would break when a flag is added.
+    parser = ArgumentParser(
+        "turnkeep",
+        description="Runs AI agents over gRPC, and ends every accepted turn exactly once.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="store_true", help="show the version")
+    commands = parser.add_subparsers(metavar="COMMAND")
+    _describe_serve(commands.add_parser("serve", help="start the server", allow_abbrev=False))
+    _describe_run(commands.add_parser("run", help="run one turn", allow_abbrev=False))
+    return parser
+
+
+def _describe_serve(parser: ArgumentParser) -> None:
+    parser.set_defaults(command=_serve)
+    parser.description = (
+        "Starts the server. Each flag is also a variable, such as TURNKEEP_LISTEN. A flag beats a "
+        "variable, which beats the file. SIGTERM or Ctrl-C drains the server, and a second one "
+        "stops it at once."
+    )
+    flag = parser.add_argument
+    flag("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:50051; port 0 picks one")
+    flag("--store", metavar="URL", help="default: sqlite:///turnkeep.db")
+    flag("--config", metavar="FILE", type=Path, help="default: ./turnkeep.toml, if it exists")
+    flag("--model", metavar="PROVIDER:NAME", help="the default model; unset, the embedded one")
+    flag("--lease-seconds", metavar="N", help="how long a silent server keeps its turns")
+    flag(
+        "--allow-unauthenticated",
+        action="store_true",
+        default=None,
+        help="listen beyond loopback with no auth",
+    )
+    flag("--log-level", type=str.lower, choices=LOG_LEVELS, help="default: info")
+
+
+def _serve(flags: Namespace) -> None:
+    config = load_config(os.environ, flags.config, **{n: getattr(flags, n) for n in OVERRIDES})
+    level = flags.log_level or os.environ.get("TURNKEEP_LOG_LEVEL", "").strip().lower() or "info"
+    if level not in LOG_LEVELS:
+        raise SetupError(f"TURNKEEP_LOG_LEVEL: must be one of {', '.join(LOG_LEVELS)}")
+    configure_logging(level)
+    from turnkeep_server.cli.serve import serve
+
+    serve(config)
+
+
+def _describe_run(parser: ArgumentParser) -> None:
+    parser.set_defaults(command=_run)
+    parser.description = (
+        "Runs one turn. The answer streams to stdout; reasoning, tool calls and usage go to "
+        "stderr. Ctrl-C interrupts the turn. The exit status is 0 only if the turn completed."
+    )
+    flag = parser.add_argument
+    flag("task", help="what to ask; a single - reads it from stdin")
+    flag("--model", metavar="PROVIDER:NAME", help="default: the server's")
+    flag("--system", metavar="TEXT", help="the system prompt")
+    flag("--session", metavar="KEY", help="continue the session of this name, or begin it")
+    flag("--json", action="store_true", help="print the turn's result as JSON, not its text")
+
+    flag = parser.add_argument_group("may be repeated").add_argument
+    flag("--attach", metavar="FILE", action="append", help="an image, PDF or text file")
+    flag("--tool", metavar="MODULE:FUNCTION", action="append", help="offer a Python function")
+    flag("--require-approval", metavar="GLOB", action="append", help="ask before these tools run")
+
+    flag = parser.add_argument_group("a private server, which is the default").add_argument
+    flag("--config", metavar="FILE", type=Path, help="default: ./turnkeep.toml, if it exists")
+    flag("--store", metavar="URL", help="default: a temporary one")
+
+    flag = parser.add_argument_group("a running server").add_argument
+    flag("--server", metavar="HOST:PORT", help="TURNKEEP_TOKEN is sent as the bearer token")
+    flag("--tls", action="store_true", help="connect over TLS")
+
+
+def _run(flags: Namespace) -> None:
+    if flags.server and (flags.config or flags.store):
+        raise SetupError("--config and --store set up a private server, so not with --server")
+    if flags.tls and not flags.server:
+        raise SetupError("--tls needs --server")
+    if flags.session and not (flags.server or flags.store):
+        raise SetupError("--session needs --server, or a store such as --store sqlite:///chat.db")
+    configure_logging("error")
+    from turnkeep_server.cli.run import PrivateServer, RemoteServer, run
+
+    status = run(
+        RemoteServer(flags.server, flags.tls)
+        if flags.server
+        else PrivateServer(flags.config, flags.store, flags.model),
+        flags.task,
+        {
+            "model": flags.model,
+            "session_key": flags.session,
+            "system_prompt": flags.system,
+            "attachments": flags.attach,
+            "require_approval": flags.require_approval,
+        },
+        flags.tool or [],
+        as_json=flags.json,
+    )
+    if status:
+        sys.stderr.flush()
+        os._exit(status)  # An ordinary exit would wait for the thread of an interrupted tool.
