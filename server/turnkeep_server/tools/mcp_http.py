@@ -1,0 +1,106 @@
+"""Reaches an MCP server over streamable HTTP."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import httpx2
+from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
+
+from turnkeep_server.config.schema import McpConfig
+from turnkeep_server.core.errors import SetupError
+from turnkeep_server.tools.mcp_stdio import MESSAGE_BYTES
+
+_CONNECT_SECONDS = 10
+
+
+@dataclass(slots=True)
+class Delivery:
+    """What HTTP said about one request. The `mcp` package's errors leave the status out."""
+
+    was_accepted: bool = False
+    status: int = 0  # Of the last response, if that was an error.
+    is_session_lost: bool = False
+
+
+# The package posts each message with its sender's context variables.
+delivery: ContextVar[Delivery] = ContextVar("delivery")
+
+
+class HttpTransport:
+    def __init__(self, name: str, config: McpConfig, environ: Mapping[str, str]) -> None:
+        self._url = config.url or ""
+        try:
+            httpx2.URL(self._url)
+        except httpx2.InvalidURL:
+            raise SetupError(f"mcp.{name}.url: not a valid address") from None
+        self._headers = {
+            header: _checked(f"mcp.{name}.headers.{header}", value)
+            for header, value in config.headers.items()
+        }
+        for header, variable in config.headers_env.items():
+            key = f"mcp.{name}.headers_env.{header}"
+            if not environ.get(variable, "").strip():
+                raise SetupError(f"{key}: the variable {variable} is not set")
+            self._headers[header] = _checked(key, environ[variable])
+
+    @contextlib.asynccontextmanager
+    async def open(self, on_lost: Callable[[str], None]) -> AsyncIterator[Any]:
+        """Never calls `on_lost`: over HTTP, only a request can tell."""
+        async with (
+            await asyncio.to_thread(self._client) as client,  # It loads certificates.
+            streamable_http_client(
+                self._url,
+                http_client=client,
+                max_sse_event_size=MESSAGE_BYTES,
+                keep_open_on_network_error=True,  # One call's failure must not end the others.
+            ) as streams,
+        ):
+            yield streams
+
+    def _client(self) -> httpx2.AsyncClient:
+        return httpx2.AsyncClient(
+            headers=self._headers,
+            timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+            event_hooks={"response": [_observe]},
+        )
+
+
+class _BoundedBody(httpx2.AsyncByteStream):
+    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+        self._body = body
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._body:
+            size += len(chunk)
+            if size > MESSAGE_BYTES:
+                raise httpx2.ReadError("the response is too large")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._body.aclose()
+
+
+async def _observe(response: httpx2.Response) -> None:
+    # The package bounds each event of a stream, but not a plain body.
+    is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+    if not is_stream and isinstance(response.stream, httpx2.AsyncByteStream):
+        response.stream = _BoundedBody(response.stream)
+    if response.request.method == "POST" and (record := delivery.get(None)):
+        record.was_accepted |= response.is_success
+        record.status = response.status_code if response.is_error else 0
+        # The specification says 404; servers modelled on the reference ones say 400.
+        had_session = MCP_SESSION_ID in response.request.headers
+        record.is_session_lost = had_session and record.status in (400, 404)
+
+
+def _checked(key: str, value: str) -> str:
+    value = value.strip()  # A secret read from a file often ends with a line break.
+    if not (value.isascii() and value.isprintable()):
+        raise SetupError(f"{key}: a header must be printable ASCII, on one line")
+    return value

@@ -1,0 +1,148 @@
+"""One `[mcp.NAME]`: its tools and calls, over whichever connection is alive."""
+
+import asyncio
+import contextlib
+import json
+import math
+import time
+from collections.abc import Mapping
+from typing import Any, cast
+
+from mcp import MCPError, types
+from mcp.shared.exceptions import ConnectionClosedError
+
+from turnkeep import v1
+from turnkeep.context import ToolContext
+from turnkeep_server.config.schema import McpConfig
+from turnkeep_server.tools import results
+from turnkeep_server.tools.mcp_connection import McpConnection, explain, never_connected
+from turnkeep_server.tools.mcp_http import Delivery, HttpTransport, delivery
+from turnkeep_server.tools.mcp_results import converted
+from turnkeep_server.tools.mcp_stdio import StdioTransport
+from turnkeep_server.tools.redaction import Redactor
+from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
+
+IDEMPOTENCY_KEY = "dev.turnkeep/idempotency-key"
+WAIT_SECONDS = 20  # For a connection. The attempt goes on after its callers have left.
+_SECONDS_BETWEEN_ATTEMPTS = 0.5
+
+
+class McpServer:
+    def __init__(
+        self, name: str, config: McpConfig, environ: Mapping[str, str], redact: Redactor
+    ) -> None:
+        self._name = name
+        self._timeout = config.timeout
+        self._redact = redact
+        self._transport = (
+            HttpTransport(name, config, environ)
+            if config.url
+            else StdioTransport(name, config, environ, redact)
+        )
+        self._current: McpConnection | None = None
+        self._open: set[McpConnection] = set()  # Retired ones stay until their calls end.
+        self._next_attempt = -math.inf
+        self._is_closed = False
+
+    def start(self) -> McpConnection | None:
+        """Begins to connect, unless it is connected, connecting or closed."""
+        if not self._is_closed and (self._current is None or self._current.problem):
+            delay = max(0, self._next_attempt - time.monotonic())
+            self._next_attempt = time.monotonic() + delay + _SECONDS_BETWEEN_ATTEMPTS
+            connection = McpConnection(self._name, self._transport, self._redact, delay)
+            connection.task.add_done_callback(lambda _: self._open.discard(connection))
+            self._open.add(connection)
+            self._current = connection
+        return self._current
+
+    async def tools(self, *, force: bool = False) -> Mapping[str, ServerTool]:
+        """By the server's own names. Raises `ToolsUnavailable`."""
+        connection = await self._connection()
+        await connection.refresh(force=force)
+        if connection.problem:  # It may only have restarted.
+            connection = await self._connection()
+        return connection.tools
+
+    async def check(self) -> str:
+        try:
+            await self.tools(force=True)
+        except ToolsUnavailable as error:
+            return str(error)
+        return ""
+
+    async def call(self, tool: str, arguments_json: str, context: ToolContext) -> v1.ToolResult:
+        try:
+            arguments = json.loads(arguments_json or "{}")
+            json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
+        except (ValueError, RecursionError):  # Such as half a surrogate pair, or 1e999.
+            arguments = None
+        if not isinstance(arguments, dict):
+            return results.not_run("its arguments are not a JSON object that can be sent")
+        # A second try is made only for a call that the server surely did not take.
+        for _ in range(2):
+            try:
+                connection = await self._connection()
+            except ToolsUnavailable as error:
+                return results.not_run(str(error))
+            result = await self._send(connection, tool, arguments, context)
+            if result.outcome != v1.TOOL_OUTCOME_NOT_RUN or not connection.problem:
+                break
+        return result
+
+    async def close(self) -> None:
+        self._is_closed = True
+        for connection in self._open:
+            connection.close()
+        if self._open:
+            await asyncio.wait([connection.task for connection in self._open])
+
+    async def _connection(self) -> McpConnection:
+        connection = self.start()
+        if connection is None:
+            raise ToolsUnavailable("this server is shutting down")
+        if not connection.settled.is_set():
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(WAIT_SECONDS):
+                    await connection.settled.wait()
+        if connection.problem or not connection.settled.is_set():
+            problem = connection.problem or f"it did not answer within {WAIT_SECONDS} s"
+            raise ToolsUnavailable(f"the MCP server {self._name} is unavailable: {problem}")
+        return connection
+
+    async def _send(
+        self, connection: McpConnection, tool: str, arguments: dict[str, Any], context: ToolContext
+    ) -> v1.ToolResult:
+        meta = cast(types.RequestParamsMeta, {IDEMPOTENCY_KEY: context.call_id})
+        record = Delivery()
+        token = delivery.set(record)
+        try:
+            with connection.in_use() as client:
+                async with asyncio.timeout(self._timeout):
+                    answer = await client.call_tool(tool, arguments, meta=meta)
+        except TimeoutError:
+            connection.relist()  # Replaces the connection if the server answers nothing at all.
+            return results.timed_out(self._timeout)
+        except Exception as error:
+            return self._failure(connection, error, record)
+        finally:
+            delivery.reset(token)
+        return converted(answer, self._redact)
+
+    def _failure(
+        self, connection: McpConnection, error: Exception, record: Delivery
+    ) -> v1.ToolResult:
+        problem = self._redact(explain(error, record))
+        is_gone = never_connected(error) or record.is_session_lost
+        is_cut = isinstance(error, ConnectionClosedError)
+        if is_gone or is_cut:
+            connection.retire(problem)
+        # A 400 within no session is how newer servers report an error from the tool itself.
+        if not record.was_accepted and (is_gone or 400 < record.status < 500):
+            return results.not_run(f"the MCP server {self._name} did not take it: {problem}")
+        if is_cut:
+            return results.unknown(
+                f"the connection to the MCP server {self._name} was lost: {connection.problem}"
+            )
+        if isinstance(error, MCPError) and error.code != types.PARSE_ERROR and record.status < 500:
+            return results.failed(self._redact(f"MCP error {error.code}: {error.message}"))
+        return results.unknown(f"the MCP server {self._name} gave no result: {problem}")

@@ -1,0 +1,14 @@
+"""What the toolbox and the places that its tools come from have in common."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class ServerTool:
+    name: str  # A Python tool's name, or `server.tool`.
+    description: str
+    schema_json: str
+
+
+class ToolsUnavailable(Exception):
+    """Some of an agent's tools cannot be offered now. The message holds no secret."""

@@ -1,0 +1,127 @@
+"""The tools that the server itself runs: Python functions, and those of MCP servers."""
+
+import asyncio
+import importlib
+import re
+import traceback
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+import structlog
+
+from turnkeep import v1
+from turnkeep.context import ToolContext
+from turnkeep_server.config.schema import Config
+from turnkeep_server.core.errors import quoted
+from turnkeep_server.tools import results
+from turnkeep_server.tools.redaction import Redactor
+from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
+from turnkeep_server.tools.threads import ToolLoop, in_thread
+
+if TYPE_CHECKING:
+    from turnkeep_server.tools.mcp_server import McpServer
+    from turnkeep_server.tools.python_tool import PythonTool
+
+__all__ = ["ServerTool", "Toolbox", "ToolsUnavailable"]
+
+
+class Toolbox:
+    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+        self._config = config
+        self._environ = environ
+        self._redact = Redactor(config, environ)
+        self._loop = ToolLoop()
+        self._functions: dict[str, PythonTool] = {}
+        self._servers: dict[str, McpServer] = {}
+
+    async def start(self) -> None:
+        """Raises `SetupError`. MCP servers connect in the background, and may be down."""
+        if self._config.tools:
+            await in_thread(self._import_functions)
+        if self._config.mcp:
+            await in_thread(importlib.import_module, "turnkeep_server.tools.mcp_server")
+            from turnkeep_server.tools.mcp_server import McpServer
+
+            for name, config in self._config.mcp.items():
+                self._servers[name] = McpServer(name, config, self._environ, self._redact)
+            for server in self._servers.values():
+                server.start()
+
+    async def offered(self, patterns: Sequence[str]) -> list[ServerTool]:
+        """The tools that match, in order of name, or `ToolsUnavailable`.
+
+        `*` is every tool. Any other pattern with no dot is for Python tools; with one, the part
+        before the first dot is for a server's name, and the rest for its own name for a tool.
+        """
+        found: dict[str, ServerTool] = {}
+        wanted: dict[str, list[str]] = {}
+        for pattern in patterns:
+            head, dot, tail = pattern.partition(".")
+            if not dot:
+                for name in _matching(self._functions, pattern):
+                    found[name] = self._functions[name].tool
+            if dot or pattern == "*":
+                for name in _matching(self._servers, head):
+                    wanted.setdefault(name, []).append(tail if dot else "*")
+        for name in wanted:
+            self._servers[name].start()  # So that several that are down reconnect side by side.
+        for name, own_patterns in wanted.items():
+            tools = await self._servers[name].tools()
+            for pattern in own_patterns:
+                found.update((tools[own].name, tools[own]) for own in _matching(tools, pattern))
+        for pattern in patterns:
+            if pattern not in found and not _is_glob(pattern):
+                head, dot, tail = pattern.partition(".")
+                if dot and head in self._servers:
+                    raise ToolsUnavailable(f"the MCP server {head} has no tool {quoted(tail)}")
+                raise ToolsUnavailable(f"this server has no tool {quoted(pattern)}")
+        return [found[name] for name in sorted(found)]
+
+    async def call(self, name: str, arguments_json: str, context: ToolContext) -> v1.ToolResult:
+        """Makes the call at most once. Raises only `CancelledError`, and passes that on."""
+        server, dot, own_name = name.partition(".")
+        try:
+            if name in self._functions:
+                result = await self._functions[name].call(arguments_json, context)
+            elif dot and server in self._servers:
+                result = await self._servers[server].call(own_name, arguments_json, context)
+            else:
+                result = results.not_run(f"this server has no tool {quoted(name)}")
+        except Exception:
+            trace = self._redact(traceback.format_exc())
+            structlog.get_logger().error("a tool call broke", tool=name, exception=trace)
+            result = results.unknown("the server met an internal error")
+        result.tool_call_id = context.call_id
+        result.name = name
+        return result
+
+    async def check(self) -> Mapping[str, str]:
+        """Asks each MCP server for its tools. Gives "" for one that answers, or the problem."""
+        problems = await asyncio.gather(*(server.check() for server in self._servers.values()))
+        return dict(zip(self._servers, problems, strict=True))
+
+    async def close(self) -> None:
+        for function in self._functions.values():
+            function.close()
+        await asyncio.gather(self._loop.close(), *(each.close() for each in self._servers.values()))
+
+    def _import_functions(self) -> None:
+        from turnkeep_server.tools.python_import import import_function
+        from turnkeep_server.tools.python_tool import PythonTool
+
+        for name, config in self._config.tools.items():
+            function = import_function(name, config, self._redact)
+            self._functions[name] = PythonTool(function, config.timeout, self._loop, self._redact)
+
+
+def _is_glob(pattern: str) -> bool:
+    return re.search(r"[*?\[]", pattern) is not None
+
+
+def _matching(names: Mapping[str, object], pattern: str) -> list[str]:
+    if pattern == "*":
+        return list(names)
+    if pattern in names:
+        return [pattern]
+    return [name for name in names if fnmatchcase(name, pattern)] if _is_glob(pattern) else []
