@@ -12,8 +12,9 @@ from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
 from turnkeep_server.config.schema import McpConfig
 from turnkeep_server.core.errors import SetupError
-from turnkeep_server.tools.mcp_stdio import MESSAGE_BYTES
+from turnkeep_server.tools.mcp_wire import MESSAGE_BYTES, without_strays
 
+NOTIFY_SECONDS = 5
 _CONNECT_SECONDS = 10
 
 
@@ -63,34 +64,47 @@ class HttpTransport:
 
     def _client(self) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
-            headers=self._headers,
+            headers={"accept-encoding": "identity"} | self._headers,  # See `_MendedBody`.
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
-            event_hooks={"response": [_observe]},
+            event_hooks={"request": [_hurry_notification], "response": [_observe]},
         )
 
 
-class _BoundedBody(httpx2.AsyncByteStream):
-    def __init__(self, body: httpx2.AsyncByteStream) -> None:
+class _MendedBody(httpx2.AsyncByteStream):
+    """Passes on whole lines, since no escape spans two."""
+
+    def __init__(self, body: httpx2.AsyncByteStream, *, is_endless: bool) -> None:
         self._body = body
+        self._is_endless = is_endless  # The package bounds each event, but not a plain body.
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        size = 0
+        held, size = bytearray(), 0
         async for chunk in self._body:
-            size += len(chunk)
+            size = (len(held) if self._is_endless else size) + len(chunk)
             if size > MESSAGE_BYTES:
                 raise httpx2.ReadError("the response is too large")
-            yield chunk
+            if end := max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1:
+                yield without_strays(bytes(held) + chunk[:end])
+                held.clear()
+            held += chunk[end:]
+        yield without_strays(bytes(held))
 
     async def aclose(self) -> None:
         await self._body.aclose()
 
 
+async def _hurry_notification(request: httpx2.Request) -> None:
+    # The package sends nothing else until a notification, such as a cancel, has been answered.
+    if request.method == "POST" and b'"notifications/' in request.read()[:48]:
+        request.extensions["timeout"] = httpx2.Timeout(NOTIFY_SECONDS).as_dict()
+
+
 async def _observe(response: httpx2.Response) -> None:
-    # The package bounds each event of a stream, but not a plain body.
-    is_stream = response.headers.get("content-type", "").lower().startswith("text/event-stream")
-    if not is_stream and isinstance(response.stream, httpx2.AsyncByteStream):
-        response.stream = _BoundedBody(response.stream)
+    if isinstance(response.stream, httpx2.AsyncByteStream):
+        is_endless = response.headers.get("content-type", "").startswith("text/event-stream")
+        if response.headers.get("content-encoding", "identity") == "identity":
+            response.stream = _MendedBody(response.stream, is_endless=is_endless)
     if response.request.method == "POST" and (record := delivery.get(None)):
         record.was_accepted |= response.is_success
         record.status = response.status_code if response.is_error else 0

@@ -19,6 +19,7 @@ from turnkeep_server.tools.mcp_connection import McpConnection, explain, never_c
 from turnkeep_server.tools.mcp_http import Delivery, HttpTransport, delivery
 from turnkeep_server.tools.mcp_results import converted
 from turnkeep_server.tools.mcp_stdio import StdioTransport
+from turnkeep_server.tools.mcp_wire import without_strays
 from turnkeep_server.tools.redaction import Redactor
 from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
 
@@ -72,9 +73,9 @@ class McpServer:
 
     async def call(self, tool: str, arguments_json: str, context: ToolContext) -> v1.ToolResult:
         try:
-            arguments = json.loads(arguments_json or "{}")
-            json.dumps(arguments, ensure_ascii=False, allow_nan=False).encode()
-        except (ValueError, RecursionError):  # Such as half a surrogate pair, or 1e999.
+            arguments = json.loads(without_strays(arguments_json.encode()) or "{}")
+            json.dumps(arguments, allow_nan=False)  # 1e999 would be sent as null.
+        except (ValueError, RecursionError):
             arguments = None
         if not isinstance(arguments, dict):
             return results.not_run("its arguments are not a JSON object that can be sent")

@@ -6,7 +6,6 @@ reads lines of any length, and leaves grandchildren behind.
 
 import asyncio
 import contextlib
-import json
 import os
 import signal
 import subprocess
@@ -22,11 +21,10 @@ from mcp.types import jsonrpc_message_adapter
 from turnkeep_server.config.schema import McpConfig
 from turnkeep_server.core.errors import SetupError, quoted
 from turnkeep_server.core.limits import MIB
+from turnkeep_server.tools.mcp_wire import MESSAGE_BYTES, without_strays
 from turnkeep_server.tools.redaction import Redactor
-from turnkeep_server.tools.results import mended
 from turnkeep_server.tools.threads import in_thread
 
-MESSAGE_BYTES = 64 * MIB
 Streams = tuple[
     MemoryObjectReceiveStream[SessionMessage | Exception], MemoryObjectSendStream[SessionMessage]
 ]
@@ -92,18 +90,20 @@ class StdioTransport:
                     )
                 to_client.close()
 
-            others = asyncio.create_task(watch()), asyncio.create_task(self._log_errors(errors))
-            for task in (reading, writing, *others):
+            watching = asyncio.create_task(watch())
+            logging = asyncio.create_task(self._log_errors(errors))
+            for task in (reading, writing, logging):
                 stack.callback(task.cancel)
             try:
                 yield incoming, outgoing
             finally:
+                watching.cancel()  # The exit that we ask for is not the reason for closing.
                 with anyio.CancelScope(shield=True):
                     stdin.close()
                     for number in (signal.SIGTERM, signal.SIGKILL):
                         await asyncio.wait([exited], timeout=_GRACE_SECONDS)
                         _signal_group(warden, number)
-                    await asyncio.wait([exited, *others], timeout=_GRACE_SECONDS)
+                    await asyncio.wait([exited, logging], timeout=_GRACE_SECONDS)
 
     def _start(self, group: int) -> subprocess.Popen[bytes]:
         try:
@@ -130,14 +130,14 @@ class StdioTransport:
         """Returns what was wrong with the output, if it did not simply end."""
         try:
             while line := await output.readline():
-                text = line.decode(errors="replace")
+                text = without_strays(line).decode(errors="replace")
                 try:
-                    message = _parse(text)
-                except (ValueError, RecursionError):
+                    message = jsonrpc_message_adapter.validate_json(text, by_name=False)
+                except ValueError:
                     self._log(text)  # Such as a banner, or a stray print.
                     continue
                 with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-                    await to_client.send(message)
+                    await to_client.send(SessionMessage(message))
         except ValueError:
             return f"it sent a message of more than {MESSAGE_BYTES // MIB} MiB"
         return ""
@@ -150,14 +150,6 @@ class StdioTransport:
     def _log(self, line: str) -> None:
         if text := self._redact(line).strip()[:_LOGGED_CHARACTERS]:
             structlog.get_logger().info("an MCP server wrote", server=self._name, text=text)
-
-
-def _parse(text: str) -> SessionMessage:
-    try:
-        return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
-    except ValueError:  # pydantic refuses half a surrogate pair, which JavaScript writes freely.
-        text = mended(json.dumps(json.loads(text), ensure_ascii=False))
-        return SessionMessage(jsonrpc_message_adapter.validate_json(text, by_name=False))
 
 
 async def _write(
