@@ -1,0 +1,165 @@
+"""One client for each wire protocol. `send` yields a reply's text as it arrives."""
+
+import aiohttp
+import grpc
+import msgspec
+from google.protobuf.wrappers_pb2 import StringValue
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from tests.support.calls import CHANNEL_OPTIONS, Api
+from turnkeep import v1
+
+
+class TurnError(Exception):
+    """The server refused or failed a turn."""
+
+
+class Relay:
+    def __init__(self, address):
+        self._channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+        self._run = self._channel.unary_stream(
+            "/bench.Relay/Run", StringValue.SerializeToString, StringValue.FromString
+        )
+        self.close = self._channel.close
+
+    async def ready(self):
+        await self._channel.channel_ready()
+        return True
+
+    async def send(self, turn):
+        call = self._run(StringValue(value=turn.message), metadata=[("session", turn.session)])
+        async for delta in call:
+            yield delta.value
+
+
+class Turnkeep:
+    def __init__(self, address):
+        self.api = Api(address)
+        self.close = self.api.channel.close
+
+    async def ready(self):
+        health = health_pb2_grpc.HealthStub(self.api.channel)
+        answer = await health.Check(health_pb2.HealthCheckRequest(), wait_for_ready=True)
+        return answer.status == answer.SERVING
+
+    def send(self, turn, **fields):
+        return text_of(self.api.RunStream(task=turn.message, session_key=turn.session, **fields))
+
+
+async def text_of(stream):
+    """The reply in a `RunStream` or `Watch` of one turn, which must complete."""
+    text, result = "", None
+    try:
+        async for response in stream:
+            event = response.event
+            match event.WhichOneof("kind"):
+                case "delta":
+                    text += event.delta.text
+                    yield event.delta.text
+                case "assistant_message":
+                    # Deltas are only a prefix: a reader that is behind gets the rest here.
+                    if rest := event.assistant_message.text[len(text) :]:
+                        text += rest
+                        yield rest
+                case "turn_finished":
+                    result = event.turn_finished.result
+    finally:
+        stream.cancel()
+    if result is None or result.state != v1.AGENT_STATE_COMPLETED:
+        raise TurnError(f"the turn did not complete: {result and result.error.message}")
+    if result.output != text:
+        raise TurnError("the result differs from the streamed text")
+
+
+class Http:
+    health = "/health"
+
+    def __init__(self, address):
+        connector = aiohttp.TCPConnector(limit=0)
+        self._http = aiohttp.ClientSession(f"http://{address}", connector=connector)
+        self.close = self._http.close
+
+    async def ready(self):
+        async with self._http.get(self.health) as response:
+            return response.ok
+
+    async def _events(self, path, **request):
+        """The name and data of each server-sent event that carries JSON."""
+        async with self._http.post(path, **request) as response:
+            if not response.ok:
+                raise TurnError(f"HTTP {response.status}: {await response.text()}")
+            rest = b""
+            async for block in response.content.iter_any():
+                *frames, rest = (rest + block).replace(b"\r\n", b"\n").split(b"\n\n")
+                for frame in frames:
+                    lines = frame.split(b"\n")
+                    name = b"".join(x[6:].strip() for x in lines if x.startswith(b"event:"))
+                    data = b"".join(x[5:].strip() for x in lines if x.startswith(b"data:"))
+                    if data and data != b"[DONE]":
+                        yield name.decode(), msgspec.json.decode(data)
+
+
+class Model(Http):
+    """The model with nothing in between. Only Chat Completions can be sent to."""
+
+    async def send(self, turn):
+        body = {"messages": [{"role": "user", "content": turn.message}]}
+        async for _, data in self._events("/v1/chat/completions", json=body):
+            if data["choices"] and (text := data["choices"][0]["delta"].get("content")):
+                yield text
+
+    async def calls(self, turns):
+        """For each turn, what the model noted of each of its calls."""
+        async with self._http.post("/calls", json=[turn.id for turn in turns]) as response:
+            return await response.json()
+
+
+class Agno(Http):
+    background = "false"
+
+    async def send(self, turn):
+        form = {"message": turn.message, "session_id": turn.session, "stream": "true"}
+        form["background"] = self.background
+        async for name, data in self._events("/agents/bench/runs", data=form):
+            if name in ("RunError", "error"):
+                raise TurnError(data.get("content") or data)
+            if name == "RunContent" and data.get("content"):
+                yield data["content"]
+
+
+class AgnoQueued(Agno):
+    background = "true"  # Only background runs go through the durable queue.
+
+
+class LangGraph(Http):
+    """The LangGraph server's protocol, which Aegra also speaks."""
+
+    async def send(self, turn):
+        body = {
+            "assistant_id": "bench",
+            "input": {"messages": [{"role": "user", "content": turn.message}]},
+            "stream_mode": ["messages-tuple"],
+            "if_not_exists": "create",
+        }
+        async for name, data in self._events(f"/threads/{turn.session}/runs/stream", json=body):
+            if name == "error":
+                raise TurnError(data)
+            if name == "messages" and data[0].get("content"):
+                yield data[0]["content"]
+
+
+class LangGraphDev(LangGraph):
+    health = "/ok"
+
+
+class Adk(Http):
+    async def send(self, turn):
+        body = {"app_name": "bench", "user_id": "u", "session_id": turn.session, "streaming": True}
+        body["new_message"] = {"role": "user", "parts": [{"text": turn.message}]}
+        async for _, data in self._events("/run_sse", json=body):
+            if "error" in data or "errorCode" in data:
+                raise TurnError(data.get("error") or data.get("errorMessage"))
+            if data.get("partial"):
+                for part in data.get("content", {}).get("parts", []):
+                    if part.get("text"):
+                        yield part["text"]

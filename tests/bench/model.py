@@ -1,0 +1,106 @@
+"""A model server that costs almost nothing: it finds a prompt's last tag, and sends ready bytes.
+
+`POST /calls` with a list of turn ids gives each one's calls. Their times are `time.monotonic`,
+which all processes on a machine share.
+"""
+
+import argparse
+import asyncio
+import functools
+import time
+import uuid
+from types import SimpleNamespace
+
+import uvloop
+from aiohttp import web
+
+from tests.bench import script
+from tests.support.scripted import FORMATS, Say, Use
+
+REMEMBERED_TURNS = 4096
+
+
+@functools.cache
+def frames(wire_format, number, large):
+    """One write for each token, then the ending. With no reply's number, it is a tool call."""
+    tokens = () if number is None else script.reply_tokens(number, large)
+    calls = [] if tokens else [Use(script.TOOL, id="call_1")]
+    request = SimpleNamespace(model="scripted", json={"stream_options": {"include_usage": True}})
+    writer = FORMATS[wire_format].Writer(request, Say(calls=calls, usage=(10, len(tokens), 0, 0)))
+    opening = b"".join(writer.begin())
+    writes = [b"".join(writer.text(token)) for token in tokens] + [b"".join(writer.end(calls))]
+    return (opening + writes[0], *writes[1:])
+
+
+class Model:
+    def __init__(self, wire_format):
+        self._format = wire_format
+        self._calls = {}
+
+    async def complete(self, request):
+        body = await request.read()
+        latest = body[body.rindex(script.TAG.encode()) + len(script.TAG) :]
+        turn_id, *words = latest[: latest.index(b"]")].decode().split()
+        call = {
+            "started": time.monotonic(),
+            "messages": body.count(script.TAG.encode()) + body.count(script.OPENING.encode()),
+            "sent": [],
+        }
+        calls = self._calls.setdefault(turn_id, [])
+        calls.append(call)
+        if len(self._calls) > REMEMBERED_TURNS:
+            del self._calls[next(iter(self._calls))]
+
+        wants_tool = "tool" in words and script.TOOL_RESULT.encode() not in latest
+        number = None if wants_tool else script.reply_number(turn_id)
+        writes = frames(self._format, number, "large" in words)
+        # Some peers tell one reply from another by the completion's id.
+        ids = b"chatcmpl-1", b"chatcmpl-" + uuid.uuid4().hex.encode()
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        try:
+            await response.prepare(request)
+            if "hang" in words and len(calls) == 1:
+                await response.write(writes[0])
+                await asyncio.Event().wait()
+            elif "paced" in words:
+                start = time.monotonic()
+                for count, data in enumerate(writes[:-1], 1):
+                    call["sent"].append(time.monotonic())
+                    await response.write(data.replace(*ids))
+                    await asyncio.sleep(start + count / script.TOKENS_PER_SECOND - time.monotonic())
+                await response.write_eof(writes[-1].replace(*ids))
+            else:
+                await response.write_eof(b"".join(writes).replace(*ids))
+        except ConnectionError:
+            pass  # Its caller was interrupted or killed.
+        finally:
+            call["closed"] = time.monotonic()
+        return response
+
+    async def calls(self, request):
+        return web.json_response([self._calls.get(each, []) for each in await request.json()])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--port", type=int, required=True)
+    parser.add_argument("--format", choices=FORMATS, required=True)
+    options = parser.parse_args()
+    for number in range(script.REPLIES):
+        frames(options.format, number, False)
+    model = Model(options.format)
+    app = web.Application(client_max_size=64 << 20)
+    app.add_routes([web.post("/calls", model.calls), web.post("/{path:.*}", model.complete)])
+    web.run_app(
+        app,
+        host="127.0.0.1",
+        port=options.port,
+        backlog=4096,
+        access_log=None,
+        handler_cancellation=True,
+        loop=uvloop.new_event_loop(),
+    )
+
+
+if __name__ == "__main__":
+    main()

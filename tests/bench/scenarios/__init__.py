@@ -1,0 +1,82 @@
+"""Each scenario is a module whose `measure(stack, load, size)` gives its figures by name."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+
+from tests.bench.scenarios import (
+    burst,
+    connections,
+    cross_replica,
+    first_token,
+    growth,
+    history,
+    interrupt,
+    paced,
+    recovery,
+    soak,
+    start,
+    streams,
+    takeover,
+    throughput,
+    waiting,
+    watchers,
+)
+
+
+def _any(target):
+    return True
+
+
+def _chat_completions(target):
+    return target.wire_format == "openai"
+
+
+def _turnkeep(target):
+    return target.is_turnkeep
+
+
+def _replicas(target):
+    return target.is_turnkeep and "postgres" in target.stores
+
+
+@dataclass(frozen=True)
+class Scenario:
+    module: ModuleType
+    suits: Callable  # Whether it can run on a target.
+    # These two are the defaults, chosen so that the whole benchmark takes about ten minutes.
+    targets: str
+    repeats: int = 1
+
+    @property
+    def name(self):
+        return self.module.__name__.rpartition(".")[2].replace("_", "-")
+
+    @property
+    def summary(self):
+        return self.module.__doc__.partition("\n")[0]
+
+
+_MAIN = "relay turnkeep agno"
+_FORMATS = "turnkeep-responses turnkeep-anthropic turnkeep-gemini"
+SCENARIOS = {
+    scenario.name: scenario
+    for scenario in (
+        Scenario(start, _any, _MAIN, 3),
+        Scenario(first_token, _chat_completions, _MAIN, 3),
+        Scenario(burst, _any, f"{_MAIN} turnkeep-pg aegra {_FORMATS}", 3),
+        Scenario(paced, _any, _MAIN, 3),
+        Scenario(history, _any, "relay turnkeep"),
+        Scenario(streams, _turnkeep, "turnkeep"),
+        Scenario(waiting, _turnkeep, "turnkeep"),
+        Scenario(watchers, _turnkeep, "turnkeep"),
+        Scenario(soak, _turnkeep, "turnkeep"),
+        Scenario(growth, _turnkeep, "turnkeep"),
+        Scenario(recovery, _turnkeep, "turnkeep"),
+        Scenario(interrupt, _turnkeep, "turnkeep turnkeep-pg"),
+        Scenario(throughput, _replicas, "turnkeep-pg"),
+        Scenario(takeover, _replicas, "turnkeep-pg"),
+        Scenario(cross_replica, _replicas, "turnkeep-pg"),
+        Scenario(connections, _replicas, "turnkeep-pg"),
+    )
+}

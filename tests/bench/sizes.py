@@ -1,0 +1,46 @@
+"""How much load each scenario brings."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Size:
+    samples: int  # Of a latency, one at a time.
+    callers: int
+    seconds: float  # Of a burst, or of watching an idle server.
+    paced_streams: int
+    live_streams: int
+    history_marks: tuple[int, ...]
+    stored_sessions: int
+    in_flight: int
+    watchers: int
+    soak_minutes: float
+
+
+SIZES = {
+    "full": Size(
+        samples=30,
+        callers=16,
+        seconds=3,
+        paced_streams=100,
+        live_streams=1000,
+        history_marks=(10, 100, 1000),
+        stored_sessions=100_000,
+        in_flight=100,
+        watchers=1000,
+        soak_minutes=0.5,
+    ),
+    # Only to see that a scenario works.
+    "tiny": Size(
+        samples=3,
+        callers=2,
+        seconds=0.2,
+        paced_streams=2,
+        live_streams=4,
+        history_marks=(2, 4),
+        stored_sessions=50,
+        in_flight=3,
+        watchers=4,
+        soak_minutes=0.05,
+    ),
+}

@@ -1,0 +1,44 @@
+"""Keeps the benchmark working. It says nothing of speed."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.bench.load import Load
+from tests.bench.script import Turn
+from tests.support.outside import ROOT
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads Linux's CPU clocks")
+@pytest.mark.parametrize(
+    ("scenarios", "targets"),
+    [(["burst", "history"], ["relay", "turnkeep"]), (["waiting"], ["turnkeep"])],
+)
+def test_a_tiny_run_gets_every_reply_right_and_reports_it(scenarios, targets, tmp_path):
+    command = [sys.executable, "-m", "tests.bench", "--size", "tiny", "--repeats", "1"]
+    command += ["--output", tmp_path, "--scenarios", *scenarios, "--targets", *targets]
+
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = [json.loads(line) for line in (tmp_path / "results.jsonl").read_text().splitlines()]
+    assert [(row["scenario"], row["target"], row["outcome"], row["wrong"]) for row in rows] == [
+        (scenario, target, "ran", 0) for scenario in scenarios for target in targets
+    ]
+    assert all(row["replies"] and row["figures"] for row in rows)
+    assert f"|  | {' | '.join(targets)} |" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "spoil", [lambda text: text[:-1], lambda text: text + "a", lambda text: text[:-1] + "!"]
+)
+async def test_a_reply_that_is_off_by_one_character_counts_as_wrong(spoil):
+    async def texts():
+        yield spoil(turn.reply)
+
+    turn, load = Turn(), Load(stack=None)
+
+    assert not (await load.read(turn, texts())).whole
+    assert len(load.failures) == 1
