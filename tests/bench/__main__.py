@@ -76,6 +76,8 @@ async def run_once(scenario, name, size, folder):
     try:
         async with stack, asyncio.timeout(RUN_LIMIT_SECONDS + size.soak_minutes * 60):
             row["figures"] = await scenario.module.measure(stack, load, size)
+        peer = stack.target.peer
+        row["python"] = peers.python_version(peer) if peer else platform.python_version()
         outcome = "ran"
     except pytest.skip.Exception as lacking:
         outcome, problems = "skipped", [f"skipped: {lacking.msg}"]
@@ -95,7 +97,6 @@ async def run_all(options):
     folder.mkdir(parents=True, exist_ok=True)
     setting = {
         "size": options.size,
-        "python": platform.python_version(),
         "cores": os.cpu_count(),
         "only_loopback": isolation.has_only_loopback(),
     }

@@ -16,6 +16,7 @@ from tests.bench.script import TOKEN_CHARACTERS, TOOL_RESULT, Turn
 from turnkeep import v1
 
 TURN_LIMIT_SECONDS = 300
+FEWEST_ROUNDS = 3  # Of a burst, however slow the server is.
 SETTLING_SECONDS = 0.15  # For work that a server does after it has closed the stream.
 
 
@@ -104,9 +105,9 @@ class Load:
         end = time.monotonic() + seconds
 
         async def call(client):
-            while True:
+            for count in itertools.count(1):
                 await self.turn(client, new_turn(), **fields)
-                if time.monotonic() > end:
+                if count >= FEWEST_ROUNDS and time.monotonic() > end:
                     return
 
         await asyncio.gather(*map(call, clients))

@@ -57,6 +57,8 @@ class Stack:
         await self._cleanup.aclose()
 
     async def _start(self):
+        if (peer := self.target.peer) and not peers.is_installed(peer):
+            missing(f"{peer} could not be installed")
         # Beside the results, since the system's temporary folder may be in memory.
         scratch = tempfile.TemporaryDirectory(dir=self._log.parent)
         self.folder = Path(self._cleanup.enter_context(scratch))
