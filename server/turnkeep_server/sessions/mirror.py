@@ -1,9 +1,10 @@
 """Carries drafts from the replica that writes them to readers on other replicas."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Collection
+
+import structlog
 
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.sessions.draft import CHANNELS
@@ -11,6 +12,8 @@ from turnkeep_server.sessions.engine import Engine
 from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.store.rows import DraftPiece
 from turnkeep_server.store.store import Cluster
+
+log = structlog.get_logger()
 
 COPY_SECONDS = 0.1
 INTEREST_SECONDS = 3.0  # Readers say again once a second that they are still there.
@@ -33,7 +36,7 @@ class DraftMirror:
 
     def wanted(self, root_ids: Collection[str]) -> None:
         for root_id in root_ids:
-            if root_id in self._engine.leases.held:
+            if root_id in self._engine.trees.in_use:  # Its lease may be a moment away.
                 self._wanted_until[root_id] = time.monotonic() + INTEREST_SECONDS
                 self._interest.set()
 
@@ -72,9 +75,13 @@ class DraftMirror:
     async def publish(self) -> None:
         while True:
             await self._interest.wait()
-            with contextlib.suppress(Refusal):
+            try:
                 await self._copy_new_text()
                 await self._drop_finished()
+            except Refusal:
+                pass  # The next round copies the same text again.
+            except Exception:
+                log.exception("could not copy drafts")
             now = time.monotonic()
             self._wanted_until = {k: end for k, end in self._wanted_until.items() if end > now}
             if not self._wanted_until and not self._copied:

@@ -1,7 +1,7 @@
 """Living beside other replicas: renewing leases, and hearing of their commits and drafts."""
 
 import asyncio
-import contextlib
+import math
 import time
 from collections.abc import Awaitable, Callable, Collection
 
@@ -81,6 +81,10 @@ class Replicas:
             except Refusal as refusal:
                 await self._note_reachable(False, str(refusal))
                 continue
+            except Exception:
+                log.exception("could not renew leases")
+                await self._note_reachable(False, "it does not renew leases")
+                continue
             await self._note_reachable(True, "")
             for live, lease in held:
                 if renewed.get(live.root_id) == lease.generation:
@@ -89,6 +93,7 @@ class Replicas:
                     if had_lapsed:
                         live.wake()
                 elif live.lease is lease:
+                    lease.trusted_until = -math.inf  # Reading the log may take a while.
                     self.trees_changed([live.root_id])
 
     async def _note_reachable(self, reachable: bool, why: str) -> None:
@@ -108,11 +113,16 @@ class Replicas:
             watched = [live for live in in_use.values() if live.head.version and not live.gone]
             if not watched:
                 continue
-            with contextlib.suppress(Refusal):
+            try:
                 versions = await self._cluster.versions([live.root_id for live in watched])
-                for live in watched:
-                    version = versions.get(live.root_id)
-                    if live.stale or version is None or version > live.head.version:
-                        self.trees_changed([live.root_id])
-                    else:
-                        self.mirror.follow(live)
+            except Refusal:
+                continue
+            except Exception:
+                log.exception("could not poll for changes")
+                continue
+            for live in watched:
+                version = versions.get(live.root_id)
+                if live.stale or version is None or version > live.head.version:
+                    self.trees_changed([live.root_id])
+                else:
+                    self.mirror.follow(live)

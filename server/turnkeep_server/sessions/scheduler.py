@@ -17,6 +17,7 @@ log = structlog.get_logger()
 BATCH = 64
 POLL_SECONDS = 1.0
 SHORTEST_NAP_SECONDS = 0.005
+OUTAGE_POLL_SECONDS = 0.25
 # Long enough for every replica to renew its leases once the database is back.
 AFTER_OUTAGE_SECONDS = 2.0
 PROBATION_SECONDS = 60.0
@@ -48,7 +49,7 @@ class Scheduler:
             try:
                 nap = await self._pass()
             except Refusal:
-                await asyncio.sleep(AFTER_OUTAGE_SECONDS)
+                await self._outlast_outage()
                 continue
             except Exception:
                 log.exception("could not claim work")
@@ -57,6 +58,22 @@ class Scheduler:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(nap):
                     await self._woken.wait()
+
+    async def _outlast_outage(self) -> None:
+        """Leases run out while the database is away, though their holders are alive and well."""
+        cluster = self._store.cluster
+        while cluster is not None:
+            await asyncio.sleep(OUTAGE_POLL_SECONDS)
+            try:
+                await self._store.next_wake_time()
+            except Refusal:
+                continue
+            except Exception:
+                log.exception("could not claim work")
+            break
+        await asyncio.sleep(
+            min(AFTER_OUTAGE_SECONDS, cluster.lease_seconds if cluster else math.inf)
+        )
 
     def _room_made(self) -> None:
         if self._engine.leases.backlog or self._suspect:
@@ -93,7 +110,14 @@ class Scheduler:
     async def _claim(self, limit: int, *, suspects: bool) -> list[Head]:
         # No room is reserved meanwhile: on a small server that would make every new turn queue.
         asked_at = time.monotonic()
-        heads = await self._store.claim(limit, suspects=suspects)
+        claiming = asyncio.ensure_future(self._store.claim(limit, suspects=suspects))
+        try:
+            heads = await asyncio.shield(claiming)
+        except asyncio.CancelledError:
+            # The server is stopping. What it claims now would wait out a lease, as after a crash.
+            with contextlib.suppress(Refusal):
+                await self._store.hand_back([head.root_id for head in await claiming])
+            raise
         spare = heads[self._engine.leases.room :]
         taken = heads[: len(heads) - len(spare)]
         with self._engine.leases.reserving(len(taken)):
