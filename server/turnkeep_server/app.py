@@ -5,13 +5,24 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+import structlog
+
+from turnkeep import v1
+from turnkeep_server.api.configs import check_config
 from turnkeep_server.api.listening import check_address
 from turnkeep_server.api.server import ApiServer
+from turnkeep_server.config.agents import agents_from, default_model
 from turnkeep_server.config.schema import Config
 from turnkeep_server.core.agents import Agents
+from turnkeep_server.core.errors import Refusal, SetupError
 from turnkeep_server.models.catalog import Models
+from turnkeep_server.sessions.checker import ConfigChecker
 from turnkeep_server.sessions.manager import SessionManager
+from turnkeep_server.sessions.toolsets import Toolsets
 from turnkeep_server.store.opening import open_store
+from turnkeep_server.tools.toolbox import Toolbox
+
+log = structlog.get_logger()
 
 # A replica that is draining says that it is not ready for this long before it closes its port.
 NOT_READY_SECONDS = 1.0
@@ -33,13 +44,19 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
     async with AsyncExitStack() as stack:
         models = Models(config, environ)
         stack.push_async_callback(models.close)
-        await models.start()
+        agents = agents_from(config, models.default)
+        # An operator who has set up other models need not have the embedded one.
+        if default_model(config) or not (config.providers or config.agents):
+            await models.start()
+        toolbox = Toolbox(config, environ)
+        stack.push_async_callback(toolbox.close)
+        await toolbox.start()
+        checker = ConfigChecker(agents, models, Toolsets(agents, toolbox, config.mcp))
+        await _check_agents(agents, checker)
+
         store = await open_store(config.store.url, lease_seconds=settings.lease_seconds)
         stack.push_async_callback(store.close)
-
-        manager = SessionManager(
-            store, models, Agents(models.default), settings.max_running_sessions
-        )
+        manager = SessionManager(store, checker, toolbox, settings.max_running_sessions)
         stack.push_async_callback(manager.close)
         api = ApiServer(manager)
         stack.push_async_callback(api.stop, FAREWELL_SECONDS)
@@ -50,6 +67,19 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
         await _drain(manager, api, settings.drain)
 
 
+async def _check_agents(agents: Agents, checker: ConfigChecker) -> None:
+    for name, agent in agents.named.items():
+        requested = v1.AgentConfig(agent_id=name, require_approval=agent.config.require_approval)
+        try:
+            await check_config(agent.config)
+            await checker.check(requested)
+        except Refusal as refusal:
+            key = f"agents.{name}{refusal.field.removeprefix('config')}"
+            if refusal.reason != v1.ERROR_REASON_TOOLS_UNAVAILABLE:
+                raise SetupError(f"{key}: {refusal.problem}") from None
+            log.warning("an agent cannot run yet", agent=name, why=refusal.problem)
+
+
 async def _drain(manager: SessionManager, api: ApiServer, grace: float) -> None:
     async def send_clients_elsewhere() -> None:
         await asyncio.sleep(NOT_READY_SECONDS)
@@ -58,6 +88,10 @@ async def _drain(manager: SessionManager, api: ApiServer, grace: float) -> None:
     manager.begin_drain()
     await api.set_ready(False)
     # A lone server keeps its port to the end, since its clients have nowhere else to go.
-    if manager.engine.store.cluster is not None:
+    if manager.engine.store.cluster is None:
+        await manager.finish_calls(grace)
+    else:
         manager.engine.background.spawn(send_clients_elsewhere())
-    await manager.finish_calls(grace)
+        await asyncio.gather(
+            manager.finish_calls(grace), asyncio.sleep(min(NOT_READY_SECONDS, grace))
+        )

@@ -7,6 +7,11 @@ from turnkeep_server.core.errors import invalid, quoted, too_large
 from turnkeep_server.tools.schemas import check_schema
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_LISTS = {
+    "tools": limits.TOOLS,
+    "require_approval": limits.TOOLS,
+    "fallback_models": limits.FALLBACK_MODELS,
+}
 
 
 async def check_config(config: v1.AgentConfig) -> v1.AgentConfig:
@@ -29,11 +34,26 @@ async def check_config(config: v1.AgentConfig) -> v1.AgentConfig:
         raise invalid("config.reasoning_effort", f"must be one of {', '.join(EFFORTS)}")
     if config.HasField("approval_timeout"):
         fields.duration("config.approval_timeout", config.approval_timeout)
-    fields.count("config.require_approval", len(config.require_approval), limits.TOOLS)
-    for index, pattern in enumerate(config.require_approval):
-        fields.identifier(f"config.require_approval[{index}]", pattern, required=True)
+    fields.identifier("config.agent_id", config.agent_id)
+    for name, limit in _LISTS.items():
+        fields.count(f"config.{name}", len(getattr(config, name)), limit)
+        for index, entry in enumerate(getattr(config, name)):
+            fields.identifier(f"config.{name}[{index}]", entry, required=True)
+    if config.output_schema_json:
+        await check_schema(
+            config.output_schema_json, "config.output_schema_json", for_arguments=False
+        )
+    _check_budget(config.budget)
     await _check_client_tools(config)
     return config
+
+
+def _check_budget(budget: v1.Budget) -> None:
+    if budget.HasField("max_total_tokens") and budget.max_total_tokens < 1:
+        raise invalid("config.budget.max_total_tokens", "must be at least 1")
+    if budget.HasField("max_duration"):
+        fields.duration("config.budget.max_duration", budget.max_duration)
+    fields.not_negative("config.budget.max_subagent_calls", budget.max_subagent_calls)
 
 
 async def _check_client_tools(config: v1.AgentConfig) -> None:
@@ -47,6 +67,9 @@ async def _check_client_tools(config: v1.AgentConfig) -> None:
         if name in names:
             raise invalid(f"{place}.name", f"two tools are named {quoted(name)}")
         names.add(name)
+        fields.identifier(f"{place}.queue", tool.queue)
+        if tool.sticky and not tool.queue:
+            raise invalid(f"{place}.sticky", "needs a queue, since it chooses among workers")
         if tool.HasField("timeout"):
             fields.duration(f"{place}.timeout", tool.timeout)
         if tool.input_schema_json:

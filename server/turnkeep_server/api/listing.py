@@ -28,6 +28,7 @@ def query_for(owner: str, request: v1.ListSessionsRequest) -> SessionQuery:
         labels=fields.labels(request.labels),
         has_pending_approvals=request.has_pending_approvals,
         state_before=micros(request.state_before) if request.HasField("state_before") else None,
+        parent_id=fields.identifier("parent_session_id", request.parent_session_id),
         before_position=_position(owner, request) if request.page_token else None,
     )
 

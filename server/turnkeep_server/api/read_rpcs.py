@@ -57,11 +57,25 @@ class ReadRpcs:
     async def ReadBlob(self, request: v1.ReadBlobRequest, rpc: Rpc) -> None:
         session_id = fields.session_id(request.session_id)
         blob_id = fields.identifier("blob_id", request.blob_id, required=True)
-        reading, offset = self._manager.reading, 0
-        async with reading.opened(rpc.owner, session_id, current=False):
-            while data := await reading.blob(session_id, blob_id, offset, limits.BLOB_CHUNK_BYTES):
+        reading = self._manager.reading
+        async with reading.opened(rpc.owner, session_id) as live:
+            async for data in reading.blob_pieces(live, session_id, blob_id):
                 await rpc.context.write(v1.ReadBlobResponse(data=data))
-                offset += len(data)
+
+    async def ListAgents(self, _: v1.ListAgentsRequest, rpc: Rpc) -> v1.ListAgentsResponse:
+        agents = self._manager.engine.agents
+        return v1.ListAgentsResponse(
+            agents=[
+                v1.AgentInfo(
+                    agent_id=name,
+                    description=agent.description,
+                    model=agent.config.model or agents.default_model,
+                    tools=[*agent.config.tools, *(tool.name for tool in agent.config.client_tools)],
+                    is_default=name == agents.default_agent,
+                )
+                for name, agent in agents.named.items()
+            ]
+        )
 
     async def ListSessions(
         self, request: v1.ListSessionsRequest, rpc: Rpc

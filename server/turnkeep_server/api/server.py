@@ -3,12 +3,13 @@
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
-from turnkeep.v1 import agent_runtime_pb2
+from turnkeep.v1 import agent_runtime_pb2, tool_worker_pb2
 from turnkeep_server.api.binding import bind
 from turnkeep_server.api.control_rpcs import ControlRpcs
 from turnkeep_server.api.read_rpcs import ReadRpcs
 from turnkeep_server.api.reflection import add_reflection
 from turnkeep_server.api.turn_rpcs import TurnRpcs
+from turnkeep_server.api.worker_rpcs import ToolWorker
 from turnkeep_server.core import limits
 from turnkeep_server.core.errors import SetupError
 from turnkeep_server.sessions.manager import SessionManager
@@ -40,7 +41,9 @@ class ApiServer:
         self._health = health.aio.HealthServicer()
         runtime = agent_runtime_pb2.DESCRIPTOR.services_by_name["AgentRuntimeService"]
         bind(self._server, runtime, AgentRuntime(manager))
-        self._services = [runtime.full_name]
+        worker = tool_worker_pb2.DESCRIPTOR.services_by_name["ToolWorkerService"]
+        bind(self._server, worker, ToolWorker(manager))
+        self._services = [runtime.full_name, worker.full_name]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         add_reflection(self._server, [*self._services, health.SERVICE_NAME])
 

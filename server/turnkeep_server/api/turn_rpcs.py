@@ -8,12 +8,14 @@ from turnkeep import v1
 from turnkeep_server.api import fields
 from turnkeep_server.api.binding import Rpc
 from turnkeep_server.api.configs import check_config
-from turnkeep_server.core import limits
+from turnkeep_server.core import imports, limits
 from turnkeep_server.core.admission import Incoming
 from turnkeep_server.core.errors import Refusal, invalid
 from turnkeep_server.sessions.admitting import Admitted, Target, new_id
 from turnkeep_server.sessions.manager import SessionManager
 from turnkeep_server.sessions.receipts import Caller
+from turnkeep_server.sessions.toolsets import ANY_OBJECT
+from turnkeep_server.tools.schemas import mismatch
 
 TaskRequest = v1.RunRequest | v1.RunStreamRequest | v1.StartRequest
 
@@ -88,10 +90,33 @@ class TurnRpcs:
             labels=fields.labels(request.labels),
         )
         config = await check_config(request.config) if request.HasField("config") else None
+        await self._check_history(request.messages, rpc)
         session = await self._manager.admitting.create(
-            rpc.caller(request.request_id), target, config
+            rpc.caller(request.request_id), target, config, request.messages
         )
         return v1.CreateSessionResponse(session=session)
+
+    async def ForkSession(self, request: v1.ForkSessionRequest, rpc: Rpc) -> v1.ForkSessionResponse:
+        session = await self._manager.admitting.fork(
+            rpc.caller(request.request_id),
+            fields.session_id(request.session_id),
+            fields.identifier("through_turn_id", request.through_turn_id),
+            await check_config(request.config) if request.HasField("config") else None,
+        )
+        return v1.ForkSessionResponse(session=session)
+
+    async def _check_history(self, messages: Sequence[v1.AgentMessage], rpc: Rpc) -> None:
+        fields.count("messages", len(messages), limits.IMPORTED_MESSAGES)
+        imports.check_order(messages)
+        no_blobs = functools.partial(self._manager.reading.owned_blob, rpc.owner, "", "")
+        for index, message in enumerate(messages):
+            place = f"messages[{index}]"
+            await fields.attachments(f"{place}.attachments", message.attachments, no_blobs)
+            for number, call in enumerate(message.tool_calls):
+                if problem := await mismatch(ANY_OBJECT, call.arguments_json or "{}"):
+                    raise imports.bad_history(
+                        f"{place}.tool_calls[{number}].arguments_json", problem
+                    )
 
     async def _leave(self, admitting: asyncio.Task[Admitted], caller: Caller, abort: bool) -> None:
         with await admitting as turn:

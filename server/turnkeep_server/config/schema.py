@@ -6,6 +6,8 @@ import msgspec
 
 WireFormat = Literal["openai", "openai-responses", "anthropic", "gemini"]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+SmallCount = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 
 
 class Seconds(float):
@@ -22,6 +24,7 @@ class ServerConfig(Section, frozen=True):
     drain: Seconds = Seconds(20)
     lease_seconds: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 10.0
     max_running_sessions: Positive = 2048
+    worker_heartbeat: Seconds = Seconds(10)
     allow_unauthenticated: bool = False
 
 
@@ -41,6 +44,7 @@ class ProviderConfig(Section, frozen=True):
     max_attempts: Positive = 5
     first_backoff: Seconds = Seconds(0.5)
     idle_timeout: Seconds = Seconds(300)
+    context_windows: dict[str, Annotated[int, msgspec.Meta(ge=1000)]] = {}  # Tokens, by model.
 
 
 class LocalConfig(Section, frozen=True):
@@ -71,7 +75,46 @@ class McpConfig(Section, frozen=True):
     idempotent: bool | list[str] = False
 
 
+class ClientToolConfig(Section, frozen=True):
+    name: str
+    description: str | None = None
+    input_schema_json: str | None = None
+    timeout: Seconds | None = None
+    queue: str | None = None
+    sticky: bool = False
+    idempotent: bool = False
+
+
+class BudgetConfig(Section, frozen=True):
+    max_total_tokens: Count | None = None
+    max_duration: Seconds | None = None
+    max_subagent_calls: SmallCount | None = None
+
+
+class NamedAgentConfig(Section, frozen=True):
+    """A description, and the fields of `AgentConfig`."""
+
+    description: str = ""
+    model: str | None = None
+    system_prompt: str | None = None
+    temperature: float | None = None
+    max_iterations: SmallCount | None = None
+    max_output_tokens: SmallCount | None = None
+    reasoning_effort: str | None = None
+    tool_choice: str | None = None
+    client_tools: tuple[ClientToolConfig, ...] = ()
+    tools: tuple[str, ...] = ()
+    require_approval: tuple[str, ...] = ()
+    approval_timeout: Seconds | None = None
+    step_mode: bool | None = None
+    output_schema_json: str | None = None
+    budget: BudgetConfig | None = None
+    fallback_models: tuple[str, ...] = ()
+
+
 class Config(Section, frozen=True):
+    default_agent: str | None = None
+    agents: dict[str, NamedAgentConfig] = {}
     server: ServerConfig = ServerConfig()
     store: StoreConfig = StoreConfig()
     providers: dict[str, ProviderConfig] = {}

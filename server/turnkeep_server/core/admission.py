@@ -8,7 +8,7 @@ from turnkeep_server.core import endings, limits
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal, quoted
 from turnkeep_server.core.state import SessionState, Turn
-from turnkeep_server.stored.v1.record_pb2 import Admission, Origin
+from turnkeep_server.stored.v1.record_pb2 import Admission, Chain, Origin
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,8 @@ class Incoming:
     context_json: str = ""
     on_busy: v1.OnBusy.ValueType = v1.ON_BUSY_UNSPECIFIED
     attempt: v1.Attempt | None = None
+    chain: Chain | None = None
+    sender: str = ""  # For a message from a peer, the call that sent it.
 
 
 def create_session(change: Change, session: SessionState, origin: Origin) -> None:
@@ -62,9 +64,9 @@ def _admission(session: SessionState, message: Incoming) -> Admission | None:
     # Many callers send the same config with every message, and it need not be stored each time.
     if config == session.requested_config and all(turn.config is None for turn in session.queued):
         config = None
-    if config is None and not message.context_json:
+    if config is None and not message.context_json and message.chain is None:
         return None
-    return Admission(config=config, context_json=message.context_json)
+    return Admission(config=config, context_json=message.context_json, chain=message.chain)
 
 
 def _fence(change: Change, session: SessionState, attempt: v1.Attempt) -> None:

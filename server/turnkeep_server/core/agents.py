@@ -1,17 +1,31 @@
 """Turns a requested config into the one that a turn runs with."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from turnkeep import v1
 from turnkeep_server.core import limits
-from turnkeep_server.core.errors import Refusal, invalid, quoted
+from turnkeep_server.core.errors import Refusal, quoted
+from turnkeep_server.core.records import micros
 
-_MODES = ("auto", "none", "required")
+SUBAGENT_PREFIX = "agent:"
+MESSAGE_PEER = "message_peer"
+_REPLACED_LISTS = ("client_tools", "tools", "fallback_models")
 
 
 def matches(name: str, pattern: str) -> bool:
     return name == pattern or fnmatchcase(name, pattern)
+
+
+def is_glob(pattern: str) -> bool:
+    return any(character in pattern for character in "*?[")
+
+
+@dataclass(frozen=True)
+class NamedAgent:
+    config: v1.AgentConfig
+    description: str = ""
 
 
 @dataclass(frozen=True)
@@ -19,23 +33,84 @@ class Agents:
     """What the operator has set up."""
 
     default_model: str
+    named: Mapping[str, NamedAgent] = field(default_factory=dict)
+    default_agent: str = ""
+    # Names and globs of the operator's tools.
+    gated: Sequence[str] = ()
+    idempotent: Sequence[str] = ()
+    heartbeat_interval: int = 10 * limits.SECOND
 
     def resolve(self, requested: v1.AgentConfig) -> v1.AgentConfig:
         config = v1.AgentConfig(model=self.default_model, max_iterations=limits.DEFAULT_ITERATIONS)
-        config.MergeFrom(requested)
+        agent_id = self.agent_id(requested)
+        if agent_id:
+            base = self.agent(agent_id, "config.agent_id").config
+            config.MergeFrom(base)
+            for name in _REPLACED_LISTS:
+                if getattr(requested, name):
+                    config.ClearField(name)  # type: ignore[arg-type]
+            if requested.HasField("approval_timeout"):
+                config.ClearField("approval_timeout")
+            config.MergeFrom(requested)
+            config.agent_id = agent_id
+            if base.HasField("budget"):
+                config.budget.CopyFrom(_tighter(base.budget, requested.budget))
+        else:
+            config.MergeFrom(requested)
+        if config.tools or config.require_approval:
+            gates = [gate for gate in self.gated if _may_overlap(gate, config.tools)]
+            config.require_approval[:] = dict.fromkeys([*config.require_approval, *gates])
         return config
 
-    def check(self, config: v1.AgentConfig) -> None:
-        """Refuses a resolved config that names a tool which it does not have."""
-        names = [tool.name for tool in config.client_tools]
-        for index, pattern in enumerate(config.require_approval):
-            if pattern != "*" and not any(matches(name, pattern) for name in names):
-                text = f"{quoted(pattern)} matches none of the agent's tools, so it gates nothing"
-                field = f"config.require_approval[{index}]"
-                raise Refusal(v1.ERROR_REASON_UNKNOWN_TOOL, text, field=field)
-        choice = config.tool_choice
-        if choice == "required" and not names:
-            raise invalid("config.tool_choice", "is `required`, but the agent has no tools")
-        if config.HasField("tool_choice") and choice not in _MODES and choice not in names:
-            text = f"{quoted(choice)} is not {', '.join(_MODES)} or one of the agent's tools"
-            raise Refusal(v1.ERROR_REASON_UNKNOWN_TOOL, text, field="config.tool_choice")
+    def agent_id(self, requested: v1.AgentConfig) -> str:
+        """Empty if it is no named agent."""
+        return self.default_agent if requested.agent_id in ("", "default") else requested.agent_id
+
+    def agent(self, agent_id: str, field: str) -> NamedAgent:
+        if agent_id not in self.named:
+            known = ", ".join(self.named) or "none"
+            text = f"there is no agent {quoted(agent_id)} (the agents are: {known})"
+            raise Refusal(v1.ERROR_REASON_UNKNOWN_AGENT, text, field=field)
+        return self.named[agent_id]
+
+    def with_subagents(self, config: v1.AgentConfig) -> Iterator[v1.AgentConfig]:
+        """The config, and then that of each agent which it can reach."""
+        waiting, seen = [config], set()
+        while waiting:
+            yield (each := waiting.pop())
+            for name in each.tools:
+                agent_id = name.removeprefix(SUBAGENT_PREFIX)
+                if agent_id != name and agent_id in self.named and agent_id not in seen:
+                    seen.add(agent_id)
+                    waiting.append(self.named[agent_id].config)
+
+    def is_idempotent(self, name: str) -> bool:
+        return name == MESSAGE_PEER or any(matches(name, each) for each in self.idempotent)
+
+
+def _may_overlap(gate: str, tools: Sequence[str]) -> bool:
+    """Errs toward yes: two globs overlap unless they name different MCP servers."""
+
+    def server(pattern: str) -> str:
+        return pattern.partition(".")[0]
+
+    return any(is_glob(server(tool)) or server(tool) == server(gate) for tool in tools)
+
+
+def _tighter(base: v1.Budget, requested: v1.Budget) -> v1.Budget:
+    both = (base, requested)
+    return v1.Budget(
+        max_total_tokens=min(
+            (each.max_total_tokens for each in both if each.HasField("max_total_tokens")),
+            default=None,
+        ),
+        max_duration=min(
+            (each.max_duration for each in both if each.HasField("max_duration")),
+            key=micros,
+            default=None,
+        ),
+        max_subagent_calls=min(
+            (each.max_subagent_calls for each in both if each.HasField("max_subagent_calls")),
+            default=None,
+        ),
+    )

@@ -4,44 +4,65 @@ import hashlib
 from collections.abc import Iterable
 
 from turnkeep import v1
-from turnkeep_server.core import calls, limits
+from turnkeep_server.core import calls, limits, workers
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal, quoted
 from turnkeep_server.core.ledger import CallEntry
-from turnkeep_server.core.state import Phase, SessionState
+from turnkeep_server.core.state import OpenCall, Phase, SessionState
 
 
 def digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:16]
 
 
-def submit_results(change: Change, session: SessionState, results: Iterable[v1.ToolResult]) -> None:
+def submit_results(change: Change, root: SessionState, results: Iterable[v1.ToolResult]) -> None:
     batch: dict[str, bytes] = {}
     for result in results:
-        call_id = result.tool_call_id
-        entry = _entry(change, session, call_id)
-        identity = _identity(result)
-        if earlier := batch.get(call_id) or entry.result_digest:
-            if earlier != identity:
-                text = f"tool call {call_id} already has a different result"
-                raise Refusal(v1.ERROR_REASON_TOOL_RESULT_CONFLICT, text)
-            continue
-        batch[call_id] = identity
-        stored = calls.returned(change, session, entry.name, result)
-        change.emit(session, entry.turn_id, _result_event(session, entry, stored), digest=identity)
+        session, entry = _find(change, root, result.tool_call_id)
+        _take_result(change, session, entry, result, Phase.WITH_CALLER, batch)
 
 
-def _result_event(session: SessionState, entry: CallEntry, result: v1.ToolResult) -> v1.Event:
-    call_id = result.tool_call_id
+def respond(change: Change, session: SessionState, secret: str, result: v1.ToolResult) -> None:
+    """A worker's answer."""
+    ledger = change.ledger(session)
+    if not workers.is_latest_token(ledger, result.tool_call_id, secret):
+        raise workers.stale_token("is stale: its call has been queued again")
+    _take_result(change, session, ledger.calls[result.tool_call_id], result, Phase.WITH_WORKER, {})
+
+
+def _take_result(
+    change: Change,
+    session: SessionState,
+    entry: CallEntry,
+    result: v1.ToolResult,
+    holder: Phase,
+    batch: dict[str, bytes],
+) -> None:
+    call_id, identity = result.tool_call_id, _identity(result)
+    if earlier := batch.get(call_id) or entry.result_digest:
+        if earlier != identity:
+            text = f"tool call {call_id} already has a different result"
+            raise Refusal(v1.ERROR_REASON_TOOL_RESULT_CONFLICT, text)
+        return
+    batch[call_id] = identity
+    stored = calls.returned(change, session, entry.name, result)
     if entry.outcome == v1.TOOL_OUTCOME_UNKNOWN:
-        return v1.Event(late_tool_result=v1.LateToolResult(result=result))
-    if entry.outcome:
+        event = v1.Event(late_tool_result=v1.LateToolResult(result=stored))
+    elif entry.outcome:
         raise _settled(call_id, entry)
-    assert session.active is not None
-    if session.active.calls[call_id].phase is not Phase.WITH_CALLER:
-        text = f"tool call {call_id} has not been handed out; answer those in pending_tool_calls"
+    elif _open_call(session, call_id).phase is holder:
+        event = v1.Event(tool_finished=v1.ToolFinished(result=stored))
+    else:
+        text = f"tool call {call_id} was not handed to you; answer those in pending_tool_calls"
         raise Refusal(v1.ERROR_REASON_TOOL_CALL_NOT_HANDED_OUT, text)
-    return v1.Event(tool_finished=v1.ToolFinished(result=result))
+    calls.record(change, session, entry.turn_id, event, digest=identity)
+
+
+def _open_call(session: SessionState, call_id: str) -> OpenCall:
+    if session.active is None or call_id not in session.active.calls:
+        text = f"tool call {call_id} is already settled"
+        raise Refusal(v1.ERROR_REASON_TOOL_CALL_SETTLED, text)
+    return session.active.calls[call_id]
 
 
 def _identity(result: v1.ToolResult) -> bytes:
@@ -53,13 +74,13 @@ def _identity(result: v1.ToolResult) -> bytes:
 
 def confirm(
     change: Change,
-    session: SessionState,
+    root: SessionState,
     call_id: str,
     decision: v1.ApprovalDecided,
     arguments_json: str,
 ) -> None:
     """`arguments_json` is empty, or an edit that matches the tool's schema."""
-    entry = _entry(change, session, call_id)
+    session, entry = _find(change, root, call_id)
     edit_digest = digest(arguments_json.encode()) if arguments_json else b""
     if entry.allowed is not None:
         if (entry.allowed, entry.edit_digest) == (decision.allow, edit_digest):
@@ -69,12 +90,12 @@ def confirm(
         raise Refusal(v1.ERROR_REASON_DECISION_CONFLICT, text)
     if entry.outcome:
         raise _settled(call_id, entry)
-    turn = session.active
-    assert turn is not None
-    if turn.calls[call_id].phase is not Phase.AWAITING_APPROVAL:
+    if _open_call(session, call_id).phase is not Phase.AWAITING_APPROVAL:
         text = f"tool call {call_id} does not wait for approval; answer those in pending_approvals"
         raise Refusal(v1.ERROR_REASON_APPROVAL_NOT_REQUESTED, text)
 
+    turn = session.active
+    assert turn is not None
     call = v1.ToolCall()
     call.CopyFrom(turn.calls[call_id].call)
     if arguments_json:
@@ -86,12 +107,14 @@ def confirm(
     calls.decide(change, session, turn, call, decision, edit_digest)
 
 
-def _entry(change: Change, session: SessionState, call_id: str) -> CallEntry:
-    entry = change.ledger(session).calls.get(call_id)
+def _find(change: Change, root: SessionState, call_id: str) -> tuple[SessionState, CallEntry]:
+    """The session that made the call, which may be a subagent's, and what is known of the call."""
+    entry = change.ledger(root).calls.get(call_id)
     if entry is None:
         text = f"this session has no tool call {quoted(call_id)}; use the id of a pending call"
         raise Refusal(v1.ERROR_REASON_TOOL_CALL_NOT_FOUND, text)
-    return entry
+    session = change.session(entry.origin_session_id or root.id)
+    return session, change.ledger(session).calls[call_id]
 
 
 def _settled(call_id: str, entry: CallEntry) -> Refusal:

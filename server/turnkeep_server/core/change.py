@@ -1,18 +1,28 @@
 """One decision in the making: the records of a commit, and the state that they lead to."""
 
 import hashlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from turnkeep import v1
 from turnkeep_server.core import fold, lifecycle, limits
 from turnkeep_server.core.agents import Agents
+from turnkeep_server.core.errors import Refusal
 from turnkeep_server.core.ledger import Ledger
 from turnkeep_server.core.records import locate, set_time
-from turnkeep_server.core.state import SessionState
+from turnkeep_server.core.state import SessionState, Turn
 from turnkeep_server.core.tree import Tree
 from turnkeep_server.stored.v1.record_pb2 import Control, Record
+
+
+@dataclass(frozen=True, slots=True)
+class Beats:
+    """Workers' heartbeats, which are kept beside the log."""
+
+    read_time: int = 0
+    times: Mapping[str, int] = field(default_factory=dict)  # By call id.
+    audible_since: int = 0  # Before this, no server may have been there to hear one.
 
 
 @dataclass(slots=True)
@@ -27,6 +37,7 @@ class Circumstances:
     # The text and reasoning so far of a reply, or None if this server is not receiving it.
     draft: Callable[[str], tuple[str, str] | None]
     holds_lease: bool = False
+    beats: Beats = field(default_factory=Beats)
 
 
 @dataclass(slots=True)
@@ -48,14 +59,11 @@ class Change:
         self.edits: dict[str, Edit] = {}
         self.wants_to_run = False  # Work could start, if only this server could run it.
         self.progressed = False  # A model call, a tool call or a turn has finished.
+        self.ended: dict[str, tuple[Turn, v1.AgentResult]] = {}
 
     @property
     def root(self) -> SessionState:
         return self.session(self.tree.root_id)
-
-    @property
-    def is_empty(self) -> bool:
-        return not any(edit.records for edit in self.edits.values())
 
     def session(self, session_id: str) -> SessionState:
         if session_id not in self.edits:
@@ -66,7 +74,10 @@ class Change:
 
     def commanded(self, session_id: str) -> SessionState:
         """The session that a caller's command is for."""
-        return self.session(session_id)
+        if session_id != self.tree.root_id:
+            text = f"this is a subagent's session; send commands to its root, {self.tree.root_id}"
+            raise Refusal(v1.ERROR_REASON_SUBAGENT_SESSION, text)
+        return self.root
 
     def ledger(self, session: SessionState) -> Ledger:
         """The session's past, without this change."""
@@ -103,7 +114,9 @@ class Change:
         requested = was_requested if pause_requested is None else pause_requested
         if control is not None and control.stop:
             session.stopped = True
-        state = lifecycle.state_of(session, pause_requested=requested, can_run=self.world.can_run)
+        state = lifecycle.state_of(
+            session, self.session, pause_requested=requested, can_run=self.world.can_run
+        )
         if control is not None or state != session.state or requested != was_requested:
             changed = v1.StateChanged(state=state, pause_requested=requested)
             event = v1.Event(state_changed=changed)

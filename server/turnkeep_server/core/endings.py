@@ -3,8 +3,8 @@
 from turnkeep import v1
 from turnkeep_server.core import calls, views
 from turnkeep_server.core.change import Change
-from turnkeep_server.core.state import SessionState, Turn
-from turnkeep_server.stored.v1.record_pb2 import Control, Ending
+from turnkeep_server.core.state import SessionState, Turn, child_turn_id
+from turnkeep_server.stored.v1.record_pb2 import Control, Ending, Settlement
 
 
 def complete(change: Change, session: SessionState, turn: Turn) -> None:
@@ -12,6 +12,8 @@ def complete(change: Change, session: SessionState, turn: Turn) -> None:
     outcome = v1.AgentResult(
         state=v1.AGENT_STATE_COMPLETED, stop_reason=turn.last_reply.stop_reason
     )
+    if turn.output is not None:
+        outcome.output_json, outcome.output_json_blob_id = turn.output.json, turn.output.blob_id
     _finish(change, session, turn, outcome)
 
 
@@ -50,7 +52,8 @@ def _finish(change: Change, session: SessionState, turn: Turn, outcome: v1.Agent
     if turn.message_id:
         _keep_partial_reply(change, session, turn, outcome.stop_reason)
     for open_call in list(turn.calls.values()):
-        calls.abandon(change, session, turn, open_call, "the turn ended first")
+        settlement = _end_subagent(change, open_call.call)
+        calls.abandon(change, session, turn, open_call, "the turn ended first", settlement)
     if turn.in_iteration:
         finish_iteration(change, session, turn, will_continue=False)
     result = views.progress_of(session, turn)
@@ -59,6 +62,25 @@ def _finish(change: Change, session: SessionState, turn: Turn, outcome: v1.Agent
     result.last_sequence = session.sequence + 1
     change.emit(session, turn.id, v1.Event(turn_finished=v1.TurnFinished(result=result)))
     change.progressed |= session.active is None
+    change.ended[turn.id] = (turn, result)
+
+
+def settlement_for(child_turn: Turn) -> Settlement:
+    return Settlement(usage=child_turn.tokens.as_usage(), subagent_calls=child_turn.subagent_calls)
+
+
+def _end_subagent(change: Change, call: v1.ToolCall) -> Settlement | None:
+    if not call.child_session_id:
+        return None
+    child, turn_id = change.session(call.child_session_id), child_turn_id(call.id)
+    if turn := child.open_turn(turn_id):
+        outcome = v1.AgentResult(
+            state=v1.AGENT_STATE_INTERRUPTED,
+            stop_reason=v1.STOP_REASON_INTERRUPTED,
+            interrupt_reason="the turn that called it ended",
+        )
+        _finish(change, child, turn, outcome)
+    return settlement_for(change.ended[turn_id][0])
 
 
 def _keep_partial_reply(

@@ -17,7 +17,11 @@ class Refusal(Exception):
         super().__init__(f"{field}: {message}" if field else message)
         self.reason = reason
         self.field = field
+        self.problem = message
         self.retry_after = retry_after
+
+    def at(self, field: str) -> "Refusal":
+        return Refusal(self.reason, self.problem, field=field, retry_after=self.retry_after)
 
 
 class SetupError(Exception):

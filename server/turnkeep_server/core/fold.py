@@ -1,11 +1,16 @@
 """Applies a record to a session's state. It applies facts, and decides nothing."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from turnkeep import v1
+from turnkeep_server.core.agents import SUBAGENT_PREFIX
+from turnkeep_server.core.lifecycle import WORKS
 from turnkeep_server.core.records import micros
 from turnkeep_server.core.state import OpenCall, Phase, SessionState, State, Turn
 from turnkeep_server.stored.v1.record_pb2 import Record
+
+T = TypeVar("T")
 
 
 def apply(session: SessionState, record: Record) -> None:
@@ -24,6 +29,8 @@ def apply(session: SessionState, record: Record) -> None:
 
 def _enter(session: SessionState, state: State) -> None:
     if state != session.state:
+        if session.active is not None and session.state in WORKS:
+            session.active.worked += session.update_time - session.state_time
         session.state = state
         session.state_time = session.update_time
 
@@ -52,6 +59,7 @@ def _user_message(session: SessionState, event: v1.Event, record: Record) -> Non
         context_json=admission.context_json,
         attempt=message.attempt if message.HasField("attempt") else None,
         last_sequence=event.sequence,
+        chain=admission.chain if admission.HasField("chain") else None,
     )
     session.queued += (turn,)
     session.last_admitted_id = turn.id
@@ -65,8 +73,38 @@ def _turn_started(session: SessionState, _event: v1.Event, _record: Record) -> N
     _enter(session, v1.AGENT_STATE_RUNNING)
 
 
-def _count_tokens(session: SessionState, event: v1.Event, _: Record) -> None:
-    session.tokens = session.tokens.plus(event.assistant_message.usage)
+def _spend(session: SessionState, usage: v1.Usage) -> None:
+    session.tokens = session.tokens.plus(usage)
+    if session.active is not None:
+        session.active.tokens = session.active.tokens.plus(usage)
+
+
+def _pay_for_reply(session: SessionState, event: v1.Event, _: Record) -> None:
+    _spend(session, event.assistant_message.usage)
+
+
+def _pay_for_summary(session: SessionState, event: v1.Event, _: Record) -> None:
+    _spend(session, event.compacted.usage)
+
+
+def _stick_to_worker(session: SessionState, event: v1.Event, record: Record) -> None:
+    if queue := record.handout.sticky_queue:
+        session.sticky_workers = {**session.sticky_workers, queue: event.tool_started.worker_id}
+
+
+def _settlement(session: SessionState, _: v1.Event, record: Record) -> None:
+    if not record.HasField("settlement"):
+        return
+    settlement = record.settlement
+    _spend(session, settlement.usage)
+    session.sticky_workers = _without(session.sticky_workers, settlement.lost_queue)
+    if session.active is not None:
+        session.active.subagent_calls += settlement.subagent_calls
+        session.active.tool_crashes += settlement.crashed
+
+
+def _without(mapping: Mapping[str, T], key: str) -> Mapping[str, T]:
+    return {other: value for other, value in mapping.items() if other != key}
 
 
 def _state_changed(session: SessionState, event: v1.Event, record: Record) -> None:
@@ -97,35 +135,58 @@ def _begin_draft(turn: Turn, event: v1.Event, _: Record) -> None:
     turn.message_id = f"msg_{turn.id[-16:]}_{event.sequence}"
 
 
-def _assistant_message(turn: Turn, event: v1.Event, _: Record) -> None:
+def _assistant_message(turn: Turn, event: v1.Event, record: Record) -> None:
     turn.last_reply = reply = event.assistant_message
     turn.message_id = ""
-    turn.tokens = turn.tokens.plus(reply.usage)
     turn.calls = {call.id: OpenCall(call) for call in reply.tool_calls}
+    turn.subagent_calls += sum(call.name.startswith(SUBAGENT_PREFIX) for call in reply.tool_calls)
+    turn.output = record.output if record.HasField("output") else None
+    turn.invalid_outputs += bool(record.output.problem)
 
 
-def _move(turn: Turn, call: v1.ToolCall, phase: Phase) -> None:
+def _move(turn: Turn, event: v1.Event, call: v1.ToolCall, phase: Phase) -> None:
     deadline = micros(call.expire_time) if call.HasField("expire_time") else None
-    turn.calls = {**turn.calls, call.id: OpenCall(call, phase, deadline)}
+    if call.origin_session_id:
+        turn.mirrored = {**turn.mirrored, call.id: OpenCall(call, phase)}
+        return
+    starts = turn.calls[call.id].starts + event.HasField("tool_started")
+    moved = OpenCall(
+        call, phase, deadline, micros(event.time), starts, event.tool_started.worker_id
+    )
+    turn.calls = {**turn.calls, call.id: moved}
 
 
 def _approval_requested(turn: Turn, event: v1.Event, _: Record) -> None:
-    _move(turn, event.approval_requested.call, Phase.AWAITING_APPROVAL)
+    _move(turn, event, event.approval_requested.call, Phase.AWAITING_APPROVAL)
 
 
 def _approval_decided(turn: Turn, event: v1.Event, _: Record) -> None:
     if event.approval_decided.allow:
-        _move(turn, event.approval_decided.call, Phase.ALLOWED)
+        _move(turn, event, event.approval_decided.call, Phase.ALLOWED)
 
 
 def _tool_requested(turn: Turn, event: v1.Event, _: Record) -> None:
-    _move(turn, event.tool_requested.call, Phase.WITH_CALLER)
+    _move(turn, event, event.tool_requested.call, Phase.WITH_CALLER)
+
+
+def _tool_queued(turn: Turn, event: v1.Event, _: Record) -> None:
+    _move(turn, event, event.tool_queued.call, Phase.QUEUED)
+
+
+def _tool_started(turn: Turn, event: v1.Event, record: Record) -> None:
+    call = event.tool_started.call
+    if call.child_session_id:
+        _move(turn, event, call, Phase.DELEGATED)
+    else:
+        _move(turn, event, call, Phase.WITH_WORKER if record.HasField("handout") else Phase.RUNNING)
 
 
 def _tool_finished(turn: Turn, event: v1.Event, _: Record) -> None:
-    calls = dict(turn.calls)
-    del calls[event.tool_finished.result.tool_call_id]
-    turn.calls = calls
+    result = event.tool_finished.result
+    if result.origin_session_id:
+        turn.mirrored = _without(turn.mirrored, result.tool_call_id)
+    else:
+        turn.calls = _without(turn.calls, result.tool_call_id)
 
 
 def _iteration_finished(turn: Turn, _event: v1.Event, _record: Record) -> None:
@@ -145,7 +206,10 @@ _SESSION_FACTS: dict[str, Callable[[SessionState, v1.Event, Record], None]] = {
     "config_changed": _config_changed,
     "user_message": _user_message,
     "turn_started": _turn_started,
-    "assistant_message": _count_tokens,
+    "assistant_message": _pay_for_reply,
+    "compacted": _pay_for_summary,
+    "tool_started": _stick_to_worker,
+    "tool_finished": _settlement,
     "state_changed": _state_changed,
     "turn_finished": _turn_finished,
 }
@@ -156,6 +220,8 @@ _TURN_FACTS: dict[str, Callable[[Turn, v1.Event, Record], None]] = {
     "approval_requested": _approval_requested,
     "approval_decided": _approval_decided,
     "tool_requested": _tool_requested,
+    "tool_queued": _tool_queued,
+    "tool_started": _tool_started,
     "tool_finished": _tool_finished,
     "iteration_finished": _iteration_finished,
     "state_changed": _control,

@@ -7,21 +7,20 @@ from turnkeep import v1
 from turnkeep_server.core.messages import Call, Media, Message
 from turnkeep_server.stored.v1.record_pb2 import Record
 
-_REFUSED_INPUT = frozenset(
-    {
-        v1.ERROR_REASON_CONTEXT_OVERFLOW,
-        v1.ERROR_REASON_ATTACHMENT_REJECTED,
-        v1.ERROR_REASON_PROVIDER_REJECTED,
-    }
-)
-# Less than any preview holds, so a cut comes out the same whether or not the blob was loaded.
-_KEPT_CHARACTERS = 1000
+# Fewer characters than any preview holds, so a cut is the same with the blob loaded or not.
+_KEPT = 1000
+_LATE_CHARACTERS = 100_000
 
 
 class History:
     def __init__(self) -> None:
         self.messages: list[Message] = []
+        # The last word from a provider on its size: so many messages came to so many tokens.
+        self.measured = (0, 0)
+        self.last_compaction: tuple[v1.Compacted, int] | None = None
         self._accepted = 0  # How many of them a model has answered.
+        # What the provider has made of the present config, to tell its faults from the input's.
+        self._config_answered = self._config_rejected = False
         self._active_turn = ""
         self._queued: dict[str, Message] = {}
         self._asker: Message | None = None
@@ -38,9 +37,21 @@ class History:
                 self._active_turn = event.turn_id
                 self._asides.append(self._queued.pop(event.turn_id))
             case "iteration_started":
+                self.last_compaction = None
                 self._place_asides(event.sequence)
             case "assistant_message":
                 self._assistant_message(event.sequence, event.assistant_message, record)
+                if problem := record.output.problem:
+                    text = f"[That answer is not valid: {problem}. Try again, with only the JSON.]"
+                    self._asides.append(Message("user", text))
+            case "config_changed":
+                self._config_answered = self._config_rejected = False
+            case "message_imported":
+                self._imported(event.sequence, event.message_imported.message)
+            case "compacted":
+                self._compacted(event.compacted, record.result_characters)
+            case "approval_decided" | "tool_finished" | "late_tool_result" if _is_mirrored(event):
+                pass
             case "approval_decided" if event.approval_decided.edited:
                 call = event.approval_decided.call
                 heading = f"A person changed the arguments of your {call.name} call to these"
@@ -55,7 +66,8 @@ class History:
                     f"Your earlier {result.name} call, whose outcome was unknown, has now "
                     f"{'failed' if result.is_error else 'returned'}. This is the tool's output"
                 )
-                self._note(heading, replace(_result_message(result), role="user"))
+                body = replace(_result_message(result), role="user", limit=_LATE_CHARACTERS)
+                self._note(heading, body)
             case "turn_finished":
                 self._turn_finished(event)
 
@@ -99,8 +111,51 @@ class History:
         )
         if calls or not _is_empty(message):
             self._place(sequence, [message])
-        self._accepted = len(self.messages)
+        self._accepted, self._config_answered = len(self.messages), True
         self._asker = message if calls else None
+        if reply.usage.input_tokens:
+            self.measured = (
+                len(self.messages),
+                reply.usage.input_tokens + reply.usage.output_tokens,
+            )
+
+    def _imported(self, sequence: int, given: v1.AgentMessage) -> None:
+        if given.role == v1.ROLE_TOOL:
+            result = v1.ToolResult(
+                tool_call_id=given.tool_call_id,
+                content=given.text,
+                content_blob_id=given.text_blob_id,
+                attachments=given.attachments,
+            )
+            self._tool_finished(sequence, result)
+            return
+        message = Message("user", given.text, _media(given.attachments), blob_id=given.text_blob_id)
+        if given.role == v1.ROLE_ASSISTANT:
+            if not self.messages:  # Some providers refuse a conversation that the model opens.
+                self._place(sequence, [Message("user", "[The conversation begins.]")])
+            message.role, self._asker = "assistant", message
+            message.calls = tuple(
+                Call(call.id, call.name, call.arguments_json, blob_id=call.arguments_blob_id)
+                for call in given.tool_calls
+            )
+        self._place(sequence, [message])
+
+    def _compacted(self, compacted: v1.Compacted, result_characters: int) -> None:
+        kept = [each for each in self.messages if each.sequence > compacted.through_sequence]
+        if result_characters:
+            kept = [
+                replace(each, limit=result_characters, loaded=False, encoded={})
+                if each.role == "tool"
+                else each
+                for each in kept
+            ]
+        if compacted.summary:
+            text = f"[A summary of the conversation so far:]\n{compacted.summary}"
+            kept.insert(0, Message("user", text, sequence=compacted.through_sequence))
+        self._accepted = max(0, self._accepted - (len(self.messages) - len(kept)))
+        self.messages, self.measured = kept, (0, 0)
+        self.last_compaction = (compacted, result_characters)
+        self._provider_ids = {call.provider_id for each in kept for call in each.calls}
 
     def _tool_finished(self, sequence: int, result: v1.ToolResult) -> None:
         asker = self._asker
@@ -118,34 +173,45 @@ class History:
         self._active_turn = ""
         self._place_asides(event.sequence)
         reason = event.turn_finished.result.error.reason
-        if reason in _REFUSED_INPUT:
+        if reason == v1.ERROR_REASON_PROVIDER_REJECTED:
+            if self._config_answered or self._config_rejected:
+                self._drop_refused_input(reason)
+            self._config_rejected = True
+        elif reason in (v1.ERROR_REASON_CONTEXT_OVERFLOW, v1.ERROR_REASON_ATTACHMENT_REJECTED):
             self._drop_refused_input(reason)
 
     def _drop_refused_input(self, reason: v1.ErrorReason.ValueType) -> None:
         """Takes out what a provider may have refused, or it would fail every later turn too."""
+        unreadable = reason == v1.ERROR_REASON_ATTACHMENT_REJECTED
         start = self._accepted
-        if reason == v1.ERROR_REASON_ATTACHMENT_REJECTED and not any(
-            message.attachments for message in self.messages[start:]
+        if unreadable and not (
+            self._config_answered and any(each.attachments for each in self.messages[start:])
         ):
-            start = 0  # The model has changed to one that cannot read an earlier attachment.
-        overflow = reason == v1.ERROR_REASON_CONTEXT_OVERFLOW
+            start = 0  # The model may have changed to one that cannot read earlier ones either.
         for index in range(start, len(self.messages)):
             message = self.messages[index]
-            too_long = index >= self._accepted and (
-                bool(message.blob_id) or (overflow and len(message.text) > 2 * _KEPT_CHARACTERS)
-            )
-            if too_long:
-                text = f"{message.text[:_KEPT_CHARACTERS]}\n[The rest was too long to include.]"
+            overflows = reason == v1.ERROR_REASON_CONTEXT_OVERFLOW and len(message.text) > 2 * _KEPT
+            if overflows or (message.blob_id and not unreadable):
+                text = f"{message.text[:_KEPT]}\n[The rest was too long to include.]"
                 message = replace(message, text=text, blob_id="", loaded=False, encoded={})
-            if message.attachments:
+            if lost := [each for each in message.attachments if not (unreadable and each.is_text)]:
+                placeholders = "".join(map(_placeholder, lost))
                 message = replace(
                     message,
-                    attachments=(),
-                    suffix=message.suffix + "".join(map(_placeholder, message.attachments)),
-                    text=message.text + "".join(map(_placeholder, message.attachments)),
+                    attachments=tuple(each for each in message.attachments if each not in lost),
+                    suffix=message.suffix + placeholders,
+                    text=message.text + placeholders,
                     encoded={},
                 )
             self.messages[index] = message
+
+
+def _is_mirrored(event: v1.Event) -> bool:
+    return bool(
+        event.approval_decided.call.origin_session_id
+        or event.tool_finished.result.origin_session_id
+        or event.late_tool_result.result.origin_session_id
+    )
 
 
 def _is_empty(message: Message) -> bool:

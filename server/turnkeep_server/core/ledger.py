@@ -16,6 +16,8 @@ class Span:
 class CallEntry:
     name: str
     turn_id: str
+    origin_session_id: str = ""  # For a subagent's call in a root, whose own entry counts.
+    secrets: tuple[str, ...] = ()  # Of its workers' tokens. An empty one voids those before it.
     allowed: bool | None = None
     edit_digest: bytes = b""
     outcome: v1.ToolOutcome.ValueType = v1.TOOL_OUTCOME_UNSPECIFIED
@@ -46,6 +48,14 @@ class Ledger:
             case "assistant_message":
                 for call in event.assistant_message.tool_calls:
                     self.calls[call.id] = CallEntry(call.name, event.turn_id)
+            case "approval_requested" | "tool_requested":
+                call = getattr(event, kind).call
+                if call.origin_session_id:
+                    self.calls[call.id] = CallEntry(
+                        call.name, event.turn_id, call.origin_session_id
+                    )
+            case "tool_queued" | "tool_started":
+                self.calls[getattr(event, kind).call.id].secrets += (record.handout.secret,)
             case "approval_decided":
                 entry = self.calls[event.approval_decided.call.id]
                 entry.allowed = event.approval_decided.allow

@@ -1,7 +1,7 @@
 """Which state a session is in, and which may follow which."""
 
 from turnkeep import v1
-from turnkeep_server.core.state import Phase, SessionState, State
+from turnkeep_server.core.state import Phase, Sessions, SessionState, State, subagents_of
 
 IDLE = v1.AGENT_STATE_IDLE
 QUEUED = v1.AGENT_STATE_QUEUED
@@ -15,6 +15,7 @@ INTERRUPTED = v1.AGENT_STATE_INTERRUPTED
 FAILED = v1.AGENT_STATE_FAILED
 STOPPED = v1.AGENT_STATE_STOPPED
 
+WORKS = frozenset({RUNNING, TOOL_CALLING})
 NEEDS_CALLER = frozenset({WAITING_TOOL, WAITING_APPROVAL, PAUSED})
 
 # Within a group any state may follow any other. The docs' diagram is drawn from these two tables,
@@ -40,7 +41,9 @@ TRANSITIONS: dict[tuple[str, str], str] = {
 }
 
 
-def state_of(session: SessionState, *, pause_requested: bool, can_run: bool) -> State:
+def state_of(
+    session: SessionState, sessions: Sessions, *, pause_requested: bool, can_run: bool
+) -> State:
     turn = session.active
     if turn is None:
         if session.stopped:
@@ -50,12 +53,16 @@ def state_of(session: SessionState, *, pause_requested: bool, can_run: bool) -> 
         return session.last_result.state if session.last_result else IDLE
     if turn.message_id:
         return RUNNING
-    if pause_requested:
-        return PAUSED
     phases = {open_call.phase for open_call in turn.calls.values()}
-    if Phase.WITH_CALLER in phases:
+    if (
+        pause_requested
+        and not phases & {Phase.RUNNING, Phase.WITH_WORKER}
+        and all(child.state in (PAUSED, QUEUED) for child in subagents_of(turn, sessions))
+    ):
+        return PAUSED
+    if turn.pending(Phase.WITH_CALLER):
         return WAITING_TOOL
-    if Phase.AWAITING_APPROVAL in phases:
+    if turn.pending(Phase.AWAITING_APPROVAL):
         return WAITING_APPROVAL
     if phases:
         return TOOL_CALLING

@@ -15,6 +15,10 @@ class Media:
     blob_id: str = ""
     data: bytes = b""
 
+    @property
+    def is_text(self) -> bool:
+        return not self.media_type.startswith(("image/", "application/pdf"))
+
 
 @dataclass(slots=True)
 class Call:
@@ -44,6 +48,7 @@ class Message:
     sequence: int = 0  # Of the event that gave it its place in the history.
     blob_id: str = ""  # Holds the whole text, of which `text` is a preview until it is loaded.
     suffix: str = ""  # What follows that blob's text.
+    limit: int = 0  # If not 0, the text is cut to this many characters when it is loaded.
     loaded: bool = False
     # Adapters keep their encoding here, so that a turn does not encode the whole history again.
     encoded: dict[str, bytes] = field(default_factory=dict)

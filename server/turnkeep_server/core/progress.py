@@ -1,33 +1,45 @@
 """The agent loop's rules: what follows from where a turn stands."""
 
 from turnkeep import v1
-from turnkeep_server.core import calls, endings
+from turnkeep_server.core import budgets, dispatch, endings, limits, subagents
 from turnkeep_server.core.change import Change
-from turnkeep_server.core.state import SessionState, Turn
+from turnkeep_server.core.errors import Refusal
+from turnkeep_server.core.state import SessionState, Turn, subagents_of
 
 
-def advance(change: Change, session: SessionState) -> None:
-    """Takes every step that needs nothing from outside. Each change ends with this."""
-    while _step(change, session):
+def advance(change: Change, session: SessionState, *, held: bool = False) -> None:
+    """Takes every step that needs nothing from outside. Each change ends with this.
+
+    `held` says that the turn which this subagent works for is paused.
+    """
+    while _step(change, session, held):
         pass
     change.announce(session)
 
 
-def _step(change: Change, session: SessionState) -> bool:
+def _step(change: Change, session: SessionState, held: bool) -> bool:
     """Returns whether another step may follow."""
     turn = session.active
     if turn is None:
-        return bool(session.queued) and _start_turn(change, session)
+        return bool(session.queued) and not held and _start_turn(change, session)
     if turn.ending is not None:
         endings.end_early(change, session, turn, turn.ending)
         return session.active is None
+    if session.origin.parent_session_id and turn.pause_requested != held:
+        change.announce(session, pause_requested=held)
+    if _has_answered(turn):
+        endings.complete(change, session, turn)
+        return True
+    # Only the lease's holder can end a turn that has work in flight, so it is left to notice.
+    if not change.world.leased_elsewhere and (
+        error := budgets.exceeded(session, turn, change.session, change.world.now)
+    ):
+        endings.fail(change, session, turn, error)
+        return True
     if turn.message_id:
         return False
     if turn.calls:
-        calls.expire(change, session, turn)
-        if not turn.pause_requested:
-            calls.dispatch(change, session, turn)
-        return not turn.calls
+        return _tend_calls(change, session, turn)
     if turn.in_iteration:
         _conclude_iteration(change, session, turn)
         return True
@@ -35,12 +47,28 @@ def _step(change: Change, session: SessionState) -> bool:
     return False
 
 
+def _has_answered(turn: Turn) -> bool:
+    return (
+        turn.in_iteration
+        and not turn.message_id
+        and turn.last_reply is not None
+        and not turn.last_reply.tool_calls
+        and not turn.unheard_steers
+        and not (turn.output is not None and turn.output.problem)
+    )
+
+
 def _start_turn(change: Change, session: SessionState) -> bool:
     if not change.may_start_work():
         return False
     turn = session.queued[0]
     requested = session.requested_config if turn.config is None else turn.config
-    config = change.world.agents.resolve(requested)
+    try:
+        config = change.world.agents.resolve(requested)
+    except Refusal as refusal:  # The operator has removed its agent since it was admitted.
+        error = v1.AgentError(reason=refusal.reason, message=str(refusal))
+        endings.fail(change, session, turn, error)
+        return True
     if config != session.config:
         change.emit(session, turn.id, v1.Event(config_changed=v1.ConfigChanged(config=config)))
     started = v1.TurnStarted(generation=change.world.generation, attempt=turn.attempt)
@@ -56,11 +84,26 @@ def _start_iteration(change: Change, session: SessionState, turn: Turn) -> None:
         change.emit(session, turn.id, v1.Event(iteration_started=started))
 
 
+def _tend_calls(change: Change, session: SessionState, turn: Turn) -> bool:
+    """Returns whether any was settled."""
+    open_before = len(turn.calls)
+    dispatch.expire(change, session, turn)
+    if not turn.pause_requested:
+        dispatch.dispatch(change, session, turn)
+    for child in subagents_of(turn, change.session):
+        advance(change, child, held=turn.pause_requested)
+    subagents.collect(change, session, turn)
+    return len(turn.calls) < open_before
+
+
 def _conclude_iteration(change: Change, session: SessionState, turn: Turn) -> None:
-    assert turn.last_reply is not None
-    if not turn.last_reply.tool_calls and not turn.unheard_steers:
-        endings.complete(change, session, turn)
-    elif turn.iteration >= session.config.max_iterations:
+    problem = turn.output.problem if turn.output is not None and not turn.unheard_steers else ""
+    is_last = turn.iteration >= session.config.max_iterations
+    if problem and (is_last or turn.invalid_outputs > limits.OUTPUT_REPAIRS):
+        text = f"the model's answer does not match output_schema_json: {problem}"
+        error = v1.AgentError(reason=v1.ERROR_REASON_INVALID_OUTPUT, message=text, retryable=True)
+        endings.fail(change, session, turn, error)
+    elif is_last:
         text = f"the model had no final answer after {turn.iteration} calls; raise max_iterations"
         error = v1.AgentError(reason=v1.ERROR_REASON_MAX_ITERATIONS, message=text)
         endings.fail(change, session, turn, error)

@@ -24,3 +24,6 @@ class Reply:
     # What must go back to this model unchanged, such as signed reasoning, in the adapter's own
     # encoding. It is stored, so that encoding stays readable for ever. Empty if there is none.
     native: bytes = b""
+    # Set by the turn runner for a final answer under an output schema: one or the other.
+    output_json: str = ""
+    output_problem: str = ""

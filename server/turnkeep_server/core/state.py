@@ -1,12 +1,13 @@
 """What the core must know about a session to decide anything. It is small, and cheap to copy."""
 
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, Self, TypeAlias
 
 from turnkeep import v1
-from turnkeep_server.stored.v1.record_pb2 import Ending, Origin
+from turnkeep_server.stored.v1.record_pb2 import Chain, Ending, Origin, OutputCheck
 
 State: TypeAlias = v1.AgentState.ValueType
 
@@ -39,6 +40,10 @@ class Phase(Enum):
     AWAITING_APPROVAL = auto()
     ALLOWED = auto()
     WITH_CALLER = auto()
+    QUEUED = auto()  # For a worker.
+    WITH_WORKER = auto()
+    RUNNING = auto()  # On the server that holds the lease.
+    DELEGATED = auto()  # To a subagent.
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +53,9 @@ class OpenCall:
     call: v1.ToolCall
     phase: Phase = Phase.ASKED
     deadline: int | None = None
+    since: int = 0  # When it entered this phase.
+    starts: int = 0
+    worker_id: str = ""
 
 
 class Copyable:
@@ -66,20 +74,33 @@ class Turn(Copyable):
     context_json: str
     attempt: v1.Attempt | None
     last_sequence: int
+    chain: Chain | None = None
 
     iteration: int = 0
     in_iteration: bool = False
     message_id: str = ""  # Of the model call in flight.
     calls: Mapping[str, OpenCall] = field(default_factory=dict)
+    # In a root: the calls of its subagents that its caller has been shown.
+    mirrored: Mapping[str, OpenCall] = field(default_factory=dict)
     last_reply: v1.AssistantMessage | None = None
+    output: OutputCheck | None = None
+    invalid_outputs: int = 0
     unheard_steers: int = 0
     pause_requested: bool = False
     step_granted: bool = False
     ending: Ending | None = None
     tokens: Tokens = field(default_factory=Tokens)
+    subagent_calls: int = 0
+    worked: int = 0  # Time spent running, up to the session's `state_time`.
+    tool_crashes: int = 0
 
     def calls_in(self, phase: Phase) -> list[v1.ToolCall]:
         return [open_call.call for open_call in self.calls.values() if open_call.phase is phase]
+
+    def pending(self, phase: Phase) -> list[v1.ToolCall]:
+        """Its own calls in that phase, and its subagents'."""
+        mirrored = [each.call for each in self.mirrored.values() if each.phase is phase]
+        return self.calls_in(phase) + mirrored
 
 
 @dataclass
@@ -102,6 +123,7 @@ class SessionState(Copyable):
     last_admitted_id: str = ""
     last_result: v1.AgentResult | None = None  # Of the turn that ended last with none active.
     tokens: Tokens = field(default_factory=Tokens)
+    sticky_workers: Mapping[str, str] = field(default_factory=dict)  # By queue.
 
     def copy(self) -> Self:
         twin = super().copy()
@@ -115,3 +137,27 @@ class SessionState(Copyable):
 
     def open_turn(self, turn_id: str) -> Turn | None:
         return next((turn for turn in self.open_turns if turn.id == turn_id), None)
+
+
+# Finds a session of a tree by its id: as stored, or as a change has left it.
+Sessions: TypeAlias = Callable[[str], SessionState]
+
+
+def subagents_of(turn: Turn, sessions: Sessions) -> list[SessionState]:
+    """The sessions that the turn's open calls wait on."""
+    ids = dict.fromkeys(call.child_session_id for call in turn.calls_in(Phase.DELEGATED))
+    return [sessions(child_id) for child_id in ids]
+
+
+def active_turns(session: SessionState, sessions: Sessions) -> Iterator[tuple[SessionState, Turn]]:
+    """The session's active turn, and all that it waits on."""
+    if (turn := session.active) is not None:
+        yield session, turn
+        if turn.calls:
+            for child in subagents_of(turn, sessions):
+                yield from active_turns(child, sessions)
+
+
+def child_turn_id(call_id: str) -> str:
+    """Derived from the call, so that nothing need record which turn answers which call."""
+    return "turn_" + hashlib.sha256(call_id.encode()).hexdigest()[:29]

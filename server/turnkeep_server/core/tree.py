@@ -32,6 +32,9 @@ class Tree:
     def root(self) -> SessionState:
         return self.sessions[self.root_id].state
 
+    def session(self, session_id: str) -> SessionState:
+        return self.sessions[session_id].state
+
     def folded(self, session_id: str) -> Folded:
         if session_id not in self.sessions:
             self.sessions[session_id] = Folded(SessionState(session_id))

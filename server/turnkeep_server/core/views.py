@@ -15,6 +15,8 @@ def summary_of(session: SessionState) -> v1.Session:
         session_key=session.origin.session_key,
         owner=session.origin.owner,
         labels=session.origin.labels,
+        parent_session_id=session.origin.parent_session_id,
+        forked_from_session_id=session.origin.forked_from_session_id,
         state=session.state,
         last_sequence=session.sequence,
         queued_turns=len(session.queued),
@@ -63,8 +65,8 @@ def result_so_far(session: SessionState, turn: Turn) -> v1.AgentResult:
 
 def _show_pending(view: v1.Session | v1.AgentResult, turn: Turn) -> None:
     if turn.calls:
-        view.pending_tool_calls.extend(turn.calls_in(Phase.WITH_CALLER))
-        view.pending_approvals.extend(turn.calls_in(Phase.AWAITING_APPROVAL))
+        view.pending_tool_calls.extend(turn.pending(Phase.WITH_CALLER))
+        view.pending_approvals.extend(turn.pending(Phase.AWAITING_APPROVAL))
 
 
 class TurnLists:
@@ -112,7 +114,7 @@ def _part_for(event: v1.Event) -> v1.AgentResult | None:
                 tool_calls=reply.tool_calls,
             )
             return v1.AgentResult(messages=[message], tool_calls=reply.tool_calls)
-        case "tool_finished":
+        case "tool_finished" if not event.tool_finished.result.origin_session_id:
             result = event.tool_finished.result
             message = v1.AgentMessage(
                 role=v1.ROLE_TOOL,

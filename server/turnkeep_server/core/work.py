@@ -6,11 +6,11 @@ An outcome for work that is no longer in flight is ignored, so reporting one twi
 from dataclasses import dataclass
 
 from turnkeep import v1
-from turnkeep_server.core import calls, endings, limits
-from turnkeep_server.core.change import Change
+from turnkeep_server.core import budgets, calls, endings, limits, workers
+from turnkeep_server.core.change import Change, Circumstances
 from turnkeep_server.core.replies import Reply
-from turnkeep_server.core.state import SessionState, Turn
-from turnkeep_server.stored.v1.record_pb2 import ProviderData
+from turnkeep_server.core.state import Phase, Sessions, SessionState, Turn, active_turns
+from turnkeep_server.stored.v1.record_pb2 import OutputCheck, ProviderData, Settlement
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,22 +20,31 @@ class ModelCall:
     iteration: int
 
 
-Work = ModelCall
+@dataclass(frozen=True, slots=True)
+class ToolRun:
+    session_id: str
+    turn_id: str
+    call_id: str
 
 
-def in_flight(root: SessionState) -> list[Work]:
-    turn = root.active
-    if turn is not None and turn.message_id:
-        return [ModelCall(root.id, turn.id, turn.iteration)]
-    return []
+Work = ModelCall | ToolRun
 
 
-def next_deadline(root: SessionState) -> int | None:
-    if root.active is None:
-        return None
-    return min(
-        (each.deadline for each in root.active.calls.values() if each.deadline), default=None
-    )
+def in_flight(root: SessionState, sessions: Sessions) -> list[Work]:
+    found: list[Work] = []
+    for session, turn in active_turns(root, sessions):
+        if turn.message_id:
+            found.append(ModelCall(session.id, turn.id, turn.iteration))
+        found += [ToolRun(session.id, turn.id, call.id) for call in turn.calls_in(Phase.RUNNING)]
+    return found
+
+
+def next_deadline(root: SessionState, sessions: Sessions, world: Circumstances) -> int | None:
+    times = [workers.next_lapse(root, sessions, world.beats, world.agents.heartbeat_interval)]
+    for session, turn in active_turns(root, sessions):
+        times.append(budgets.time_runs_out(session, turn))
+        times += [each.deadline for each in turn.calls.values()]
+    return min((time for time in times if time is not None), default=None)
 
 
 def _calling_turn(session: SessionState, message_id: str) -> Turn | None:
@@ -65,7 +74,14 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
     if reply.native or reply.calls:
         call_ids = [requested.provider_id for requested in reply.calls]
         provider = ProviderData(native=reply.native, call_ids=call_ids)
-    change.emit(session, turn.id, v1.Event(assistant_message=message), provider=provider)
+    output = None
+    if reply.output_json or reply.output_problem:
+        output = OutputCheck(problem=reply.output_problem)
+        output.json, output.blob_id = change.store_json(
+            session, reply.output_json, limits.INLINE_FIELD_BYTES
+        )
+    event = v1.Event(assistant_message=message)
+    change.emit(session, turn.id, event, provider=provider, output=output)
     change.progressed = True
     for call, requested in zip(message.tool_calls, reply.calls, strict=True):
         if requested.problem:
@@ -85,18 +101,52 @@ def discard_draft(change: Change, session: SessionState, message_id: str, reason
         change.emit(session, turn.id, v1.Event(draft_discarded=discarded))
 
 
+def compacted(
+    change: Change, item: ModelCall, compaction: v1.Compacted, result_characters: int
+) -> None:
+    session = change.session(item.session_id)
+    done = change.tree.sessions[session.id].history.last_compaction
+    if item in in_flight(session, change.session) and done != (compaction, result_characters):
+        event = v1.Event(compacted=compaction)
+        change.emit(session, item.turn_id, event, result_characters=result_characters)
+        change.progressed = True
+
+
+def tool_returned(change: Change, item: ToolRun, given: v1.ToolResult) -> None:
+    session = change.session(item.session_id)
+    turn = session.active
+    if turn is not None and item.call_id in turn.calls:
+        result = calls.returned(change, session, turn.calls[item.call_id].call.name, given)
+        result.tool_call_id, result.outcome = item.call_id, given.outcome or result.outcome
+        calls.settle(change, session, turn, result)
+        change.progressed = True
+
+
 def recover(change: Change, crashes: int) -> None:
     """Picks up after a server that died or gave up its lease with work in flight."""
-    session = change.root
-    turn = session.active
-    if turn is None or turn.ending is not None or not in_flight(session):
+    root = change.root
+    if root.active is None or root.active.ending or not in_flight(root, change.session):
         return
-    if crashes >= limits.FATAL_CRASHES:
-        text = f"the server died {crashes} times in a row while it ran this turn; see its log"
+    turns = list(active_turns(root, change.session))
+    # A tool that kills the server is settled each time, so those deaths are not in a row.
+    deaths = max(crashes, bool(crashes) + sum(turn.tool_crashes for _, turn in turns))
+    if deaths >= limits.FATAL_CRASHES:
+        text = f"the server died {deaths} times while it ran this turn; see its log"
         error = v1.AgentError(reason=v1.ERROR_REASON_RECOVERY_EXHAUSTED, message=text)
-        endings.fail(change, session, turn, error)
-    else:
-        discard_draft(change, session, turn.message_id, "the server that was receiving it stopped")
+        endings.fail(change, root, root.active, error)
+        return
+    blame = Settlement(crashed=True) if crashes else None
+    for session, turn in turns:
+        if turn.message_id:
+            reason = "the server that was receiving it stopped"
+            discard_draft(change, session, turn.message_id, reason)
+        for call in turn.calls_in(Phase.RUNNING):
+            if change.world.agents.is_idempotent(call.name):
+                change.emit(session, turn.id, v1.Event(tool_started=v1.ToolStarted(call=call)))
+            else:
+                why = "the server stopped while it ran"
+                calls.abandon(change, session, turn, turn.calls[call.id], why, blame)
+                blame = None
 
 
 def broke(change: Change, item: Work) -> None:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 
 from turnkeep import v1
+from turnkeep_server.config.agents import default_model
 from turnkeep_server.config.schema import Config, ProviderConfig
 from turnkeep_server.core.errors import Refusal, SetupError, quoted
 from turnkeep_server.models.hosted import Connections, HostedModel
@@ -18,7 +19,7 @@ _MODELS_KEPT = 256
 
 class Models:
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
-        self.default = config.server.model or f"{_LOCAL}:{DEFAULT_MODEL}"
+        self.default = default_model(config) or f"{_LOCAL}:{DEFAULT_MODEL}"
         prefix, _, name = self.default.partition(":")
         self._local_default = name if prefix == _LOCAL else None
         self._local = LocalModels(config.local, self._local_default)
@@ -48,6 +49,11 @@ class Models:
     def get(self, name: str) -> Model:
         prefix, _, rest = name.partition(":")
         return self._local.get(rest) if prefix == _LOCAL else self._hosted(name)
+
+    def context_window(self, name: str) -> int | None:
+        prefix, _, rest = name.partition(":")
+        provider = self._providers.get(prefix)
+        return provider.config.context_windows.get(rest) if provider else None
 
     async def start(self) -> None:
         """Makes the default model ready, or raises `SetupError`."""

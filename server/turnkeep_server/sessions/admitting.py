@@ -2,17 +2,19 @@
 
 import secrets
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from turnkeep import v1
-from turnkeep_server.core import admission
+from turnkeep_server.core import admission, forks, imports
 from turnkeep_server.core.admission import Incoming
+from turnkeep_server.core.agents import MESSAGE_PEER
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import draining, session_not_found
 from turnkeep_server.sessions.controlling import Controlling
 from turnkeep_server.sessions.engine import Engine
+from turnkeep_server.sessions.forking import read_for_fork
 from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.sessions.reading import Reading, check_cursor
 from turnkeep_server.sessions.receipts import Caller, fingerprint, once, require_same
@@ -60,26 +62,32 @@ class Admitting:
         engine: Engine,
         reading: Reading,
         controlling: Controlling,
-        check_runnable: Callable[[v1.AgentConfig], None],
+        check_config: Callable[[v1.AgentConfig], Awaitable[None]],
     ) -> None:
         self._engine = engine
         self._store = engine.store
         self._reading = reading
         self._controlling = controlling
-        self._check_runnable = check_runnable
+        self._check_config = check_config
 
     async def admit(self, caller: Caller, target: Target, message: Incoming) -> Admitted:
         is_named = bool(target.session_id or target.session_key)
         digest = _digest(message) if caller.request_id else b""
 
         async def first() -> Admitted:
+            # A peer's message is part of a call in flight, which a draining server finishes.
+            if not message.sender:
+                self._refuse_if_draining()
             async with self._session_for(caller, target) as live:
                 session_id = target.session_id or live.root_id
+                if message.config is not None or not live.head.version:
+                    await self._check_config(message.config or v1.AgentConfig())
 
                 def decide(change: Change) -> tuple[str, int]:
                     session = change.commanded(session_id)
                     check_cursor(session, target.cursor)
-                    self._check_runnable(message.config or session.requested_config)
+                    if message.sender and MESSAGE_PEER not in session.config.tools:
+                        raise session_not_found()
                     if not session.sequence:
                         self._create(change, caller, target, message.config)
                     return admission.admit(change, session, message), session.sequence
@@ -107,22 +115,62 @@ class Admitting:
         return await once(self._store, caller, first, repeat)
 
     async def create(
-        self, caller: Caller, target: Target, config: v1.AgentConfig | None
+        self,
+        caller: Caller,
+        target: Target,
+        config: v1.AgentConfig | None,
+        messages: Sequence[v1.AgentMessage],
     ) -> v1.Session:
         labels = [part for label in sorted(target.labels.items()) for part in label]
-        digest = fingerprint("create", target.session_key, _encoded(config), *labels)
+        history = [each.SerializeToString(deterministic=True) for each in messages]
+        digest = fingerprint("create", target.session_key, _encoded(config), *labels, "", *history)
+
+        async def prepare() -> Callable[[Change], None]:
+            await self._check_config(config or v1.AgentConfig())
+
+            def build(change: Change) -> None:
+                self._create(change, caller, target, config)
+                imports.import_messages(change, change.root, messages)
+
+            return build
+
+        return await self._make(caller, target, digest, prepare)
+
+    async def fork(
+        self, caller: Caller, source_id: str, through_turn_id: str, config: v1.AgentConfig | None
+    ) -> v1.Session:
+        async def prepare() -> Callable[[Change], None]:
+            async with self._reading.opened(caller.owner, source_id) as source:
+                copy = await read_for_fork(self._store, source, source_id, through_turn_id)
+            if config is not None:
+                await self._check_config(config)
+                copy.origin.config.CopyFrom(config)
+
+            def build(change: Change) -> None:
+                admission.create_session(change, change.root, copy.origin)
+                forks.copy_turns(change, change.root, copy.records, copy.blobs)
+
+            return build
+
+        digest = fingerprint("fork", source_id, through_turn_id, _encoded(config))
+        return await self._make(caller, Target(), digest, prepare)
+
+    async def _make(
+        self,
+        caller: Caller,
+        target: Target,
+        digest: bytes,
+        prepare: Callable[[], Awaitable[Callable[[Change], None]]],
+    ) -> v1.Session:
+        """Makes an idle session, unless the target's key already names one."""
 
         async def first() -> v1.Session:
+            self._refuse_if_draining()
             async with self._session_for(caller, target) as live:
-
-                def decide(change: Change) -> None:
-                    if not change.root.sequence:
-                        self._check_runnable(config or v1.AgentConfig())
-                        self._create(change, caller, target, config)
-
+                build = (lambda _: None) if live.head.version else await prepare()
                 receipt = Receipt(caller.request_id, digest, live.root_id, "")
                 await self._engine.command(
-                    live, decide, receipt=(lambda _: receipt) if caller.request_id else None
+                    live, build, receipt=(lambda _: receipt) if caller.request_id else None
                 )
                 return live.view(live.root_id)
 
@@ -132,6 +180,10 @@ class Admitting:
                 return live.view(receipt.session_id)
 
         return await once(self._store, caller, first, repeat)
+
+    def _refuse_if_draining(self) -> None:
+        if self._engine.leases.draining:
+            raise draining()
 
     def _admitted(self, live: LiveTree, session_id: str, turn_id: str, sequence: int) -> Admitted:
         trees = self._engine.trees
@@ -145,8 +197,6 @@ class Admitting:
     @asynccontextmanager
     async def _session_for(self, caller: Caller, target: Target) -> AsyncIterator[LiveTree]:
         """The target's tree, which is empty if the session is yet to be made."""
-        if self._engine.leases.draining:
-            raise draining()
         if session_id := await self._find(caller, target):
             async with self._reading.opened(caller.owner, session_id, current=False) as live:
                 yield live
@@ -173,4 +223,6 @@ def _encoded(config: v1.AgentConfig | None) -> bytes:
 
 def _digest(message: Incoming) -> bytes:
     files = [each.SerializeToString(deterministic=True) for each in message.attachments]
-    return fingerprint("turn", message.text, _encoded(message.config), message.context_json, *files)
+    return fingerprint(
+        "turn", message.text, _encoded(message.config), message.context_json, message.sender, *files
+    )

@@ -1,6 +1,6 @@
 """Turns the core's change into the store's commit."""
 
-from turnkeep_server.core import views, work
+from turnkeep_server.core import views, work, workers
 from turnkeep_server.core.change import Change, Edit
 from turnkeep_server.core.records import FORMAT
 from turnkeep_server.store.rows import Append, Commit, Head, NewSession
@@ -9,7 +9,7 @@ from turnkeep_server.store.rows import Append, Commit, Head, NewSession
 def commit_for(change: Change, before: Head, replica: str, *, revoking: bool) -> Commit:
     """The lease follows the work: a tree is held for just as long as something is in flight."""
     world = change.world
-    busy = bool(work.in_flight(change.root))
+    busy = bool(work.in_flight(change.root, change.session))
     generation, holder = before.generation, before.holder
     if busy and (world.holds_lease or world.can_run):
         generation, holder = world.generation, replica
@@ -18,7 +18,8 @@ def commit_for(change: Change, before: Head, replica: str, *, revoking: bool) ->
 
     wake_time = None
     if not holder:
-        wake_time = world.now if busy or change.wants_to_run else work.next_deadline(change.root)
+        is_due = busy or change.wants_to_run
+        wake_time = world.now if is_due else work.next_deadline(change.root, change.session, world)
     head = Head(
         root_id=before.root_id,
         owner=change.root.origin.owner,
@@ -29,7 +30,11 @@ def commit_for(change: Change, before: Head, replica: str, *, revoking: bool) ->
         format=FORMAT,
     )
     appends = [_append_for(edit) for edit in change.edits.values() if edit.records]
-    return Commit(head, appends, wake_time)
+    queued = workers.queued_calls(change.root, change.session)
+    was_queued = (
+        workers.queued_calls(change.tree.root, change.tree.session) if before.version else []
+    )
+    return Commit(head, appends, wake_time, queued_calls=None if queued == was_queued else queued)
 
 
 def _append_for(edit: Edit) -> Append:
@@ -47,7 +52,7 @@ def _append_for(edit: Edit) -> Append:
         config_sequence=state.config_sequence,
         summary=summary.SerializeToString(),
         blobs=edit.blobs,
-        new=NewSession(origin.session_key, "", dict(origin.labels))
+        new=NewSession(origin.session_key, origin.parent_session_id, dict(origin.labels))
         if first_sequence == 1
         else None,
     )

@@ -1,7 +1,6 @@
 """Commands for a session that exists. Each returns once its effect is stored."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -92,14 +91,17 @@ class Controlling:
     async def _insist(self, live: LiveTree, turn_id: str) -> None:
         def still_open(change: Change) -> None:
             if change.root.open_turn(turn_id) is None:
-                raise _AlreadyEnded
+                raise Refusal(v1.ERROR_REASON_NO_ACTIVE_TURN, "it ended just in time")
 
         try:
             async with asyncio.timeout(PATIENCE_SECONDS):
                 await self._reading.until(live, lambda: live.tree.root.open_turn(turn_id) is None)
         except TimeoutError:
-            with contextlib.suppress(_AlreadyEnded):
+            try:
                 await self._engine.command(live, still_open, revoke_lease=True)
+            except Refusal as refusal:
+                if refusal.reason != v1.ERROR_REASON_NO_ACTIVE_TURN:
+                    raise
 
     async def _apply_once(
         self, caller: Caller, session_id: str, digest: bytes, command: Command[str]
@@ -125,7 +127,3 @@ class Controlling:
                 return receipt.turn_id, live.view(session_id)
 
         return await once(self._engine.store, caller, first, repeat)
-
-
-class _AlreadyEnded(Exception):
-    pass

@@ -1,17 +1,18 @@
 """The one path by which a tree changes: decide, commit, then start and stop work to match."""
 
 import asyncio
+import math
 import time
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import structlog
 
 from turnkeep import v1
-from turnkeep_server.core import limits, progress, work
+from turnkeep_server.core import limits, progress, work, workers
 from turnkeep_server.core.agents import Agents
-from turnkeep_server.core.change import Change, Circumstances
+from turnkeep_server.core.change import Beats, Change, Circumstances
 from turnkeep_server.core.errors import Refusal, session_not_found
 from turnkeep_server.sessions.background import Background
 from turnkeep_server.sessions.commits import commit_for
@@ -40,7 +41,16 @@ class Job:
         await self.engine.record(self.live, self.lease, decide)
 
     async def wait_until_trusted(self) -> None:
-        await self.engine.leases.wait_until_trusted(self.live, self.lease)
+        """Call it before each model or tool call. It ends a task whose work is no longer its own.
+
+        A server that was frozen or cut off must not start a call that another has taken over.
+        """
+        live, lease = self.live, self.lease
+        while live.lease is lease and time.monotonic() > lease.trusted_until:
+            await live.changed()
+        # A task is not cancelled by its own commit, which may have found the lease or turn gone.
+        if live.lease is not lease or asyncio.current_task() not in lease.tasks.values():
+            raise asyncio.CancelledError
 
 
 Perform = Callable[[Job, work.Work], Coroutine[Any, Any, None]]
@@ -59,6 +69,7 @@ class Engine:
         self.background = Background()
         self.closed = False  # Streams and waits are to end, so that their callers go elsewhere.
         self.on_commit: Callable[[Commit], None] = lambda _: None
+        self.reachable_since = store.now()
         self._perform = perform
 
     async def command(
@@ -113,12 +124,9 @@ class Engine:
             await asyncio.sleep(STORE_RETRY_SECONDS)
 
     async def catch_up(self, live: LiveTree) -> None:
-        """Reads what other servers have written, and acts on it if the tree runs here."""
+        """Reads what other servers have written."""
         async with live.lock:
-            version = live.head.version
             await self._refresh(live)
-        if live.head.version != version:
-            self.nudge(live)
 
     def nudge(self, live: LiveTree) -> None:
         if live.lease is not None:
@@ -127,9 +135,13 @@ class Engine:
     async def take_claimed(self, head: Head, asked_at: float) -> None:
         with self.trees.pinned(head.root_id) as live:
             async with live.lock:
-                lease = self.leases.take(live, head.generation, asked_at)
-                lease.recovering = live.stale = True
-            self.nudge(live)
+                if live.lease is None or live.lease.generation < head.generation:
+                    live.stale = True
+                    self._recover(live, head.generation, asked_at)
+
+    def _recover(self, live: LiveTree, generation: int, asked_at: float) -> None:
+        self.leases.take(live, generation, asked_at).recovering = True
+        self.nudge(live)
 
     async def delete(self, live: LiveTree) -> bool:
         """Returns false if the tree was already gone."""
@@ -151,8 +163,23 @@ class Engine:
                 return True
 
     async def _refresh(self, live: LiveTree) -> None:
+        version = live.head.version
         await self.trees.refresh(live)
         self.leases.drop_if_lost(live)
+        if live.lease is not None:
+            if live.head.version != version:
+                self.nudge(live)
+        elif live.head.holder == self.store.replica and not (live.gone or self.leases.draining):
+            # The commit or claim that took this lease got no reply.
+            self._recover(live, live.head.generation, -math.inf)
+
+    async def _hear_workers(self, live: LiveTree) -> None:
+        """Reads heartbeats only once those that are known would make a worker count as lost."""
+        beats = live.beats = replace(live.beats, audible_since=self.reachable_since)
+        now, interval = self.store.now(), self.agents.heartbeat_interval
+        lapse = workers.next_lapse(live.tree.root, live.tree.session, beats, interval)
+        if lapse is not None and lapse <= now:
+            live.beats = Beats(now, await self.store.beats(live.root_id), beats.audible_since)
 
     async def _change(
         self,
@@ -170,6 +197,9 @@ class Engine:
                 current = True
             if live.gone:
                 raise session_not_found()
+            if live.head.version and (turn := live.tree.root.active) and turn.calls:
+                await self._hear_workers(live)
+            flowing = [draft for draft in live.drafts.values() if not draft.frozen]
             revoking = revoke_lease and live.lease is None and bool(live.head.holder)
             change = Change(live.tree, self._circumstances(live, revoking))
             try:
@@ -189,14 +219,16 @@ class Engine:
                     raise
                 continue
             except Refusal as refusal:
+                if refusal.reason == v1.ERROR_REASON_STORE_UNAVAILABLE and self.store.cluster:
+                    flowing = []  # The commit may yet land, with a partial reply in it.
                 if current or refusal.reason in STORE_TROUBLE:
                     raise
                 live.stale = True
                 continue
             finally:
-                for draft in live.drafts.values():
+                for draft in flowing:
                     draft.frozen = False
-            self._match_work(live)
+            self._match_work(live, change.world)
             return outcome
 
     def _circumstances(self, live: LiveTree, revoking: bool) -> Circumstances:
@@ -206,7 +238,7 @@ class Engine:
             can_run = not self.leases.draining
         else:
             # Work left in flight with no holder needs recovery, which only a claim does.
-            orphaned = head.version and work.in_flight(live.tree.root)
+            orphaned = head.version and work.in_flight(live.tree.root, live.tree.session)
             can_run = self.leases.may_take and not head.holder and not orphaned
 
         def draft(message_id: str) -> tuple[str, str] | None:
@@ -225,6 +257,7 @@ class Engine:
             leased_elsewhere=elsewhere,
             draft=draft,
             holds_lease=lease is not None,
+            beats=live.beats,
         )
 
     async def _commit(self, live: LiveTree, change: Change, commit: Commit) -> None:
@@ -249,13 +282,13 @@ class Engine:
         live.wake()
         self.on_commit(commit)
 
-    def _match_work(self, live: LiveTree) -> None:
+    def _match_work(self, live: LiveTree, world: Circumstances) -> None:
         """Makes the tasks, and the alarm for the next deadline, match what the log says."""
         lease = live.lease
         if lease is None:
             return
         lease.recovering = False
-        wanted = work.in_flight(live.tree.root)
+        wanted = work.in_flight(live.tree.root, live.tree.session)
         for finished in lease.tasks.keys() - wanted:
             task = lease.tasks.pop(finished)
             if task is not asyncio.current_task():
@@ -265,7 +298,7 @@ class Engine:
                 lease.tasks[item] = self.background.spawn(self._run(Job(self, live, lease), item))
         if lease.alarm is not None:
             lease.alarm.cancel()
-        if (deadline := work.next_deadline(live.tree.root)) is not None:
+        if (deadline := work.next_deadline(live.tree.root, live.tree.session, world)) is not None:
             delay = (deadline - self.store.now()) / limits.SECOND
             lease.alarm = asyncio.get_running_loop().call_later(max(delay, 0.001), self.nudge, live)
 

@@ -7,6 +7,7 @@ from turnkeep import v1
 from turnkeep_server.core import limits
 from turnkeep_server.core.errors import session_not_found
 from turnkeep_server.core.records import parse_record, set_time
+from turnkeep_server.core.state import Phase, child_turn_id
 from turnkeep_server.sessions.draft import CHANNELS, REASONING, TEXT
 from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.store.store import Store
@@ -14,6 +15,8 @@ from turnkeep_server.store.store import Store
 # Small, since a stalled reader keeps its page.
 STREAM_PAGE_EVENTS = 256
 STREAM_PAGE_BYTES = 64 * limits.KIB
+
+Send = Callable[[v1.Event], Awaitable[None]]
 
 
 async def events_after(
@@ -60,7 +63,7 @@ class Cursor:
         """Replies stored up to `live_after` are history, and come with no deltas."""
         self._store = store
         self._live = live
-        self._folded = live.folded(session_id)
+        self._folded = live.tree.sessions[session_id]
         self._session_id = session_id
         self._live_after = live_after
         self._deltas = deltas
@@ -68,6 +71,11 @@ class Cursor:
         self._message_id = ""
         self._offsets = {TEXT: 0, REASONING: 0}
         self.sequence = after
+        self._children: dict[str, Cursor] = {}  # By the call that each answers.
+        turn = self._folded.state.active
+        if turn is not None and turn.calls and turn_id in ("", turn.id):
+            for call in turn.calls_in(Phase.DELEGATED):
+                self._follow_child(call, live.tree.session(call.child_session_id).sequence)
 
     @property
     def _end(self) -> int:
@@ -78,25 +86,68 @@ class Cursor:
     def is_caught_up(self) -> bool:
         return self.sequence >= self._end
 
-    async def send_available(self, send: Callable[[v1.Event], Awaitable[None]]) -> None:
-        """Sends all that there is. Nothing is awaited between finding no more and returning."""
+    async def send_available(self, send: Send) -> bool:
+        """Sends all that there is, and returns whether there was any.
+
+        Nothing is awaited between finding no more and returning.
+        """
+        was_any = False
         while True:
             if not self.is_caught_up:
-                limit = min(self._end - self.sequence, STREAM_PAGE_EVENTS)
-                page = await events_after(
-                    self._store, self._live, self._session_id, self.sequence, limit
-                )
-                for event in page:
-                    self.sequence = event.sequence
-                    if self._turn_id in ("", event.turn_id):
-                        if self._deltas and event.HasField("assistant_message"):
-                            async for delta in self._rest_of(event):
-                                await send(delta)
-                        await send(event)
+                await self._send_page(send)
             elif next_delta := self._next_delta():
                 await send(next_delta)
-            else:
-                return
+            elif not any([await self._send_child(call_id, send) for call_id in self._children]):
+                return was_any
+            was_any = True
+
+    async def _send_page(self, send: Send) -> None:
+        limit = min(self._end - self.sequence, STREAM_PAGE_EVENTS)
+        for event in await events_after(
+            self._store, self._live, self._session_id, self.sequence, limit
+        ):
+            self.sequence = event.sequence
+            if self._turn_id not in ("", event.turn_id):
+                continue
+            match event.WhichOneof("kind"):
+                case "assistant_message" if self._deltas:
+                    async for delta in self._rest_of(event):
+                        await send(delta)
+                case "tool_started" if event.sequence > self._live_after:
+                    if event.tool_started.call.child_session_id:
+                        self._follow_child(event.tool_started.call, 0)
+                case "tool_finished" if event.tool_finished.result.tool_call_id in self._children:
+                    await self._send_child(event.tool_finished.result.tool_call_id, send)
+                    del self._children[event.tool_finished.result.tool_call_id]
+            await send(event)
+
+    def _follow_child(self, call: v1.ToolCall, after: int) -> None:
+        child = self._live.tree.sessions.get(call.child_session_id)
+        turn_id = child_turn_id(call.id)
+        if child is not None and call.id not in self._children:
+            start = max(after, child.ledger.turns[turn_id].first - 1)
+            self._children[call.id] = Cursor(
+                self._store,
+                self._live,
+                call.child_session_id,
+                start,
+                live_after=start,
+                deltas=self._deltas,
+                turn_id=turn_id,
+            )
+
+    async def _send_child(self, call_id: str, send: Send) -> bool:
+        async def wrap(event: v1.Event) -> None:
+            await send(
+                v1.Event(
+                    session_id=self._session_id,
+                    turn_id=self._folded.ledger.calls[call_id].turn_id,
+                    time=event.time,
+                    child_event=v1.ChildEvent(tool_call_id=call_id, event=event),
+                )
+            )
+
+        return await self._children[call_id].send_available(wrap)
 
     def _next_delta(self) -> v1.Event | None:
         draft = self._live.drafts.get(self._session_id)

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -75,8 +74,3 @@ class Leases:
             live.gone or (head.holder, head.generation) != (self._store.replica, lease.generation)
         ):
             self.drop(live)
-
-    async def wait_until_trusted(self, live: LiveTree, lease: Lease) -> None:
-        """A server that was frozen or cut off must not start a call that another has taken over."""
-        while time.monotonic() > lease.trusted_until:
-            await live.changed()

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from turnkeep import v1
 from turnkeep_server.core import views
+from turnkeep_server.core.change import Beats
 from turnkeep_server.core.errors import session_not_found
 from turnkeep_server.core.tree import Folded, Tree
 from turnkeep_server.core.work import Work
@@ -37,6 +38,7 @@ class LiveTree:
         self.stale = True
         self.gone = False
         self.lease: Lease | None = None
+        self.beats = Beats()
         self.pins = 0
         self.delta_readers = 0
         self.size = 0  # Roughly, in bytes.
@@ -71,6 +73,7 @@ class LiveTree:
                 draft = self.drafts.get(session_id)
                 if draft is None or draft.message_id != turn.message_id:
                     draft = LiveDraft(turn.message_id, turn.id, self.wake)
+                draft.frozen = False  # The log has moved on without storing it.
                 drafts[session_id] = draft
         self.drafts = drafts
 

@@ -6,33 +6,37 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
-from turnkeep import v1
-from turnkeep_server.core.agents import Agents
-from turnkeep_server.core.calls import client_tool
 from turnkeep_server.core.errors import Refusal
-from turnkeep_server.models.catalog import Models
+from turnkeep_server.core.state import active_turns
+from turnkeep_server.core.work import Work
 from turnkeep_server.sessions.admitting import Admitting
+from turnkeep_server.sessions.checker import ConfigChecker
 from turnkeep_server.sessions.controlling import Controlling
-from turnkeep_server.sessions.engine import Engine
+from turnkeep_server.sessions.engine import Engine, Job
+from turnkeep_server.sessions.peers import Peers
+from turnkeep_server.sessions.queues import WorkerQueues
 from turnkeep_server.sessions.reading import Reading
 from turnkeep_server.sessions.replicas import Replicas
 from turnkeep_server.sessions.runner import TurnRunner
 from turnkeep_server.sessions.scheduler import Scheduler
 from turnkeep_server.store.rows import Commit
 from turnkeep_server.store.store import Store
+from turnkeep_server.tools.toolbox import Toolbox
 
 log = structlog.get_logger()
 
 
 class SessionManager:
-    def __init__(self, store: Store, models: Models, agents: Agents, capacity: int) -> None:
-        self._models = models
-        self.engine = Engine(store, agents, TurnRunner(models).perform, capacity)
+    def __init__(
+        self, store: Store, checker: ConfigChecker, toolbox: Toolbox, capacity: int
+    ) -> None:
+        self._toolsets = checker.toolsets
+        self.engine = Engine(store, checker.agents, self._perform, capacity)
         self.reading = Reading(self.engine)
         self.controlling = Controlling(self.engine, self.reading)
-        self.admitting = Admitting(
-            self.engine, self.reading, self.controlling, self._check_runnable
-        )
+        self.admitting = Admitting(self.engine, self.reading, self.controlling, checker.check)
+        self.queues = WorkerQueues(self.engine, self.reading)
+        self._runner = TurnRunner(checker.models, self._toolsets, toolbox, Peers(self.admitting))
         self._scheduler = Scheduler(self.engine)
         self.engine.on_commit = self._committed
 
@@ -41,7 +45,7 @@ class SessionManager:
         engine.background.spawn(self._scheduler.run())
         engine.background.spawn(self.reading.pulse())
         if cluster := engine.store.cluster:
-            replicas = Replicas(engine, cluster, self._scheduler, set_ready)
+            replicas = Replicas(engine, cluster, self._scheduler, set_ready, self.queues.stir_all)
             self.reading.on_delta_reader = replicas.mirror.follow
             replicas.start()
 
@@ -68,6 +72,7 @@ class SessionManager:
             live.stale = True
         for live in engine.trees.in_use.values():
             live.wake()
+        self.queues.stir_all()
         if held:
             try:
                 await engine.store.hand_back([live.root_id for live in held])
@@ -80,16 +85,18 @@ class SessionManager:
     async def schema_of_call(self, owner: str, session_id: str, call_id: str) -> str:
         """The schema for an open call's arguments. Empty if the call is not open."""
         async with self.reading.opened(owner, session_id) as live:
-            session = live.folded(session_id).state
-            open_call = session.active.calls.get(call_id) if session.active else None
-            tool = client_tool(session.config, open_call.call.name) if open_call else None
-            return tool.input_schema_json if tool else ""
+            for session, turn in active_turns(live.folded(session_id).state, live.tree.session):
+                if open_call := turn.calls.get(call_id):
+                    tools = await self._toolsets.of(session.config)
+                    return next((t.schema_json for t in tools if t.name == open_call.call.name), "")
+        return ""
 
-    def _check_runnable(self, requested: v1.AgentConfig) -> None:
-        config = self.engine.agents.resolve(requested)
-        self.engine.agents.check(config)
-        self._models.check(config.model)
+    async def _perform(self, job: Job, item: Work) -> None:
+        await self._runner.perform(job, item)
 
     def _committed(self, commit: Commit) -> None:
         if commit.wake_time is not None:
             self._scheduler.expect(commit.wake_time)
+        for call in commit.queued_calls or ():
+            if not call.taken:
+                self.queues.stir(commit.head.owner, call.queue)

@@ -1,50 +1,84 @@
 """Builds what a model is sent from a session's config and history."""
 
-from turnkeep_server.core.errors import session_not_found
+import asyncio
+from collections.abc import Sequence
+
+from turnkeep_server.core.errors import Refusal
 from turnkeep_server.core.messages import Message
-from turnkeep_server.core.tree import Folded
+from turnkeep_server.core.state import SessionState
 from turnkeep_server.models.model import Prompt, ToolDefinition
-from turnkeep_server.sessions.live import LiveTree
-from turnkeep_server.store.store import Store
+from turnkeep_server.sessions.blobs import read_blob
+from turnkeep_server.sessions.engine import STORE_RETRY_SECONDS, STORE_TROUBLE, Job
 
-ANY_OBJECT = '{"type":"object","properties":{}}'
+# A tool result is cut to this, or to about a quarter of the context window if that is less.
+RESULT_CHARACTERS = 200_000
+_CUT = "\n[... The middle of this text was cut, because it is too long to show. ...]\n"
 
 
-async def build_prompt(store: Store, live: LiveTree, folded: Folded) -> Prompt:
-    session, messages = folded.state, list(folded.history.messages)
-    for message in messages:
-        if not message.loaded:
-            await _load_blobs(store, live, session.id, message)
+def prompt_for(
+    session: SessionState, messages: Sequence[Message], tools: Sequence[ToolDefinition]
+) -> Prompt:
     config = session.config
+    system = config.system_prompt
+    if schema := config.output_schema_json:
+        system += f"\n\nYour final answer must be only JSON that matches this schema:\n{schema}"
     is_first_call = session.active is not None and session.active.iteration == 1
     return Prompt(
         messages=messages,
-        system=config.system_prompt,
-        tools=[
-            ToolDefinition(tool.name, tool.description, tool.input_schema_json or ANY_OBJECT)
-            for tool in config.client_tools
-        ],
+        system=system.removeprefix("\n\n"),
+        tools=tools,
         tool_choice=(is_first_call and config.tool_choice) or "auto",
         temperature=config.temperature if config.HasField("temperature") else None,
         max_output_tokens=config.max_output_tokens or None,
         reasoning_effort=config.reasoning_effort,
+        output_schema_json=schema,
         cache_key=session.id,
     )
 
 
-async def _load_blobs(store: Store, live: LiveTree, session_id: str, message: Message) -> None:
-    async def read(blob_id: str) -> bytes:
-        data = await store.blob(session_id, blob_id)
-        if data is None:
-            raise session_not_found()
-        live.size += len(data)
-        return data
+async def loaded_history(job: Job, session_id: str, window: int | None) -> list[Message]:
+    messages = list(job.live.folded(session_id).history.messages)
+    for message in messages:
+        if not message.loaded:
+            await _load(
+                job, session_id, message, min(RESULT_CHARACTERS, window or RESULT_CHARACTERS)
+            )
+    return messages
 
+
+async def _load(job: Job, session_id: str, message: Message, result_characters: int) -> None:
     if message.blob_id:
-        message.text = (await read(message.blob_id)).decode() + message.suffix
+        message.text = (
+            await whole_blob(job, session_id, message.blob_id)
+        ).decode() + message.suffix
+    if message.role == "tool" or message.limit:
+        message.text = clipped(
+            message.text, min(result_characters, message.limit or result_characters)
+        )
     for media in message.attachments:
-        media.data = await read(media.blob_id)
+        media.data = await whole_blob(job, session_id, media.blob_id)
     for call in message.calls:
         if call.blob_id:
-            call.arguments = (await read(call.blob_id)).decode()
+            call.arguments = (await whole_blob(job, session_id, call.blob_id)).decode()
     message.loaded = True
+
+
+async def whole_blob(job: Job, session_id: str, blob_id: str) -> bytes:
+    """Waits out the store's troubles, as a job's writes do."""
+    while True:
+        try:
+            data = await read_blob(job.engine.store, job.live, session_id, blob_id)
+        except Refusal as refusal:
+            if refusal.reason not in STORE_TROUBLE:
+                raise
+            await asyncio.sleep(STORE_RETRY_SECONDS)
+        else:
+            job.live.size += len(data)
+            return data
+
+
+def clipped(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    kept = limit - len(_CUT)
+    return text[: kept - kept // 4] + _CUT + text[-(kept // 4) :]

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
 from turnkeep import v1
@@ -11,15 +11,14 @@ from turnkeep_server.core.errors import Refusal, draining, quoted, session_not_f
 from turnkeep_server.core.records import set_time
 from turnkeep_server.core.state import SessionState
 from turnkeep_server.core.tree import Folded, root_of
+from turnkeep_server.sessions.blobs import read_blob
 from turnkeep_server.sessions.engine import Engine
-from turnkeep_server.sessions.feed import Cursor, events_after, stored_events
+from turnkeep_server.sessions.feed import Cursor, Send, events_after, stored_events
 from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.store.rows import SessionQuery
 from turnkeep_server.stored.v1.record_pb2 import Record
 
 HEARTBEAT_SECONDS = 15.0
-
-Send = Callable[[v1.Event], Awaitable[None]]
 
 
 class Reading:
@@ -191,15 +190,6 @@ class Reading:
         page = await stored_events(self._store, session_id, after, limit, limits.PAGE_BYTES)
         return page, page[-1].sequence < session.sequence
 
-    async def blob(
-        self, session_id: str, blob_id: str, offset: int = 0, size: int | None = None
-    ) -> bytes:
-        data = await self._store.blob(session_id, blob_id, offset, size)
-        if data is None:
-            text = f"this session has no blob {quoted(blob_id)}"
-            raise Refusal(v1.ERROR_REASON_BLOB_NOT_FOUND, text)
-        return data
-
     async def owned_blob(
         self, owner: str, session_id: str, session_key: str, blob_id: str
     ) -> bytes:
@@ -208,8 +198,16 @@ class Reading:
         if not session_id:
             text = "a blob_id must be one of the session's own, and a new session has none"
             raise Refusal(v1.ERROR_REASON_BLOB_NOT_FOUND, text)
-        async with self.opened(owner, session_id, current=False):
-            return await self.blob(session_id, blob_id)
+        async with self.opened(owner, session_id) as live:
+            return await read_blob(self._store, live, session_id, blob_id)
+
+    async def blob_pieces(
+        self, live: LiveTree, session_id: str, blob_id: str
+    ) -> AsyncIterator[bytes]:
+        offset, size = 0, limits.BLOB_CHUNK_BYTES
+        while data := await read_blob(self._store, live, session_id, blob_id, offset, size):
+            yield data
+            offset += len(data)
 
     async def sessions(self, query: SessionQuery) -> tuple[list[v1.Session], int | None]:
         """A page, and the position that the next one starts before."""

@@ -26,11 +26,13 @@ class Replicas:
         cluster: Cluster,
         scheduler: Scheduler,
         set_ready: Callable[[bool], Awaitable[None]],
+        on_calls_waiting: Callable[[], None],
     ) -> None:
         self._engine = engine
         self._cluster = cluster
         self._scheduler = scheduler
         self._set_ready = set_ready
+        self._on_calls_waiting = on_calls_waiting
         self._reachable = True
         self._behind: dict[str, bool] = {}  # Being read; true if it has changed again since.
         self.mirror = DraftMirror(engine, cluster)
@@ -52,7 +54,7 @@ class Replicas:
         self._scheduler.wake()
 
     def calls_waiting(self) -> None:
-        pass
+        self._on_calls_waiting()
 
     def drafts_wanted(self, root_ids: Collection[str]) -> None:
         self.mirror.wanted(root_ids)
@@ -101,6 +103,7 @@ class Replicas:
             self._reachable = reachable
             await self._set_ready(reachable and not self._engine.leases.draining)
             if reachable:
+                self._engine.reachable_since = self._engine.store.now()
                 log.info("the store is back")
             else:
                 log.warning("the store is unreachable", why=why)

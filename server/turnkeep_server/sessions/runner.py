@@ -1,103 +1,140 @@
 """Does the work that the core says is in flight, and records how it came out."""
 
-import asyncio
-
 from turnkeep import v1
+from turnkeep.context import ToolContext
 from turnkeep_server.core import work
-from turnkeep_server.core.errors import Refusal, quoted
-from turnkeep_server.core.replies import Reply, RequestedCall
+from turnkeep_server.core.agents import MESSAGE_PEER
+from turnkeep_server.core.errors import Refusal
+from turnkeep_server.core.replies import Reply
 from turnkeep_server.models.catalog import Models
-from turnkeep_server.models.model import ModelError, Prompt
-from turnkeep_server.sessions.draft import REASONING, TEXT
-from turnkeep_server.sessions.engine import STORE_RETRY_SECONDS, STORE_TROUBLE, Job
-from turnkeep_server.sessions.prompts import ANY_OBJECT, build_prompt
-from turnkeep_server.tools.schemas import mismatch
+from turnkeep_server.models.fallback import Fallback
+from turnkeep_server.models.model import Model, ModelError, Prompt
+from turnkeep_server.sessions import compaction
+from turnkeep_server.sessions.engine import Job
+from turnkeep_server.sessions.peers import Peers
+from turnkeep_server.sessions.prompts import loaded_history, prompt_for, whole_blob
+from turnkeep_server.sessions.reply_checks import check_reply
+from turnkeep_server.sessions.toolsets import Toolsets
+from turnkeep_server.sessions.writers import DraftWriter, SilentWriter
+from turnkeep_server.tools.toolbox import Toolbox
+
+OVERFLOW_RETRIES = 3
 
 
 class TurnRunner:
-    def __init__(self, models: Models) -> None:
+    def __init__(self, models: Models, toolsets: Toolsets, toolbox: Toolbox, peers: Peers) -> None:
         self._models = models
+        self._toolsets = toolsets
+        self._toolbox = toolbox
+        self._peers = peers
 
     async def perform(self, job: Job, item: work.Work) -> None:
-        writer = _DraftWriter(job, item.session_id)
+        if isinstance(item, work.ToolRun):
+            result = await self._run_tool(job, item)
+            await job.record(lambda change: work.tool_returned(change, item, result))
+            return
+        writer = DraftWriter(job, item.session_id)
         try:
-            reply = await self._call_model(job, item.session_id, writer)
+            reply = await self._call_model(job, item, writer)
         except (ModelError, Refusal) as failure:
-            retryable = isinstance(failure, ModelError) and failure.retryable
-            error = v1.AgentError(reason=failure.reason, message=str(failure), retryable=retryable)
-            await job.record(
-                lambda change: work.model_failed(
-                    change, change.session(item.session_id), writer.message_id, error
-                )
+            error = _agent_error(failure)
+            await writer.record(
+                lambda change, at, draft: work.model_failed(change, at, draft, error)
             )
         else:
-            await job.record(
-                lambda change: work.model_replied(
-                    change, change.session(item.session_id), writer.message_id, reply
-                )
+            await writer.record(
+                lambda change, at, draft: work.model_replied(change, at, draft, reply)
             )
 
-    async def _call_model(self, job: Job, session_id: str, writer: "_DraftWriter") -> Reply:
-        folded = job.live.folded(session_id)
-        name = folded.state.config.model
-        self._models.check(name)
+    async def _call_model(self, job: Job, item: work.ModelCall, writer: DraftWriter) -> Reply:
+        folded = job.live.folded(item.session_id)
+        config = folded.state.config
+        model, window = self._model_for(config), self._models.context_window(config.model)
+        tools = await self._toolsets.of(config)
+
+        async def current_prompt() -> Prompt:
+            return prompt_for(
+                folded.state, await loaded_history(job, item.session_id, window), tools
+            )
+
+        prompt = await current_prompt()
+        if window and (size := compaction.estimate(prompt, folded.history.measured)) > (
+            window * compaction.FULL
+        ):
+            # The provider may count more tokens than we do, as it will for many languages.
+            ours = compaction.estimate(prompt, (0, 0))
+            await self._compact(job, item, model, prompt, window * ours // size, must_shrink=False)
+            prompt = await current_prompt()
+
+        overflows = 0
         while True:
+            await job.wait_until_trusted()
             try:
-                prompt = await build_prompt(job.engine.store, job.live, folded)
-                break
-            except Refusal as refusal:
-                if refusal.reason not in STORE_TROUBLE:
+                reply = await model.reply(prompt, writer)
+            except ModelError as error:
+                overflows += 1
+                if error.reason != v1.ERROR_REASON_CONTEXT_OVERFLOW or overflows > OVERFLOW_RETRIES:
                     raise
-                await asyncio.sleep(STORE_RETRY_SECONDS)
+                await writer.restart(str(error))
+                too_many = compaction.estimate(prompt, (0, 0))
+                fitting = min(too_many, window or too_many) // overflows
+                if not await self._compact(job, item, model, prompt, fitting, must_shrink=True):
+                    raise
+                prompt = await current_prompt()
+            else:
+                await check_reply(reply, prompt)
+                return reply
+
+    async def _compact(
+        self,
+        job: Job,
+        item: work.ModelCall,
+        model: Model,
+        prompt: Prompt,
+        window: int,
+        *,
+        must_shrink: bool,
+    ) -> bool:
         await job.wait_until_trusted()
-        reply = await self._models.get(name).reply(prompt, writer)
-        for call in reply.calls:
-            call.problem = await _problem_with(call, reply, prompt)
-        return reply
-
-
-class _DraftWriter:
-    def __init__(self, job: Job, session_id: str) -> None:
-        self._job = job
-        self._session_id = session_id
-        self._draft = job.live.drafts[session_id]
-
-    @property
-    def message_id(self) -> str:
-        return self._draft.message_id
-
-    def add_text(self, text: str) -> None:
-        self._draft.add(TEXT, text)
-
-    def add_reasoning(self, text: str) -> None:
-        self._draft.add(REASONING, text)
-
-    async def restart(self, reason: str) -> None:
-        if not self._draft.is_empty:
-            await self._job.record(
-                lambda change: work.discard_draft(
-                    change, change.session(self._session_id), self.message_id, reason
-                )
+        done = await compaction.compact(
+            model, prompt.messages, window, SilentWriter(job), must_shrink=must_shrink
+        )
+        if done is not None:
+            await job.record(
+                lambda change: work.compacted(change, item, done.event, done.result_characters)
             )
-            self._draft = self._job.live.drafts.get(self._session_id, self._draft)
-        await self._job.wait_until_trusted()
+        return done is not None
+
+    def _model_for(self, config: v1.AgentConfig) -> Model:
+        names = [config.model, *config.fallback_models]
+        for name in names:
+            self._models.check(name)
+        models = [self._models.get(name) for name in names]
+        return Fallback(models) if config.fallback_models else models[0]
+
+    async def _run_tool(self, job: Job, item: work.ToolRun) -> v1.ToolResult:
+        session = job.live.folded(item.session_id).state
+        assert session.active is not None
+        turn = session.active
+        call = turn.calls[item.call_id].call
+        arguments = call.arguments_json
+        if call.arguments_blob_id:
+            arguments = (await whole_blob(job, session.id, call.arguments_blob_id)).decode()
+        await job.wait_until_trusted()
+        if call.name == MESSAGE_PEER:
+            return await self._peers.send(session, turn, call.id, arguments)
+        context = ToolContext(
+            call_id=call.id,
+            session_id=session.id,
+            owner=session.origin.owner,
+            context_json=turn.context_json,
+        )
+        return await self._toolbox.call(call.name, arguments, context)
 
 
-async def _problem_with(call: RequestedCall, reply: Reply, prompt: Prompt) -> str:
-    """Why the call must not run, if it must not."""
-    # A call that was cut off before its first argument looks like one that has none.
-    maybe_cut = reply.stop_reason == v1.STOP_REASON_MAX_TOKENS and call is reply.calls[-1]
-    malformed = await mismatch(ANY_OBJECT, call.arguments)
-    if malformed or (maybe_cut and call.arguments == "{}"):
-        written, call.arguments = call.arguments, "{}"
-        if maybe_cut:
-            return f"its arguments were cut short by the token limit: {quoted(written, 500)}"
-        return f"its arguments must be a JSON object ({malformed}): {quoted(written, 500)}"
-    if reply.stop_reason == v1.STOP_REASON_REFUSAL:
-        return "the provider's filter stopped the reply"
-    tool = next((tool for tool in prompt.tools if tool.name == call.name), None)
-    if tool is None:
-        names = ", ".join(tool.name for tool in prompt.tools[:50]) or "none"
-        return f"there is no tool named {quoted(call.name)} (the tools are: {names})"
-    wrong = await mismatch(tool.schema_json, call.arguments)
-    return f"its arguments do not match the tool's schema: {wrong}" if wrong else ""
+def _agent_error(failure: ModelError | Refusal) -> v1.AgentError:
+    if isinstance(failure, ModelError):
+        retryable = failure.retryable
+    else:
+        retryable = failure.reason == v1.ERROR_REASON_TOOLS_UNAVAILABLE
+    return v1.AgentError(reason=failure.reason, message=str(failure), retryable=retryable)

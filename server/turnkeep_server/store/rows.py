@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from turnkeep_server.core.workers import QueuedCall as QueuedCall
+
 
 @dataclass(slots=True)
 class Head:
@@ -52,17 +54,6 @@ class Receipt:
     session_id: str
     turn_id: str
     released: bool = False  # Then only `request_id` is left.
-
-
-@dataclass(frozen=True, slots=True)
-class QueuedCall:
-    """An open call for a tool worker."""
-
-    call_id: str
-    session_id: str
-    queue: str
-    worker_id: str  # The worker that has it or, before that, the only one that may take it.
-    taken: bool
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 
 from turnkeep.v1.agent_config_pb2 import *
 from turnkeep.v1.agent_runtime_pb2 import *
+from turnkeep.v1.agents_pb2 import *
 from turnkeep.v1.attachments_pb2 import *
 from turnkeep.v1.control_requests_pb2 import *
 from turnkeep.v1.errors_pb2 import *
@@ -10,5 +11,6 @@ from turnkeep.v1.events_pb2 import *
 from turnkeep.v1.run_requests_pb2 import *
 from turnkeep.v1.session_requests_pb2 import *
 from turnkeep.v1.sessions_pb2 import *
+from turnkeep.v1.tool_worker_pb2 import *
 from turnkeep.v1.tools_pb2 import *
 from turnkeep.v1.turns_pb2 import *

@@ -28,6 +28,7 @@ class AgentConfig(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    AGENT_ID_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
     SYSTEM_PROMPT_FIELD_NUMBER: _builtins.int
     TEMPERATURE_FIELD_NUMBER: _builtins.int
@@ -36,9 +37,17 @@ class AgentConfig(_message.Message):
     REASONING_EFFORT_FIELD_NUMBER: _builtins.int
     TOOL_CHOICE_FIELD_NUMBER: _builtins.int
     CLIENT_TOOLS_FIELD_NUMBER: _builtins.int
+    TOOLS_FIELD_NUMBER: _builtins.int
     REQUIRE_APPROVAL_FIELD_NUMBER: _builtins.int
     APPROVAL_TIMEOUT_FIELD_NUMBER: _builtins.int
     STEP_MODE_FIELD_NUMBER: _builtins.int
+    OUTPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
+    BUDGET_FIELD_NUMBER: _builtins.int
+    FALLBACK_MODELS_FIELD_NUMBER: _builtins.int
+    agent_id: _builtins.str
+    """One of `ListAgents`. Unset or `default` is the server's default agent. A set field or non-empty list below
+    overrides that agent's, except that approvals only add up and budgets only tighten. Unknown is INVALID_ARGUMENT.
+    """
     model: _builtins.str
     """`provider:name`, split at the first colon. Unset is the server's default model. An unknown provider is
     INVALID_ARGUMENT; one that is not set up is FAILED_PRECONDITION.
@@ -57,23 +66,42 @@ class AgentConfig(_message.Message):
     """`auto`, `none`, `required` or a tool's name. It binds a turn's first model call only. Unset is `auto`."""
     step_mode: _builtins.bool
     """Pause before each iteration, the first too; `Resume` runs one. Unset is false."""
+    output_schema_json: _builtins.str
+    """A JSON Schema for the final answer. A completed turn then has a valid `output_json`: an answer that fails goes back
+    to the model with the error, twice at most. Unset takes any answer.
+    """
     @_builtins.property
     def client_tools(self) -> _containers.RepeatedCompositeFieldContainer[_tools_pb2.ToolSpec]:
         """Tools that the caller runs."""
 
     @_builtins.property
+    def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Tools that the server runs: the operator's Python tools by name, MCP tools as `server.tool` (globs work for both),
+        subagents as `agent:ID`, and the built-in `message_peer`. An unknown one is INVALID_ARGUMENT.
+        """
+
+    @_builtins.property
     def require_approval(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Tools whose calls wait for `ConfirmToolCall`, by name or glob. An entry other than `*` that matches no tool is
-        INVALID_ARGUMENT.
+        """Tools whose calls wait for `ConfirmToolCall`, by name or glob, in subagents too. An entry other than `*` that
+        matches no tool is INVALID_ARGUMENT.
         """
 
     @_builtins.property
     def approval_timeout(self) -> _duration_pb2.Duration:
         """How long an approval may wait before it counts as denied. Unset is 24 hours."""
 
+    @_builtins.property
+    def budget(self) -> Global___Budget:
+        """Limits on each turn. Unset: none."""
+
+    @_builtins.property
+    def fallback_models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Models to try, in order, when the provider of the one before fails. At most 8."""
+
     def __init__(
         self,
         *,
+        agent_id: _builtins.str | None = ...,
         model: _builtins.str | None = ...,
         system_prompt: _builtins.str | None = ...,
         temperature: _builtins.float | None = ...,
@@ -82,20 +110,28 @@ class AgentConfig(_message.Message):
         reasoning_effort: _builtins.str | None = ...,
         tool_choice: _builtins.str | None = ...,
         client_tools: _abc.Iterable[_tools_pb2.ToolSpec] | None = ...,
+        tools: _abc.Iterable[_builtins.str] | None = ...,
         require_approval: _abc.Iterable[_builtins.str] | None = ...,
         approval_timeout: _duration_pb2.Duration | None = ...,
         step_mode: _builtins.bool | None = ...,
+        output_schema_json: _builtins.str | None = ...,
+        budget: Global___Budget | None = ...,
+        fallback_models: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_iterations", b"_max_iterations", "_max_output_tokens", b"_max_output_tokens", "_model", b"_model", "_reasoning_effort", b"_reasoning_effort", "_step_mode", b"_step_mode", "_system_prompt", b"_system_prompt", "_temperature", b"_temperature", "_tool_choice", b"_tool_choice", "approval_timeout", b"approval_timeout", "max_iterations", b"max_iterations", "max_output_tokens", b"max_output_tokens", "model", b"model", "reasoning_effort", b"reasoning_effort", "step_mode", b"step_mode", "system_prompt", b"system_prompt", "temperature", b"temperature", "tool_choice", b"tool_choice"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id", "_max_iterations", b"_max_iterations", "_max_output_tokens", b"_max_output_tokens", "_model", b"_model", "_output_schema_json", b"_output_schema_json", "_reasoning_effort", b"_reasoning_effort", "_step_mode", b"_step_mode", "_system_prompt", b"_system_prompt", "_temperature", b"_temperature", "_tool_choice", b"_tool_choice", "agent_id", b"agent_id", "approval_timeout", b"approval_timeout", "budget", b"budget", "max_iterations", b"max_iterations", "max_output_tokens", b"max_output_tokens", "model", b"model", "output_schema_json", b"output_schema_json", "reasoning_effort", b"reasoning_effort", "step_mode", b"step_mode", "system_prompt", b"system_prompt", "temperature", b"temperature", "tool_choice", b"tool_choice"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_iterations", b"_max_iterations", "_max_output_tokens", b"_max_output_tokens", "_model", b"_model", "_reasoning_effort", b"_reasoning_effort", "_step_mode", b"_step_mode", "_system_prompt", b"_system_prompt", "_temperature", b"_temperature", "_tool_choice", b"_tool_choice", "approval_timeout", b"approval_timeout", "client_tools", b"client_tools", "max_iterations", b"max_iterations", "max_output_tokens", b"max_output_tokens", "model", b"model", "reasoning_effort", b"reasoning_effort", "require_approval", b"require_approval", "step_mode", b"step_mode", "system_prompt", b"system_prompt", "temperature", b"temperature", "tool_choice", b"tool_choice"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id", "_max_iterations", b"_max_iterations", "_max_output_tokens", b"_max_output_tokens", "_model", b"_model", "_output_schema_json", b"_output_schema_json", "_reasoning_effort", b"_reasoning_effort", "_step_mode", b"_step_mode", "_system_prompt", b"_system_prompt", "_temperature", b"_temperature", "_tool_choice", b"_tool_choice", "agent_id", b"agent_id", "approval_timeout", b"approval_timeout", "budget", b"budget", "client_tools", b"client_tools", "fallback_models", b"fallback_models", "max_iterations", b"max_iterations", "max_output_tokens", b"max_output_tokens", "model", b"model", "output_schema_json", b"output_schema_json", "reasoning_effort", b"reasoning_effort", "require_approval", b"require_approval", "step_mode", b"step_mode", "system_prompt", b"system_prompt", "temperature", b"temperature", "tool_choice", b"tool_choice", "tools", b"tools"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__agent_id: _TypeAlias = _typing.Literal["agent_id"]  # noqa: Y015
+    _WhichOneofArgType__agent_id: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id"]  # noqa: Y015
     _WhichOneofReturnType__max_iterations: _TypeAlias = _typing.Literal["max_iterations"]  # noqa: Y015
     _WhichOneofArgType__max_iterations: _TypeAlias = _typing.Literal["_max_iterations", b"_max_iterations"]  # noqa: Y015
     _WhichOneofReturnType__max_output_tokens: _TypeAlias = _typing.Literal["max_output_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_output_tokens: _TypeAlias = _typing.Literal["_max_output_tokens", b"_max_output_tokens"]  # noqa: Y015
     _WhichOneofReturnType__model: _TypeAlias = _typing.Literal["model"]  # noqa: Y015
     _WhichOneofArgType__model: _TypeAlias = _typing.Literal["_model", b"_model"]  # noqa: Y015
+    _WhichOneofReturnType__output_schema_json: _TypeAlias = _typing.Literal["output_schema_json"]  # noqa: Y015
+    _WhichOneofArgType__output_schema_json: _TypeAlias = _typing.Literal["_output_schema_json", b"_output_schema_json"]  # noqa: Y015
     _WhichOneofReturnType__reasoning_effort: _TypeAlias = _typing.Literal["reasoning_effort"]  # noqa: Y015
     _WhichOneofArgType__reasoning_effort: _TypeAlias = _typing.Literal["_reasoning_effort", b"_reasoning_effort"]  # noqa: Y015
     _WhichOneofReturnType__step_mode: _TypeAlias = _typing.Literal["step_mode"]  # noqa: Y015
@@ -107,11 +143,15 @@ class AgentConfig(_message.Message):
     _WhichOneofReturnType__tool_choice: _TypeAlias = _typing.Literal["tool_choice"]  # noqa: Y015
     _WhichOneofArgType__tool_choice: _TypeAlias = _typing.Literal["_tool_choice", b"_tool_choice"]  # noqa: Y015
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__agent_id) -> _WhichOneofReturnType__agent_id | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_iterations) -> _WhichOneofReturnType__max_iterations | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_output_tokens) -> _WhichOneofReturnType__max_output_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model) -> _WhichOneofReturnType__model | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__output_schema_json) -> _WhichOneofReturnType__output_schema_json | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reasoning_effort) -> _WhichOneofReturnType__reasoning_effort | None: ...
     @_typing.overload
@@ -124,3 +164,42 @@ class AgentConfig(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__tool_choice) -> _WhichOneofReturnType__tool_choice | None: ...
 
 Global___AgentConfig: _TypeAlias = AgentConfig  # noqa: Y015
+
+@_typing.final
+class Budget(_message.Message):
+    """Limits on one turn, its subagents included. A turn that needs more fails. Unset fields set no limit."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MAX_TOTAL_TOKENS_FIELD_NUMBER: _builtins.int
+    MAX_DURATION_FIELD_NUMBER: _builtins.int
+    MAX_SUBAGENT_CALLS_FIELD_NUMBER: _builtins.int
+    max_total_tokens: _builtins.int
+    """Input and output tokens, above 0. It is checked after each model call, so the last call may overshoot it."""
+    max_subagent_calls: _builtins.int
+    """Calls to subagents, 0 or more."""
+    @_builtins.property
+    def max_duration(self) -> _duration_pb2.Duration:
+        """Time spent running models and tools. Time spent queued, paused or waiting for the caller does not count."""
+
+    def __init__(
+        self,
+        *,
+        max_total_tokens: _builtins.int | None = ...,
+        max_duration: _duration_pb2.Duration | None = ...,
+        max_subagent_calls: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_subagent_calls", b"_max_subagent_calls", "_max_total_tokens", b"_max_total_tokens", "max_duration", b"max_duration", "max_subagent_calls", b"max_subagent_calls", "max_total_tokens", b"max_total_tokens"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_subagent_calls", b"_max_subagent_calls", "_max_total_tokens", b"_max_total_tokens", "max_duration", b"max_duration", "max_subagent_calls", b"max_subagent_calls", "max_total_tokens", b"max_total_tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_subagent_calls: _TypeAlias = _typing.Literal["max_subagent_calls"]  # noqa: Y015
+    _WhichOneofArgType__max_subagent_calls: _TypeAlias = _typing.Literal["_max_subagent_calls", b"_max_subagent_calls"]  # noqa: Y015
+    _WhichOneofReturnType__max_total_tokens: _TypeAlias = _typing.Literal["max_total_tokens"]  # noqa: Y015
+    _WhichOneofArgType__max_total_tokens: _TypeAlias = _typing.Literal["_max_total_tokens", b"_max_total_tokens"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_subagent_calls) -> _WhichOneofReturnType__max_subagent_calls | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_total_tokens) -> _WhichOneofReturnType__max_total_tokens | None: ...
+
+Global___Budget: _TypeAlias = Budget  # noqa: Y015

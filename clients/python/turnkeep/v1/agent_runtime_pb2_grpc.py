@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from turnkeep.v1 import agents_pb2 as turnkeep_dot_v1_dot_agents__pb2
 from turnkeep.v1 import control_requests_pb2 as turnkeep_dot_v1_dot_control__requests__pb2
 from turnkeep.v1 import run_requests_pb2 as turnkeep_dot_v1_dot_run__requests__pb2
 from turnkeep.v1 import session_requests_pb2 as turnkeep_dot_v1_dot_session__requests__pb2
@@ -136,6 +137,16 @@ class AgentRuntimeServiceStub:
                 request_serializer=turnkeep_dot_v1_dot_session__requests__pb2.ReadBlobRequest.SerializeToString,
                 response_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.ReadBlobResponse.FromString,
                 _registered_method=True)
+        self.ForkSession = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/ForkSession',
+                request_serializer=turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionResponse.FromString,
+                _registered_method=True)
+        self.ListAgents = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/ListAgents',
+                request_serializer=turnkeep_dot_v1_dot_agents__pb2.ListAgentsRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_agents__pb2.ListAgentsResponse.FromString,
+                _registered_method=True)
 
 
 class AgentRuntimeServiceServicer:
@@ -248,8 +259,8 @@ class AgentRuntimeServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ReleaseSession(self, request, context):
-        """Stops the session, then deletes its events, blobs and key. No late write brings it back. Backups and providers'
-        copies are out of its reach. An unknown id is OK, with `released` false.
+        """Stops the session, then deletes its events, blobs, queued calls, subagents and key. No late write brings it back.
+        Forks, backups and providers' copies are out of its reach. An unknown id is OK, with `released` false.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -289,6 +300,21 @@ class AgentRuntimeServiceServicer:
 
     def ReadBlob(self, request, context):
         """Streams a blob. NOT_FOUND if the session has no such blob.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ForkSession(self, request, context):
+        """Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
+        FAILED_PRECONDITION if that turn has not ended, or none has.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAgents(self, request, context):
+        """Lists the named agents.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -391,6 +417,16 @@ def add_AgentRuntimeServiceServicer_to_server(servicer, server):
                     servicer.ReadBlob,
                     request_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.ReadBlobRequest.FromString,
                     response_serializer=turnkeep_dot_v1_dot_session__requests__pb2.ReadBlobResponse.SerializeToString,
+            ),
+            'ForkSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.ForkSession,
+                    request_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionResponse.SerializeToString,
+            ),
+            'ListAgents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAgents,
+                    request_deserializer=turnkeep_dot_v1_dot_agents__pb2.ListAgentsRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_agents__pb2.ListAgentsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -911,6 +947,60 @@ class AgentRuntimeService:
             '/turnkeep.v1.AgentRuntimeService/ReadBlob',
             turnkeep_dot_v1_dot_session__requests__pb2.ReadBlobRequest.SerializeToString,
             turnkeep_dot_v1_dot_session__requests__pb2.ReadBlobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ForkSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/ForkSession',
+            turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionRequest.SerializeToString,
+            turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAgents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/ListAgents',
+            turnkeep_dot_v1_dot_agents__pb2.ListAgentsRequest.SerializeToString,
+            turnkeep_dot_v1_dot_agents__pb2.ListAgentsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from turnkeep.v1 import agents_pb2 as _agents_pb2
 from turnkeep.v1 import control_requests_pb2 as _control_requests_pb2
 from turnkeep.v1 import run_requests_pb2 as _run_requests_pb2
 from turnkeep.v1 import session_requests_pb2 as _session_requests_pb2
@@ -85,8 +86,8 @@ class AgentRuntimeServiceStub:
     Stop: _grpc.UnaryUnaryMultiCallable[_control_requests_pb2.StopRequest, _control_requests_pb2.StopResponse]
     """Ends the active and queued turns. The session stays readable and takes no more messages. A repeat is a no-op."""
     ReleaseSession: _grpc.UnaryUnaryMultiCallable[_session_requests_pb2.ReleaseSessionRequest, _session_requests_pb2.ReleaseSessionResponse]
-    """Stops the session, then deletes its events, blobs and key. No late write brings it back. Backups and providers'
-    copies are out of its reach. An unknown id is OK, with `released` false.
+    """Stops the session, then deletes its events, blobs, queued calls, subagents and key. No late write brings it back.
+    Forks, backups and providers' copies are out of its reach. An unknown id is OK, with `released` false.
     """
     SubmitToolResult: _grpc.UnaryUnaryMultiCallable[_control_requests_pb2.SubmitToolResultRequest, _control_requests_pb2.SubmitToolResultResponse]
     """Answers tool calls, all or none. The same result again is a no-op, and another is ALREADY_EXISTS. A result for a
@@ -104,6 +105,12 @@ class AgentRuntimeServiceStub:
     """Reads a page of stored events. OUT_OF_RANGE for a cursor past the end of the log."""
     ReadBlob: _grpc.UnaryStreamMultiCallable[_session_requests_pb2.ReadBlobRequest, _session_requests_pb2.ReadBlobResponse]
     """Streams a blob. NOT_FOUND if the session has no such blob."""
+    ForkSession: _grpc.UnaryUnaryMultiCallable[_session_requests_pb2.ForkSessionRequest, _session_requests_pb2.ForkSessionResponse]
+    """Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
+    FAILED_PRECONDITION if that turn has not ended, or none has.
+    """
+    ListAgents: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListAgentsRequest, _agents_pb2.ListAgentsResponse]
+    """Lists the named agents."""
 
 @_typing.type_check_only
 class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
@@ -160,8 +167,8 @@ class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
     Stop: _aio.UnaryUnaryMultiCallable[_control_requests_pb2.StopRequest, _control_requests_pb2.StopResponse]  # type: ignore[assignment]
     """Ends the active and queued turns. The session stays readable and takes no more messages. A repeat is a no-op."""
     ReleaseSession: _aio.UnaryUnaryMultiCallable[_session_requests_pb2.ReleaseSessionRequest, _session_requests_pb2.ReleaseSessionResponse]  # type: ignore[assignment]
-    """Stops the session, then deletes its events, blobs and key. No late write brings it back. Backups and providers'
-    copies are out of its reach. An unknown id is OK, with `released` false.
+    """Stops the session, then deletes its events, blobs, queued calls, subagents and key. No late write brings it back.
+    Forks, backups and providers' copies are out of its reach. An unknown id is OK, with `released` false.
     """
     SubmitToolResult: _aio.UnaryUnaryMultiCallable[_control_requests_pb2.SubmitToolResultRequest, _control_requests_pb2.SubmitToolResultResponse]  # type: ignore[assignment]
     """Answers tool calls, all or none. The same result again is a no-op, and another is ALREADY_EXISTS. A result for a
@@ -179,6 +186,12 @@ class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
     """Reads a page of stored events. OUT_OF_RANGE for a cursor past the end of the log."""
     ReadBlob: _aio.UnaryStreamMultiCallable[_session_requests_pb2.ReadBlobRequest, _session_requests_pb2.ReadBlobResponse]  # type: ignore[assignment]
     """Streams a blob. NOT_FOUND if the session has no such blob."""
+    ForkSession: _aio.UnaryUnaryMultiCallable[_session_requests_pb2.ForkSessionRequest, _session_requests_pb2.ForkSessionResponse]  # type: ignore[assignment]
+    """Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
+    FAILED_PRECONDITION if that turn has not ended, or none has.
+    """
+    ListAgents: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListAgentsRequest, _agents_pb2.ListAgentsResponse]  # type: ignore[assignment]
+    """Lists the named agents."""
 
 class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs agents.
@@ -316,8 +329,8 @@ class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _session_requests_pb2.ReleaseSessionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_session_requests_pb2.ReleaseSessionResponse, _abc.Awaitable[_session_requests_pb2.ReleaseSessionResponse]]:
-        """Stops the session, then deletes its events, blobs and key. No late write brings it back. Backups and providers'
-        copies are out of its reach. An unknown id is OK, with `released` false.
+        """Stops the session, then deletes its events, blobs, queued calls, subagents and key. No late write brings it back.
+        Forks, backups and providers' copies are out of its reach. An unknown id is OK, with `released` false.
         """
 
     @_abc_1.abstractmethod
@@ -365,5 +378,23 @@ class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_session_requests_pb2.ReadBlobResponse], _abc.AsyncIterator[_session_requests_pb2.ReadBlobResponse]]:
         """Streams a blob. NOT_FOUND if the session has no such blob."""
+
+    @_abc_1.abstractmethod
+    def ForkSession(
+        self,
+        request: _session_requests_pb2.ForkSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_session_requests_pb2.ForkSessionResponse, _abc.Awaitable[_session_requests_pb2.ForkSessionResponse]]:
+        """Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
+        FAILED_PRECONDITION if that turn has not ended, or none has.
+        """
+
+    @_abc_1.abstractmethod
+    def ListAgents(
+        self,
+        request: _agents_pb2.ListAgentsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agents_pb2.ListAgentsResponse, _abc.Awaitable[_agents_pb2.ListAgentsResponse]]:
+        """Lists the named agents."""
 
 def add_AgentRuntimeServiceServicer_to_server(servicer: AgentRuntimeServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -41,6 +41,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """INVALID_ARGUMENT: `ConfirmToolCall` was sent with `allow` unset."""
     ERROR_REASON_INVALID_PAGE_TOKEN: _ErrorReason.ValueType  # 8
     """INVALID_ARGUMENT: the page token was not given out for this list and these filters."""
+    ERROR_REASON_UNKNOWN_AGENT: _ErrorReason.ValueType  # 9
+    """INVALID_ARGUMENT, or a failed turn: the operator has defined no agent of that name."""
+    ERROR_REASON_INVALID_HISTORY: _ErrorReason.ValueType  # 10
+    """INVALID_ARGUMENT: a provider would refuse the history given to `CreateSession`."""
     ERROR_REASON_SESSION_NOT_FOUND: _ErrorReason.ValueType  # 20
     """NOT_FOUND: the session is unknown, released or another owner's."""
     ERROR_REASON_TURN_NOT_FOUND: _ErrorReason.ValueType  # 21
@@ -67,6 +71,14 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION: the call already has a different decision."""
     ERROR_REASON_STEER_MISMATCH: _ErrorReason.ValueType  # 37
     """FAILED_PRECONDITION: a message that steers a turn came with a config or context other than that turn's."""
+    ERROR_REASON_STALE_WORKER_TOKEN: _ErrorReason.ValueType  # 38
+    """FAILED_PRECONDITION: the worker's token was never given out, or its call has since been queued again."""
+    ERROR_REASON_SUBAGENT_SESSION: _ErrorReason.ValueType  # 39
+    """FAILED_PRECONDITION: the session is a subagent's. Send commands to its root."""
+    ERROR_REASON_TURN_NOT_FINISHED: _ErrorReason.ValueType  # 40
+    """FAILED_PRECONDITION: the turn to fork through has not ended."""
+    ERROR_REASON_TOOLS_UNAVAILABLE: _ErrorReason.ValueType  # 41
+    """FAILED_PRECONDITION, or a failed turn: an MCP server that the agent needs is down, or lacks a tool that it names."""
     ERROR_REASON_SESSION_BUSY: _ErrorReason.ValueType  # 50
     """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`."""
     ERROR_REASON_ATTEMPT_STALE: _ErrorReason.ValueType  # 51
@@ -115,6 +127,14 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """A failed turn: the provider could not read an attachment. Later turns send a placeholder instead."""
     ERROR_REASON_RECOVERY_EXHAUSTED: _ErrorReason.ValueType  # 109
     """A failed turn: the server died several times in a row while running this turn."""
+    ERROR_REASON_TOKEN_BUDGET: _ErrorReason.ValueType  # 110
+    """A failed turn: it used up `budget.max_total_tokens`."""
+    ERROR_REASON_DURATION_BUDGET: _ErrorReason.ValueType  # 111
+    """A failed turn: it used up `budget.max_duration`."""
+    ERROR_REASON_SUBAGENT_BUDGET: _ErrorReason.ValueType  # 112
+    """A failed turn: it wanted more than `budget.max_subagent_calls`."""
+    ERROR_REASON_INVALID_OUTPUT: _ErrorReason.ValueType  # 113
+    """A failed turn: three answers in a row did not match `output_schema_json`."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call was refused or a turn failed.
@@ -141,6 +161,10 @@ ERROR_REASON_DECISION_MISSING: ErrorReason.ValueType  # 7
 """INVALID_ARGUMENT: `ConfirmToolCall` was sent with `allow` unset."""
 ERROR_REASON_INVALID_PAGE_TOKEN: ErrorReason.ValueType  # 8
 """INVALID_ARGUMENT: the page token was not given out for this list and these filters."""
+ERROR_REASON_UNKNOWN_AGENT: ErrorReason.ValueType  # 9
+"""INVALID_ARGUMENT, or a failed turn: the operator has defined no agent of that name."""
+ERROR_REASON_INVALID_HISTORY: ErrorReason.ValueType  # 10
+"""INVALID_ARGUMENT: a provider would refuse the history given to `CreateSession`."""
 ERROR_REASON_SESSION_NOT_FOUND: ErrorReason.ValueType  # 20
 """NOT_FOUND: the session is unknown, released or another owner's."""
 ERROR_REASON_TURN_NOT_FOUND: ErrorReason.ValueType  # 21
@@ -167,6 +191,14 @@ ERROR_REASON_DECISION_CONFLICT: ErrorReason.ValueType  # 36
 """FAILED_PRECONDITION: the call already has a different decision."""
 ERROR_REASON_STEER_MISMATCH: ErrorReason.ValueType  # 37
 """FAILED_PRECONDITION: a message that steers a turn came with a config or context other than that turn's."""
+ERROR_REASON_STALE_WORKER_TOKEN: ErrorReason.ValueType  # 38
+"""FAILED_PRECONDITION: the worker's token was never given out, or its call has since been queued again."""
+ERROR_REASON_SUBAGENT_SESSION: ErrorReason.ValueType  # 39
+"""FAILED_PRECONDITION: the session is a subagent's. Send commands to its root."""
+ERROR_REASON_TURN_NOT_FINISHED: ErrorReason.ValueType  # 40
+"""FAILED_PRECONDITION: the turn to fork through has not ended."""
+ERROR_REASON_TOOLS_UNAVAILABLE: ErrorReason.ValueType  # 41
+"""FAILED_PRECONDITION, or a failed turn: an MCP server that the agent needs is down, or lacks a tool that it names."""
 ERROR_REASON_SESSION_BUSY: ErrorReason.ValueType  # 50
 """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`."""
 ERROR_REASON_ATTEMPT_STALE: ErrorReason.ValueType  # 51
@@ -215,6 +247,14 @@ ERROR_REASON_ATTACHMENT_REJECTED: ErrorReason.ValueType  # 108
 """A failed turn: the provider could not read an attachment. Later turns send a placeholder instead."""
 ERROR_REASON_RECOVERY_EXHAUSTED: ErrorReason.ValueType  # 109
 """A failed turn: the server died several times in a row while running this turn."""
+ERROR_REASON_TOKEN_BUDGET: ErrorReason.ValueType  # 110
+"""A failed turn: it used up `budget.max_total_tokens`."""
+ERROR_REASON_DURATION_BUDGET: ErrorReason.ValueType  # 111
+"""A failed turn: it used up `budget.max_duration`."""
+ERROR_REASON_SUBAGENT_BUDGET: ErrorReason.ValueType  # 112
+"""A failed turn: it wanted more than `budget.max_subagent_calls`."""
+ERROR_REASON_INVALID_OUTPUT: ErrorReason.ValueType  # 113
+"""A failed turn: three answers in a row did not match `output_schema_json`."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final

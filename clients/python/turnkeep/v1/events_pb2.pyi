@@ -70,11 +70,16 @@ class Event(_message.Message):
     APPROVAL_REQUESTED_FIELD_NUMBER: _builtins.int
     APPROVAL_DECIDED_FIELD_NUMBER: _builtins.int
     TOOL_REQUESTED_FIELD_NUMBER: _builtins.int
+    TOOL_STARTED_FIELD_NUMBER: _builtins.int
     TOOL_FINISHED_FIELD_NUMBER: _builtins.int
     LATE_TOOL_RESULT_FIELD_NUMBER: _builtins.int
     STATE_CHANGED_FIELD_NUMBER: _builtins.int
     TURN_FINISHED_FIELD_NUMBER: _builtins.int
     HEARTBEAT_FIELD_NUMBER: _builtins.int
+    MESSAGE_IMPORTED_FIELD_NUMBER: _builtins.int
+    TOOL_QUEUED_FIELD_NUMBER: _builtins.int
+    CHILD_EVENT_FIELD_NUMBER: _builtins.int
+    COMPACTED_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
     turn_id: _builtins.str
@@ -136,6 +141,10 @@ class Event(_message.Message):
         """The caller is to run a call."""
 
     @_builtins.property
+    def tool_started(self) -> Global___ToolStarted:
+        """The server, a worker or a subagent is starting on a call. An idempotent call may start more than once."""
+
+    @_builtins.property
     def tool_finished(self) -> Global___ToolFinished:
         """A call was settled. Every call gets exactly one."""
 
@@ -154,6 +163,22 @@ class Event(_message.Message):
     @_builtins.property
     def heartbeat(self) -> Global___Heartbeat:
         """Live only: keeps proxies from closing a quiet stream."""
+
+    @_builtins.property
+    def message_imported(self) -> Global___MessageImported:
+        """A message of a history that `CreateSession` brought along."""
+
+    @_builtins.property
+    def tool_queued(self) -> Global___ToolQueued:
+        """A call waits for a worker."""
+
+    @_builtins.property
+    def child_event(self) -> Global___ChildEvent:
+        """Live only: an event of a subagent, whose own log stores it."""
+
+    @_builtins.property
+    def compacted(self) -> Global___Compacted:
+        """What the model is sent was shortened. The log keeps everything."""
 
     def __init__(
         self,
@@ -174,17 +199,22 @@ class Event(_message.Message):
         approval_requested: Global___ApprovalRequested | None = ...,
         approval_decided: Global___ApprovalDecided | None = ...,
         tool_requested: Global___ToolRequested | None = ...,
+        tool_started: Global___ToolStarted | None = ...,
         tool_finished: Global___ToolFinished | None = ...,
         late_tool_result: Global___LateToolResult | None = ...,
         state_changed: Global___StateChanged | None = ...,
         turn_finished: Global___TurnFinished | None = ...,
         heartbeat: Global___Heartbeat | None = ...,
+        message_imported: Global___MessageImported | None = ...,
+        tool_queued: Global___ToolQueued | None = ...,
+        child_event: Global___ChildEvent | None = ...,
+        compacted: Global___Compacted | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "session_created", b"session_created", "state_changed", b"state_changed", "time", b"time", "tool_finished", b"tool_finished", "tool_requested", b"tool_requested", "turn_finished", b"turn_finished", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "session_created", b"session_created", "state_changed", b"state_changed", "time", b"time", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "state_changed", b"state_changed", "time", b"time", "tool_finished", b"tool_finished", "tool_requested", b"tool_requested", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "state_changed", b"state_changed", "time", b"time", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_started", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat", "message_imported", "tool_queued", "child_event", "compacted"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -690,3 +720,143 @@ class Heartbeat(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Heartbeat: _TypeAlias = Heartbeat  # noqa: Y015
+
+@_typing.final
+class MessageImported(_message.Message):
+    """A message of a history that `CreateSession` brought along."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def message(self) -> _turns_pb2.AgentMessage:
+        """The message, with tool-call ids of the server's own."""
+
+    def __init__(
+        self,
+        *,
+        message: _turns_pb2.AgentMessage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MessageImported: _TypeAlias = MessageImported  # noqa: Y015
+
+@_typing.final
+class ToolQueued(_message.Message):
+    """A call waits for a worker."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    queue: _builtins.str
+    """The queue that it waits on."""
+    @_builtins.property
+    def call(self) -> _tools_pb2.ToolCall:
+        """The call. Its `expire_time` is when it settles as not run."""
+
+    def __init__(
+        self,
+        *,
+        call: _tools_pb2.ToolCall | None = ...,
+        queue: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "queue", b"queue"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolQueued: _TypeAlias = ToolQueued  # noqa: Y015
+
+@_typing.final
+class ToolStarted(_message.Message):
+    """The server, a worker or a subagent is starting on a call. It is stored before the tool runs."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: _builtins.int
+    WORKER_ID_FIELD_NUMBER: _builtins.int
+    worker_id: _builtins.str
+    """The worker that took it, if that gave an id."""
+    @_builtins.property
+    def call(self) -> _tools_pb2.ToolCall:
+        """The call."""
+
+    def __init__(
+        self,
+        *,
+        call: _tools_pb2.ToolCall | None = ...,
+        worker_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "worker_id", b"worker_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolStarted: _TypeAlias = ToolStarted  # noqa: Y015
+
+@_typing.final
+class ChildEvent(_message.Message):
+    """An event of a subagent. Its approvals and client calls are also stored in the root's log, and answered there."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
+    EVENT_FIELD_NUMBER: _builtins.int
+    tool_call_id: _builtins.str
+    """The call that started the subagent's turn."""
+    @_builtins.property
+    def event(self) -> Global___Event:
+        """The event, which for a subagent's subagent is a `child_event` in turn."""
+
+    def __init__(
+        self,
+        *,
+        tool_call_id: _builtins.str = ...,
+        event: Global___Event | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["event", b"event", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChildEvent: _TypeAlias = ChildEvent  # noqa: Y015
+
+@_typing.final
+class Compacted(_message.Message):
+    """What the model is sent was shortened."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    THROUGH_SEQUENCE_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    summary: _builtins.str
+    """What stands in for the earlier messages. Empty if only long tool results were cut."""
+    through_sequence: _builtins.int
+    """The summary covers the conversation through this event."""
+    @_builtins.property
+    def usage(self) -> _turns_pb2.Usage:
+        """The tokens that writing the summary took."""
+
+    def __init__(
+        self,
+        *,
+        summary: _builtins.str = ...,
+        through_sequence: _builtins.int = ...,
+        usage: _turns_pb2.Usage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["summary", b"summary", "through_sequence", b"through_sequence", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Compacted: _TypeAlias = Compacted  # noqa: Y015

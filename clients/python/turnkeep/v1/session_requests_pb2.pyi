@@ -52,6 +52,7 @@ class CreateSessionRequest(_message.Message):
     SESSION_KEY_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    MESSAGES_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     session_key: _builtins.str
     """The caller's own name for it. One that is in use returns its session, unchanged. May be empty."""
@@ -65,17 +66,24 @@ class CreateSessionRequest(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """For finding it with `ListSessions`."""
 
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedCompositeFieldContainer[_turns_pb2.AgentMessage]:
+        """A history brought from elsewhere, at most 10,000 messages. One that a provider would refuse is INVALID_ARGUMENT:
+        each tool call must be answered by the tool messages that follow it, and no other message may be empty.
+        """
+
     def __init__(
         self,
         *,
         session_key: _builtins.str = ...,
         config: _agent_config_pb2.AgentConfig | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        messages: _abc.Iterable[_turns_pb2.AgentMessage] | None = ...,
         request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "labels", b"labels", "request_id", b"request_id", "session_key", b"session_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "labels", b"labels", "messages", b"messages", "request_id", b"request_id", "session_key", b"session_key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -247,10 +255,13 @@ class ListSessionsRequest(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     HAS_PENDING_APPROVALS_FIELD_NUMBER: _builtins.int
     STATE_BEFORE_FIELD_NUMBER: _builtins.int
+    PARENT_SESSION_ID_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     has_pending_approvals: _builtins.bool
     """True: only sessions with a pending approval. False: no filter."""
+    parent_session_id: _builtins.str
+    """The subagents of this session. Empty: root sessions only."""
     page_size: _builtins.int
     """At most this many, up to 1,000. 0 is 50. A page also ends at about 3 MiB."""
     page_token: _builtins.str
@@ -274,12 +285,13 @@ class ListSessionsRequest(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         has_pending_approvals: _builtins.bool = ...,
         state_before: _timestamp_pb2.Timestamp | None = ...,
+        parent_session_id: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["state_before", b"state_before"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_pending_approvals", b"has_pending_approvals", "labels", b"labels", "page_size", b"page_size", "page_token", b"page_token", "state_before", b"state_before", "states", b"states"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_pending_approvals", b"has_pending_approvals", "labels", b"labels", "page_size", b"page_size", "page_token", b"page_token", "parent_session_id", b"parent_session_id", "state_before", b"state_before", "states", b"states"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -462,3 +474,63 @@ class ReleaseSessionResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ReleaseSessionResponse: _TypeAlias = ReleaseSessionResponse  # noqa: Y015
+
+@_typing.final
+class ForkSessionRequest(_message.Message):
+    """Copies a session's finished turns into a new session."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    THROUGH_TURN_ID_FIELD_NUMBER: _builtins.int
+    CONFIG_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """The source. Required."""
+    through_turn_id: _builtins.str
+    """The last turn to copy, which must have ended. Empty is the one that ended last."""
+    request_id: _builtins.str
+    """Makes a retry safe: a repeat returns the first fork. May be empty."""
+    @_builtins.property
+    def config(self) -> _agent_config_pb2.AgentConfig:
+        """Unset is the config that the source had then."""
+
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        through_turn_id: _builtins.str = ...,
+        config: _agent_config_pb2.AgentConfig | None = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "request_id", b"request_id", "session_id", b"session_id", "through_turn_id", b"through_turn_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForkSessionRequest: _TypeAlias = ForkSessionRequest  # noqa: Y015
+
+@_typing.final
+class ForkSessionResponse(_message.Message):
+    """The fork is stored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def session(self) -> _sessions_pb2.Session:
+        """The new session. It has its source's labels, and its subagents start afresh."""
+
+    def __init__(
+        self,
+        *,
+        session: _sessions_pb2.Session | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session", b"session"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ForkSessionResponse: _TypeAlias = ForkSessionResponse  # noqa: Y015

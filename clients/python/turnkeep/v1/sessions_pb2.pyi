@@ -64,6 +64,8 @@ class Session(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    PARENT_SESSION_ID_FIELD_NUMBER: _builtins.int
+    FORKED_FROM_SESSION_ID_FIELD_NUMBER: _builtins.int
     REPLICA_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
@@ -83,6 +85,10 @@ class Session(_message.Message):
     """Whether a `Pause` is in force, reached or not."""
     queued_turns: _builtins.int
     """How many admitted turns have not started."""
+    parent_session_id: _builtins.str
+    """For a subagent's session, the session that calls it. It can be read, but commands go to its root."""
+    forked_from_session_id: _builtins.str
+    """For a fork, its source."""
     replica: _builtins.str
     """The server that is running it now. Empty while nothing runs."""
     @_builtins.property
@@ -139,13 +145,15 @@ class Session(_message.Message):
         error: _errors_pb2.AgentError | None = ...,
         config: _agent_config_pb2.AgentConfig | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        parent_session_id: _builtins.str = ...,
+        forked_from_session_id: _builtins.str = ...,
         replica: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "state_time", b"state_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "labels", b"labels", "last_sequence", b"last_sequence", "owner", b"owner", "pause_requested", b"pause_requested", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "queued_turns", b"queued_turns", "replica", b"replica", "session_id", b"session_id", "session_key", b"session_key", "state", b"state", "state_time", b"state_time", "turn_id", b"turn_id", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "last_sequence", b"last_sequence", "owner", b"owner", "parent_session_id", b"parent_session_id", "pause_requested", b"pause_requested", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "queued_turns", b"queued_turns", "replica", b"replica", "session_id", b"session_id", "session_key", b"session_key", "state", b"state", "state_time", b"state_time", "turn_id", b"turn_id", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -56,7 +56,7 @@ Global___ToolOutcome: _TypeAlias = ToolOutcome  # noqa: Y015
 
 @_typing.final
 class ToolSpec(_message.Message):
-    """A tool that the caller runs."""
+    """A tool that the caller, or one of its workers, runs."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -64,6 +64,9 @@ class ToolSpec(_message.Message):
     DESCRIPTION_FIELD_NUMBER: _builtins.int
     INPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     TIMEOUT_FIELD_NUMBER: _builtins.int
+    QUEUE_FIELD_NUMBER: _builtins.int
+    STICKY_FIELD_NUMBER: _builtins.int
+    IDEMPOTENT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What the model calls it: 1 to 128 printable characters, unique among the agent's tools."""
     description: _builtins.str
@@ -72,6 +75,16 @@ class ToolSpec(_message.Message):
     """A JSON Schema for the arguments, which are always an object. Empty takes any object. A call whose arguments do
     not match is never handed out: the model gets the error.
     """
+    queue: _builtins.str
+    """Gives each call to exactly one of the owner's workers on this queue, through `ToolWorkerService`. A call that none
+    takes within an hour settles as not run. Empty: the caller runs it.
+    """
+    sticky: _builtins.bool
+    """Sends a session's calls on that queue to the worker that took the first, until that worker is lost; then the
+    model is told. It needs a `queue`.
+    """
+    idempotent: _builtins.bool
+    """Lets a call whose worker timed out or was lost be handed out again, up to three times in all."""
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
         """How long a call may go unanswered, counted from when it is handed out. Unset is 10 minutes. After that its
@@ -85,10 +98,13 @@ class ToolSpec(_message.Message):
         description: _builtins.str = ...,
         input_schema_json: _builtins.str = ...,
         timeout: _duration_pb2.Duration | None = ...,
+        queue: _builtins.str = ...,
+        sticky: _builtins.bool = ...,
+        idempotent: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "input_schema_json", b"input_schema_json", "name", b"name", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "queue", b"queue", "sticky", b"sticky", "timeout", b"timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -105,6 +121,8 @@ class ToolCall(_message.Message):
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     ARGUMENTS_BLOB_ID_FIELD_NUMBER: _builtins.int
+    ORIGIN_SESSION_ID_FIELD_NUMBER: _builtins.int
+    CHILD_SESSION_ID_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Minted by the server and never used twice. Answer with it, and deduplicate on it."""
     name: _builtins.str
@@ -113,6 +131,10 @@ class ToolCall(_message.Message):
     """The arguments as a JSON object, with numbers exactly as the model wrote them. Empty if `arguments_blob_id` is set."""
     arguments_blob_id: _builtins.str
     """Set if the arguments were too large to show: read them with `ReadBlob`."""
+    origin_session_id: _builtins.str
+    """In a root session, the subagent that made this call. Empty for the session's own calls."""
+    child_session_id: _builtins.str
+    """For a call to a subagent, from `tool_started` on, the session that answers it."""
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """When the present wait, for a result or an approval, times out. Unset if the call is not waiting."""
@@ -125,10 +147,12 @@ class ToolCall(_message.Message):
         arguments_json: _builtins.str = ...,
         expire_time: _timestamp_pb2.Timestamp | None = ...,
         arguments_blob_id: _builtins.str = ...,
+        origin_session_id: _builtins.str = ...,
+        child_session_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_blob_id", b"arguments_blob_id", "arguments_json", b"arguments_json", "expire_time", b"expire_time", "id", b"id", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_blob_id", b"arguments_blob_id", "arguments_json", b"arguments_json", "child_session_id", b"child_session_id", "expire_time", b"expire_time", "id", b"id", "name", b"name", "origin_session_id", b"origin_session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -147,6 +171,7 @@ class ToolResult(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     CONTENT_BLOB_ID_FIELD_NUMBER: _builtins.int
+    ORIGIN_SESSION_ID_FIELD_NUMBER: _builtins.int
     tool_call_id: _builtins.str
     """The `ToolCall.id` that this answers."""
     content: _builtins.str
@@ -159,6 +184,8 @@ class ToolResult(_message.Message):
     """Set by the server: whether the tool ran."""
     content_blob_id: _builtins.str
     """Set by the server if the content was too large to show: read it with `ReadBlob`."""
+    origin_session_id: _builtins.str
+    """Set by the server in a root session: the subagent whose call this answers."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files for the model to look at."""
@@ -173,10 +200,11 @@ class ToolResult(_message.Message):
         name: _builtins.str = ...,
         outcome: Global___ToolOutcome.ValueType = ...,
         content_blob_id: _builtins.str = ...,
+        origin_session_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "content", b"content", "content_blob_id", b"content_blob_id", "is_error", b"is_error", "name", b"name", "outcome", b"outcome", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "content", b"content", "content_blob_id", b"content_blob_id", "is_error", b"is_error", "name", b"name", "origin_session_id", b"origin_session_id", "outcome", b"outcome", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

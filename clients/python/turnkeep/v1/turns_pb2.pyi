@@ -320,6 +320,7 @@ class AgentResult(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     DONE_FIELD_NUMBER: _builtins.int
     OUTPUT_FIELD_NUMBER: _builtins.int
+    OUTPUT_JSON_FIELD_NUMBER: _builtins.int
     STOP_REASON_FIELD_NUMBER: _builtins.int
     MESSAGES_FIELD_NUMBER: _builtins.int
     TOOL_CALLS_FIELD_NUMBER: _builtins.int
@@ -334,6 +335,7 @@ class AgentResult(_message.Message):
     BLOCKED_BY_TURN_ID_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
     OUTPUT_BLOB_ID_FIELD_NUMBER: _builtins.int
+    OUTPUT_JSON_BLOB_ID_FIELD_NUMBER: _builtins.int
     INTERRUPT_REASON_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The turn's session."""
@@ -347,6 +349,8 @@ class AgentResult(_message.Message):
     """The text of the turn's last reply, which is partial if it was interrupted. Only a preview if `output_blob_id` is
     set.
     """
+    output_json: _builtins.str
+    """With `output_schema_json`, the valid answer of a completed turn. Empty otherwise, or if `output_json_blob_id` is set."""
     stop_reason: Global___StopReason.ValueType
     """Why the turn ended. Unspecified until it has."""
     iterations: _builtins.int
@@ -361,6 +365,8 @@ class AgentResult(_message.Message):
     """
     output_blob_id: _builtins.str
     """Set if the output was too large to show: read it with `ReadBlob`."""
+    output_json_blob_id: _builtins.str
+    """Set if `output_json` was too large to show: read it with `ReadBlob`."""
     interrupt_reason: _builtins.str
     """For an interrupted turn, the `reason` that was given, or the server's own. Otherwise empty."""
     @_builtins.property
@@ -385,7 +391,7 @@ class AgentResult(_message.Message):
 
     @_builtins.property
     def usage(self) -> Global___Usage:
-        """The sum over this turn's model calls."""
+        """The sum over this turn's model calls, and those of its subagents' finished calls."""
 
     @_builtins.property
     def error(self) -> _errors_pb2.AgentError:
@@ -403,6 +409,7 @@ class AgentResult(_message.Message):
         state: Global___AgentState.ValueType = ...,
         done: _builtins.bool = ...,
         output: _builtins.str = ...,
+        output_json: _builtins.str = ...,
         stop_reason: Global___StopReason.ValueType = ...,
         messages: _abc.Iterable[Global___AgentMessage] | None = ...,
         tool_calls: _abc.Iterable[_tools_pb2.ToolCall] | None = ...,
@@ -417,11 +424,12 @@ class AgentResult(_message.Message):
         blocked_by_turn_id: _builtins.str = ...,
         truncated: _builtins.bool = ...,
         output_blob_id: _builtins.str = ...,
+        output_json_blob_id: _builtins.str = ...,
         interrupt_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "error", b"error", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "blocked_by_turn_id", b"blocked_by_turn_id", "done", b"done", "error", b"error", "interrupt_reason", b"interrupt_reason", "iterations", b"iterations", "last_sequence", b"last_sequence", "messages", b"messages", "output", b"output", "output_blob_id", b"output_blob_id", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "session_id", b"session_id", "state", b"state", "stop_reason", b"stop_reason", "tool_calls", b"tool_calls", "tool_results", b"tool_results", "truncated", b"truncated", "turn_id", b"turn_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "blocked_by_turn_id", b"blocked_by_turn_id", "done", b"done", "error", b"error", "interrupt_reason", b"interrupt_reason", "iterations", b"iterations", "last_sequence", b"last_sequence", "messages", b"messages", "output", b"output", "output_blob_id", b"output_blob_id", "output_json", b"output_json", "output_json_blob_id", b"output_json_blob_id", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "session_id", b"session_id", "state", b"state", "stop_reason", b"stop_reason", "tool_calls", b"tool_calls", "tool_results", b"tool_results", "truncated", b"truncated", "turn_id", b"turn_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -37,10 +37,16 @@ class Record(_message.Message):
     CONTROL_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
     GENERATION_FIELD_NUMBER: _builtins.int
+    OUTPUT_FIELD_NUMBER: _builtins.int
+    HANDOUT_FIELD_NUMBER: _builtins.int
+    SETTLEMENT_FIELD_NUMBER: _builtins.int
+    RESULT_CHARACTERS_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
     """With a submitted tool result or an edit of arguments: identifies it, so that a repeat is recognised."""
     generation: _builtins.int
     """On the first record of a commit by the lease's holder: the generation that it wrote under."""
+    result_characters: _builtins.int
+    """With `compacted`: the tool results that stay are cut to this many characters. 0 leaves them whole."""
     @_builtins.property
     def event(self) -> _events_pb2.Event:
         """Without `session_id` and `sequence`, which the row's key holds."""
@@ -61,6 +67,18 @@ class Record(_message.Message):
     def control(self) -> Global___Control:
         """With `state_changed`: a request that the public event has no field for."""
 
+    @_builtins.property
+    def output(self) -> Global___OutputCheck:
+        """With `assistant_message`, for a final answer under an output schema."""
+
+    @_builtins.property
+    def handout(self) -> Global___Handout:
+        """With `tool_started`, for a worker."""
+
+    @_builtins.property
+    def settlement(self) -> Global___Settlement:
+        """With `tool_finished`."""
+
     def __init__(
         self,
         *,
@@ -71,10 +89,14 @@ class Record(_message.Message):
         control: Global___Control | None = ...,
         digest: _builtins.bytes = ...,
         generation: _builtins.int = ...,
+        output: Global___OutputCheck | None = ...,
+        handout: Global___Handout | None = ...,
+        settlement: Global___Settlement | None = ...,
+        result_characters: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "event", b"event", "origin", b"origin", "provider", b"provider"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "event", b"event", "handout", b"handout", "origin", b"origin", "output", b"output", "provider", b"provider", "settlement", b"settlement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "digest", b"digest", "event", b"event", "generation", b"generation", "origin", b"origin", "provider", b"provider"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "digest", b"digest", "event", b"event", "generation", b"generation", "handout", b"handout", "origin", b"origin", "output", b"output", "provider", b"provider", "result_characters", b"result_characters", "settlement", b"settlement"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -110,10 +132,19 @@ class Origin(_message.Message):
     SESSION_KEY_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
+    PARENT_SESSION_ID_FIELD_NUMBER: _builtins.int
+    DEPTH_FIELD_NUMBER: _builtins.int
+    FORKED_FROM_SESSION_ID_FIELD_NUMBER: _builtins.int
     owner: _builtins.str
     """The tenant."""
     session_key: _builtins.str
     """The caller's name for the session."""
+    parent_session_id: _builtins.str
+    """For a subagent, the session that calls it."""
+    depth: _builtins.int
+    """How many sessions stand above it."""
+    forked_from_session_id: _builtins.str
+    """For a fork, its source."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The caller's labels."""
@@ -129,10 +160,13 @@ class Origin(_message.Message):
         session_key: _builtins.str = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         config: _agent_config_pb2.AgentConfig | None = ...,
+        parent_session_id: _builtins.str = ...,
+        depth: _builtins.int = ...,
+        forked_from_session_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "labels", b"labels", "owner", b"owner", "session_key", b"session_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "depth", b"depth", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "owner", b"owner", "parent_session_id", b"parent_session_id", "session_key", b"session_key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -146,21 +180,27 @@ class Admission(_message.Message):
 
     CONFIG_FIELD_NUMBER: _builtins.int
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
+    CHAIN_FIELD_NUMBER: _builtins.int
     context_json: _builtins.str
     """For the turn's tools."""
     @_builtins.property
     def config(self) -> _agent_config_pb2.AgentConfig:
         """The config as it was requested. Unset keeps the session's last."""
 
+    @_builtins.property
+    def chain(self) -> Global___Chain:
+        """For a message from a peer."""
+
     def __init__(
         self,
         *,
         config: _agent_config_pb2.AgentConfig | None = ...,
         context_json: _builtins.str = ...,
+        chain: Global___Chain | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "context_json", b"context_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "config", b"config", "context_json", b"context_json"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -257,3 +297,121 @@ class Ending(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Ending: _TypeAlias = Ending  # noqa: Y015
+
+@_typing.final
+class Chain(_message.Message):
+    """A message's place among all that follow from one message by a caller, as peers answer one another."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    POSITION_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The turn that the caller's message started."""
+    position: _builtins.int
+    """Unique within the chain, from 1."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        position: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["id", b"id", "position", b"position"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Chain: _TypeAlias = Chain  # noqa: Y015
+
+@_typing.final
+class OutputCheck(_message.Message):
+    """How an answer fared against the output schema."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    JSON_FIELD_NUMBER: _builtins.int
+    BLOB_ID_FIELD_NUMBER: _builtins.int
+    problem: _builtins.str
+    """Why it is not valid. Empty if it is."""
+    json: _builtins.str
+    """The valid answer, unless it is in a blob."""
+    blob_id: _builtins.str
+    """The blob that holds the valid answer."""
+    def __init__(
+        self,
+        *,
+        problem: _builtins.str = ...,
+        json: _builtins.str = ...,
+        blob_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blob_id", b"blob_id", "json", b"json", "problem", b"problem"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___OutputCheck: _TypeAlias = OutputCheck  # noqa: Y015
+
+@_typing.final
+class Handout(_message.Message):
+    """A call went to a worker."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECRET_FIELD_NUMBER: _builtins.int
+    STICKY_QUEUE_FIELD_NUMBER: _builtins.int
+    secret: _builtins.str
+    """The secret part of the worker's token."""
+    sticky_queue: _builtins.str
+    """The queue on which this session's sticky calls now go to that worker. Empty if the tool is not sticky."""
+    def __init__(
+        self,
+        *,
+        secret: _builtins.str = ...,
+        sticky_queue: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["secret", b"secret", "sticky_queue", b"sticky_queue"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Handout: _TypeAlias = Handout  # noqa: Y015
+
+@_typing.final
+class Settlement(_message.Message):
+    """What else follows from a call's end."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    USAGE_FIELD_NUMBER: _builtins.int
+    SUBAGENT_CALLS_FIELD_NUMBER: _builtins.int
+    LOST_QUEUE_FIELD_NUMBER: _builtins.int
+    CRASHED_FIELD_NUMBER: _builtins.int
+    subagent_calls: _builtins.int
+    """How many subagent calls that turn made in its turn."""
+    lost_queue: _builtins.str
+    """The queue whose sticky worker is lost."""
+    crashed: _builtins.bool
+    """The server died while it ran this call. Set on one call for each death."""
+    @_builtins.property
+    def usage(self) -> _turns_pb2.Usage:
+        """What the subagent's turn used."""
+
+    def __init__(
+        self,
+        *,
+        usage: _turns_pb2.Usage | None = ...,
+        subagent_calls: _builtins.int = ...,
+        lost_queue: _builtins.str = ...,
+        crashed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["crashed", b"crashed", "lost_queue", b"lost_queue", "subagent_calls", b"subagent_calls", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Settlement: _TypeAlias = Settlement  # noqa: Y015

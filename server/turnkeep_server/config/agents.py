@@ -1,0 +1,62 @@
+"""Turns the operator's agents and tools into what the core resolves configs against."""
+
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import Any
+
+import msgspec
+
+from turnkeep import v1
+from turnkeep_server.config.schema import Config, NamedAgentConfig, Seconds
+from turnkeep_server.core.agents import Agents, NamedAgent
+from turnkeep_server.core.errors import SetupError, quoted
+from turnkeep_server.core.limits import SECOND
+
+
+def default_model(config: Config) -> str | None:
+    """The model for requests and agents that name none, if the operator has chosen one."""
+    agent = config.agents.get(config.default_agent or "")
+    return config.server.model or (agent.model if agent else None)
+
+
+def agents_from(config: Config, model: str) -> Agents:
+    for name in config.agents:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise SetupError(f"agents: {quoted(name)} must be 1 to 64 letters, digits, - or _")
+    default = config.default_agent or ("default" if "default" in config.agents else "")
+    if default and default not in config.agents:
+        raise SetupError(f"default_agent: there is no [agents] section named {quoted(default)}")
+    if "default" in config.agents and default != "default":
+        raise SetupError("agents.default: requests use that name for default_agent, so rename it")
+    if config.server.worker_heartbeat < 0.01:
+        raise SetupError("server.worker_heartbeat: must be at least 10ms")
+    return Agents(
+        default_model=model,
+        named={name: _named(section) for name, section in config.agents.items()},
+        default_agent=default,
+        gated=list(_tools_with(config, "require_approval")),
+        idempotent=list(_tools_with(config, "idempotent")),
+        heartbeat_interval=round(config.server.worker_heartbeat * SECOND),
+    )
+
+
+def _named(section: NamedAgentConfig) -> NamedAgent:
+    fields = _as_fields(section)
+    description = fields.pop("description")
+    return NamedAgent(v1.AgentConfig(**fields), description)
+
+
+def _as_fields(value: Any) -> Any:
+    if isinstance(value, msgspec.Struct):
+        return {key: _as_fields(each) for key, each in msgspec.structs.asdict(value).items()}
+    if isinstance(value, tuple):
+        return [_as_fields(each) for each in value]
+    return timedelta(seconds=value) if isinstance(value, Seconds) else value
+
+
+def _tools_with(config: Config, setting: str) -> Iterator[str]:
+    yield from (name for name, tool in config.tools.items() if getattr(tool, setting))
+    for name, server in config.mcp.items():
+        chosen = getattr(server, setting)
+        yield from (f"{name}.{pattern}" for pattern in (["*"] if chosen is True else chosen or ()))
