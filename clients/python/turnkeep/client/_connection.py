@@ -5,7 +5,7 @@ import time
 
 import grpc
 
-from turnkeep.client._errors import Unavailable, from_status
+from turnkeep.client._errors import CallError, Unavailable, from_status
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 FIRST_CONTACT_SECONDS = 2.0
@@ -61,7 +61,7 @@ class Retries:
     def delay_after(self, failure: grpc.RpcError) -> float:
         """How long to wait before the next try. Raises the typed error if there is to be none."""
         error = from_status(failure)
-        if not isinstance(error, Unavailable):
+        if not isinstance(error, Unavailable) and not _cancelled_by_server(error):
             raise error from None
         if not any(words in str(error).lower() for words in _NEVER_SENT):
             self._connection.reached = True
@@ -76,3 +76,9 @@ class Retries:
         if self._waited > patience or (left is not None and delay >= left):
             raise error from None
         return delay
+
+
+def _cancelled_by_server(error: CallError) -> bool:
+    """gRPC answers so to a call that arrives just as its server begins to stop."""
+    ours = ("channel closed", "locally cancelled")
+    return error.code is grpc.StatusCode.CANCELLED and not str(error).lower().startswith(ours)

@@ -23,7 +23,7 @@ _SENT_AS_THEY_ARE = ("image/png", "image/jpeg", "image/gif", "application/pdf", 
 class TurnOptions(TypedDict, total=False):
     """The keyword arguments of `run` and `stream`. None is the same as leaving one out."""
 
-    tools: Sequence[Callable[..., Any] | FunctionTool] | None
+    tools: Sequence[Callable[..., Any] | FunctionTool | str] | None
     approve: Approver | None
     # As in `v1.RunRequest`.
     attachments: Sequence[str | os.PathLike[str] | v1.Attachment] | None
@@ -36,6 +36,7 @@ class TurnOptions(TypedDict, total=False):
     attempt: v1.Attempt | None
     labels: Mapping[str, str] | None
     # As in `v1.AgentConfig`. These override `config`.
+    agent_id: str | None
     model: str | None
     system_prompt: str | None
     temperature: float | None
@@ -46,17 +47,28 @@ class TurnOptions(TypedDict, total=False):
     require_approval: Sequence[str] | None
     approval_timeout: timedelta | float | None
     step_mode: bool | None
+    output_schema_json: str | None
+    budget: v1.Budget | None
+    fallback_models: Sequence[str] | None
+    backend: str | None
+    workspace: str | Message | None
 
 
 def build(task: str, options: TurnOptions) -> tuple[v1.RunRequest, dict[str, FunctionTool]]:
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-    for key in ("attachments", "require_approval"):
+    for key in ("attachments", "require_approval", "fallback_models", "tools"):
         if isinstance(given.get(key), str | os.PathLike):  # It would be read letter by letter.
             given[key] = [given[key]]
     if isinstance(given.get("approval_timeout"), int | float):
         given["approval_timeout"] = timedelta(seconds=given["approval_timeout"])
+    if isinstance(given.get("workspace"), str):
+        given["workspace"] = {"name": given["workspace"]}
     given.pop("approve", None)
-    tools = [t if isinstance(t, FunctionTool) else FunctionTool(t) for t in given.pop("tools", ())]
+    listed = list(given.pop("tools", ()))
+    if names := [each for each in listed if isinstance(each, str)]:
+        given["tools"] = names
+    functions = [each for each in listed if not isinstance(each, str)]
+    tools = [t if isinstance(t, FunctionTool) else FunctionTool(t) for t in functions]
     attachments = [_attachment(each) for each in given.pop("attachments", ())]
     config = {k: given.pop(k) for k in list(given) if k in v1.AgentConfig.DESCRIPTOR.fields_by_name}
     for key in given.keys() - v1.RunRequest.DESCRIPTOR.fields_by_name.keys():
