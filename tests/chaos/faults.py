@@ -1,0 +1,131 @@
+"""The faults. Each breaks one replica or the database, and returns once it has mended it."""
+
+import asyncio
+import contextlib
+import random
+import signal
+from dataclasses import dataclass, field
+
+from tests.support.postgres import PostgresCluster
+from tests.support.proxy import DatabaseProxy
+from tests.support.servers import Process
+
+LEASE_SECONDS = 1
+GAP_SECONDS = 0.65  # From one fault to the next, on average, if its target is free.
+
+
+@dataclass
+class Replica:
+    server: Process
+    proxy: DatabaseProxy
+    surprises: list[str]
+    broken: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def start(self):
+        """As a supervisor does: a server exits if it starts while the database is away."""
+        async with asyncio.timeout(120):
+            while True:
+                with contextlib.suppress(RuntimeError):
+                    return await self.server.start()
+                await self.server.process.wait()
+
+    async def end(self, number, expected_code):
+        if (code := await asyncio.wait_for(self.server.signal(number), 60)) != expected_code:
+            self.surprises.append(f"a server exited with {code} on {number.name}")
+
+
+@dataclass
+class Database:
+    cluster: PostgresCluster
+    broken: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+async def kill(replica, _dice):
+    await replica.end(signal.SIGKILL, -signal.SIGKILL)
+    await replica.start()
+
+
+async def terminate(replica, _dice):
+    await replica.end(signal.SIGTERM, 0)
+    await replica.start()
+
+
+async def freeze(replica, dice):
+    replica.server.process.send_signal(signal.SIGSTOP)
+    await asyncio.sleep(LEASE_SECONDS * dice.uniform(1.2, 2))
+    replica.server.process.send_signal(signal.SIGCONT)
+
+
+async def cut_connections(replica, dice):
+    replica.proxy.cut()
+    await asyncio.sleep(LEASE_SECONDS * dice.choice([0, 0.3, 1.5]))
+    replica.proxy.heal()
+
+
+async def stall_connections(replica, dice):
+    replica.proxy.stall()
+    await asyncio.sleep(dice.choice([0.4, 1.3, 2.4]))  # A query is given up after 2 seconds.
+    replica.proxy.heal()
+
+
+async def lose_commit_reply(replica, _dice):
+    """It is over only once a reply has been lost, so that the count is true."""
+    async with asyncio.timeout(60):
+        while True:
+            with contextlib.suppress(TimeoutError):
+                return await asyncio.wait_for(replica.proxy.lose_commit_reply().wait(), 2)
+
+
+async def restart_database(database, dice):
+    await asyncio.to_thread(database.cluster.stop)
+    await asyncio.sleep(LEASE_SECONDS * dice.choice([0, 1.2]))
+    await asyncio.to_thread(database.cluster.start)
+
+
+async def crash_database(database, _dice):
+    await asyncio.to_thread(database.cluster.crash)
+    await asyncio.to_thread(database.cluster.start)
+
+
+DATABASE_FAULTS = {restart_database: 1, crash_database: 1}
+# How many of each are in a deck. Each deck is shuffled and dealt to its end.
+FAULTS = {
+    kill: 3,
+    terminate: 2,
+    freeze: 4,
+    cut_connections: 4,
+    stall_connections: 4,
+    lose_commit_reply: 6,
+    **DATABASE_FAULTS,
+}
+
+
+async def inject(count, seed, deck, replicas, database, tally):
+    """Faults overlap, but each target has one at a time. The seed fixes kinds and their order."""
+    dice = random.Random(f"{seed} faults")
+    cards = []
+
+    async def suffer(fault, target, own_dice):
+        try:
+            await fault(target, own_dice)
+            tally[fault.__name__] += 1
+            await asyncio.sleep(0.2)  # It gets some work before its next fault.
+        finally:
+            target.broken.release()
+
+    async with asyncio.TaskGroup() as group:
+        for _ in range(count):
+            cards = cards or dice.sample(list(deck), sum(deck.values()), counts=deck.values())
+            fault, order = cards.pop(), dice.sample(replicas, len(replicas))
+            await asyncio.sleep(dice.uniform(0, 2 * GAP_SECONDS))
+            target = await _first_free([database] if fault in DATABASE_FAULTS else order)
+            group.create_task(suffer(fault, target, random.Random(dice.random())))
+
+
+async def _first_free(targets):
+    while True:
+        for target in targets:
+            if not target.broken.locked():
+                await target.broken.acquire()
+                return target
+        await asyncio.sleep(0.05)

@@ -1,0 +1,86 @@
+"""One fault run: three servers, PostgreSQL, the scripted model, the clients and the faults."""
+
+import asyncio
+import collections
+import contextlib
+import itertools
+import random
+import signal
+
+from tests.chaos.client import Client
+from tests.chaos.evidence import Evidence, read_logs
+from tests.chaos.faults import FAULTS, LEASE_SECONDS, Database, Replica, inject
+from tests.chaos.model import Responder
+from tests.chaos.workload import Conversation
+from tests.support.postgres import PostgresCluster
+from tests.support.proxy import DatabaseProxy
+from tests.support.scripted import ScriptedModel
+from tests.support.servers import Process, write_config
+
+REPLICAS = 3
+CLIENTS = 32
+# Room is short, so that turns queue and move. So is the grace, so that some leases are handed back.
+SETTINGS = """
+[server]
+max_running_sessions = 10
+drain = "500ms"
+"""
+
+
+async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience=60):
+    """Gives the evidence. Once the faults are over, clients get `patience` seconds to finish."""
+    evidence = Evidence()
+    async with contextlib.AsyncExitStack() as stack:
+        cluster = stack.enter_context(PostgresCluster())
+        url = cluster.new_database()
+        model = await stack.enter_async_context(ScriptedModel())
+        model.respond, model.requests = Responder(seed), collections.deque(maxlen=1)
+        config = write_config(folder / "turnkeep.toml", SETTINGS)
+        flags = ["--lease-seconds", str(LEASE_SECONDS)]
+        replicas = []
+        for _ in range(REPLICAS):
+            proxy = await stack.enter_async_context(DatabaseProxy(url))
+            server = Process(config, model.environ, proxy.url, flags, command)
+            stack.push_async_callback(server.close)
+            replicas.append(Replica(server, proxy, evidence.surprises))
+        await asyncio.gather(*(replica.server.start() for replica in replicas))
+
+        apis, over = [replica.server.api for replica in replicas], asyncio.Event()
+        clients = [
+            asyncio.create_task(_converse(f"c{number}", seed, apis, evidence, over))
+            for number in range(CLIENTS)
+        ]
+        try:
+            await inject(faults, seed, deck, replicas, Database(cluster), evidence.faults)
+            over.set()
+            _, stuck = await asyncio.wait(clients, timeout=patience)
+        finally:
+            for client in clients:
+                client.cancel()
+            await asyncio.wait(clients)
+        if stuck:
+            evidence.surprises.append(f"{len(stuck)} clients still waited after {patience} s")
+
+        await asyncio.gather(*(replica.end(signal.SIGTERM, 0) for replica in replicas))
+        for replica in replicas:
+            evidence.surprises += filter(_is_error, replica.server.log)
+        evidence.invalid_histories = model.violations
+        evidence.logs = await read_logs(url)
+    return evidence
+
+
+async def _converse(name, seed, apis, evidence, over):
+    for number in itertools.count():
+        dice = random.Random(f"{seed} {name} {number}")
+        conversation = Conversation(f"{name}-{number}", Client(apis, dice, evidence), dice)
+        evidence.diaries.append(conversation.diary)
+        try:
+            await conversation.hold()
+        except Exception as error:
+            evidence.surprises.append(f"{conversation.diary.session_id}: {error!r}")
+        if over.is_set():
+            return
+
+
+def _is_error(line):
+    return '"level":"error"' in line.replace(" ", "") or line.startswith("Traceback")
