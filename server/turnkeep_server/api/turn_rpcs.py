@@ -12,6 +12,7 @@ from turnkeep_server.core import imports, limits
 from turnkeep_server.core.admission import Incoming
 from turnkeep_server.core.errors import Refusal, invalid
 from turnkeep_server.sessions.admitting import Admitted, Target, new_id
+from turnkeep_server.sessions.engine import outlasting_trouble
 from turnkeep_server.sessions.manager import SessionManager
 from turnkeep_server.sessions.receipts import Caller
 from turnkeep_server.sessions.toolsets import ANY_OBJECT
@@ -120,10 +121,12 @@ class TurnRpcs:
 
     async def _leave(self, admitting: asyncio.Task[Admitted], caller: Caller, abort: bool) -> None:
         with await admitting as turn:
+            reason = "the stream was cancelled, and had abort_on_cancel"
             if abort:
-                reason = "the stream was cancelled, and had abort_on_cancel"
-                await self._manager.controlling.interrupt(
-                    caller, turn.session_id, turn.turn_id, reason
+                await outlasting_trouble(
+                    lambda: self._manager.controlling.interrupt(
+                        caller, turn.session_id, turn.turn_id, reason
+                    )
                 )
 
     async def _task(

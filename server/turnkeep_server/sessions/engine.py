@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -27,6 +27,17 @@ log = structlog.get_logger()
 
 STORE_TROUBLE = frozenset({v1.ERROR_REASON_STORE_UNAVAILABLE, v1.ERROR_REASON_STORE_FULL})
 STORE_RETRY_SECONDS = 0.25
+
+
+async def outlasting_trouble(call: Callable[[], Awaitable[T]]) -> T:
+    """For work with no caller to retry it: waits while the store is unreachable or full."""
+    while True:
+        try:
+            return await call()
+        except Refusal as refusal:
+            if refusal.reason not in STORE_TROUBLE:
+                raise
+        await asyncio.sleep(STORE_RETRY_SECONDS)
 
 
 @dataclass(frozen=True, slots=True)

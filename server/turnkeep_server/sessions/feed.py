@@ -15,6 +15,7 @@ from turnkeep_server.store.store import Store
 # Small, since a stalled reader keeps its page.
 STREAM_PAGE_EVENTS = 256
 STREAM_PAGE_BYTES = 64 * limits.KIB
+_BLOB_READ_BYTES = 4 * limits.DELTA_BYTES
 
 Send = Callable[[v1.Event], Awaitable[None]]
 
@@ -169,9 +170,23 @@ class Cursor:
             (REASONING, reply.reasoning, reply.reasoning_blob_id),
             (TEXT, reply.text, reply.text_blob_id),
         ):
-            text = await self._store.blob(self._session_id, blob_id) if blob_id else shown.encode()
-            for delta in self._unsent(event.turn_id, reply.message_id, channel, text or b""):
-                yield delta
+            if not blob_id:
+                for delta in self._unsent(event.turn_id, reply.message_id, channel, shown.encode()):
+                    yield delta
+            while blob_id:
+                start = self._offsets_in(reply.message_id)[channel]
+                text = await self._store.blob(self._session_id, blob_id, start, _BLOB_READ_BYTES)
+                if not text:
+                    break
+                # The piece may end inside a character, which then starts the next one.
+                whole = text.decode(errors="ignore").encode()
+                for delta in self._unsent(event.turn_id, reply.message_id, channel, whole, start):
+                    yield delta
+
+    def _offsets_in(self, message_id: str) -> dict[v1.DeltaChannel.ValueType, int]:
+        if message_id != self._message_id:
+            self._message_id, self._offsets = message_id, {TEXT: 0, REASONING: 0}
+        return self._offsets
 
     def _unsent(
         self,
@@ -179,13 +194,16 @@ class Cursor:
         message_id: str,
         channel: v1.DeltaChannel.ValueType,
         text: bytes | bytearray,
+        start: int = 0,
     ) -> Iterator[v1.Event]:
-        if message_id != self._message_id:
-            self._message_id, self._offsets = message_id, {TEXT: 0, REASONING: 0}
-        while (offset := self._offsets[channel]) < len(text):
+        """`text` is the channel's, from byte `start` on."""
+        offsets = self._offsets_in(message_id)
+        while (offset := offsets[channel]) < start + len(text):
             # Only the last character can be cut, and it goes with the next delta.
-            piece = text[offset : offset + limits.DELTA_BYTES].decode(errors="ignore")
-            self._offsets[channel] += len(piece.encode())
+            piece = text[offset - start : offset - start + limits.DELTA_BYTES].decode(
+                errors="ignore"
+            )
+            offsets[channel] += len(piece.encode())
             delta = v1.Delta(message_id=message_id, channel=channel, offset=offset, text=piece)
             event = v1.Event(session_id=self._session_id, turn_id=turn_id, delta=delta)
             set_time(event.time, self._store.now())

@@ -1,14 +1,12 @@
 """Builds what a model is sent from a session's config and history."""
 
-import asyncio
 from collections.abc import Sequence
 
-from turnkeep_server.core.errors import Refusal
 from turnkeep_server.core.messages import Message
 from turnkeep_server.core.state import SessionState
 from turnkeep_server.models.model import Prompt, ToolDefinition
 from turnkeep_server.sessions.blobs import read_blob
-from turnkeep_server.sessions.engine import STORE_RETRY_SECONDS, STORE_TROUBLE, Job
+from turnkeep_server.sessions.engine import Job, outlasting_trouble
 
 # A tool result is cut to this, or to about a quarter of the context window if that is less.
 RESULT_CHARACTERS = 200_000
@@ -64,17 +62,11 @@ async def _load(job: Job, session_id: str, message: Message, result_characters: 
 
 
 async def whole_blob(job: Job, session_id: str, blob_id: str) -> bytes:
-    """Waits out the store's troubles, as a job's writes do."""
-    while True:
-        try:
-            data = await read_blob(job.engine.store, job.live, session_id, blob_id)
-        except Refusal as refusal:
-            if refusal.reason not in STORE_TROUBLE:
-                raise
-            await asyncio.sleep(STORE_RETRY_SECONDS)
-        else:
-            job.live.size += len(data)
-            return data
+    data = await outlasting_trouble(
+        lambda: read_blob(job.engine.store, job.live, session_id, blob_id)
+    )
+    job.live.size += len(data)
+    return data
 
 
 def clipped(text: str, limit: int) -> str:

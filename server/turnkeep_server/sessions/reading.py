@@ -33,8 +33,9 @@ class Reading:
     ) -> AsyncIterator[LiveTree]:
         """Pins a session's tree. A command need not be `current`: its commit finds that out."""
         with self._engine.trees.pinned(root_of(session_id)) as live:
-            known = session_id in live.tree.sessions
-            if live.stale or (self._store.cluster is not None and (current or not known)):
+            # A commit can be found in the store a moment before its tree has adopted it.
+            may_be_behind = self._store.cluster is not None or live.lock.locked()
+            if live.stale or session_id not in live.tree.sessions or (current and may_be_behind):
                 await self._engine.catch_up(live)
             if live.head.owner != owner:
                 raise session_not_found()
