@@ -77,6 +77,10 @@ def _from_file(path: Path) -> Config:
         _check_listen(config.server.listen)
         if "url" in table.get("store", {}):
             config = replace(config, store=_anchor_store(config.store, folder))
+        if "data_dir" in table.get("server", {}):
+            data_dir = str(_anchor("server.data_dir", config.server.data_dir, folder))
+            config = replace(config, server=replace(config.server, data_dir=data_dir))
+        config = _anchor_backends(config, folder)
         check_tools(config)
         config = replace(
             config,
@@ -156,6 +160,26 @@ def _anchor_folders(section: str, entries: dict[str, Tools], folder: Path) -> di
         name: replace(entry, folder=str(_anchor(f"{section}.{name}.folder", entry.folder, folder)))
         for name, entry in entries.items()
     }
+
+
+def _anchor_backends(config: Config, folder: Path) -> Config:
+    backends, workspaces = dict(config.backends), dict(config.workspaces)
+    for name, backend in config.backends.items():
+        if backend.config_dir:
+            location = _anchor(f"backends.{name}.config_dir", backend.config_dir, folder)
+            backends[name] = replace(backends[name], config_dir=str(location))
+        if backend.command and "/" in backend.command[0]:
+            program = _anchor(f"backends.{name}.command", backend.command[0], folder)
+            backends[name] = replace(backends[name], command=(str(program), *backend.command[1:]))
+    for name, workspace in config.workspaces.items():
+        if workspace.path:
+            location = _anchor(f"workspaces.{name}.path", workspace.path, folder)
+            workspaces[name] = replace(workspaces[name], path=str(location))
+        # As git reads it, a colon before any slash makes a URL.
+        if workspace.git and not re.match("[^/]+:", workspace.git):
+            location = _anchor(f"workspaces.{name}.git", workspace.git, folder)
+            workspaces[name] = replace(workspaces[name], git=str(location))
+    return replace(config, backends=backends, workspaces=workspaces)
 
 
 def _anchor(key: str, written: str, folder: Path) -> Path:

@@ -26,6 +26,8 @@ class ServerConfig(Section, frozen=True):
     max_running_sessions: Positive = 2048
     worker_heartbeat: Seconds = Seconds(10)
     allow_unauthenticated: bool = False
+    data_dir: str = "turnkeep-data"  # Agent CLIs' clones and transcripts.
+    max_cli_processes: Positive = 8
 
 
 class StoreConfig(Section, frozen=True):
@@ -112,6 +114,22 @@ class NamedAgentConfig(Section, frozen=True):
     fallback_models: tuple[str, ...] = ()
 
 
+class BackendConfig(Section, frozen=True):
+    kind: Literal["claude-code", "codex", "gemini", "acp"] | None = None  # Default: its name.
+    enabled: bool = True
+    command: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    config_dir: str | None = None  # The CLI's own folder, for its login and settings.
+    auto_approve: tuple[str, ...] = ()
+
+
+class WorkspaceConfig(Section, frozen=True):
+    git: str | None = None
+    git_env: str | None = None  # Instead of `git`, for a URL that holds a password.
+    path: str | None = None
+
+
 class Config(Section, frozen=True):
     default_agent: str | None = None
     agents: dict[str, NamedAgentConfig] = {}
@@ -119,5 +137,7 @@ class Config(Section, frozen=True):
     store: StoreConfig = StoreConfig()
     providers: dict[str, ProviderConfig] = {}
     local: LocalConfig = LocalConfig()
+    backends: dict[str, BackendConfig] = {}
+    workspaces: dict[str, WorkspaceConfig] = {}
     tools: dict[str, ToolConfig] = {}
     mcp: dict[str, McpConfig] = {}
