@@ -64,12 +64,12 @@ class Session(RuleBasedStateMachine):
         self.turn_ids = (f"turn_{number:016}" for number in itertools.count())
 
     def calling(self):
-        return bool(self.tree.sessions and work.in_flight(self.tree.root))
+        return bool(self.tree.sessions and work.in_flight(self.tree.root, self.tree.session))
 
     def change(self, seat, decide):
         """As the engine does it. Returns whether the command was taken."""
         holds = self.calling() and seat in ("able", "unable")
-        world = Circumstances(
+        self.world = world = Circumstances(
             now=self.now,
             agents=Agents("some:model"),
             generation=1,
@@ -102,7 +102,7 @@ class Session(RuleBasedStateMachine):
             not session.open_turns
             or self.calling()
             or change.wants_to_run
-            or work.next_deadline(session)
+            or work.next_deadline(session, self.tree.session, change.world)
             or session.state == v1.AGENT_STATE_PAUSED
         )
 
@@ -145,9 +145,20 @@ class Session(RuleBasedStateMachine):
         self.change(seat, lambda *where: admission.admit(*where, message))
 
     @precondition(lambda self: self.tree.sessions and not self.tree.root.open_turns)
-    @rule(calls=st.lists(requested_calls, min_size=1, max_size=3))
-    def start_a_turn_that_calls_tools(self, calls):
+    @rule(
+        calls=st.lists(requested_calls, min_size=1, max_size=3),
+        meanwhile=st.sampled_from(["", "pause", "withdraw", v1.ON_BUSY_STEER, v1.ON_BUSY_QUEUE]),
+    )
+    def start_a_turn_that_calls_tools(self, calls, meanwhile):
+        """A short cut to the states with the most going on, which chance seldom reaches."""
         self.send("able", "hi", None, v1.ON_BUSY_QUEUE, None)
+        if meanwhile == "pause":
+            self.change("able", control.pause)
+        elif meanwhile == "withdraw":
+            self.send("elsewhere", "hi", None, v1.ON_BUSY_QUEUE, None)
+            self.interrupt("elsewhere", 1)
+        elif meanwhile:
+            self.send("elsewhere", "hi", None, meanwhile, None)
         if self.calling():
             self.reply("able", "", calls)
 
@@ -187,7 +198,7 @@ class Session(RuleBasedStateMachine):
     @precondition(calling)
     @rule(seat=holders)
     def break_down(self, seat):
-        (item,) = work.in_flight(self.tree.root)
+        (item,) = work.in_flight(self.tree.root, self.tree.session)
         self.change(seat, lambda change, _: work.broke(change, item))
 
     @rule(seat=holders, crashes=st.sampled_from([1, limits.FATAL_CRASHES]))
@@ -218,7 +229,11 @@ class Session(RuleBasedStateMachine):
 
     @rule(seat=seats, pick=picks)
     def interrupt(self, seat, pick):
-        self.change(seat, lambda *where: control.interrupt(*where, self.turn_id(pick), "why"))
+        active, named = self.tree.root.active, self.turn_id(pick)
+        self.change(seat, lambda *where: control.interrupt(*where, named, "why"))
+        # Only a reply that another server is receiving can delay the end.
+        if left := self.tree.root.open_turn(named or (active.id if active else "")):
+            assert seat == "elsewhere" and left.message_id and left.ending
 
     @rule(seat=seats, attempt=attempts, pick=picks)
     def abort(self, seat, attempt, pick):
@@ -234,7 +249,8 @@ class Session(RuleBasedStateMachine):
     def let_time_pass(self, seat, seconds):
         self.now += seconds * limits.SECOND
         self.change(seat, lambda *_: None)
-        assert (work.next_deadline(self.tree.root) or float("inf")) > self.now
+        deadline = work.next_deadline(self.tree.root, self.tree.session, self.world)
+        assert (deadline or float("inf")) > self.now
 
     @invariant()
     def the_log_keeps_the_contract(self):
