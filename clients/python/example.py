@@ -1,6 +1,6 @@
-"""Streams an answer that uses a tool. Start `turnkeep serve`, then run: example.py [HOST:PORT]"""
+"""Streams an answer that uses a tool. Start `turnkeep serve`, then run this."""
 
-import sys
+import os
 
 from turnkeep.client import Client
 
@@ -10,7 +10,7 @@ def stock(item: str) -> int:
     return {"kettle": 3}.get(item, 0)
 
 
-with Client(sys.argv[1] if len(sys.argv) > 1 else "127.0.0.1:50051") as client:
+with Client(os.environ.get("TURNKEEP_SERVER", "127.0.0.1:50051")) as client:
     for text in client.stream("How many of the item 'kettle' are left?", tools=[stock]).text():
         print(text, end="", flush=True)
     print()

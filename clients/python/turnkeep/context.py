@@ -1,7 +1,8 @@
 """What a tool's function can know about its call, and how it reports a failure."""
 
 import json
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -11,13 +12,21 @@ class ToolContext:
 
     call_id: str  # The same if the call runs again, so it serves as an idempotency key.
     session_id: str
-    owner: str
+    owner: str  # Empty in a client or worker, which serves only its own.
     context_json: str = ""
 
     @property
     def context(self) -> Any:
         """The request's `context_json`, parsed; `{}` if it had none."""
         return json.loads(self.context_json or "{}")
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerContext(ToolContext):
+    """For a worker's plain function, which nothing can stop but itself."""
+
+    # Set once the call's result is no longer wanted.
+    cancelled: threading.Event = field(default_factory=threading.Event, compare=False, repr=False)
 
 
 class ToolError(Exception):

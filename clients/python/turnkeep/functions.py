@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from turnkeep import v1
+from turnkeep.context import ToolContext, ToolError, WorkerContext
 
 if TYPE_CHECKING:
     import pydantic
@@ -17,7 +18,8 @@ class FunctionTool:
     """A function, sync or async, described for a model.
 
     The model never sees or sets the parameters in `exclude`, which whoever calls `invoke` supplies,
-    nor those that a `functools.partial` has bound.
+    nor those that a `functools.partial` has bound, nor a `ToolContext`. `queue`, `sticky`
+    and `idempotent` are as in `v1.ToolSpec`: with a queue, a worker runs the calls.
     """
 
     def __init__(
@@ -27,6 +29,9 @@ class FunctionTool:
         name: str | None = None,
         description: str | None = None,
         timeout: timedelta | float | None = None,
+        queue: str = "",
+        sticky: bool = False,
+        idempotent: bool = False,
         exclude: Collection[str] = (),
     ) -> None:
         import docstring_parser
@@ -43,6 +48,13 @@ class FunctionTool:
         self.is_async = inspect.iscoroutinefunction(body)
 
         self._signature = inspect.signature(self.function)
+        namespace = getattr(inspect.unwrap(body), "__globals__", {})
+        self._context_names = [
+            parameter.name
+            for parameter in self._signature.parameters.values()
+            if parameter.name not in hidden and _is_context(parameter.annotation, namespace)
+        ]
+        hidden.update(self._context_names)
         shown = [
             parameter
             for parameter in self._signature.parameters.values()
@@ -53,7 +65,7 @@ class FunctionTool:
         docs = docstring_parser.parse(inspect.getdoc(function) or "")
         notes = {each.arg_name: each.description for each in docs.params}
         try:
-            self._model = _arguments_model(shown, getattr(inspect.unwrap(body), "__globals__", {}))
+            self._model = _arguments_model(shown, namespace)
             schema = _schema(self._model, notes)
         except (NameError, TypeError, RuntimeError) as error:
             cause = str(error).partition("\n")[0].partition(" Set `arbitrary")[0]
@@ -62,10 +74,17 @@ class FunctionTool:
             name=self.name,
             description=(docs.description or "").strip() if description is None else description,
             input_schema_json=schema,
+            queue=queue,
+            sticky=sticky,
+            idempotent=idempotent,
         )
         if timeout is not None:
             length = timeout if isinstance(timeout, timedelta) else timedelta(seconds=timeout)
             self.spec.timeout.FromTimedelta(length)
+
+    def call(self, arguments_json: str, context: ToolContext) -> Any:
+        """`invoke`, with the context for each parameter that asks for it."""
+        return self.invoke(arguments_json, **dict.fromkeys(self._context_names, context))
 
     def invoke(self, arguments_json: str, /, **injected: object) -> Any:
         """Checks the arguments and calls the function. An async one's coroutine is returned."""
@@ -98,12 +117,23 @@ def result_of(value: object) -> v1.ToolResult:
 
 def error_result(error: BaseException) -> v1.ToolResult:
     """What a function raised, for the model: its type and message, with no traceback."""
-    return v1.ToolResult(content=_encodable(f"{type(error).__name__}: {error}"), is_error=True)
+    text = str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+    return v1.ToolResult(content=_encodable(text), is_error=True)
 
 
 def _encodable(text: str) -> str:
     # A file name that is not UTF-8 has lone surrogates, which protobuf refuses.
     return text.encode(errors="backslashreplace").decode()
+
+
+def _is_context(annotation: object, namespace: dict[str, Any]) -> bool:
+    # The module may have imported the class for type checkers alone.
+    names = {"ToolContext": ToolContext, "WorkerContext": WorkerContext} | namespace
+    try:
+        hint = get_type_hints(SimpleNamespace(__annotations__={"it": annotation}), names)["it"]
+    except NameError:
+        return False  # Describing the parameter reports it.
+    return hint in (ToolContext, ToolContext | None, WorkerContext, WorkerContext | None)
 
 
 def _arguments_model(

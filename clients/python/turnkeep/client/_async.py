@@ -4,25 +4,29 @@ import asyncio
 import contextvars
 import inspect
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import aclosing, suppress
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, overload
 
 import grpc
 from google.protobuf.message import Message
 
 from turnkeep import v1
 from turnkeep.client import _calls, _connection, _requests
+from turnkeep.client._async_reader import Reader, TurnReader, is_cancelling, wait_for
+from turnkeep.client._async_worker import AsyncWorker
 from turnkeep.client._connection import Connection, Retries
-from turnkeep.client._errors import CallError, closed, unless_failed
-from turnkeep.client._events import AnswerText, Position, large_fields
+from turnkeep.client._errors import closed, unless_failed
+from turnkeep.client._events import AnswerText, large_fields
+from turnkeep.client._output import OutputType
 from turnkeep.client._requests import TurnOptions
-from turnkeep.functions import error_result, result_of
+from turnkeep.client._work import DEFAULT_CONCURRENCY, Assignment, Functions
 from turnkeep.v1.agent_runtime_pb2_grpc import AgentRuntimeServiceStub
+from turnkeep.v1.tool_worker_pb2_grpc import ToolWorkerServiceStub
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response", bound=Message)
+Output = TypeVar("Output")
 
 
 class AsyncClient:
@@ -52,23 +56,39 @@ class AsyncClient:
         elif interceptors:
             raise ValueError("grpc.aio takes interceptors only when a channel is made")
         self.stub = AgentRuntimeServiceStub(channel)
+        self.worker_stub = ToolWorkerServiceStub(channel)
+        self._workers: weakref.WeakSet[AsyncWorker] = weakref.WeakSet()
         self._claims = _calls.Claims()
         self._threads = ThreadPoolExecutor(_calls.TOOL_THREADS, "turnkeep-tool")
         self._tasks: set[asyncio.Future[Any]] = set()
-        self._readers: weakref.WeakSet[_Reader] = weakref.WeakSet()
+        self._readers: weakref.WeakSet[Reader] = weakref.WeakSet()
         self._closing = asyncio.Event()
         self._closed = False
 
-    async def run(self, task: str = "", **options: Unpack[TurnOptions]) -> v1.AgentResult:
+    @overload
+    async def run(self, task: str = "", **options: Unpack[TurnOptions]) -> v1.AgentResult: ...
+
+    @overload
+    async def run(
+        self, task: str = "", *, output: type[Output], **options: Unpack[TurnOptions]
+    ) -> Output: ...
+
+    async def run(
+        self, task: str = "", *, output: type[Any] | None = None, **options: Unpack[TurnOptions]
+    ) -> Any:
         """Runs a turn to its end, with its tools and approvals. Raises `TurnFailed` if it fails.
 
         If it waits for something that was not passed here, it is returned with `done` false.
+        With `output`, the answer is returned as that type instead, or `NoOutput` is raised.
         """
+        if output is not None:
+            typed = OutputType(output)
+            return typed.read(await self.run(task, **typed.added_to(options)))
         request, duties = self._prepare(task, options)
         result = (await self.call(self.stub.Run, request)).result
         while not result.done and not duties.waits_for_others(result):
             rest = _requests.recast(request, v1.RunStreamRequest, skip_deltas=True)
-            async for _ in _TurnReader(self, rest, duties).serve(until_others_needed=True):
+            async for _ in TurnReader(self, rest, duties).serve(until_others_needed=True):
                 pass
             wait = v1.WaitRequest(session_id=result.session_id, turn_id=result.turn_id)
             result = (await self.call(self.stub.Wait, wait)).result
@@ -76,12 +96,31 @@ class AsyncClient:
         return unless_failed(result)
 
     def stream(
-        self, task: str = "", *, abort_on_cancel: bool = False, **options: Unpack[TurnOptions]
+        self,
+        task: str = "",
+        *,
+        abort_on_cancel: bool = False,
+        output: type[Any] | None = None,
+        **options: Unpack[TurnOptions],
     ) -> "AsyncTurn":
         """A turn to iterate over. It starts, and its tools run, as it is read."""
-        request, duties = self._prepare(task, options)
+        typed = None if output is None else OutputType(output)
+        request, duties = self._prepare(task, typed.added_to(options) if typed else options)
         streamed = _requests.recast(request, v1.RunStreamRequest, abort_on_cancel=abort_on_cancel)
-        return AsyncTurn(self, request, _TurnReader(self, streamed, duties))
+        return AsyncTurn(self, request, TurnReader(self, streamed, duties), typed)
+
+    def worker(
+        self,
+        queue: str,
+        tools: Functions,
+        *,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        worker_id: str = "",
+    ) -> AsyncWorker:
+        """A worker for the calls on `queue`. Its `run` serves them."""
+        worker = AsyncWorker(self, Assignment(queue, tools, concurrency, worker_id))
+        self._workers.add(worker)
+        return worker
 
     def watch(
         self, session_id: str, *, after_sequence: int = 0, follow: bool = False
@@ -90,7 +129,7 @@ class AsyncClient:
         request = v1.WatchRequest(
             session_id=session_id, after_sequence=after_sequence, follow=follow
         )
-        return _Reader(self, self.stub.Watch, request).events()
+        return Reader(self, self.stub.Watch, request).events()
 
     async def call(
         self,
@@ -109,7 +148,7 @@ class AsyncClient:
             except grpc.RpcError as failure:
                 await self._pause(retries.delay_after(failure))
             except asyncio.CancelledError:  # Also how grpc.aio says that its channel was closed.
-                if _is_cancelling() or not self._closed:
+                if is_cancelling() or not self._closed:
                     raise
             else:
                 retries.progressed()
@@ -129,8 +168,10 @@ class AsyncClient:
         raise closed()
 
     async def close(self) -> None:
-        """Ends its streams, cancels async tools, and waits for the plain ones that are running."""
+        """Ends its streams and workers, cancels its turns' async tools, and waits for the rest."""
         self._closing.set()
+        for worker in list(self._workers):
+            worker.stop()
         for reader in list(self._readers):
             reader.stop(closed())
         try:
@@ -149,10 +190,12 @@ class AsyncClient:
 
     def _prepare(self, task: str, options: TurnOptions) -> tuple[v1.RunRequest, _calls.Duties]:
         request, tools = _requests.build(task, options)
-        return request, _calls.Duties(tools, options.get("approve"), self._claims)
+        return request, _calls.Duties(
+            tools, options.get("approve"), self._claims, request.context_json
+        )
 
     async def _pause(self, seconds: float) -> None:
-        await _wait(self._closing, seconds)
+        await wait_for(self._closing, seconds)
         if self._closing.is_set():
             raise closed()
 
@@ -181,7 +224,14 @@ class AsyncClient:
 class AsyncTurn:
     """A streamed turn. Iterate over it for events, or over `text()`. Closing leaves it running."""
 
-    def __init__(self, client: AsyncClient, request: v1.RunRequest, reader: "_TurnReader") -> None:
+    def __init__(
+        self,
+        client: AsyncClient,
+        request: v1.RunRequest,
+        reader: TurnReader,
+        output: OutputType | None,
+    ) -> None:
+        self._output = output
         self._client = client
         self._request = request
         self._reader = reader
@@ -219,6 +269,12 @@ class AsyncTurn:
         await self._client._fill(result.session_id, result)
         return unless_failed(result)
 
+    async def output(self) -> Any:
+        """Reads the turn to its end, and returns the answer as the type passed to `stream`."""
+        if self._output is None:
+            raise ValueError("pass output=SomeType to stream()")
+        return self._output.read(await self.result())
+
     async def interrupt(self, reason: str = "") -> bool:
         """Ends exactly this turn, from any task. False if it had already ended."""
         client = self._client
@@ -240,161 +296,3 @@ class AsyncTurn:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
-
-
-class _Reader:
-    """Reads a stream, rejoining it whenever it is cut."""
-
-    def __init__(
-        self, client: AsyncClient, method: Any, request: v1.RunStreamRequest | v1.WatchRequest
-    ) -> None:
-        self.position = Position(request)
-        self._client = client
-        self._method = method
-        self._call: Any = None
-        self._stopped = asyncio.Event()
-        self._failure: BaseException | None = None
-        # Async tools and approvals under way, by their kind of request and the call's id.
-        self._work: dict[tuple[str, str], asyncio.Future[None]] = {}
-        client._readers.add(self)
-        if client._closing.is_set():
-            self.stop(closed())
-
-    def stop(self, failure: BaseException | None = None) -> None:
-        if self._stopped.is_set():
-            return
-        self._failure = failure
-        self._stopped.set()
-        for pending in (self._call, *self._work.values()):
-            if pending is not None:
-                pending.cancel()
-
-    async def events(self) -> AsyncGenerator[v1.Event, None]:
-        client, position = self._client, self.position
-        retries = Retries(client._connection)
-        while not self._stopped.is_set():
-            self._call = self._method(position.request, metadata=client._connection.metadata)
-            try:
-                while (response := await self._call.read()) is not grpc.aio.EOF:
-                    if not response.event.HasField("delta"):
-                        retries.progressed()
-                        await client._fill(response.event.session_id, response.event)
-                    for event in position.advance(response.event):
-                        retries.progressed()
-                        yield event
-                break
-            except grpc.RpcError as failure:
-                if position.finished or self._stopped.is_set():
-                    break
-                await _wait(self._stopped, retries.delay_after(failure))
-            except asyncio.CancelledError:  # Also how grpc.aio says that `stop` ended the call.
-                if _is_cancelling() or not self._stopped.is_set():
-                    raise
-            finally:
-                self._call.cancel()
-        if self._failure and not position.finished:
-            raise self._failure
-
-
-class _TurnReader(_Reader):
-    """Also runs the turn's tools and asks for its approvals."""
-
-    def __init__(
-        self, client: AsyncClient, request: v1.RunStreamRequest, duties: _calls.Duties
-    ) -> None:
-        super().__init__(client, client.stub.RunStream, request)
-        self._duties = duties
-
-    async def serve(self, *, until_others_needed: bool = False) -> AsyncGenerator[v1.Event, None]:
-        try:
-            async with aclosing(self.events()) as events:
-                async for event in events:
-                    self._withdraw(event)
-                    yield event
-                    if self._duties.should_look(event, for_others_too=until_others_needed):
-                        session = await self._answer_pending()
-                        if until_others_needed and self._duties.waits_for_others(session):
-                            return
-        finally:
-            self.stop()
-            await asyncio.gather(*self._work.values(), return_exceptions=True)
-
-    def _withdraw(self, event: v1.Event) -> None:
-        """Cancels work that an interrupt, a deadline or someone else has made pointless."""
-        if not self._work:
-            return
-        settled = event.tool_finished.result.tool_call_id
-        decided = event.approval_decided.call.id or settled
-        for key in (("tool", settled), ("approval", decided)):
-            if key in self._work:
-                self._work[key].cancel()
-
-    async def _answer_pending(self) -> v1.Session:
-        client, duties = self._client, self._duties
-        status = v1.StatusRequest(session_id=self.position.session_id)
-        session = (await client.call(client.stub.Status, status)).session
-        session = duties.look(session, self.position.turn_id)
-        if self._stopped.is_set():
-            return session
-        for call in duties.claim_tool_calls(session):
-            task = self._spawn(self._run_tool(call))
-            # A plain function runs on regardless, so its result is worth submitting, even late.
-            if duties.tools[call.name].is_async:
-                self._track(("tool", call.id), task)
-        while gated := duties.claim_approval(session):
-            self._track(("approval", gated.id), self._spawn(self._ask(gated)))
-        return session
-
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Future[None]":
-        def report(task: "asyncio.Future[None]") -> None:
-            error = None if task.cancelled() else task.exception()
-            if error and not _calls.was_overtaken(error):
-                self.stop(error)
-
-        task = self._client._keep(asyncio.create_task(work))
-        task.add_done_callback(report)
-        return task
-
-    def _track(self, key: tuple[str, str], task: "asyncio.Future[None]") -> None:
-        self._work[key] = task
-        task.add_done_callback(lambda _: self._work.pop(key, None))
-
-    async def _ask(self, call: v1.ToolCall) -> None:
-        client, session_id, approve = self._client, self.position.session_id, self._duties.approve
-        assert approve is not None
-        await client._fill(session_id, call)
-        answer = await client._settle(approve, call, inspect.iscoroutinefunction(approve))
-        self._work.pop(("approval", call.id), None)
-        await client.call(
-            client.stub.ConfirmToolCall, _calls.confirmation(session_id, call, answer)
-        )
-
-    async def _run_tool(self, call: v1.ToolCall) -> None:
-        client, session_id = self._client, self.position.session_id
-        tool = self._duties.tools[call.name]
-        await client._fill(session_id, call)
-        try:
-            result = result_of(
-                await client._settle(tool.invoke, call.arguments_json, tool.is_async)
-            )
-        except (Exception, SystemExit, asyncio.CancelledError) as error:
-            if _is_cancelling():
-                raise
-            result = error_result(error)
-        self._work.pop(("tool", call.id), None)  # It has happened: its result must go out.
-        submit = client.stub.SubmitToolResult
-        try:
-            await client.call(submit, _calls.submission(session_id, call, result))
-        except CallError as error:
-            await client.call(submit, _calls.submission(session_id, call, _calls.stand_in(error)))
-
-
-async def _wait(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-
-
-def _is_cancelling() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0

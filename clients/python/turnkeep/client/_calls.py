@@ -3,7 +3,7 @@
 import json
 import threading
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import grpc
 
 from turnkeep import v1
 from turnkeep.client._errors import CallError
+from turnkeep.context import WorkerContext
 from turnkeep.functions import FunctionTool
 
 TOOL_THREADS = 512  # As many as one reply may have calls. They start only when needed.
@@ -61,13 +62,21 @@ class Duties:
     """Events only prompt a look at `Status`, since a replayed request may be long settled."""
 
     def __init__(
-        self, tools: Mapping[str, FunctionTool], approve: Approver | None, claims: Claims
+        self,
+        tools: Mapping[str, FunctionTool],
+        approve: Approver | None,
+        claims: Claims,
+        context_json: str,
     ) -> None:
         self.tools = tools
         self.approve = approve
         self._claims = claims
+        self._context_json = context_json
         self._asked: set[str] = set()
         self._looked_through = 0
+
+    def context(self, session_id: str, call: v1.ToolCall) -> WorkerContext:
+        return WorkerContext(call.id, call.origin_session_id or session_id, "", self._context_json)
 
     def should_look(self, event: v1.Event, *, for_others_too: bool) -> bool:
         """`for_others_too`: also when the turn may have come to wait for someone else."""
@@ -105,6 +114,15 @@ class Duties:
         if turn.pending_approvals:
             return self.approve is None
         return bool(turn.pending_tool_calls) or turn.state == v1.AGENT_STATE_PAUSED
+
+
+def by_name(functions: Iterable[Callable[..., Any] | FunctionTool]) -> dict[str, FunctionTool]:
+    tools: dict[str, FunctionTool] = {}
+    for function in functions:
+        tool = function if isinstance(function, FunctionTool) else FunctionTool(function)
+        if tools.setdefault(tool.name, tool) is not tool:
+            raise ValueError(f"two tools are named {tool.name!r}")
+    return tools
 
 
 def submission(

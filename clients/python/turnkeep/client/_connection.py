@@ -5,6 +5,7 @@ import time
 
 import grpc
 
+from turnkeep.client import _tracing
 from turnkeep.client._errors import CallError, Unavailable, from_status
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
@@ -38,9 +39,13 @@ class Connection:
         token = (token or "").strip()
         if not (token.isascii() and token.isprintable()):
             raise ValueError("the token has characters that a header cannot carry")
-        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self._authorization = (("authorization", f"Bearer {token}"),) if token else ()
         self.retry_for = retry_for
         self.reached = False
+
+    @property
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        return self._authorization + _tracing.headers()
 
 
 class Retries:

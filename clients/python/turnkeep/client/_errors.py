@@ -39,6 +39,17 @@ class TurnFailed(TurnkeepError):
         return self.result.error.message
 
 
+class NoOutput(TurnkeepError):
+    """A typed answer was asked for, but the turn did not complete or the type refused it."""
+
+    def __init__(self, message: str, result: v1.AgentResult) -> None:
+        super().__init__(message, result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
 def unless_failed(result: v1.AgentResult) -> v1.AgentResult:
     if result.state == v1.AGENT_STATE_FAILED:
         raise TurnFailed(result)

@@ -11,7 +11,7 @@ from typing import Any, TypedDict, TypeVar
 from google.protobuf.message import Message
 
 from turnkeep import v1
-from turnkeep.client._calls import Approver
+from turnkeep.client._calls import Approver, by_name
 from turnkeep.functions import FunctionTool
 
 M = TypeVar("M", bound=Message)
@@ -23,7 +23,8 @@ _SENT_AS_THEY_ARE = ("image/png", "image/jpeg", "image/gif", "application/pdf", 
 class TurnOptions(TypedDict, total=False):
     """The keyword arguments of `run` and `stream`. None is the same as leaving one out."""
 
-    tools: Sequence[Callable[..., Any] | FunctionTool | str] | None
+    tools: Sequence[Callable[..., Any] | FunctionTool | v1.ToolSpec | str] | None
+    handlers: Sequence[Callable[..., Any] | FunctionTool] | None
     approve: Approver | None
     # As in `v1.RunRequest`.
     attachments: Sequence[str | os.PathLike[str] | v1.Attachment] | None
@@ -67,21 +68,23 @@ def build(task: str, options: TurnOptions) -> tuple[v1.RunRequest, dict[str, Fun
     listed = list(given.pop("tools", ()))
     if names := [each for each in listed if isinstance(each, str)]:
         given["tools"] = names
-    functions = [each for each in listed if not isinstance(each, str)]
-    tools = [t if isinstance(t, FunctionTool) else FunctionTool(t) for t in functions]
+    offered = by_name(each for each in listed if not isinstance(each, str | v1.ToolSpec))
+    specs = [tool.spec for tool in offered.values()]
+    specs += [each for each in listed if isinstance(each, v1.ToolSpec)]
+    tools = by_name(given.pop("handlers", ())) | offered
     attachments = [_attachment(each) for each in given.pop("attachments", ())]
     config = {k: given.pop(k) for k in list(given) if k in v1.AgentConfig.DESCRIPTOR.fields_by_name}
     for key in given.keys() - v1.RunRequest.DESCRIPTOR.fields_by_name.keys():
         raise TypeError(f"unexpected keyword argument {key!r}")
 
     request = v1.RunRequest(task=task, attachments=attachments, **given)
-    if config or tools:
+    if config or specs:
         request.config.MergeFrom(v1.AgentConfig(**config))
-        request.config.client_tools.extend(tool.spec for tool in tools)
+        request.config.client_tools.extend(specs)
     if request.on_busy == v1.ON_BUSY_STEER and (tools or options.get("approve")):
         raise ValueError("a message that steers takes no tools or approve: its turn has a caller")
     request.request_id = request.request_id or uuid.uuid4().hex
-    return request, {tool.name: tool for tool in tools}
+    return request, tools
 
 
 def recast(request: Message, kind: type[M], **more: object) -> M:

@@ -1,14 +1,10 @@
 """The blocking client. Its rules are in the modules that it shares with `_async`."""
 
-import asyncio
-import contextvars
-import inspect
 import threading
 import weakref
-from collections.abc import Awaitable, Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Self, TypeVar, Unpack, overload
 
 import grpc
 from google.protobuf.message import Message
@@ -16,14 +12,19 @@ from google.protobuf.message import Message
 from turnkeep import v1
 from turnkeep.client import _calls, _connection, _requests
 from turnkeep.client._connection import Connection, Retries
-from turnkeep.client._errors import CallError, closed, unless_failed
-from turnkeep.client._events import AnswerText, Position, large_fields
+from turnkeep.client._errors import closed, unless_failed
+from turnkeep.client._events import AnswerText, large_fields
+from turnkeep.client._output import OutputType
 from turnkeep.client._requests import TurnOptions
-from turnkeep.functions import error_result, result_of
+from turnkeep.client._sync_reader import Reader, TurnReader
+from turnkeep.client._sync_worker import Worker
+from turnkeep.client._work import DEFAULT_CONCURRENCY, Assignment, Functions
 from turnkeep.v1.agent_runtime_pb2_grpc import AgentRuntimeServiceStub
+from turnkeep.v1.tool_worker_pb2_grpc import ToolWorkerServiceStub
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response", bound=Message)
+Output = TypeVar("Output")
 
 
 class Client:
@@ -54,24 +55,41 @@ class Client:
                 if credentials
                 else grpc.insecure_channel(address, options)
             )
-        self.stub = AgentRuntimeServiceStub(grpc.intercept_channel(channel, *interceptors))
+        channel = grpc.intercept_channel(channel, *interceptors)
+        self.stub = AgentRuntimeServiceStub(channel)
+        self.worker_stub = ToolWorkerServiceStub(channel)
+        self._workers: weakref.WeakSet[Worker] = weakref.WeakSet()
         self._claims = _calls.Claims()
         self._threads = ThreadPoolExecutor(_calls.TOOL_THREADS, "turnkeep-tool")
-        self._readers: weakref.WeakSet[_Reader] = weakref.WeakSet()
+        self._readers: weakref.WeakSet[Reader] = weakref.WeakSet()
         self._lock = threading.Lock()
         self._closing = threading.Event()
         self._closed = False
 
-    def run(self, task: str = "", **options: Unpack[TurnOptions]) -> v1.AgentResult:
+    @overload
+    def run(self, task: str = "", **options: Unpack[TurnOptions]) -> v1.AgentResult: ...
+
+    @overload
+    def run(
+        self, task: str = "", *, output: type[Output], **options: Unpack[TurnOptions]
+    ) -> Output: ...
+
+    def run(
+        self, task: str = "", *, output: type[Any] | None = None, **options: Unpack[TurnOptions]
+    ) -> Any:
         """Runs a turn to its end, with its tools and approvals. Raises `TurnFailed` if it fails.
 
         If it waits for something that was not passed here, it is returned with `done` false.
+        With `output`, the answer is returned as that type instead, or `NoOutput` is raised.
         """
+        if output is not None:
+            typed = OutputType(output)
+            return typed.read(self.run(task, **typed.added_to(options)))
         request, duties = self._prepare(task, options)
         result = self.call(self.stub.Run, request).result
         while not result.done and not duties.waits_for_others(result):
             rest = _requests.recast(request, v1.RunStreamRequest, skip_deltas=True)
-            for _ in _TurnReader(self, rest, duties).serve(until_others_needed=True):
+            for _ in TurnReader(self, rest, duties).serve(until_others_needed=True):
                 pass
             wait = v1.WaitRequest(session_id=result.session_id, turn_id=result.turn_id)
             result = self.call(self.stub.Wait, wait).result
@@ -79,12 +97,32 @@ class Client:
         return unless_failed(result)
 
     def stream(
-        self, task: str = "", *, abort_on_cancel: bool = False, **options: Unpack[TurnOptions]
+        self,
+        task: str = "",
+        *,
+        abort_on_cancel: bool = False,
+        output: type[Any] | None = None,
+        **options: Unpack[TurnOptions],
     ) -> "Turn":
         """A turn to iterate over. It starts, and its tools run, as it is read."""
-        request, duties = self._prepare(task, options)
+        typed = None if output is None else OutputType(output)
+        request, duties = self._prepare(task, typed.added_to(options) if typed else options)
         streamed = _requests.recast(request, v1.RunStreamRequest, abort_on_cancel=abort_on_cancel)
-        return Turn(self, request, _TurnReader(self, streamed, duties))
+        return Turn(self, request, TurnReader(self, streamed, duties), typed)
+
+    def worker(
+        self,
+        queue: str,
+        tools: Functions,
+        *,
+        concurrency: int = DEFAULT_CONCURRENCY,
+        worker_id: str = "",
+    ) -> Worker:
+        """A worker for the calls on `queue`. Its `run` serves them."""
+        worker = Worker(self, Assignment(queue, tools, concurrency, worker_id))
+        with self._lock:
+            self._workers.add(worker)
+        return worker
 
     def watch(
         self, session_id: str, *, after_sequence: int = 0, follow: bool = False
@@ -93,7 +131,7 @@ class Client:
         request = v1.WatchRequest(
             session_id=session_id, after_sequence=after_sequence, follow=follow
         )
-        return _Reader(self, self.stub.Watch, request).events()
+        return Reader(self, self.stub.Watch, request).events()
 
     def call(
         self,
@@ -128,10 +166,12 @@ class Client:
         raise closed()
 
     def close(self) -> None:
-        """Ends its streams, and waits for the tools that are running to submit their results."""
+        """Ends its streams and workers, and waits for running tools to submit their results."""
         self._closing.set()
         with self._lock:
-            readers = list(self._readers)
+            readers, workers = list(self._readers), list(self._workers)
+        for worker in workers:
+            worker.stop()
         for reader in readers:
             reader.stop(closed())
         self._threads.shutdown()
@@ -147,7 +187,9 @@ class Client:
 
     def _prepare(self, task: str, options: TurnOptions) -> tuple[v1.RunRequest, _calls.Duties]:
         request, tools = _requests.build(task, options)
-        return request, _calls.Duties(tools, options.get("approve"), self._claims)
+        return request, _calls.Duties(
+            tools, options.get("approve"), self._claims, request.context_json
+        )
 
     def _pause(self, seconds: float) -> None:
         if self._closing.wait(seconds):
@@ -161,7 +203,10 @@ class Client:
 class Turn:
     """A streamed turn. Iterate over it for events, or over `text()`. Closing leaves it running."""
 
-    def __init__(self, client: Client, request: v1.RunRequest, reader: "_TurnReader") -> None:
+    def __init__(
+        self, client: Client, request: v1.RunRequest, reader: TurnReader, output: OutputType | None
+    ) -> None:
+        self._output = output
         self._client = client
         self._request = request
         self._reader = reader
@@ -199,6 +244,12 @@ class Turn:
         self._client._fill(result.session_id, result)
         return unless_failed(result)
 
+    def output(self) -> Any:
+        """Reads the turn to its end, and returns the answer as the type passed to `stream`."""
+        if self._output is None:
+            raise ValueError("pass output=SomeType to stream()")
+        return self._output.read(self.result())
+
     def interrupt(self, reason: str = "") -> bool:
         """Ends exactly this turn, from any thread. False if it had already ended."""
         client = self._client
@@ -216,117 +267,3 @@ class Turn:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-
-class _Reader:
-    """Reads a stream, rejoining it whenever it is cut."""
-
-    def __init__(
-        self, client: Client, method: Any, request: v1.RunStreamRequest | v1.WatchRequest
-    ) -> None:
-        self.position = Position(request)
-        self._client = client
-        self._method = method
-        self._call: Any = None
-        self._stopped = threading.Event()
-        self._failure: BaseException | None = None
-        with client._lock:
-            client._readers.add(self)
-        if client._closing.is_set():
-            self.stop(closed())
-
-    def stop(self, failure: BaseException | None = None) -> None:
-        if not self._stopped.is_set():
-            self._failure = failure
-            self._stopped.set()
-        if self._call is not None:
-            self._call.cancel()
-
-    def events(self) -> Generator[v1.Event, None, None]:
-        client, position = self._client, self.position
-        retries = Retries(client._connection)
-        while not self._stopped.is_set():
-            self._call = self._method(position.request, metadata=client._connection.metadata)
-            try:
-                for response in () if self._stopped.is_set() else self._call:
-                    if not response.event.HasField("delta"):
-                        retries.progressed()
-                        client._fill(response.event.session_id, response.event)
-                    for event in position.advance(response.event):
-                        retries.progressed()
-                        yield event
-                break
-            except grpc.RpcError as failure:
-                if position.finished or self._stopped.is_set():
-                    break
-                self._stopped.wait(retries.delay_after(failure))
-            finally:
-                self._call.cancel()
-        if self._failure and not position.finished:
-            raise self._failure
-
-
-class _TurnReader(_Reader):
-    """Also runs the turn's tools and asks for its approvals."""
-
-    def __init__(self, client: Client, request: v1.RunStreamRequest, duties: _calls.Duties) -> None:
-        super().__init__(client, client.stub.RunStream, request)
-        self._duties = duties
-
-    def serve(self, *, until_others_needed: bool = False) -> Iterator[v1.Event]:
-        with closing(self.events()) as events:
-            for event in events:
-                yield event
-                if self._duties.should_look(event, for_others_too=until_others_needed):
-                    session = self._answer_pending()
-                    if until_others_needed and self._duties.waits_for_others(session):
-                        return
-
-    def _answer_pending(self) -> v1.Session:
-        client, duties = self._client, self._duties
-        status = v1.StatusRequest(session_id=self.position.session_id)
-        while not self._stopped.is_set():
-            session = client.call(client.stub.Status, status).session
-            session = duties.look(session, self.position.turn_id)
-            for call in duties.claim_tool_calls(session):
-                client._threads.submit(contextvars.copy_context().run, self._run_tool, call)
-            if (gated := duties.claim_approval(session)) is None:
-                return session
-            self._ask(gated)
-        return v1.Session()
-
-    def _ask(self, call: v1.ToolCall) -> None:
-        client, session_id = self._client, self.position.session_id
-        assert self._duties.approve is not None
-        client._fill(session_id, call)
-        request = _calls.confirmation(session_id, call, _settled(self._duties.approve(call)))
-        try:
-            client.call(client.stub.ConfirmToolCall, request)
-        except CallError as error:
-            if not _calls.was_overtaken(error):
-                raise
-
-    def _run_tool(self, call: v1.ToolCall) -> None:
-        client, session_id = self._client, self.position.session_id
-        try:
-            client._fill(session_id, call)
-            try:
-                tool = self._duties.tools[call.name]
-                result = result_of(_settled(tool.invoke(call.arguments_json)))
-            except BaseException as error:  # On this thread, even `SystemExit` is the tool's own.
-                result = error_result(error)
-            submit = client.stub.SubmitToolResult
-            try:
-                client.call(submit, _calls.submission(session_id, call, result))
-            except CallError as error:
-                client.call(submit, _calls.submission(session_id, call, _calls.stand_in(error)))
-        except Exception as error:
-            if not _calls.was_overtaken(error):
-                self.stop(error)
-
-
-def _settled(value: object) -> object:
-    async def awaited(awaitable: Awaitable[object]) -> object:
-        return await awaitable
-
-    return asyncio.run(awaited(value)) if inspect.isawaitable(value) else value

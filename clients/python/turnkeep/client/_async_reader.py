@@ -1,0 +1,178 @@
+"""Reads a stream for `AsyncClient`, and answers what its turn asks for."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncGenerator, Coroutine
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import grpc
+
+from turnkeep import v1
+from turnkeep.client import _calls
+from turnkeep.client._connection import Retries
+from turnkeep.client._errors import CallError, closed
+from turnkeep.client._events import Position
+from turnkeep.functions import error_result, result_of
+
+if TYPE_CHECKING:
+    from turnkeep.client._async import AsyncClient
+
+
+class Reader:
+    """Reads a stream, rejoining it whenever it is cut."""
+
+    def __init__(
+        self, client: "AsyncClient", method: Any, request: v1.RunStreamRequest | v1.WatchRequest
+    ) -> None:
+        self.position = Position(request)
+        self._client = client
+        self._method = method
+        self._call: Any = None
+        self._stopped = asyncio.Event()
+        self._failure: BaseException | None = None
+        # Async tools and approvals under way, by their kind of request and the call's id.
+        self._work: dict[tuple[str, str], asyncio.Future[None]] = {}
+        client._readers.add(self)
+        if client._closing.is_set():
+            self.stop(closed())
+
+    def stop(self, failure: BaseException | None = None) -> None:
+        if self._stopped.is_set():
+            return
+        self._failure = failure
+        self._stopped.set()
+        for pending in (self._call, *self._work.values()):
+            if pending is not None:
+                pending.cancel()
+
+    async def events(self) -> AsyncGenerator[v1.Event, None]:
+        client, position = self._client, self.position
+        retries = Retries(client._connection)
+        while not self._stopped.is_set():
+            self._call = self._method(position.request, metadata=client._connection.metadata)
+            try:
+                while (response := await self._call.read()) is not grpc.aio.EOF:
+                    if not response.event.HasField("delta"):
+                        retries.progressed()
+                        await client._fill(response.event.session_id, response.event)
+                    for event in position.advance(response.event):
+                        retries.progressed()
+                        yield event
+                break
+            except grpc.RpcError as failure:
+                if position.finished or self._stopped.is_set():
+                    break
+                await wait_for(self._stopped, retries.delay_after(failure))
+            except asyncio.CancelledError:  # Also how grpc.aio says that `stop` ended the call.
+                if is_cancelling() or not self._stopped.is_set():
+                    raise
+            finally:
+                self._call.cancel()
+        if self._failure and not position.finished:
+            raise self._failure
+
+
+class TurnReader(Reader):
+    """Also runs the turn's tools and asks for its approvals."""
+
+    def __init__(
+        self, client: "AsyncClient", request: v1.RunStreamRequest, duties: _calls.Duties
+    ) -> None:
+        super().__init__(client, client.stub.RunStream, request)
+        self._duties = duties
+
+    async def serve(self, *, until_others_needed: bool = False) -> AsyncGenerator[v1.Event, None]:
+        try:
+            async with aclosing(self.events()) as events:
+                async for event in events:
+                    self._withdraw(event)
+                    yield event
+                    if self._duties.should_look(event, for_others_too=until_others_needed):
+                        session = await self._answer_pending()
+                        if until_others_needed and self._duties.waits_for_others(session):
+                            return
+        finally:
+            self.stop()
+            await asyncio.gather(*self._work.values(), return_exceptions=True)
+
+    def _withdraw(self, event: v1.Event) -> None:
+        """Cancels work that an interrupt, a deadline or someone else has made pointless."""
+        if not self._work:
+            return
+        settled = event.tool_finished.result.tool_call_id
+        decided = event.approval_decided.call.id or settled
+        for key in (("tool", settled), ("approval", decided)):
+            if key in self._work:
+                self._work[key].cancel()
+
+    async def _answer_pending(self) -> v1.Session:
+        client, duties = self._client, self._duties
+        status = v1.StatusRequest(session_id=self.position.session_id)
+        session = (await client.call(client.stub.Status, status)).session
+        session = duties.look(session, self.position.turn_id)
+        if self._stopped.is_set():
+            return session
+        for call in duties.claim_tool_calls(session):
+            task = self._spawn(self._run_tool(call))
+            # A plain function runs on regardless, so its result is worth submitting, even late.
+            if duties.tools[call.name].is_async:
+                self._track(("tool", call.id), task)
+        while gated := duties.claim_approval(session):
+            self._track(("approval", gated.id), self._spawn(self._ask(gated)))
+        return session
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Future[None]":
+        def report(task: "asyncio.Future[None]") -> None:
+            error = None if task.cancelled() else task.exception()
+            if error and not _calls.was_overtaken(error):
+                self.stop(error)
+
+        task = self._client._keep(asyncio.create_task(work))
+        task.add_done_callback(report)
+        return task
+
+    def _track(self, key: tuple[str, str], task: "asyncio.Future[None]") -> None:
+        self._work[key] = task
+        task.add_done_callback(lambda _: self._work.pop(key, None))
+
+    async def _ask(self, call: v1.ToolCall) -> None:
+        client, session_id, approve = self._client, self.position.session_id, self._duties.approve
+        assert approve is not None
+        await client._fill(session_id, call)
+        answer = await client._settle(approve, call, inspect.iscoroutinefunction(approve))
+        self._work.pop(("approval", call.id), None)
+        await client.call(
+            client.stub.ConfirmToolCall, _calls.confirmation(session_id, call, answer)
+        )
+
+    async def _run_tool(self, call: v1.ToolCall) -> None:
+        client, session_id = self._client, self.position.session_id
+        tool = self._duties.tools[call.name]
+        await client._fill(session_id, call)
+        try:
+            run = partial(tool.call, call.arguments_json)
+            context = self._duties.context(session_id, call)
+            result = result_of(await client._settle(run, context, tool.is_async))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if is_cancelling():
+                raise
+            result = error_result(error)
+        self._work.pop(("tool", call.id), None)  # It has happened: its result must go out.
+        submit = client.stub.SubmitToolResult
+        try:
+            await client.call(submit, _calls.submission(session_id, call, result))
+        except CallError as error:
+            await client.call(submit, _calls.submission(session_id, call, _calls.stand_in(error)))
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+def is_cancelling() -> bool:
+    task = asyncio.current_task()
+    return task is not None and task.cancelling() > 0

@@ -1,0 +1,120 @@
+"""The asyncio tool worker."""
+
+import asyncio
+from functools import partial
+from typing import TYPE_CHECKING
+
+from turnkeep.client import _calls, _tracing
+from turnkeep.client._async_reader import is_cancelling
+from turnkeep.client._errors import CallError
+from turnkeep.client._work import Assignment, Job, is_withdrawn
+from turnkeep.functions import error_result, result_of
+
+if TYPE_CHECKING:
+    from turnkeep.client._async import AsyncClient
+
+
+class AsyncWorker:
+    """Runs the calls of one queue. `AsyncClient.worker` makes it."""
+
+    def __init__(self, client: "AsyncClient", assignment: Assignment) -> None:
+        self._client = client
+        self._assignment = assignment
+        self._stopped = False
+        self._polling: asyncio.Task[None] | None = None
+        self._jobs: dict[asyncio.Task[None], Job] = {}
+        # Async tools under way, by token. Anything else runs on, and its result is worth sending.
+        self._cancellable: dict[str, asyncio.Task[None]] = {}
+
+    async def run(self) -> None:
+        """Serves until `stop`, and returns once the calls that it took are answered.
+
+        Cancelling it also cancels those calls.
+        """
+        self._polling = asyncio.create_task(self._poll())
+        try:
+            await asyncio.wait([self._polling])
+            await self._drained()
+        except asyncio.CancelledError:
+            self.stop()
+            for job in self._jobs.values():
+                self._cancel(job)
+            await asyncio.wait([self._polling, *self._jobs])
+            raise
+        if not self._polling.cancelled():
+            self._polling.result()
+
+    def stop(self) -> None:
+        """Takes no more calls."""
+        self._stopped = True
+        if self._polling:
+            self._polling.cancel()
+
+    async def _drained(self) -> None:
+        if self._jobs:
+            await asyncio.wait(self._jobs)
+
+    async def _poll(self) -> None:
+        client, assignment = self._client, self._assignment
+        while not self._stopped:
+            if len(self._jobs) >= assignment.concurrency:
+                await asyncio.wait(self._jobs, return_when=asyncio.FIRST_COMPLETED)
+                continue
+            taken = await client.call(client.worker_stub.PollToolCall, assignment.poll)
+            if taken.HasField("call"):
+                job = Job(taken)
+                task = asyncio.create_task(self._serve(job))
+                self._jobs[task] = job
+                task.add_done_callback(self._jobs.pop)
+                client._keep(task)
+
+    async def _serve(self, job: Job) -> None:
+        beating = asyncio.create_task(self._beat(job))
+        try:
+            with _tracing.within(job.trace_context):
+                await self._answer(job)
+        except CallError as error:
+            job.give_up(error)
+        finally:
+            beating.cancel()
+            await asyncio.wait([beating])
+
+    async def _answer(self, job: Job) -> None:
+        client = self._client
+        await client._fill(job.context.session_id, job.call)
+        if job.context.cancelled.is_set():
+            return
+        try:
+            tool = self._assignment.tool(job.call.name)
+            if tool.is_async and (task := asyncio.current_task()):
+                self._cancellable[job.heartbeat.token] = task
+            run = partial(tool.call, job.call.arguments_json)
+            result = result_of(await client._settle(run, job.context, tool.is_async))
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            if is_cancelling():
+                raise
+            result = error_result(error)
+        finally:
+            self._cancellable.pop(job.heartbeat.token, None)
+        respond = client.worker_stub.RespondToolCall
+        try:
+            await client.call(respond, job.response(result))
+        except CallError as error:
+            await client.call(respond, job.response(_calls.stand_in(error)))
+
+    async def _beat(self, job: Job) -> None:
+        client = self._client
+        while not job.context.cancelled.is_set():
+            await asyncio.sleep(job.interval)
+            try:
+                beat = client.worker_stub.HeartbeatToolCall
+                withdrawn = (await client.call(beat, job.heartbeat, timeout=job.interval)).cancelled
+            except CallError as error:
+                withdrawn = is_withdrawn(error)
+            if withdrawn:
+                self._cancel(job)
+
+    def _cancel(self, job: Job) -> None:
+        job.context.cancelled.set()
+        if task := self._cancellable.get(job.heartbeat.token):
+            task.cancel()
