@@ -1,0 +1,32 @@
+import contextlib
+import functools
+import os
+
+import pytest
+
+from tests.clients.programs import built, running
+
+
+@pytest.fixture(scope="session")
+def builds(tmp_path_factory):
+    """A folder outside the checkout, which all of a run's test processes share."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture
+async def launch(builds):
+    async with contextlib.AsyncExitStack() as stack:
+
+        def launch(language, *arguments, **environ):
+            command = built(language, "build", builds)
+            return stack.enter_async_context(running(command, *arguments, **environ))
+
+        yield launch
+
+
+@pytest.fixture
+def start(launch, builds, language):
+    """Starts the scenario program: `await start(address, scenario, argument)`."""
+    built(language, "build", builds)  # Now, since building blocks the loop that servers run on.
+    return functools.partial(launch, language)

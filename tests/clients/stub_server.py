@@ -1,0 +1,99 @@
+"""A stand-in server, for what the real one cannot be made to do on cue."""
+
+import contextlib
+
+import grpc
+
+from turnkeep import v1
+from turnkeep.v1 import agent_runtime_pb2_grpc as service
+
+IDS = {"session_id": "stub-session", "turn_id": "stub-turn"}
+FLOOD_EVENTS = 100_000
+
+
+def delta(text, offset=0, message_id="m1"):
+    body = v1.Delta(message_id=message_id, channel=v1.DELTA_CHANNEL_TEXT, offset=offset, text=text)
+    return v1.Event(delta=body, **IDS)
+
+
+def message(sequence, text, message_id="m1"):
+    body = v1.AssistantMessage(message_id=message_id, text=text)
+    return v1.Event(sequence=sequence, assistant_message=body, **IDS)
+
+
+def started():
+    return v1.Event(sequence=1, turn_started=v1.TurnStarted(), **IDS)
+
+
+def from_a_newer_server(sequence):
+    event = v1.Event(sequence=sequence, **IDS)
+    event.MergeFromString(b"\xc2\x3e\x02\x08\x01")  # Field 1000, a message.
+    return event
+
+
+def flood():
+    """Many short replies, so that anything kept for each event or message shows."""
+    yield started()
+    for number in range(FLOOD_EVENTS // 10):
+        yield from (delta("12345678", 8 * piece, f"m{number}") for piece in range(9))
+        yield message(number + 2, "12345678" * 9, f"m{number}")
+
+
+class Stub(service.AgentRuntimeServiceServicer):
+    """Each of `streams` answers one `RunStream`: events, and perhaps a status code to cut it."""
+
+    def __init__(self, streams, output, token):
+        self.requests = []
+        self._streams = iter(streams)
+        self._token = token
+        self._result = v1.AgentResult(
+            state=v1.AGENT_STATE_COMPLETED, done=True, output=output, **IDS
+        )
+
+    async def RunStream(self, request, context):
+        await self._admit(request, context)
+        cursor = request.after_sequence
+        for event in next(self._streams):
+            if isinstance(event, grpc.StatusCode):
+                await context.abort(event, "cut on purpose")
+            cursor = event.sequence or cursor
+            yield v1.RunStreamResponse(event=event, cursor=cursor)
+        finished = v1.TurnFinished(result=self._result)
+        event = v1.Event(sequence=cursor + 1, turn_finished=finished, **IDS)
+        yield v1.RunStreamResponse(event=event, cursor=cursor + 1)
+
+    async def Run(self, request, context):
+        await self._admit(request, context)
+        return v1.RunResponse(result=self._result)
+
+    async def Wait(self, request, context):
+        await self._check_token(context)
+        return v1.WaitResponse(result=self._result)
+
+    async def Status(self, request, context):
+        await self._check_token(context)
+        return v1.StatusResponse(session=v1.Session(state=v1.AGENT_STATE_RUNNING, **IDS))
+
+    async def _admit(self, request, context):
+        self.requests.append(request)
+        await self._check_token(context)
+
+    async def _check_token(self, context):
+        self.metadata = dict(context.invocation_metadata())
+        if self._token and self.metadata.get("authorization") != f"Bearer {self._token}":
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, "that token is not known here")
+
+
+@contextlib.asynccontextmanager
+async def stub_server(*streams, output="", token="", credentials=None):
+    stub, server = Stub(streams, output, token), grpc.aio.server()
+    service.add_AgentRuntimeServiceServicer_to_server(stub, server)
+    if credentials:
+        stub.address = f"localhost:{server.add_secure_port('127.0.0.1:0', credentials)}"
+    else:
+        stub.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    await server.start()
+    try:
+        yield stub
+    finally:
+        await server.stop(None)
