@@ -1,6 +1,7 @@
 """`turnkeep` with its fence taken out: a server that has lost a lease goes on regardless."""
 
 from turnkeep_server.cli.main import main
+from turnkeep_server.sessions.engine import Job
 from turnkeep_server.sessions.leases import Leases
 
 
@@ -9,7 +10,7 @@ async def _always_trusted(*_):
 
 
 if __name__ == "__main__":
-    assert callable(Leases.drop_if_lost) and callable(Leases.wait_until_trusted)
+    assert callable(Leases.drop_if_lost) and callable(Job.wait_until_trusted)
     Leases.drop_if_lost = lambda *_: None
-    Leases.wait_until_trusted = _always_trusted
+    Job.wait_until_trusted = _always_trusted
     main()

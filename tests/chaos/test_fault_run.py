@@ -1,0 +1,21 @@
+import sys
+
+from tests.chaos.checker import breaches, one_writer_at_a_time
+from tests.chaos.faults import FAULTS, freeze
+from tests.chaos.report import discarded_drafts, outcomes, report
+from tests.chaos.run import fault_run
+
+
+async def test_every_guarantee_holds_through_a_deck_of_faults(tmp_path):
+    evidence = await fault_run(tmp_path, sum(FAULTS.values()), seed=1)
+    found = breaches(evidence)
+    assert not found, report(evidence, found)
+    assert evidence.faults == {fault.__name__: count for fault, count in FAULTS.items()}
+    assert outcomes(evidence)["completed"] and discarded_drafts(evidence)["server lost"]
+    assert any(effect.gated for diary in evidence.diaries for effect in diary.effects)
+
+
+async def test_the_checker_fails_with_the_fence_taken_out(tmp_path):
+    command = [sys.executable, "-m", "tests.chaos.unfenced"]
+    evidence = await fault_run(tmp_path, 8, seed=1, deck={freeze: 1}, command=command, patience=2)
+    assert any("wrote after generation" in line for line in one_writer_at_a_time(evidence))
