@@ -56,7 +56,7 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
 
         store = await open_store(config.store.url, lease_seconds=settings.lease_seconds)
         stack.push_async_callback(store.close)
-        manager = SessionManager(store, checker, toolbox, settings.max_running_sessions)
+        manager = SessionManager(store, checker, toolbox, config)
         stack.push_async_callback(manager.close)
         api = ApiServer(manager)
         stack.push_async_callback(api.stop, FAREWELL_SECONDS)

@@ -30,6 +30,9 @@ class Draft:
         assert text.encode()
         self.reasoning += text
 
+    async def waiting(self, reason):
+        pass
+
     async def restart(self, reason):
         self.discarded.append(self.text)
         self.reasons.append(reason)

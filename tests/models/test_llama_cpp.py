@@ -20,6 +20,9 @@ WEATHER = ToolDefinition("get_weather", "Get the weather in a city.", json.dumps
 class Pieces(list):
     add_text = add_reasoning = list.append
 
+    async def waiting(self, reason):
+        pass
+
     async def restart(self, reason):
         self.clear()
 

@@ -133,4 +133,4 @@ async def test_every_table_and_column_is_copied(opened, path, postgres, sqlite_u
         postgres_url,
     )
     written = {f"{table.name}|{name}" for table in TABLES for name in table.columns.split()}
-    assert set(target.split()) - written == {"trees|due_time", "trees|lease_end"}
+    assert set(target.split()) - written == {"tallies|shard", "trees|due_time", "trees|lease_end"}

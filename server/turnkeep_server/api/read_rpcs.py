@@ -15,7 +15,7 @@ class ReadRpcs:
         reading = self._manager.reading
         session_id = await reading.session_named(rpc.owner, request.session_id, request.session_key)
         async with reading.opened(rpc.owner, session_id) as live:
-            return v1.StatusResponse(session=live.view(session_id))
+            return v1.StatusResponse(session=reading.view(live, session_id))
 
     async def Wait(self, request: v1.WaitRequest, rpc: Rpc) -> v1.WaitResponse:
         session_id = fields.session_id(request.session_id)

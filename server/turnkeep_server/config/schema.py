@@ -6,6 +6,7 @@ import msgspec
 
 WireFormat = Literal["openai", "openai-responses", "anthropic", "gemini"]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
+Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 SmallCount = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 
@@ -31,8 +32,17 @@ class ServerConfig(Section, frozen=True):
 
 
 class StoreConfig(Section, frozen=True):
+    retention: Seconds | None = None
     url: str = "sqlite:///turnkeep.db"
     url_env: str | None = None  # Loading reads that variable into `url`.
+
+
+class Price(Section, frozen=True):
+    """US dollars for a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cached_input: Dollars | None = None
 
 
 class ProviderConfig(Section, frozen=True):
@@ -47,6 +57,8 @@ class ProviderConfig(Section, frozen=True):
     first_backoff: Seconds = Seconds(0.5)
     idle_timeout: Seconds = Seconds(300)
     context_windows: dict[str, Annotated[int, msgspec.Meta(ge=1000)]] = {}  # Tokens, by model.
+    prices: dict[str, Price] = {}
+    max_concurrent: Positive | None = None
 
 
 class LocalConfig(Section, frozen=True):
@@ -128,6 +140,16 @@ class WorkspaceConfig(Section, frozen=True):
     git: str | None = None
     git_env: str | None = None  # Instead of `git`, for a URL that holds a password.
     path: str | None = None
+class LimitsConfig(Section, frozen=True):
+    """For each owner. `config.owners.limits_of` has the defaults."""
+
+    max_running_turns: Annotated[int, msgspec.Meta(ge=1, le=10**9)] | None = None
+    max_queued_turns: Count | None = None
+    usd_per_day: Dollars | None = None
+
+
+class OwnerConfig(Section, frozen=True):
+    limits: LimitsConfig = LimitsConfig()
 
 
 class Config(Section, frozen=True):
@@ -141,3 +163,5 @@ class Config(Section, frozen=True):
     workspaces: dict[str, WorkspaceConfig] = {}
     tools: dict[str, ToolConfig] = {}
     mcp: dict[str, McpConfig] = {}
+    limits: LimitsConfig = LimitsConfig()
+    owners: dict[str, OwnerConfig] = {}

@@ -37,6 +37,7 @@ class Circumstances:
     # The text and reasoning so far of a reply, or None if this server is not receiving it.
     draft: Callable[[str], tuple[str, str] | None]
     holds_lease: bool = False
+    cannot_run_because: str = "capacity"
     beats: Beats = field(default_factory=Beats)
 
 
@@ -59,6 +60,7 @@ class Change:
         self.edits: dict[str, Edit] = {}
         self.wants_to_run = False  # Work could start, if only this server could run it.
         self.progressed = False  # A model call, a tool call or a turn has finished.
+        self.spent = 0  # In millionths of a dollar.
         self.ended: dict[str, tuple[Turn, v1.AgentResult]] = {}
 
     @property
@@ -107,6 +109,7 @@ class Change:
         *,
         pause_requested: bool | None = None,
         control: Control | None = None,
+        wait_reason: str | None = None,
     ) -> None:
         """Appends `state_changed`, unless there is nothing new to say."""
         turn = session.active
@@ -117,8 +120,15 @@ class Change:
         state = lifecycle.state_of(
             session, self.session, pause_requested=requested, can_run=self.world.can_run
         )
-        if control is not None or state != session.state or requested != was_requested:
-            changed = v1.StateChanged(state=state, pause_requested=requested)
+        if state == lifecycle.QUEUED:
+            wait_reason = session.wait_reason or self.world.cannot_run_because
+        elif wait_reason is None:
+            wait_reason = session.wait_reason if turn is not None and turn.message_id else ""
+        announced = (session.state, was_requested, session.wait_reason)
+        if control is not None or (state, requested, wait_reason) != announced:
+            changed = v1.StateChanged(
+                state=state, pause_requested=requested, wait_reason=wait_reason
+            )
             event = v1.Event(state_changed=changed)
             self.emit(session, turn.id if turn else "", event, control=control)
 

@@ -11,6 +11,7 @@ from turnkeep_server.core.state import OpenCall, Phase, SessionState, State, Tur
 from turnkeep_server.stored.v1.record_pb2 import Record
 
 T = TypeVar("T")
+_END_OF_WAIT = ("turn_started", "iteration_started", "iteration_finished", "assistant_message")
 
 
 def apply(session: SessionState, record: Record) -> None:
@@ -18,6 +19,8 @@ def apply(session: SessionState, record: Record) -> None:
     session.sequence = event.sequence
     session.update_time = micros(event.time)
     kind = event.WhichOneof("kind") or ""
+    if session.wait_reason and kind in _END_OF_WAIT:
+        session.wait_reason = ""
     if on_session := _SESSION_FACTS.get(kind):
         on_session(session, event, record)
     turn = session.active
@@ -108,6 +111,7 @@ def _without(mapping: Mapping[str, T], key: str) -> Mapping[str, T]:
 
 
 def _state_changed(session: SessionState, event: v1.Event, record: Record) -> None:
+    session.wait_reason = event.state_changed.wait_reason
     session.stopped |= record.control.stop
     _enter(session, event.state_changed.state)
 
@@ -118,6 +122,7 @@ def _turn_finished(session: SessionState, event: v1.Event, _: Record) -> None:
     else:
         session.queued = tuple(turn for turn in session.queued if turn.id != event.turn_id)
     if session.active is None:
+        session.wait_reason = ""
         session.last_result = event.turn_finished.result
         _enter(session, session.last_result.state)
 

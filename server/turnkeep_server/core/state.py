@@ -17,6 +17,7 @@ class Tokens(NamedTuple):
     output: int = 0
     cached: int = 0
     reasoning: int = 0
+    cost: int | None = None
 
     def plus(self, usage: v1.Usage) -> "Tokens":
         return Tokens(
@@ -24,6 +25,7 @@ class Tokens(NamedTuple):
             self.output + usage.output_tokens,
             self.cached + usage.cached_input_tokens,
             self.reasoning + usage.reasoning_tokens,
+            (self.cost or 0) + usage.cost_micros if usage.HasField("cost_micros") else self.cost,
         )
 
     def as_usage(self) -> v1.Usage:
@@ -32,6 +34,7 @@ class Tokens(NamedTuple):
             output_tokens=self.output,
             cached_input_tokens=self.cached,
             reasoning_tokens=self.reasoning,
+            cost_micros=self.cost,
         )
 
 
@@ -117,6 +120,7 @@ class SessionState(Copyable):
 
     state: State = v1.AGENT_STATE_IDLE  # As last announced.
     state_time: int = 0
+    wait_reason: str = ""
     stopped: bool = False
     active: Turn | None = None
     queued: tuple[Turn, ...] = ()

@@ -18,6 +18,7 @@ def summary_of(session: SessionState) -> v1.Session:
         parent_session_id=session.origin.parent_session_id,
         forked_from_session_id=session.origin.forked_from_session_id,
         state=session.state,
+        wait_reason=session.wait_reason,
         last_sequence=session.sequence,
         queued_turns=len(session.queued),
         usage=session.tokens.as_usage(),

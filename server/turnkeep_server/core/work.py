@@ -82,6 +82,7 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
         )
     event = v1.Event(assistant_message=message)
     change.emit(session, turn.id, event, provider=provider, output=output)
+    change.spent += reply.usage.cost_micros
     change.progressed = True
     for call, requested in zip(message.tool_calls, reply.calls, strict=True):
         if requested.problem:
@@ -93,6 +94,11 @@ def model_failed(
 ) -> None:
     if turn := _calling_turn(session, message_id):
         endings.fail(change, session, turn, error)
+
+
+def waiting(change: Change, session: SessionState, message_id: str, reason: str) -> None:
+    if _calling_turn(session, message_id):
+        change.announce(session, wait_reason=reason)
 
 
 def discard_draft(change: Change, session: SessionState, message_id: str, reason: str) -> None:
@@ -109,6 +115,7 @@ def compacted(
     if item in in_flight(session, change.session) and done != (compaction, result_characters):
         event = v1.Event(compacted=compaction)
         change.emit(session, item.turn_id, event, result_characters=result_characters)
+        change.spent += compaction.usage.cost_micros
         change.progressed = True
 
 

@@ -7,9 +7,11 @@ from turnkeep import v1
 from turnkeep_server.config.agents import default_model
 from turnkeep_server.config.schema import Config, ProviderConfig
 from turnkeep_server.core.errors import Refusal, SetupError, quoted
+from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.hosted import Connections, HostedModel
 from turnkeep_server.models.local import DEFAULT_MODEL, LocalModels
 from turnkeep_server.models.model import Model
+from turnkeep_server.models.prices import Priced
 from turnkeep_server.models.provider import FORMATS, Provider, load_provider
 from turnkeep_server.models.retry import Retrying
 
@@ -29,6 +31,11 @@ class Models:
         self._providers = {
             prefix: load_provider(prefix, section, environ)
             for prefix, section in config.providers.items()
+        }
+        self._gates = {
+            prefix: Gate(section.max_concurrent)
+            for prefix, section in config.providers.items()
+            if section.max_concurrent
         }
         # A stray variable of a provider that the operator never named must not stop the server.
         self._unusable: dict[str, str] = {}
@@ -72,7 +79,11 @@ class Models:
 
     def _make_hosted(self, name: str) -> Model:
         provider = self._provider(name)
-        return Retrying(HostedModel(name, provider, self._connections), provider.config)
+        prefix, _, rest = name.partition(":")
+        hosted = HostedModel(name, provider, self._connections)
+        model = Retrying(hosted, provider.config, self._gates.get(prefix))
+        price = provider.config.prices.get(rest)
+        return Priced(model, price) if price else model
 
     def _provider(self, name: str) -> Provider:
         prefix, _, rest = name.partition(":")

@@ -34,6 +34,7 @@ class Prompt:
     reasoning_effort: str = ""
     output_schema_json: str = ""
     cache_key: str = ""  # The same for every call of one session.
+    owner: str = ""
 
 
 class Draft(Protocol):
@@ -45,6 +46,9 @@ class Draft(Protocol):
 
     async def restart(self, reason: str) -> None:
         """Awaited just before the call is made again: what was added so far is void."""
+
+    async def waiting(self, reason: str) -> None:
+        """Says why the call is held up, as `Session.wait_reason`; empty once it no longer is."""
 
 
 class ModelError(Exception):

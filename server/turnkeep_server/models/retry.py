@@ -4,11 +4,13 @@ import asyncio
 import random
 from asyncio import sleep
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Protocol
 
 from turnkeep import v1
 from turnkeep_server.config.schema import ProviderConfig
 from turnkeep_server.core.replies import Reply
+from turnkeep_server.models.gate import NOTICEABLE_SECONDS, Gate
 from turnkeep_server.models.model import Draft, ModelError, Prompt
 
 LONGEST_BACKOFF = 30.0
@@ -23,7 +25,8 @@ class Attempts(Protocol):
 
 
 class Retrying:
-    def __init__(self, model: Attempts, config: ProviderConfig) -> None:
+    def __init__(self, model: Attempts, config: ProviderConfig, gate: Gate | None = None) -> None:
+        self._gate = gate
         self._model = model
         self._config = config
 
@@ -33,7 +36,8 @@ class Retrying:
         while True:
             attempt += 1
             try:
-                return await self._attempt(prompt, draft)
+                async with self._gate.place(prompt.owner, draft) if self._gate else nullcontext():
+                    return await self._attempt(prompt, draft)
             except ModelError as error:
                 asked = error.retry_after or 0
                 if not error.retryable:
@@ -44,7 +48,10 @@ class Retrying:
                     raise _noted(error, f"attempt {attempt} of {attempt}") from None
                 reason = str(error)
             # Jitter on top of Retry-After too, or every waiting turn would return at once.
-            await sleep(asked + backoff * random.uniform(0.5, 1))
+            delay = asked + backoff * random.uniform(0.5, 1)
+            if delay >= NOTICEABLE_SECONDS:
+                await draft.waiting("provider_backoff")
+            await sleep(delay)
             backoff = min(2 * backoff, LONGEST_BACKOFF)
             await draft.restart(reason)
 

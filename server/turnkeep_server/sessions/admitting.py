@@ -78,6 +78,7 @@ class Admitting:
             # A peer's message is part of a call in flight, which a draining server finishes.
             if not message.sender:
                 self._refuse_if_draining()
+            await self._engine.quotas.check_spend(caller.owner)
             async with self._session_for(caller, target) as live:
                 session_id = target.session_id or live.root_id
                 if message.config is not None or not live.head.version:
@@ -172,12 +173,12 @@ class Admitting:
                 await self._engine.command(
                     live, build, receipt=(lambda _: receipt) if caller.request_id else None
                 )
-                return live.view(live.root_id)
+                return self._reading.view(live, live.root_id)
 
         async def repeat(receipt: Receipt) -> v1.Session:
             require_same(receipt, receipt.digest == digest)
             async with self._reading.opened(caller.owner, receipt.session_id) as live:
-                return live.view(receipt.session_id)
+                return self._reading.view(live, receipt.session_id)
 
         return await once(self._store, caller, first, repeat)
 

@@ -2,7 +2,10 @@
 
 from turnkeep_server.core import views, work, workers
 from turnkeep_server.core.change import Change, Edit
+from turnkeep_server.core.lifecycle import NEEDS_CALLER
 from turnkeep_server.core.records import FORMAT
+from turnkeep_server.core.state import SessionState
+from turnkeep_server.sessions.quotas import QUEUED, WAITING, spend_tally
 from turnkeep_server.store.rows import Append, Commit, Head, NewSession
 
 
@@ -28,13 +31,32 @@ def commit_for(change: Change, before: Head, replica: str, *, revoking: bool) ->
         holder=holder,
         crashes=0 if change.progressed else before.crashes,
         format=FORMAT,
+        home=before.home,
     )
     appends = [_append_for(edit) for edit in change.edits.values() if edit.records]
     queued = workers.queued_calls(change.root, change.session)
     was_queued = (
         workers.queued_calls(change.tree.root, change.tree.session) if before.version else []
     )
-    return Commit(head, appends, wake_time, queued_calls=None if queued == was_queued else queued)
+    return Commit(
+        head,
+        appends,
+        wake_time,
+        queued_calls=None if queued == was_queued else queued,
+        tallies=_tallies(change, before),
+    )
+
+
+def _tallies(change: Change, before: Head) -> dict[str, int]:
+    after = change.root
+    was = change.tree.root if before.version else SessionState(after.id)
+    added = {
+        QUEUED: len(after.queued) - len(was.queued),
+        WAITING: (after.state in NEEDS_CALLER) - (was.state in NEEDS_CALLER),
+    }
+    if change.spent:
+        added[spend_tally(change.world.now)] = change.spent
+    return {name: value for name, value in added.items() if value}
 
 
 def _append_for(edit: Edit) -> Append:

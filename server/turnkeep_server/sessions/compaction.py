@@ -58,9 +58,10 @@ def estimate(prompt: Prompt, measured: tuple[int, int]) -> int:
 
 
 async def compact(
-    model: Model, messages: Sequence[Message], window: int, silent: Draft, *, must_shrink: bool
+    model: Model, prompt: Prompt, window: int, silent: Draft, *, must_shrink: bool
 ) -> Compaction | None:
     """None if there is nothing to gain. `window` is in our own count of tokens."""
+    messages = prompt.messages
     cut = _cut(messages, int(window * KEPT))
     older, kept = messages[:cut], messages[cut:]
     # Summarising little more than the last summary again would cost a call, and free no room.
@@ -72,7 +73,7 @@ async def compact(
     limit = share if sum(results) > room and max(results) > share else 0
     if not older:
         return Compaction(v1.Compacted(), limit) if limit else None
-    summary, usage = await _summarise(model, older, window, silent)
+    summary, usage = await _summarise(model, older, window, silent, prompt.owner)
     event = v1.Compacted(summary=summary, through_sequence=older[-1].sequence, usage=usage)
     return Compaction(event, limit)
 
@@ -93,7 +94,7 @@ def _cut(messages: Sequence[Message], keep: int) -> int:
 
 
 async def _summarise(
-    model: Model, older: Sequence[Message], window: int, silent: Draft
+    model: Model, older: Sequence[Message], window: int, silent: Draft, owner: str
 ) -> tuple[str, v1.Usage]:
     at_once = max(SHORTEST_RESULT, int(window * READ_AT_ONCE) * CHARACTERS_PER_TOKEN)
     longest = min(SUMMARY_CHARACTERS, at_once // 3)
@@ -105,7 +106,7 @@ async def _summarise(
         so_far = f"A summary of what came before:\n{summary}\n\n" if summary else ""
         text = f"{so_far}<conversation>\n{unread[:at_once]}\n</conversation>\n\nWrite the summary."
         try:
-            reply = await model.reply(Prompt([Message("user", text)], system), silent)
+            reply = await model.reply(Prompt([Message("user", text)], system, owner=owner), silent)
         except ModelError as error:
             if error.reason != v1.ERROR_REASON_CONTEXT_OVERFLOW or at_once <= SHORTEST_RESULT:
                 raise

@@ -36,7 +36,7 @@ class Controlling:
                 live, lambda change: command(change, change.commanded(session_id))
             )
             await self._endings_stored(live)
-            return outcome, live.view(session_id)
+            return outcome, self._reading.view(live, session_id)
 
     async def resume(self, caller: Caller, session_id: str) -> v1.Session:
         def command(change: Change, session: SessionState) -> str:
@@ -118,12 +118,12 @@ class Controlling:
                     receipt=lambda turn_id: Receipt(caller.request_id, digest, session_id, turn_id),
                 )
                 await self._endings_stored(live)
-                return turn_id, live.view(session_id)
+                return turn_id, self._reading.view(live, session_id)
 
         async def repeat(receipt: Receipt) -> tuple[str, v1.Session]:
             require_same(receipt, receipt.digest == digest)
             async with self._reading.opened(caller.owner, session_id) as live:
                 await self._endings_stored(live)
-                return receipt.turn_id, live.view(session_id)
+                return receipt.turn_id, self._reading.view(live, session_id)
 
         return await once(self._engine.store, caller, first, repeat)

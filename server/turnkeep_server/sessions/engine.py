@@ -10,14 +10,17 @@ from typing import Any, TypeVar
 import structlog
 
 from turnkeep import v1
+from turnkeep_server.config.schema import Config
 from turnkeep_server.core import limits, progress, work, workers
 from turnkeep_server.core.agents import Agents
 from turnkeep_server.core.change import Beats, Change, Circumstances
 from turnkeep_server.core.errors import Refusal, session_not_found
+from turnkeep_server.core.state import SessionState
 from turnkeep_server.sessions.background import Background
 from turnkeep_server.sessions.commits import commit_for
 from turnkeep_server.sessions.leases import Leases
 from turnkeep_server.sessions.live import Lease, LiveTree
+from turnkeep_server.sessions.quotas import QUEUED, Quotas
 from turnkeep_server.sessions.trees import Trees
 from turnkeep_server.store.rows import Commit, Head, Receipt
 from turnkeep_server.store.store import Conflict, Store
@@ -72,11 +75,12 @@ def _nothing(_: Change) -> None:
 
 
 class Engine:
-    def __init__(self, store: Store, agents: Agents, perform: Perform, capacity: int) -> None:
+    def __init__(self, store: Store, agents: Agents, perform: Perform, config: Config) -> None:
         self.store = store
         self.agents = agents
         self.trees = Trees(store)
-        self.leases = Leases(store, self.trees, capacity)
+        self.leases = Leases(store, self.trees, config.server.max_running_sessions)
+        self.quotas = Quotas(store, config)
         self.background = Background()
         self.closed = False  # Streams and waits are to end, so that their callers go elsewhere.
         self.on_commit: Callable[[Commit], None] = lambda _: None
@@ -154,12 +158,14 @@ class Engine:
         self.leases.take(live, generation, asked_at).recovering = True
         self.nudge(live)
 
-    async def delete(self, live: LiveTree) -> bool:
-        """Returns false if the tree was already gone."""
+    async def delete(
+        self, live: LiveTree, only_if: Callable[[SessionState], bool] = lambda _: True
+    ) -> bool:
+        """Returns false if the tree was already gone, or its root fails the test."""
         async with live.lock:
             while True:
                 await self._refresh(live)
-                if live.gone:
+                if live.gone or not only_if(live.tree.root):
                     return False
                 try:
                     await self.store.release(live.root_id, live.head.version)
@@ -202,6 +208,7 @@ class Engine:
         # On a shared store a commit shows whether the fold was current. A refusal or a no-op
         # shows nothing, so it counts only once the log has been read again.
         current = self.store.cluster is None or not live.head.version
+        owner_has_room = True
         while True:
             if live.stale:
                 await self._refresh(live)
@@ -213,6 +220,8 @@ class Engine:
             flowing = [draft for draft in live.drafts.values() if not draft.frozen]
             revoking = revoke_lease and live.lease is None and bool(live.head.holder)
             change = Change(live.tree, self._circumstances(live, revoking))
+            if not owner_has_room:
+                change.world.can_run, change.world.cannot_run_because = False, "owner_limit"
             try:
                 if live.lease is not None and live.lease.recovering:
                     work.recover(change, live.head.crashes)
@@ -221,7 +230,9 @@ class Engine:
                 commit = commit_for(change, live.head, self.store.replica, revoking=revoking)
                 commit.receipt = receipt(outcome) if receipt else None
                 if commit.appends or commit.receipt or commit.head.holder != live.head.holder:
-                    await self._commit(live, change, commit)
+                    if not await self._commit_within_quotas(live, change, commit):
+                        owner_has_room = False
+                        continue
                 elif not current:
                     live.stale = True
                     continue
@@ -271,12 +282,26 @@ class Engine:
             beats=live.beats,
         )
 
-    async def _commit(self, live: LiveTree, change: Change, commit: Commit) -> None:
+    async def _commit_within_quotas(self, live: LiveTree, change: Change, commit: Commit) -> bool:
+        """False, with nothing stored, if it would start more work than its owner may have."""
+        owner = commit.head.owner
         taking = live.lease is None and change.world.can_run and bool(commit.head.holder)
+        most = self.quotas.limits(owner).max_running_turns
+        with self.leases.reserving(taking):
+            if commit.tallies.get(QUEUED, 0) > 0:
+                await self.quotas.check_queue(owner)
+            if not taking or most is None:
+                await self._commit(live, change, commit, taking)
+                return True
+            async with self.quotas.room_to_run(owner, most) as has_room:
+                if has_room:
+                    await self._commit(live, change, commit, taking)
+                return has_room
+
+    async def _commit(self, live: LiveTree, change: Change, commit: Commit, taking: bool) -> None:
         asked_at = time.monotonic()
         try:
-            with self.leases.reserving(taking):
-                await self.store.commit(commit)
+            await self.store.commit(commit)
         except BaseException:
             live.stale = bool(live.head.version)
             raise

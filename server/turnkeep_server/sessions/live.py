@@ -5,7 +5,6 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from turnkeep import v1
-from turnkeep_server.core import views
 from turnkeep_server.core.change import Beats
 from turnkeep_server.core.errors import session_not_found
 from turnkeep_server.core.tree import Folded, Tree
@@ -50,13 +49,6 @@ class LiveTree:
         if self.gone or session_id not in self.tree.sessions:
             raise session_not_found()
         return self.tree.sessions[session_id]
-
-    def view(self, session_id: str) -> v1.Session:
-        state = self.tree.sessions[session_id].state
-        session = views.summary_of(state)
-        session.config.CopyFrom(state.config)
-        session.replica = self.head.holder
-        return session
 
     def note(self, event: v1.Event, size: int) -> None:
         self.size += size

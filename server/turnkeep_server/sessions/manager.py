@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable
 
 import structlog
 
+from turnkeep_server.config.schema import Config
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.core.state import active_turns
 from turnkeep_server.core.work import Work
@@ -17,6 +18,7 @@ from turnkeep_server.sessions.peers import Peers
 from turnkeep_server.sessions.queues import WorkerQueues
 from turnkeep_server.sessions.reading import Reading
 from turnkeep_server.sessions.replicas import Replicas
+from turnkeep_server.sessions.retention import Retention
 from turnkeep_server.sessions.runner import TurnRunner
 from turnkeep_server.sessions.scheduler import Scheduler
 from turnkeep_server.store.rows import Commit
@@ -28,22 +30,26 @@ log = structlog.get_logger()
 
 class SessionManager:
     def __init__(
-        self, store: Store, checker: ConfigChecker, toolbox: Toolbox, capacity: int
+        self, store: Store, checker: ConfigChecker, toolbox: Toolbox, config: Config
     ) -> None:
         self._toolsets = checker.toolsets
-        self.engine = Engine(store, checker.agents, self._perform, capacity)
-        self.reading = Reading(self.engine)
+        self.engine = Engine(store, checker.agents, self._perform, config)
+        kept = config.store.retention
+        self._retention = None if kept is None else Retention(self.engine, kept)
+        self.reading = Reading(self.engine, self._retention)
         self.controlling = Controlling(self.engine, self.reading)
         self.admitting = Admitting(self.engine, self.reading, self.controlling, checker.check)
         self.queues = WorkerQueues(self.engine, self.reading)
         self._runner = TurnRunner(checker.models, self._toolsets, toolbox, Peers(self.admitting))
-        self._scheduler = Scheduler(self.engine)
+        self._scheduler = Scheduler(self.engine, self.engine.quotas.claim_rules())
         self.engine.on_commit = self._committed
 
     def start(self, set_ready: Callable[[bool], Awaitable[None]]) -> None:
         engine = self.engine
         engine.background.spawn(self._scheduler.run())
         engine.background.spawn(self.reading.pulse())
+        if self._retention is not None:
+            engine.background.spawn(self._retention.run())
         if cluster := engine.store.cluster:
             replicas = Replicas(engine, cluster, self._scheduler, set_ready, self.queues.stir_all)
             self.reading.on_delta_reader = replicas.mirror.follow

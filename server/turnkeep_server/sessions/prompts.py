@@ -31,6 +31,7 @@ def prompt_for(
         reasoning_effort=config.reasoning_effort,
         output_schema_json=schema,
         cache_key=session.id,
+        owner=session.origin.owner,
     )
 
 

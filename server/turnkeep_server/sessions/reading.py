@@ -15,6 +15,7 @@ from turnkeep_server.sessions.blobs import read_blob
 from turnkeep_server.sessions.engine import Engine
 from turnkeep_server.sessions.feed import Cursor, Send, events_after, stored_events
 from turnkeep_server.sessions.live import LiveTree
+from turnkeep_server.sessions.retention import Retention
 from turnkeep_server.store.rows import SessionQuery
 from turnkeep_server.stored.v1.record_pb2 import Record
 
@@ -22,7 +23,8 @@ HEARTBEAT_SECONDS = 15.0
 
 
 class Reading:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, retention: Retention | None) -> None:
+        self._retention = retention
         self._engine = engine
         self._store = engine.store
         self.on_delta_reader: Callable[[LiveTree], None] = lambda _: None
@@ -41,6 +43,17 @@ class Reading:
                 raise session_not_found()
             live.folded(session_id)
             yield live
+
+    def view(self, live: LiveTree, session_id: str) -> v1.Session:
+        state = live.tree.session(session_id)
+        return self._completed(views.summary_of(state), state.config, live.head.holder)
+
+    def _completed(self, summary: v1.Session, config: v1.AgentConfig, replica: str) -> v1.Session:
+        summary.config.CopyFrom(config)
+        summary.replica = replica
+        if self._retention is not None:
+            self._retention.show_expiry(summary)
+        return summary
 
     async def session_named(self, owner: str, session_id: str, session_key: str) -> str:
         found = session_id or await self._store.session_for_key(owner, session_key)
@@ -215,14 +228,13 @@ class Reading:
         rows, has_more = await self._store.sessions(query)
         page = []
         for row in rows:
-            session = v1.Session.FromString(row.summary)
             event = Record.FromString(row.config_record).event
-            changed = event.HasField("config_changed")
-            session.config.CopyFrom(
-                (event.config_changed if changed else event.session_created).config
+            setting = (
+                event.config_changed if event.HasField("config_changed") else event.session_created
             )
-            session.replica = row.holder
-            page.append(session)
+            page.append(
+                self._completed(v1.Session.FromString(row.summary), setting.config, row.holder)
+            )
         return page, rows[-1].position if has_more else None
 
 

@@ -10,7 +10,7 @@ from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.fallback import Fallback
 from turnkeep_server.models.model import Model, ModelError, Prompt
 from turnkeep_server.sessions import compaction
-from turnkeep_server.sessions.engine import Job
+from turnkeep_server.sessions.engine import Job, outlasting_trouble
 from turnkeep_server.sessions.peers import Peers
 from turnkeep_server.sessions.prompts import loaded_history, prompt_for, whole_blob
 from turnkeep_server.sessions.reply_checks import check_reply
@@ -50,6 +50,7 @@ class TurnRunner:
         folded = job.live.folded(item.session_id)
         config = folded.state.config
         model, window = self._model_for(config), self._models.context_window(config.model)
+        await outlasting_trouble(lambda: job.engine.quotas.check_spend(job.live.head.owner))
         tools = await self._toolsets.of(config)
 
         async def current_prompt() -> Prompt:
@@ -97,7 +98,7 @@ class TurnRunner:
     ) -> bool:
         await job.wait_until_trusted()
         done = await compaction.compact(
-            model, prompt.messages, window, SilentWriter(job), must_shrink=must_shrink
+            model, prompt, window, SilentWriter(job), must_shrink=must_shrink
         )
         if done is not None:
             await job.record(

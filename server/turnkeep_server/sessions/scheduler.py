@@ -10,12 +10,13 @@ import structlog
 from turnkeep_server.core import limits
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.sessions.engine import Engine
-from turnkeep_server.store.rows import Head
+from turnkeep_server.store.rows import ClaimRules, Head
 
 log = structlog.get_logger()
 
 BATCH = 64
 POLL_SECONDS = 1.0
+PASSED_OVER_SECONDS = 0.1
 SHORTEST_NAP_SECONDS = 0.005
 OUTAGE_POLL_SECONDS = 0.25
 # Long enough for every replica to renew its leases once the database is back.
@@ -25,7 +26,9 @@ TIDY_SECONDS = 3600.0
 
 
 class Scheduler:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, rules: ClaimRules) -> None:
+        self._rules = rules
+        self._passed_over = False  # Trees are due that the rules keep from this server.
         self._engine = engine
         self._store = engine.store
         self._woken = asyncio.Event()
@@ -76,7 +79,7 @@ class Scheduler:
         )
 
     def _room_made(self) -> None:
-        if self._engine.leases.backlog or self._suspect:
+        if self._engine.leases.backlog or self._passed_over or self._suspect:
             self.wake()
 
     async def _pass(self) -> float:
@@ -89,13 +92,14 @@ class Scheduler:
             for head in await self._claim(1, suspects=True):
                 self._suspect = head.root_id
                 self._probation_ends = time.monotonic() + PROBATION_SECONDS
-        wanted = min(leases.room, BATCH)
+        wanted, began = min(leases.room, BATCH), self._store.now()
         if wanted and len(await self._claim(wanted, suspects=False)) == wanted:
             return 0
         leases.backlog = not leases.room
         wake_time = None if leases.backlog else await self._store.next_wake_time()
-        if wake_time is None:
-            return POLL_SECONDS
+        self._passed_over = wake_time is not None and wake_time < began
+        if wake_time is None or self._passed_over:
+            return PASSED_OVER_SECONDS if self._passed_over else POLL_SECONDS
         nap = (wake_time - self._store.now()) / limits.SECOND
         return min(max(nap, SHORTEST_NAP_SECONDS), POLL_SECONDS)
 
@@ -110,7 +114,9 @@ class Scheduler:
     async def _claim(self, limit: int, *, suspects: bool) -> list[Head]:
         # No room is reserved meanwhile: on a small server that would make every new turn queue.
         asked_at = time.monotonic()
-        claiming = asyncio.ensure_future(self._store.claim(limit, suspects=suspects))
+        claiming = asyncio.ensure_future(
+            self._store.claim(limit, suspects=suspects, rules=self._rules)
+        )
         try:
             heads = await asyncio.shield(claiming)
         except asyncio.CancelledError:

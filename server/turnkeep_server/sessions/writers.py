@@ -16,6 +16,7 @@ class DraftWriter:
         self._job = job
         self._session_id = session_id
         self._draft = job.live.drafts[session_id]
+        self._wait_reason = ""
 
     def add_text(self, text: str) -> None:
         self._draft.add(TEXT, text)
@@ -30,6 +31,13 @@ class DraftWriter:
             )
         await self._job.wait_until_trusted()
         self._draft = self._job.live.drafts[self._session_id]
+        await self.waiting("")
+
+    async def waiting(self, reason: str) -> None:
+        if reason != self._wait_reason:
+            self._wait_reason = reason
+            await self.record(lambda change, at, draft: work.waiting(change, at, draft, reason))
+        await self._job.wait_until_trusted()
 
     async def record(self, decide: Callable[[Change, SessionState, str], None]) -> None:
         """`decide` is given the session, and the draft's message id."""
@@ -51,4 +59,7 @@ class SilentWriter:
         pass
 
     async def restart(self, reason: str) -> None:
+        await self._job.wait_until_trusted()
+
+    async def waiting(self, reason: str) -> None:
         await self._job.wait_until_trusted()

@@ -18,6 +18,7 @@ class Head:
     holder: str = ""  # The replica that has the lease.
     crashes: int = 0  # Leases lost in a row with nothing finished.
     format: int = 0  # The lowest format that can fold the tree.
+    home: str = ""  # The server that has the files of its CLIs, if it has any.
     # Each session's last sequence, oldest session first. Only `Store.head` fills this in.
     sequences: Mapping[str, int] = field(default_factory=dict)
 
@@ -68,11 +69,28 @@ class Commit:
     receipt: Receipt | None = None
     # All of the tree's open worker calls, if they changed. Calls that stay keep their place.
     queued_calls: Sequence[QueuedCall] | None = None
+    tallies: Mapping[str, int] = field(default_factory=dict)  # Added to its owner's, by name.
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimRules:
+    """Which of the trees that are due a server may take."""
+
+    # How many trees one owner may have held, on all replicas together. None: any number.
+    # It never stands in the way of taking over from a holder that is dead.
+    max_running: int | None = None
+    max_running_by_owner: Mapping[str, int] = field(default_factory=dict)
+    home: str = ""
+    # A tree whose home is another server is left to that server until it is this long overdue.
+    patience: int = 0
+
+
+ANY_TREE = ClaimRules()
 
 
 @dataclass(frozen=True, slots=True)
 class SessionQuery:
-    owner: str
+    owner: str | None  # None is every owner, for an operator. No index serves that.
     limit: int
     max_bytes: int  # Stop once the page is this big, though never before its first session.
     states: Sequence[int] = ()

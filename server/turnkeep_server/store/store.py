@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
 from turnkeep_server.store.rows import (
+    ANY_TREE,
+    ClaimRules,
     Commit,
     DraftPiece,
     Head,
@@ -61,7 +63,9 @@ class Store(Protocol):
 
     async def forget_receipts(self, released_before: int) -> None: ...
 
-    async def claim(self, limit: int, *, suspects: bool = False) -> list[Head]:
+    async def claim(
+        self, limit: int, *, suspects: bool = False, rules: ClaimRules = ANY_TREE
+    ) -> list[Head]:
         """Takes the leases of trees that are due, going round the owners in turn.
 
         A tree is due if nobody holds it and its wake time has come, or if its holder is dead,
@@ -72,6 +76,15 @@ class Store(Protocol):
 
     async def next_wake_time(self) -> int | None:
         """The earliest time at which `claim`, for those that are not suspects, may find a tree."""
+
+    async def occupancy(self, owner: str) -> tuple[int, bool]:
+        """How many of the owner's trees are held, and whether a claim has had to leave one due."""
+
+    async def tally(self, name: str, owner: str | None) -> int:
+        """The sum of what commits have added under this name, for one owner or for all."""
+
+    async def owners(self) -> list[str]:
+        """Every owner that has a session."""
 
     async def hand_back(self, root_ids: Collection[str]) -> None:
         """Gives up those of these leases that this replica holds. They are due at once."""

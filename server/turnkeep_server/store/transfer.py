@@ -38,7 +38,9 @@ class Table:
 
 
 TABLES = (
-    Table("trees", "root_id", "root_id owner version generation holder crashes format wake_time"),
+    Table(
+        "trees", "root_id", "root_id owner version generation holder crashes format home wake_time"
+    ),
     Table(
         "sessions",
         "position",
@@ -62,6 +64,7 @@ TABLES = (
     Table(
         "calls", "place", "place call_id root_id session_id owner queue worker_id taken beat_time"
     ),
+    Table("tallies", "name, owner", "name owner value"),
 )
 _BOOLEANS = {"has_pending_approvals", "taken"}
 _BINARY = {"summary", "value", "data", "digest"}

@@ -97,6 +97,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """RESOURCE_EXHAUSTED: the session has as many messages waiting as it may."""
     ERROR_REASON_STORE_FULL: _ErrorReason.ValueType  # 82
     """RESOURCE_EXHAUSTED: the store's disk is full. Nothing was changed."""
+    ERROR_REASON_OWNER_QUEUE_FULL: _ErrorReason.ValueType  # 83
+    """RESOURCE_EXHAUSTED: the owner has `max_queued_turns` turns waiting."""
+    ERROR_REASON_SPEND_LIMIT: _ErrorReason.ValueType  # 84
+    """RESOURCE_EXHAUSTED, or a failed turn: the owner has spent its `usd_per_day`, until midnight UTC."""
     ERROR_REASON_STORE_UNAVAILABLE: _ErrorReason.ValueType  # 90
     """UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
     `request_id`.
@@ -217,6 +221,10 @@ ERROR_REASON_QUEUE_FULL: ErrorReason.ValueType  # 81
 """RESOURCE_EXHAUSTED: the session has as many messages waiting as it may."""
 ERROR_REASON_STORE_FULL: ErrorReason.ValueType  # 82
 """RESOURCE_EXHAUSTED: the store's disk is full. Nothing was changed."""
+ERROR_REASON_OWNER_QUEUE_FULL: ErrorReason.ValueType  # 83
+"""RESOURCE_EXHAUSTED: the owner has `max_queued_turns` turns waiting."""
+ERROR_REASON_SPEND_LIMIT: ErrorReason.ValueType  # 84
+"""RESOURCE_EXHAUSTED, or a failed turn: the owner has spent its `usd_per_day`, until midnight UTC."""
 ERROR_REASON_STORE_UNAVAILABLE: ErrorReason.ValueType  # 90
 """UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
 `request_id`.

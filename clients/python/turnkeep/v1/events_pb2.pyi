@@ -154,7 +154,7 @@ class Event(_message.Message):
 
     @_builtins.property
     def state_changed(self) -> Global___StateChanged:
-        """The state or `pause_requested` changed, other than as `turn_started` and `turn_finished` say."""
+        """The state, `pause_requested` or `wait_reason` changed, other than as `turn_started` and `turn_finished` say."""
 
     @_builtins.property
     def turn_finished(self) -> Global___TurnFinished:
@@ -662,19 +662,23 @@ class StateChanged(_message.Message):
 
     STATE_FIELD_NUMBER: _builtins.int
     PAUSE_REQUESTED_FIELD_NUMBER: _builtins.int
+    WAIT_REASON_FIELD_NUMBER: _builtins.int
     state: _turns_pb2.AgentState.ValueType
     """The state from now on."""
     pause_requested: _builtins.bool
     """Whether a `Pause` is in force, reached or not."""
+    wait_reason: _builtins.str
+    """As in `Session`."""
     def __init__(
         self,
         *,
         state: _turns_pb2.AgentState.ValueType = ...,
         pause_requested: _builtins.bool = ...,
+        wait_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pause_requested", b"pause_requested", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pause_requested", b"pause_requested", "state", b"state", "wait_reason", b"wait_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

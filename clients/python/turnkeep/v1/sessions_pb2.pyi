@@ -54,6 +54,7 @@ class Session(_message.Message):
     OWNER_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     STATE_TIME_FIELD_NUMBER: _builtins.int
+    WAIT_REASON_FIELD_NUMBER: _builtins.int
     TURN_ID_FIELD_NUMBER: _builtins.int
     LAST_SEQUENCE_FIELD_NUMBER: _builtins.int
     PENDING_TOOL_CALLS_FIELD_NUMBER: _builtins.int
@@ -69,6 +70,7 @@ class Session(_message.Message):
     REPLICA_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Minted by the server."""
     session_key: _builtins.str
@@ -77,6 +79,11 @@ class Session(_message.Message):
     """The tenant that it belongs to."""
     state: _turns_pb2.AgentState.ValueType
     """The active turn's state or, between turns, how the last one ended."""
+    wait_reason: _builtins.str
+    """Why nothing is happening: `capacity` (the servers are full or draining), `owner_limit` (the owner's
+    `max_running_turns`), `provider_capacity` (its `max_concurrent`) or `provider_backoff`. Empty otherwise. More may
+    be added.
+    """
     turn_id: _builtins.str
     """The active turn or, between turns, the one that ran last. Empty before any has started."""
     last_sequence: _builtins.int
@@ -127,6 +134,10 @@ class Session(_message.Message):
     def update_time(self) -> _timestamp_pb2.Timestamp:
         """When its last event was stored."""
 
+    @_builtins.property
+    def expire_time(self) -> _timestamp_pb2.Timestamp:
+        """When the operator's retention will release it. Unset if it is kept for ever, or has a turn that has not ended."""
+
     def __init__(
         self,
         *,
@@ -135,6 +146,7 @@ class Session(_message.Message):
         owner: _builtins.str = ...,
         state: _turns_pb2.AgentState.ValueType = ...,
         state_time: _timestamp_pb2.Timestamp | None = ...,
+        wait_reason: _builtins.str = ...,
         turn_id: _builtins.str = ...,
         last_sequence: _builtins.int = ...,
         pending_tool_calls: _abc.Iterable[_tools_pb2.ToolCall] | None = ...,
@@ -150,10 +162,11 @@ class Session(_message.Message):
         replica: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
+        expire_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "state_time", b"state_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "expire_time", b"expire_time", "state_time", b"state_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "last_sequence", b"last_sequence", "owner", b"owner", "parent_session_id", b"parent_session_id", "pause_requested", b"pause_requested", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "queued_turns", b"queued_turns", "replica", b"replica", "session_id", b"session_id", "session_key", b"session_key", "state", b"state", "state_time", b"state_time", "turn_id", b"turn_id", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "expire_time", b"expire_time", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "last_sequence", b"last_sequence", "owner", b"owner", "parent_session_id", b"parent_session_id", "pause_requested", b"pause_requested", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "queued_turns", b"queued_turns", "replica", b"replica", "session_id", b"session_id", "session_key", b"session_key", "state", b"state", "state_time", b"state_time", "turn_id", b"turn_id", "update_time", b"update_time", "usage", b"usage", "wait_reason", b"wait_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

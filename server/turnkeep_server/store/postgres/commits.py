@@ -36,6 +36,8 @@ class _Encoded:
                 "holder": head.holder,
                 "crashes": head.crashes,
                 "format": head.format,
+                "home": head.home,
+                "tallies": commit.tallies,
                 "wake_time": commit.wake_time,
                 "appends": appends,
                 "receipt": commit.receipt,

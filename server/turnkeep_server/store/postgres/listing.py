@@ -11,7 +11,7 @@ def listing_query(query: SessionQuery) -> tuple[str, list[object]]:
         values.append(value)
         return f"${len(values)}"
 
-    owner = mark(query.owner)
+    owner = "s.owner" if query.owner is None else mark(query.owner)
     tests = [f"s.owner = {owner}", f"parent_id = {mark(query.parent_id)}"]
     if query.states:
         tests.append(f"state IN ({','.join(f'{state:d}' for state in sorted(set(query.states)))})")

@@ -17,6 +17,8 @@ from turnkeep_server.store.postgres.notices import Announcer, Hearer
 from turnkeep_server.store.postgres.pool import Connection, Pool
 from turnkeep_server.store.postgres.startup import first_connection, is_pooled, prepare_schema
 from turnkeep_server.store.rows import (
+    ANY_TREE,
+    ClaimRules,
     Commit,
     Head,
     ListedSession,
@@ -98,7 +100,7 @@ class PostgresStore:
 
     async def head(self, session_id: str) -> Head | None:
         rows = await self._pool.fetch(
-            """SELECT t.root_id, t.owner, version, generation, holder, crashes, format,
+            """SELECT t.root_id, t.owner, version, generation, holder, crashes, format, home,
                 s.id, s.last_sequence
             FROM $schema.trees AS t, LATERAL (
                 SELECT position, id, last_sequence FROM $schema.sessions WHERE id = t.root_id
@@ -110,8 +112,8 @@ class PostgresStore:
         )
         if not rows:
             return None
-        head = Head(*rows[0][:7])
-        head.sequences = {row[7]: row[8] for row in rows}
+        head = Head(*rows[0][:8])
+        head.sequences = {row[8]: row[9] for row in rows}
         return head
 
     async def records(self, session_id: str, after: int, limit: int, max_bytes: int) -> list[bytes]:
@@ -178,11 +180,13 @@ class PostgresStore:
         while more:
             [(more,)] = await self._pool.fetch(call, self._lease, released_before)
 
-    async def claim(self, limit: int, *, suspects: bool = False) -> list[Head]:
+    async def claim(
+        self, limit: int, *, suspects: bool = False, rules: ClaimRules = ANY_TREE
+    ) -> list[Head]:
         [(claimed,)] = await self._pool.fetch(
-            "CALL $schema.claim($1, $2, $3, $4, $5, $6, $7, NULL)",
+            "CALL $schema.claim($1, $2, $3, $4, $5, $6, $7, $8, NULL)",
             *(self._lease, self.replica, limit, suspects),
-            *(SUSPECT_CRASHES, FORMAT, self._last_owner),
+            *(SUSPECT_CRASHES, FORMAT, self._last_owner, msgspec.json.encode(rules).decode()),
         )
         heads = [Head(*fields) for fields in msgspec.json.decode(claimed)]
         if heads:
@@ -195,6 +199,33 @@ class PostgresStore:
         query = "SELECT $schema.next_wake_time($1, $2)"
         time: int | None = (await self._pool.fetch(query, SUSPECT_CRASHES, FORMAT))[0][0]
         return time
+
+    async def occupancy(self, owner: str) -> tuple[int, bool]:
+        [(held, due)] = await self._pool.fetch(
+            """SELECT (SELECT count(*) FROM $schema.trees WHERE holder <> '' AND owner = $1),
+                EXISTS (SELECT FROM $schema.trees WHERE due_time IS NOT NULL AND owner = $1
+                    AND crashes < $2 AND format <= $3 AND home = '')""",
+            *(owner, SUSPECT_CRASHES, FORMAT),
+        )
+        return held, due
+
+    async def tally(self, name: str, owner: str | None) -> int:
+        query, values = (
+            "SELECT coalesce(sum(value), 0) FROM $schema.tallies WHERE name = $1",
+            [name],
+        )
+        if owner is not None:
+            query, values = f"{query} AND owner = $2", [name, owner]
+        return int((await self._pool.fetch(query, *values))[0][0])
+
+    async def owners(self) -> list[str]:
+        rows = await self._pool.fetch("""
+            WITH RECURSIVE found (name) AS (
+                SELECT min(owner) FROM $schema.sessions UNION ALL
+                SELECT (SELECT min(owner) FROM $schema.sessions WHERE owner > name) FROM found
+                WHERE name IS NOT NULL)
+            SELECT name FROM found WHERE name IS NOT NULL""")
+        return [name for (name,) in rows]
 
     async def hand_back(self, root_ids: Collection[str]) -> None:
         if ids := list(root_ids):

@@ -15,11 +15,12 @@ Row = tuple[object, ...]
 _ROWS_PER_STATEMENT = 32  # Each count of rows is a statement to prepare and cache.
 
 _ADD_TREES = """
-    INSERT INTO trees (root_id, version, generation, holder, crashes, format, wake_time, owner)
+    INSERT INTO trees (root_id, version, generation, holder, crashes, format, wake_time, home,
+        owner)
     VALUES {}"""
 _CHANGE_TREES = """
     UPDATE trees SET version = column2, generation = column3, holder = column4, crashes = column5,
-        format = column6, wake_time = column7, due = 0
+        format = column6, wake_time = column7, home = column8, due = 0
     FROM (VALUES {}) WHERE root_id = column1 AND version = column2 - 1"""
 _ADD_SESSIONS = """
     INSERT INTO sessions (id, root_id, last_sequence, state, state_time, has_pending_approvals,
@@ -37,6 +38,9 @@ _ADD_RECEIPTS = (
     + _WITH_SESSION
 )
 _ADD_BLOB = "INSERT OR IGNORE INTO blobs SELECT position, ?, ? FROM sessions WHERE id = ?"
+_ADD_TALLIES = """
+    INSERT INTO tallies VALUES {} ON CONFLICT (name, owner) DO UPDATE
+    SET value = value + excluded.value"""
 _PUT_CALLS = """
     INSERT INTO calls (call_id, root_id, session_id, owner, queue, worker_id, taken, beat_time)
     VALUES {} ON CONFLICT (call_id, root_id) DO UPDATE
@@ -54,6 +58,8 @@ def write_commits(db: sqlite3.Connection, commits: Sequence[Commit], now: int) -
         if error.sqlite_errorname in ("SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"):
             raise Conflict from None
         raise
+    tallies = [(name, c.head.owner, value) for c in commits for name, value in c.tallies.items()]
+    _write(db, _ADD_TALLIES, tallies)
     for commit in commits:
         if commit.queued_calls is not None:
             _replace_calls(db, commit.head, commit.queued_calls, now)
@@ -66,9 +72,9 @@ def _write_heads(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
         head = commit.head
         row = (head.root_id, head.version, head.generation, head.holder, head.crashes, head.format)
         if head.version == 1:
-            added.append((*row, commit.wake_time, head.owner))
+            added.append((*row, commit.wake_time, head.home, head.owner))
         else:
-            changed.append((*row, commit.wake_time))
+            changed.append((*row, commit.wake_time, head.home))
     _write(db, _ADD_TREES, added)
     if _write(db, _CHANGE_TREES, changed) != len(changed):
         raise Conflict

@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 from turnkeep_server.core.limits import SUSPECT_CRASHES
 from turnkeep_server.core.records import FORMAT
-from turnkeep_server.store.rows import Head
+from turnkeep_server.store.rows import ClaimRules, Head
 
 _WAITING = "holder = '' AND wake_time NOT NULL AND NOT due"
 _ORDINARY = f"crashes < {SUSPECT_CRASHES} AND format <= {FORMAT}"
@@ -35,25 +35,40 @@ def next_wake_time(db: sqlite3.Connection) -> int | None:
     return time
 
 
+def occupancy(db: sqlite3.Connection, owner: str) -> tuple[int, bool]:
+    [(held, due)] = db.execute(
+        f"""SELECT
+            (SELECT count(*) FROM trees INDEXED BY trees_held WHERE holder != '' AND owner = :o),
+            EXISTS (SELECT 1 FROM trees INDEXED BY trees_due
+                WHERE due AND {_ORDINARY} AND owner = :o)""",
+        {"o": owner},
+    ).fetchall()
+    return held, bool(due)
+
+
 class Leases:
+    """One server has the file, so a tree whose home is another's has nobody to wait for."""
+
     def __init__(self, replica: str) -> None:
         self._replica = replica
         self._last_owner = ""
 
-    def claim(self, db: sqlite3.Connection, limit: int, suspects: bool, now: int) -> list[Head]:
+    def claim(
+        self, db: sqlite3.Connection, limit: int, suspects: bool, rules: ClaimRules, now: int
+    ) -> list[Head]:
         db.execute(
             f"""UPDATE trees INDEXED BY trees_waiting SET due = 1
             WHERE {_WAITING} AND wake_time <= ?""",
             (now,),
         )
-        root_ids = _suspects(db, limit) if suspects else self._in_turn(db, limit)
+        root_ids = _suspects(db, limit) if suspects else self._in_turn(db, limit, rules)
         if not root_ids:
             return []
         rows = db.execute(
             f"""UPDATE trees
             SET holder = ?, due = 0, version = version + 1, generation = generation + 1
             WHERE root_id IN ({",".join("?" * len(root_ids))})
-            RETURNING root_id, owner, version, generation, holder, crashes, format""",
+            RETURNING root_id, owner, version, generation, holder, crashes, format, home""",
             [self._replica, *root_ids],
         )
         heads = {row[0]: Head(*row) for row in rows}
@@ -68,10 +83,11 @@ class Leases:
             [(now, root_id, self._replica) for root_id in root_ids],
         )
 
-    def _in_turn(self, db: sqlite3.Connection, limit: int) -> list[str]:
-        owners: list[str] = []
+    def _in_turn(self, db: sqlite3.Connection, limit: int, rules: ClaimRules) -> list[str]:
+        rooms: dict[str, int] = {}
         owner: str | None = self._last_owner
-        while len(owners) < limit:
+        with_room = 0
+        while with_room < limit:
             (owner,) = db.execute(
                 f"""SELECT coalesce(
                     (SELECT owner FROM trees INDEXED BY trees_due
@@ -80,16 +96,19 @@ class Leases:
                         WHERE due AND {_ORDINARY} ORDER BY owner))""",
                 (owner,),
             ).fetchall()[0]
-            if owner is None or owner in owners[:1]:
+            if owner is None or owner in rooms:
                 break
-            owners.append(owner)
+            most = rules.max_running_by_owner.get(owner, rules.max_running)
+            rooms[owner] = limit if most is None else most - occupancy(db, owner)[0]
+            with_room += rooms[owner] > 0
         queues = [
             db.execute(
                 f"""SELECT root_id FROM trees INDEXED BY trees_due
                 WHERE due AND {_ORDINARY} AND owner = ? ORDER BY wake_time LIMIT ?""",
-                (owner, limit - len(owners) + 1),
+                (owner, min(room, limit - with_room + 1)),
             ).fetchall()
-            for owner in owners
+            for owner, room in rooms.items()
+            if room > 0
         ]
         return [row[0] for rank in zip_longest(*queues) for row in rank if row][:limit]
 

@@ -27,7 +27,11 @@ def sessions(db: sqlite3.Connection, query: SessionQuery) -> tuple[list[ListedSe
         "limit": query.limit + 1,
     }
     filters = _filters(query, values)
-    lead = _narrowest(db, filters, values)
+    if query.owner is None:
+        lead = _Filter("TRUE", "sessions AS s NOT INDEXED", "s.parent_id = :parent")
+    else:
+        lead = _narrowest(db, filters, values)
+    scope = "TRUE" if query.owner is None else _SCOPE
     tests = "".join(f" AND {other.test}" for other in filters if other is not lead)
     rows = db.execute(
         f"""SELECT position, summary, data, holder FROM sessions
@@ -35,7 +39,7 @@ def sessions(db: sqlite3.Connection, query: SessionQuery) -> tuple[list[ListedSe
         LEFT JOIN records ON records.id = (position << 32) + config_sequence
         WHERE position IN (
             SELECT {lead.position} FROM {lead.source}
-            WHERE {lead.seek} AND {_SCOPE} AND {lead.position} < :before {tests}
+            WHERE {lead.seek} AND {scope} AND {lead.position} < :before {tests}
             ORDER BY {lead.position} DESC LIMIT :limit)
         ORDER BY position DESC""",
         values,

@@ -11,7 +11,7 @@ _LAST_SEQUENCE = 0xFFFF_FFFF
 
 def head(db: sqlite3.Connection, session_id: str) -> Head | None:
     rows = db.execute(
-        """SELECT t.root_id, t.owner, version, generation, holder, crashes, format,
+        """SELECT t.root_id, t.owner, version, generation, holder, crashes, format, home,
             s.position, s.id, s.last_sequence
         FROM sessions AS named CROSS JOIN trees AS t ON t.root_id = named.root_id
         CROSS JOIN sessions AS s ON s.id = t.root_id OR s.root_id = t.root_id AND s.parent_id != ''
@@ -20,8 +20,8 @@ def head(db: sqlite3.Connection, session_id: str) -> Head | None:
     ).fetchall()
     if not rows:
         return None
-    found = Head(*rows[0][:7])
-    found.sequences = {row[8]: row[9] for row in sorted(rows)}
+    found = Head(*rows[0][:8])
+    found.sequences = {row[9]: row[10] for row in sorted(rows)}
     return found
 
 
@@ -105,3 +105,21 @@ def beats(db: sqlite3.Connection, root_id: str) -> dict[str, int]:
         (root_id,),
     ).fetchall()
     return {call_id: time for call_id, time in rows if time is not None}
+
+
+def tally(db: sqlite3.Connection, name: str, owner: str | None) -> int:
+    query, values = "SELECT coalesce(sum(value), 0) FROM tallies WHERE name = ?", [name]
+    if owner is not None:
+        query, values = f"{query} AND owner = ?", [name, owner]
+    return int(db.execute(query, values).fetchall()[0][0])
+
+
+def owners(db: sqlite3.Connection) -> list[str]:
+    """It jumps from one owner to the next in the index, however many sessions each has."""
+    rows = db.execute("""
+        WITH RECURSIVE found (name) AS (
+            SELECT min(owner) FROM sessions UNION ALL
+            SELECT (SELECT min(owner) FROM sessions WHERE owner > name)
+            FROM found WHERE name NOT NULL)
+        SELECT name FROM found WHERE name NOT NULL""")
+    return [name for (name,) in rows.fetchall()]

@@ -11,6 +11,8 @@ from typing import TypeVar
 
 from turnkeep_server.store.failures import store_unavailable
 from turnkeep_server.store.rows import (
+    ANY_TREE,
+    ClaimRules,
     Commit,
     Head,
     ListedSession,
@@ -90,8 +92,12 @@ class SqliteStore:
         ):
             pass
 
-    async def claim(self, limit: int, *, suspects: bool = False) -> list[Head]:
-        claimed = self._writer.submit(lambda db: self._leases.claim(db, limit, suspects, now()))
+    async def claim(
+        self, limit: int, *, suspects: bool = False, rules: ClaimRules = ANY_TREE
+    ) -> list[Head]:
+        claimed = self._writer.submit(
+            lambda db: self._leases.claim(db, limit, suspects, rules, now())
+        )
         try:
             heads: list[Head] = await asyncio.shield(claimed)
         except asyncio.CancelledError:
@@ -106,6 +112,15 @@ class SqliteStore:
 
     async def next_wake_time(self) -> int | None:
         return self._look_up(leases.next_wake_time)
+
+    async def occupancy(self, owner: str) -> tuple[int, bool]:
+        return self._look_up(leases.occupancy, owner)
+
+    async def tally(self, name: str, owner: str | None) -> int:
+        return self._look_up(reads.tally, name, owner)
+
+    async def owners(self) -> list[str]:
+        return await self._read(reads.owners)
 
     async def hand_back(self, root_ids: Collection[str]) -> None:
         await self._hand_back(list(root_ids))

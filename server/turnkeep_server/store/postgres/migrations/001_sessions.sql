@@ -8,11 +8,12 @@ CREATE TABLE $schema.trees (
   holder text COLLATE "C" NOT NULL,
   crashes integer NOT NULL,
   format integer NOT NULL,
+  home text NOT NULL DEFAULT '',
   wake_time bigint,
   lease_end bigint NOT NULL DEFAULT 0,  -- In no index, so that a renewal touches none.
   due_time bigint  -- Set once a claim has seen the wake time or the lease's end pass.
 ) WITH (fillfactor = 80, autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 1000);
-CREATE INDEX trees_held ON $schema.trees (holder) WHERE holder <> '';
+CREATE INDEX trees_held ON $schema.trees (owner) WHERE holder <> '';
 CREATE INDEX trees_waiting ON $schema.trees (wake_time)
   WHERE holder = '' AND wake_time IS NOT NULL AND due_time IS NULL;
 CREATE INDEX trees_due ON $schema.trees (owner, due_time) WHERE due_time IS NOT NULL;
@@ -93,6 +94,15 @@ CREATE TABLE $schema.calls (
 );
 CREATE INDEX calls_by_root ON $schema.calls (root_id);
 CREATE INDEX calls_by_queue ON $schema.calls (owner, queue, taken, worker_id, place);
+
+-- A tally is the sum of its shards, so that connections seldom wait for one another's row.
+CREATE TABLE $schema.tallies (
+  name text COLLATE "C",
+  owner text COLLATE "C",
+  shard integer DEFAULT 0,
+  value bigint NOT NULL,
+  PRIMARY KEY (name, owner, shard)
+) WITH (fillfactor = 50);
 
 CREATE UNLOGGED TABLE $schema.drafts (
   message_id text COLLATE "C",

@@ -80,6 +80,7 @@ DECLARE
   c jsonb;
   base integer := 1;
   new_end bigint;
+  tallied jsonb[] := '{}';
 BEGIN
   PERFORM $schema.begin_write(lease);
   FOR i IN 0 .. jsonb_array_length(commits) - 1 LOOP
@@ -88,15 +89,15 @@ BEGIN
     BEGIN
       IF (c->'version')::bigint = 1 THEN
         INSERT INTO $schema.trees
-          (root_id, owner, version, generation, holder, crashes, format, wake_time, lease_end)
+          (root_id, owner, version, generation, holder, crashes, format, wake_time, lease_end, home)
         VALUES (c->>'root_id', c->>'owner', 1, (c->'generation')::bigint, c->>'holder',
           (c->'crashes')::integer, (c->'format')::integer, (c->>'wake_time')::bigint,
-          coalesce(new_end, 0));
+          coalesce(new_end, 0), c->>'home');
       ELSE
         UPDATE $schema.trees SET version = version + 1, generation = (c->'generation')::bigint,
           holder = c->>'holder', crashes = (c->'crashes')::integer, format = (c->'format')::integer,
           wake_time = (c->>'wake_time')::bigint, lease_end = coalesce(new_end, lease_end),
-          due_time = NULL
+          due_time = NULL, home = c->>'home'
         WHERE root_id = c->>'root_id' AND version = (c->'version')::bigint - 1;
         IF NOT FOUND THEN RAISE unique_violation; END IF;
       END IF;
@@ -112,12 +113,22 @@ BEGIN
       IF c->'calls' <> 'null' THEN
         PERFORM $schema.replace_calls(c->>'root_id', c->>'owner', c->'calls');
       END IF;
+      IF c->'tallies' <> '{}' THEN
+        tallied := array_append(tallied, jsonb_build_array(c->'owner', c->'tallies'));
+      END IF;
       outcomes := array_append(outcomes, '');
     EXCEPTION WHEN OTHERS THEN
       outcomes := array_append(outcomes, SQLSTATE);
     END;
     base := base + (c->'size')::integer;
   END LOOP;
+  -- Last, and in one order, so that two batches cannot deadlock.
+  IF tallied <> '{}' THEN
+    INSERT INTO $schema.tallies AS stored
+    SELECT added.key, t->>0, pg_backend_pid() % 16, sum(added.value::bigint)
+    FROM unnest(tallied) AS t, jsonb_each(t->1) AS added GROUP BY 1, 2 ORDER BY 1, 2
+    ON CONFLICT (name, owner, shard) DO UPDATE SET value = stored.value + excluded.value;
+  END IF;
   COMMIT;
 END $$;
 

@@ -1,11 +1,23 @@
+CREATE FUNCTION $schema.next_due_owner(after text) RETURNS text LANGUAGE plpgsql AS $$
+BEGIN
+  RETURN coalesce(
+    (SELECT owner FROM $schema.trees WHERE due_time IS NOT NULL AND owner > after
+      ORDER BY owner LIMIT 1),
+    (SELECT owner FROM $schema.trees WHERE due_time IS NOT NULL ORDER BY owner LIMIT 1));
+END $$;
+
 -- A claim first marks the trees whose time has come. Going round the owners then visits only
 -- those that have work. A holder that is merely late keeps its lease until someone takes it.
 CREATE PROCEDURE $schema.claim(
   lease bigint, replica text, wanted integer, suspects boolean, suspect_crashes integer,
-  known_format integer, last_owner text, INOUT heads jsonb
+  known_format integer, last_owner text, rules jsonb, INOUT heads jsonb
 ) LANGUAGE plpgsql AS $$
 DECLARE
   moment bigint := $schema.clock();
+  own_home text := rules->>'home';
+  overdue bigint := moment - (rules->'patience')::bigint;
+  passed text[] := '{}';  -- Owners that have no room, or nothing that this replica may take.
+  most bigint;
   chosen text;
   head jsonb;
   claimed jsonb[] := '{}';
@@ -20,30 +32,41 @@ BEGIN
   COMMIT;
 
   PERFORM $schema.begin_write(lease);
-  FOR i IN 1 .. wanted LOOP
+  WHILE cardinality(claimed) < wanted LOOP
     IF suspects THEN
       SELECT root_id INTO chosen FROM $schema.trees
       WHERE due_time IS NOT NULL AND crashes > 0 AND format <= known_format
         AND crashes + (holder <> '')::integer >= suspect_crashes
+        AND (home IN ('', own_home) OR due_time <= overdue)
       ORDER BY crashes + (holder <> '')::integer, due_time LIMIT 1 FOR UPDATE SKIP LOCKED;
+      EXIT WHEN chosen IS NULL;
     ELSE
-      SELECT root_id INTO chosen FROM $schema.trees
-      WHERE due_time IS NOT NULL AND owner > last_owner AND format <= known_format
-        AND crashes + (holder <> '')::integer < suspect_crashes
-      ORDER BY owner, due_time LIMIT 1 FOR UPDATE SKIP LOCKED;
-      IF NOT FOUND THEN
+      last_owner := $schema.next_due_owner(last_owner);
+      EXIT WHEN last_owner IS NULL OR last_owner = ANY (passed);
+      most := coalesce(rules->'max_running_by_owner'->>last_owner, rules->>'max_running')::bigint;
+      IF most IS NOT NULL AND most <= (
+        SELECT count(*) FROM $schema.trees WHERE holder <> '' AND owner = last_owner
+      ) THEN
+        SELECT root_id INTO chosen FROM $schema.trees WHERE root_id = ANY (ARRAY(
+            SELECT root_id FROM $schema.trees WHERE holder <> '' AND owner = last_owner))
+          AND holder <> '' AND due_time + 0 IS NOT NULL AND format <= known_format
+          AND crashes + 1 < suspect_crashes AND (home IN ('', own_home) OR due_time <= overdue)
+        LIMIT 1 FOR UPDATE SKIP LOCKED;
+      ELSE
         SELECT root_id INTO chosen FROM $schema.trees
-        WHERE due_time IS NOT NULL AND format <= known_format
+        WHERE due_time IS NOT NULL AND owner = last_owner AND format <= known_format
           AND crashes + (holder <> '')::integer < suspect_crashes
+          AND (home IN ('', own_home) OR due_time <= overdue)
         ORDER BY owner, due_time LIMIT 1 FOR UPDATE SKIP LOCKED;
       END IF;
+      passed := CASE WHEN chosen IS NULL THEN array_append(passed, last_owner) ELSE '{}' END;
+      CONTINUE WHEN chosen IS NULL;
     END IF;
-    EXIT WHEN chosen IS NULL;
     UPDATE $schema.trees SET holder = replica, lease_end = $schema.clock() + lease, due_time = NULL,
       version = version + 1, generation = generation + 1, crashes = crashes + (holder <> '')::integer
     WHERE root_id = chosen
-    RETURNING owner, jsonb_build_array(root_id, owner, version, generation, holder, crashes, format)
-    INTO last_owner, head;
+    RETURNING jsonb_build_array(root_id, owner, version, generation, holder, crashes, format, home)
+    INTO head;
     DELETE FROM $schema.drafts WHERE root_id = chosen;
     claimed := array_append(claimed, head);
   END LOOP;

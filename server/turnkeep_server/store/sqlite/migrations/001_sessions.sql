@@ -6,10 +6,11 @@ CREATE TABLE trees (
   holder TEXT NOT NULL,
   crashes INTEGER NOT NULL,
   format INTEGER NOT NULL,
+  home TEXT NOT NULL DEFAULT '',
   wake_time INTEGER,
   due INTEGER NOT NULL DEFAULT 0
 ) WITHOUT ROWID;
-CREATE INDEX trees_held ON trees (holder) WHERE holder != '';
+CREATE INDEX trees_held ON trees (owner) WHERE holder != '';
 CREATE INDEX trees_waiting ON trees (wake_time) WHERE holder = '' AND wake_time NOT NULL AND NOT due;
 CREATE INDEX trees_due ON trees (owner, wake_time) WHERE due;
 CREATE INDEX trees_crashed ON trees (crashes, wake_time) WHERE due AND crashes > 0;
@@ -81,3 +82,10 @@ CREATE TABLE calls (
 );
 CREATE INDEX calls_by_root ON calls (root_id);
 CREATE INDEX calls_by_queue ON calls (owner, queue, taken, worker_id);
+
+CREATE TABLE tallies (
+  name TEXT NOT NULL,
+  owner TEXT NOT NULL,
+  value INTEGER NOT NULL,
+  PRIMARY KEY (name, owner)
+) WITHOUT ROWID;

@@ -1,0 +1,22 @@
+"""Each owner's limits: its own, or else everyone's, or else the defaults."""
+
+from msgspec.structs import asdict
+
+from turnkeep_server.config.schema import Config, LimitsConfig
+
+_DEFAULTS = LimitsConfig(max_queued_turns=100_000)
+
+
+def limits_of(config: Config, owner: str | None) -> LimitsConfig:
+    """None stands for any owner that has no section of its own."""
+    layers = [_DEFAULTS, config.limits]
+    if owner is not None and owner in config.owners:
+        layers.append(config.owners[owner].limits)
+    return LimitsConfig(
+        **{
+            key: value
+            for each in layers
+            for key, value in asdict(each).items()
+            if value is not None
+        }
+    )
