@@ -140,6 +140,8 @@ class WorkspaceConfig(Section, frozen=True):
     git: str | None = None
     git_env: str | None = None  # Instead of `git`, for a URL that holds a password.
     path: str | None = None
+
+
 class LimitsConfig(Section, frozen=True):
     """For each owner. `config.owners.limits_of` has the defaults."""
 

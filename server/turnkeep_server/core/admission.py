@@ -91,11 +91,9 @@ def _apply_on_busy(change: Change, session: SessionState, message: Incoming) -> 
         busy_with = (active or session.queued[0]).id
         text = f"the session is busy with {busy_with}; wait for it, or send with another on_busy"
         raise Refusal(v1.ERROR_REASON_SESSION_BUSY, text)
-    if active is None:
-        return None
-    if message.on_busy == v1.ON_BUSY_INTERRUPT:
-        endings.interrupt(change, session, active, "a new message interrupted it")
-    elif message.on_busy == v1.ON_BUSY_STEER:
+    if message.on_busy == v1.ON_BUSY_INTERRUPT and session.open_turns:
+        endings.interrupt(change, session, session.open_turns[0], "a new message interrupted it")
+    elif message.on_busy == v1.ON_BUSY_STEER and active is not None:
         if message.config is not None and message.config != session.requested_config:
             raise _steer_mismatch("config")
         if message.context_json not in ("", active.context_json):

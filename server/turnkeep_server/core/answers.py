@@ -94,6 +94,11 @@ def confirm(
         text = f"tool call {call_id} does not wait for approval; answer those in pending_approvals"
         raise Refusal(v1.ERROR_REASON_APPROVAL_NOT_REQUESTED, text)
 
+    # The time-out itself may be recorded late, if every server is full.
+    if decision.allow and (_open_call(session, call_id).deadline or 0) <= change.world.now:
+        text = f"the approval of tool call {call_id} has timed out, which counts as a denial"
+        raise Refusal(v1.ERROR_REASON_DECISION_CONFLICT, text)
+
     turn = session.active
     assert turn is not None
     call = v1.ToolCall()

@@ -24,7 +24,7 @@ def resume(change: Change, session: SessionState) -> None:
 
 def interrupt(change: Change, session: SessionState, turn_id: str, reason: str) -> str:
     """Returns the id of the turn that it ends, or nothing."""
-    turn = session.open_turn(turn_id) if turn_id else session.active
+    turn = session.open_turn(turn_id) if turn_id else next(iter(session.open_turns), None)
     if turn is None:
         return ""
     endings.interrupt(change, session, turn, reason)

@@ -255,13 +255,13 @@ class Engine:
 
     def _circumstances(self, live: LiveTree, revoking: bool) -> Circumstances:
         lease, head = live.lease, live.head
-        elsewhere = lease is None and bool(head.holder) and not revoking
+        # With no holder, work in flight needs recovery, which only a claim does.
+        busy = lease is None and head.version and work.in_flight(live.tree.root, live.tree.session)
+        elsewhere = bool(busy and head.holder and not revoking)
         if lease is not None:
             can_run = not self.leases.draining
         else:
-            # Work left in flight with no holder needs recovery, which only a claim does.
-            orphaned = head.version and work.in_flight(live.tree.root, live.tree.session)
-            can_run = self.leases.may_take and not head.holder and not orphaned
+            can_run = self.leases.may_take and not head.holder and not busy
 
         def draft(message_id: str) -> tuple[str, str] | None:
             if lease is None or lease.recovering:

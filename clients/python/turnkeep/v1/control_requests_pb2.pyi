@@ -130,7 +130,7 @@ class InterruptRequest(_message.Message):
     session_id: _builtins.str
     """The session. Required."""
     turn_id: _builtins.str
-    """Exactly this turn, active or queued. Empty is whichever is active."""
+    """Exactly this turn, active or queued. Empty is whichever is active or, with none, first in the queue."""
     reason: _builtins.str
     """Kept as the result's `interrupt_reason`. May be empty."""
     request_id: _builtins.str
