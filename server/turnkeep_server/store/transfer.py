@@ -64,7 +64,7 @@ TABLES = (
     Table(
         "calls", "place", "place call_id root_id session_id owner queue worker_id taken beat_time"
     ),
-    Table("tallies", "name, owner", "name owner value"),
+    Table("tallies", "name, owner", "name owner total"),
 )
 _BOOLEANS = {"has_pending_approvals", "taken"}
 _BINARY = {"summary", "value", "data", "digest"}

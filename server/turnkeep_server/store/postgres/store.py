@@ -211,7 +211,7 @@ class PostgresStore:
 
     async def tally(self, name: str, owner: str | None) -> int:
         query, values = (
-            "SELECT coalesce(sum(value), 0) FROM $schema.tallies WHERE name = $1",
+            "SELECT coalesce(sum(total), 0) FROM $schema.tallies WHERE name = $1",
             [name],
         )
         if owner is not None:

@@ -40,7 +40,7 @@ _ADD_RECEIPTS = (
 _ADD_BLOB = "INSERT OR IGNORE INTO blobs SELECT position, ?, ? FROM sessions WHERE id = ?"
 _ADD_TALLIES = """
     INSERT INTO tallies VALUES {} ON CONFLICT (name, owner) DO UPDATE
-    SET value = value + excluded.value"""
+    SET total = total + excluded.total"""
 _PUT_CALLS = """
     INSERT INTO calls (call_id, root_id, session_id, owner, queue, worker_id, taken, beat_time)
     VALUES {} ON CONFLICT (call_id, root_id) DO UPDATE

@@ -108,7 +108,7 @@ def beats(db: sqlite3.Connection, root_id: str) -> dict[str, int]:
 
 
 def tally(db: sqlite3.Connection, name: str, owner: str | None) -> int:
-    query, values = "SELECT coalesce(sum(value), 0) FROM tallies WHERE name = ?", [name]
+    query, values = "SELECT coalesce(sum(total), 0) FROM tallies WHERE name = ?", [name]
     if owner is not None:
         query, values = f"{query} AND owner = ?", [name, owner]
     return int(db.execute(query, values).fetchall()[0][0])

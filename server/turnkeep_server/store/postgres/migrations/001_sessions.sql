@@ -100,7 +100,7 @@ CREATE TABLE $schema.tallies (
   name text COLLATE "C",
   owner text COLLATE "C",
   shard integer DEFAULT 0,
-  value bigint NOT NULL,
+  total bigint NOT NULL,
   PRIMARY KEY (name, owner, shard)
 ) WITH (fillfactor = 50);
 

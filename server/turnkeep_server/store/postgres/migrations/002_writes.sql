@@ -127,7 +127,7 @@ BEGIN
     INSERT INTO $schema.tallies AS stored
     SELECT added.key, t->>0, pg_backend_pid() % 16, sum(added.value::bigint)
     FROM unnest(tallied) AS t, jsonb_each(t->1) AS added GROUP BY 1, 2 ORDER BY 1, 2
-    ON CONFLICT (name, owner, shard) DO UPDATE SET value = stored.value + excluded.value;
+    ON CONFLICT (name, owner, shard) DO UPDATE SET total = stored.total + excluded.total;
   END IF;
   COMMIT;
 END $$;

@@ -86,6 +86,6 @@ CREATE INDEX calls_by_queue ON calls (owner, queue, taken, worker_id);
 CREATE TABLE tallies (
   name TEXT NOT NULL,
   owner TEXT NOT NULL,
-  value INTEGER NOT NULL,
+  total INTEGER NOT NULL,
   PRIMARY KEY (name, owner)
 ) WITHOUT ROWID;
