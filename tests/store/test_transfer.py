@@ -22,6 +22,7 @@ async def fill(store):
             receipt=Receipt(tree.root.session_key, b"d", child, "t"),
             calls=[QueuedCall(f"c{n}", child, "q", "w", n == 0)],
             wake_time=n + 1,
+            tallies={"queued": n},
         )
     await trees[-1].release()
     return trees
@@ -33,6 +34,7 @@ async def everything(store, trees):
         await listed(store, "änn", labels={"Z": "\0"}, has_pending_approvals=True),
         await store.waiting_calls("änn", "q", ["w"], 9),
         await store.next_wake_time(),
+        await store.tally("queued", "änn"),
     ]
     for n, tree in enumerate(trees):
         seen += [

@@ -28,11 +28,11 @@ class Tree:
         defaults |= {"config_sequence": 1, "summary": session.encode()}
         return Append(session, last + 1, records, new=new, **defaults | fields)
 
-    def next(self, *appends, wake_time=None, receipt=None, calls=None, **head):
+    def next(self, *appends, wake_time=None, receipt=None, calls=None, tallies=None, **head):
         if not appends and not self.sequences:
             appends = [self.append(b"config")]
         self.head = replace(self.head, version=self.head.version + 1, **head)
-        return Commit(self.head, appends, wake_time, receipt, calls)
+        return Commit(self.head, appends, wake_time, receipt, calls, tallies or {})
 
     async def commit(self, *appends, **fields):
         await self.store.commit(self.next(*appends, **fields))
