@@ -115,7 +115,7 @@ def _lapse(session: SessionState, open_call: OpenCall, beats: Beats, interval: i
         return None
     heard = max(open_call.since, beats.audible_since, beats.times.get(open_call.call.id, 0))
     if open_call.phase is Phase.QUEUED:
-        heard = max(heard, session.state_time)  # It was not on offer during a pause.
+        heard = max(heard, session.update_time)  # It may only now have come off a pause.
     return heard + limits.MISSED_HEARTBEATS * interval
 
 
@@ -124,7 +124,7 @@ def expire(change: Change, session: SessionState, turn: Turn, open_call: OpenCal
     is_taken = open_call.phase is Phase.WITH_WORKER
     lapse = _lapse(session, open_call, world.beats, world.agents.heartbeat_interval)
     lost = lapse is not None and lapse <= world.beats.read_time
-    lost &= is_taken or session.state != v1.AGENT_STATE_PAUSED
+    lost &= is_taken or not turn.pause_requested
     if lost and tool.sticky:
         _lose_sticky_worker(change, session, turn, open_call, tool.queue)
     elif lost or (open_call.deadline or 0) <= world.now:

@@ -52,6 +52,8 @@ class _Queue:
 
     polls: dict[_Poll, None] = field(default_factory=dict)
     stirred: asyncio.Event = field(default_factory=asyncio.Event)
+    # The worker ids that the latest look covers, unless it found a call. New calls stir the queue.
+    nothing_for: set[str] = field(default_factory=set)
 
 
 class WorkerQueues:
@@ -80,7 +82,8 @@ class WorkerQueues:
         poll = _Poll(worker_id, asyncio.get_running_loop().create_future())
         poll.idle.set()
         queue.polls[poll] = None
-        queue.stirred.set()
+        if worker_id not in queue.nothing_for:
+            queue.stirred.set()
         try:
             await asyncio.wait([poll.answer], timeout=seconds)
             queue.polls.pop(poll, None)
@@ -119,39 +122,50 @@ class WorkerQueues:
 
     async def _serve(self, owner: str, name: str, queue: _Queue) -> None:
         recheck = RECHECK_SECONDS if self._engine.store.cluster else None
+        missed: set[QueuedCall] = set()
         try:
             while queue.polls:
                 queue.stirred.clear()
                 try:
                     if self._engine.closed:
                         raise draining()
-                    if await self._hand_out(owner, name, queue):
+                    if await self._hand_out(owner, name, queue, missed):
                         continue
                 except Refusal as refusal:
                     for poll in queue.polls:
                         poll.answer.set_exception(refusal)
                     queue.polls.clear()
                     break
+                missed.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(recheck):
                         await queue.stirred.wait()
         finally:
             del self._queues[owner, name]
 
-    async def _hand_out(self, owner: str, name: str, queue: _Queue) -> bool:
-        """Returns whether to look again at once."""
+    async def _hand_out(
+        self, owner: str, name: str, queue: _Queue, missed: set[QueuedCall]
+    ) -> bool:
+        """Returns whether to look again at once. Calls that it fails to take join `missed`."""
         ids = {poll.worker_id for poll in queue.polls if poll.worker_id}
+        queue.nothing_for = {"", *ids}
         calls = await self._engine.store.waiting_calls(
             owner, name, [*ids, ANY_NAMED_WORKER] if ids else [], BATCH
         )
-        taking = []
+        if calls:
+            queue.nothing_for = set()
+        taking = {}
         for call in calls:
-            if poll := next((poll for poll in queue.polls if poll.may_take(call)), None):
+            poll = next((poll for poll in queue.polls if poll.may_take(call)), None)
+            if poll is not None and call not in missed:
                 poll.idle.clear()
-                taking.append(self._take(owner, queue, poll, call))
-        return any(await asyncio.gather(*taking))
+                taking[call] = self._take(owner, queue, poll, call)
+        answered = await asyncio.gather(*taking.values())
+        missed.update(call for call, done in zip(taking, answered, strict=True) if not done)
+        return bool(taking)
 
     async def _take(self, owner: str, queue: _Queue, poll: _Poll, queued: QueuedCall) -> bool:
+        """Returns false if the poll still waits."""
         token = Token(queued.session_id, queued.call_id, secrets.token_hex(16))
 
         def take(change: Change) -> v1.PollToolCallResponse | None:
