@@ -3,6 +3,7 @@
 from typing import Any
 
 from turnkeep import v1
+from turnkeep_server.core import limits
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.records import set_time
 from turnkeep_server.core.state import OpenCall, Phase, SessionState, Turn
@@ -34,6 +35,13 @@ def record(
     subject = body.result if is_result else body.call
     call_id = subject.tool_call_id if is_result else subject.id
     subject.origin_session_id = session.id
+    if not is_result and subject.arguments_json and root.active is not None:
+        # The root shows the pending calls of all its subagents in one response.
+        others = (each.call for each in root.active.mirrored.values() if each.call.id != call_id)
+        room = limits.INLINE_ARGUMENTS_BYTES - sum(call.ByteSize() for call in others)
+        subject.arguments_json, subject.arguments_blob_id = change.store_json(
+            session, subject.arguments_json, room
+        )
     if shown := change.ledger(root).calls.get(call_id):
         change.emit(root, shown.turn_id, event)
     elif root.active is not None and (not is_result or call_id in root.active.mirrored):

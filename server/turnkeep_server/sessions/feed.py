@@ -125,7 +125,7 @@ class Cursor:
     def _follow_child(self, call: v1.ToolCall, after: int) -> None:
         child = self._live.tree.sessions.get(call.child_session_id)
         turn_id = child_turn_id(call.id)
-        if child is not None and call.id not in self._children:
+        if child is not None:
             start = max(after, child.ledger.turns[turn_id].first - 1)
             self._children[call.id] = Cursor(
                 self._store,
