@@ -115,10 +115,11 @@ def confirm(
 def _find(change: Change, root: SessionState, call_id: str) -> tuple[SessionState, CallEntry]:
     """The session that made the call, which may be a subagent's, and what is known of the call."""
     entry = change.ledger(root).calls.get(call_id)
-    if entry is None:
+    origin_id = entry.origin_session_id or root.id if entry else ""
+    if origin_id not in change.tree.sessions:  # A fork shows calls of its source's subagents.
         text = f"this session has no tool call {quoted(call_id)}; use the id of a pending call"
         raise Refusal(v1.ERROR_REASON_TOOL_CALL_NOT_FOUND, text)
-    session = change.session(entry.origin_session_id or root.id)
+    session = change.session(origin_id)
     return session, change.ledger(session).calls[call_id]
 
 

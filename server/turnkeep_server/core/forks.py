@@ -12,8 +12,8 @@ from turnkeep_server.core.ledger import Ledger
 from turnkeep_server.core.state import SessionState
 from turnkeep_server.stored.v1.record_pb2 import Record
 
-# These say how the source was run, and would pause, stop or reconfigure the fork.
-_LEFT_OUT = ("session_created", "config_changed", "state_changed")
+# These say how the source was run, and would rename, pause or stop the fork.
+_LEFT_OUT = ("session_created", "state_changed")
 
 
 def last_sequence(ledger: Ledger, through_turn_id: str) -> int:
@@ -62,7 +62,7 @@ def copy_turns(
 ) -> None:
     change.edits[fork.id].blobs.update(blobs)
     sources = [record.event.sequence for record in records]
-    first = fork.sequence
+    first, own_config = fork.sequence, fork.config
     for record in records:
         event = v1.Event()
         event.CopyFrom(record.event)
@@ -83,4 +83,6 @@ def copy_turns(
             provider=record.provider if record.HasField("provider") else None,
             output=record.output if record.HasField("output") else None,
             result_characters=record.result_characters,
+            settlement=record.settlement if record.HasField("settlement") else None,
         )
+    change.emit(fork, "", v1.Event(config_changed=v1.ConfigChanged(config=own_config)))
