@@ -26,6 +26,7 @@ class History:
         self._asker: Message | None = None
         self._results: dict[str, Message] = {}
         self._asides: list[Message] = []  # Steers and notes, which wait for a gap between calls.
+        self._repair: Message | None = None  # The aside that asks for a valid answer.
         self._provider_ids: set[str] = set()
 
     def apply(self, kind: str, record: Record) -> None:
@@ -43,7 +44,8 @@ class History:
                 self._assistant_message(event.sequence, event.assistant_message, record)
                 if problem := record.output.problem:
                     text = f"[That answer is not valid: {problem}. Try again, with only the JSON.]"
-                    self._asides.append(Message("user", text))
+                    self._repair = Message("user", text)
+                    self._asides.append(self._repair)
             case "config_changed":
                 self._config_answered = self._config_rejected = False
             case "message_imported":
@@ -145,7 +147,7 @@ class History:
         if result_characters:
             kept = [
                 replace(each, limit=result_characters, loaded=False, encoded={})
-                if each.role == "tool"
+                if each.role == "tool" and not 0 < each.limit <= result_characters
                 else each
                 for each in kept
             ]
@@ -171,6 +173,7 @@ class History:
         if self._queued.pop(event.turn_id, None) is not None:
             return  # It never started, so the model never hears of it.
         self._active_turn = ""
+        self._asides = [each for each in self._asides if each is not self._repair]
         self._place_asides(event.sequence)
         reason = event.turn_finished.result.error.reason
         if reason == v1.ERROR_REASON_PROVIDER_REJECTED:

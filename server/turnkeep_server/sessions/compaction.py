@@ -15,7 +15,9 @@ FULL = 0.75  # Of the window. The rest is for the reply, and for the estimate's 
 KEPT = 0.2  # Of the window: the newest messages, which stay as they are.
 READ_AT_ONCE = 0.5  # Of the window: what one summarising call is given.
 MOST_READS = 8
-SHORTEST_RESULT = 2000  # Characters.
+SHORTEST_READ = 2000  # Characters.
+SHORTEST_RESULT = 200
+WORTH_SUMMARISING = 0.05  # Of a prompt that overflowed.
 SUMMARY_CHARACTERS = 32_000
 
 _INSTRUCTIONS = (
@@ -64,8 +66,9 @@ async def compact(
     messages = prompt.messages
     cut = _cut(messages, int(window * KEPT))
     older, kept = messages[:cut], messages[cut:]
-    # Summarising little more than the last summary again would cost a call, and free no room.
-    if not must_shrink and sum(map(tokens_in, older)) < window * KEPT:
+    # Summarising a small part would cost a call and that part's detail, and free no room.
+    least = sum(map(tokens_in, messages)) * WORTH_SUMMARISING if must_shrink else window * KEPT
+    if sum(map(tokens_in, older)) < least:
         older = ()
     results = [len(message.text) for message in kept if message.role == "tool"]
     room = window * CHARACTERS_PER_TOKEN // 2
@@ -96,7 +99,7 @@ def _cut(messages: Sequence[Message], keep: int) -> int:
 async def _summarise(
     model: Model, older: Sequence[Message], window: int, silent: Draft, owner: str
 ) -> tuple[str, v1.Usage]:
-    at_once = max(SHORTEST_RESULT, int(window * READ_AT_ONCE) * CHARACTERS_PER_TOKEN)
+    at_once = max(SHORTEST_READ, int(window * READ_AT_ONCE) * CHARACTERS_PER_TOKEN)
     longest = min(SUMMARY_CHARACTERS, at_once // 3)
     system = _INSTRUCTIONS.format(words=longest // 12)
     transcript = "\n\n".join(clipped(line, at_once // 2) for each in older for line in _lines(each))
@@ -108,7 +111,7 @@ async def _summarise(
         try:
             reply = await model.reply(Prompt([Message("user", text)], system, owner=owner), silent)
         except ModelError as error:
-            if error.reason != v1.ERROR_REASON_CONTEXT_OVERFLOW or at_once <= SHORTEST_RESULT:
+            if error.reason != v1.ERROR_REASON_CONTEXT_OVERFLOW or at_once <= SHORTEST_READ:
                 raise
             at_once //= 2
             unread = clipped(unread, at_once * MOST_READS)

@@ -8,7 +8,7 @@ from turnkeep_server.models.model import Prompt, ToolDefinition
 from turnkeep_server.sessions.blobs import read_blob
 from turnkeep_server.sessions.engine import Job, outlasting_trouble
 
-# A tool result is cut to this, or to about a quarter of the context window if that is less.
+# A tool result is cut to this. A cut to fit a window is a compaction's, so the log records it.
 RESULT_CHARACTERS = 200_000
 _CUT = "\n[... The middle of this text was cut, because it is too long to show. ...]\n"
 
@@ -35,24 +35,22 @@ def prompt_for(
     )
 
 
-async def loaded_history(job: Job, session_id: str, window: int | None) -> list[Message]:
+async def loaded_history(job: Job, session_id: str) -> list[Message]:
     messages = list(job.live.folded(session_id).history.messages)
     for message in messages:
         if not message.loaded:
-            await _load(
-                job, session_id, message, min(RESULT_CHARACTERS, window or RESULT_CHARACTERS)
-            )
+            await _load(job, session_id, message)
     return messages
 
 
-async def _load(job: Job, session_id: str, message: Message, result_characters: int) -> None:
+async def _load(job: Job, session_id: str, message: Message) -> None:
     if message.blob_id:
         message.text = (
             await whole_blob(job, session_id, message.blob_id)
         ).decode() + message.suffix
     if message.role == "tool" or message.limit:
         message.text = clipped(
-            message.text, min(result_characters, message.limit or result_characters)
+            message.text, min(RESULT_CHARACTERS, message.limit or RESULT_CHARACTERS)
         )
     for media in message.attachments:
         media.data = await whole_blob(job, session_id, media.blob_id)

@@ -54,9 +54,7 @@ class TurnRunner:
         tools = await self._toolsets.of(config)
 
         async def current_prompt() -> Prompt:
-            return prompt_for(
-                folded.state, await loaded_history(job, item.session_id, window), tools
-            )
+            return prompt_for(folded.state, await loaded_history(job, item.session_id), tools)
 
         prompt = await current_prompt()
         if window and (size := compaction.estimate(prompt, folded.history.measured)) > (
