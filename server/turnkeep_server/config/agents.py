@@ -16,7 +16,7 @@ from turnkeep_server.core.limits import SECOND
 
 def default_model(config: Config) -> str | None:
     """The model for requests and agents that name none, if the operator has chosen one."""
-    agent = config.agents.get(config.default_agent or "")
+    agent = config.agents.get(config.default_agent or "default")
     return config.server.model or (agent.model if agent else None)
 
 
