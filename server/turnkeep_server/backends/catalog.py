@@ -1,0 +1,168 @@
+"""The configured agent CLIs, their probes, and the cap on how many run at once."""
+
+import asyncio
+import importlib
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from turnkeep_server.backends.backend import (
+    Answer,
+    Backend,
+    BackendError,
+    Detection,
+    Failure,
+    Question,
+    Receiver,
+    Supports,
+)
+from turnkeep_server.backends.workspaces import Workspaces
+from turnkeep_server.config.schema import BackendConfig, Config
+from turnkeep_server.core.errors import SetupError, invalid, quoted
+
+PROBE_SECONDS = 20.0
+FRESH_SECONDS = 10.0
+
+
+@dataclass(frozen=True, slots=True)
+class _Kind:
+    display_name: str
+    module: str  # Imported only if enabled: the last two cost a second and 30 MiB.
+    class_name: str
+
+
+_KINDS = {
+    "claude-code": _Kind("Claude Code", "claude_code", "ClaudeCode"),
+    "codex": _Kind("Codex", "codex", "Codex"),
+    "gemini": _Kind("Gemini CLI", "gemini", "Gemini"),
+    "acp": _Kind("", "acp", "AcpAgent"),
+}
+_ALWAYS_LISTED = ("claude-code", "codex", "gemini")
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    name: str
+    kind: str
+    display_name: str
+    enabled: bool
+    detection: Detection
+    supports: Supports | None  # None unless enabled.
+
+
+class Backends:
+    """Made at start-up, since it imports what is enabled. A bad section is a `SetupError`."""
+
+    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+        folder = Path(config.server.data_dir).absolute()
+        self.workspaces = Workspaces(config.workspaces, folder, environ)
+        self._slots = asyncio.Semaphore(config.server.max_cli_processes)
+        self._kinds = {name: name for name in _ALWAYS_LISTED}
+        self._enabled: dict[str, _Managed] = {}
+        for name, section in config.backends.items():
+            self._kinds[name] = _kind_of(name, section)
+            if section.enabled:
+                kind = _KINDS[self._kinds[name]]
+                module = importlib.import_module(f"{__package__}.{kind.module}")
+                backend = getattr(module, kind.class_name)(name, section, environ)
+                self._enabled[name] = _Managed(name, backend, self._slots)
+
+    @property
+    def full(self) -> bool:
+        """Whether a consult that began now would queue."""
+        return self._slots.locked()
+
+    def get(self, name: str) -> Backend:
+        """Raises `Refusal` if unknown, and `BackendError` if disabled. Its consults queue."""
+        return self._managed(name)
+
+    async def require(self, name: str) -> Backend:
+        """As `get`, but refuses an unusable one too. It probes only until one probe has passed."""
+        backend = self._managed(name)
+        await backend.require()
+        return backend
+
+    async def list(self) -> list[Listing]:
+        return await asyncio.gather(*map(self._listing, self._kinds))
+
+    async def forget(self, session_id: str) -> None:
+        """Deletes a session's clone, state and transcript. Call it once its consult has ended."""
+        await self.workspaces.delete(session_id)
+
+    async def close(self) -> None:
+        await asyncio.gather(*(backend.close() for backend in self._enabled.values()))
+
+    def _managed(self, name: str) -> "_Managed":
+        if name not in self._kinds:
+            raise invalid("config.backend", f"there is no backend {quoted(name)}; see ListBackends")
+        if name not in self._enabled:
+            raise BackendError(Failure.DISABLED, _disabled(name))
+        return self._enabled[name]
+
+    async def _listing(self, name: str) -> Listing:
+        kind = self._kinds[name]
+        display_name = _KINDS[kind].display_name or name
+        if backend := self._enabled.get(name):
+            return Listing(name, kind, display_name, True, await backend.detect(), backend.supports)
+        detection = Detection(False, detail=_disabled(name), failure=Failure.DISABLED)
+        return Listing(name, kind, display_name, False, detection, None)
+
+
+class _Managed:
+    def __init__(self, name: str, backend: Backend, slots: asyncio.Semaphore) -> None:
+        self._name = name
+        self._backend = backend
+        self._slots = slots
+        self._probe: asyncio.Task[Detection] | None = None
+        self._stale_at = 0.0
+        self._passed = False
+
+    @property
+    def supports(self) -> Supports:
+        return self._backend.supports
+
+    async def detect(self) -> Detection:
+        if self._probe is None or (self._probe.done() and time.monotonic() >= self._stale_at):
+            self._probe = asyncio.create_task(self._detect())
+        return await asyncio.shield(self._probe)
+
+    async def require(self) -> None:
+        if not self._passed and not (found := await self.detect()).available:
+            raise BackendError(found.failure or Failure.FAILED, found.detail)
+
+    async def consult(self, question: Question, receiver: Receiver) -> Answer:
+        async with self._slots:
+            await self.require()  # An old version may lack what keeps a question from being run.
+            return await self._backend.consult(question, receiver)
+
+    async def close(self) -> None:
+        if self._probe:
+            self._probe.cancel()
+            await asyncio.wait([self._probe])
+
+    async def _detect(self) -> Detection:
+        try:
+            async with asyncio.timeout(PROBE_SECONDS):
+                found = await self._backend.detect()
+        except TimeoutError:
+            problem = f"it did not answer in {PROBE_SECONDS:g} s; run it by hand to see why"
+            found = Detection(False, "", f"backend {self._name}: {problem}", Failure.CRASHED)
+        self._passed = found.available
+        self._stale_at = time.monotonic() + FRESH_SECONDS
+        return found
+
+
+def _kind_of(name: str, section: BackendConfig) -> str:
+    kind = section.kind or name
+    if kind not in _KINDS:
+        raise SetupError(f"backends.{name}.kind: set it to one of {', '.join(_KINDS)}")
+    if kind == "acp" and not section.command:
+        raise SetupError(f"backends.{name}.command: an acp agent needs the command that starts it")
+    if kind == "acp" and section.config_dir:
+        raise SetupError(f"backends.{name}.config_dir: point an acp agent at its files with `env`")
+    return kind
+
+
+def _disabled(name: str) -> str:
+    return f"backend {name} is not enabled; the operator enables it with [backends.{name}]"

@@ -1,0 +1,86 @@
+"""Gemini CLI, over the Agent Client Protocol."""
+
+import dataclasses
+import json
+import re
+from pathlib import Path
+
+import acp
+
+from turnkeep_server.backends.acp import AcpDialogue
+from turnkeep_server.backends.backend import BackendError, Failure, Question, Supports
+from turnkeep_server.backends.cli import Cli, Launch
+from turnkeep_server.backends.link import Dialogue, Link
+
+_LOGIN_FILES = ("oauth_creds.json", "google_accounts.json")
+_KEYS = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT")
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+
+
+class Gemini(Cli):
+    program = "gemini"
+    package = "@google/gemini-cli"
+    oldest = (0, 72, 0)
+    login_advice = (
+        'set pass_env = ["GEMINI_API_KEY"] and a valid key, or sign in with `gemini` and set '
+        'config_dir = "~/.gemini"'
+    )
+    supports = Supports(reasoning_effort=False)
+    grace_seconds = 0.0
+
+    def prepare(self, question: Question, home: Path) -> Launch:
+        folder = home / ".gemini"
+        self.borrow(folder, copy=["settings.json", "GEMINI.md"], link=_LOGIN_FILES)
+        _adjust_settings(folder / "settings.json")
+        if question.system_prompt:
+            # It appends this file to its own instructions, and would import each `@path` in it.
+            with (folder / "GEMINI.md").open("a", encoding="utf-8") as memory:
+                memory.write("\n" + re.sub(r"(?<!\S)@", r"\\@", question.system_prompt))
+        arguments = ["--acp", "--approval-mode=default"]
+        if question.model:
+            arguments.append(f"--model={question.model}")
+        environ = {
+            "GEMINI_CLI_HOME": str(home),
+            # `--skip-trust` would run the repository's hooks and MCP servers.
+            "GEMINI_CLI_TRUST_WORKSPACE": "false",
+            "GEMINI_CLI_NO_RELAUNCH": "1",  # One Node process instead of two.
+            "NO_BROWSER": "true",
+        }
+        # Even an untrusted repository's .env may set these, unless they are set already.
+        environ |= {key: "" for key in (*_KEYS, "GOOGLE_CLOUD_LOCATION") if key not in self.environ}
+        return Launch(arguments, environ)
+
+    async def has_login(self, question: Question) -> bool:
+        signed_in = self.config_dir and (self.config_dir / _LOGIN_FILES[0]).exists()
+        return bool(signed_in) or any(key in self.environ for key in _KEYS)
+
+    def dialogue(self, question: Question, link: Link) -> Dialogue:
+        return _Dialogue(dataclasses.replace(question, model="", system_prompt=""), link)
+
+
+class _Dialogue(AcpDialogue):
+    output_includes_thoughts = False
+
+    async def interrupt(self) -> bool:
+        # Asked to stop, it erases the turn from its transcript, though the turn's edits remain.
+        # It writes that transcript as it goes, so killing it loses nothing.
+        return False
+
+    def is_refusal(self, error: acp.RequestError) -> bool:
+        # Google answers a bad key with 400.
+        return super().is_refusal(error) or "API key not valid" in str(error)
+
+
+def _adjust_settings(path: Path) -> None:
+    try:
+        text = path.read_text("utf-8-sig") if path.exists() else "{}"
+        settings = json.loads(_STRING_OR_COMMENT.sub(r"\1", text))
+        auth = settings.setdefault("security", {}).setdefault("auth", {})
+        auth.setdefault("selectedType", "gemini-api-key")
+        settings.setdefault("privacy", {}).setdefault("usageStatisticsEnabled", False)
+        # It would delete old transcripts, and one whose only turn failed.
+        general = settings.setdefault("general", {})
+        general.update(enableAutoUpdate=False, sessionRetention={"enabled": False})
+    except (ValueError, AttributeError) as error:
+        raise BackendError(Failure.FAILED, f"its settings.json is not valid: {error}") from None
+    path.write_text(json.dumps(settings))

@@ -1,0 +1,69 @@
+"""Our own git commands, which read no configuration that a repository or a CLI has written."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from urllib.parse import unquote
+
+from turnkeep_server.backends.backend import BackendError, Failure
+from turnkeep_server.backends.process import TooMuchOutput, run
+from turnkeep_server.backends.scrubbing import Scrubber
+from turnkeep_server.core.limits import MIB
+
+OUTPUT_BYTES = 64 * MIB  # Also the largest patch.
+SOURCE = "turnkeep-source"
+_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+}
+# They would aim a command at the repository that the server was started from.
+_LOCATIONS = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_COMMON_DIR",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_NAMESPACE",
+)
+
+
+class Git:
+    def __init__(self, environ: Mapping[str, str], source: str = "") -> None:
+        """With a `source`, the remote `SOURCE` is reached as the server's user would reach it."""
+        settings = dict(_SETTINGS)
+        self._environ = {"PATH": environ.get("PATH", os.defpath)}
+        if source:
+            # In the environment, so that its password is in no file and no command line.
+            settings[f"remote.{SOURCE}.url"] = source
+            self._environ |= {k: v for k, v in environ.items() if k not in _LOCATIONS}
+        else:
+            self._environ |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+        count = int(self._environ.get("GIT_CONFIG_COUNT") or 0)
+        for key, value in settings.items():
+            self._environ |= {f"GIT_CONFIG_KEY_{count}": key, f"GIT_CONFIG_VALUE_{count}": value}
+            count += 1
+        self._environ |= {"GIT_CONFIG_COUNT": str(count), "GIT_TERMINAL_PROMPT": "0"}
+        login = source.partition("://")[2].rpartition("@")[0]
+        secret = login.partition(":")[2] or (login if source.startswith("http") else "")
+        self._scrubber = Scrubber([source, secret, unquote(secret)])
+
+    async def __call__(
+        self, cwd: Path, *arguments: str, stdin: bytes = b"", **variables: str | Path
+    ) -> bytes:
+        if not (git := shutil.which("git", path=self._environ["PATH"])):
+            raise BackendError(Failure.WORKSPACE, "git is not installed on the server")
+        environ = self._environ | {key: str(value) for key, value in variables.items()}
+        try:
+            output = await run([git, *arguments], cwd, environ, stdin=stdin, limit=OUTPUT_BYTES)
+        except TooMuchOutput:
+            problem = f"its output is over {OUTPUT_BYTES:,} bytes; put large files in .gitignore"
+        except OSError as error:
+            problem = str(error.strerror)
+        else:
+            if output.status == 0:
+                return output.stdout
+            problem = self._scrubber.text(output.stderr)[-1000:]
+        raise BackendError(Failure.WORKSPACE, f"git {arguments[0]} failed: {problem}")

@@ -1,0 +1,132 @@
+"""Hands a consult to its receiver, and keeps the promises that `Receiver` makes."""
+
+import asyncio
+import contextlib
+import dataclasses
+import fnmatch
+import io
+import json
+from collections.abc import AsyncIterator, Sequence
+
+from turnkeep import v1
+from turnkeep_server.backends.backend import (
+    Answer,
+    BackendError,
+    BackendEvent,
+    Channel,
+    Decision,
+    Failure,
+    Receiver,
+    StopReason,
+)
+from turnkeep_server.backends.scrubbing import Scrubber
+from turnkeep_server.core.limits import REPLY_BYTES
+
+
+class ReceiverFailed(Exception):
+    """Carries the receiver's own exception past the code that blames the CLI for errors."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+class Relay:
+    def __init__(
+        self, receiver: Receiver, scrubber: Scrubber, auto_approve: Sequence[str], *, edits: bool
+    ) -> None:
+        self.session_id = ""
+        self._receiver = receiver
+        self._scrubber = scrubber
+        self._auto_approve = auto_approve
+        self._edits = edits
+        self._one_at_a_time = asyncio.Lock()
+        self._held_text = self._held_reasoning = self._last_message = ""
+        self._message = io.StringIO()
+        self._message_size = 0
+
+    async def text(self, delta: str) -> None:
+        ready, self._held_text = self._scrubber.split(self._held_text + delta)
+        await self._deliver(text=ready)
+
+    async def reasoning(self, delta: str) -> None:
+        ready, self._held_reasoning = self._scrubber.split(self._held_reasoning + delta)
+        await self._deliver(reasoning=ready)
+
+    async def flush(self) -> None:
+        text, reasoning = self._held_text, self._held_reasoning
+        self._held_text = self._held_reasoning = ""
+        await self._deliver(self._scrubber.text(text), self._scrubber.text(reasoning))
+
+    async def end_message(self) -> None:
+        await self.flush()
+        if self._message_size:
+            self._last_message = self._message.getvalue() or self._last_message
+            self._message, self._message_size = io.StringIO(), 0
+            async with self._receiving():
+                await self._receiver.message_end()
+
+    async def event(
+        self, channel: Channel, raw: object = None, *, item_id: str = "", text: str = ""
+    ) -> None:
+        scrub = self._scrubber
+        raw_json = "" if raw is None else scrub.json(raw)
+        event = BackendEvent(channel, scrub.text(item_id or ""), scrub.text(text or ""), raw_json)
+        async with self._receiving():
+            await self._receiver.event(event)
+
+    async def session(self, session_id: str) -> None:
+        session_id = self._scrubber.text(session_id)
+        if session_id != self.session_id:
+            self.session_id = session_id
+            async with self._receiving():
+                await self._receiver.session(session_id)
+
+    async def usage(self, sent: int, made: int, cached: int, reasoning: int) -> None:
+        usage = v1.Usage(
+            input_tokens=max(sent, 0),
+            output_tokens=max(made, 0),
+            cached_input_tokens=max(cached, 0),
+            reasoning_tokens=max(reasoning, 0),
+        )
+        if usage.ByteSize():
+            async with self._receiving():
+                await self._receiver.usage(usage)
+
+    async def approve(self, name: str, arguments: object) -> Decision:
+        """The decision's `arguments_json` is set only if it differs from what was asked."""
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in self._auto_approve):
+            return Decision(allow=True)
+        asked = self._scrubber.json(arguments)
+        try:
+            decision = await self._receiver.approve(self._scrubber.text(name), asked)
+        except Exception as error:
+            raise ReceiverFailed(error) from None
+        if not decision.arguments_json or json.loads(decision.arguments_json) == json.loads(asked):
+            return dataclasses.replace(decision, arguments_json="")
+        return decision if self._edits else Decision(False, "this CLI cannot take an edited call")
+
+    async def answer(self, stop_reason: StopReason = "end") -> Answer:
+        await self.end_message()
+        return Answer(self._last_message, self.session_id, stop_reason)
+
+    async def _deliver(self, text: str = "", reasoning: str = "") -> None:
+        if not text and not reasoning:
+            return
+        self._message_size += len(text) + len(reasoning)
+        if self._message_size > REPLY_BYTES:
+            message = f"the CLI wrote a message of over {REPLY_BYTES:,} characters"
+            raise BackendError(Failure.FAILED, message)
+        self._message.write(text)
+        async with self._receiving():
+            if reasoning:
+                await self._receiver.reasoning(reasoning)
+            if text:
+                await self._receiver.text(text)
+
+    @contextlib.asynccontextmanager
+    async def _receiving(self) -> AsyncIterator[None]:
+        async with self._one_at_a_time:
+            try:
+                yield
+            except Exception as error:
+                raise ReceiverFailed(error) from None

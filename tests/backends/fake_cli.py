@@ -1,0 +1,76 @@
+"""Stands in for Claude Code, or an ACP agent, where a real one cannot be made to misbehave.
+
+Its question is Python, which it runs.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+ACP = "--acp" in sys.argv
+STUBBORN = "trap '' TERM HUP INT; echo; while :; do sleep 1; done"
+requests = []
+
+
+def send(**message):
+    print(json.dumps(message), flush=True)
+
+
+def update(kind, **fields):
+    fields["sessionUpdate"] = kind
+    send(jsonrpc="2.0", method="session/update", params={"sessionId": "s", "update": fields})
+
+
+def say(text):
+    if ACP:
+        update("agent_message_chunk", content={"type": "text", "text": text})
+    else:
+        delta = {"type": "text_delta", "text": text}
+        send(type="stream_event", event={"type": "content_block_delta", "delta": delta})
+
+
+def leave_grandchildren():
+    """Both ignore SIGTERM and hold our stderr, and one has left the process group."""
+    for detached in (False, True):
+        child = subprocess.Popen(
+            ["sh", "-c", STUBBORN], stdout=subprocess.PIPE, start_new_session=detached
+        )
+        child.stdout.readline()
+    subprocess.Popen(["sleep", "100"], start_new_session=True)  # It holds our stdout.
+
+
+def hang():
+    time.sleep(100)
+
+
+def claude_code():
+    sys.stdin.readline()
+    question = json.loads(sys.stdin.readline())["message"]["content"][-1]["text"]
+    session_id = f"session-{os.getpid()}"
+    send(type="system", subtype="init", session_id=session_id)
+    exec(question)
+    send(type="result", is_error=False, session_id=session_id)
+
+
+def acp_agent():
+    option = {"type": "select", "name": "x", "currentValue": "a", "options": []}
+    options = [option | {"id": name, "category": name} for name in ("model", "thought_level")]
+    able = {"sessionCapabilities": {"systemPrompt": {}, "resume": {}}}
+    for line in sys.stdin:
+        requests.append(request := json.loads(line))
+        result = {"sessionId": "s", "configOptions": options}
+        if request["method"] == "initialize":
+            result = {"protocolVersion": 1, "agentCapabilities": able}
+        elif request["method"] == "session/prompt":
+            exec(request["params"]["prompt"][0]["text"])
+            result = {"stopReason": "end_turn"}
+        send(jsonrpc="2.0", id=request["id"], result=result)
+
+
+if "--version" in sys.argv:
+    exec(os.environ.get("ON_VERSION", "print('9.9.9')"))
+elif "auth" not in sys.argv:
+    exec(os.environ.get("ON_START", ""))
+    acp_agent() if ACP else claude_code()
