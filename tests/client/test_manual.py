@@ -26,6 +26,8 @@ async def test_the_example_runs(server, model, source):
     def respond(received):
         if received.tools and len(received.messages) == 1:
             return Say(calls=[Use(name, ARGUMENTS[name]) for name in received.tools])
+        if b"length_km" in received.body:
+            return Say('{"name": "Nile", "length_km": 6650}')
         return Say("An answer.")
 
     model.respond = respond

@@ -85,13 +85,10 @@ class Stub(service.AgentRuntimeServiceServicer):
 
 
 @contextlib.asynccontextmanager
-async def stub_server(*streams, output="", token="", credentials=None):
+async def stub_server(*streams, output="", token=""):
     stub, server = Stub(streams, output, token), grpc.aio.server()
     service.add_AgentRuntimeServiceServicer_to_server(stub, server)
-    if credentials:
-        stub.address = f"localhost:{server.add_secure_port('127.0.0.1:0', credentials)}"
-    else:
-        stub.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    stub.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     await server.start()
     try:
         yield stub

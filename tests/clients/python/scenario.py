@@ -153,10 +153,11 @@ def flood(client, _=""):
         return tracemalloc.get_traced_memory()[0]
 
     tracemalloc.start()
-    for count, _ in enumerate(client.stream("flood"), 1):
+    for count, event in enumerate(client.stream("flood"), 1):
         if count == 10_000:
             early = heap()
-    say(events=count, early_bytes=early, late_bytes=heap())
+        if event.HasField("turn_finished"):
+            say(events=count, early_bytes=early, late_bytes=heap())
 
 
 def main(address, scenario, *arguments):
