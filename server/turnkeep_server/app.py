@@ -11,6 +11,7 @@ from turnkeep import v1
 from turnkeep_server.api.configs import check_config
 from turnkeep_server.api.listening import check_address
 from turnkeep_server.api.server import ApiServer
+from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.config.agents import agents_from, default_model
 from turnkeep_server.config.schema import Config
 from turnkeep_server.core.agents import Agents
@@ -28,6 +29,13 @@ log = structlog.get_logger()
 NOT_READY_SECONDS = 1.0
 # For the last responses to reach their clients.
 FAREWELL_SECONDS = 1.0
+# An agent that fails its check for one of these may work later, and others work now.
+_MAY_MEND = (
+    v1.ERROR_REASON_TOOLS_UNAVAILABLE,
+    v1.ERROR_REASON_BACKEND_UNAVAILABLE,
+    v1.ERROR_REASON_BACKEND_AUTHENTICATION,
+    v1.ERROR_REASON_WORKSPACE_UNAVAILABLE,
+)
 
 
 @dataclass(frozen=True)
@@ -46,12 +54,14 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
         stack.push_async_callback(models.close)
         agents = agents_from(config, models.default)
         # An operator who has set up other models need not have the embedded one.
-        if default_model(config) or not (config.providers or config.agents):
+        if default_model(config) or not (config.providers or config.agents or config.backends):
             await models.start()
         toolbox = Toolbox(config, environ)
         stack.push_async_callback(toolbox.close)
         await toolbox.start()
-        checker = ConfigChecker(agents, models, Toolsets(agents, toolbox, config.mcp))
+        backends = Backends(config, environ)
+        stack.push_async_callback(backends.close)
+        checker = ConfigChecker(agents, models, Toolsets(agents, toolbox, config.mcp), backends)
         await _check_agents(agents, checker)
 
         store = await open_store(config.store.url, lease_seconds=settings.lease_seconds)
@@ -75,7 +85,7 @@ async def _check_agents(agents: Agents, checker: ConfigChecker) -> None:
             await checker.check(requested)
         except Refusal as refusal:
             key = f"agents.{name}{refusal.field.removeprefix('config')}"
-            if refusal.reason != v1.ERROR_REASON_TOOLS_UNAVAILABLE:
+            if refusal.reason not in _MAY_MEND:
                 raise SetupError(f"{key}: {refusal.problem}") from None
             log.warning("an agent cannot run yet", agent=name, why=refusal.problem)
 

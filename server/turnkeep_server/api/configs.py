@@ -43,6 +43,10 @@ async def check_config(config: v1.AgentConfig) -> v1.AgentConfig:
         await check_schema(
             config.output_schema_json, "config.output_schema_json", for_arguments=False
         )
+    fields.identifier("config.backend", config.backend)
+    if config.HasField("workspace"):
+        fields.identifier("config.workspace.name", config.workspace.name, required=True)
+        fields.identifier("config.workspace.ref", config.workspace.ref)
     _check_budget(config.budget)
     await _check_client_tools(config)
     return config

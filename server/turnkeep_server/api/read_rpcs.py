@@ -62,21 +62,6 @@ class ReadRpcs:
             async for data in reading.blob_pieces(live, session_id, blob_id):
                 await rpc.context.write(v1.ReadBlobResponse(data=data))
 
-    async def ListAgents(self, _: v1.ListAgentsRequest, rpc: Rpc) -> v1.ListAgentsResponse:
-        agents = self._manager.engine.agents
-        return v1.ListAgentsResponse(
-            agents=[
-                v1.AgentInfo(
-                    agent_id=name,
-                    description=agent.description,
-                    model=agent.config.model or agents.default_model,
-                    tools=[*agent.config.tools, *(tool.name for tool in agent.config.client_tools)],
-                    is_default=name == agents.default_agent,
-                )
-                for name, agent in agents.named.items()
-            ]
-        )
-
     async def ListSessions(
         self, request: v1.ListSessionsRequest, rpc: Rpc
     ) -> v1.ListSessionsResponse:

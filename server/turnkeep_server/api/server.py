@@ -5,6 +5,7 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from turnkeep.v1 import agent_runtime_pb2, tool_worker_pb2
 from turnkeep_server.api.binding import bind
+from turnkeep_server.api.catalog_rpcs import CatalogRpcs
 from turnkeep_server.api.control_rpcs import ControlRpcs
 from turnkeep_server.api.read_rpcs import ReadRpcs
 from turnkeep_server.api.reflection import add_reflection
@@ -30,7 +31,7 @@ _OPTIONS = (
 )
 
 
-class AgentRuntime(TurnRpcs, ControlRpcs, ReadRpcs):
+class AgentRuntime(TurnRpcs, ControlRpcs, ReadRpcs, CatalogRpcs):
     def __init__(self, manager: SessionManager) -> None:
         self._manager = manager
 

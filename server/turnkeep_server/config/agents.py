@@ -17,7 +17,7 @@ from turnkeep_server.core.limits import SECOND
 def default_model(config: Config) -> str | None:
     """The model for requests and agents that name none, if the operator has chosen one."""
     agent = config.agents.get(config.default_agent or "default")
-    return config.server.model or (agent.model if agent else None)
+    return config.server.model or (agent.model if agent and not agent.backend else None)
 
 
 def agents_from(config: Config, model: str) -> Agents:

@@ -105,6 +105,11 @@ class BudgetConfig(Section, frozen=True):
     max_subagent_calls: SmallCount | None = None
 
 
+class WorkspaceChoice(Section, frozen=True):
+    name: str
+    ref: str | None = None
+
+
 class NamedAgentConfig(Section, frozen=True):
     """A description, and the fields of `AgentConfig`."""
 
@@ -124,6 +129,8 @@ class NamedAgentConfig(Section, frozen=True):
     output_schema_json: str | None = None
     budget: BudgetConfig | None = None
     fallback_models: tuple[str, ...] = ()
+    backend: str | None = None
+    workspace: WorkspaceChoice | None = None
 
 
 class BackendConfig(Section, frozen=True):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from turnkeep import v1
-from turnkeep_server.core import endings, limits
+from turnkeep_server.core import consults, endings, limits
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal, quoted
 from turnkeep_server.core.state import SessionState, Turn
@@ -36,6 +36,7 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
     if session.stopped:
         text = "the session is stopped and takes no more messages; start a new session"
         raise Refusal(v1.ERROR_REASON_SESSION_STOPPED, text)
+    _check_backend(change, session, message)
     if message.attempt is not None:
         _fence(change, session, message.attempt)
     joined = _apply_on_busy(change, session, message)
@@ -57,6 +58,24 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
     admission = None if joined else _admission(session, message)
     change.emit(session, turn_id, v1.Event(user_message=sent), admission=admission)
     return turn_id
+
+
+def _check_backend(change: Change, session: SessionState, message: Incoming) -> None:
+    config = session.config
+    if not session.has_run and session.queued and (first := session.queued[0].config) is not None:
+        config = change.world.agents.resolve(first)
+    if message.config is not None and message.config != session.requested_config:
+        before, config = config, change.world.agents.resolve(message.config)
+        if session.has_run or session.queued:
+            consults.check_fixed(before, config)
+        elif config.backend and session.sequence > 1:
+            raise consults.unsupported("cannot take over a conversation", "config.backend")
+    if config.backend:
+        for index, attachment in enumerate(message.attachments):
+            if attachment.media_type == "application/pdf":
+                raise consults.unsupported(
+                    "takes images and text files, but no PDF", f"attachments[{index}]"
+                )
 
 
 def _admission(session: SessionState, message: Incoming) -> Admission | None:
@@ -94,6 +113,10 @@ def _apply_on_busy(change: Change, session: SessionState, message: Incoming) -> 
     if message.on_busy == v1.ON_BUSY_INTERRUPT and session.open_turns:
         endings.interrupt(change, session, session.open_turns[0], "a new message interrupted it")
     elif message.on_busy == v1.ON_BUSY_STEER and active is not None:
+        if active.is_consult:
+            raise consults.unsupported(
+                "cannot be steered; queue the message, or interrupt", "on_busy"
+            )
         if message.config is not None and message.config != session.requested_config:
             raise _steer_mismatch("config")
         if message.context_json not in ("", active.context_json):

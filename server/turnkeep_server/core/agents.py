@@ -10,8 +10,10 @@ from turnkeep_server.core.errors import Refusal, quoted
 from turnkeep_server.core.records import micros
 
 SUBAGENT_PREFIX = "agent:"
+BACKEND_PREFIX = "backend:"
+DELEGATING = (SUBAGENT_PREFIX, BACKEND_PREFIX)
 MESSAGE_PEER = "message_peer"
-_REPLACED_LISTS = ("client_tools", "tools", "fallback_models")
+_ADDED_UP = ("require_approval", "budget")
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -41,22 +43,23 @@ class Agents:
     heartbeat_interval: int = 10 * limits.SECOND
 
     def resolve(self, requested: v1.AgentConfig) -> v1.AgentConfig:
-        config = v1.AgentConfig(model=self.default_model, max_iterations=limits.DEFAULT_ITERATIONS)
+        config = v1.AgentConfig()
         agent_id = self.agent_id(requested)
         if agent_id:
             base = self.agent(agent_id, "config.agent_id").config
             config.MergeFrom(base)
-            for name in _REPLACED_LISTS:
-                if getattr(requested, name):
-                    config.ClearField(name)  # type: ignore[arg-type]
-            if requested.HasField("approval_timeout"):
-                config.ClearField("approval_timeout")
+            for given, _ in requested.ListFields():
+                if given.name not in _ADDED_UP:
+                    config.ClearField(given.name)  # type: ignore[arg-type]
             config.MergeFrom(requested)
             config.agent_id = agent_id
             if base.HasField("budget"):
                 config.budget.CopyFrom(_tighter(base.budget, requested.budget))
         else:
             config.MergeFrom(requested)
+        if not config.backend:
+            config.model = config.model or self.default_model
+            config.max_iterations = config.max_iterations or limits.DEFAULT_ITERATIONS
         if config.tools or config.require_approval:
             gates = [gate for gate in self.gated if _may_overlap(gate, config.tools)]
             config.require_approval[:] = dict.fromkeys([*config.require_approval, *gates])
@@ -64,6 +67,8 @@ class Agents:
 
     def agent_id(self, requested: v1.AgentConfig) -> str:
         """Empty if it is no named agent."""
+        if requested.backend and not requested.agent_id:
+            return ""  # The default agent's model and tools would mean nothing to a CLI.
         return self.default_agent if requested.agent_id in ("", "default") else requested.agent_id
 
     def agent(self, agent_id: str, field: str) -> NamedAgent:

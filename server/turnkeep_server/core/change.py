@@ -60,6 +60,7 @@ class Change:
         self.edits: dict[str, Edit] = {}
         self.wants_to_run = False  # Work could start, if only this server could run it.
         self.progressed = False  # A model call, a tool call or a turn has finished.
+        self.batch = 0
         self.spent = 0  # In millionths of a dollar.
         self.ended: dict[str, tuple[Turn, v1.AgentResult]] = {}
 
@@ -97,7 +98,7 @@ class Change:
         set_time(event.time, max(self.world.now, session.update_time))
         record = Record(event=event, **private)
         if self.world.holds_lease and not edit.records:
-            record.generation = self.world.generation
+            record.generation, record.batch = self.world.generation, self.batch
         edit.encoded.append(record.SerializeToString())
         edit.records.append(record)
         locate(record.event, session.id, session.sequence + 1)
@@ -130,7 +131,8 @@ class Change:
                 state=state, pause_requested=requested, wait_reason=wait_reason
             )
             event = v1.Event(state_changed=changed)
-            self.emit(session, turn.id if turn else "", event, control=control)
+            turn_id = session.open_turns[0].id if session.open_turns else ""
+            self.emit(session, turn_id, event, control=control)
 
     def store_blob(self, session: SessionState, data: bytes) -> str:
         blob_id = "blob_" + hashlib.sha256(data).hexdigest()[:32]

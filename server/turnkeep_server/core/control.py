@@ -1,7 +1,7 @@
 """Pause, resume, interrupt, abort and stop."""
 
 from turnkeep import v1
-from turnkeep_server.core import endings
+from turnkeep_server.core import consults, endings
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.core.state import SessionState, Turn
@@ -9,7 +9,8 @@ from turnkeep_server.stored.v1.record_pb2 import Control, Ending
 
 
 def pause(change: Change, session: SessionState) -> None:
-    _active_turn(session, "pause")
+    if _active_turn(session, "pause").is_consult:
+        raise consults.unsupported("cannot be paused; interrupt its turn instead")
     change.announce(session, pause_requested=True)
 
 

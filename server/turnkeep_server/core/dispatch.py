@@ -2,7 +2,7 @@
 
 from turnkeep import v1
 from turnkeep_server.core import calls, limits, subagents, workers
-from turnkeep_server.core.agents import SUBAGENT_PREFIX, matches
+from turnkeep_server.core.agents import DELEGATING, matches
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.records import micros
 from turnkeep_server.core.state import Phase, SessionState, Turn
@@ -30,7 +30,7 @@ def _hand_out(change: Change, session: SessionState, turn: Turn, call: v1.ToolCa
         wait = micros(tool.timeout) or limits.DEFAULT_TOOL_TIMEOUT
         requested = v1.ToolRequested(call=calls.expiring(change, call, wait))
         calls.record(change, session, turn.id, v1.Event(tool_requested=requested))
-    elif call.name.startswith(SUBAGENT_PREFIX):
+    elif call.name.startswith(DELEGATING):
         subagents.delegate(change, session, turn, call)
     elif change.may_start_work():
         change.emit(session, turn.id, v1.Event(tool_started=v1.ToolStarted(call=call)))

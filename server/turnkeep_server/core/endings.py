@@ -3,8 +3,10 @@
 from turnkeep import v1
 from turnkeep_server.core import calls, views
 from turnkeep_server.core.change import Change
-from turnkeep_server.core.state import SessionState, Turn, child_turn_id
+from turnkeep_server.core.state import SessionState, Turn, child_turn_id, is_consulting
 from turnkeep_server.stored.v1.record_pb2 import Control, Ending, Settlement
+
+WITH_ITS_CALLER = Ending(state=v1.AGENT_STATE_INTERRUPTED, reason="the turn that called it ended")
 
 
 def complete(change: Change, session: SessionState, turn: Turn) -> None:
@@ -14,31 +16,44 @@ def complete(change: Change, session: SessionState, turn: Turn) -> None:
     )
     if turn.output is not None:
         outcome.output_json, outcome.output_json_blob_id = turn.output.json, turn.output.blob_id
-    _finish(change, session, turn, outcome)
+    finish(change, session, turn, outcome)
 
 
 def fail(change: Change, session: SessionState, turn: Turn, error: v1.AgentError) -> None:
-    outcome = v1.AgentResult(
-        state=v1.AGENT_STATE_FAILED, stop_reason=v1.STOP_REASON_ERROR, error=error
-    )
-    _finish(change, session, turn, outcome)
+    finish(change, session, turn, outcome_of(failing(error)))
 
 
 def interrupt(change: Change, session: SessionState, turn: Turn, reason: str) -> None:
     end_early(change, session, turn, Ending(state=v1.AGENT_STATE_INTERRUPTED, reason=reason))
 
 
+def failing(error: v1.AgentError) -> Ending:
+    return Ending(state=v1.AGENT_STATE_FAILED, error=error)
+
+
 def end_early(change: Change, session: SessionState, turn: Turn, ending: Ending) -> None:
-    """Ends the turn now or, if another server has its partial text, asks that server to."""
-    if turn is session.active and change.world.leased_elsewhere:
+    """Ends the turn now or, if another has something to add to its end, asks for that.
+
+    The server that runs it has its partial text, and a consult must stop its CLI and make a patch.
+    """
+    world = change.world
+    if turn is session.active and (
+        world.leased_elsewhere or (world.holds_lease and is_consulting(session, change.session))
+    ):
         if turn.ending is None:
             change.announce(session, control=Control(ending=ending))
-        return
-    ending = turn.ending or ending
-    outcome = v1.AgentResult(
+    else:
+        finish(change, session, turn, outcome_of(turn.ending or ending))
+
+
+def outcome_of(ending: Ending) -> v1.AgentResult:
+    if ending.HasField("error"):
+        return v1.AgentResult(
+            state=ending.state, stop_reason=v1.STOP_REASON_ERROR, error=ending.error
+        )
+    return v1.AgentResult(
         state=ending.state, stop_reason=v1.STOP_REASON_INTERRUPTED, interrupt_reason=ending.reason
     )
-    _finish(change, session, turn, outcome)
 
 
 def finish_iteration(
@@ -48,7 +63,7 @@ def finish_iteration(
     change.emit(session, turn.id, v1.Event(iteration_finished=finished))
 
 
-def _finish(change: Change, session: SessionState, turn: Turn, outcome: v1.AgentResult) -> None:
+def finish(change: Change, session: SessionState, turn: Turn, outcome: v1.AgentResult) -> None:
     if turn.message_id:
         _keep_partial_reply(change, session, turn, outcome.stop_reason)
     for open_call in list(turn.calls.values()):
@@ -65,8 +80,12 @@ def _finish(change: Change, session: SessionState, turn: Turn, outcome: v1.Agent
     change.ended[turn.id] = (turn, result)
 
 
-def settlement_for(child_turn: Turn) -> Settlement:
-    return Settlement(usage=child_turn.tokens.as_usage(), subagent_calls=child_turn.subagent_calls)
+def settlement_for(child_turn: Turn, result: v1.AgentResult) -> Settlement:
+    return Settlement(
+        usage=result.usage,
+        subagent_calls=child_turn.subagent_calls,
+        changes=result.changes if result.HasField("changes") else None,
+    )
 
 
 def _end_subagent(change: Change, call: v1.ToolCall) -> Settlement | None:
@@ -74,13 +93,8 @@ def _end_subagent(change: Change, call: v1.ToolCall) -> Settlement | None:
         return None
     child, turn_id = change.session(call.child_session_id), child_turn_id(call.id)
     if turn := child.open_turn(turn_id):
-        outcome = v1.AgentResult(
-            state=v1.AGENT_STATE_INTERRUPTED,
-            stop_reason=v1.STOP_REASON_INTERRUPTED,
-            interrupt_reason="the turn that called it ended",
-        )
-        _finish(change, child, turn, outcome)
-    return settlement_for(change.ended[turn_id][0])
+        finish(change, child, turn, outcome_of(WITH_ITS_CALLER))
+    return settlement_for(*change.ended[turn_id])
 
 
 def _keep_partial_reply(
@@ -93,12 +107,24 @@ def _keep_partial_reply(
         discarded = v1.DraftDiscarded(message_id=turn.message_id, reason=reason)
         change.emit(session, turn.id, v1.Event(draft_discarded=discarded))
     elif any(draft):
-        message = v1.AssistantMessage(
-            message_id=turn.message_id,
-            model=session.config.model,
-            stop_reason=stop_reason,
-            partial=True,
-        )
-        message.text, message.text_blob_id = change.store_text(session, draft[0])
-        message.reasoning, message.reasoning_blob_id = change.store_text(session, draft[1])
-        change.emit(session, turn.id, v1.Event(assistant_message=message))
+        keep_draft(change, session, turn, draft, stop_reason, partial=True)
+
+
+def keep_draft(
+    change: Change,
+    session: SessionState,
+    turn: Turn,
+    draft: tuple[str, str],
+    stop_reason: v1.StopReason.ValueType,
+    *,
+    partial: bool,
+) -> None:
+    message = v1.AssistantMessage(
+        message_id=turn.message_id,
+        model=session.config.model,
+        stop_reason=stop_reason,
+        partial=partial,
+    )
+    message.text, message.text_blob_id = change.store_text(session, draft[0])
+    message.reasoning, message.reasoning_blob_id = change.store_text(session, draft[1])
+    change.emit(session, turn.id, v1.Event(assistant_message=message))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from turnkeep import v1
-from turnkeep_server.core.agents import SUBAGENT_PREFIX
+from turnkeep_server.core.agents import DELEGATING
 from turnkeep_server.core.lifecycle import WORKS
 from turnkeep_server.core.records import micros
 from turnkeep_server.core.state import OpenCall, Phase, SessionState, State, Turn
@@ -26,7 +26,9 @@ def apply(session: SessionState, record: Record) -> None:
     turn = session.active
     if turn is not None and turn.id == event.turn_id:
         turn.last_sequence = event.sequence
-        if on_turn := _TURN_FACTS.get(kind):
+        if turn.is_consult:
+            turn.batch = record.batch or turn.batch
+        if on_turn := (_CONSULT_FACTS if turn.is_consult else _TURN_FACTS).get(kind):
             on_turn(turn, event, record)
 
 
@@ -71,6 +73,7 @@ def _user_message(session: SessionState, event: v1.Event, record: Record) -> Non
 def _turn_started(session: SessionState, _event: v1.Event, _record: Record) -> None:
     session.active = turn = session.queued[0].copy()
     session.queued = session.queued[1:]
+    session.has_run, turn.is_consult = True, bool(session.config.backend)
     if turn.config is not None:
         session.requested_config = turn.config
     _enter(session, v1.AGENT_STATE_RUNNING)
@@ -104,6 +107,8 @@ def _settlement(session: SessionState, _: v1.Event, record: Record) -> None:
     if session.active is not None:
         session.active.subagent_calls += settlement.subagent_calls
         session.active.tool_crashes += settlement.crashed
+        if settlement.HasField("changes"):
+            session.active.changes = settlement.changes
 
 
 def _without(mapping: Mapping[str, T], key: str) -> Mapping[str, T]:
@@ -113,6 +118,8 @@ def _without(mapping: Mapping[str, T], key: str) -> Mapping[str, T]:
 def _state_changed(session: SessionState, event: v1.Event, record: Record) -> None:
     session.wait_reason = event.state_changed.wait_reason
     session.stopped |= record.control.stop
+    session.backend_session_id = record.control.backend_session_id or session.backend_session_id
+    _spend(session, record.control.usage)
     _enter(session, event.state_changed.state)
 
 
@@ -144,7 +151,7 @@ def _assistant_message(turn: Turn, event: v1.Event, record: Record) -> None:
     turn.last_reply = reply = event.assistant_message
     turn.message_id = ""
     turn.calls = {call.id: OpenCall(call) for call in reply.tool_calls}
-    turn.subagent_calls += sum(call.name.startswith(SUBAGENT_PREFIX) for call in reply.tool_calls)
+    turn.subagent_calls += sum(call.name.startswith(DELEGATING) for call in reply.tool_calls)
     turn.output = record.output if record.HasField("output") else None
     turn.invalid_outputs += bool(record.output.problem)
 
@@ -206,6 +213,25 @@ def _control(turn: Turn, event: v1.Event, record: Record) -> None:
         turn.ending = record.control.ending
 
 
+def _consult_message(turn: Turn, event: v1.Event, record: Record) -> None:
+    if event.assistant_message.text:
+        turn.last_reply = event.assistant_message
+    _begin_draft(turn, event, record)
+
+
+def _consult_asks(turn: Turn, event: v1.Event, _: Record) -> None:
+    call = event.approval_requested.call
+    asked = OpenCall(call, Phase.AWAITING_APPROVAL, micros(call.expire_time))
+    turn.calls = {**turn.calls, call.id: asked}
+
+
+def _consult_decided(turn: Turn, event: v1.Event, _: Record) -> None:
+    decision = event.approval_decided
+    turn.decisions = {**turn.decisions, decision.call.id: decision}
+    if decision.allow:  # The CLI runs it, and reports on it in its own events.
+        turn.calls = _without(turn.calls, decision.call.id)
+
+
 _SESSION_FACTS: dict[str, Callable[[SessionState, v1.Event, Record], None]] = {
     "session_created": _session_created,
     "config_changed": _config_changed,
@@ -230,4 +256,9 @@ _TURN_FACTS: dict[str, Callable[[Turn, v1.Event, Record], None]] = {
     "tool_finished": _tool_finished,
     "iteration_finished": _iteration_finished,
     "state_changed": _control,
+}
+_CONSULT_FACTS = _TURN_FACTS | {
+    "assistant_message": _consult_message,
+    "approval_requested": _consult_asks,
+    "approval_decided": _consult_decided,
 }

@@ -10,6 +10,7 @@ from turnkeep_server.stored.v1.record_pb2 import Record
 # Fewer characters than any preview holds, so a cut is the same with the blob loaded or not.
 _KEPT = 1000
 _LATE_CHARACTERS = 100_000
+_OF_A_CONSULT = ("user_message", "turn_started", "iteration_started", "turn_finished")
 
 
 class History:
@@ -21,6 +22,7 @@ class History:
         self._accepted = 0  # How many of them a model has answered.
         # What the provider has made of the present config, to tell its faults from the input's.
         self._config_answered = self._config_rejected = False
+        self._is_consult = False  # An agent CLI keeps its own history, and needs only the question.
         self._active_turn = ""
         self._queued: dict[str, Message] = {}
         self._asker: Message | None = None
@@ -31,6 +33,10 @@ class History:
 
     def apply(self, kind: str, record: Record) -> None:
         event = record.event
+        if kind in ("session_created", "config_changed"):
+            self._is_consult = bool(getattr(event, kind).config.backend)
+        if self._is_consult and kind not in _OF_A_CONSULT:
+            return
         match kind:
             case "user_message":
                 self._user_message(event.turn_id, event.user_message)
@@ -175,6 +181,8 @@ class History:
         self._active_turn = ""
         self._asides = [each for each in self._asides if each is not self._repair]
         self._place_asides(event.sequence)
+        if self._is_consult:
+            self.messages = []
         reason = event.turn_finished.result.error.reason
         if reason == v1.ERROR_REASON_PROVIDER_REJECTED:
             if self._config_answered or self._config_rejected:

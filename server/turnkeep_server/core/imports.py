@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from turnkeep import v1
-from turnkeep_server.core import limits
+from turnkeep_server.core import consults, limits
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal, quoted
 from turnkeep_server.core.state import SessionState
@@ -55,6 +55,8 @@ def _problem(message: v1.AgentMessage, unanswered: set[str]) -> str:
 def import_messages(
     change: Change, session: SessionState, messages: Sequence[v1.AgentMessage]
 ) -> None:
+    if messages and session.config.backend:
+        raise consults.unsupported("cannot take over a conversation", "messages")
     minted: dict[str, str] = {}
     for given in messages:
         message = v1.AgentMessage(

@@ -50,7 +50,7 @@ class Ledger:
                     self.calls[call.id] = CallEntry(call.name, event.turn_id)
             case "approval_requested" | "tool_requested":
                 call = getattr(event, kind).call
-                if call.origin_session_id:
+                if call.id not in self.calls:  # A subagent's, or an agent CLI's.
                     self.calls[call.id] = CallEntry(
                         call.name, event.turn_id, call.origin_session_id
                     )

@@ -52,7 +52,7 @@ def state_of(
             return QUEUED
         return session.last_result.state if session.last_result else IDLE
     if turn.message_id:
-        return RUNNING
+        return WAITING_APPROVAL if turn.calls else RUNNING  # Only a consult has both.
     phases = {open_call.phase for open_call in turn.calls.values()}
     if (
         pause_requested

@@ -1,10 +1,10 @@
 """The agent loop's rules: what follows from where a turn stands."""
 
 from turnkeep import v1
-from turnkeep_server.core import budgets, dispatch, endings, limits, subagents
+from turnkeep_server.core import budgets, consults, dispatch, endings, limits, subagents
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal
-from turnkeep_server.core.state import SessionState, Turn, subagents_of
+from turnkeep_server.core.state import SessionState, Turn, is_consulting, subagents_of
 
 
 def advance(change: Change, session: SessionState, *, held: bool = False) -> None:
@@ -23,9 +23,11 @@ def _step(change: Change, session: SessionState, held: bool) -> bool:
     if turn is None:
         return bool(session.queued) and not held and _start_turn(change, session)
     if turn.ending is not None:
+        if not change.world.leased_elsewhere and is_consulting(session, change.session):
+            _end_subagents(change, session, turn)
         endings.end_early(change, session, turn, turn.ending)
         return session.active is None
-    if session.origin.parent_session_id and turn.pause_requested != held:
+    if session.origin.parent_session_id and turn.pause_requested != held and not turn.is_consult:
         change.announce(session, pause_requested=held)
     if _has_answered(turn):
         endings.complete(change, session, turn)
@@ -34,9 +36,10 @@ def _step(change: Change, session: SessionState, held: bool) -> bool:
     if not change.world.leased_elsewhere and (
         error := budgets.exceeded(session, turn, change.session, change.world.now)
     ):
-        endings.fail(change, session, turn, error)
+        endings.end_early(change, session, turn, endings.failing(error))
         return True
     if turn.message_id:
+        dispatch.expire(change, session, turn)  # A consult's approvals.
         return False
     if turn.calls:
         return _tend_calls(change, session, turn)
@@ -45,6 +48,15 @@ def _step(change: Change, session: SessionState, held: bool) -> bool:
         return True
     _start_iteration(change, session, turn)
     return False
+
+
+def _end_subagents(change: Change, session: SessionState, turn: Turn) -> None:
+    """They end one by one, as each CLI among them stops."""
+    for child in subagents_of(turn, change.session):
+        if child.active is not None:
+            endings.end_early(change, child, child.active, endings.WITH_ITS_CALLER)
+        advance(change, child, held=True)
+    subagents.collect(change, session, turn)
 
 
 def _has_answered(turn: Turn) -> bool:
@@ -65,7 +77,9 @@ def _start_turn(change: Change, session: SessionState) -> bool:
     requested = session.requested_config if turn.config is None else turn.config
     try:
         config = change.world.agents.resolve(requested)
-    except Refusal as refusal:  # The operator has removed its agent since it was admitted.
+        if session.has_run:
+            consults.check_fixed(session.config, config)
+    except Refusal as refusal:  # The operator has changed its agent since it was admitted.
         error = v1.AgentError(reason=refusal.reason, message=str(refusal))
         endings.fail(change, session, turn, error)
         return True

@@ -96,6 +96,12 @@ class Turn(Copyable):
     subagent_calls: int = 0
     worked: int = 0  # Time spent running, up to the session's `state_time`.
     tool_crashes: int = 0
+    changes: v1.Changes | None = None
+
+    # An agent CLI does it, in one iteration whose "model call" is in flight until it ends.
+    is_consult: bool = False
+    batch: int = 0
+    decisions: Mapping[str, v1.ApprovalDecided] = field(default_factory=dict)
 
     def calls_in(self, phase: Phase) -> list[v1.ToolCall]:
         return [open_call.call for open_call in self.calls.values() if open_call.phase is phase]
@@ -128,6 +134,8 @@ class SessionState(Copyable):
     last_result: v1.AgentResult | None = None  # Of the turn that ended last with none active.
     tokens: Tokens = field(default_factory=Tokens)
     sticky_workers: Mapping[str, str] = field(default_factory=dict)  # By queue.
+    has_run: bool = False
+    backend_session_id: str = ""
 
     def copy(self) -> Self:
         twin = super().copy()
@@ -165,3 +173,8 @@ def active_turns(session: SessionState, sessions: Sessions) -> Iterator[tuple[Se
 def child_turn_id(call_id: str) -> str:
     """Derived from the call, so that nothing need record which turn answers which call."""
     return "turn_" + hashlib.sha256(call_id.encode()).hexdigest()[:29]
+
+
+def is_consulting(session: SessionState, sessions: Sessions) -> bool:
+    """Whether an agent CLI is at work for this session's turn."""
+    return any(turn.is_consult and turn.message_id for _, turn in active_turns(session, sessions))

@@ -5,7 +5,7 @@ import json
 
 from turnkeep import v1
 from turnkeep_server.core import admission, calls, limits
-from turnkeep_server.core.agents import SUBAGENT_PREFIX
+from turnkeep_server.core.agents import BACKEND_PREFIX, SUBAGENT_PREFIX
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.endings import settlement_for
 from turnkeep_server.core.errors import Refusal
@@ -66,14 +66,19 @@ def _arguments(call: v1.ToolCall) -> tuple[str, str]:
 
 def _config_for(parent: SessionState, call: v1.ToolCall) -> v1.AgentConfig:
     inherited = parent.config
-    return v1.AgentConfig(
-        agent_id=call.name.removeprefix(SUBAGENT_PREFIX),
-        require_approval=inherited.require_approval,
-        approval_timeout=inherited.approval_timeout
-        if inherited.HasField("approval_timeout")
-        else None,
-        step_mode=False,
-    )
+    if call.name.startswith(BACKEND_PREFIX):
+        config = v1.AgentConfig(backend=call.name.removeprefix(BACKEND_PREFIX))
+        if inherited.HasField("workspace"):
+            config.workspace.CopyFrom(inherited.workspace)
+    else:
+        config = v1.AgentConfig(
+            agent_id=call.name.removeprefix(SUBAGENT_PREFIX),
+            require_approval=inherited.require_approval,
+            step_mode=False,
+        )
+    if inherited.HasField("approval_timeout"):
+        config.approval_timeout.CopyFrom(inherited.approval_timeout)
+    return config
 
 
 def _child(change: Change, parent: SessionState, name: str, config: v1.AgentConfig) -> SessionState:
@@ -109,6 +114,10 @@ def collect(change: Change, parent: SessionState, turn: Turn) -> None:
             result = v1.ToolResult(
                 tool_call_id=call.id, name=call.name, outcome=v1.TOOL_OUTCOME_RETURNED
             )
+            if outcome.state == v1.AGENT_STATE_INTERRUPTED:
+                why, open_call = "the turn ended first", turn.calls[call.id]
+                calls.abandon(change, parent, turn, open_call, why, settlement_for(*ended))
+                continue
             if outcome.state != v1.AGENT_STATE_COMPLETED:
                 result.is_error = True
                 result.content = f"The subagent did not finish: {outcome.error.message}"
@@ -116,4 +125,4 @@ def collect(change: Change, parent: SessionState, turn: Turn) -> None:
                 result.content = outcome.output_json
             else:
                 result.content, result.content_blob_id = outcome.output, outcome.output_blob_id
-            calls.settle(change, parent, turn, result, settlement_for(ended[0]))
+            calls.settle(change, parent, turn, result, settlement_for(*ended))

@@ -44,6 +44,8 @@ def progress_of(session: SessionState, turn: Turn) -> v1.AgentResult:
         iterations=turn.iteration,
         usage=turn.tokens.as_usage(),
         attempt=turn.attempt,
+        changes=turn.changes,
+        backend_session_id=session.backend_session_id,
     )
     if reply := turn.last_reply:
         result.output = reply.text

@@ -9,7 +9,14 @@ from turnkeep import v1
 from turnkeep_server.core import budgets, calls, endings, limits, workers
 from turnkeep_server.core.change import Change, Circumstances
 from turnkeep_server.core.replies import Reply
-from turnkeep_server.core.state import Phase, Sessions, SessionState, Turn, active_turns
+from turnkeep_server.core.state import (
+    Phase,
+    Sessions,
+    SessionState,
+    Turn,
+    active_turns,
+    is_consulting,
+)
 from turnkeep_server.stored.v1.record_pb2 import OutputCheck, ProviderData, Settlement
 
 
@@ -27,21 +34,33 @@ class ToolRun:
     call_id: str
 
 
-Work = ModelCall | ToolRun
+@dataclass(frozen=True, slots=True)
+class Consult:
+    session_id: str
+    turn_id: str
+
+
+Work = ModelCall | ToolRun | Consult
 
 
 def in_flight(root: SessionState, sessions: Sessions) -> list[Work]:
     found: list[Work] = []
     for session, turn in active_turns(root, sessions):
-        if turn.message_id:
+        if turn.message_id and turn.is_consult:
+            found.append(Consult(session.id, turn.id))
+        elif turn.message_id:
             found.append(ModelCall(session.id, turn.id, turn.iteration))
         found += [ToolRun(session.id, turn.id, call.id) for call in turn.calls_in(Phase.RUNNING)]
     return found
 
 
 def next_deadline(root: SessionState, sessions: Sessions, world: Circumstances) -> int | None:
+    if root.active is None or root.active.ending is not None:
+        return None
     times = [workers.next_lapse(root, sessions, world.beats, world.agents.heartbeat_interval)]
     for session, turn in active_turns(root, sessions):
+        if turn.ending is not None:
+            continue
         times.append(budgets.time_runs_out(session, turn))
         times += [each.deadline for each in turn.calls.values()]
     return min((time for time in times if time is not None), default=None)
@@ -132,7 +151,10 @@ def tool_returned(change: Change, item: ToolRun, given: v1.ToolResult) -> None:
 def recover(change: Change, crashes: int) -> None:
     """Picks up after a server that died or gave up its lease with work in flight."""
     root = change.root
-    if root.active is None or root.active.ending or not in_flight(root, change.session):
+    if root.active is None or not in_flight(root, change.session):
+        return
+    is_ending = root.active.ending is not None
+    if is_ending and not is_consulting(root, change.session):
         return
     turns = list(active_turns(root, change.session))
     # A tool that kills the server is settled each time, so those deaths are not in a row.
@@ -147,8 +169,12 @@ def recover(change: Change, crashes: int) -> None:
         if turn.message_id:
             reason = "the server that was receiving it stopped"
             discard_draft(change, session, turn.message_id, reason)
+        if turn.message_id and turn.is_consult:
+            text = "the server that ran the CLI stopped; the question was not put again"
+            error = v1.AgentError(reason=v1.ERROR_REASON_BACKEND_LOST, message=text, retryable=True)
+            endings.end_early(change, session, turn, endings.failing(error))
         for call in turn.calls_in(Phase.RUNNING):
-            if change.world.agents.is_idempotent(call.name):
+            if change.world.agents.is_idempotent(call.name) and not is_ending:
                 change.emit(session, turn.id, v1.Event(tool_started=v1.ToolStarted(call=call)))
             else:
                 why = "the server stopped while it ran"

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from turnkeep import v1
-from turnkeep_server.core import admission, forks, imports
+from turnkeep_server.core import admission, consults, forks, imports
 from turnkeep_server.core.admission import Incoming
 from turnkeep_server.core.agents import MESSAGE_PEER
 from turnkeep_server.core.change import Change
@@ -145,6 +145,7 @@ class Admitting:
                 copy = await read_for_fork(self._store, source, source_id, through_turn_id)
             if config is not None:
                 await self._check_config(config)
+                consults.check_fixed(v1.AgentConfig(), self._engine.agents.resolve(config))
                 copy.origin.config.CopyFrom(config)
 
             def build(change: Change) -> None:

@@ -9,10 +9,10 @@ from turnkeep_server.sessions.quotas import QUEUED, WAITING, spend_tally
 from turnkeep_server.store.rows import Append, Commit, Head, NewSession
 
 
-def commit_for(change: Change, before: Head, replica: str, *, revoking: bool) -> Commit:
+def commit_for(change: Change, before: Head, replica: str, home: str, *, revoking: bool) -> Commit:
     """The lease follows the work: a tree is held for just as long as something is in flight."""
     world = change.world
-    busy = bool(work.in_flight(change.root, change.session))
+    busy = work.in_flight(change.root, change.session)
     generation, holder = before.generation, before.holder
     if busy and (world.holds_lease or world.can_run):
         generation, holder = world.generation, replica
@@ -31,7 +31,7 @@ def commit_for(change: Change, before: Head, replica: str, *, revoking: bool) ->
         holder=holder,
         crashes=0 if change.progressed else before.crashes,
         format=FORMAT,
-        home=before.home,
+        home=before.home or (home if any(isinstance(item, work.Consult) for item in busy) else ""),
     )
     appends = [_append_for(edit) for edit in change.edits.values() if edit.records]
     queued = workers.queued_calls(change.root, change.session)

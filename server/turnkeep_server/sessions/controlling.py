@@ -8,7 +8,7 @@ from turnkeep import v1
 from turnkeep_server.core import control
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal
-from turnkeep_server.core.state import SessionState
+from turnkeep_server.core.state import SessionState, is_consulting
 from turnkeep_server.sessions.engine import Engine
 from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.sessions.reading import Reading
@@ -20,6 +20,7 @@ Command = Callable[[Change, SessionState], T]
 
 # How long the server that runs a turn gets to end it, with its partial text, when another asks.
 PATIENCE_SECONDS = 2.0
+CONSULT_PATIENCE_SECONDS = 60.0  # It has a CLI to stop and a patch to make.
 
 
 class Controlling:
@@ -93,8 +94,11 @@ class Controlling:
             if change.root.open_turn(turn_id) is None:
                 raise Refusal(v1.ERROR_REASON_NO_ACTIVE_TURN, "it ended just in time")
 
+        patience: float | None = PATIENCE_SECONDS
+        if is_consulting(live.tree.root, live.tree.session):
+            patience = None if live.lease else CONSULT_PATIENCE_SECONDS
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(patience):
                 await self._reading.until(live, lambda: live.tree.root.open_turn(turn_id) is None)
         except TimeoutError:
             try:

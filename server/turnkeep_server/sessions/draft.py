@@ -8,7 +8,7 @@ from turnkeep import v1
 TEXT, REASONING = v1.DELTA_CHANNEL_TEXT, v1.DELTA_CHANNEL_REASONING
 CHANNELS = (REASONING, TEXT)
 # A gRPC message for each token would cost more than all the rest of a turn.
-MERGE_SECONDS = 0.045
+MERGE_SECONDS = 0.04
 
 
 class LiveDraft:

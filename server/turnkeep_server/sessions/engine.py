@@ -51,6 +51,10 @@ class Job:
     live: LiveTree
     lease: Lease
 
+    @property
+    def is_current(self) -> bool:
+        return self.live.lease is self.lease
+
     async def record(self, decide: Callable[[Change], object]) -> None:
         await self.engine.record(self.live, self.lease, decide)
 
@@ -75,7 +79,10 @@ def _nothing(_: Change) -> None:
 
 
 class Engine:
-    def __init__(self, store: Store, agents: Agents, perform: Perform, config: Config) -> None:
+    def __init__(
+        self, store: Store, agents: Agents, perform: Perform, config: Config, home: str
+    ) -> None:
+        self.home = home
         self.store = store
         self.agents = agents
         self.trees = Trees(store)
@@ -84,6 +91,7 @@ class Engine:
         self.background = Background()
         self.closed = False  # Streams and waits are to end, so that their callers go elsewhere.
         self.on_commit: Callable[[Commit], None] = lambda _: None
+        self.on_delete: Callable[[str], Awaitable[None]] | None = None
         self.reachable_since = store.now()
         self._perform = perform
 
@@ -177,6 +185,8 @@ class Engine:
                 live.gone = True
                 self.leases.drop(live)
                 live.wake()
+                if self.on_delete is not None:
+                    await self.on_delete(live.root_id)
                 return True
 
     async def _refresh(self, live: LiveTree) -> None:
@@ -227,7 +237,9 @@ class Engine:
                     work.recover(change, live.head.crashes)
                 outcome = decide(change)
                 progress.advance(change, change.root)
-                commit = commit_for(change, live.head, self.store.replica, revoking=revoking)
+                commit = commit_for(
+                    change, live.head, self.store.replica, self.home, revoking=revoking
+                )
                 commit.receipt = receipt(outcome) if receipt else None
                 if commit.appends or commit.receipt or commit.head.holder != live.head.holder:
                     if not await self._commit_within_quotas(live, change, commit):
@@ -258,10 +270,11 @@ class Engine:
         # With no holder, work in flight needs recovery, which only a claim does.
         busy = lease is None and head.version and work.in_flight(live.tree.root, live.tree.session)
         elsewhere = bool(busy and head.holder and not revoking)
+        away = self.store.cluster is not None and head.home not in ("", self.home)
         if lease is not None:
             can_run = not self.leases.draining
         else:
-            can_run = self.leases.may_take and not head.holder and not busy
+            can_run = self.leases.may_take and not (head.holder or busy or away)
 
         def draft(message_id: str) -> tuple[str, str] | None:
             if lease is None or lease.recovering:
@@ -280,6 +293,7 @@ class Engine:
             draft=draft,
             holds_lease=lease is not None,
             beats=live.beats,
+            cannot_run_because="files_elsewhere" if away else "capacity",
         )
 
     async def _commit_within_quotas(self, live: LiveTree, change: Change, commit: Commit) -> bool:

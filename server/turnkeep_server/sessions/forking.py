@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from turnkeep_server.core import forks, limits
+from turnkeep_server.core import consults, forks, limits
 from turnkeep_server.core.errors import session_not_found, too_large
 from turnkeep_server.core.records import parse_record
 from turnkeep_server.sessions.blobs import read_blob
@@ -22,6 +22,8 @@ async def read_for_fork(
     store: Store, live: LiveTree, session_id: str, through_turn_id: str
 ) -> Copy:
     folded = live.folded(session_id)
+    if folded.state.config.backend:
+        raise consults.unsupported("keeps its own history, so its session cannot be forked")
     last = forks.last_sequence(folded.ledger, through_turn_id)
     size = 0
 

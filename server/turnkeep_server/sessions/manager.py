@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection
 
 import structlog
 
 from turnkeep_server.config.schema import Config
+from turnkeep_server.core import consults, limits
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.core.state import active_turns
-from turnkeep_server.core.work import Work
+from turnkeep_server.core.work import Consult, Work
 from turnkeep_server.sessions.admitting import Admitting
 from turnkeep_server.sessions.checker import ConfigChecker
+from turnkeep_server.sessions.cli_files import CliFiles
+from turnkeep_server.sessions.consulting import Consulting
 from turnkeep_server.sessions.controlling import Controlling
 from turnkeep_server.sessions.engine import Engine, Job
 from turnkeep_server.sessions.peers import Peers
@@ -27,13 +30,21 @@ from turnkeep_server.tools.toolbox import Toolbox
 
 log = structlog.get_logger()
 
+# How long the server that has a session's files gets to take its turn, before another fails it.
+LEASES_TO_WAIT_FOR_HOME = 6
+
 
 class SessionManager:
     def __init__(
         self, store: Store, checker: ConfigChecker, toolbox: Toolbox, config: Config
     ) -> None:
         self._toolsets = checker.toolsets
-        self.engine = Engine(store, checker.agents, self._perform, config)
+        self.backends = checker.backends
+        self.check_config = checker.check
+        self.files = CliFiles(config, self.backends, store)
+        self._consulting = Consulting(self.backends, self.files)
+        self.engine = Engine(store, checker.agents, self._perform, config, self.files.home)
+        self.engine.on_delete = self.files.delete
         kept = config.store.retention
         self._retention = None if kept is None else Retention(self.engine, kept)
         self.reading = Reading(self.engine, self._retention)
@@ -41,18 +52,22 @@ class SessionManager:
         self.admitting = Admitting(self.engine, self.reading, self.controlling, checker.check)
         self.queues = WorkerQueues(self.engine, self.reading)
         self._runner = TurnRunner(checker.models, self._toolsets, toolbox, Peers(self.admitting))
-        self._scheduler = Scheduler(self.engine, self.engine.quotas.claim_rules())
+        patience = round(LEASES_TO_WAIT_FOR_HOME * config.server.lease_seconds * limits.SECOND)
+        rules = self.engine.quotas.claim_rules(self.files.home, patience)
+        self._scheduler = Scheduler(self.engine, rules)
         self.engine.on_commit = self._committed
 
     def start(self, set_ready: Callable[[bool], Awaitable[None]]) -> None:
         engine = self.engine
         engine.background.spawn(self._scheduler.run())
         engine.background.spawn(self.reading.pulse())
+        engine.background.spawn(self.files.sweep())
         if self._retention is not None:
             engine.background.spawn(self._retention.run())
         if cluster := engine.store.cluster:
             replicas = Replicas(engine, cluster, self._scheduler, set_ready, self.queues.stir_all)
             self.reading.on_delta_reader = replicas.mirror.follow
+            replicas.on_trees_changed = self._changed_elsewhere
             replicas.start()
 
     def begin_drain(self) -> None:
@@ -92,13 +107,24 @@ class SessionManager:
         """The schema for an open call's arguments. Empty if the call is not open."""
         async with self.reading.opened(owner, session_id) as live:
             for session, turn in active_turns(live.folded(session_id).state, live.tree.session):
-                if open_call := turn.calls.get(call_id):
+                if turn.is_consult and call_id in turn.calls:
+                    if not self.backends.get(session.config.backend).supports.edited_approvals:
+                        text = "of this kind takes no edit; allow the call as it is, or deny it"
+                        raise consults.unsupported(text, "arguments_json")
+                elif open_call := turn.calls.get(call_id):
                     tools = await self._toolsets.of(session.config)
                     return next((t.schema_json for t in tools if t.name == open_call.call.name), "")
         return ""
 
     async def _perform(self, job: Job, item: Work) -> None:
-        await self._runner.perform(job, item)
+        if isinstance(item, Consult):
+            await self._consulting.perform(job, item)
+        else:
+            await self._runner.perform(job, item)
+
+    def _changed_elsewhere(self, root_ids: Collection[str]) -> None:
+        if with_files := self.files.among(root_ids):
+            self.engine.background.spawn(self.files.delete_if_released(with_files))
 
     def _committed(self, commit: Commit) -> None:
         if commit.wake_time is not None:

@@ -35,11 +35,13 @@ class Quotas:
     def limits(self, owner: str) -> LimitsConfig:
         return self._by_owner.get(owner, self._anyones)
 
-    def claim_rules(self) -> ClaimRules:
+    def claim_rules(self, home: str, patience: int) -> ClaimRules:
         by_owner = {owner: each.max_running_turns for owner, each in self._by_owner.items()}
         return ClaimRules(
             max_running=self._anyones.max_running_turns,
             max_running_by_owner={owner: most for owner, most in by_owner.items() if most},
+            home=home,
+            patience=patience,
         )
 
     @asynccontextmanager

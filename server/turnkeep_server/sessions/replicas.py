@@ -35,6 +35,7 @@ class Replicas:
         self._on_calls_waiting = on_calls_waiting
         self._reachable = True
         self._behind: dict[str, bool] = {}  # Being read; true if it has changed again since.
+        self.on_trees_changed: Callable[[Collection[str]], None] = lambda _: None
         self.mirror = DraftMirror(engine, cluster)
 
     def start(self) -> None:
@@ -43,6 +44,7 @@ class Replicas:
             self._engine.background.spawn(loop)
 
     def trees_changed(self, root_ids: Collection[str]) -> None:
+        self.on_trees_changed(root_ids)
         for root_id in root_ids:
             if root_id in self._engine.trees.in_use:
                 is_reading = root_id in self._behind

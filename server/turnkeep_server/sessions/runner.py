@@ -28,7 +28,7 @@ class TurnRunner:
         self._toolbox = toolbox
         self._peers = peers
 
-    async def perform(self, job: Job, item: work.Work) -> None:
+    async def perform(self, job: Job, item: work.ModelCall | work.ToolRun) -> None:
         if isinstance(item, work.ToolRun):
             result = await self._run_tool(job, item)
             await job.record(lambda change: work.tool_returned(change, item, result))

@@ -4,7 +4,15 @@ from collections.abc import Collection
 
 from turnkeep import v1
 from turnkeep_server.core import subagents
-from turnkeep_server.core.agents import MESSAGE_PEER, SUBAGENT_PREFIX, Agents, is_glob, matches
+from turnkeep_server.core.agents import (
+    BACKEND_PREFIX,
+    DELEGATING,
+    MESSAGE_PEER,
+    SUBAGENT_PREFIX,
+    Agents,
+    is_glob,
+    matches,
+)
 from turnkeep_server.core.errors import Refusal, invalid, quoted
 from turnkeep_server.models.model import ToolDefinition
 from turnkeep_server.tools.toolbox import Toolbox, ToolsUnavailable
@@ -74,7 +82,7 @@ class Toolsets:
     async def _names_for(self, pattern: str, field: str) -> list[str]:
         if pattern.startswith(SUBAGENT_PREFIX):
             self._agents.agent(pattern.removeprefix(SUBAGENT_PREFIX), field)
-        if pattern.startswith(SUBAGENT_PREFIX) or pattern == MESSAGE_PEER:
+        if pattern.startswith(DELEGATING) or pattern == MESSAGE_PEER:
             return [pattern]
         server, dot, _ = pattern.partition(".")
         if dot and server in self._mcp_servers:
@@ -103,6 +111,12 @@ class Toolsets:
                 built_in.append(
                     ToolDefinition(pattern, description.strip(), subagents.ARGUMENTS_SCHEMA)
                 )
+            elif pattern.startswith(BACKEND_PREFIX):
+                description = (
+                    f"Hands a task to the coding agent {pattern.removeprefix(BACKEND_PREFIX)}, "
+                    "which can read and change files and run commands, and returns its answer."
+                )
+                built_in.append(ToolDefinition(pattern, description, subagents.ARGUMENTS_SCHEMA))
             elif pattern == MESSAGE_PEER:
                 built_in.append(_MESSAGE_PEER)
             else:

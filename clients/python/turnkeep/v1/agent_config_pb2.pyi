@@ -13,10 +13,10 @@ import builtins as _builtins
 import sys
 import typing as _typing
 
-if sys.version_info >= (3, 10):
-    from typing import TypeAlias as _TypeAlias
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    from typing_extensions import TypeAlias as _TypeAlias
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
@@ -44,6 +44,8 @@ class AgentConfig(_message.Message):
     OUTPUT_SCHEMA_JSON_FIELD_NUMBER: _builtins.int
     BUDGET_FIELD_NUMBER: _builtins.int
     FALLBACK_MODELS_FIELD_NUMBER: _builtins.int
+    BACKEND_FIELD_NUMBER: _builtins.int
+    WORKSPACE_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
     """One of `ListAgents`. Unset or `default` is the server's default agent. A set field or non-empty list below
     overrides that agent's, except that approvals only add up and budgets only tighten. Unknown is INVALID_ARGUMENT.
@@ -70,6 +72,11 @@ class AgentConfig(_message.Message):
     """A JSON Schema for the final answer. A completed turn then has a valid `output_json`: an answer that fails goes back
     to the model with the error, twice at most. Unset takes any answer.
     """
+    backend: _builtins.str
+    """One of `ListBackends`: a local agent CLI does the turn. `model` is then the CLI's own name for one, and
+    `system_prompt` is appended to its own. A field that it cannot honour is FAILED_PRECONDITION, as is a change of
+    backend or workspace after the first turn. Unset is the server's own loop.
+    """
     @_builtins.property
     def client_tools(self) -> _containers.RepeatedCompositeFieldContainer[_tools_pb2.ToolSpec]:
         """Tools that the caller runs."""
@@ -77,7 +84,7 @@ class AgentConfig(_message.Message):
     @_builtins.property
     def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Tools that the server runs: the operator's Python tools by name, MCP tools as `server.tool` (globs work for both),
-        subagents as `agent:ID`, and the built-in `message_peer`. An unknown one is INVALID_ARGUMENT.
+        subagents as `agent:ID` or `backend:NAME`, and the built-in `message_peer`. An unknown one is INVALID_ARGUMENT.
         """
 
     @_builtins.property
@@ -98,6 +105,10 @@ class AgentConfig(_message.Message):
     def fallback_models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Models to try, in order, when the provider of the one before fails. At most 8."""
 
+    @_builtins.property
+    def workspace(self) -> Global___Workspace:
+        """Where the CLI works, or those of the `backend:NAME` tools. Unset is an empty folder of the session's own."""
+
     def __init__(
         self,
         *,
@@ -117,13 +128,17 @@ class AgentConfig(_message.Message):
         output_schema_json: _builtins.str | None = ...,
         budget: Global___Budget | None = ...,
         fallback_models: _abc.Iterable[_builtins.str] | None = ...,
+        backend: _builtins.str | None = ...,
+        workspace: Global___Workspace | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id", "_max_iterations", b"_max_iterations", "_max_output_tokens", b"_max_output_tokens", "_model", b"_model", "_output_schema_json", b"_output_schema_json", "_reasoning_effort", b"_reasoning_effort", "_step_mode", b"_step_mode", "_system_prompt", b"_system_prompt", "_temperature", b"_temperature", "_tool_choice", b"_tool_choice", "agent_id", b"agent_id", "approval_timeout", b"approval_timeout", "budget", b"budget", "max_iterations", b"max_iterations", "max_output_tokens", b"max_output_tokens", "model", b"model", "output_schema_json", b"output_schema_json", "reasoning_effort", b"reasoning_effort", "step_mode", b"step_mode", "system_prompt", b"system_prompt", "temperature", b"temperature", "tool_choice", b"tool_choice"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id", "_backend", b"_backend", "_max_iterations", b"_max_iterations", "_max_output_tokens", b"_max_output_tokens", "_model", b"_model", "_output_schema_json", b"_output_schema_json", "_reasoning_effort", b"_reasoning_effort", "_step_mode", b"_step_mode", "_system_prompt", b"_system_prompt", "_temperature", b"_temperature", "_tool_choice", b"_tool_choice", "agent_id", b"agent_id", "approval_timeout", b"approval_timeout", "backend", b"backend", "budget", b"budget", "max_iterations", b"max_iterations", "max_output_tokens", b"max_output_tokens", "model", b"model", "output_schema_json", b"output_schema_json", "reasoning_effort", b"reasoning_effort", "step_mode", b"step_mode", "system_prompt", b"system_prompt", "temperature", b"temperature", "tool_choice", b"tool_choice", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id", "_max_iterations", b"_max_iterations", "_max_output_tokens", b"_max_output_tokens", "_model", b"_model", "_output_schema_json", b"_output_schema_json", "_reasoning_effort", b"_reasoning_effort", "_step_mode", b"_step_mode", "_system_prompt", b"_system_prompt", "_temperature", b"_temperature", "_tool_choice", b"_tool_choice", "agent_id", b"agent_id", "approval_timeout", b"approval_timeout", "budget", b"budget", "client_tools", b"client_tools", "fallback_models", b"fallback_models", "max_iterations", b"max_iterations", "max_output_tokens", b"max_output_tokens", "model", b"model", "output_schema_json", b"output_schema_json", "reasoning_effort", b"reasoning_effort", "require_approval", b"require_approval", "step_mode", b"step_mode", "system_prompt", b"system_prompt", "temperature", b"temperature", "tool_choice", b"tool_choice", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id", "_backend", b"_backend", "_max_iterations", b"_max_iterations", "_max_output_tokens", b"_max_output_tokens", "_model", b"_model", "_output_schema_json", b"_output_schema_json", "_reasoning_effort", b"_reasoning_effort", "_step_mode", b"_step_mode", "_system_prompt", b"_system_prompt", "_temperature", b"_temperature", "_tool_choice", b"_tool_choice", "agent_id", b"agent_id", "approval_timeout", b"approval_timeout", "backend", b"backend", "budget", b"budget", "client_tools", b"client_tools", "fallback_models", b"fallback_models", "max_iterations", b"max_iterations", "max_output_tokens", b"max_output_tokens", "model", b"model", "output_schema_json", b"output_schema_json", "reasoning_effort", b"reasoning_effort", "require_approval", b"require_approval", "step_mode", b"step_mode", "system_prompt", b"system_prompt", "temperature", b"temperature", "tool_choice", b"tool_choice", "tools", b"tools", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agent_id: _TypeAlias = _typing.Literal["agent_id"]  # noqa: Y015
     _WhichOneofArgType__agent_id: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id"]  # noqa: Y015
+    _WhichOneofReturnType__backend: _TypeAlias = _typing.Literal["backend"]  # noqa: Y015
+    _WhichOneofArgType__backend: _TypeAlias = _typing.Literal["_backend", b"_backend"]  # noqa: Y015
     _WhichOneofReturnType__max_iterations: _TypeAlias = _typing.Literal["max_iterations"]  # noqa: Y015
     _WhichOneofArgType__max_iterations: _TypeAlias = _typing.Literal["_max_iterations", b"_max_iterations"]  # noqa: Y015
     _WhichOneofReturnType__max_output_tokens: _TypeAlias = _typing.Literal["max_output_tokens"]  # noqa: Y015
@@ -144,6 +159,8 @@ class AgentConfig(_message.Message):
     _WhichOneofArgType__tool_choice: _TypeAlias = _typing.Literal["_tool_choice", b"_tool_choice"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__agent_id) -> _WhichOneofReturnType__agent_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__backend) -> _WhichOneofReturnType__backend | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_iterations) -> _WhichOneofReturnType__max_iterations | None: ...
     @_typing.overload
@@ -203,3 +220,29 @@ class Budget(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_total_tokens) -> _WhichOneofReturnType__max_total_tokens | None: ...
 
 Global___Budget: _TypeAlias = Budget  # noqa: Y015
+
+@_typing.final
+class Workspace(_message.Message):
+    """Files for an agent CLI to work on. A git workspace is cloned for each session; a clone is not a sandbox."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    REF_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """One of the operator's workspaces. Required; an unknown one is INVALID_ARGUMENT."""
+    ref: _builtins.str
+    """For a git workspace, the branch, tag or commit to start from. Empty is its default branch."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        ref: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "ref", b"ref"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Workspace: _TypeAlias = Workspace  # noqa: Y015

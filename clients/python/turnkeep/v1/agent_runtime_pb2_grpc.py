@@ -147,6 +147,11 @@ class AgentRuntimeServiceStub:
                 request_serializer=turnkeep_dot_v1_dot_agents__pb2.ListAgentsRequest.SerializeToString,
                 response_deserializer=turnkeep_dot_v1_dot_agents__pb2.ListAgentsResponse.FromString,
                 _registered_method=True)
+        self.ListBackends = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/ListBackends',
+                request_serializer=turnkeep_dot_v1_dot_agents__pb2.ListBackendsRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_agents__pb2.ListBackendsResponse.FromString,
+                _registered_method=True)
 
 
 class AgentRuntimeServiceServicer:
@@ -320,6 +325,13 @@ class AgentRuntimeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListBackends(self, request, context):
+        """Probes the agent CLIs of the server that answers, all at once and with a time limit. It spends no tokens.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AgentRuntimeServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -427,6 +439,11 @@ def add_AgentRuntimeServiceServicer_to_server(servicer, server):
                     servicer.ListAgents,
                     request_deserializer=turnkeep_dot_v1_dot_agents__pb2.ListAgentsRequest.FromString,
                     response_serializer=turnkeep_dot_v1_dot_agents__pb2.ListAgentsResponse.SerializeToString,
+            ),
+            'ListBackends': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBackends,
+                    request_deserializer=turnkeep_dot_v1_dot_agents__pb2.ListBackendsRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_agents__pb2.ListBackendsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1001,6 +1018,33 @@ class AgentRuntimeService:
             '/turnkeep.v1.AgentRuntimeService/ListAgents',
             turnkeep_dot_v1_dot_agents__pb2.ListAgentsRequest.SerializeToString,
             turnkeep_dot_v1_dot_agents__pb2.ListAgentsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListBackends(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/ListBackends',
+            turnkeep_dot_v1_dot_agents__pb2.ListBackendsRequest.SerializeToString,
+            turnkeep_dot_v1_dot_agents__pb2.ListBackendsResponse.FromString,
             options,
             channel_credentials,
             insecure,

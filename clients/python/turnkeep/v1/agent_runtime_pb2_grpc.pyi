@@ -111,6 +111,8 @@ class AgentRuntimeServiceStub:
     """
     ListAgents: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListAgentsRequest, _agents_pb2.ListAgentsResponse]
     """Lists the named agents."""
+    ListBackends: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListBackendsRequest, _agents_pb2.ListBackendsResponse]
+    """Probes the agent CLIs of the server that answers, all at once and with a time limit. It spends no tokens."""
 
 @_typing.type_check_only
 class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
@@ -192,6 +194,8 @@ class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
     """
     ListAgents: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListAgentsRequest, _agents_pb2.ListAgentsResponse]  # type: ignore[assignment]
     """Lists the named agents."""
+    ListBackends: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListBackendsRequest, _agents_pb2.ListBackendsResponse]  # type: ignore[assignment]
+    """Probes the agent CLIs of the server that answers, all at once and with a time limit. It spends no tokens."""
 
 class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
     """Runs agents.
@@ -396,5 +400,13 @@ class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_agents_pb2.ListAgentsResponse, _abc.Awaitable[_agents_pb2.ListAgentsResponse]]:
         """Lists the named agents."""
+
+    @_abc_1.abstractmethod
+    def ListBackends(
+        self,
+        request: _agents_pb2.ListBackendsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_agents_pb2.ListBackendsResponse, _abc.Awaitable[_agents_pb2.ListBackendsResponse]]:
+        """Probes the agent CLIs of the server that answers, all at once and with a time limit. It spends no tokens."""
 
 def add_AgentRuntimeServiceServicer_to_server(servicer: AgentRuntimeServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

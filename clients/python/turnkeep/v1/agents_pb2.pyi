@@ -98,3 +98,146 @@ class ListAgentsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ListAgentsResponse: _TypeAlias = ListAgentsResponse  # noqa: Y015
+
+@_typing.final
+class BackendSupport(_message.Message):
+    """What a backend can do. All false if it is not enabled."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    IMAGES_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
+    SYSTEM_PROMPT_FIELD_NUMBER: _builtins.int
+    REASONING_EFFORT_FIELD_NUMBER: _builtins.int
+    EDITED_APPROVALS_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
+    TURN_CONTROL_FIELD_NUMBER: _builtins.int
+    images: _builtins.bool
+    """It takes images as attachments."""
+    model: _builtins.bool
+    """It takes `AgentConfig.model`."""
+    system_prompt: _builtins.bool
+    """It takes `AgentConfig.system_prompt`."""
+    reasoning_effort: _builtins.bool
+    """It takes `AgentConfig.reasoning_effort`."""
+    edited_approvals: _builtins.bool
+    """An approval may edit a call's arguments."""
+    usage: _builtins.bool
+    """It reports its tokens."""
+    turn_control: _builtins.bool
+    """Its sessions can be paused, steered and forked."""
+    def __init__(
+        self,
+        *,
+        images: _builtins.bool = ...,
+        model: _builtins.bool = ...,
+        system_prompt: _builtins.bool = ...,
+        reasoning_effort: _builtins.bool = ...,
+        edited_approvals: _builtins.bool = ...,
+        usage: _builtins.bool = ...,
+        turn_control: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["edited_approvals", b"edited_approvals", "images", b"images", "model", b"model", "reasoning_effort", b"reasoning_effort", "system_prompt", b"system_prompt", "turn_control", b"turn_control", "usage", b"usage"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BackendSupport: _TypeAlias = BackendSupport  # noqa: Y015
+
+@_typing.final
+class BackendInfo(_message.Message):
+    """An agent CLI, or a named agent."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    DISPLAY_NAME_FIELD_NUMBER: _builtins.int
+    LOCAL_CLI_FIELD_NUMBER: _builtins.int
+    AVAILABLE_FIELD_NUMBER: _builtins.int
+    ENABLED_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    SUPPORTS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """For `AgentConfig.backend` or, for a named agent, `AgentConfig.agent_id`."""
+    kind: _builtins.str
+    """`claude-code`, `codex`, `gemini` or `acp`; `agent` for a named agent."""
+    display_name: _builtins.str
+    """For people."""
+    local_cli: _builtins.bool
+    """False for a named agent."""
+    available: _builtins.bool
+    """Whether it can be used now, on the server that answered."""
+    enabled: _builtins.bool
+    """Whether the operator has enabled it. One that is not is never run, not even to probe it."""
+    version: _builtins.str
+    """The CLI's version. Empty if it is not known."""
+    detail: _builtins.str
+    """Why it is unusable, and the cure. For a usable named agent, its description."""
+    @_builtins.property
+    def supports(self) -> Global___BackendSupport:
+        """What it can do."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        display_name: _builtins.str = ...,
+        local_cli: _builtins.bool = ...,
+        available: _builtins.bool = ...,
+        enabled: _builtins.bool = ...,
+        version: _builtins.str = ...,
+        detail: _builtins.str = ...,
+        supports: Global___BackendSupport | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["supports", b"supports"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "detail", b"detail", "display_name", b"display_name", "enabled", b"enabled", "kind", b"kind", "local_cli", b"local_cli", "name", b"name", "supports", b"supports", "version", b"version"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BackendInfo: _TypeAlias = BackendInfo  # noqa: Y015
+
+@_typing.final
+class ListBackendsRequest(_message.Message):
+    """Asks what can run a turn."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBackendsRequest: _TypeAlias = ListBackendsRequest  # noqa: Y015
+
+@_typing.final
+class ListBackendsResponse(_message.Message):
+    """The CLIs, and then the named agents."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BACKENDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def backends(self) -> _containers.RepeatedCompositeFieldContainer[Global___BackendInfo]:
+        """`claude-code`, `codex` and `gemini` are always among them."""
+
+    def __init__(
+        self,
+        *,
+        backends: _abc.Iterable[Global___BackendInfo] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backends", b"backends"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListBackendsResponse: _TypeAlias = ListBackendsResponse  # noqa: Y015

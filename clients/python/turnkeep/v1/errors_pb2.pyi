@@ -79,6 +79,14 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION: the turn to fork through has not ended."""
     ERROR_REASON_TOOLS_UNAVAILABLE: _ErrorReason.ValueType  # 41
     """FAILED_PRECONDITION, or a failed turn: an MCP server that the agent needs is down, or lacks a tool that it names."""
+    ERROR_REASON_BACKEND_UNAVAILABLE: _ErrorReason.ValueType  # 42
+    """FAILED_PRECONDITION, or a failed turn: the agent CLI is disabled, missing or too old."""
+    ERROR_REASON_BACKEND_UNSUPPORTED: _ErrorReason.ValueType  # 43
+    """FAILED_PRECONDITION, or a failed turn: an agent CLI cannot do that, or the session's backend or workspace is fixed."""
+    ERROR_REASON_WORKSPACE_UNAVAILABLE: _ErrorReason.ValueType  # 44
+    """FAILED_PRECONDITION, or a failed turn: the workspace could not be reached or cloned, or its patch not made."""
+    ERROR_REASON_BACKEND_AUTHENTICATION: _ErrorReason.ValueType  # 45
+    """FAILED_PRECONDITION, or a failed turn: the agent CLI is logged out, or its key was refused."""
     ERROR_REASON_SESSION_BUSY: _ErrorReason.ValueType  # 50
     """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`."""
     ERROR_REASON_ATTEMPT_STALE: _ErrorReason.ValueType  # 51
@@ -139,6 +147,14 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """A failed turn: it wanted more than `budget.max_subagent_calls`."""
     ERROR_REASON_INVALID_OUTPUT: _ErrorReason.ValueType  # 113
     """A failed turn: three answers in a row did not match `output_schema_json`."""
+    ERROR_REASON_BACKEND_FAILED: _ErrorReason.ValueType  # 114
+    """A failed turn: the agent CLI reported an error of its own."""
+    ERROR_REASON_BACKEND_CRASHED: _ErrorReason.ValueType  # 115
+    """A failed turn: the agent CLI exited, or broke its protocol, before it had answered."""
+    ERROR_REASON_BACKEND_LOST: _ErrorReason.ValueType  # 116
+    """A failed turn: the server that ran the agent CLI stopped. The question is not put again."""
+    ERROR_REASON_BACKEND_FILES_MISSING: _ErrorReason.ValueType  # 117
+    """A failed turn: no server that has the session's clone and transcript took the turn."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call was refused or a turn failed.
@@ -203,6 +219,14 @@ ERROR_REASON_TURN_NOT_FINISHED: ErrorReason.ValueType  # 40
 """FAILED_PRECONDITION: the turn to fork through has not ended."""
 ERROR_REASON_TOOLS_UNAVAILABLE: ErrorReason.ValueType  # 41
 """FAILED_PRECONDITION, or a failed turn: an MCP server that the agent needs is down, or lacks a tool that it names."""
+ERROR_REASON_BACKEND_UNAVAILABLE: ErrorReason.ValueType  # 42
+"""FAILED_PRECONDITION, or a failed turn: the agent CLI is disabled, missing or too old."""
+ERROR_REASON_BACKEND_UNSUPPORTED: ErrorReason.ValueType  # 43
+"""FAILED_PRECONDITION, or a failed turn: an agent CLI cannot do that, or the session's backend or workspace is fixed."""
+ERROR_REASON_WORKSPACE_UNAVAILABLE: ErrorReason.ValueType  # 44
+"""FAILED_PRECONDITION, or a failed turn: the workspace could not be reached or cloned, or its patch not made."""
+ERROR_REASON_BACKEND_AUTHENTICATION: ErrorReason.ValueType  # 45
+"""FAILED_PRECONDITION, or a failed turn: the agent CLI is logged out, or its key was refused."""
 ERROR_REASON_SESSION_BUSY: ErrorReason.ValueType  # 50
 """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`."""
 ERROR_REASON_ATTEMPT_STALE: ErrorReason.ValueType  # 51
@@ -263,6 +287,14 @@ ERROR_REASON_SUBAGENT_BUDGET: ErrorReason.ValueType  # 112
 """A failed turn: it wanted more than `budget.max_subagent_calls`."""
 ERROR_REASON_INVALID_OUTPUT: ErrorReason.ValueType  # 113
 """A failed turn: three answers in a row did not match `output_schema_json`."""
+ERROR_REASON_BACKEND_FAILED: ErrorReason.ValueType  # 114
+"""A failed turn: the agent CLI reported an error of its own."""
+ERROR_REASON_BACKEND_CRASHED: ErrorReason.ValueType  # 115
+"""A failed turn: the agent CLI exited, or broke its protocol, before it had answered."""
+ERROR_REASON_BACKEND_LOST: ErrorReason.ValueType  # 116
+"""A failed turn: the server that ran the agent CLI stopped. The question is not put again."""
+ERROR_REASON_BACKEND_FILES_MISSING: ErrorReason.ValueType  # 117
+"""A failed turn: no server that has the session's clone and transcript took the turn."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final

@@ -29,7 +29,7 @@ from turnkeep.v1 import tools_pb2 as turnkeep_dot_v1_dot_tools__pb2
 from turnkeep.v1 import turns_pb2 as turnkeep_dot_v1_dot_turns__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18turnkeep/v1/events.proto\x12\x0bturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xe1\x0c\n\x05\x45vent\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12\x1a\n\x08sequence\x18\x03 \x01(\x03R\x08sequence\x12.\n\x04time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x46\n\x0fsession_created\x18\x05 \x01(\x0b\x32\x1b.turnkeep.v1.SessionCreatedH\x00R\x0esessionCreated\x12\x43\n\x0e\x63onfig_changed\x18\x06 \x01(\x0b\x32\x1a.turnkeep.v1.ConfigChangedH\x00R\rconfigChanged\x12=\n\x0cuser_message\x18\x07 \x01(\x0b\x32\x18.turnkeep.v1.UserMessageH\x00R\x0buserMessage\x12=\n\x0cturn_started\x18\x08 \x01(\x0b\x32\x18.turnkeep.v1.TurnStartedH\x00R\x0bturnStarted\x12L\n\x11iteration_started\x18\t \x01(\x0b\x32\x1d.turnkeep.v1.IterationStartedH\x00R\x10iterationStarted\x12O\n\x12iteration_finished\x18\n \x01(\x0b\x32\x1e.turnkeep.v1.IterationFinishedH\x00R\x11iterationFinished\x12*\n\x05\x64\x65lta\x18\x0b \x01(\x0b\x32\x12.turnkeep.v1.DeltaH\x00R\x05\x64\x65lta\x12\x46\n\x0f\x64raft_discarded\x18\x0c \x01(\x0b\x32\x1b.turnkeep.v1.DraftDiscardedH\x00R\x0e\x64raftDiscarded\x12L\n\x11\x61ssistant_message\x18\r \x01(\x0b\x32\x1d.turnkeep.v1.AssistantMessageH\x00R\x10\x61ssistantMessage\x12O\n\x12\x61pproval_requested\x18\x0e \x01(\x0b\x32\x1e.turnkeep.v1.ApprovalRequestedH\x00R\x11\x61pprovalRequested\x12I\n\x10\x61pproval_decided\x18\x0f \x01(\x0b\x32\x1c.turnkeep.v1.ApprovalDecidedH\x00R\x0f\x61pprovalDecided\x12\x43\n\x0etool_requested\x18\x10 \x01(\x0b\x32\x1a.turnkeep.v1.ToolRequestedH\x00R\rtoolRequested\x12=\n\x0ctool_started\x18\x11 \x01(\x0b\x32\x18.turnkeep.v1.ToolStartedH\x00R\x0btoolStarted\x12@\n\rtool_finished\x18\x12 \x01(\x0b\x32\x19.turnkeep.v1.ToolFinishedH\x00R\x0ctoolFinished\x12G\n\x10late_tool_result\x18\x13 \x01(\x0b\x32\x1b.turnkeep.v1.LateToolResultH\x00R\x0elateToolResult\x12@\n\rstate_changed\x18\x14 \x01(\x0b\x32\x19.turnkeep.v1.StateChangedH\x00R\x0cstateChanged\x12@\n\rturn_finished\x18\x15 \x01(\x0b\x32\x19.turnkeep.v1.TurnFinishedH\x00R\x0cturnFinished\x12\x36\n\theartbeat\x18\x16 \x01(\x0b\x32\x16.turnkeep.v1.HeartbeatH\x00R\theartbeat\x12I\n\x10message_imported\x18\x17 \x01(\x0b\x32\x1c.turnkeep.v1.MessageImportedH\x00R\x0fmessageImported\x12:\n\x0btool_queued\x18\x18 \x01(\x0b\x32\x17.turnkeep.v1.ToolQueuedH\x00R\ntoolQueued\x12:\n\x0b\x63hild_event\x18\x19 \x01(\x0b\x32\x17.turnkeep.v1.ChildEventH\x00R\nchildEvent\x12\x36\n\tcompacted\x18\x1a \x01(\x0b\x32\x16.turnkeep.v1.CompactedH\x00R\tcompactedB\x06\n\x04kind\"B\n\x0eSessionCreated\x12\x30\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\"A\n\rConfigChanged\x12\x30\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\"\xdc\x01\n\x0bUserMessage\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12,\n\x07on_busy\x18\x03 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\x04 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12 \n\x0ctext_blob_id\x18\x05 \x01(\tR\ntextBlobId\"]\n\x0bTurnStarted\x12\x1e\n\ngeneration\x18\x01 \x01(\x03R\ngeneration\x12.\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\"0\n\x10IterationStarted\x12\x1c\n\titeration\x18\x01 \x01(\x05R\titeration\"V\n\x11IterationFinished\x12\x1c\n\titeration\x18\x01 \x01(\x05R\titeration\x12#\n\rwill_continue\x18\x02 \x01(\x08R\x0cwillContinue\"\x87\x01\n\x05\x44\x65lta\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x33\n\x07\x63hannel\x18\x02 \x01(\x0e\x32\x19.turnkeep.v1.DeltaChannelR\x07\x63hannel\x12\x16\n\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n\x04text\x18\x04 \x01(\tR\x04text\"G\n\x0e\x44raftDiscarded\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\"\xfb\x02\n\x10\x41ssistantMessage\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n\x05model\x18\x02 \x01(\tR\x05model\x12\x12\n\x04text\x18\x03 \x01(\tR\x04text\x12\x1c\n\treasoning\x18\x04 \x01(\tR\treasoning\x12\x34\n\ntool_calls\x18\x05 \x03(\x0b\x32\x15.turnkeep.v1.ToolCallR\ttoolCalls\x12(\n\x05usage\x18\x06 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\x12\x38\n\x0bstop_reason\x18\x07 \x01(\x0e\x32\x17.turnkeep.v1.StopReasonR\nstopReason\x12\x18\n\x07partial\x18\x08 \x01(\x08R\x07partial\x12 \n\x0ctext_blob_id\x18\t \x01(\tR\ntextBlobId\x12*\n\x11reasoning_blob_id\x18\n \x01(\tR\x0freasoningBlobId\">\n\x11\x41pprovalRequested\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\"\xd3\x01\n\x0f\x41pprovalDecided\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x14\n\x05\x61llow\x18\x02 \x01(\x08R\x05\x61llow\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\x12\x14\n\x05\x61\x63tor\x18\x04 \x01(\tR\x05\x61\x63tor\x12\x1c\n\tprincipal\x18\x05 \x01(\tR\tprincipal\x12\x16\n\x06\x65\x64ited\x18\x06 \x01(\x08R\x06\x65\x64ited\x12\x1b\n\ttimed_out\x18\x07 \x01(\x08R\x08timedOut\":\n\rToolRequested\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\"?\n\x0cToolFinished\x12/\n\x06result\x18\x01 \x01(\x0b\x32\x17.turnkeep.v1.ToolResultR\x06result\"A\n\x0eLateToolResult\x12/\n\x06result\x18\x01 \x01(\x0b\x32\x17.turnkeep.v1.ToolResultR\x06result\"\x87\x01\n\x0cStateChanged\x12-\n\x05state\x18\x01 \x01(\x0e\x32\x17.turnkeep.v1.AgentStateR\x05state\x12\'\n\x0fpause_requested\x18\x02 \x01(\x08R\x0epauseRequested\x12\x1f\n\x0bwait_reason\x18\x03 \x01(\tR\nwaitReason\"@\n\x0cTurnFinished\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentResultR\x06result\"\x0b\n\tHeartbeat\"F\n\x0fMessageImported\x12\x33\n\x07message\x18\x01 \x01(\x0b\x32\x19.turnkeep.v1.AgentMessageR\x07message\"M\n\nToolQueued\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x14\n\x05queue\x18\x02 \x01(\tR\x05queue\"U\n\x0bToolStarted\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x1b\n\tworker_id\x18\x02 \x01(\tR\x08workerId\"X\n\nChildEvent\x12 \n\x0ctool_call_id\x18\x01 \x01(\tR\ntoolCallId\x12(\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\"z\n\tCompacted\x12\x18\n\x07summary\x18\x01 \x01(\tR\x07summary\x12)\n\x10through_sequence\x18\x02 \x01(\x03R\x0fthroughSequence\x12(\n\x05usage\x18\x03 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage*b\n\x0c\x44\x65ltaChannel\x12\x1d\n\x19\x44\x45LTA_CHANNEL_UNSPECIFIED\x10\x00\x12\x16\n\x12\x44\x45LTA_CHANNEL_TEXT\x10\x01\x12\x1b\n\x17\x44\x45LTA_CHANNEL_REASONING\x10\x02\x42>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18turnkeep/v1/events.proto\x12\x0bturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xa3\r\n\x05\x45vent\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12\x1a\n\x08sequence\x18\x03 \x01(\x03R\x08sequence\x12.\n\x04time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x46\n\x0fsession_created\x18\x05 \x01(\x0b\x32\x1b.turnkeep.v1.SessionCreatedH\x00R\x0esessionCreated\x12\x43\n\x0e\x63onfig_changed\x18\x06 \x01(\x0b\x32\x1a.turnkeep.v1.ConfigChangedH\x00R\rconfigChanged\x12=\n\x0cuser_message\x18\x07 \x01(\x0b\x32\x18.turnkeep.v1.UserMessageH\x00R\x0buserMessage\x12=\n\x0cturn_started\x18\x08 \x01(\x0b\x32\x18.turnkeep.v1.TurnStartedH\x00R\x0bturnStarted\x12L\n\x11iteration_started\x18\t \x01(\x0b\x32\x1d.turnkeep.v1.IterationStartedH\x00R\x10iterationStarted\x12O\n\x12iteration_finished\x18\n \x01(\x0b\x32\x1e.turnkeep.v1.IterationFinishedH\x00R\x11iterationFinished\x12*\n\x05\x64\x65lta\x18\x0b \x01(\x0b\x32\x12.turnkeep.v1.DeltaH\x00R\x05\x64\x65lta\x12\x46\n\x0f\x64raft_discarded\x18\x0c \x01(\x0b\x32\x1b.turnkeep.v1.DraftDiscardedH\x00R\x0e\x64raftDiscarded\x12L\n\x11\x61ssistant_message\x18\r \x01(\x0b\x32\x1d.turnkeep.v1.AssistantMessageH\x00R\x10\x61ssistantMessage\x12O\n\x12\x61pproval_requested\x18\x0e \x01(\x0b\x32\x1e.turnkeep.v1.ApprovalRequestedH\x00R\x11\x61pprovalRequested\x12I\n\x10\x61pproval_decided\x18\x0f \x01(\x0b\x32\x1c.turnkeep.v1.ApprovalDecidedH\x00R\x0f\x61pprovalDecided\x12\x43\n\x0etool_requested\x18\x10 \x01(\x0b\x32\x1a.turnkeep.v1.ToolRequestedH\x00R\rtoolRequested\x12=\n\x0ctool_started\x18\x11 \x01(\x0b\x32\x18.turnkeep.v1.ToolStartedH\x00R\x0btoolStarted\x12@\n\rtool_finished\x18\x12 \x01(\x0b\x32\x19.turnkeep.v1.ToolFinishedH\x00R\x0ctoolFinished\x12G\n\x10late_tool_result\x18\x13 \x01(\x0b\x32\x1b.turnkeep.v1.LateToolResultH\x00R\x0elateToolResult\x12@\n\rstate_changed\x18\x14 \x01(\x0b\x32\x19.turnkeep.v1.StateChangedH\x00R\x0cstateChanged\x12@\n\rturn_finished\x18\x15 \x01(\x0b\x32\x19.turnkeep.v1.TurnFinishedH\x00R\x0cturnFinished\x12\x36\n\theartbeat\x18\x16 \x01(\x0b\x32\x16.turnkeep.v1.HeartbeatH\x00R\theartbeat\x12I\n\x10message_imported\x18\x17 \x01(\x0b\x32\x1c.turnkeep.v1.MessageImportedH\x00R\x0fmessageImported\x12:\n\x0btool_queued\x18\x18 \x01(\x0b\x32\x17.turnkeep.v1.ToolQueuedH\x00R\ntoolQueued\x12:\n\x0b\x63hild_event\x18\x19 \x01(\x0b\x32\x17.turnkeep.v1.ChildEventH\x00R\nchildEvent\x12\x36\n\tcompacted\x18\x1a \x01(\x0b\x32\x16.turnkeep.v1.CompactedH\x00R\tcompacted\x12@\n\rbackend_event\x18\x1b \x01(\x0b\x32\x19.turnkeep.v1.BackendEventH\x00R\x0c\x62\x61\x63kendEventB\x06\n\x04kind\"B\n\x0eSessionCreated\x12\x30\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\"A\n\rConfigChanged\x12\x30\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\"\xdc\x01\n\x0bUserMessage\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12,\n\x07on_busy\x18\x03 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\x04 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12 \n\x0ctext_blob_id\x18\x05 \x01(\tR\ntextBlobId\"]\n\x0bTurnStarted\x12\x1e\n\ngeneration\x18\x01 \x01(\x03R\ngeneration\x12.\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\"0\n\x10IterationStarted\x12\x1c\n\titeration\x18\x01 \x01(\x05R\titeration\"V\n\x11IterationFinished\x12\x1c\n\titeration\x18\x01 \x01(\x05R\titeration\x12#\n\rwill_continue\x18\x02 \x01(\x08R\x0cwillContinue\"\x87\x01\n\x05\x44\x65lta\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x33\n\x07\x63hannel\x18\x02 \x01(\x0e\x32\x19.turnkeep.v1.DeltaChannelR\x07\x63hannel\x12\x16\n\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n\x04text\x18\x04 \x01(\tR\x04text\"G\n\x0e\x44raftDiscarded\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\"\xfb\x02\n\x10\x41ssistantMessage\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n\x05model\x18\x02 \x01(\tR\x05model\x12\x12\n\x04text\x18\x03 \x01(\tR\x04text\x12\x1c\n\treasoning\x18\x04 \x01(\tR\treasoning\x12\x34\n\ntool_calls\x18\x05 \x03(\x0b\x32\x15.turnkeep.v1.ToolCallR\ttoolCalls\x12(\n\x05usage\x18\x06 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\x12\x38\n\x0bstop_reason\x18\x07 \x01(\x0e\x32\x17.turnkeep.v1.StopReasonR\nstopReason\x12\x18\n\x07partial\x18\x08 \x01(\x08R\x07partial\x12 \n\x0ctext_blob_id\x18\t \x01(\tR\ntextBlobId\x12*\n\x11reasoning_blob_id\x18\n \x01(\tR\x0freasoningBlobId\">\n\x11\x41pprovalRequested\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\"\xd3\x01\n\x0f\x41pprovalDecided\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x14\n\x05\x61llow\x18\x02 \x01(\x08R\x05\x61llow\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\x12\x14\n\x05\x61\x63tor\x18\x04 \x01(\tR\x05\x61\x63tor\x12\x1c\n\tprincipal\x18\x05 \x01(\tR\tprincipal\x12\x16\n\x06\x65\x64ited\x18\x06 \x01(\x08R\x06\x65\x64ited\x12\x1b\n\ttimed_out\x18\x07 \x01(\x08R\x08timedOut\":\n\rToolRequested\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\"?\n\x0cToolFinished\x12/\n\x06result\x18\x01 \x01(\x0b\x32\x17.turnkeep.v1.ToolResultR\x06result\"A\n\x0eLateToolResult\x12/\n\x06result\x18\x01 \x01(\x0b\x32\x17.turnkeep.v1.ToolResultR\x06result\"\x87\x01\n\x0cStateChanged\x12-\n\x05state\x18\x01 \x01(\x0e\x32\x17.turnkeep.v1.AgentStateR\x05state\x12\'\n\x0fpause_requested\x18\x02 \x01(\x08R\x0epauseRequested\x12\x1f\n\x0bwait_reason\x18\x03 \x01(\tR\nwaitReason\"@\n\x0cTurnFinished\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentResultR\x06result\"\x0b\n\tHeartbeat\"F\n\x0fMessageImported\x12\x33\n\x07message\x18\x01 \x01(\x0b\x32\x19.turnkeep.v1.AgentMessageR\x07message\"M\n\nToolQueued\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x14\n\x05queue\x18\x02 \x01(\tR\x05queue\"U\n\x0bToolStarted\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x1b\n\tworker_id\x18\x02 \x01(\tR\x08workerId\"X\n\nChildEvent\x12 \n\x0ctool_call_id\x18\x01 \x01(\tR\ntoolCallId\x12(\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\"z\n\tCompacted\x12\x18\n\x07summary\x18\x01 \x01(\tR\x07summary\x12)\n\x10through_sequence\x18\x02 \x01(\x03R\x0fthroughSequence\x12(\n\x05usage\x18\x03 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\"\xcf\x01\n\x0c\x42\x61\x63kendEvent\x12\x35\n\x07\x63hannel\x18\x01 \x01(\x0e\x32\x1b.turnkeep.v1.BackendChannelR\x07\x63hannel\x12\x17\n\x07item_id\x18\x02 \x01(\tR\x06itemId\x12\x12\n\x04text\x18\x03 \x01(\tR\x04text\x12\x19\n\x08raw_json\x18\x04 \x01(\tR\x07rawJson\x12 \n\x0ctext_blob_id\x18\x05 \x01(\tR\ntextBlobId\x12\x1e\n\x0braw_blob_id\x18\x06 \x01(\tR\trawBlobId*b\n\x0c\x44\x65ltaChannel\x12\x1d\n\x19\x44\x45LTA_CHANNEL_UNSPECIFIED\x10\x00\x12\x16\n\x12\x44\x45LTA_CHANNEL_TEXT\x10\x01\x12\x1b\n\x17\x44\x45LTA_CHANNEL_REASONING\x10\x02*\xf5\x01\n\x0e\x42\x61\x63kendChannel\x12\x1f\n\x1b\x42\x41\x43KEND_CHANNEL_UNSPECIFIED\x10\x00\x12\x18\n\x14\x42\x41\x43KEND_CHANNEL_TEXT\x10\x01\x12\x1d\n\x19\x42\x41\x43KEND_CHANNEL_REASONING\x10\x02\x12\x18\n\x14\x42\x41\x43KEND_CHANNEL_TOOL\x10\x03\x12\x1f\n\x1b\x42\x41\x43KEND_CHANNEL_TOOL_RESULT\x10\x04\x12\x17\n\x13\x42\x41\x43KEND_CHANNEL_LOG\x10\x05\x12\x1a\n\x16\x42\x41\x43KEND_CHANNEL_RESULT\x10\x06\x12\x19\n\x15\x42\x41\x43KEND_CHANNEL_ERROR\x10\x07\x42>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,52 +37,56 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'turnkeep.v1.events_pb2', _g
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.turnkeep.v1P\001Z)turnkeep.example/go/turnkeepv1;turnkeepv1'
-  _globals['_DELTACHANNEL']._serialized_start=4146
-  _globals['_DELTACHANNEL']._serialized_end=4244
+  _globals['_DELTACHANNEL']._serialized_start=4422
+  _globals['_DELTACHANNEL']._serialized_end=4520
+  _globals['_BACKENDCHANNEL']._serialized_start=4523
+  _globals['_BACKENDCHANNEL']._serialized_end=4768
   _globals['_EVENT']._serialized_start=188
-  _globals['_EVENT']._serialized_end=1821
-  _globals['_SESSIONCREATED']._serialized_start=1823
-  _globals['_SESSIONCREATED']._serialized_end=1889
-  _globals['_CONFIGCHANGED']._serialized_start=1891
-  _globals['_CONFIGCHANGED']._serialized_end=1956
-  _globals['_USERMESSAGE']._serialized_start=1959
-  _globals['_USERMESSAGE']._serialized_end=2179
-  _globals['_TURNSTARTED']._serialized_start=2181
-  _globals['_TURNSTARTED']._serialized_end=2274
-  _globals['_ITERATIONSTARTED']._serialized_start=2276
-  _globals['_ITERATIONSTARTED']._serialized_end=2324
-  _globals['_ITERATIONFINISHED']._serialized_start=2326
-  _globals['_ITERATIONFINISHED']._serialized_end=2412
-  _globals['_DELTA']._serialized_start=2415
-  _globals['_DELTA']._serialized_end=2550
-  _globals['_DRAFTDISCARDED']._serialized_start=2552
-  _globals['_DRAFTDISCARDED']._serialized_end=2623
-  _globals['_ASSISTANTMESSAGE']._serialized_start=2626
-  _globals['_ASSISTANTMESSAGE']._serialized_end=3005
-  _globals['_APPROVALREQUESTED']._serialized_start=3007
-  _globals['_APPROVALREQUESTED']._serialized_end=3069
-  _globals['_APPROVALDECIDED']._serialized_start=3072
-  _globals['_APPROVALDECIDED']._serialized_end=3283
-  _globals['_TOOLREQUESTED']._serialized_start=3285
-  _globals['_TOOLREQUESTED']._serialized_end=3343
-  _globals['_TOOLFINISHED']._serialized_start=3345
-  _globals['_TOOLFINISHED']._serialized_end=3408
-  _globals['_LATETOOLRESULT']._serialized_start=3410
-  _globals['_LATETOOLRESULT']._serialized_end=3475
-  _globals['_STATECHANGED']._serialized_start=3478
-  _globals['_STATECHANGED']._serialized_end=3613
-  _globals['_TURNFINISHED']._serialized_start=3615
-  _globals['_TURNFINISHED']._serialized_end=3679
-  _globals['_HEARTBEAT']._serialized_start=3681
-  _globals['_HEARTBEAT']._serialized_end=3692
-  _globals['_MESSAGEIMPORTED']._serialized_start=3694
-  _globals['_MESSAGEIMPORTED']._serialized_end=3764
-  _globals['_TOOLQUEUED']._serialized_start=3766
-  _globals['_TOOLQUEUED']._serialized_end=3843
-  _globals['_TOOLSTARTED']._serialized_start=3845
-  _globals['_TOOLSTARTED']._serialized_end=3930
-  _globals['_CHILDEVENT']._serialized_start=3932
-  _globals['_CHILDEVENT']._serialized_end=4020
-  _globals['_COMPACTED']._serialized_start=4022
-  _globals['_COMPACTED']._serialized_end=4144
+  _globals['_EVENT']._serialized_end=1887
+  _globals['_SESSIONCREATED']._serialized_start=1889
+  _globals['_SESSIONCREATED']._serialized_end=1955
+  _globals['_CONFIGCHANGED']._serialized_start=1957
+  _globals['_CONFIGCHANGED']._serialized_end=2022
+  _globals['_USERMESSAGE']._serialized_start=2025
+  _globals['_USERMESSAGE']._serialized_end=2245
+  _globals['_TURNSTARTED']._serialized_start=2247
+  _globals['_TURNSTARTED']._serialized_end=2340
+  _globals['_ITERATIONSTARTED']._serialized_start=2342
+  _globals['_ITERATIONSTARTED']._serialized_end=2390
+  _globals['_ITERATIONFINISHED']._serialized_start=2392
+  _globals['_ITERATIONFINISHED']._serialized_end=2478
+  _globals['_DELTA']._serialized_start=2481
+  _globals['_DELTA']._serialized_end=2616
+  _globals['_DRAFTDISCARDED']._serialized_start=2618
+  _globals['_DRAFTDISCARDED']._serialized_end=2689
+  _globals['_ASSISTANTMESSAGE']._serialized_start=2692
+  _globals['_ASSISTANTMESSAGE']._serialized_end=3071
+  _globals['_APPROVALREQUESTED']._serialized_start=3073
+  _globals['_APPROVALREQUESTED']._serialized_end=3135
+  _globals['_APPROVALDECIDED']._serialized_start=3138
+  _globals['_APPROVALDECIDED']._serialized_end=3349
+  _globals['_TOOLREQUESTED']._serialized_start=3351
+  _globals['_TOOLREQUESTED']._serialized_end=3409
+  _globals['_TOOLFINISHED']._serialized_start=3411
+  _globals['_TOOLFINISHED']._serialized_end=3474
+  _globals['_LATETOOLRESULT']._serialized_start=3476
+  _globals['_LATETOOLRESULT']._serialized_end=3541
+  _globals['_STATECHANGED']._serialized_start=3544
+  _globals['_STATECHANGED']._serialized_end=3679
+  _globals['_TURNFINISHED']._serialized_start=3681
+  _globals['_TURNFINISHED']._serialized_end=3745
+  _globals['_HEARTBEAT']._serialized_start=3747
+  _globals['_HEARTBEAT']._serialized_end=3758
+  _globals['_MESSAGEIMPORTED']._serialized_start=3760
+  _globals['_MESSAGEIMPORTED']._serialized_end=3830
+  _globals['_TOOLQUEUED']._serialized_start=3832
+  _globals['_TOOLQUEUED']._serialized_end=3909
+  _globals['_TOOLSTARTED']._serialized_start=3911
+  _globals['_TOOLSTARTED']._serialized_end=3996
+  _globals['_CHILDEVENT']._serialized_start=3998
+  _globals['_CHILDEVENT']._serialized_end=4086
+  _globals['_COMPACTED']._serialized_start=4088
+  _globals['_COMPACTED']._serialized_end=4210
+  _globals['_BACKENDEVENT']._serialized_start=4213
+  _globals['_BACKENDEVENT']._serialized_end=4420
 # @@protoc_insertion_point(module_scope)

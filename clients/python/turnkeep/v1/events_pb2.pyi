@@ -48,6 +48,50 @@ DELTA_CHANNEL_REASONING: DeltaChannel.ValueType  # 2
 """The reasoning that the model shows."""
 Global___DeltaChannel: _TypeAlias = DeltaChannel  # noqa: Y015
 
+class _BackendChannel:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _BackendChannelEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_BackendChannel.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    BACKEND_CHANNEL_UNSPECIFIED: _BackendChannel.ValueType  # 0
+    """Never sent."""
+    BACKEND_CHANNEL_TEXT: _BackendChannel.ValueType  # 1
+    """Text that is no part of the answer."""
+    BACKEND_CHANNEL_REASONING: _BackendChannel.ValueType  # 2
+    """Reasoning, or a plan."""
+    BACKEND_CHANNEL_TOOL: _BackendChannel.ValueType  # 3
+    """One of the CLI's own tools has started or progressed."""
+    BACKEND_CHANNEL_TOOL_RESULT: _BackendChannel.ValueType  # 4
+    """One of its tools has ended."""
+    BACKEND_CHANNEL_LOG: _BackendChannel.ValueType  # 5
+    """Standard error, and events of a kind that the server does not know."""
+    BACKEND_CHANNEL_RESULT: _BackendChannel.ValueType  # 6
+    """Its summary of the turn."""
+    BACKEND_CHANNEL_ERROR: _BackendChannel.ValueType  # 7
+    """An error, which need not end the turn."""
+
+class BackendChannel(_BackendChannel, metaclass=_BackendChannelEnumTypeWrapper):
+    """What a `BackendEvent` is about."""
+
+BACKEND_CHANNEL_UNSPECIFIED: BackendChannel.ValueType  # 0
+"""Never sent."""
+BACKEND_CHANNEL_TEXT: BackendChannel.ValueType  # 1
+"""Text that is no part of the answer."""
+BACKEND_CHANNEL_REASONING: BackendChannel.ValueType  # 2
+"""Reasoning, or a plan."""
+BACKEND_CHANNEL_TOOL: BackendChannel.ValueType  # 3
+"""One of the CLI's own tools has started or progressed."""
+BACKEND_CHANNEL_TOOL_RESULT: BackendChannel.ValueType  # 4
+"""One of its tools has ended."""
+BACKEND_CHANNEL_LOG: BackendChannel.ValueType  # 5
+"""Standard error, and events of a kind that the server does not know."""
+BACKEND_CHANNEL_RESULT: BackendChannel.ValueType  # 6
+"""Its summary of the turn."""
+BACKEND_CHANNEL_ERROR: BackendChannel.ValueType  # 7
+"""An error, which need not end the turn."""
+Global___BackendChannel: _TypeAlias = BackendChannel  # noqa: Y015
+
 @_typing.final
 class Event(_message.Message):
     """Something that happened in a session. Ignore kinds that you do not know."""
@@ -80,6 +124,7 @@ class Event(_message.Message):
     TOOL_QUEUED_FIELD_NUMBER: _builtins.int
     CHILD_EVENT_FIELD_NUMBER: _builtins.int
     COMPACTED_FIELD_NUMBER: _builtins.int
+    BACKEND_EVENT_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
     turn_id: _builtins.str
@@ -146,7 +191,7 @@ class Event(_message.Message):
 
     @_builtins.property
     def tool_finished(self) -> Global___ToolFinished:
-        """A call was settled. Every call gets exactly one."""
+        """A call was settled. Every call gets exactly one, but for an allowed one that an agent CLI runs itself."""
 
     @_builtins.property
     def late_tool_result(self) -> Global___LateToolResult:
@@ -180,6 +225,10 @@ class Event(_message.Message):
     def compacted(self) -> Global___Compacted:
         """What the model is sent was shortened. The log keeps everything."""
 
+    @_builtins.property
+    def backend_event(self) -> Global___BackendEvent:
+        """Something that an agent CLI reported, other than its text."""
+
     def __init__(
         self,
         *,
@@ -209,12 +258,13 @@ class Event(_message.Message):
         tool_queued: Global___ToolQueued | None = ...,
         child_event: Global___ChildEvent | None = ...,
         compacted: Global___Compacted | None = ...,
+        backend_event: Global___BackendEvent | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "session_created", b"session_created", "state_changed", b"state_changed", "time", b"time", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "session_created", b"session_created", "state_changed", b"state_changed", "time", b"time", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "state_changed", b"state_changed", "time", b"time", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "state_changed", b"state_changed", "time", b"time", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_started", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat", "message_imported", "tool_queued", "child_event", "compacted"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_started", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat", "message_imported", "tool_queued", "child_event", "compacted", "backend_event"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -864,3 +914,47 @@ class Compacted(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Compacted: _TypeAlias = Compacted  # noqa: Y015
+
+@_typing.final
+class BackendEvent(_message.Message):
+    """Something that an agent CLI reported."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHANNEL_FIELD_NUMBER: _builtins.int
+    ITEM_ID_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    RAW_JSON_FIELD_NUMBER: _builtins.int
+    TEXT_BLOB_ID_FIELD_NUMBER: _builtins.int
+    RAW_BLOB_ID_FIELD_NUMBER: _builtins.int
+    channel: Global___BackendChannel.ValueType
+    """What it is about."""
+    item_id: _builtins.str
+    """Joins a tool's start and end. May be empty."""
+    text: _builtins.str
+    """For people. May be empty. Only a preview if `text_blob_id` is set."""
+    raw_json: _builtins.str
+    """The CLI's own event, whose shape is the CLI's to change. Empty for output that is not JSON, or if `raw_blob_id` is
+    set.
+    """
+    text_blob_id: _builtins.str
+    """Set if the text was too large to show: read it with `ReadBlob`."""
+    raw_blob_id: _builtins.str
+    """Set if the event was too large to show: read it with `ReadBlob`."""
+    def __init__(
+        self,
+        *,
+        channel: Global___BackendChannel.ValueType = ...,
+        item_id: _builtins.str = ...,
+        text: _builtins.str = ...,
+        raw_json: _builtins.str = ...,
+        text_blob_id: _builtins.str = ...,
+        raw_blob_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["channel", b"channel", "item_id", b"item_id", "raw_blob_id", b"raw_blob_id", "raw_json", b"raw_json", "text", b"text", "text_blob_id", b"text_blob_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BackendEvent: _TypeAlias = BackendEvent  # noqa: Y015

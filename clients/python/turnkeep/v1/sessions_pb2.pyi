@@ -81,7 +81,8 @@ class Session(_message.Message):
     """The active turn's state or, between turns, how the last one ended."""
     wait_reason: _builtins.str
     """Why nothing is happening: `capacity` (the servers are full or draining), `owner_limit` (the owner's
-    `max_running_turns`), `provider_capacity` (its `max_concurrent`) or `provider_backoff`. Empty otherwise. More may
+    `max_running_turns`), `provider_capacity` (its `max_concurrent`), `provider_backoff`, `cli_capacity`
+    (`max_cli_processes`) or `files_elsewhere` (for the server that has its CLI's files). Empty otherwise. More may
     be added.
     """
     turn_id: _builtins.str

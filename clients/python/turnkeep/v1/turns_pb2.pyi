@@ -337,6 +337,8 @@ class AgentResult(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
+    BACKEND_SESSION_ID_FIELD_NUMBER: _builtins.int
     LAST_SEQUENCE_FIELD_NUMBER: _builtins.int
     BLOCKED_BY_TURN_ID_FIELD_NUMBER: _builtins.int
     TRUNCATED_FIELD_NUMBER: _builtins.int
@@ -361,6 +363,8 @@ class AgentResult(_message.Message):
     """Why the turn ended. Unspecified until it has."""
     iterations: _builtins.int
     """How many iterations the turn has started."""
+    backend_session_id: _builtins.str
+    """The CLI's own id for its session. Empty for the server's own loop."""
     last_sequence: _builtins.int
     """The last event that this result takes in. Pass it to `Wait` or `Watch` as `after_sequence`."""
     blocked_by_turn_id: _builtins.str
@@ -407,6 +411,12 @@ class AgentResult(_message.Message):
     def attempt(self) -> Global___Attempt:
         """The attempt that the turn was started with, if any."""
 
+    @_builtins.property
+    def changes(self) -> Global___Changes:
+        """With a git workspace, once the turn has ended: all that differs from the clone's start. For a turn that used
+        `backend:NAME` tools, that of the last such call. Unset otherwise, or if the files could not be reached.
+        """
+
     def __init__(
         self,
         *,
@@ -426,6 +436,8 @@ class AgentResult(_message.Message):
         usage: Global___Usage | None = ...,
         error: _errors_pb2.AgentError | None = ...,
         attempt: Global___Attempt | None = ...,
+        changes: Global___Changes | None = ...,
+        backend_session_id: _builtins.str = ...,
         last_sequence: _builtins.int = ...,
         blocked_by_turn_id: _builtins.str = ...,
         truncated: _builtins.bool = ...,
@@ -433,10 +445,36 @@ class AgentResult(_message.Message):
         output_json_blob_id: _builtins.str = ...,
         interrupt_reason: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "error", b"error", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "changes", b"changes", "error", b"error", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "blocked_by_turn_id", b"blocked_by_turn_id", "done", b"done", "error", b"error", "interrupt_reason", b"interrupt_reason", "iterations", b"iterations", "last_sequence", b"last_sequence", "messages", b"messages", "output", b"output", "output_blob_id", b"output_blob_id", "output_json", b"output_json", "output_json_blob_id", b"output_json_blob_id", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "session_id", b"session_id", "state", b"state", "stop_reason", b"stop_reason", "tool_calls", b"tool_calls", "tool_results", b"tool_results", "truncated", b"truncated", "turn_id", b"turn_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "backend_session_id", b"backend_session_id", "blocked_by_turn_id", b"blocked_by_turn_id", "changes", b"changes", "done", b"done", "error", b"error", "interrupt_reason", b"interrupt_reason", "iterations", b"iterations", "last_sequence", b"last_sequence", "messages", b"messages", "output", b"output", "output_blob_id", b"output_blob_id", "output_json", b"output_json", "output_json_blob_id", b"output_json_blob_id", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "session_id", b"session_id", "state", b"state", "stop_reason", b"stop_reason", "tool_calls", b"tool_calls", "tool_results", b"tool_results", "truncated", b"truncated", "turn_id", b"turn_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___AgentResult: _TypeAlias = AgentResult  # noqa: Y015
+
+@_typing.final
+class Changes(_message.Message):
+    """What an agent CLI has changed in its clone, over all of the session's turns."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BASE_COMMIT_FIELD_NUMBER: _builtins.int
+    PATCH_BLOB_ID_FIELD_NUMBER: _builtins.int
+    base_commit: _builtins.str
+    """The commit that was cloned."""
+    patch_blob_id: _builtins.str
+    """A patch for `git apply`, new and binary files too: read it with `ReadBlob`. Empty if nothing changed."""
+    def __init__(
+        self,
+        *,
+        base_commit: _builtins.str = ...,
+        patch_blob_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "patch_blob_id", b"patch_blob_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Changes: _TypeAlias = Changes  # noqa: Y015

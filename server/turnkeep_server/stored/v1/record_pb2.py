@@ -23,11 +23,12 @@ _sym_db = _symbol_database.Default()
 
 
 from turnkeep.v1 import agent_config_pb2 as turnkeep_dot_v1_dot_agent__config__pb2
+from turnkeep.v1 import errors_pb2 as turnkeep_dot_v1_dot_errors__pb2
 from turnkeep.v1 import events_pb2 as turnkeep_dot_v1_dot_events__pb2
 from turnkeep.v1 import turns_pb2 as turnkeep_dot_v1_dot_turns__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&turnkeep_server/stored/v1/record.proto\x12\x19turnkeep_server.stored.v1\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xde\x04\n\x06Record\x12(\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\x12\x39\n\x06origin\x18\x02 \x01(\x0b\x32!.turnkeep_server.stored.v1.OriginR\x06origin\x12\x42\n\tadmission\x18\x03 \x01(\x0b\x32$.turnkeep_server.stored.v1.AdmissionR\tadmission\x12\x43\n\x08provider\x18\x04 \x01(\x0b\x32\'.turnkeep_server.stored.v1.ProviderDataR\x08provider\x12<\n\x07\x63ontrol\x18\x05 \x01(\x0b\x32\".turnkeep_server.stored.v1.ControlR\x07\x63ontrol\x12\x16\n\x06\x64igest\x18\x06 \x01(\x0cR\x06\x64igest\x12\x1e\n\ngeneration\x18\x07 \x01(\x03R\ngeneration\x12>\n\x06output\x18\x08 \x01(\x0b\x32&.turnkeep_server.stored.v1.OutputCheckR\x06output\x12<\n\x07handout\x18\t \x01(\x0b\x32\".turnkeep_server.stored.v1.HandoutR\x07handout\x12\x45\n\nsettlement\x18\n \x01(\x0b\x32%.turnkeep_server.stored.v1.SettlementR\nsettlement\x12+\n\x11result_characters\x18\x0b \x01(\x03R\x10resultCharacters\"\xea\x02\n\x06Origin\x12\x14\n\x05owner\x18\x01 \x01(\tR\x05owner\x12\x1f\n\x0bsession_key\x18\x02 \x01(\tR\nsessionKey\x12\x45\n\x06labels\x18\x03 \x03(\x0b\x32-.turnkeep_server.stored.v1.Origin.LabelsEntryR\x06labels\x12\x30\n\x06\x63onfig\x18\x04 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12*\n\x11parent_session_id\x18\x05 \x01(\tR\x0fparentSessionId\x12\x14\n\x05\x64\x65pth\x18\x06 \x01(\x05R\x05\x64\x65pth\x12\x33\n\x16\x66orked_from_session_id\x18\x07 \x01(\tR\x13\x66orkedFromSessionId\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\x98\x01\n\tAdmission\x12\x30\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x02 \x01(\tR\x0b\x63ontextJson\x12\x36\n\x05\x63hain\x18\x03 \x01(\x0b\x32 .turnkeep_server.stored.v1.ChainR\x05\x63hain\"A\n\x0cProviderData\x12\x16\n\x06native\x18\x01 \x01(\x0cR\x06native\x12\x19\n\x08\x63\x61ll_ids\x18\x02 \x03(\tR\x07\x63\x61llIds\"\x9c\x01\n\x07\x43ontrol\x12\x39\n\x06\x65nding\x18\x01 \x01(\x0b\x32!.turnkeep_server.stored.v1.EndingR\x06\x65nding\x12\x12\n\x04stop\x18\x02 \x01(\x08R\x04stop\x12\x12\n\x04step\x18\x03 \x01(\x08R\x04step\x12.\n\x07\x61\x62orted\x18\x04 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61\x62orted\"O\n\x06\x45nding\x12-\n\x05state\x18\x01 \x01(\x0e\x32\x17.turnkeep.v1.AgentStateR\x05state\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\"3\n\x05\x43hain\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08position\x18\x02 \x01(\x05R\x08position\"T\n\x0bOutputCheck\x12\x18\n\x07problem\x18\x01 \x01(\tR\x07problem\x12\x12\n\x04json\x18\x02 \x01(\tR\x04json\x12\x17\n\x07\x62lob_id\x18\x03 \x01(\tR\x06\x62lobId\"D\n\x07Handout\x12\x16\n\x06secret\x18\x01 \x01(\tR\x06secret\x12!\n\x0csticky_queue\x18\x02 \x01(\tR\x0bstickyQueue\"\x96\x01\n\nSettlement\x12(\n\x05usage\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\x12%\n\x0esubagent_calls\x18\x02 \x01(\x05R\rsubagentCalls\x12\x1d\n\nlost_queue\x18\x03 \x01(\tR\tlostQueue\x12\x18\n\x07\x63rashed\x18\x04 \x01(\x08R\x07\x63rashedb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&turnkeep_server/stored/v1/record.proto\x12\x19turnkeep_server.stored.v1\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xf4\x04\n\x06Record\x12(\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\x12\x39\n\x06origin\x18\x02 \x01(\x0b\x32!.turnkeep_server.stored.v1.OriginR\x06origin\x12\x42\n\tadmission\x18\x03 \x01(\x0b\x32$.turnkeep_server.stored.v1.AdmissionR\tadmission\x12\x43\n\x08provider\x18\x04 \x01(\x0b\x32\'.turnkeep_server.stored.v1.ProviderDataR\x08provider\x12<\n\x07\x63ontrol\x18\x05 \x01(\x0b\x32\".turnkeep_server.stored.v1.ControlR\x07\x63ontrol\x12\x16\n\x06\x64igest\x18\x06 \x01(\x0cR\x06\x64igest\x12\x1e\n\ngeneration\x18\x07 \x01(\x03R\ngeneration\x12>\n\x06output\x18\x08 \x01(\x0b\x32&.turnkeep_server.stored.v1.OutputCheckR\x06output\x12<\n\x07handout\x18\t \x01(\x0b\x32\".turnkeep_server.stored.v1.HandoutR\x07handout\x12\x45\n\nsettlement\x18\n \x01(\x0b\x32%.turnkeep_server.stored.v1.SettlementR\nsettlement\x12+\n\x11result_characters\x18\x0b \x01(\x03R\x10resultCharacters\x12\x14\n\x05\x62\x61tch\x18\x0c \x01(\x03R\x05\x62\x61tch\"\xea\x02\n\x06Origin\x12\x14\n\x05owner\x18\x01 \x01(\tR\x05owner\x12\x1f\n\x0bsession_key\x18\x02 \x01(\tR\nsessionKey\x12\x45\n\x06labels\x18\x03 \x03(\x0b\x32-.turnkeep_server.stored.v1.Origin.LabelsEntryR\x06labels\x12\x30\n\x06\x63onfig\x18\x04 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12*\n\x11parent_session_id\x18\x05 \x01(\tR\x0fparentSessionId\x12\x14\n\x05\x64\x65pth\x18\x06 \x01(\x05R\x05\x64\x65pth\x12\x33\n\x16\x66orked_from_session_id\x18\x07 \x01(\tR\x13\x66orkedFromSessionId\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\x98\x01\n\tAdmission\x12\x30\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x02 \x01(\tR\x0b\x63ontextJson\x12\x36\n\x05\x63hain\x18\x03 \x01(\x0b\x32 .turnkeep_server.stored.v1.ChainR\x05\x63hain\"A\n\x0cProviderData\x12\x16\n\x06native\x18\x01 \x01(\x0cR\x06native\x12\x19\n\x08\x63\x61ll_ids\x18\x02 \x03(\tR\x07\x63\x61llIds\"\xf4\x01\n\x07\x43ontrol\x12\x39\n\x06\x65nding\x18\x01 \x01(\x0b\x32!.turnkeep_server.stored.v1.EndingR\x06\x65nding\x12\x12\n\x04stop\x18\x02 \x01(\x08R\x04stop\x12\x12\n\x04step\x18\x03 \x01(\x08R\x04step\x12.\n\x07\x61\x62orted\x18\x04 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61\x62orted\x12,\n\x12\x62\x61\x63kend_session_id\x18\x05 \x01(\tR\x10\x62\x61\x63kendSessionId\x12(\n\x05usage\x18\x06 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\"~\n\x06\x45nding\x12-\n\x05state\x18\x01 \x01(\x0e\x32\x17.turnkeep.v1.AgentStateR\x05state\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\x12-\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x17.turnkeep.v1.AgentErrorR\x05\x65rror\"3\n\x05\x43hain\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08position\x18\x02 \x01(\x05R\x08position\"T\n\x0bOutputCheck\x12\x18\n\x07problem\x18\x01 \x01(\tR\x07problem\x12\x12\n\x04json\x18\x02 \x01(\tR\x04json\x12\x17\n\x07\x62lob_id\x18\x03 \x01(\tR\x06\x62lobId\"D\n\x07Handout\x12\x16\n\x06secret\x18\x01 \x01(\tR\x06secret\x12!\n\x0csticky_queue\x18\x02 \x01(\tR\x0bstickyQueue\"\xc6\x01\n\nSettlement\x12(\n\x05usage\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\x12%\n\x0esubagent_calls\x18\x02 \x01(\x05R\rsubagentCalls\x12\x1d\n\nlost_queue\x18\x03 \x01(\tR\tlostQueue\x12\x18\n\x07\x63rashed\x18\x04 \x01(\x08R\x07\x63rashed\x12.\n\x07\x63hanges\x18\x05 \x01(\x0b\x32\x14.turnkeep.v1.ChangesR\x07\x63hangesb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,26 +37,26 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ORIGIN_LABELSENTRY']._loaded_options = None
   _globals['_ORIGIN_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_RECORD']._serialized_start=153
-  _globals['_RECORD']._serialized_end=759
-  _globals['_ORIGIN']._serialized_start=762
-  _globals['_ORIGIN']._serialized_end=1124
-  _globals['_ORIGIN_LABELSENTRY']._serialized_start=1067
-  _globals['_ORIGIN_LABELSENTRY']._serialized_end=1124
-  _globals['_ADMISSION']._serialized_start=1127
-  _globals['_ADMISSION']._serialized_end=1279
-  _globals['_PROVIDERDATA']._serialized_start=1281
-  _globals['_PROVIDERDATA']._serialized_end=1346
-  _globals['_CONTROL']._serialized_start=1349
-  _globals['_CONTROL']._serialized_end=1505
-  _globals['_ENDING']._serialized_start=1507
-  _globals['_ENDING']._serialized_end=1586
-  _globals['_CHAIN']._serialized_start=1588
-  _globals['_CHAIN']._serialized_end=1639
-  _globals['_OUTPUTCHECK']._serialized_start=1641
-  _globals['_OUTPUTCHECK']._serialized_end=1725
-  _globals['_HANDOUT']._serialized_start=1727
-  _globals['_HANDOUT']._serialized_end=1795
-  _globals['_SETTLEMENT']._serialized_start=1798
-  _globals['_SETTLEMENT']._serialized_end=1948
+  _globals['_RECORD']._serialized_start=179
+  _globals['_RECORD']._serialized_end=807
+  _globals['_ORIGIN']._serialized_start=810
+  _globals['_ORIGIN']._serialized_end=1172
+  _globals['_ORIGIN_LABELSENTRY']._serialized_start=1115
+  _globals['_ORIGIN_LABELSENTRY']._serialized_end=1172
+  _globals['_ADMISSION']._serialized_start=1175
+  _globals['_ADMISSION']._serialized_end=1327
+  _globals['_PROVIDERDATA']._serialized_start=1329
+  _globals['_PROVIDERDATA']._serialized_end=1394
+  _globals['_CONTROL']._serialized_start=1397
+  _globals['_CONTROL']._serialized_end=1641
+  _globals['_ENDING']._serialized_start=1643
+  _globals['_ENDING']._serialized_end=1769
+  _globals['_CHAIN']._serialized_start=1771
+  _globals['_CHAIN']._serialized_end=1822
+  _globals['_OUTPUTCHECK']._serialized_start=1824
+  _globals['_OUTPUTCHECK']._serialized_end=1908
+  _globals['_HANDOUT']._serialized_start=1910
+  _globals['_HANDOUT']._serialized_end=1978
+  _globals['_SETTLEMENT']._serialized_start=1981
+  _globals['_SETTLEMENT']._serialized_end=2179
 # @@protoc_insertion_point(module_scope)

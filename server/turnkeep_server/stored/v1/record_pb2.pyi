@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from turnkeep.v1 import agent_config_pb2 as _agent_config_pb2
+from turnkeep.v1 import errors_pb2 as _errors_pb2
 from turnkeep.v1 import events_pb2 as _events_pb2
 from turnkeep.v1 import turns_pb2 as _turns_pb2
 import builtins as _builtins
@@ -41,12 +42,15 @@ class Record(_message.Message):
     HANDOUT_FIELD_NUMBER: _builtins.int
     SETTLEMENT_FIELD_NUMBER: _builtins.int
     RESULT_CHARACTERS_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
     """With a submitted tool result or an edit of arguments: identifies it, so that a repeat is recognised."""
     generation: _builtins.int
     """On the first record of a commit by the lease's holder: the generation that it wrote under."""
     result_characters: _builtins.int
     """With `compacted`: the tool results that stay are cut to this many characters. 0 leaves them whole."""
+    batch: _builtins.int
+    """On the first record of a commit of what an agent CLI reported: counts those commits within the turn."""
     @_builtins.property
     def event(self) -> _events_pb2.Event:
         """Without `session_id` and `sequence`, which the row's key holds."""
@@ -93,10 +97,11 @@ class Record(_message.Message):
         handout: Global___Handout | None = ...,
         settlement: Global___Settlement | None = ...,
         result_characters: _builtins.int = ...,
+        batch: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "event", b"event", "handout", b"handout", "origin", b"origin", "output", b"output", "provider", b"provider", "settlement", b"settlement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "digest", b"digest", "event", b"event", "generation", b"generation", "handout", b"handout", "origin", b"origin", "output", b"output", "provider", b"provider", "result_characters", b"result_characters", "settlement", b"settlement"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "batch", b"batch", "control", b"control", "digest", b"digest", "event", b"event", "generation", b"generation", "handout", b"handout", "origin", b"origin", "output", b"output", "provider", b"provider", "result_characters", b"result_characters", "settlement", b"settlement"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -236,7 +241,7 @@ Global___ProviderData: _TypeAlias = ProviderData  # noqa: Y015
 
 @_typing.final
 class Control(_message.Message):
-    """A request that takes effect later."""
+    """A request that takes effect later, or a fact that has no event of its own."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -244,10 +249,14 @@ class Control(_message.Message):
     STOP_FIELD_NUMBER: _builtins.int
     STEP_FIELD_NUMBER: _builtins.int
     ABORTED_FIELD_NUMBER: _builtins.int
+    BACKEND_SESSION_ID_FIELD_NUMBER: _builtins.int
+    USAGE_FIELD_NUMBER: _builtins.int
     stop: _builtins.bool
     """The session takes no more messages."""
     step: _builtins.bool
     """In step mode, one more iteration may start."""
+    backend_session_id: _builtins.str
+    """The agent CLI's own id for its session, from now on."""
     @_builtins.property
     def ending(self) -> Global___Ending:
         """The active turn is to end, once the server that is running it has added its partial text."""
@@ -256,6 +265,10 @@ class Control(_message.Message):
     def aborted(self) -> _turns_pb2.Attempt:
         """This attempt may never start."""
 
+    @_builtins.property
+    def usage(self) -> _turns_pb2.Usage:
+        """Tokens that the agent CLI has used since it last said."""
+
     def __init__(
         self,
         *,
@@ -263,10 +276,12 @@ class Control(_message.Message):
         stop: _builtins.bool = ...,
         step: _builtins.bool = ...,
         aborted: _turns_pb2.Attempt | None = ...,
+        backend_session_id: _builtins.str = ...,
+        usage: _turns_pb2.Usage | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "ending", b"ending"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "ending", b"ending", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "ending", b"ending", "step", b"step", "stop", b"stop"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "backend_session_id", b"backend_session_id", "ending", b"ending", "step", b"step", "stop", b"stop", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -280,19 +295,25 @@ class Ending(_message.Message):
 
     STATE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
     state: _turns_pb2.AgentState.ValueType
-    """Interrupted or stopped."""
+    """Interrupted, stopped or failed."""
     reason: _builtins.str
     """The caller's reason."""
+    @_builtins.property
+    def error(self) -> _errors_pb2.AgentError:
+        """Why it fails, if it does."""
+
     def __init__(
         self,
         *,
         state: _turns_pb2.AgentState.ValueType = ...,
         reason: _builtins.str = ...,
+        error: _errors_pb2.AgentError | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "reason", b"reason", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -390,6 +411,7 @@ class Settlement(_message.Message):
     SUBAGENT_CALLS_FIELD_NUMBER: _builtins.int
     LOST_QUEUE_FIELD_NUMBER: _builtins.int
     CRASHED_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
     subagent_calls: _builtins.int
     """How many subagent calls that turn made in its turn."""
     lost_queue: _builtins.str
@@ -400,6 +422,10 @@ class Settlement(_message.Message):
     def usage(self) -> _turns_pb2.Usage:
         """What the subagent's turn used."""
 
+    @_builtins.property
+    def changes(self) -> _turns_pb2.Changes:
+        """What the subagent's CLI has changed."""
+
     def __init__(
         self,
         *,
@@ -407,10 +433,11 @@ class Settlement(_message.Message):
         subagent_calls: _builtins.int = ...,
         lost_queue: _builtins.str = ...,
         crashed: _builtins.bool = ...,
+        changes: _turns_pb2.Changes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["crashed", b"crashed", "lost_queue", b"lost_queue", "subagent_calls", b"subagent_calls", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "crashed", b"crashed", "lost_queue", b"lost_queue", "subagent_calls", b"subagent_calls", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

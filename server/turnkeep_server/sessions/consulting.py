@@ -1,0 +1,122 @@
+"""Runs a turn that an agent CLI does: puts the question, and then makes the patch."""
+
+import asyncio
+import contextlib
+from functools import partial
+
+from turnkeep import v1
+from turnkeep_server.backends.backend import Answer, BackendError, Failure, Question
+from turnkeep_server.backends.catalog import Backends
+from turnkeep_server.core import consults, endings, work
+from turnkeep_server.core.errors import Refusal
+from turnkeep_server.sessions.cli_files import CliFiles
+from turnkeep_server.sessions.consult_log import ConsultLog
+from turnkeep_server.sessions.engine import Job, outlasting_trouble
+from turnkeep_server.sessions.prompts import loaded_history
+
+_REASONS = {
+    Failure.DISABLED: v1.ERROR_REASON_BACKEND_UNAVAILABLE,
+    Failure.NOT_INSTALLED: v1.ERROR_REASON_BACKEND_UNAVAILABLE,
+    Failure.TOO_OLD: v1.ERROR_REASON_BACKEND_UNAVAILABLE,
+    Failure.UNSUPPORTED: v1.ERROR_REASON_BACKEND_UNSUPPORTED,
+    Failure.AUTHENTICATION: v1.ERROR_REASON_BACKEND_AUTHENTICATION,
+    Failure.SESSION_LOST: v1.ERROR_REASON_BACKEND_FILES_MISSING,
+    Failure.CRASHED: v1.ERROR_REASON_BACKEND_CRASHED,
+    Failure.FAILED: v1.ERROR_REASON_BACKEND_FAILED,
+    Failure.WORKSPACE: v1.ERROR_REASON_WORKSPACE_UNAVAILABLE,
+}
+_STOP_REASONS = {
+    "end": v1.STOP_REASON_END_TURN,
+    "length": v1.STOP_REASON_MAX_TOKENS,
+    "refusal": v1.STOP_REASON_REFUSAL,
+}
+
+
+def refusal_for(error: BackendError) -> Refusal:
+    """For admission, where a CLI that fails its probe in any way is one that is not set up."""
+    reason = _REASONS[error.kind]
+    if error.kind in (Failure.CRASHED, Failure.FAILED, Failure.SESSION_LOST):
+        reason = v1.ERROR_REASON_BACKEND_UNAVAILABLE
+    return Refusal(reason, str(error))
+
+
+class Consulting:
+    def __init__(self, backends: Backends, files: CliFiles) -> None:
+        self._backends = backends
+        self._files = files
+
+    async def perform(self, job: Job, item: work.Consult) -> None:
+        await job.wait_until_trusted()
+        log = ConsultLog(job, item)
+        async with asyncio.TaskGroup() as tasks:
+            writing = tasks.create_task(log.write())
+            outcome = await self._outcome(job, item, log)
+            changes = None
+            try:
+                if made := await self._backends.workspaces.changes(item.session_id):
+                    changes = (made.base_commit, made.patch)
+            except BackendError as error:
+                outcome = _failure(error) if outcome.state == v1.AGENT_STATE_COMPLETED else outcome
+            log.add(partial(consults.conclude, outcome=outcome, changes=changes))
+            await log.flush()
+            writing.cancel()
+
+    async def _outcome(self, job: Job, item: work.Consult, log: ConsultLog) -> v1.AgentResult:
+        """Empty if the turn was asked to end, as it is before this starts if it is recovered."""
+
+        async def asked_to_end() -> None:
+            while log.turn is not None and log.turn.ending is None:
+                await job.live.changed()
+
+        if log.turn is None or log.turn.ending is not None:
+            return v1.AgentResult()
+        asking = asyncio.create_task(self._ask(job, item, log))
+        racing = [asking, asyncio.create_task(asked_to_end())]
+        try:
+            await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in racing:
+                task.cancel()
+            await asyncio.wait(racing)
+        try:
+            with contextlib.suppress(asyncio.CancelledError):
+                stop_reason = _STOP_REASONS[asking.result().stop_reason]
+                return v1.AgentResult(state=v1.AGENT_STATE_COMPLETED, stop_reason=stop_reason)
+        except (BackendError, Refusal) as error:
+            return _failure(error)
+        return v1.AgentResult()
+
+    async def _ask(self, job: Job, item: work.Consult, log: ConsultLog) -> Answer:
+        session = job.live.tree.session(item.session_id)
+        config, workspaces = session.config, self._backends.workspaces
+        backend = self._backends.get(config.backend)
+        await outlasting_trouble(lambda: job.engine.quotas.check_spend(session.origin.owner))
+        if session.backend_session_id and not workspaces.holds(session.id):
+            text = (
+                "no server that has this session's clone and transcript took the turn; "
+                "bring that server back, or start a new session"
+            )
+            raise BackendError(Failure.SESSION_LOST, text)
+        self._files.note(session.id)
+        place = await workspaces.open(session.id, config.workspace.name, config.workspace.ref)
+        message = (await loaded_history(job, session.id, None))[-1]
+        question = Question(
+            text=message.text,
+            cwd=place.cwd,
+            state=place.state,
+            attachments=message.attachments,
+            model=config.model,
+            system_prompt=config.system_prompt,
+            reasoning_effort=config.reasoning_effort,
+            resume=session.backend_session_id,
+        )
+        if self._backends.full:
+            log.waiting("cli_capacity")
+        return await backend.consult(question, log)
+
+
+def _failure(error: BackendError | Refusal) -> v1.AgentResult:
+    reason = error.reason if isinstance(error, Refusal) else _REASONS[error.kind]
+    retryable = reason in (v1.ERROR_REASON_BACKEND_CRASHED, v1.ERROR_REASON_BACKEND_FAILED)
+    failed = v1.AgentError(reason=reason, message=str(error), retryable=retryable)
+    return endings.outcome_of(endings.failing(failed))
