@@ -1,0 +1,109 @@
+import {
+  create,
+  type DescMethodUnary,
+  type MessageInitShape,
+  type MessageShape,
+} from "@bufbuild/protobuf";
+import type { Client as Stub, CallOptions as StubOptions } from "@connectrpc/connect";
+import { type CallOptions, type ClientOptions, Connection } from "./connection.js";
+import { Claims } from "./duties.js";
+import {
+  type AgentResult,
+  AgentRuntimeService,
+  type Event,
+  ToolWorkerService,
+  WatchRequestSchema,
+} from "./gen/v1.js";
+import { Position } from "./position.js";
+import { rejoining } from "./rejoin.js";
+import { plan, type StreamOptions, type TurnOptions } from "./request.js";
+import { Scope } from "./scope.js";
+import type { Tool } from "./tool.js";
+import { runTurn, Turn } from "./turn.js";
+import { type WorkOptions, work } from "./worker.js";
+
+type Methods = typeof AgentRuntimeService.method & typeof ToolWorkerService.method;
+type Unary = {
+  [Name in keyof Methods]: Methods[Name] extends { methodKind: "unary" } ? Name : never;
+}[keyof Methods];
+
+const METHODS: Methods = { ...AgentRuntimeService.method, ...ToolWorkerService.method };
+
+export interface WatchOptions {
+  afterSequence?: bigint;
+  follow?: boolean;
+  skipDeltas?: boolean;
+  signal?: AbortSignal;
+}
+
+/** A connection to a turnkeep server. It connects on first use. */
+export class Client implements AsyncDisposable {
+  readonly #connection: Connection;
+  readonly #claims = new Claims();
+
+  constructor(address = "127.0.0.1:50051", options: ClientOptions = {}) {
+    this.#connection = new Connection(address, options);
+  }
+
+  /** The generated stub on this connection, with no token and no retries. */
+  get stub(): Stub<typeof AgentRuntimeService> {
+    return this.#connection.stub;
+  }
+
+  /**
+   * Runs a turn to its end, with its tools and approvals. Throws `TurnFailedError` if it fails.
+   * If it waits for something that was not passed here, it is returned with `done` false.
+   */
+  async run(task: string, options: TurnOptions = {}): Promise<AgentResult> {
+    return runTurn(this.#connection, plan(task, options), this.#claims);
+  }
+
+  /** A turn to iterate over. It starts, and its tools run, as it is read. */
+  stream(task: string, { abortOnCancel, ...options }: StreamOptions = {}): Turn {
+    return new Turn(this.#connection, plan(task, options), this.#claims, { abortOnCancel });
+  }
+
+  /** Runs the calls on a queue, until `signal` aborts or the client is closed. */
+  work(queue: string, tools: readonly Tool[], options: WorkOptions = {}): Promise<void> {
+    return work(this.#connection, queue, tools, options);
+  }
+
+  /** A session's events, as `Watch` gives them, across any dropped connection. */
+  async *watch(
+    sessionId: string,
+    { signal, ...fields }: WatchOptions = {},
+  ): AsyncGenerator<Event, void> {
+    const connection = this.#connection;
+    const request = create(WatchRequestSchema, { ...fields, sessionId });
+    const open = (options: StubOptions) => connection.stub.watch(request, options);
+    const scope = new Scope(signal, connection.closing);
+    yield* rejoining(connection, open, new Position(request, false), scope);
+  }
+
+  /** Any unary RPC, with the token, a `requestId`, retries and typed errors. */
+  call<Name extends Unary>(
+    name: Name,
+    request: MessageInitShape<Methods[Name]["input"]>,
+    options?: CallOptions,
+  ): Promise<MessageShape<Methods[Name]["output"]>> {
+    const method = METHODS[name] as DescMethodUnary<
+      Methods[Name]["input"],
+      Methods[Name]["output"]
+    >;
+    return this.#connection.call(method, request, options);
+  }
+
+  /** An attachment, or a field that was too large to show. */
+  readBlob(sessionId: string, blobId: string, options?: CallOptions): Promise<Uint8Array> {
+    return this.#connection.readBlob(sessionId, blobId, options);
+  }
+
+  /** Ends its streams and workers, aborts its tools' signals, and waits for those tools. */
+  close(): Promise<void> {
+    return this.#connection.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.close();
+  }
+}

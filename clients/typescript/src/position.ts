@@ -1,0 +1,73 @@
+import { create } from "@bufbuild/protobuf";
+import {
+  type AssistantMessage,
+  type Delta,
+  DeltaChannel,
+  DeltaSchema,
+  type Event,
+  EventSchema,
+} from "./gen/v1.js";
+
+/** How far a reader has come: its cursor in the log, and its offsets in the open drafts. */
+export class Position {
+  sessionId = "";
+  turnId = "";
+  /** Whether a turn's own stream has had its last event. */
+  finished = false;
+  /** Its `afterSequence` moves on, so sending it again rejoins. */
+  readonly #request: { afterSequence: bigint; skipDeltas: boolean };
+  readonly #endsWithTurn: boolean;
+  readonly #offsets = new Map<string, number>();
+
+  constructor(request: { afterSequence: bigint; skipDeltas: boolean }, endsWithTurn: boolean) {
+    this.#request = request;
+    this.#endsWithTurn = endsWithTurn;
+  }
+
+  /** The events to hand over for this one. Over a message, deltas add up to its text. */
+  advance(event: Event): Event[] {
+    const { kind } = event;
+    this.sessionId = event.sessionId || this.sessionId;
+    this.turnId = event.turnId || this.turnId;
+    if (kind.case === "delta") return this.#trim(kind.value) ? [event] : [];
+    if (event.sequence > this.#request.afterSequence) this.#request.afterSequence = event.sequence;
+    if (kind.case === undefined || kind.case === "heartbeat") return [];
+    const wanted = kind.case === "assistantMessage" && !this.#request.skipDeltas;
+    const missed = wanted ? this.#missed(event, kind.value) : [];
+    if (kind.case === "assistantMessage" || kind.case === "draftDiscarded") {
+      this.#offsets.delete(`${DeltaChannel.TEXT} ${kind.value.messageId}`);
+      this.#offsets.delete(`${DeltaChannel.REASONING} ${kind.value.messageId}`);
+    }
+    if (kind.case === "turnFinished") this.finished = this.#endsWithTurn;
+    return [...missed, event];
+  }
+
+  /** Cuts what was handed over before a rejoin. False if nothing is left. */
+  #trim(delta: Delta): boolean {
+    const key = `${delta.channel} ${delta.messageId}`;
+    const seen = this.#offsets.get(key) ?? 0;
+    const start = Number(delta.offset);
+    const end = start + Buffer.byteLength(delta.text);
+    if (end <= seen) return false;
+    if (start < seen) {
+      delta.text = Buffer.from(delta.text).toString("utf8", seen - start);
+      delta.offset = BigInt(seen);
+    }
+    this.#offsets.set(key, end);
+    return true;
+  }
+
+  #missed(
+    { sessionId, turnId, time }: Event,
+    { messageId, reasoning, text }: AssistantMessage,
+  ): Event[] {
+    return [
+      create(DeltaSchema, { messageId, channel: DeltaChannel.REASONING, text: reasoning }),
+      create(DeltaSchema, { messageId, channel: DeltaChannel.TEXT, text }),
+    ]
+      .filter((delta) => this.#trim(delta))
+      .map((value) =>
+        create(EventSchema, { sessionId, turnId, time, kind: { case: "delta", value } }),
+      );
+  }
+}

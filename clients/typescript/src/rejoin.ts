@@ -1,0 +1,46 @@
+import { type CallOptions, Code } from "@connectrpc/connect";
+import type { Connection } from "./connection.js";
+import { CallError } from "./errors.js";
+import type { Event } from "./gen/v1.js";
+import type { Position } from "./position.js";
+import { Retries } from "./retries.js";
+import { type Scope, sleep } from "./scope.js";
+
+/** Reads a stream, opening it again whenever it is cut. It ends `scope` when it is done. */
+export async function* rejoining(
+  connection: Connection,
+  open: (options: CallOptions) => AsyncIterable<{ event?: Event }>,
+  position: Position,
+  scope: Scope,
+): AsyncGenerator<Event, void> {
+  const retries = new Retries(connection);
+  const { signal } = scope;
+  try {
+    for (;;) {
+      signal.throwIfAborted();
+      try {
+        for await (const { event } of open({ signal, headers: connection.headers() })) {
+          if (!event) continue;
+          if (event.kind.case !== "delta") {
+            retries.progressed();
+            await connection.fill(event.sessionId, event, signal);
+          }
+          for (const fresh of position.advance(event)) {
+            signal.throwIfAborted();
+            retries.progressed();
+            yield fresh;
+          }
+        }
+        return;
+      } catch (failure) {
+        if (position.finished) return;
+        signal.throwIfAborted();
+        await sleep(retries.delayAfter(failure), signal);
+      }
+    }
+  } finally {
+    scope.abort(ENDED); // Connect does not end a call when its iterator is dropped.
+  }
+}
+
+const ENDED = new CallError("the stream is no longer read", Code.Canceled);

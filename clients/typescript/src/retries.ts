@@ -1,0 +1,70 @@
+import { Code, ConnectError } from "@connectrpc/connect";
+import { fromStatus } from "./errors.js";
+
+const FIRST_CONTACT_MS = 2000;
+const CUT_AFTER_CONNECTING = /^(ECONNRESET|EPIPE|ERR_HTTP2_|ERR_STREAM_)/;
+
+/** What a client's calls know of their server. */
+export interface Contact {
+  readonly retryForMs: number;
+  reached: boolean;
+}
+
+/** The back-off of one call or stream. */
+export class Retries {
+  readonly #contact: Contact;
+  readonly #deadline: number;
+  #failingSince: number | undefined;
+
+  constructor(contact: Contact, timeoutMs = Number.POSITIVE_INFINITY) {
+    this.#contact = contact;
+    this.#deadline = performance.now() + timeoutMs;
+  }
+
+  get timeLeftMs(): number | undefined {
+    const left = this.#deadline - performance.now();
+    return Number.isFinite(left) ? Math.max(1, Math.ceil(left)) : undefined;
+  }
+
+  progressed(): void {
+    this.#contact.reached = true;
+    this.#failingSince = undefined;
+  }
+
+  /** How long to wait before the next try. Throws the typed error if there is to be none. */
+  delayAfter(failure: unknown): number {
+    if (!(failure instanceof ConnectError)) throw failure;
+    const error = fromStatus(failure, wasCut(failure) ? Code.Unavailable : failure.code);
+    // gRPC itself answers CANCELLED while a server stops. The caller's own abort never gets here.
+    if (error.code !== Code.Unavailable && error.code !== Code.Canceled) throw error;
+    const cause = systemCode(failure);
+    if (!cause || CUT_AFTER_CONNECTING.test(cause)) this.#contact.reached = true;
+
+    // A server that was never there is a wrong address; one that went away is restarting.
+    const { reached, retryForMs } = this.#contact;
+    const patience = reached ? retryForMs : Math.min(retryForMs, FIRST_CONTACT_MS);
+    const now = performance.now();
+    this.#failingSince ??= now;
+    const waited = now - this.#failingSince;
+    const backoff = Math.min(Math.max(waited / 2, 50), 1000) * (0.5 + Math.random() / 2);
+    const delay = Math.max(backoff, error.retryAfterMs ?? 0);
+    if (waited + delay > patience || now + delay >= this.#deadline) throw error;
+    return delay;
+  }
+}
+
+/** Connect gives a broken connection one of several codes, by where in a frame it broke. */
+function wasCut(failure: ConnectError): boolean {
+  if (failure.metadata.has("grpc-status") || failure.code === Code.DeadlineExceeded) return false;
+  return (
+    failure.code === Code.Aborted ||
+    systemCode(failure) !== undefined ||
+    /^(protocol error|http\/2)/.test(failure.rawMessage)
+  );
+}
+
+function systemCode(error: unknown): string | undefined {
+  if (!(error instanceof Error)) return undefined;
+  const own = "code" in error && typeof error.code === "string" ? error.code : undefined;
+  return systemCode(error.cause) ?? own;
+}

@@ -1,0 +1,176 @@
+// The scenario program for TypeScript: scenario.js ADDRESS SCENARIO [ARG]. See test_scenarios.py.
+import { randomUUID } from "node:crypto";
+import { once } from "node:events";
+import { setTimeout as sleep } from "node:timers/promises";
+import { CallError, Client, Code, type Turn, TurnFailedError, tool } from "turnkeep-client";
+import { type AgentResult, AgentStateSchema, ErrorReasonSchema } from "turnkeep-client/v1";
+import { z } from "zod";
+
+const [address, scenario = "", argument = ""] = process.argv.slice(2);
+const client = new Client(address, { token: process.env.TURNKEEP_TOKEN });
+
+const say = (line: object) => console.log(JSON.stringify(line));
+const ran = (name: string, json = "{}") => say({ ran: name, arguments: json });
+
+const add = tool({
+  name: "add",
+  input: z.object({ a: z.coerce.bigint(), b: z.coerce.bigint() }),
+  run: ({ a, b }) => {
+    ran("add", `{"a":${a},"b":${b}}`);
+    return a + b;
+  },
+});
+const boom = tool({
+  name: "boom",
+  run: () => {
+    ran("boom");
+    throw new Error("boom");
+  },
+});
+const big = tool({
+  name: "big",
+  run: () => {
+    ran("big");
+    return "x".repeat(5 * 2 ** 20);
+  },
+});
+const size = tool({
+  name: "size",
+  input: z.object({ text: z.string() }),
+  run: (input) => {
+    ran("size", JSON.stringify(input));
+    return input.text.length;
+  },
+});
+const gate = tool({
+  name: "gate",
+  run: async (_, { signal }) => {
+    ran("gate");
+    if (scenario === "worker") {
+      await once(signal, "abort");
+      say({ cancelled: true });
+    } else {
+      await once(process.stdin, "data");
+      process.stdin.destroy();
+    }
+    return "opened";
+  },
+});
+const tools = [add, boom, big, size, gate];
+
+function showResult({ state, output, sessionId }: AgentResult) {
+  say({ result: { state: AgentStateSchema.value[state].name, output, session_id: sessionId } });
+}
+
+async function show(turn: Turn, afterFirstText?: () => Promise<unknown>) {
+  let pending = afterFirstText;
+  for await (const text of turn.text({ onDiscard: () => say({ discarded: true }) })) {
+    say({ text });
+    await pending?.();
+    pending = undefined;
+  }
+  showResult(await turn.result());
+}
+
+function heap() {
+  gc?.();
+  return process.memoryUsage().heapUsed;
+}
+
+const scenarios: Record<string, () => Promise<void>> = {
+  run: async () => showResult(await client.run(argument, { tools })),
+  stream: () => show(client.stream(argument, { tools })),
+  missing: async () => showResult(await client.run("hi", { sessionId: argument })),
+
+  approve() {
+    const turn = client.stream(argument, {
+      tools,
+      config: { requireApproval: ["add"] },
+      approve(call) {
+        say({ asked: call.name });
+        const { a } = JSON.parse(call.argumentsJson);
+        if (a === 2) return { allow: false, reason: "no" };
+        return a === 1 || { allow: true, arguments: { a: 10, b: 20 } };
+      },
+    });
+    return show(turn);
+  },
+
+  interrupt() {
+    const turn = client.stream(argument);
+    return show(turn, () => turn.interrupt());
+  },
+
+  async cancel() {
+    const busy = () => process.getActiveResourcesInfo().filter((kind) => /Timeout|TCP/.test(kind));
+    const stop = new AbortController();
+    const turn = client.stream(argument, { signal: stop.signal });
+    const error = await show(turn, async () => stop.abort()).catch((thrown) => thrown);
+    if (error !== stop.signal.reason) throw new Error(`the abort gave ${error}`);
+    await client.close();
+    for (let tries = 0; busy().length; tries++) {
+      if (tries === 500) throw new Error(`left behind: ${busy()}`);
+      await sleep(10); // A socket closes on a later tick.
+    }
+    say({ cancelled: true });
+  },
+
+  async worker() {
+    const stop = new AbortController();
+    process.once("SIGTERM", () => stop.abort());
+    say({ ready: true });
+    await client.work(argument, tools, { signal: stop.signal });
+  },
+
+  async delegate() {
+    const config = { clientTools: [{ ...add.spec, queue: argument }], requireApproval: ["add"] };
+    showResult(await client.stream("go", { config, sessionKey: "mixed" }).result());
+  },
+
+  async confirm() {
+    const sessionId = (await client.call("status", { sessionKey: argument })).session?.sessionId;
+    const call = (await client.call("wait", { sessionId })).result?.pendingApprovals[0];
+    await client.call("confirmToolCall", { sessionId, toolCallId: call?.id, allow: true });
+    say({ asked: call?.name });
+  },
+
+  async bench() {
+    const timed = async (open: () => AsyncIterable<unknown>) => {
+      const start = performance.now();
+      for await (const _ of open());
+      return performance.now() - start;
+    };
+    const median = (times: number[]) => times.sort((a, b) => a - b)[times.length >> 1];
+    const [bare, helper]: [number[], number[]] = [[], []];
+    while (bare.length < Number(argument)) {
+      bare.push(await timed(() => client.stub.runStream({ task: "hi", requestId: randomUUID() })));
+      helper.push(await timed(() => client.stream("hi").text()));
+    }
+    say({ stub_ms: median(bare), helper_ms: median(helper) });
+  },
+
+  async flood() {
+    let [events, early, late] = [0, 0, 0];
+    for await (const { kind } of client.stream("flood")) {
+      if (++events === 10_000) early = heap();
+      if (kind.case === "turnFinished") late = heap();
+    }
+    say({ events, early_bytes: early, late_bytes: late });
+  },
+};
+
+try {
+  await scenarios[scenario]();
+} catch (error) {
+  if (error instanceof TurnFailedError) {
+    showResult(error.result);
+  } else if (error instanceof CallError) {
+    const code = Code[error.code].replace(/\B[A-Z]/g, "_$&").toUpperCase();
+    const reason = error.reason ? ErrorReasonSchema.value[error.reason].name : "";
+    say({ error: { code, reason, message: error.message } });
+  } else {
+    throw error;
+  }
+} finally {
+  await client.close();
+}
