@@ -12,3 +12,7 @@ plugins:
     out: clients/python
   - local: protoc-gen-mypy_grpc
     out: clients/python
+  - local: scripts/plugins/typescript
+    out: clients/typescript/src/gen
+    opt: [target=ts, import_extension=js]
+    strategy: all
