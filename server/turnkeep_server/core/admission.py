@@ -8,7 +8,7 @@ from turnkeep_server.core import consults, endings, limits
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal, quoted
 from turnkeep_server.core.state import SessionState, Turn
-from turnkeep_server.stored.v1.record_pb2 import Admission, Chain, Origin
+from turnkeep_server.stored.v1.record_pb2 import Admission, Chain, Origin, TraceContext
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +24,7 @@ class Incoming:
     attempt: v1.Attempt | None = None
     chain: Chain | None = None
     sender: str = ""  # For a message from a peer, the call that sent it.
+    trace: TraceContext | None = None
 
 
 def create_session(change: Change, session: SessionState, origin: Origin) -> None:
@@ -83,9 +84,11 @@ def _admission(session: SessionState, message: Incoming) -> Admission | None:
     # Many callers send the same config with every message, and it need not be stored each time.
     if config == session.requested_config and all(turn.config is None for turn in session.queued):
         config = None
-    if config is None and not message.context_json and message.chain is None:
+    if config is None and not message.context_json and not (message.chain or message.trace):
         return None
-    return Admission(config=config, context_json=message.context_json, chain=message.chain)
+    return Admission(
+        config=config, context_json=message.context_json, chain=message.chain, trace=message.trace
+    )
 
 
 def _fence(change: Change, session: SessionState, attempt: v1.Attempt) -> None:

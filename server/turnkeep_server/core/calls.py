@@ -106,6 +106,8 @@ def settle(
     result: v1.ToolResult,
     settlement: Settlement | None = None,
 ) -> None:
+    if open_call := turn.calls.get(result.tool_call_id):
+        change.settled.append((session, turn, open_call, result))
     event = v1.Event(tool_finished=v1.ToolFinished(result=result))
     record(change, session, turn.id, event, settlement=settlement)
 

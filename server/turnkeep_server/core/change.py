@@ -11,7 +11,7 @@ from turnkeep_server.core.agents import Agents
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.core.ledger import Ledger
 from turnkeep_server.core.records import locate, set_time
-from turnkeep_server.core.state import SessionState, Turn
+from turnkeep_server.core.state import OpenCall, SessionState, Turn
 from turnkeep_server.core.tree import Tree
 from turnkeep_server.stored.v1.record_pb2 import Control, Record
 
@@ -63,6 +63,8 @@ class Change:
         self.batch = 0
         self.spent = 0  # In millionths of a dollar.
         self.ended: dict[str, tuple[Turn, v1.AgentResult]] = {}
+        self.settled: list[tuple[SessionState, Turn, OpenCall, v1.ToolResult]] = []
+        self.taken_over: tuple[Turn, bool] | None = None  # True if its last server crashed.
 
     @property
     def root(self) -> SessionState:

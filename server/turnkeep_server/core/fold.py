@@ -65,6 +65,8 @@ def _user_message(session: SessionState, event: v1.Event, record: Record) -> Non
         attempt=message.attempt if message.HasField("attempt") else None,
         last_sequence=event.sequence,
         chain=admission.chain if admission.HasField("chain") else None,
+        trace=admission.trace if admission.HasField("trace") else None,
+        admit_time=session.update_time,
     )
     session.queued += (turn,)
     session.last_admitted_id = turn.id
@@ -73,6 +75,7 @@ def _user_message(session: SessionState, event: v1.Event, record: Record) -> Non
 def _turn_started(session: SessionState, _event: v1.Event, _record: Record) -> None:
     session.active = turn = session.queued[0].copy()
     session.queued = session.queued[1:]
+    session.trace, turn.start_time, turn.ran_with = turn.trace, session.update_time, session.config
     session.has_run, turn.is_consult = True, bool(session.config.backend)
     if turn.config is not None:
         session.requested_config = turn.config
@@ -127,6 +130,8 @@ def _turn_finished(session: SessionState, event: v1.Event, _: Record) -> None:
     if session.active is not None and session.active.id == event.turn_id:
         session.active = None
     else:
+        if session.active is None and (ended := session.open_turn(event.turn_id)):
+            session.trace = ended.trace
         session.queued = tuple(turn for turn in session.queued if turn.id != event.turn_id)
     if session.active is None:
         session.wait_reason = ""
@@ -150,7 +155,7 @@ def _begin_draft(turn: Turn, event: v1.Event, _: Record) -> None:
 def _assistant_message(turn: Turn, event: v1.Event, record: Record) -> None:
     turn.last_reply = reply = event.assistant_message
     turn.message_id = ""
-    turn.calls = {call.id: OpenCall(call) for call in reply.tool_calls}
+    turn.calls = {call.id: OpenCall(call, ask_time=micros(event.time)) for call in reply.tool_calls}
     turn.subagent_calls += sum(call.name.startswith(DELEGATING) for call in reply.tool_calls)
     turn.output = record.output if record.HasField("output") else None
     turn.invalid_outputs += bool(record.output.problem)
@@ -161,9 +166,16 @@ def _move(turn: Turn, event: v1.Event, call: v1.ToolCall, phase: Phase) -> None:
     if call.origin_session_id:
         turn.mirrored = {**turn.mirrored, call.id: OpenCall(call, phase)}
         return
-    starts = turn.calls[call.id].starts + event.HasField("tool_started")
+    was = turn.calls[call.id]
+    starts = was.starts + event.HasField("tool_started")
     moved = OpenCall(
-        call, phase, deadline, micros(event.time), starts, event.tool_started.worker_id
+        call,
+        phase,
+        deadline,
+        micros(event.time),
+        starts,
+        event.tool_started.worker_id,
+        was.ask_time,
     )
     turn.calls = {**turn.calls, call.id: moved}
 
@@ -221,7 +233,9 @@ def _consult_message(turn: Turn, event: v1.Event, record: Record) -> None:
 
 def _consult_asks(turn: Turn, event: v1.Event, _: Record) -> None:
     call = event.approval_requested.call
-    asked = OpenCall(call, Phase.AWAITING_APPROVAL, micros(call.expire_time))
+    asked = OpenCall(
+        call, Phase.AWAITING_APPROVAL, micros(call.expire_time), ask_time=micros(event.time)
+    )
     turn.calls = {**turn.calls, call.id: asked}
 
 

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple, Self, TypeAlias
 
 from turnkeep import v1
-from turnkeep_server.stored.v1.record_pb2 import Chain, Ending, Origin, OutputCheck
+from turnkeep_server.stored.v1.record_pb2 import Chain, Ending, Origin, OutputCheck, TraceContext
 
 State: TypeAlias = v1.AgentState.ValueType
 
@@ -59,6 +59,7 @@ class OpenCall:
     since: int = 0  # When it entered this phase.
     starts: int = 0
     worker_id: str = ""
+    ask_time: int = 0
 
 
 class Copyable:
@@ -78,7 +79,11 @@ class Turn(Copyable):
     attempt: v1.Attempt | None
     last_sequence: int
     chain: Chain | None = None
+    trace: TraceContext | None = None  # The parent of its span.
+    admit_time: int = 0
 
+    start_time: int = 0
+    ran_with: v1.AgentConfig | None = None  # The session's config when it started.
     iteration: int = 0
     in_iteration: bool = False
     message_id: str = ""  # Of the model call in flight.
@@ -131,6 +136,7 @@ class SessionState(Copyable):
     active: Turn | None = None
     queued: tuple[Turn, ...] = ()
     last_admitted_id: str = ""
+    trace: TraceContext | None = None  # Of the active turn, or else that of `last_result`.
     last_result: v1.AgentResult | None = None  # Of the turn that ended last with none active.
     tokens: Tokens = field(default_factory=Tokens)
     sticky_workers: Mapping[str, str] = field(default_factory=dict)  # By queue.

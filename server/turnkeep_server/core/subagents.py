@@ -4,7 +4,7 @@ import hashlib
 import json
 
 from turnkeep import v1
-from turnkeep_server.core import admission, calls, limits
+from turnkeep_server.core import admission, calls, limits, traces
 from turnkeep_server.core.agents import BACKEND_PREFIX, SUBAGENT_PREFIX
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.endings import settlement_for
@@ -43,7 +43,11 @@ def delegate(change: Change, parent: SessionState, turn: Turn, call: v1.ToolCall
         config = _config_for(parent, call)
         child = _child(change, parent, f"{call.name}\0{conversation}", config)
         message = admission.Incoming(
-            child_turn_id(call.id), task, config=config, context_json=turn.context_json
+            child_turn_id(call.id),
+            task,
+            config=config,
+            context_json=turn.context_json,
+            trace=traces.of_call(turn, call.id),
         )
         admission.admit(change, child, message)
     except (_CannotDelegate, Refusal) as problem:

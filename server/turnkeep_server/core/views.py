@@ -23,6 +23,8 @@ def summary_of(session: SessionState) -> v1.Session:
         queued_turns=len(session.queued),
         usage=session.tokens.as_usage(),
     )
+    if session.trace is not None and session.trace.sampled:
+        view.trace_id = session.trace.trace_id.hex()
     set_time(view.state_time, session.state_time)
     set_time(view.create_time, session.create_time)
     set_time(view.update_time, session.update_time)

@@ -153,6 +153,7 @@ def recover(change: Change, crashes: int) -> None:
     root = change.root
     if root.active is None or not in_flight(root, change.session):
         return
+    change.taken_over = root.active, bool(crashes)
     is_ending = root.active.ending is not None
     if is_ending and not is_consulting(root, change.session):
         return

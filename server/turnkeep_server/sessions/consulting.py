@@ -7,7 +7,7 @@ from functools import partial
 from turnkeep import v1
 from turnkeep_server.backends.backend import Answer, BackendError, Failure, Question
 from turnkeep_server.backends.catalog import Backends
-from turnkeep_server.core import consults, endings, work
+from turnkeep_server.core import consults, endings, traces, work
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.sessions.cli_files import CliFiles
 from turnkeep_server.sessions.consult_log import ConsultLog
@@ -99,7 +99,8 @@ class Consulting:
             raise BackendError(Failure.SESSION_LOST, text)
         self._files.note(session.id)
         place = await workspaces.open(session.id, config.workspace.name, config.workspace.ref)
-        message = (await loaded_history(job, session.id, None))[-1]
+        message = (await loaded_history(job, session.id))[-1]
+        trace = traces.headers(traces.of_turn(session.active) if session.active else None)
         question = Question(
             text=message.text,
             cwd=place.cwd,
@@ -109,6 +110,7 @@ class Consulting:
             system_prompt=config.system_prompt,
             reasoning_effort=config.reasoning_effort,
             resume=session.backend_session_id,
+            environ={name.upper(): value for name, value in trace.items()},
         )
         if self._backends.full:
             log.waiting("cli_capacity")

@@ -91,6 +91,7 @@ class Engine:
         self.background = Background()
         self.closed = False  # Streams and waits are to end, so that their callers go elsewhere.
         self.on_commit: Callable[[Commit], None] = lambda _: None
+        self.observe: Callable[[Change, float], None] = lambda _change, _seconds: None
         self.on_delete: Callable[[str], Awaitable[None]] | None = None
         self.reachable_since = store.now()
         self._perform = perform
@@ -331,6 +332,7 @@ class Engine:
             self.leases.drop(live)
         live.wake()
         self.on_commit(commit)
+        self.observe(change, time.monotonic() - asked_at)
 
     def _match_work(self, live: LiveTree, world: Circumstances) -> None:
         """Makes the tasks, and the alarm for the next deadline, match what the log says."""

@@ -17,6 +17,7 @@ from turnkeep_server.sessions.cli_files import CliFiles
 from turnkeep_server.sessions.consulting import Consulting
 from turnkeep_server.sessions.controlling import Controlling
 from turnkeep_server.sessions.engine import Engine, Job
+from turnkeep_server.sessions.observing import Observer
 from turnkeep_server.sessions.peers import Peers
 from turnkeep_server.sessions.queues import WorkerQueues
 from turnkeep_server.sessions.reading import Reading
@@ -26,6 +27,7 @@ from turnkeep_server.sessions.runner import TurnRunner
 from turnkeep_server.sessions.scheduler import Scheduler
 from turnkeep_server.store.rows import Commit
 from turnkeep_server.store.store import Store
+from turnkeep_server.telemetry.signals import Telemetry
 from turnkeep_server.tools.toolbox import Toolbox
 
 log = structlog.get_logger()
@@ -36,7 +38,12 @@ LEASES_TO_WAIT_FOR_HOME = 6
 
 class SessionManager:
     def __init__(
-        self, store: Store, checker: ConfigChecker, toolbox: Toolbox, config: Config
+        self,
+        store: Store,
+        checker: ConfigChecker,
+        toolbox: Toolbox,
+        config: Config,
+        telemetry: Telemetry | None = None,
     ) -> None:
         self._toolsets = checker.toolsets
         self.backends = checker.backends
@@ -51,16 +58,22 @@ class SessionManager:
         self.controlling = Controlling(self.engine, self.reading)
         self.admitting = Admitting(self.engine, self.reading, self.controlling, checker.check)
         self.queues = WorkerQueues(self.engine, self.reading)
-        self._runner = TurnRunner(checker.models, self._toolsets, toolbox, Peers(self.admitting))
+        self._runner = TurnRunner(
+            checker.models, self._toolsets, toolbox, Peers(self.admitting), telemetry
+        )
         patience = round(LEASES_TO_WAIT_FOR_HOME * config.server.lease_seconds * limits.SECOND)
         rules = self.engine.quotas.claim_rules(self.files.home, patience)
         self._scheduler = Scheduler(self.engine, rules)
         self.engine.on_commit = self._committed
+        self.telemetry = telemetry
+        self._observer = Observer(telemetry)
+        self.engine.observe = self._observer.committed
 
     def start(self, set_ready: Callable[[bool], Awaitable[None]]) -> None:
         engine = self.engine
         engine.background.spawn(self._scheduler.run())
         engine.background.spawn(self.reading.pulse())
+        self._observer.watch(engine)
         engine.background.spawn(self.files.sweep())
         if self._retention is not None:
             engine.background.spawn(self._retention.run())

@@ -4,7 +4,7 @@ import asyncio
 import json
 
 from turnkeep import v1
-from turnkeep_server.core import limits
+from turnkeep_server.core import limits, traces
 from turnkeep_server.core.admission import Incoming
 from turnkeep_server.core.errors import Refusal, quoted
 from turnkeep_server.core.state import SessionState, Turn
@@ -46,6 +46,7 @@ class Peers:
                 f"[A message from {own_name}, of your team:]\n{text}",
                 chain=Chain(id=chain.id, position=position),
                 sender=call_id,
+                trace=traces.of_call(turn, call_id),
             )
             try:
                 with await self._admitting.admit(caller, target, message):

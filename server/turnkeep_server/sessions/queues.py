@@ -6,7 +6,7 @@ import secrets
 from dataclasses import dataclass, field
 
 from turnkeep import v1
-from turnkeep_server.core import answers, workers
+from turnkeep_server.core import answers, traces, workers
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal, draining, invalid
 from turnkeep_server.core.state import Phase
@@ -180,6 +180,7 @@ class WorkerQueues:
                 session_id=session.id,
                 token=str(token),
                 context_json=session.active.context_json,
+                trace_context=traces.headers(traces.of_call(session.active, call.id)),
             )
             response.heartbeat_interval.FromMicroseconds(change.world.agents.heartbeat_interval)
             return response

@@ -2,27 +2,39 @@
 
 from turnkeep import v1
 from turnkeep.context import ToolContext
-from turnkeep_server.core import work
+from turnkeep_server.core import traces, work
 from turnkeep_server.core.agents import MESSAGE_PEER
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.core.replies import Reply
+from turnkeep_server.core.state import SessionState
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.fallback import Fallback
 from turnkeep_server.models.model import Model, ModelError, Prompt
 from turnkeep_server.sessions import compaction
 from turnkeep_server.sessions.engine import Job, outlasting_trouble
+from turnkeep_server.sessions.observed_model import ObservedModel
 from turnkeep_server.sessions.peers import Peers
 from turnkeep_server.sessions.prompts import loaded_history, prompt_for, whole_blob
 from turnkeep_server.sessions.reply_checks import check_reply
 from turnkeep_server.sessions.toolsets import Toolsets
 from turnkeep_server.sessions.writers import DraftWriter, SilentWriter
+from turnkeep_server.telemetry.current import current_span
+from turnkeep_server.telemetry.signals import Telemetry
 from turnkeep_server.tools.toolbox import Toolbox
 
 OVERFLOW_RETRIES = 3
 
 
 class TurnRunner:
-    def __init__(self, models: Models, toolsets: Toolsets, toolbox: Toolbox, peers: Peers) -> None:
+    def __init__(
+        self,
+        models: Models,
+        toolsets: Toolsets,
+        toolbox: Toolbox,
+        peers: Peers,
+        telemetry: Telemetry | None,
+    ) -> None:
+        self._telemetry = telemetry
         self._models = models
         self._toolsets = toolsets
         self._toolbox = toolbox
@@ -49,7 +61,7 @@ class TurnRunner:
     async def _call_model(self, job: Job, item: work.ModelCall, writer: DraftWriter) -> Reply:
         folded = job.live.folded(item.session_id)
         config = folded.state.config
-        model, window = self._model_for(config), self._models.context_window(config.model)
+        model, window = self._model_for(folded.state), self._models.context_window(config.model)
         await outlasting_trouble(lambda: job.engine.quotas.check_spend(job.live.head.owner))
         tools = await self._toolsets.of(config)
 
@@ -104,11 +116,14 @@ class TurnRunner:
             )
         return done is not None
 
-    def _model_for(self, config: v1.AgentConfig) -> Model:
+    def _model_for(self, session: SessionState) -> Model:
+        config = session.config
         names = [config.model, *config.fallback_models]
         for name in names:
             self._models.check(name)
         models = [self._models.get(name) for name in names]
+        if (to := self._telemetry) is not None:
+            models = [ObservedModel(*each, session, to) for each in zip(models, names, strict=True)]
         return Fallback(models) if config.fallback_models else models[0]
 
     async def _run_tool(self, job: Job, item: work.ToolRun) -> v1.ToolResult:
@@ -128,6 +143,7 @@ class TurnRunner:
             owner=session.origin.owner,
             context_json=turn.context_json,
         )
+        current_span.set(traces.of_call(turn, call.id))
         return await self._toolbox.call(call.name, arguments, context)
 
 

@@ -14,6 +14,8 @@ from mcp.shared.exceptions import ConnectionClosedError
 from turnkeep import v1
 from turnkeep.context import ToolContext
 from turnkeep_server.config.schema import McpConfig
+from turnkeep_server.core import traces
+from turnkeep_server.telemetry.current import current_span
 from turnkeep_server.tools import results
 from turnkeep_server.tools.mcp_connection import McpConnection, explain, never_connected
 from turnkeep_server.tools.mcp_http import Delivery, HttpTransport, delivery
@@ -113,7 +115,8 @@ class McpServer:
     async def _send(
         self, connection: McpConnection, tool: str, arguments: dict[str, Any], context: ToolContext
     ) -> v1.ToolResult:
-        meta = cast(types.RequestParamsMeta, {IDEMPOTENCY_KEY: context.call_id})
+        trace = traces.headers(current_span.get())
+        meta = cast(types.RequestParamsMeta, {IDEMPOTENCY_KEY: context.call_id, **trace})
         record = Delivery()
         token = delivery.set(record)
         try:

@@ -68,6 +68,7 @@ class Session(_message.Message):
     PARENT_SESSION_ID_FIELD_NUMBER: _builtins.int
     FORKED_FROM_SESSION_ID_FIELD_NUMBER: _builtins.int
     REPLICA_FIELD_NUMBER: _builtins.int
+    TRACE_ID_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
@@ -99,6 +100,8 @@ class Session(_message.Message):
     """For a fork, its source."""
     replica: _builtins.str
     """The server that is running it now. Empty while nothing runs."""
+    trace_id: _builtins.str
+    """The trace of the turn in `turn_id`, as 32 hex digits. Empty if that turn is not traced."""
     @_builtins.property
     def state_time(self) -> _timestamp_pb2.Timestamp:
         """When it entered that state."""
@@ -161,13 +164,14 @@ class Session(_message.Message):
         parent_session_id: _builtins.str = ...,
         forked_from_session_id: _builtins.str = ...,
         replica: _builtins.str = ...,
+        trace_id: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
         expire_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "expire_time", b"expire_time", "state_time", b"state_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "expire_time", b"expire_time", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "last_sequence", b"last_sequence", "owner", b"owner", "parent_session_id", b"parent_session_id", "pause_requested", b"pause_requested", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "queued_turns", b"queued_turns", "replica", b"replica", "session_id", b"session_id", "session_key", b"session_key", "state", b"state", "state_time", b"state_time", "turn_id", b"turn_id", "update_time", b"update_time", "usage", b"usage", "wait_reason", b"wait_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "expire_time", b"expire_time", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "last_sequence", b"last_sequence", "owner", b"owner", "parent_session_id", b"parent_session_id", "pause_requested", b"pause_requested", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "queued_turns", b"queued_turns", "replica", b"replica", "session_id", b"session_id", "session_key", b"session_key", "state", b"state", "state_time", b"state_time", "trace_id", b"trace_id", "turn_id", b"turn_id", "update_time", b"update_time", "usage", b"usage", "wait_reason", b"wait_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -186,6 +186,7 @@ class Admission(_message.Message):
     CONFIG_FIELD_NUMBER: _builtins.int
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     CHAIN_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
     context_json: _builtins.str
     """For the turn's tools."""
     @_builtins.property
@@ -196,20 +197,59 @@ class Admission(_message.Message):
     def chain(self) -> Global___Chain:
         """For a message from a peer."""
 
+    @_builtins.property
+    def trace(self) -> Global___TraceContext:
+        """The span that the turn's own is a child of. Unset if the server that admitted it traces nothing."""
+
     def __init__(
         self,
         *,
         config: _agent_config_pb2.AgentConfig | None = ...,
         context_json: _builtins.str = ...,
         chain: Global___Chain | None = ...,
+        trace: Global___TraceContext | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "config", b"config"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "config", b"config", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "config", b"config", "context_json", b"context_json"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "config", b"config", "context_json", b"context_json", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Admission: _TypeAlias = Admission  # noqa: Y015
+
+@_typing.final
+class TraceContext(_message.Message):
+    """One span of a trace, as W3C Trace Context names it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRACE_ID_FIELD_NUMBER: _builtins.int
+    SPAN_ID_FIELD_NUMBER: _builtins.int
+    SAMPLED_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    trace_id: _builtins.bytes
+    """16 bytes."""
+    span_id: _builtins.bytes
+    """8 bytes."""
+    sampled: _builtins.bool
+    """Whether the trace's spans are exported."""
+    state: _builtins.str
+    """The `tracestate` header."""
+    def __init__(
+        self,
+        *,
+        trace_id: _builtins.bytes = ...,
+        span_id: _builtins.bytes = ...,
+        sampled: _builtins.bool = ...,
+        state: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["sampled", b"sampled", "span_id", b"span_id", "state", b"state", "trace_id", b"trace_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TraceContext: _TypeAlias = TraceContext  # noqa: Y015
 
 @_typing.final
 class ProviderData(_message.Message):

@@ -1,0 +1,80 @@
+"""Starts and stops traces and metrics. With neither, OpenTelemetry is never imported."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import TYPE_CHECKING
+
+from turnkeep_server.core.errors import SetupError
+from turnkeep_server.telemetry.settings import Destinations
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.resources import Resource
+
+    from turnkeep_server.telemetry.metrics import Metrics
+    from turnkeep_server.telemetry.tracing import Tracer
+
+FLUSH_SECONDS = 1.5
+
+
+@dataclass(frozen=True, slots=True)
+class Telemetry:
+    tracer: "Tracer | None"
+    metrics: "Metrics | None"
+
+    async def close(self) -> None:
+        """Sends what is left. Threads that a dead collector holds up are left to the exit."""
+        parts = [part for part in (self.tracer, self.metrics) if part is not None]
+        threads = [threading.Thread(target=part.close, daemon=True) for part in parts]
+        deadline = time.monotonic() + FLUSH_SECONDS
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            await asyncio.to_thread(thread.join, max(deadline - time.monotonic(), 0))
+
+
+def start_telemetry(
+    to: Destinations, replica: str, models: Iterable[str], *, capture_content: bool
+) -> Telemetry | None:
+    if to == Destinations():
+        return None
+    # These would log a malformed header's secret, and any text that a caller puts in `tracestate`.
+    logging.getLogger("opentelemetry.util.re").addFilter(_without_the_header)
+    logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
+    resource = _resource(replica)
+    tracer = metrics = None
+    try:
+        if to.traces:
+            from turnkeep_server.telemetry.tracing import Tracer
+
+            tracer = Tracer(to.traces, resource, capture_content=capture_content)
+        if to.metrics or to.scrape:
+            from turnkeep_server.telemetry.metrics import Metrics
+
+            metrics = Metrics(to, resource, models)
+    except (ValueError, OSError) as error:
+        raise SetupError(f"An OTEL_* variable cannot be used: {error}") from None
+    return Telemetry(tracer, metrics)
+
+
+def _without_the_header(record: logging.LogRecord) -> bool:
+    record.msg, record.args = (
+        "an OTLP header is left out, since it is not a URL-encoded name=value",
+        (),
+    )
+    return True
+
+
+def _resource(replica: str) -> "Resource":
+    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+
+    ours = {
+        "service.name": "turnkeep",
+        "service.version": version("turnkeep"),
+        "service.instance.id": replica,
+    }
+    return Resource.create(ours).merge(OTELResourceDetector().detect())
