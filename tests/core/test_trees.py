@@ -7,7 +7,7 @@ import json
 from collections import Counter, defaultdict
 from fnmatch import fnmatchcase
 
-from hypothesis import settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -164,13 +164,20 @@ class Trees(RuleBasedStateMachine):
         self.change(seat, lambda *where: admission.admit(*where, message))
 
     @precondition(lambda self: self.logs and not self.tree.root.open_turns)
-    @rule(levels=st.lists(wishes, min_size=2, max_size=3))
-    def grow_a_tree(self, levels):
+    @rule(
+        levels=st.lists(wishes, min_size=2, max_size=3),
+        then=st.sampled_from(["", "pause", "crash", "interrupt"]),
+    )
+    def grow_a_tree(self, levels, then):
         """A short cut to the states with the most going on, which chance seldom reaches."""
         self.send("able", v1.ON_BUSY_QUEUE)
         for wish in levels:
             if self.in_flight(work.ModelCall):
                 self.reply("able", 0, [("agent:a", "x"), *wish])
+        if then == "crash":
+            self.recover("able", 1)
+        elif then:
+            self.control("able", then)
 
     @precondition(lambda self: self.in_flight(work.ModelCall))
     @rule(seat=holders, pick=picks, wish=st.just([]) | wishes | st.none())
@@ -263,9 +270,11 @@ class Trees(RuleBasedStateMachine):
             assert sorted(call.id for call in getattr(shown, name)) == sorted(expected)
         if shown.state == v1.AGENT_STATE_PAUSED:
             assert not self.in_flight() and not self.on_offer()
+        if root.active and not root.active.ending:
+            assert {each.pause_requested for each in summaries} == {shown.pause_requested}
 
     def teardown(self):
-        """Given answers, time, and someone to resume, every turn of every session ends."""
+        """Given answers, time, and someone to resume, every turn ends, though workers are lost."""
         if not self.logs:
             return
         for _ in range(500):
@@ -275,6 +284,8 @@ class Trees(RuleBasedStateMachine):
                 self.reply("able", 0, [])
             elif self.in_flight():
                 self.return_from_a_tool("able", 0)
+            elif offered := self.on_offer():
+                self.take("able", 0, offered[0].worker_id.replace("*", "one"))
             else:
                 self.control("able", "resume")
                 self.let_time_pass("able", 86_401)
@@ -291,7 +302,34 @@ class Trees(RuleBasedStateMachine):
 
 
 TestTrees = Trees.TestCase
-TestTrees.settings = settings(max_examples=100, stateful_step_count=40)
+TestTrees.settings = settings(max_examples=50, stateful_step_count=40)
+
+
+@settings(max_examples=60)
+@given(st.randoms(use_true_random=True))
+def test_busy_trees_keep_the_contract(random):
+    """Hypothesis favours short, plain runs. These are even-handed, and end few turns early."""
+    trees = Trees()
+    trees.create(v1.AgentConfig(require_approval=random.choice([[], [], ["job*", "client"]])))
+    for _ in range(60):
+        holder, pick = random.choice(["able"] * 5 + ["unable"]), random.randrange(6)
+        seat = random.choice([holder, "elsewhere"])
+        wish = [(random.choice(NAMES), random.choice("xy")) for _ in range(random.randrange(4))]
+        moves = [
+            (not trees.tree.root.open_turns, trees.send, seat, v1.ON_BUSY_QUEUE),
+            *[(trees.in_flight(work.ModelCall), trees.reply, holder, pick, wish)] * 3,
+            (trees.in_flight(work.ToolRun), trees.return_from_a_tool, holder, pick),
+            (trees.in_flight(), trees.recover, holder, 0),
+            *[(trees.on_offer(), trees.take, seat, pick, random.choice(["one", "two"]))] * 3,
+            (trees.tokens, trees.respond, seat, pick),
+            (trees.shown, trees.answer, seat, pick % 2, random.choice(["allow", "result"])),
+            (True, trees.let_time_pass, seat, random.choice([5, 31, 31, 601])),
+            (True, trees.control, seat, random.choice(["resume"] * 8 + ["pause", "interrupt"])),
+        ]
+        _, move, *arguments = random.choice([each for each in moves if each[0]])
+        move(*arguments)
+        trees.the_root_answers_for_its_subagents()
+    trees.teardown()
 
 
 def test_a_model_that_keeps_calling_a_tool_that_kills_the_server_is_stopped():
