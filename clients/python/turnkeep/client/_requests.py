@@ -52,7 +52,7 @@ class TurnOptions(TypedDict, total=False):
     budget: v1.Budget | None
     fallback_models: Sequence[str] | None
     backend: str | None
-    workspace: str | Message | None
+    workspace: str | v1.Workspace | None
 
 
 def build(task: str, options: TurnOptions) -> tuple[v1.RunRequest, dict[str, FunctionTool]]:
@@ -63,7 +63,7 @@ def build(task: str, options: TurnOptions) -> tuple[v1.RunRequest, dict[str, Fun
     if isinstance(given.get("approval_timeout"), int | float):
         given["approval_timeout"] = timedelta(seconds=given["approval_timeout"])
     if isinstance(given.get("workspace"), str):
-        given["workspace"] = {"name": given["workspace"]}
+        given["workspace"] = v1.Workspace(name=given["workspace"])
     given.pop("approve", None)
     listed = list(given.pop("tools", ()))
     if names := [each for each in listed if isinstance(each, str)]:

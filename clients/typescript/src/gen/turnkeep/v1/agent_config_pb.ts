@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/agent_config.proto.
  */
 export const file_turnkeep_v1_agent_config: GenFile = /*@__PURE__*/
-  fileDesc("Ch50dXJua2VlcC92MS9hZ2VudF9jb25maWcucHJvdG8SC3R1cm5rZWVwLnYxIpIFCgtBZ2VudENvbmZpZxIVCghhZ2VudF9pZBgBIAEoCUgAiAEBEhIKBW1vZGVsGAIgASgJSAGIAQESGgoNc3lzdGVtX3Byb21wdBgDIAEoCUgCiAEBEhgKC3RlbXBlcmF0dXJlGAQgASgBSAOIAQESGwoObWF4X2l0ZXJhdGlvbnMYBSABKAVIBIgBARIeChFtYXhfb3V0cHV0X3Rva2VucxgGIAEoBUgFiAEBEh0KEHJlYXNvbmluZ19lZmZvcnQYByABKAlIBogBARIYCgt0b29sX2Nob2ljZRgIIAEoCUgHiAEBEisKDGNsaWVudF90b29scxgJIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xTcGVjEg0KBXRvb2xzGAogAygJEhgKEHJlcXVpcmVfYXBwcm92YWwYCyADKAkSMwoQYXBwcm92YWxfdGltZW91dBgMIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIWCglzdGVwX21vZGUYDSABKAhICIgBARIfChJvdXRwdXRfc2NoZW1hX2pzb24YDiABKAlICYgBARIjCgZidWRnZXQYDyABKAsyEy50dXJua2VlcC52MS5CdWRnZXQSFwoPZmFsbGJhY2tfbW9kZWxzGBAgAygJQgsKCV9hZ2VudF9pZEIICgZfbW9kZWxCEAoOX3N5c3RlbV9wcm9tcHRCDgoMX3RlbXBlcmF0dXJlQhEKD19tYXhfaXRlcmF0aW9uc0IUChJfbWF4X291dHB1dF90b2tlbnNCEwoRX3JlYXNvbmluZ19lZmZvcnRCDgoMX3Rvb2xfY2hvaWNlQgwKCl9zdGVwX21vZGVCFQoTX291dHB1dF9zY2hlbWFfanNvbiKlAQoGQnVkZ2V0Eh0KEG1heF90b3RhbF90b2tlbnMYASABKANIAIgBARIvCgxtYXhfZHVyYXRpb24YAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SHwoSbWF4X3N1YmFnZW50X2NhbGxzGAMgASgFSAGIAQFCEwoRX21heF90b3RhbF90b2tlbnNCFQoTX21heF9zdWJhZ2VudF9jYWxsc0I+Cg9kZXYudHVybmtlZXAudjFQAVopdHVybmtlZXAuZXhhbXBsZS9nby90dXJua2VlcHYxO3R1cm5rZWVwdjFiBnByb3RvMw", [file_google_protobuf_duration, file_turnkeep_v1_tools]);
+  fileDesc("Ch50dXJua2VlcC92MS9hZ2VudF9jb25maWcucHJvdG8SC3R1cm5rZWVwLnYxIt8FCgtBZ2VudENvbmZpZxIVCghhZ2VudF9pZBgBIAEoCUgAiAEBEhIKBW1vZGVsGAIgASgJSAGIAQESGgoNc3lzdGVtX3Byb21wdBgDIAEoCUgCiAEBEhgKC3RlbXBlcmF0dXJlGAQgASgBSAOIAQESGwoObWF4X2l0ZXJhdGlvbnMYBSABKAVIBIgBARIeChFtYXhfb3V0cHV0X3Rva2VucxgGIAEoBUgFiAEBEh0KEHJlYXNvbmluZ19lZmZvcnQYByABKAlIBogBARIYCgt0b29sX2Nob2ljZRgIIAEoCUgHiAEBEisKDGNsaWVudF90b29scxgJIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xTcGVjEg0KBXRvb2xzGAogAygJEhgKEHJlcXVpcmVfYXBwcm92YWwYCyADKAkSMwoQYXBwcm92YWxfdGltZW91dBgMIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIWCglzdGVwX21vZGUYDSABKAhICIgBARIfChJvdXRwdXRfc2NoZW1hX2pzb24YDiABKAlICYgBARIjCgZidWRnZXQYDyABKAsyEy50dXJua2VlcC52MS5CdWRnZXQSFwoPZmFsbGJhY2tfbW9kZWxzGBAgAygJEhQKB2JhY2tlbmQYESABKAlICogBARIpCgl3b3Jrc3BhY2UYEiABKAsyFi50dXJua2VlcC52MS5Xb3Jrc3BhY2VCCwoJX2FnZW50X2lkQggKBl9tb2RlbEIQCg5fc3lzdGVtX3Byb21wdEIOCgxfdGVtcGVyYXR1cmVCEQoPX21heF9pdGVyYXRpb25zQhQKEl9tYXhfb3V0cHV0X3Rva2Vuc0ITChFfcmVhc29uaW5nX2VmZm9ydEIOCgxfdG9vbF9jaG9pY2VCDAoKX3N0ZXBfbW9kZUIVChNfb3V0cHV0X3NjaGVtYV9qc29uQgoKCF9iYWNrZW5kIqUBCgZCdWRnZXQSHQoQbWF4X3RvdGFsX3Rva2VucxgBIAEoA0gAiAEBEi8KDG1heF9kdXJhdGlvbhgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIfChJtYXhfc3ViYWdlbnRfY2FsbHMYAyABKAVIAYgBAUITChFfbWF4X3RvdGFsX3Rva2Vuc0IVChNfbWF4X3N1YmFnZW50X2NhbGxzIiYKCVdvcmtzcGFjZRIMCgRuYW1lGAEgASgJEgsKA3JlZhgCIAEoCUI+Cg9kZXYudHVybmtlZXAudjFQAVopdHVybmtlZXAuZXhhbXBsZS9nby90dXJua2VlcHYxO3R1cm5rZWVwdjFiBnByb3RvMw", [file_google_protobuf_duration, file_turnkeep_v1_tools]);
 
 /**
  * How an agent behaves. A field that this server does not know is INVALID_ARGUMENT, so that an older server never
@@ -90,7 +90,7 @@ export type AgentConfig = Message<"turnkeep.v1.AgentConfig"> & {
 
   /**
    * Tools that the server runs: the operator's Python tools by name, MCP tools as `server.tool` (globs work for both),
-   * subagents as `agent:ID`, and the built-in `message_peer`. An unknown one is INVALID_ARGUMENT.
+   * subagents as `agent:ID` or `backend:NAME`, and the built-in `message_peer`. An unknown one is INVALID_ARGUMENT.
    *
    * @generated from field: repeated string tools = 10;
    */
@@ -139,6 +139,22 @@ export type AgentConfig = Message<"turnkeep.v1.AgentConfig"> & {
    * @generated from field: repeated string fallback_models = 16;
    */
   fallbackModels: string[];
+
+  /**
+   * One of `ListBackends`: a local agent CLI does the turn. `model` is then the CLI's own name for one, and
+   * `system_prompt` is appended to its own. A field that it cannot honour is FAILED_PRECONDITION, as is a change of
+   * backend or workspace after the first turn. Unset is the server's own loop.
+   *
+   * @generated from field: optional string backend = 17;
+   */
+  backend?: string | undefined;
+
+  /**
+   * Where the CLI works, or those of the `backend:NAME` tools. Unset is an empty folder of the session's own.
+   *
+   * @generated from field: turnkeep.v1.Workspace workspace = 18;
+   */
+  workspace?: Workspace | undefined;
 };
 
 /**
@@ -182,4 +198,32 @@ export type Budget = Message<"turnkeep.v1.Budget"> & {
  */
 export const BudgetSchema: GenMessage<Budget> = /*@__PURE__*/
   messageDesc(file_turnkeep_v1_agent_config, 1);
+
+/**
+ * Files for an agent CLI to work on. A git workspace is cloned for each session; a clone is not a sandbox.
+ *
+ * @generated from message turnkeep.v1.Workspace
+ */
+export type Workspace = Message<"turnkeep.v1.Workspace"> & {
+  /**
+   * One of the operator's workspaces. Required; an unknown one is INVALID_ARGUMENT.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * For a git workspace, the branch, tag or commit to start from. Empty is its default branch.
+   *
+   * @generated from field: string ref = 2;
+   */
+  ref: string;
+};
+
+/**
+ * Describes the message turnkeep.v1.Workspace.
+ * Use `create(WorkspaceSchema)` to create a new message.
+ */
+export const WorkspaceSchema: GenMessage<Workspace> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_agent_config, 2);
 

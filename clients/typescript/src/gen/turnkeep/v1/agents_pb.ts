@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/agents.proto.
  */
 export const file_turnkeep_v1_agents: GenFile = /*@__PURE__*/
-  fileDesc("Chh0dXJua2VlcC92MS9hZ2VudHMucHJvdG8SC3R1cm5rZWVwLnYxImQKCUFnZW50SW5mbxIQCghhZ2VudF9pZBgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRINCgVtb2RlbBgDIAEoCRINCgV0b29scxgEIAMoCRISCgppc19kZWZhdWx0GAUgASgIIhMKEUxpc3RBZ2VudHNSZXF1ZXN0IjwKEkxpc3RBZ2VudHNSZXNwb25zZRImCgZhZ2VudHMYASADKAsyFi50dXJua2VlcC52MS5BZ2VudEluZm9CPgoPZGV2LnR1cm5rZWVwLnYxUAFaKXR1cm5rZWVwLmV4YW1wbGUvZ28vdHVybmtlZXB2MTt0dXJua2VlcHYxYgZwcm90bzM");
+  fileDesc("Chh0dXJua2VlcC92MS9hZ2VudHMucHJvdG8SC3R1cm5rZWVwLnYxImQKCUFnZW50SW5mbxIQCghhZ2VudF9pZBgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRINCgVtb2RlbBgDIAEoCRINCgV0b29scxgEIAMoCRISCgppc19kZWZhdWx0GAUgASgIIhMKEUxpc3RBZ2VudHNSZXF1ZXN0IjwKEkxpc3RBZ2VudHNSZXNwb25zZRImCgZhZ2VudHMYASADKAsyFi50dXJua2VlcC52MS5BZ2VudEluZm8inwEKDkJhY2tlbmRTdXBwb3J0Eg4KBmltYWdlcxgBIAEoCBINCgVtb2RlbBgCIAEoCBIVCg1zeXN0ZW1fcHJvbXB0GAMgASgIEhgKEHJlYXNvbmluZ19lZmZvcnQYBCABKAgSGAoQZWRpdGVkX2FwcHJvdmFscxgFIAEoCBINCgV1c2FnZRgGIAEoCBIUCgx0dXJuX2NvbnRyb2wYByABKAgixgEKC0JhY2tlbmRJbmZvEgwKBG5hbWUYASABKAkSDAoEa2luZBgCIAEoCRIUCgxkaXNwbGF5X25hbWUYAyABKAkSEQoJbG9jYWxfY2xpGAQgASgIEhEKCWF2YWlsYWJsZRgFIAEoCBIPCgdlbmFibGVkGAYgASgIEg8KB3ZlcnNpb24YByABKAkSDgoGZGV0YWlsGAggASgJEi0KCHN1cHBvcnRzGAkgASgLMhsudHVybmtlZXAudjEuQmFja2VuZFN1cHBvcnQiFQoTTGlzdEJhY2tlbmRzUmVxdWVzdCJCChRMaXN0QmFja2VuZHNSZXNwb25zZRIqCghiYWNrZW5kcxgBIAMoCzIYLnR1cm5rZWVwLnYxLkJhY2tlbmRJbmZvQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z");
 
 /**
  * An agent that the operator has defined.
@@ -96,4 +96,180 @@ export type ListAgentsResponse = Message<"turnkeep.v1.ListAgentsResponse"> & {
  */
 export const ListAgentsResponseSchema: GenMessage<ListAgentsResponse> = /*@__PURE__*/
   messageDesc(file_turnkeep_v1_agents, 2);
+
+/**
+ * What a backend can do. All false if it is not enabled.
+ *
+ * @generated from message turnkeep.v1.BackendSupport
+ */
+export type BackendSupport = Message<"turnkeep.v1.BackendSupport"> & {
+  /**
+   * It takes images as attachments.
+   *
+   * @generated from field: bool images = 1;
+   */
+  images: boolean;
+
+  /**
+   * It takes `AgentConfig.model`.
+   *
+   * @generated from field: bool model = 2;
+   */
+  model: boolean;
+
+  /**
+   * It takes `AgentConfig.system_prompt`.
+   *
+   * @generated from field: bool system_prompt = 3;
+   */
+  systemPrompt: boolean;
+
+  /**
+   * It takes `AgentConfig.reasoning_effort`.
+   *
+   * @generated from field: bool reasoning_effort = 4;
+   */
+  reasoningEffort: boolean;
+
+  /**
+   * An approval may edit a call's arguments.
+   *
+   * @generated from field: bool edited_approvals = 5;
+   */
+  editedApprovals: boolean;
+
+  /**
+   * It reports its tokens.
+   *
+   * @generated from field: bool usage = 6;
+   */
+  usage: boolean;
+
+  /**
+   * Its sessions can be paused, steered and forked.
+   *
+   * @generated from field: bool turn_control = 7;
+   */
+  turnControl: boolean;
+};
+
+/**
+ * Describes the message turnkeep.v1.BackendSupport.
+ * Use `create(BackendSupportSchema)` to create a new message.
+ */
+export const BackendSupportSchema: GenMessage<BackendSupport> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_agents, 3);
+
+/**
+ * An agent CLI, or a named agent.
+ *
+ * @generated from message turnkeep.v1.BackendInfo
+ */
+export type BackendInfo = Message<"turnkeep.v1.BackendInfo"> & {
+  /**
+   * For `AgentConfig.backend` or, for a named agent, `AgentConfig.agent_id`.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * `claude-code`, `codex`, `gemini` or `acp`; `agent` for a named agent.
+   *
+   * @generated from field: string kind = 2;
+   */
+  kind: string;
+
+  /**
+   * For people.
+   *
+   * @generated from field: string display_name = 3;
+   */
+  displayName: string;
+
+  /**
+   * False for a named agent.
+   *
+   * @generated from field: bool local_cli = 4;
+   */
+  localCli: boolean;
+
+  /**
+   * Whether it can be used now, on the server that answered.
+   *
+   * @generated from field: bool available = 5;
+   */
+  available: boolean;
+
+  /**
+   * Whether the operator has enabled it. One that is not is never run, not even to probe it.
+   *
+   * @generated from field: bool enabled = 6;
+   */
+  enabled: boolean;
+
+  /**
+   * The CLI's version. Empty if it is not known.
+   *
+   * @generated from field: string version = 7;
+   */
+  version: string;
+
+  /**
+   * Why it is unusable, and the cure. For a usable named agent, its description.
+   *
+   * @generated from field: string detail = 8;
+   */
+  detail: string;
+
+  /**
+   * What it can do.
+   *
+   * @generated from field: turnkeep.v1.BackendSupport supports = 9;
+   */
+  supports?: BackendSupport | undefined;
+};
+
+/**
+ * Describes the message turnkeep.v1.BackendInfo.
+ * Use `create(BackendInfoSchema)` to create a new message.
+ */
+export const BackendInfoSchema: GenMessage<BackendInfo> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_agents, 4);
+
+/**
+ * Asks what can run a turn.
+ *
+ * @generated from message turnkeep.v1.ListBackendsRequest
+ */
+export type ListBackendsRequest = Message<"turnkeep.v1.ListBackendsRequest"> & {
+};
+
+/**
+ * Describes the message turnkeep.v1.ListBackendsRequest.
+ * Use `create(ListBackendsRequestSchema)` to create a new message.
+ */
+export const ListBackendsRequestSchema: GenMessage<ListBackendsRequest> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_agents, 5);
+
+/**
+ * The CLIs, and then the named agents.
+ *
+ * @generated from message turnkeep.v1.ListBackendsResponse
+ */
+export type ListBackendsResponse = Message<"turnkeep.v1.ListBackendsResponse"> & {
+  /**
+   * `claude-code`, `codex` and `gemini` are always among them.
+   *
+   * @generated from field: repeated turnkeep.v1.BackendInfo backends = 1;
+   */
+  backends: BackendInfo[];
+};
+
+/**
+ * Describes the message turnkeep.v1.ListBackendsResponse.
+ * Use `create(ListBackendsResponseSchema)` to create a new message.
+ */
+export const ListBackendsResponseSchema: GenMessage<ListBackendsResponse> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_agents, 6);
 

@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/events.proto.
  */
 export const file_turnkeep_v1_events: GenFile = /*@__PURE__*/
-  fileDesc("Chh0dXJua2VlcC92MS9ldmVudHMucHJvdG8SC3R1cm5rZWVwLnYxIv4JCgVFdmVudBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkSEAoIc2VxdWVuY2UYAyABKAMSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASNgoPc2Vzc2lvbl9jcmVhdGVkGAUgASgLMhsudHVybmtlZXAudjEuU2Vzc2lvbkNyZWF0ZWRIABI0Cg5jb25maWdfY2hhbmdlZBgGIAEoCzIaLnR1cm5rZWVwLnYxLkNvbmZpZ0NoYW5nZWRIABIwCgx1c2VyX21lc3NhZ2UYByABKAsyGC50dXJua2VlcC52MS5Vc2VyTWVzc2FnZUgAEjAKDHR1cm5fc3RhcnRlZBgIIAEoCzIYLnR1cm5rZWVwLnYxLlR1cm5TdGFydGVkSAASOgoRaXRlcmF0aW9uX3N0YXJ0ZWQYCSABKAsyHS50dXJua2VlcC52MS5JdGVyYXRpb25TdGFydGVkSAASPAoSaXRlcmF0aW9uX2ZpbmlzaGVkGAogASgLMh4udHVybmtlZXAudjEuSXRlcmF0aW9uRmluaXNoZWRIABIjCgVkZWx0YRgLIAEoCzISLnR1cm5rZWVwLnYxLkRlbHRhSAASNgoPZHJhZnRfZGlzY2FyZGVkGAwgASgLMhsudHVybmtlZXAudjEuRHJhZnREaXNjYXJkZWRIABI6ChFhc3Npc3RhbnRfbWVzc2FnZRgNIAEoCzIdLnR1cm5rZWVwLnYxLkFzc2lzdGFudE1lc3NhZ2VIABI8ChJhcHByb3ZhbF9yZXF1ZXN0ZWQYDiABKAsyHi50dXJua2VlcC52MS5BcHByb3ZhbFJlcXVlc3RlZEgAEjgKEGFwcHJvdmFsX2RlY2lkZWQYDyABKAsyHC50dXJua2VlcC52MS5BcHByb3ZhbERlY2lkZWRIABI0Cg50b29sX3JlcXVlc3RlZBgQIAEoCzIaLnR1cm5rZWVwLnYxLlRvb2xSZXF1ZXN0ZWRIABIwCgx0b29sX3N0YXJ0ZWQYESABKAsyGC50dXJua2VlcC52MS5Ub29sU3RhcnRlZEgAEjIKDXRvb2xfZmluaXNoZWQYEiABKAsyGS50dXJua2VlcC52MS5Ub29sRmluaXNoZWRIABI3ChBsYXRlX3Rvb2xfcmVzdWx0GBMgASgLMhsudHVybmtlZXAudjEuTGF0ZVRvb2xSZXN1bHRIABIyCg1zdGF0ZV9jaGFuZ2VkGBQgASgLMhkudHVybmtlZXAudjEuU3RhdGVDaGFuZ2VkSAASMgoNdHVybl9maW5pc2hlZBgVIAEoCzIZLnR1cm5rZWVwLnYxLlR1cm5GaW5pc2hlZEgAEisKCWhlYXJ0YmVhdBgWIAEoCzIWLnR1cm5rZWVwLnYxLkhlYXJ0YmVhdEgAEjgKEG1lc3NhZ2VfaW1wb3J0ZWQYFyABKAsyHC50dXJua2VlcC52MS5NZXNzYWdlSW1wb3J0ZWRIABIuCgt0b29sX3F1ZXVlZBgYIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xRdWV1ZWRIABIuCgtjaGlsZF9ldmVudBgZIAEoCzIXLnR1cm5rZWVwLnYxLkNoaWxkRXZlbnRIABIrCgljb21wYWN0ZWQYGiABKAsyFi50dXJua2VlcC52MS5Db21wYWN0ZWRIAEIGCgRraW5kIjoKDlNlc3Npb25DcmVhdGVkEigKBmNvbmZpZxgBIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50Q29uZmlnIjkKDUNvbmZpZ0NoYW5nZWQSKAoGY29uZmlnGAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcirAEKC1VzZXJNZXNzYWdlEgwKBHRleHQYASABKAkSLAoLYXR0YWNobWVudHMYAiADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EiQKB29uX2J1c3kYAyABKA4yEy50dXJua2VlcC52MS5PbkJ1c3kSJQoHYXR0ZW1wdBgEIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQSFAoMdGV4dF9ibG9iX2lkGAUgASgJIkgKC1R1cm5TdGFydGVkEhIKCmdlbmVyYXRpb24YASABKAMSJQoHYXR0ZW1wdBgCIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQiJQoQSXRlcmF0aW9uU3RhcnRlZBIRCglpdGVyYXRpb24YASABKAUiPQoRSXRlcmF0aW9uRmluaXNoZWQSEQoJaXRlcmF0aW9uGAEgASgFEhUKDXdpbGxfY29udGludWUYAiABKAgiZQoFRGVsdGESEgoKbWVzc2FnZV9pZBgBIAEoCRIqCgdjaGFubmVsGAIgASgOMhkudHVybmtlZXAudjEuRGVsdGFDaGFubmVsEg4KBm9mZnNldBgDIAEoAxIMCgR0ZXh0GAQgASgJIjQKDkRyYWZ0RGlzY2FyZGVkEhIKCm1lc3NhZ2VfaWQYASABKAkSDgoGcmVhc29uGAIgASgJIpQCChBBc3Npc3RhbnRNZXNzYWdlEhIKCm1lc3NhZ2VfaWQYASABKAkSDQoFbW9kZWwYAiABKAkSDAoEdGV4dBgDIAEoCRIRCglyZWFzb25pbmcYBCABKAkSKQoKdG9vbF9jYWxscxgFIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEiEKBXVzYWdlGAYgASgLMhIudHVybmtlZXAudjEuVXNhZ2USLAoLc3RvcF9yZWFzb24YByABKA4yFy50dXJua2VlcC52MS5TdG9wUmVhc29uEg8KB3BhcnRpYWwYCCABKAgSFAoMdGV4dF9ibG9iX2lkGAkgASgJEhkKEXJlYXNvbmluZ19ibG9iX2lkGAogASgJIjgKEUFwcHJvdmFsUmVxdWVzdGVkEiMKBGNhbGwYASABKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbCKaAQoPQXBwcm92YWxEZWNpZGVkEiMKBGNhbGwYASABKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBINCgVhbGxvdxgCIAEoCBIOCgZyZWFzb24YAyABKAkSDQoFYWN0b3IYBCABKAkSEQoJcHJpbmNpcGFsGAUgASgJEg4KBmVkaXRlZBgGIAEoCBIRCgl0aW1lZF9vdXQYByABKAgiNAoNVG9vbFJlcXVlc3RlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwiNwoMVG9vbEZpbmlzaGVkEicKBnJlc3VsdBgBIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xSZXN1bHQiOQoOTGF0ZVRvb2xSZXN1bHQSJwoGcmVzdWx0GAEgASgLMhcudHVybmtlZXAudjEuVG9vbFJlc3VsdCJkCgxTdGF0ZUNoYW5nZWQSJgoFc3RhdGUYASABKA4yFy50dXJua2VlcC52MS5BZ2VudFN0YXRlEhcKD3BhdXNlX3JlcXVlc3RlZBgCIAEoCBITCgt3YWl0X3JlYXNvbhgDIAEoCSI4CgxUdXJuRmluaXNoZWQSKAoGcmVzdWx0GAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRSZXN1bHQiCwoJSGVhcnRiZWF0Ij0KD01lc3NhZ2VJbXBvcnRlZBIqCgdtZXNzYWdlGAEgASgLMhkudHVybmtlZXAudjEuQWdlbnRNZXNzYWdlIkAKClRvb2xRdWV1ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEg0KBXF1ZXVlGAIgASgJIkUKC1Rvb2xTdGFydGVkEiMKBGNhbGwYASABKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBIRCgl3b3JrZXJfaWQYAiABKAkiRQoKQ2hpbGRFdmVudBIUCgx0b29sX2NhbGxfaWQYASABKAkSIQoFZXZlbnQYAiABKAsyEi50dXJua2VlcC52MS5FdmVudCJZCglDb21wYWN0ZWQSDwoHc3VtbWFyeRgBIAEoCRIYChB0aHJvdWdoX3NlcXVlbmNlGAIgASgDEiEKBXVzYWdlGAMgASgLMhIudHVybmtlZXAudjEuVXNhZ2UqYgoMRGVsdGFDaGFubmVsEh0KGURFTFRBX0NIQU5ORUxfVU5TUEVDSUZJRUQQABIWChJERUxUQV9DSEFOTkVMX1RFWFQQARIbChdERUxUQV9DSEFOTkVMX1JFQVNPTklORxACQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_attachments, file_turnkeep_v1_tools, file_turnkeep_v1_turns]);
+  fileDesc("Chh0dXJua2VlcC92MS9ldmVudHMucHJvdG8SC3R1cm5rZWVwLnYxIrIKCgVFdmVudBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkSEAoIc2VxdWVuY2UYAyABKAMSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASNgoPc2Vzc2lvbl9jcmVhdGVkGAUgASgLMhsudHVybmtlZXAudjEuU2Vzc2lvbkNyZWF0ZWRIABI0Cg5jb25maWdfY2hhbmdlZBgGIAEoCzIaLnR1cm5rZWVwLnYxLkNvbmZpZ0NoYW5nZWRIABIwCgx1c2VyX21lc3NhZ2UYByABKAsyGC50dXJua2VlcC52MS5Vc2VyTWVzc2FnZUgAEjAKDHR1cm5fc3RhcnRlZBgIIAEoCzIYLnR1cm5rZWVwLnYxLlR1cm5TdGFydGVkSAASOgoRaXRlcmF0aW9uX3N0YXJ0ZWQYCSABKAsyHS50dXJua2VlcC52MS5JdGVyYXRpb25TdGFydGVkSAASPAoSaXRlcmF0aW9uX2ZpbmlzaGVkGAogASgLMh4udHVybmtlZXAudjEuSXRlcmF0aW9uRmluaXNoZWRIABIjCgVkZWx0YRgLIAEoCzISLnR1cm5rZWVwLnYxLkRlbHRhSAASNgoPZHJhZnRfZGlzY2FyZGVkGAwgASgLMhsudHVybmtlZXAudjEuRHJhZnREaXNjYXJkZWRIABI6ChFhc3Npc3RhbnRfbWVzc2FnZRgNIAEoCzIdLnR1cm5rZWVwLnYxLkFzc2lzdGFudE1lc3NhZ2VIABI8ChJhcHByb3ZhbF9yZXF1ZXN0ZWQYDiABKAsyHi50dXJua2VlcC52MS5BcHByb3ZhbFJlcXVlc3RlZEgAEjgKEGFwcHJvdmFsX2RlY2lkZWQYDyABKAsyHC50dXJua2VlcC52MS5BcHByb3ZhbERlY2lkZWRIABI0Cg50b29sX3JlcXVlc3RlZBgQIAEoCzIaLnR1cm5rZWVwLnYxLlRvb2xSZXF1ZXN0ZWRIABIwCgx0b29sX3N0YXJ0ZWQYESABKAsyGC50dXJua2VlcC52MS5Ub29sU3RhcnRlZEgAEjIKDXRvb2xfZmluaXNoZWQYEiABKAsyGS50dXJua2VlcC52MS5Ub29sRmluaXNoZWRIABI3ChBsYXRlX3Rvb2xfcmVzdWx0GBMgASgLMhsudHVybmtlZXAudjEuTGF0ZVRvb2xSZXN1bHRIABIyCg1zdGF0ZV9jaGFuZ2VkGBQgASgLMhkudHVybmtlZXAudjEuU3RhdGVDaGFuZ2VkSAASMgoNdHVybl9maW5pc2hlZBgVIAEoCzIZLnR1cm5rZWVwLnYxLlR1cm5GaW5pc2hlZEgAEisKCWhlYXJ0YmVhdBgWIAEoCzIWLnR1cm5rZWVwLnYxLkhlYXJ0YmVhdEgAEjgKEG1lc3NhZ2VfaW1wb3J0ZWQYFyABKAsyHC50dXJua2VlcC52MS5NZXNzYWdlSW1wb3J0ZWRIABIuCgt0b29sX3F1ZXVlZBgYIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xRdWV1ZWRIABIuCgtjaGlsZF9ldmVudBgZIAEoCzIXLnR1cm5rZWVwLnYxLkNoaWxkRXZlbnRIABIrCgljb21wYWN0ZWQYGiABKAsyFi50dXJua2VlcC52MS5Db21wYWN0ZWRIABIyCg1iYWNrZW5kX2V2ZW50GBsgASgLMhkudHVybmtlZXAudjEuQmFja2VuZEV2ZW50SABCBgoEa2luZCI6Cg5TZXNzaW9uQ3JlYXRlZBIoCgZjb25maWcYASABKAsyGC50dXJua2VlcC52MS5BZ2VudENvbmZpZyI5Cg1Db25maWdDaGFuZ2VkEigKBmNvbmZpZxgBIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50Q29uZmlnIqwBCgtVc2VyTWVzc2FnZRIMCgR0ZXh0GAEgASgJEiwKC2F0dGFjaG1lbnRzGAIgAygLMhcudHVybmtlZXAudjEuQXR0YWNobWVudBIkCgdvbl9idXN5GAMgASgOMhMudHVybmtlZXAudjEuT25CdXN5EiUKB2F0dGVtcHQYBCABKAsyFC50dXJua2VlcC52MS5BdHRlbXB0EhQKDHRleHRfYmxvYl9pZBgFIAEoCSJICgtUdXJuU3RhcnRlZBISCgpnZW5lcmF0aW9uGAEgASgDEiUKB2F0dGVtcHQYAiABKAsyFC50dXJua2VlcC52MS5BdHRlbXB0IiUKEEl0ZXJhdGlvblN0YXJ0ZWQSEQoJaXRlcmF0aW9uGAEgASgFIj0KEUl0ZXJhdGlvbkZpbmlzaGVkEhEKCWl0ZXJhdGlvbhgBIAEoBRIVCg13aWxsX2NvbnRpbnVlGAIgASgIImUKBURlbHRhEhIKCm1lc3NhZ2VfaWQYASABKAkSKgoHY2hhbm5lbBgCIAEoDjIZLnR1cm5rZWVwLnYxLkRlbHRhQ2hhbm5lbBIOCgZvZmZzZXQYAyABKAMSDAoEdGV4dBgEIAEoCSI0Cg5EcmFmdERpc2NhcmRlZBISCgptZXNzYWdlX2lkGAEgASgJEg4KBnJlYXNvbhgCIAEoCSKUAgoQQXNzaXN0YW50TWVzc2FnZRISCgptZXNzYWdlX2lkGAEgASgJEg0KBW1vZGVsGAIgASgJEgwKBHRleHQYAyABKAkSEQoJcmVhc29uaW5nGAQgASgJEikKCnRvb2xfY2FsbHMYBSADKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBIhCgV1c2FnZRgGIAEoCzISLnR1cm5rZWVwLnYxLlVzYWdlEiwKC3N0b3BfcmVhc29uGAcgASgOMhcudHVybmtlZXAudjEuU3RvcFJlYXNvbhIPCgdwYXJ0aWFsGAggASgIEhQKDHRleHRfYmxvYl9pZBgJIAEoCRIZChFyZWFzb25pbmdfYmxvYl9pZBgKIAEoCSI4ChFBcHByb3ZhbFJlcXVlc3RlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwimgEKD0FwcHJvdmFsRGVjaWRlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwSDQoFYWxsb3cYAiABKAgSDgoGcmVhc29uGAMgASgJEg0KBWFjdG9yGAQgASgJEhEKCXByaW5jaXBhbBgFIAEoCRIOCgZlZGl0ZWQYBiABKAgSEQoJdGltZWRfb3V0GAcgASgIIjQKDVRvb2xSZXF1ZXN0ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsIjcKDFRvb2xGaW5pc2hlZBInCgZyZXN1bHQYASABKAsyFy50dXJua2VlcC52MS5Ub29sUmVzdWx0IjkKDkxhdGVUb29sUmVzdWx0EicKBnJlc3VsdBgBIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xSZXN1bHQiZAoMU3RhdGVDaGFuZ2VkEiYKBXN0YXRlGAEgASgOMhcudHVybmtlZXAudjEuQWdlbnRTdGF0ZRIXCg9wYXVzZV9yZXF1ZXN0ZWQYAiABKAgSEwoLd2FpdF9yZWFzb24YAyABKAkiOAoMVHVybkZpbmlzaGVkEigKBnJlc3VsdBgBIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50UmVzdWx0IgsKCUhlYXJ0YmVhdCI9Cg9NZXNzYWdlSW1wb3J0ZWQSKgoHbWVzc2FnZRgBIAEoCzIZLnR1cm5rZWVwLnYxLkFnZW50TWVzc2FnZSJACgpUb29sUXVldWVkEiMKBGNhbGwYASABKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBINCgVxdWV1ZRgCIAEoCSJFCgtUb29sU3RhcnRlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwSEQoJd29ya2VyX2lkGAIgASgJIkUKCkNoaWxkRXZlbnQSFAoMdG9vbF9jYWxsX2lkGAEgASgJEiEKBWV2ZW50GAIgASgLMhIudHVybmtlZXAudjEuRXZlbnQiWQoJQ29tcGFjdGVkEg8KB3N1bW1hcnkYASABKAkSGAoQdGhyb3VnaF9zZXF1ZW5jZRgCIAEoAxIhCgV1c2FnZRgDIAEoCzISLnR1cm5rZWVwLnYxLlVzYWdlIpgBCgxCYWNrZW5kRXZlbnQSLAoHY2hhbm5lbBgBIAEoDjIbLnR1cm5rZWVwLnYxLkJhY2tlbmRDaGFubmVsEg8KB2l0ZW1faWQYAiABKAkSDAoEdGV4dBgDIAEoCRIQCghyYXdfanNvbhgEIAEoCRIUCgx0ZXh0X2Jsb2JfaWQYBSABKAkSEwoLcmF3X2Jsb2JfaWQYBiABKAkqYgoMRGVsdGFDaGFubmVsEh0KGURFTFRBX0NIQU5ORUxfVU5TUEVDSUZJRUQQABIWChJERUxUQV9DSEFOTkVMX1RFWFQQARIbChdERUxUQV9DSEFOTkVMX1JFQVNPTklORxACKvUBCg5CYWNrZW5kQ2hhbm5lbBIfChtCQUNLRU5EX0NIQU5ORUxfVU5TUEVDSUZJRUQQABIYChRCQUNLRU5EX0NIQU5ORUxfVEVYVBABEh0KGUJBQ0tFTkRfQ0hBTk5FTF9SRUFTT05JTkcQAhIYChRCQUNLRU5EX0NIQU5ORUxfVE9PTBADEh8KG0JBQ0tFTkRfQ0hBTk5FTF9UT09MX1JFU1VMVBAEEhcKE0JBQ0tFTkRfQ0hBTk5FTF9MT0cQBRIaChZCQUNLRU5EX0NIQU5ORUxfUkVTVUxUEAYSGQoVQkFDS0VORF9DSEFOTkVMX0VSUk9SEAdCPgoPZGV2LnR1cm5rZWVwLnYxUAFaKXR1cm5rZWVwLmV4YW1wbGUvZ28vdHVybmtlZXB2MTt0dXJua2VlcHYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_attachments, file_turnkeep_v1_tools, file_turnkeep_v1_turns]);
 
 /**
  * Something that happened in a session. Ignore kinds that you do not know.
@@ -168,7 +168,7 @@ export type Event = Message<"turnkeep.v1.Event"> & {
     case: "toolStarted";
   } | {
     /**
-     * A call was settled. Every call gets exactly one.
+     * A call was settled. Every call gets exactly one, but for an allowed one that an agent CLI runs itself.
      *
      * @generated from field: turnkeep.v1.ToolFinished tool_finished = 18;
      */
@@ -238,6 +238,14 @@ export type Event = Message<"turnkeep.v1.Event"> & {
      */
     value: Compacted;
     case: "compacted";
+  } | {
+    /**
+     * Something that an agent CLI reported, other than its text.
+     *
+     * @generated from field: turnkeep.v1.BackendEvent backend_event = 27;
+     */
+    value: BackendEvent;
+    case: "backendEvent";
   } | { case: undefined; value?: undefined };
 };
 
@@ -627,7 +635,7 @@ export type ApprovalDecided = Message<"turnkeep.v1.ApprovalDecided"> & {
   actor: string;
 
   /**
-   * Who the server authenticated. Empty with auth off, and for a time-out.
+   * Who the server authenticated: a static token's name, or a JWT's `sub`. Empty with auth off, and for a time-out.
    *
    * @generated from field: string principal = 5;
    */
@@ -930,6 +938,63 @@ export const CompactedSchema: GenMessage<Compacted> = /*@__PURE__*/
   messageDesc(file_turnkeep_v1_events, 22);
 
 /**
+ * Something that an agent CLI reported.
+ *
+ * @generated from message turnkeep.v1.BackendEvent
+ */
+export type BackendEvent = Message<"turnkeep.v1.BackendEvent"> & {
+  /**
+   * What it is about.
+   *
+   * @generated from field: turnkeep.v1.BackendChannel channel = 1;
+   */
+  channel: BackendChannel;
+
+  /**
+   * Joins a tool's start and end. May be empty.
+   *
+   * @generated from field: string item_id = 2;
+   */
+  itemId: string;
+
+  /**
+   * For people. May be empty. Only a preview if `text_blob_id` is set.
+   *
+   * @generated from field: string text = 3;
+   */
+  text: string;
+
+  /**
+   * The CLI's own event, whose shape is the CLI's to change. Empty for output that is not JSON, or if `raw_blob_id` is
+   * set.
+   *
+   * @generated from field: string raw_json = 4;
+   */
+  rawJson: string;
+
+  /**
+   * Set if the text was too large to show: read it with `ReadBlob`.
+   *
+   * @generated from field: string text_blob_id = 5;
+   */
+  textBlobId: string;
+
+  /**
+   * Set if the event was too large to show: read it with `ReadBlob`.
+   *
+   * @generated from field: string raw_blob_id = 6;
+   */
+  rawBlobId: string;
+};
+
+/**
+ * Describes the message turnkeep.v1.BackendEvent.
+ * Use `create(BackendEventSchema)` to create a new message.
+ */
+export const BackendEventSchema: GenMessage<BackendEvent> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_events, 23);
+
+/**
  * Which part of a reply a delta belongs to.
  *
  * @generated from enum turnkeep.v1.DeltaChannel
@@ -962,4 +1027,73 @@ export enum DeltaChannel {
  */
 export const DeltaChannelSchema: GenEnum<DeltaChannel> = /*@__PURE__*/
   enumDesc(file_turnkeep_v1_events, 0);
+
+/**
+ * What a `BackendEvent` is about.
+ *
+ * @generated from enum turnkeep.v1.BackendChannel
+ */
+export enum BackendChannel {
+  /**
+   * Never sent.
+   *
+   * @generated from enum value: BACKEND_CHANNEL_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * Text that is no part of the answer.
+   *
+   * @generated from enum value: BACKEND_CHANNEL_TEXT = 1;
+   */
+  TEXT = 1,
+
+  /**
+   * Reasoning, or a plan.
+   *
+   * @generated from enum value: BACKEND_CHANNEL_REASONING = 2;
+   */
+  REASONING = 2,
+
+  /**
+   * One of the CLI's own tools has started or progressed.
+   *
+   * @generated from enum value: BACKEND_CHANNEL_TOOL = 3;
+   */
+  TOOL = 3,
+
+  /**
+   * One of its tools has ended.
+   *
+   * @generated from enum value: BACKEND_CHANNEL_TOOL_RESULT = 4;
+   */
+  TOOL_RESULT = 4,
+
+  /**
+   * Standard error, and events of a kind that the server does not know.
+   *
+   * @generated from enum value: BACKEND_CHANNEL_LOG = 5;
+   */
+  LOG = 5,
+
+  /**
+   * Its summary of the turn.
+   *
+   * @generated from enum value: BACKEND_CHANNEL_RESULT = 6;
+   */
+  RESULT = 6,
+
+  /**
+   * An error, which need not end the turn.
+   *
+   * @generated from enum value: BACKEND_CHANNEL_ERROR = 7;
+   */
+  ERROR = 7,
+}
+
+/**
+ * Describes the enum turnkeep.v1.BackendChannel.
+ */
+export const BackendChannelSchema: GenEnum<BackendChannel> = /*@__PURE__*/
+  enumDesc(file_turnkeep_v1_events, 1);
 
