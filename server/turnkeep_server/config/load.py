@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
+from turnkeep_server.config.access import check_access
 from turnkeep_server.config.decode import BadValue, decode
 from turnkeep_server.config.schema import Config, LocalConfig, McpConfig, StoreConfig, ToolConfig
 from turnkeep_server.config.tools import check_tools
@@ -75,6 +76,10 @@ def _from_file(path: Path) -> Config:
     try:
         config = decode(table, Config)
         _check_listen(config.server.listen)
+        if config.server.health_listen is not None:
+            _check_listen(config.server.health_listen, "server.health_listen")
+        check_access(config)
+        config = _anchor_tls(config, folder)
         if "url" in table.get("store", {}):
             config = replace(config, store=_anchor_store(config.store, folder))
         if "data_dir" in table.get("server", {}):
@@ -129,12 +134,12 @@ def _hint(text: str, error: ValueError) -> str:
     return ""
 
 
-def _check_listen(address: str) -> None:
+def _check_listen(address: str, key: str = "server.listen") -> None:
     # gRPC itself would take port 70000 as 4464, and a missing port as 443.
     found = re.fullmatch(r"(\[[^\s\]]+\]|[^\s:/]+):([0-9]{1,5})", address)
     if not found or int(found[2]) > 65535:
         problem = f"{quoted(address)} is not HOST:PORT, such as 127.0.0.1:50051 or [::1]:50051"
-        raise BadValue("server.listen", problem)
+        raise BadValue(key, problem)
 
 
 def _anchor_store(store: StoreConfig, folder: Path) -> StoreConfig:
@@ -144,6 +149,17 @@ def _anchor_store(store: StoreConfig, folder: Path) -> StoreConfig:
         return store
     location = _anchor("store.url", store.url.removeprefix(SQLITE), folder)
     return replace(store, url=f"{SQLITE}{location}")
+
+
+def _anchor_tls(config: Config, folder: Path) -> Config:
+    if (tls := config.server.tls) is None:
+        return config
+    paths = {
+        key: str(_anchor(f"server.tls.{key}", written, folder))
+        for key, written in asdict(tls).items()
+        if written is not None
+    }
+    return replace(config, server=replace(config.server, tls=replace(tls, **paths)))
 
 
 def _anchor_models(local: LocalConfig, folder: Path) -> LocalConfig:

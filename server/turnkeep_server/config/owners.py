@@ -5,11 +5,13 @@ from msgspec.structs import asdict
 from turnkeep_server.config.schema import Config, LimitsConfig
 
 _DEFAULTS = LimitsConfig(max_queued_turns=100_000)
+# With auth there may be many owners, and none may take the whole server.
+_WITH_AUTH = LimitsConfig(max_queued_turns=100_000, max_running_turns=256, max_open_streams=10_000)
 
 
 def limits_of(config: Config, owner: str | None) -> LimitsConfig:
     """None stands for any owner that has no section of its own."""
-    layers = [_DEFAULTS, config.limits]
+    layers = [_DEFAULTS if config.auth is None else _WITH_AUTH, config.limits]
     if owner is not None and owner in config.owners:
         layers.append(config.owners[owner].limits)
     return LimitsConfig(

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 WireFormat = Literal["openai", "openai-responses", "anthropic", "gemini"]
+Scope = Literal["read", "run", "approve", "work", "admin"]
 Positive = Annotated[int, msgspec.Meta(ge=1)]
 Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
@@ -19,8 +20,16 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=T
     pass
 
 
+class TlsConfig(Section, frozen=True):
+    cert: str
+    key: str
+    client_ca: str | None = None  # Turns on mutual TLS.
+
+
 class ServerConfig(Section, frozen=True):
     listen: str = "127.0.0.1:50051"
+    health_listen: str | None = None
+    tls: TlsConfig | None = None
     model: str | None = None
     drain: Seconds = Seconds(20)
     lease_seconds: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 10.0
@@ -35,6 +44,27 @@ class StoreConfig(Section, frozen=True):
     retention: Seconds | None = None
     url: str = "sqlite:///turnkeep.db"
     url_env: str | None = None  # Loading reads that variable into `url`.
+
+
+class TokenConfig(Section, frozen=True):
+    name: str
+    token_env: str
+    owner: str
+    scopes: tuple[Scope, ...]
+
+
+class JwtConfig(Section, frozen=True):
+    jwks_url: str
+    issuer: str
+    audience: str
+    owner_claim: str = "sub"
+    scopes_claim: str = "scope"
+    scope_prefix: str = ""
+
+
+class AuthConfig(Section, frozen=True):
+    tokens: tuple[TokenConfig, ...] = ()
+    jwt: JwtConfig | None = None
 
 
 class Price(Section, frozen=True):
@@ -155,10 +185,20 @@ class LimitsConfig(Section, frozen=True):
     max_running_turns: Annotated[int, msgspec.Meta(ge=1, le=10**9)] | None = None
     max_queued_turns: Count | None = None
     usd_per_day: Dollars | None = None
+    requests_per_second: Annotated[float, msgspec.Meta(ge=0.001, le=1e6)] | None = None
+    max_open_streams: Positive | None = None
 
 
 class OwnerConfig(Section, frozen=True):
+    allow: tuple[str, ...] = ()
     limits: LimitsConfig = LimitsConfig()
+
+
+class TelemetryConfig(Section, frozen=True):
+    """The rest is in the standard OTEL_* variables."""
+
+    metrics_listen: str | None = None
+    capture_content: bool = False
 
 
 class Config(Section, frozen=True):
@@ -166,6 +206,7 @@ class Config(Section, frozen=True):
     agents: dict[str, NamedAgentConfig] = {}
     server: ServerConfig = ServerConfig()
     store: StoreConfig = StoreConfig()
+    auth: AuthConfig | None = None
     providers: dict[str, ProviderConfig] = {}
     local: LocalConfig = LocalConfig()
     backends: dict[str, BackendConfig] = {}
@@ -174,3 +215,4 @@ class Config(Section, frozen=True):
     mcp: dict[str, McpConfig] = {}
     limits: LimitsConfig = LimitsConfig()
     owners: dict[str, OwnerConfig] = {}
+    telemetry: TelemetryConfig = TelemetryConfig()

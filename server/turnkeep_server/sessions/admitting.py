@@ -81,6 +81,10 @@ class Admitting:
             await self._engine.quotas.check_spend(caller.owner)
             async with self._session_for(caller, target) as live:
                 session_id = target.session_id or live.root_id
+                if message.config is not None:
+                    caller.permit(message.config)
+                elif live.head.version:  # The operator may have taken an `allow` entry away since.
+                    caller.permit(live.folded(session_id).state.requested_config)
                 if message.config is not None or not live.head.version:
                     await self._check_config(message.config or v1.AgentConfig())
 
@@ -127,6 +131,7 @@ class Admitting:
         digest = fingerprint("create", target.session_key, _encoded(config), *labels, "", *history)
 
         async def prepare() -> Callable[[Change], None]:
+            caller.permit(config or v1.AgentConfig())
             await self._check_config(config or v1.AgentConfig())
 
             def build(change: Change) -> None:
@@ -143,6 +148,7 @@ class Admitting:
         async def prepare() -> Callable[[Change], None]:
             async with self._reading.opened(caller.owner, source_id) as source:
                 copy = await read_for_fork(self._store, source, source_id, through_turn_id)
+            caller.permit(copy.origin.config if config is None else config)
             if config is not None:
                 await self._check_config(config)
                 consults.check_fixed(v1.AgentConfig(), self._engine.agents.resolve(config))

@@ -18,6 +18,8 @@ class Caller:
     owner: str
     principal: str = ""
     request_id: str = ""
+    # Refuses a config that names what the owner may not use.
+    permit: Callable[[v1.AgentConfig], None] = lambda _: None
 
 
 def fingerprint(*parts: str | bytes) -> bytes:

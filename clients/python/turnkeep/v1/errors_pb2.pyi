@@ -99,6 +99,16 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """ALREADY_EXISTS: the call already has a different result."""
     ERROR_REASON_CURSOR_OUT_OF_RANGE: _ErrorReason.ValueType  # 70
     """OUT_OF_RANGE: `after_sequence` is past the end of the log."""
+    ERROR_REASON_TOKEN_MISSING: _ErrorReason.ValueType  # 71
+    """UNAUTHENTICATED: the call has no `authorization: Bearer` header."""
+    ERROR_REASON_TOKEN_INVALID: _ErrorReason.ValueType  # 72
+    """UNAUTHENTICATED: the token is unknown, malformed, unsigned, or from another issuer or for another audience."""
+    ERROR_REASON_TOKEN_EXPIRED: _ErrorReason.ValueType  # 73
+    """UNAUTHENTICATED: the token has expired, before the call or during it. Turns go on: get a new one, and rejoin."""
+    ERROR_REASON_SCOPE_MISSING: _ErrorReason.ValueType  # 76
+    """PERMISSION_DENIED: the token lacks the scope that the call needs."""
+    ERROR_REASON_NOT_ALLOWED: _ErrorReason.ValueType  # 77
+    """PERMISSION_DENIED: the owner may not name that model, tool, backend or workspace, whether or not it exists."""
     ERROR_REASON_TOO_LARGE: _ErrorReason.ValueType  # 80
     """RESOURCE_EXHAUSTED: a field is over its size or count limit. `BadRequest` names it."""
     ERROR_REASON_QUEUE_FULL: _ErrorReason.ValueType  # 81
@@ -109,6 +119,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """RESOURCE_EXHAUSTED: the owner has `max_queued_turns` turns waiting."""
     ERROR_REASON_SPEND_LIMIT: _ErrorReason.ValueType  # 84
     """RESOURCE_EXHAUSTED, or a failed turn: the owner has spent its `usd_per_day`, until midnight UTC."""
+    ERROR_REASON_RATE_LIMIT: _ErrorReason.ValueType  # 85
+    """RESOURCE_EXHAUSTED: the owner is over its `requests_per_second`. `RetryInfo` says how long to wait."""
+    ERROR_REASON_STREAM_LIMIT: _ErrorReason.ValueType  # 86
+    """RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server."""
     ERROR_REASON_STORE_UNAVAILABLE: _ErrorReason.ValueType  # 90
     """UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
     `request_id`.
@@ -117,6 +131,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """UNAVAILABLE: this server is shutting down. Turns go on: retry, and rejoin streams by cursor."""
     ERROR_REASON_SESSION_TOO_NEW: _ErrorReason.ValueType  # 92
     """UNAVAILABLE: a newer server wrote this session in a format that this one cannot read."""
+    ERROR_REASON_ISSUER_UNAVAILABLE: _ErrorReason.ValueType  # 93
+    """UNAVAILABLE: this server has not yet been able to fetch the keys that sign JWTs."""
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 99
     """INTERNAL, or a failed turn: a fault in the server. Its log has the details."""
     ERROR_REASON_MAX_ITERATIONS: _ErrorReason.ValueType  # 100
@@ -239,6 +255,16 @@ ERROR_REASON_TOOL_RESULT_CONFLICT: ErrorReason.ValueType  # 61
 """ALREADY_EXISTS: the call already has a different result."""
 ERROR_REASON_CURSOR_OUT_OF_RANGE: ErrorReason.ValueType  # 70
 """OUT_OF_RANGE: `after_sequence` is past the end of the log."""
+ERROR_REASON_TOKEN_MISSING: ErrorReason.ValueType  # 71
+"""UNAUTHENTICATED: the call has no `authorization: Bearer` header."""
+ERROR_REASON_TOKEN_INVALID: ErrorReason.ValueType  # 72
+"""UNAUTHENTICATED: the token is unknown, malformed, unsigned, or from another issuer or for another audience."""
+ERROR_REASON_TOKEN_EXPIRED: ErrorReason.ValueType  # 73
+"""UNAUTHENTICATED: the token has expired, before the call or during it. Turns go on: get a new one, and rejoin."""
+ERROR_REASON_SCOPE_MISSING: ErrorReason.ValueType  # 76
+"""PERMISSION_DENIED: the token lacks the scope that the call needs."""
+ERROR_REASON_NOT_ALLOWED: ErrorReason.ValueType  # 77
+"""PERMISSION_DENIED: the owner may not name that model, tool, backend or workspace, whether or not it exists."""
 ERROR_REASON_TOO_LARGE: ErrorReason.ValueType  # 80
 """RESOURCE_EXHAUSTED: a field is over its size or count limit. `BadRequest` names it."""
 ERROR_REASON_QUEUE_FULL: ErrorReason.ValueType  # 81
@@ -249,6 +275,10 @@ ERROR_REASON_OWNER_QUEUE_FULL: ErrorReason.ValueType  # 83
 """RESOURCE_EXHAUSTED: the owner has `max_queued_turns` turns waiting."""
 ERROR_REASON_SPEND_LIMIT: ErrorReason.ValueType  # 84
 """RESOURCE_EXHAUSTED, or a failed turn: the owner has spent its `usd_per_day`, until midnight UTC."""
+ERROR_REASON_RATE_LIMIT: ErrorReason.ValueType  # 85
+"""RESOURCE_EXHAUSTED: the owner is over its `requests_per_second`. `RetryInfo` says how long to wait."""
+ERROR_REASON_STREAM_LIMIT: ErrorReason.ValueType  # 86
+"""RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server."""
 ERROR_REASON_STORE_UNAVAILABLE: ErrorReason.ValueType  # 90
 """UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
 `request_id`.
@@ -257,6 +287,8 @@ ERROR_REASON_SERVER_DRAINING: ErrorReason.ValueType  # 91
 """UNAVAILABLE: this server is shutting down. Turns go on: retry, and rejoin streams by cursor."""
 ERROR_REASON_SESSION_TOO_NEW: ErrorReason.ValueType  # 92
 """UNAVAILABLE: a newer server wrote this session in a format that this one cannot read."""
+ERROR_REASON_ISSUER_UNAVAILABLE: ErrorReason.ValueType  # 93
+"""UNAVAILABLE: this server has not yet been able to fetch the keys that sign JWTs."""
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 99
 """INTERNAL, or a failed turn: a fault in the server. Its log has the details."""
 ERROR_REASON_MAX_ITERATIONS: ErrorReason.ValueType  # 100

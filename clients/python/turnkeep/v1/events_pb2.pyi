@@ -604,7 +604,7 @@ class ApprovalDecided(_message.Message):
     actor: _builtins.str
     """Who decided, in the caller's words. Not verified."""
     principal: _builtins.str
-    """Who the server authenticated. Empty with auth off, and for a time-out."""
+    """Who the server authenticated: a static token's name, or a JWT's `sub`. Empty with auth off, and for a time-out."""
     edited: _builtins.bool
     """Whether the arguments were edited."""
     timed_out: _builtins.bool

@@ -258,6 +258,7 @@ class ListSessionsRequest(_message.Message):
     PARENT_SESSION_ID_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    OWNER_FIELD_NUMBER: _builtins.int
     has_pending_approvals: _builtins.bool
     """True: only sessions with a pending approval. False: no filter."""
     parent_session_id: _builtins.str
@@ -266,6 +267,10 @@ class ListSessionsRequest(_message.Message):
     """At most this many, up to 1,000. 0 is 50. A page also ends at about 3 MiB."""
     page_token: _builtins.str
     """The `next_page_token` of the page before, with the same filters. Empty is the first page."""
+    owner: _builtins.str
+    """This owner's sessions. Empty is the caller's own or, with the scope `admin`, every owner's. Without that scope,
+    any other owner is PERMISSION_DENIED.
+    """
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[_turns_pb2.AgentState.ValueType]:
         """Sessions in any of these states. Empty: in any state."""
@@ -288,10 +293,11 @@ class ListSessionsRequest(_message.Message):
         parent_session_id: _builtins.str = ...,
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
+        owner: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["state_before", b"state_before"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_pending_approvals", b"has_pending_approvals", "labels", b"labels", "page_size", b"page_size", "page_token", b"page_token", "parent_session_id", b"parent_session_id", "state_before", b"state_before", "states", b"states"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_pending_approvals", b"has_pending_approvals", "labels", b"labels", "owner", b"owner", "page_size", b"page_size", "page_token", b"page_token", "parent_session_id", b"parent_session_id", "state_before", b"state_before", "states", b"states"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,0 +1,54 @@
+"""Which models, tools, backends and workspaces an owner may name.
+
+It goes by names alone, so a refusal is the same whether or not the thing exists.
+"""
+
+import fnmatch
+import re
+from collections.abc import Iterator, Sequence
+
+from turnkeep import v1
+from turnkeep_server.core.agents import BACKEND_PREFIX, SUBAGENT_PREFIX, Agents
+from turnkeep_server.core.errors import Refusal, quoted
+
+
+class Allowance:
+    def __init__(self, entries: Sequence[str], agents: Agents) -> None:
+        self._agents = agents
+        only_stars = (re.sub(r"[?\[]", r"[\g<0>]", entry) for entry in entries)
+        self._patterns = [re.compile(fnmatch.translate(entry)) for entry in only_stars]
+
+    def has(self, needed: str) -> bool:
+        """`needed` is written like an entry, such as `backend:codex`."""
+        if needed.startswith("tool:") and "[" in needed:
+            # A glob's * and ? can only fall within an entry's *, but "[_get]" would pass for text.
+            needed = needed.partition("[")[0] + "*"
+        return any(pattern.match(needed) for pattern in self._patterns)
+
+    def check(self, requested: v1.AgentConfig) -> None:
+        # What the agent has of its own may be named again, but a CLI that it has as a tool only so.
+        granted = {(False, f"model:{self._agents.default_model}")}
+        if agent := self._agents.named.get(self._agents.agent_id(requested)):
+            granted.update(("tools" in field, needed) for field, needed in _needs(agent.config))
+        for field, needed in _needs(requested):
+            if ("tools" in field, needed) not in granted and not self.has(needed):
+                text = (
+                    f"your owner may not use {quoted(needed)}; use a named agent as it is, or ask "
+                    "the operator for an `allow` entry"
+                )
+                raise Refusal(v1.ERROR_REASON_NOT_ALLOWED, text, field=f"config.{field}")
+
+
+def _needs(config: v1.AgentConfig) -> Iterator[tuple[str, str]]:
+    """Each field that names something of the operator's, with the entry that would allow it."""
+    if config.backend:
+        yield "backend", f"backend:{config.backend}"
+    if config.workspace.name:
+        yield "workspace.name", f"workspace:{config.workspace.name}"
+    if config.model:
+        yield "model", f"model:{config.model}"
+    for index, name in enumerate(config.fallback_models):
+        yield f"fallback_models[{index}]", f"model:{name}"
+    for index, name in enumerate(config.tools):
+        if not name.startswith(SUBAGENT_PREFIX):
+            yield f"tools[{index}]", name if name.startswith(BACKEND_PREFIX) else f"tool:{name}"

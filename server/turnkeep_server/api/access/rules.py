@@ -1,0 +1,48 @@
+"""Who may call each RPC. One that has no entry here cannot be served."""
+
+from dataclasses import dataclass
+
+from turnkeep_server.config.schema import Scope
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    scopes: tuple[Scope, ...]  # Any one of them will do.
+    # Whether `admin` may call it with any owner's `session_id`.
+    across_owners: bool = False
+    # If it stays open: the pool in which it counts toward `max_open_streams`.
+    pool: str = ""
+    # Whether it ends work or keeps it alive, so that its owner's flood must not crowd it out.
+    urgent: bool = False
+    # Whether it watches its token's expiry itself, because cutting it off could lose something.
+    ends_itself: bool = False
+
+
+RULES = {
+    "Run": Rule(("run",), pool="streams"),
+    "RunStream": Rule(("run",), pool="streams"),
+    "Start": Rule(("run",)),
+    "CreateSession": Rule(("run",)),
+    "ForkSession": Rule(("run",)),
+    "SendMessage": Rule(("run",)),
+    "SubmitToolResult": Rule(("run",), urgent=True),
+    "Pause": Rule(("run",), urgent=True),
+    "Resume": Rule(("run",)),
+    "AbortAttempt": Rule(("run",), urgent=True),
+    "ReleaseSession": Rule(("run",)),
+    "Interrupt": Rule(("run", "admin"), across_owners=True, urgent=True),
+    "Stop": Rule(("run", "admin"), across_owners=True, urgent=True),
+    "ConfirmToolCall": Rule(("approve",), urgent=True),
+    "Status": Rule(("read",), across_owners=True),
+    "Wait": Rule(("read",), across_owners=True, pool="streams"),
+    "Watch": Rule(("read",), across_owners=True, pool="streams"),
+    "ListEvents": Rule(("read",), across_owners=True),
+    # `work` alone reads only the arguments of a call that a worker has taken.
+    "ReadBlob": Rule(("read", "work"), across_owners=True, pool="blob reads", urgent=True),
+    "ListSessions": Rule(("read",)),
+    "ListAgents": Rule(("read",)),
+    "ListBackends": Rule(("read",)),
+    "PollToolCall": Rule(("work",), pool="polls", ends_itself=True),
+    "HeartbeatToolCall": Rule(("work",), urgent=True),
+    "RespondToolCall": Rule(("work",), urgent=True),
+}

@@ -1,0 +1,71 @@
+"""Finds who a call's bearer token stands for."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
+
+import structlog
+
+from turnkeep import v1
+from turnkeep_server.api.access.identity import Identity, bad_token, scopes_from
+from turnkeep_server.config.schema import AuthConfig
+from turnkeep_server.core.errors import Refusal, SetupError
+
+if TYPE_CHECKING:
+    from turnkeep_server.api.access.jwts import Jwts
+
+log = structlog.get_logger()
+
+_GUESSABLE_CHARACTERS = 16
+
+
+class Tokens:
+    def __init__(self, config: AuthConfig, environ: Mapping[str, str]) -> None:
+        # Only digests are compared, so the time taken says nothing of how near a guess came.
+        self._static: dict[bytes, Identity] = {}
+        for index, entry in enumerate(config.tokens):
+            place = f"auth.tokens[{index}].token_env: the variable {entry.token_env}"
+            secret = environ.get(entry.token_env, "").strip()
+            if not secret:
+                raise SetupError(f"{place} is not set")
+            if not re.fullmatch("[!-~]+", secret):
+                raise SetupError(f"{place} must hold only ASCII, with no spaces")
+            if other := self._static.get(_digest(secret)):
+                raise SetupError(f"{place} holds the same secret as the token {other.principal}")
+            if len(secret) < _GUESSABLE_CHARACTERS:
+                log.warning("a token is short enough to guess", name=entry.name)
+            identity = Identity(entry.owner, entry.name, scopes_from(entry.scopes))
+            self._static[_digest(secret)] = identity
+        self._jwts: Jwts | None = None
+        if config.jwt is not None:
+            from turnkeep_server.api.access import jwts
+
+            self._jwts = jwts.Jwts(config.jwt)
+
+    async def start(self) -> None:
+        if self._jwts is not None:
+            await self._jwts.keys.start()
+
+    async def close(self) -> None:
+        if self._jwts is not None:
+            await self._jwts.keys.close()
+
+    async def identify(self, metadata: Iterable[tuple[str, str | bytes]] | None) -> Identity:
+        headers = [str(value) for key, value in metadata or () if key == "authorization"]
+        if len(headers) > 1:
+            raise bad_token("the call has more than one authorization header")
+        words = headers[0].split() if headers else []
+        if len(words) != 2 or words[0].lower() != "bearer":
+            text = "this server needs credentials: send the header `authorization: Bearer TOKEN`"
+            raise Refusal(v1.ERROR_REASON_TOKEN_MISSING, text)
+        digest = _digest(words[1])
+        if identity := self._static.get(digest):
+            return identity
+        if self._jwts is None or words[1].count(".") != 2:
+            raise bad_token("this server does not know it")
+        return await self._jwts.identify(words[1], digest)
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode(errors="replace")).digest()

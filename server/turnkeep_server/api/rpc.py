@@ -1,0 +1,35 @@
+"""A call that has been let in."""
+
+import asyncio
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+
+from turnkeep_server.api import fields
+from turnkeep_server.api.access.allowance import Allowance
+from turnkeep_server.api.access.identity import ANYONE, Identity
+from turnkeep_server.sessions.receipts import Caller
+
+
+@dataclass(slots=True)
+class Rpc:
+    context: "grpc.aio.ServicerContext[bytes, Any]"
+    identity: Identity = ANYONE
+    owner: str = ANYONE.owner  # The identity's, unless an admin is acting on another's session.
+    allowance: Allowance | None = None  # None with auth off.
+    cutoff: asyncio.Timeout | None = None  # Cancels the call when its token expires.
+
+    @property
+    def token_expired(self) -> bool:
+        return self.cutoff is not None and self.cutoff.expired()
+
+    def may_use(self, needed: str) -> bool:
+        return self.allowance is None or self.allowance.has(needed)
+
+    def caller(self, request_id: str = "") -> Caller:
+        if fields.identifier("request_id", request_id) and self.owner != self.identity.owner:
+            request_id = f"admin {self.identity.owner} {request_id}"  # Apart from the owner's own.
+        if self.allowance is None:
+            return Caller(self.owner, request_id=request_id)
+        return Caller(self.owner, self.identity.principal, request_id, self.allowance.check)

@@ -1,0 +1,80 @@
+"""Checks the keys for auth and allow-lists, as far as that needs no secret and no other file."""
+
+import ipaddress
+import re
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from turnkeep_server.config.decode import BadValue
+from turnkeep_server.config.schema import AuthConfig, Config
+from turnkeep_server.core.errors import quoted
+
+NAME_CHARACTERS = 128
+NAME_RULE = f"1 to {NAME_CHARACTERS} printable characters"
+_ENTRY = re.compile(r"(model|backend|workspace):\S+|tool:(?!agent:|backend:)[^\s?\[]+")
+
+
+def is_name(text: str) -> bool:
+    """For an owner or a static token."""
+    return 0 < len(text) <= NAME_CHARACTERS and text.isprintable()
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def for_private_use(config: Config) -> Config:
+    """For a server on loopback that lives only for its one client, in the same process."""
+    return replace(config, auth=None, server=replace(config.server, tls=None, health_listen=None))
+
+
+def check_access(config: Config) -> None:
+    if config.auth is not None:
+        _check_auth(config.auth)
+    for owner, section in config.owners.items():
+        if not is_name(owner):
+            raise BadValue("owners", f"{quoted(owner)} must be {NAME_RULE}")
+        for index, entry in enumerate(section.allow):
+            if not _ENTRY.fullmatch(entry):
+                problem = (
+                    f"{quoted(entry)} is not model:NAME, tool:NAME, backend:NAME or "
+                    "workspace:NAME, with * as the only wildcard; named agents need no entry"
+                )
+                raise BadValue(f"owners.{owner}.allow[{index}]", problem)
+
+
+def _check_auth(auth: AuthConfig) -> None:
+    if not auth.tokens and auth.jwt is None:
+        raise BadValue("auth", "needs tokens or jwt; to run with no auth, remove the section")
+    names = set()
+    for index, token in enumerate(auth.tokens):
+        place = f"auth.tokens[{index}]"
+        for key in ("name", "owner"):
+            if not is_name(getattr(token, key)):
+                raise BadValue(f"{place}.{key}", f"must be {NAME_RULE}")
+        if token.name in names:
+            raise BadValue(f"{place}.name", f"two tokens are named {quoted(token.name)}")
+        names.add(token.name)
+        if not token.scopes:
+            raise BadValue(f"{place}.scopes", "is empty, so the token could do nothing")
+    if auth.jwt is not None:
+        for key in ("issuer", "audience", "owner_claim", "scopes_claim"):
+            if not getattr(auth.jwt, key).strip():
+                raise BadValue(f"auth.jwt.{key}", "must not be empty")
+        if not _is_safe_url(auth.jwt.jwks_url):
+            problem = "must be an https:// address: whoever can alter the keys can be any owner"
+            raise BadValue("auth.jwt.jwks_url", problem)
+
+
+def _is_safe_url(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        has_place = bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        return False
+    return has_place and (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(url)))
