@@ -1,0 +1,163 @@
+package turnkeep
+
+import (
+	"context"
+	"io"
+	"iter"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"turnkeep.example/go/turnkeepv1"
+)
+
+// Watch yields a session's events, across any dropped connection, as [Turn.Events] does. Leaving
+// the loop ends the call.
+func (c *Client) Watch(ctx context.Context, request *turnkeepv1.WatchRequest) iter.Seq2[*turnkeepv1.Event, error] {
+	return func(yield func(*turnkeepv1.Event, error) bool) {
+		ctx, cancel := until(ctx, c.closing)
+		defer cancel(nil)
+		reader := newReader(c, request.GetSkipDeltas(), func(cursor int64) (receiver, error) {
+			rest := proto.CloneOf(request)
+			rest.AfterSequence = max(rest.AfterSequence, cursor)
+			return receive(c.Runtime().Watch(ctx, rest))
+		})
+		each(func() (*turnkeepv1.Event, error) { return reader.next(ctx) })(yield)
+	}
+}
+
+// each yields what next returns, through its first error, and ends quietly at io.EOF.
+func each(next func() (*turnkeepv1.Event, error)) iter.Seq2[*turnkeepv1.Event, error] {
+	return func(yield func(*turnkeepv1.Event, error) bool) {
+		for {
+			event, err := next()
+			if err == io.EOF || !yield(event, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+type streamResponse interface {
+	GetEvent() *turnkeepv1.Event
+	GetCursor() int64
+}
+
+type receiver func() (streamResponse, error)
+
+func receive[R any](stream grpc.ServerStreamingClient[R], err error) (receiver, error) {
+	if err != nil {
+		return nil, err
+	}
+	return func() (streamResponse, error) {
+		response, err := stream.Recv()
+		return any(response).(streamResponse), err
+	}, nil
+}
+
+// A reader makes one unbroken stream of events out of any number of connections.
+type reader struct {
+	client     *Client
+	open       func(cursor int64) (receiver, error)
+	skipDeltas bool
+	receive    receiver // Nil between connections.
+	retries    retries
+	cursor     int64
+	offsets    map[draft]int64 // How many bytes of each open draft were handed over.
+	ready      []*turnkeepv1.Event
+}
+
+type draft struct {
+	messageID string
+	channel   turnkeepv1.DeltaChannel
+}
+
+func newReader(c *Client, skipDeltas bool, open func(cursor int64) (receiver, error)) *reader {
+	return &reader{client: c, open: open, skipDeltas: skipDeltas, retries: retries{channel: c.channel}, offsets: map[draft]int64{}}
+}
+
+func (r *reader) next(ctx context.Context) (*turnkeepv1.Event, error) {
+	for len(r.ready) == 0 {
+		if ctx.Err() != nil {
+			return nil, ended(ctx)
+		}
+		response, err := r.response()
+		if err != nil {
+			r.receive = nil
+			err = r.retries.wait(ctx, err)
+		} else {
+			err = r.advance(ctx, response)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	event := r.ready[0]
+	r.ready[0], r.ready = nil, r.ready[1:]
+	return event, nil
+}
+
+func (r *reader) response() (_ streamResponse, err error) {
+	if r.receive == nil {
+		if r.receive, err = r.open(r.cursor); err != nil {
+			return nil, err
+		}
+	}
+	return r.receive()
+}
+
+func (r *reader) advance(ctx context.Context, response streamResponse) error {
+	event := response.GetEvent()
+	r.cursor = max(r.cursor, response.GetCursor())
+	if delta := event.GetDelta(); delta != nil {
+		// A draft that is only sent again is no progress, or a flapping server would be retried for ever.
+		if r.trim(delta) {
+			r.retries.progressed()
+			r.ready = append(r.ready, event)
+		}
+		return nil
+	}
+	r.retries.progressed()
+	if event.GetKind() == nil || event.GetHeartbeat() != nil {
+		return nil
+	}
+	if err := r.client.fill(ctx, event.GetSessionId(), event); err != nil {
+		return err
+	}
+	if message := event.GetAssistantMessage(); message != nil && !r.skipDeltas {
+		r.addMissed(event, turnkeepv1.DeltaChannel_DELTA_CHANNEL_REASONING, message.GetReasoning())
+		r.addMissed(event, turnkeepv1.DeltaChannel_DELTA_CHANNEL_TEXT, message.GetText())
+	}
+	for key := range r.offsets {
+		if key.messageID == event.GetAssistantMessage().GetMessageId() || key.messageID == event.GetDraftDiscarded().GetMessageId() {
+			delete(r.offsets, key)
+		}
+	}
+	r.ready = append(r.ready, event)
+	return nil
+}
+
+// trim cuts what was handed over before a rejoin. It reports false if nothing is left.
+func (r *reader) trim(delta *turnkeepv1.Delta) bool {
+	key := draft{delta.GetMessageId(), delta.GetChannel()}
+	seen, end := r.offsets[key], delta.GetOffset()+int64(len(delta.GetText()))
+	if seen < delta.GetOffset() || seen >= end {
+		return false
+	}
+	delta.Text, delta.Offset = delta.Text[seen-delta.Offset:], seen
+	r.offsets[key] = end
+	return true
+}
+
+// addMissed makes a delta of the part of a finished message that no delta brought.
+func (r *reader) addMissed(finished *turnkeepv1.Event, channel turnkeepv1.DeltaChannel, text string) {
+	delta := &turnkeepv1.Delta{MessageId: finished.GetAssistantMessage().GetMessageId(), Channel: channel, Text: text}
+	if r.trim(delta) {
+		r.ready = append(r.ready, &turnkeepv1.Event{
+			SessionId: finished.GetSessionId(),
+			TurnId:    finished.GetTurnId(),
+			Time:      finished.GetTime(),
+			Kind:      &turnkeepv1.Event_Delta{Delta: delta},
+		})
+	}
+}

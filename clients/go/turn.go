@@ -1,0 +1,204 @@
+package turnkeep
+
+import (
+	"context"
+	"io"
+	"iter"
+	"sync/atomic"
+
+	"google.golang.org/protobuf/proto"
+
+	"turnkeep.example/go/turnkeepv1"
+)
+
+// Run runs a turn to its end, with its tools and approvals. A failed turn returns its result and
+// a [*TurnError]; an interrupted one is no error.
+//
+// If the turn waits for something that was not passed here (a tool, an approver, or a Resume), it
+// is returned with Done false. Answer it, then call Run again with the same [WithRequestID].
+func (c *Client) Run(ctx context.Context, task string, options ...TurnOption) (*turnkeepv1.AgentResult, error) {
+	plan, err := newPlan(task, options)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := until(ctx, c.closing)
+	defer cancel(nil)
+	plan.request.SkipDeltas = true
+	if plan.request.GetAbortOnCancel() { // Only a stream can ask for that, and must stay to the end.
+		turn := c.newTurn(ctx, plan)
+		defer turn.Close()
+		return turn.Result()
+	}
+	response, err := c.Runtime().Run(ctx, recast(plan.request, &turnkeepv1.RunRequest{}))
+	result := response.GetResult()
+	for err == nil && !result.GetDone() && !plan.waitsForOthers(result) {
+		if err = c.serve(ctx, plan); err == nil {
+			result, err = c.wait(ctx, result.GetSessionId(), result.GetTurnId())
+		}
+	}
+	return c.outcome(ctx, result, err)
+}
+
+// serve does the client's part of a turn, until it ends or waits only for someone else.
+func (c *Client) serve(ctx context.Context, plan *plan) error {
+	turn := c.newTurn(ctx, plan)
+	defer turn.Close()
+	turn.duties.watchesOthers = true
+	for _, err := range turn.Events() {
+		if err != nil || turn.duties.waitsForOthers {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *Client) wait(ctx context.Context, sessionID, turnID string) (*turnkeepv1.AgentResult, error) {
+	response, err := c.Runtime().Wait(ctx, &turnkeepv1.WaitRequest{SessionId: sessionID, TurnId: turnID})
+	return response.GetResult(), err
+}
+
+func (c *Client) outcome(ctx context.Context, result *turnkeepv1.AgentResult, err error) (*turnkeepv1.AgentResult, error) {
+	if err == nil {
+		err = c.fill(ctx, result.GetSessionId(), result)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return result, turnFailure(result)
+}
+
+// Stream returns a turn to read. It starts when it is first read, and its tools start as it is
+// read on. Read it to its end, close it, or cancel the context.
+func (c *Client) Stream(ctx context.Context, task string, options ...TurnOption) *Turn {
+	plan, err := newPlan(task, options)
+	if err != nil {
+		return &Turn{invalid: err, err: err, cancel: func(error) {}}
+	}
+	return c.newTurn(ctx, plan)
+}
+
+// A Turn is a turn being streamed. One goroutine at a time may read it, and a loop that is left
+// early can be followed by another. Any goroutine may call the methods that do not read.
+type Turn struct {
+	client  *Client
+	request *turnkeepv1.RunStreamRequest
+	invalid error           // Why there is no request.
+	caller  context.Context // Outlasts the stream, for Result.
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	reader  *reader
+	duties  *duties
+	ids     atomic.Pointer[turnkeepv1.StartResponse]
+	draft   int   // Bytes of text that a discard would take back.
+	err     error // How reading ended: io.EOF at the end of the turn.
+}
+
+func (c *Client) newTurn(ctx context.Context, plan *plan) *Turn {
+	t := &Turn{client: c, request: plan.request, caller: ctx}
+	t.ctx, t.cancel = until(ctx, c.closing)
+	t.duties = newDuties(c, plan, t.cancel)
+	t.reader = newReader(c, plan.request.GetSkipDeltas(), func(cursor int64) (receiver, error) {
+		request := plan.request
+		if cursor > 0 {
+			request = proto.CloneOf(request)
+			request.AfterSequence = cursor
+		}
+		return receive(c.Runtime().RunStream(t.ctx, request))
+	})
+	return t
+}
+
+// SessionID is empty until the turn's first event has been read.
+func (t *Turn) SessionID() string { return t.ids.Load().GetSessionId() }
+
+// TurnID is empty until the turn's first event has been read.
+func (t *Turn) TurnID() string { return t.ids.Load().GetTurnId() }
+
+// Events yields the turn's events through turn_finished, with large fields filled in. A message's
+// deltas add up to its text, whatever happens to the connection. Heartbeats and kinds from a newer
+// server are left out. An error is the last thing yielded.
+func (t *Turn) Events() iter.Seq2[*turnkeepv1.Event, error] { return each(t.next) }
+
+// A Piece is a change to the text so far.
+type Piece struct {
+	Text string // More text.
+	// If above 0, a reply is being begun again: remove this many bytes from the end of the text.
+	Discard int
+}
+
+// Text yields the text of each reply in the turn. If the turn fails, it ends with a [*TurnError].
+func (t *Turn) Text() iter.Seq2[Piece, error] {
+	return func(yield func(Piece, error) bool) {
+		for event, err := range t.Events() {
+			var piece Piece
+			switch kind := event.GetKind().(type) {
+			case *turnkeepv1.Event_Delta:
+				if kind.Delta.GetChannel() == turnkeepv1.DeltaChannel_DELTA_CHANNEL_TEXT {
+					piece.Text = kind.Delta.GetText()
+					t.draft += len(piece.Text)
+				}
+			case *turnkeepv1.Event_DraftDiscarded:
+				piece.Discard, t.draft = t.draft, 0
+			case *turnkeepv1.Event_AssistantMessage:
+				t.draft = 0
+			case *turnkeepv1.Event_TurnFinished:
+				err = turnFailure(kind.TurnFinished.GetResult())
+			}
+			if (piece != Piece{} || err != nil) && !yield(piece, err) {
+				return
+			}
+		}
+	}
+}
+
+// Result reads to the end of the turn, and returns what [Client.Run] would.
+func (t *Turn) Result() (*turnkeepv1.AgentResult, error) {
+	for _, err := range t.Events() {
+		if err != nil {
+			return nil, err
+		}
+	}
+	result, err := t.client.wait(t.caller, t.SessionID(), t.TurnID())
+	return t.client.outcome(t.caller, result, err)
+}
+
+// Interrupt ends exactly this turn. It reports false if the turn had already ended.
+func (t *Turn) Interrupt(ctx context.Context, reason string) (bool, error) {
+	ids, err := t.ids.Load(), t.invalid
+	if ids == nil && err == nil { // A repeat of the request names its turn before any event has.
+		ids, err = t.client.Runtime().Start(ctx, recast(t.request, &turnkeepv1.StartRequest{}))
+	}
+	if err != nil {
+		return false, err
+	}
+	request := &turnkeepv1.InterruptRequest{SessionId: ids.GetSessionId(), TurnId: ids.GetTurnId(), Reason: reason}
+	response, err := t.client.Runtime().Interrupt(ctx, request)
+	return response.GetInterrupted(), err
+}
+
+// Close stops reading, and cancels the turn's tools. The turn goes on, unless its request had
+// abort_on_cancel.
+func (t *Turn) Close() { t.cancel(ErrClosed) }
+
+func (t *Turn) next() (*turnkeepv1.Event, error) {
+	if t.err != nil {
+		return nil, t.err
+	}
+	event, err := t.reader.next(t.ctx)
+	if err == nil {
+		if t.ids.Load() == nil && event.GetTurnId() != "" {
+			t.ids.Store(&turnkeepv1.StartResponse{SessionId: event.GetSessionId(), TurnId: event.GetTurnId()})
+		}
+		err = t.duties.observe(t.ctx, event)
+	}
+	if err != nil {
+		t.err = err
+		t.Close()
+		return nil, err
+	}
+	if event.GetTurnFinished() != nil {
+		t.err = io.EOF
+		t.cancel(errSettled)
+	}
+	return event, nil
+}

@@ -1,0 +1,149 @@
+package turnkeep
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/propagation"
+
+	"turnkeep.example/go/turnkeepv1"
+)
+
+// A Worker describes how [Client.Work] serves a queue.
+type Worker struct {
+	Queue string
+	Tools []*Tool
+	// Concurrency is the most calls at once. Zero is 16.
+	Concurrency int
+	// ID names the worker for sticky tools. Empty is a random one.
+	ID string
+	// Drain is how long running calls may go on once the worker is told to stop. Zero is 30
+	// seconds; a negative time cancels them at once.
+	Drain time.Duration
+}
+
+// Work runs the calls that arrive on a queue until the context ends. Then it takes no more, lets
+// those that it has finish, and returns nil.
+//
+// It outlasts any outage of a server that it has once reached. It returns an error if there never
+// was one, if the server refuses it, or if the client is closed.
+func (c *Client) Work(ctx context.Context, worker Worker) error {
+	tools, err := toolsByName(worker.Tools)
+	if err != nil {
+		return err
+	}
+	if len(tools) == 0 || worker.Concurrency < 0 {
+		return errors.New("turnkeep: a worker needs a tool, and a Concurrency that is not negative")
+	}
+	// A deadline is not passed on: the server would answer at once, again and again, just before it.
+	polling, stopPolling := until(context.WithoutCancel(ctx), c.closing)
+	defer context.AfterFunc(ctx, func() { stopPolling(nil) })()
+	draining, stopDraining := linger(ctx, polling, cmp.Or(worker.Drain, 30*time.Second))
+	defer stopDraining()
+	working, stopWorking := until(draining, c.closing)
+	defer stopWorking(nil)
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	defer stopPolling(nil)
+
+	request := &turnkeepv1.PollToolCallRequest{Queue: worker.Queue, WorkerId: cmp.Or(worker.ID, rand.Text())}
+	slots := make(chan struct{}, cmp.Or(worker.Concurrency, 16))
+	for {
+		select {
+		case slots <- struct{}{}: // A call is taken only when it can start.
+		case <-polling.Done():
+		}
+		job, err := c.poll(polling, request)
+		if err != nil {
+			if ctx.Err() != nil {
+				return nil
+			}
+			return err
+		}
+		calls.Add(1)
+		started := c.spawn(func() {
+			defer calls.Done()
+			c.answer(working, tools[job.GetCall().GetName()], job)
+			<-slots
+		})
+		if !started {
+			calls.Done()
+		}
+	}
+}
+
+func (c *Client) workers() turnkeepv1.ToolWorkerServiceClient {
+	return turnkeepv1.NewToolWorkerServiceClient(c.channel)
+}
+
+// poll waits for a call, however long that takes.
+func (c *Client) poll(ctx context.Context, request *turnkeepv1.PollToolCallRequest) (*turnkeepv1.PollToolCallResponse, error) {
+	for ctx.Err() == nil {
+		job, err := c.workers().PollToolCall(ctx, request)
+		if failure, ok := c.channel.transient(err); ok && c.channel.reached.Load() {
+			slog.Warn("turnkeep: the worker is still waiting for its server", "queue", request.GetQueue(), "error", err)
+			sleep(ctx, max(time.Second, failure.RetryAfter))
+		} else if err != nil || job.GetCall() != nil {
+			return job, err
+		}
+	}
+	return nil, ended(ctx)
+}
+
+func (c *Client) answer(working context.Context, tool *Tool, job *turnkeepv1.PollToolCallResponse) {
+	info := CallInfo{Call: job.GetCall(), SessionID: job.GetSessionId(), ContextJSON: job.GetContextJson()}
+	traced := propagation.TraceContext{}.Extract(working, propagation.MapCarrier(job.GetTraceContext()))
+	ctx, cancel := context.WithCancelCause(traced)
+	defer cancel(nil)
+
+	// Heartbeats go on until the result is stored: a large one takes time to send.
+	beating, stopBeating := context.WithCancel(context.WithoutCancel(traced))
+	var heartbeats sync.WaitGroup
+	defer heartbeats.Wait()
+	defer stopBeating()
+	heartbeats.Go(func() { c.heartbeat(beating, job, cancel) })
+
+	var result *turnkeepv1.ToolResult
+	if tool == nil {
+		result = &turnkeepv1.ToolResult{Content: fmt.Sprintf("The worker has no tool named %q.", info.Call.GetName()), IsError: true}
+	} else if result = c.invoke(ctx, tool, info); result == nil {
+		return
+	}
+	sending, stopSending := linger(traced, working, answerGrace)
+	defer stopSending()
+	err := deliver(result, func(result *turnkeepv1.ToolResult) error {
+		result.ToolCallId = info.Call.GetId()
+		_, err := c.workers().RespondToolCall(sending, &turnkeepv1.RespondToolCallRequest{Token: job.GetToken(), Result: result})
+		return err
+	})
+	if err != nil {
+		warnUnsent(info, err)
+	}
+}
+
+// heartbeat keeps the call with this worker, and cancels it when the server says that it is not.
+func (c *Client) heartbeat(ctx context.Context, job *turnkeepv1.PollToolCallResponse, cancel context.CancelCauseFunc) {
+	interval := cmp.Or(job.GetHeartbeatInterval().AsDuration(), 10*time.Second)
+	ticker := time.NewTicker(interval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		beat, done := context.WithTimeout(ctx, interval)
+		response, err := c.workers().HeartbeatToolCall(beat, &turnkeepv1.HeartbeatToolCallRequest{Token: job.GetToken()})
+		done()
+		if response.GetCancelled() || overtaken(err) {
+			cancel(errSettled)
+			return
+		}
+	}
+}
