@@ -16,3 +16,14 @@ plugins:
     out: clients/typescript/src/gen
     opt: [target=ts, import_extension=js]
     strategy: all
+  - local: [scripts/plugins/go, protoc-gen-go]
+    out: clients/go
+    opt: module=turnkeep.example/go
+  - local: [scripts/plugins/go, protoc-gen-go-grpc]
+    out: clients/go
+    opt: module=turnkeep.example/go
+  - protoc_builtin: java
+    protoc_path: [scripts/plugins/java, protoc]
+    out: clients/java/src/main/java
+  - local: [scripts/plugins/java, protoc-gen-grpc-java]
+    out: clients/java/src/main/java

@@ -104,15 +104,6 @@
         <artifactId>maven-install-plugin</artifactId>
         <version>3.1.4</version>
       </plugin>
-      <plugin>
-        <groupId>com.spotify.fmt</groupId>
-        <artifactId>fmt-maven-plugin</artifactId>
-        <version>2.29</version>
-        <configuration>
-          <sourceDirectory>src/main/java/dev/turnkeep/client</sourceDirectory>
-          <additionalSourceDirectories>example</additionalSourceDirectories>
-        </configuration>
-      </plugin>
     </plugins>
   </build>
 </project>

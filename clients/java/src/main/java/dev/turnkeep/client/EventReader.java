@@ -1,0 +1,128 @@
+package dev.turnkeep.client;
+
+import com.google.protobuf.ByteString;
+import dev.turnkeep.v1.Delta;
+import dev.turnkeep.v1.DeltaChannel;
+import dev.turnkeep.v1.Event;
+import io.grpc.StatusRuntimeException;
+import java.util.ArrayDeque;
+import java.util.Deque;
+import java.util.HashMap;
+import java.util.Iterator;
+import java.util.Map;
+import java.util.function.Function;
+import java.util.function.LongFunction;
+
+/** Makes one unbroken stream of events out of any number of connections. */
+final class EventReader<R> {
+  private record Draft(String messageId, int channel) {}
+
+  private final Transport transport;
+  private final Scope scope;
+  private final Transport.Retries retries;
+  private final boolean skipDeltas;
+  private final LongFunction<Iterator<R>> open;
+  private final Function<R, Event> eventOf;
+  private final Map<Draft, Long> offsets = new HashMap<>(); // The bytes handed over so far.
+  private final Deque<Event> ready = new ArrayDeque<>();
+  private Iterator<R> responses; // Null between connections.
+  private long cursor;
+
+  /** {@code open} starts a call that goes on after a cursor. */
+  EventReader(
+      Transport transport,
+      Scope scope,
+      boolean skipDeltas,
+      LongFunction<Iterator<R>> open,
+      Function<R, Event> eventOf) {
+    this.transport = transport;
+    this.scope = scope;
+    this.retries = transport.retries(scope);
+    this.skipDeltas = skipDeltas;
+    this.open = open;
+    this.eventOf = eventOf;
+  }
+
+  /** Null at the end. */
+  Event next() {
+    while (ready.isEmpty()) {
+      scope.check();
+      try {
+        if (responses == null) {
+          responses = open.apply(cursor);
+        }
+        if (!responses.hasNext()) {
+          return null;
+        }
+        advance(eventOf.apply(responses.next()));
+      } catch (StatusRuntimeException failure) {
+        responses = null;
+        retries.pauseAfter(failure);
+      }
+    }
+    return ready.remove();
+  }
+
+  private void advance(Event received) {
+    if (received.hasDelta()) {
+      // A draft that is only sent again is no progress: a flapping server must not be retried for
+      // ever.
+      if (addUnseen(received)) {
+        retries.progressed();
+      }
+      return;
+    }
+    retries.progressed();
+    cursor = Math.max(cursor, received.getSequence());
+    if (received.getKindCase() == Event.KindCase.KIND_NOT_SET || received.hasHeartbeat()) {
+      return;
+    }
+    var event = new Blobs(transport, scope).fill(received.getSessionId(), received);
+    if (event.hasAssistantMessage()) {
+      var message = event.getAssistantMessage();
+      if (!skipDeltas) {
+        addMissed(event, DeltaChannel.DELTA_CHANNEL_REASONING, message.getReasoning());
+        addMissed(event, DeltaChannel.DELTA_CHANNEL_TEXT, message.getText());
+      }
+      forget(message.getMessageId());
+    } else if (event.hasDraftDiscarded()) {
+      forget(event.getDraftDiscarded().getMessageId());
+    }
+    ready.add(event);
+  }
+
+  private void forget(String messageId) {
+    offsets.keySet().removeIf(draft -> draft.messageId().equals(messageId));
+  }
+
+  /** Makes a delta of the part of a finished message that no delta brought. */
+  private void addMissed(Event finished, DeltaChannel channel, String text) {
+    var whole =
+        Delta.newBuilder()
+            .setMessageId(finished.getAssistantMessage().getMessageId())
+            .setChannel(channel)
+            .setText(text);
+    addUnseen(finished.toBuilder().clearSequence().setDelta(whole).build());
+  }
+
+  /** Cuts what was handed over before a rejoin. Reports false if nothing is left. */
+  private boolean addUnseen(Event event) {
+    var delta = event.getDelta();
+    var draft = new Draft(delta.getMessageId(), delta.getChannelValue());
+    var bytes = ByteString.copyFromUtf8(delta.getText());
+    long seen = offsets.getOrDefault(draft, 0L);
+    long end = delta.getOffset() + bytes.size();
+    if (seen < delta.getOffset() || seen >= end) {
+      return false;
+    }
+    offsets.put(draft, end);
+    if (seen == delta.getOffset()) {
+      return ready.add(event);
+    }
+    var rest =
+        delta.toBuilder()
+            .setOffset(seen)
+            .setTextBytes(bytes.substring((int) (seen - delta.getOffset())));
+    return ready.add(event.toBuilder().setDelta(rest).build());
+  }
+}

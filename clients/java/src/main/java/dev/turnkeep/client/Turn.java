@@ -1,0 +1,160 @@
+package dev.turnkeep.client;
+
+import dev.turnkeep.v1.AgentResult;
+import dev.turnkeep.v1.AgentRuntimeServiceGrpc;
+import dev.turnkeep.v1.DeltaChannel;
+import dev.turnkeep.v1.Event;
+import dev.turnkeep.v1.InterruptRequest;
+import dev.turnkeep.v1.RunStreamResponse;
+import dev.turnkeep.v1.StartRequest;
+import dev.turnkeep.v1.StartResponse;
+import dev.turnkeep.v1.WaitRequest;
+import java.util.Iterator;
+
+/**
+ * A turn being streamed. It starts when it is first read, and its tools start as it is read on.
+ *
+ * <p>Iterating gives its events through {@code turn_finished}, as an {@link EventStream} does. Any
+ * thread may call the methods that do not read.
+ */
+public final class Turn implements Iterable<Event>, AutoCloseable {
+  private final TurnkeepClient client;
+  private final Plan plan;
+  private final Scope scope;
+  private final Duties duties;
+  private final EventReader<RunStreamResponse> reader;
+  private final EventStream events;
+  private final Iterator<TextPiece> pieces = new PullIterator<>(this::nextPiece);
+  private volatile StartResponse ids = StartResponse.getDefaultInstance();
+  private boolean finished;
+  private int draft; // The chars that a discard would take back.
+
+  Turn(TurnkeepClient client, Plan plan, boolean watchesOthers) {
+    this.client = client;
+    this.plan = plan;
+    scope = Scope.current().until(client.closing);
+    duties = new Duties(client, plan, scope, watchesOthers);
+    reader =
+        new EventReader<>(
+            client.transport,
+            scope,
+            plan.request().getSkipDeltas(),
+            this::open,
+            RunStreamResponse::getEvent);
+    events = new EventStream(scope, this::nextEvent);
+  }
+
+  /** Empty until the turn's first event has been read. */
+  public String sessionId() {
+    return ids.getSessionId();
+  }
+
+  /** Empty until the turn's first event has been read. */
+  public String turnId() {
+    return ids.getTurnId();
+  }
+
+  @Override
+  public Iterator<Event> iterator() {
+    return events.iterator();
+  }
+
+  /**
+   * The text of each reply in the turn. If the turn fails, it throws {@link TurnFailedException}.
+   */
+  public Iterable<TextPiece> text() {
+    return () -> pieces;
+  }
+
+  /** Reads to the end of the turn, and returns or throws what {@link TurnBuilder#run} would. */
+  public AgentResult result() {
+    forEach(event -> {});
+    return client.outcome(standing());
+  }
+
+  /** Ends exactly this turn. Reports false if it had already ended. */
+  public boolean interrupt(String reason) {
+    var turn = ids;
+    if (turn.getTurnId()
+        .isEmpty()) { // A repeat of the request names its turn before any event has.
+      turn =
+          client.call(
+              AgentRuntimeServiceGrpc.getStartMethod(),
+              plan.recast(StartRequest.newBuilder()).build());
+    }
+    var request =
+        InterruptRequest.newBuilder()
+            .setSessionId(turn.getSessionId())
+            .setTurnId(turn.getTurnId())
+            .setReason(reason);
+    return client
+        .call(AgentRuntimeServiceGrpc.getInterruptMethod(), request.build())
+        .getInterrupted();
+  }
+
+  /**
+   * Stops reading, and cancels the turn's tools. The turn goes on, unless it had {@code
+   * abort_on_cancel}.
+   */
+  @Override
+  public void close() {
+    events.close();
+  }
+
+  /** Does the client's part, until the turn ends or waits only for someone else. */
+  AgentResult serve() {
+    for (var each = iterator(); !duties.waitsForOthers() && each.hasNext(); ) {
+      each.next();
+    }
+    return standing();
+  }
+
+  private AgentResult standing() {
+    var request = WaitRequest.newBuilder().setSessionId(sessionId()).setTurnId(turnId()).build();
+    return client.call(AgentRuntimeServiceGrpc.getWaitMethod(), request).getResult();
+  }
+
+  private Iterator<RunStreamResponse> open(long cursor) {
+    var request =
+        cursor == 0 ? plan.request() : plan.request().toBuilder().setAfterSequence(cursor).build();
+    return client.transport.stream(scope, AgentRuntimeServiceGrpc.getRunStreamMethod(), request);
+  }
+
+  private Event nextEvent() {
+    var event = finished ? null : reader.next();
+    if (event == null) {
+      return null;
+    }
+    if (turnId().isEmpty() && !event.getTurnId().isEmpty()) {
+      ids =
+          StartResponse.newBuilder()
+              .setSessionId(event.getSessionId())
+              .setTurnId(event.getTurnId())
+              .build();
+    }
+    duties.observe(event);
+    if (event.hasTurnFinished()) {
+      finished = true;
+      scope.settle();
+    }
+    return event;
+  }
+
+  private TextPiece nextPiece() {
+    for (Event event : this) {
+      if (event.getDelta().getChannel() == DeltaChannel.DELTA_CHANNEL_TEXT) {
+        draft += event.getDelta().getText().length();
+        return new TextPiece(event.getDelta().getText(), 0);
+      } else if (event.hasDraftDiscarded() && draft > 0) {
+        var piece = new TextPiece("", draft);
+        draft = 0;
+        return piece;
+      } else if (event.hasAssistantMessage()) {
+        draft = 0;
+      } else if (event.hasTurnFinished()) {
+        TurnFailedException.unlessFailed(event.getTurnFinished().getResult());
+      }
+    }
+    return null;
+  }
+}

@@ -1,0 +1,159 @@
+package dev.turnkeep.client;
+
+import dev.turnkeep.v1.AgentConfig;
+import dev.turnkeep.v1.AgentResult;
+import dev.turnkeep.v1.AgentRuntimeServiceGrpc;
+import dev.turnkeep.v1.OnBusy;
+import dev.turnkeep.v1.RunRequest;
+import dev.turnkeep.v1.RunStreamRequest;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.UUID;
+import java.util.function.Consumer;
+
+/**
+ * Describes a turn, to {@link #run} or {@link #stream}. Each of those starts a new turn, unless
+ * {@link #requestId} is set.
+ *
+ * <p>A turn keeps its session's config unless it has {@link #config}, {@link #model}, {@link
+ * #systemPrompt}, {@link #requireApproval} or {@link #tools}. Any of those replaces the whole
+ * config, so pass the same set on each turn.
+ */
+public final class TurnBuilder {
+  private final TurnkeepClient client;
+  private final RunStreamRequest.Builder request = RunStreamRequest.newBuilder();
+  private final List<Tool> offered = new ArrayList<>();
+  private final List<Tool> handlers = new ArrayList<>();
+  private Approver approver;
+
+  TurnBuilder(TurnkeepClient client, String task) {
+    this.client = client;
+    request.setTask(task);
+  }
+
+  /** Makes this the next turn of that session. */
+  public TurnBuilder sessionId(String id) {
+    return request(fields -> fields.setSessionId(id));
+  }
+
+  /** Names the session by your own key, and makes it on first use. */
+  public TurnBuilder sessionKey(String key) {
+    return request(fields -> fields.setSessionKey(key));
+  }
+
+  /** Replaces the random id, so that a restart of your program can attach to the same turn. */
+  public TurnBuilder requestId(String id) {
+    return request(fields -> fields.setRequestId(id));
+  }
+
+  /**
+   * Sets any field of the request, such as attachments, labels, {@code on_busy} or {@code
+   * abort_on_cancel}.
+   */
+  public TurnBuilder request(Consumer<RunStreamRequest.Builder> edit) {
+    edit.accept(request);
+    return this;
+  }
+
+  /** Sets any field of the agent's config. */
+  public TurnBuilder config(Consumer<AgentConfig.Builder> edit) {
+    edit.accept(request.getConfigBuilder());
+    return this;
+  }
+
+  /** Chooses the model, as {@code provider:name}. */
+  public TurnBuilder model(String model) {
+    return config(config -> config.setModel(model));
+  }
+
+  /** Sets the instructions that precede the conversation. */
+  public TurnBuilder systemPrompt(String prompt) {
+    return config(config -> config.setSystemPrompt(prompt));
+  }
+
+  /** Makes calls to these tools, by name or glob, wait for a decision. */
+  public TurnBuilder requireApproval(String... names) {
+    return config(config -> config.addAllRequireApproval(List.of(names)));
+  }
+
+  /** Offers tools to the model, and runs their calls. One with a queue is left to a worker. */
+  public TurnBuilder tools(Tool... tools) {
+    offered.addAll(List.of(tools));
+    return this;
+  }
+
+  /**
+   * Runs calls to tools without offering them: those that a named agent, a subagent or the
+   * session's config declares.
+   */
+  public TurnBuilder handlers(Tool... tools) {
+    handlers.addAll(List.of(tools));
+    return this;
+  }
+
+  /** Answers the turn's approvals. Without it they are left for someone else. */
+  public TurnBuilder approver(Approver approver) {
+    this.approver = approver;
+    return this;
+  }
+
+  /** Returns the turn to read. Read it to its end, or close it. */
+  public Turn stream() {
+    return new Turn(client, plan(request.clone()), false);
+  }
+
+  /**
+   * Runs the turn to its end, with its tools and approvals. An interrupted turn is returned.
+   *
+   * <p>If it waits for something that was not passed here (a tool, an approver, or a {@code
+   * Resume}), it is returned with {@code done} false. Answer it, then run it again with the same
+   * {@link #requestId}.
+   *
+   * @throws TurnFailedException if the turn fails
+   * @throws CallException if it is refused, or the server is lost for good
+   */
+  public AgentResult run() {
+    var plan = plan(request.clone().setSkipDeltas(true));
+    if (request.getAbortOnCancel()) { // Only a stream can ask for that, and must stay to the end.
+      try (var turn = new Turn(client, plan, false)) {
+        return turn.result();
+      }
+    }
+    var result =
+        client
+            .call(
+                AgentRuntimeServiceGrpc.getRunMethod(),
+                plan.recast(RunRequest.newBuilder()).build())
+            .getResult();
+    while (!result.getDone()
+        && !plan.waitsForOthers(
+            result.getState(),
+            result.getPendingToolCallsList(),
+            result.getPendingApprovalsList())) {
+      try (var turn = new Turn(client, plan, true)) {
+        result = turn.serve();
+      }
+    }
+    return client.outcome(result);
+  }
+
+  private Plan plan(RunStreamRequest.Builder fields) {
+    var all = new ArrayList<>(offered);
+    all.addAll(handlers);
+    var local = Tool.byName(all);
+    for (Tool tool : offered) {
+      fields.getConfigBuilder().addClientTools(tool.spec());
+      if (!tool.spec().getQueue().isEmpty()) {
+        local.remove(tool.spec().getName());
+      }
+    }
+    if (fields.getOnBusy() == OnBusy.ON_BUSY_STEER && (!local.isEmpty() || approver != null)) {
+      throw new IllegalArgumentException(
+          "a message that steers takes no tools or approver: its turn has a caller");
+    }
+    if (fields.getRequestId().isEmpty()) {
+      fields.setRequestId(UUID.randomUUID().toString());
+    }
+    return new Plan(fields.build(), local, approver);
+  }
+}
