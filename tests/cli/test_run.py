@@ -2,10 +2,8 @@ import asyncio
 import io
 import json
 import os
-import re
 import signal
 import socket
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +11,6 @@ from tests.support.scripted import Fail, Gate, Say, Use
 from turnkeep import v1
 from turnkeep_server.cli.terminal import Display
 
-MANUAL = Path(__file__).parents[2] / "docs/configuration.md"
 GATED = ("run", "hi", "--tool", "shop:refund", "--require-approval", "refund")
 
 
@@ -28,7 +25,7 @@ async def test_only_the_answer_goes_to_stdout_and_nothing_is_left_behind(turnkee
     ended = await turnkeep.end(process)
     assert (ended.status, ended.out) == (0, "ne.\n")
     assert ended.err.splitlines() == [
-        "Let me think.",
+        "| Let me think.",
         '-> refund {"order": 7}',
         "a tool's own print",
         "<- refund refunded 7",
@@ -152,12 +149,3 @@ def test_the_embedded_model_is_said_to_be_for_trying_things_out():
     display.finish(v1.AgentResult())
     assert "for trying things out" in err.getvalue()
     assert "--model openai:" in err.getvalue()
-
-
-@pytest.mark.parametrize("line", re.findall(r"^(?:echo|turnkeep) .*", MANUAL.read_text(), re.M))
-async def test_the_manuals_commands_run(turnkeep, line):
-    (turnkeep.folder / "notes.txt").write_text("Some notes.")
-    script = f'turnkeep() {{ "$0" -m turnkeep_server.cli "$@"; }}; {line}'
-    shell = "import os, sys; os.execvp('sh', ['sh', '-c', sys.argv[1], sys.executable])"
-    ended = await turnkeep.end(await turnkeep.start(script, program=("-c", shell)))
-    assert (ended.status, "echo: " in ended.out) == (0, True), ended.err

@@ -3,11 +3,14 @@
 It uses argparse because typer loads pydantic, which would add 10 MiB to every server.
 """
 
+import io
 import os
+import signal
 import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from turnkeep_server.cli.operator_flags import describe_connection, describe_operations
 from turnkeep_server.config.load import OVERRIDES, load_config
 from turnkeep_server.core.errors import SetupError
 from turnkeep_server.telemetry.logs import configure_logging
@@ -20,6 +23,8 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     parser = _parser()
     flags = parser.parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         if flags.version:
             from importlib.metadata import version
@@ -27,13 +32,23 @@ def main() -> None:
             print(f"turnkeep {version('turnkeep')}")
         elif "command" in flags:
             flags.command(flags)
+            sys.stdout.flush()
         else:
             parser.print_help(sys.stderr)
             sys.exit(2)
     except SetupError as error:
-        sys.exit(f"turnkeep: {error}")
+        from turnkeep_server.cli.text import Page
+
+        Page(sys.stderr).line(f"turnkeep: {error}")
+        sys.exit(1)
+    except UnicodeEncodeError:
+        sys.exit("turnkeep: the command line must be UTF-8 text")
+    except BrokenPipeError:
+        # What is still buffered would fail again when Python exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(128 + signal.SIGINT)
 
 
 def _parser() -> ArgumentParser:
@@ -45,8 +60,17 @@ def _parser() -> ArgumentParser:
     )
     parser.add_argument("--version", action="store_true", help="show the version")
     commands = parser.add_subparsers(metavar="COMMAND")
-    _describe_serve(commands.add_parser("serve", help="start the server", allow_abbrev=False))
-    _describe_run(commands.add_parser("run", help="run one turn", allow_abbrev=False))
+
+    def add(name: str, purpose: str) -> ArgumentParser:
+        description = f"{purpose[0].upper()}{purpose[1:]}."
+        return commands.add_parser(name, help=purpose, description=description, allow_abbrev=False)
+
+    _describe_serve(add("serve", "start the server"))
+    _describe_run(add("run", "run one turn"))
+    _describe_chat(add("chat", "hold a conversation"))
+    describe_operations(add)
+    _describe_check(add("check", "try a configuration, and all that it names"))
+    _describe_copy_store(add("copy-store", "copy a SQLite store into PostgreSQL"))
     return parser
 
 
@@ -84,17 +108,37 @@ def _serve(flags: Namespace) -> None:
 
 
 def _describe_run(parser: ArgumentParser) -> None:
-    parser.set_defaults(command=_run)
     parser.description = (
         "Runs one turn. The answer streams to stdout; reasoning, tool calls and usage go to "
         "stderr. Ctrl-C interrupts the turn. The exit status is 0 only if the turn completed."
     )
     flag = parser.add_argument
     flag("task", help="what to ask; a single - reads it from stdin")
+    flag("--json", action="store_true", help="print the turn's result as JSON, not its text")
+    _describe_turns(parser)
+
+
+def _describe_chat(parser: ArgumentParser) -> None:
+    parser.set_defaults(task=None, json=False)
+    parser.description = (
+        "Holds a conversation: each line is a turn. Ctrl-C interrupts a turn, and Ctrl-D leaves."
+    )
+    _describe_turns(parser)
+
+
+def _describe_turns(parser: ArgumentParser) -> None:
+    parser.set_defaults(command=_converse)
+    flag = parser.add_argument
+    flag("--agent", metavar="ID", help="a named agent; default: the server's")
     flag("--model", metavar="PROVIDER:NAME", help="default: the server's")
     flag("--system", metavar="TEXT", help="the system prompt")
     flag("--session", metavar="KEY", help="continue the session of this name, or begin it")
-    flag("--json", action="store_true", help="print the turn's result as JSON, not its text")
+
+    flag = parser.add_argument_group("an agent CLI").add_argument
+    flag("--backend", metavar="NAME", help="such as codex; --model is then its own name for one")
+    flag("--workspace", metavar="NAME", help="the files that it works on")
+    flag("--ref", metavar="REF", help="the branch, tag or commit to start from")
+    flag("--save-patch", metavar="FILE", type=Path, help="save its changes, for git apply")
 
     flag = parser.add_argument_group("may be repeated").add_argument
     flag("--attach", metavar="FILE", action="append", help="an image, PDF or text file")
@@ -104,37 +148,54 @@ def _describe_run(parser: ArgumentParser) -> None:
     flag = parser.add_argument_group("a private server, which is the default").add_argument
     flag("--config", metavar="FILE", type=Path, help="default: ./turnkeep.toml, if it exists")
     flag("--store", metavar="URL", help="default: a temporary one")
-
-    flag = parser.add_argument_group("a running server").add_argument
-    flag("--server", metavar="HOST:PORT", help="TURNKEEP_TOKEN is sent as the bearer token")
-    flag("--tls", action="store_true", help="connect over TLS")
+    describe_connection(parser, "a private one")
 
 
-def _run(flags: Namespace) -> None:
-    if flags.server and (flags.config or flags.store):
-        raise SetupError("--config and --store set up a private server, so not with --server")
-    if flags.tls and not flags.server:
-        raise SetupError("--tls needs --server")
-    if flags.session and not (flags.server or flags.store):
-        raise SetupError("--session needs --server, or a store such as --store sqlite:///chat.db")
+def _converse(flags: Namespace) -> None:
     configure_logging("error")
-    from turnkeep_server.cli.run import PrivateServer, RemoteServer, run
+    from turnkeep_server.cli.run import converse
 
-    status = run(
-        RemoteServer(flags.server, flags.tls)
-        if flags.server
-        else PrivateServer(flags.config, flags.store, flags.model),
-        flags.task,
-        {
-            "model": flags.model,
-            "session_key": flags.session,
-            "system_prompt": flags.system,
-            "attachments": flags.attach,
-            "require_approval": flags.require_approval,
-        },
-        flags.tool or [],
-        as_json=flags.json,
-    )
-    if status:
+    if status := converse(flags):
         sys.stderr.flush()
         os._exit(status)  # An ordinary exit would wait for the thread of an interrupted tool.
+
+
+def _describe_check(parser: ArgumentParser) -> None:
+    parser.set_defaults(command=_check)
+    flag = parser.add_argument
+    flag("--config", metavar="FILE", type=Path, help="default: ./turnkeep.toml, if it exists")
+    flag("--store", metavar="URL", help="as for serve")
+    flag("--model", metavar="PROVIDER:NAME", help="as for serve")
+    flag("--json", action="store_true", help="print JSON lines")
+
+
+def _check(flags: Namespace) -> None:
+    configure_logging("error")
+    from turnkeep_server.cli.check import check
+
+    if not check(flags):
+        sys.exit(1)
+
+
+def _describe_copy_store(parser: ArgumentParser) -> None:
+    parser.set_defaults(command=_copy_store)
+    parser.description = (
+        "Copies a SQLite store into an empty PostgreSQL one, and checks the copy. Stop the server "
+        "first. The target ends up with everything, or stays empty."
+    )
+    parser.add_argument("source", metavar="SOURCE", help="such as sqlite:///turnkeep.db")
+    flag = parser.add_mutually_exclusive_group(required=True).add_argument
+    flag("target", metavar="TARGET", nargs="?", help="such as postgresql://user@host/database")
+    flag("--target-env", metavar="VARIABLE", help="the name of a variable that holds TARGET")
+
+
+def _copy_store(flags: Namespace) -> None:
+    import asyncio
+
+    from turnkeep_server.store.transfer import copy_store
+
+    target = flags.target or os.environ.get(flags.target_env or "", "")
+    if not target:  # It is not quoted: it may be the URL itself.
+        raise SetupError("--target-env: give the name of a variable that is set, with no $")
+    report = asyncio.run(copy_store(flags.source, target))
+    print(f"Copied and checked: sessions {report.sessions:,}, events {report.records:,}.")

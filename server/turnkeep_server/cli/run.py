@@ -1,16 +1,14 @@
-"""`turnkeep run`: one turn, on a given server or a private one, over gRPC either way."""
+"""`turnkeep run` and `turnkeep chat`: turns on a given server or a private one, over gRPC."""
 
 import asyncio
 import importlib
-import io
-import os
 import signal
 import sys
-import tempfile
+from argparse import Namespace
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, redirect_stdout, suppress
-from dataclasses import dataclass
+from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout, suppress
 from pathlib import Path
+from typing import TextIO
 
 import uvloop
 
@@ -22,118 +20,128 @@ from turnkeep.client import (
     TurnFailed,
     TurnkeepError,
     TurnOptions,
-    Unavailable,
 )
-from turnkeep_server.cli.terminal import Approvals, Display, harmless
-from turnkeep_server.config.load import load_config
+from turnkeep_server.cli import files
+from turnkeep_server.cli.remote import Remote, setting
+from turnkeep_server.cli.terminal import Approvals, Display, decoded, typed_messages
+from turnkeep_server.cli.wording import state_name
 from turnkeep_server.core.errors import SetupError, quoted
 from turnkeep_server.core.limits import REQUEST_BYTES
 
-INTERRUPT_SECONDS = 5
+INTERRUPT_SECONDS = 30  # An agent CLI takes some seconds to stop, and then its patch is made.
 
 
-@dataclass(frozen=True)
-class RemoteServer:
-    address: str
-    tls: bool
+def converse(flags: Namespace) -> int:
+    """Runs `flags.task` or, with none, each line of stdin. Returns the exit status."""
+    remote = _chosen_server(flags)
+    if flags.ref and not flags.workspace:
+        raise SetupError("--ref needs --workspace")
+    if flags.save_patch:
+        files.check_writable(flags.save_patch)
+    command = _Command(flags, sys.stdout)
+    with redirect_stdout(sys.stderr):  # What a tool prints is not part of the answer.
+        options = _options(flags)
+        task = (
+            decoded(sys.stdin.buffer.read(REQUEST_BYTES + 1)) if flags.task == "-" else flags.task
+        )
+        return uvloop.run(command.run(remote, task, options))
 
-    @asynccontextmanager
-    async def client(self) -> AsyncIterator[AsyncClient]:
-        token = os.environ.get("TURNKEEP_TOKEN")
-        try:
-            async with _connected(self.address, token=token, tls=self.tls) as client:
-                yield client
-        except Unavailable as error:
-            raise SetupError(f"no answer from {self.address}: {harmless(str(error))}") from None
+
+def _chosen_server(flags: Namespace) -> Remote | None:
+    private = flags.config or flags.store
+    if flags.server and private:
+        raise SetupError("--config and --store set up a private server, so not with --server")
+    if setting(flags, "server") and not private:
+        return Remote.from_flags(flags)
+    if flags.tls or flags.ca_file or flags.client_cert or flags.client_key:
+        raise SetupError("--tls and its files need --server")
+    if flags.session and not flags.store:
+        raise SetupError("--session needs --server, or a store such as --store sqlite:///chat.db")
+    return None
 
 
-@dataclass(frozen=True)
-class PrivateServer:
-    config_file: Path | None
-    store: str | None
-    model: str | None
-
-    @asynccontextmanager
-    async def client(self) -> AsyncIterator[AsyncClient]:
-        from turnkeep_server.app import serving
-
-        with tempfile.TemporaryDirectory(prefix="turnkeep-") as folder:
-            # Never the configured store, which a running `turnkeep serve` may hold.
-            store = self.store or f"sqlite:///{folder}/turnkeep.db"
-            config = load_config(
-                os.environ, self.config_file, listen="127.0.0.1:0", store=store, model=self.model
-            )
-            async with serving(config, os.environ) as server, _connected(server.address) as client:
-                yield client
+def _options(flags: Namespace) -> TurnOptions:
+    return {
+        "agent_id": flags.agent,
+        "model": flags.model,
+        "session_key": flags.session,
+        "system_prompt": flags.system,
+        "attachments": flags.attach,
+        "require_approval": flags.require_approval,
+        "backend": flags.backend,
+        "workspace": flags.workspace and v1.Workspace(name=flags.workspace, ref=flags.ref),
+        "tools": [_load_tool(each) for each in flags.tool or ()],
+    }
 
 
 @asynccontextmanager
-async def _connected(
-    address: str, *, token: str | None = None, tls: bool = False
-) -> AsyncIterator[AsyncClient]:
-    try:
-        client = AsyncClient(address, token=token, tls=tls)
-    except ValueError as error:
-        raise SetupError(f"TURNKEEP_TOKEN: {error}") from None
-    try:
-        yield client
-    finally:
-        with suppress(TimeoutError):  # The turn is over: a tool that still runs is not waited for.
-            await asyncio.wait_for(client.close(), 0.5)
+async def _connected(remote: Remote | None, flags: Namespace) -> AsyncIterator[AsyncClient]:
+    async with AsyncExitStack() as stack:
+        if remote is None:
+            from turnkeep_server.cli.private import private_server
 
-
-def run(
-    server: RemoteServer | PrivateServer,
-    task: str,
-    options: TurnOptions,
-    tools: list[str],
-    *,
-    as_json: bool,
-) -> int:
-    """Returns the exit status."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    display = Display(sys.stdout, sys.stderr, as_json=as_json)
-    with redirect_stdout(sys.stderr):  # What a tool prints is not part of the answer.
-        options = options | {"tools": [_load_tool(each) for each in tools]}
-        task = _read_task() if task == "-" else task
-        return uvloop.run(_Command(display).run(server, task, options))
+            remote = Remote(await stack.enter_async_context(private_server(flags)), "", False)
+        client = AsyncClient(remote.address, token=remote.token, tls=remote.tls)
+        try:
+            with remote.explaining_errors():
+                yield client
+        finally:
+            with suppress(TimeoutError):  # A tool that still runs is not waited for.
+                await asyncio.wait_for(client.close(), 0.5)
 
 
 class _Command:
-    def __init__(self, display: Display) -> None:
-        self._display = display
+    def __init__(self, flags: Namespace, out: TextIO) -> None:
+        self._flags = flags
+        self._out = out
+        self._display = Display(out, sys.stderr, as_json=flags.json)
         self._turn: AsyncTurn | None = None
         self._signal = 0
         self._interrupting: asyncio.Task[None] | None = None
 
-    async def run(
-        self, server: RemoteServer | PrivateServer, task: str, options: TurnOptions
-    ) -> int:
+    async def run(self, remote: Remote | None, task: str | None, options: TurnOptions) -> int:
         main = asyncio.current_task()
         assert main is not None
         self._main = main
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, self._end_early, number)
+        problem = ""
         try:
-            async with server.client() as client:
-                result = await self._converse(client, task, options)
+            async with _connected(remote, self._flags) as client:
+                if task is None:
+                    problem = await self._chat(client, options)
+                else:
+                    problem = _problem(await self._take_turn(client, task, options))
         except asyncio.CancelledError:
             if not self._signal:
                 raise
-        except TurnkeepError as error:
-            raise SetupError(harmless(str(error))) from None
         finally:
             self._display.end_line()
         if self._signal or self._display.pipe_closed:
             return 128 + (self._signal or signal.SIGPIPE)
-        if result.state != v1.AGENT_STATE_COMPLETED:
-            ending = v1.AgentState.Name(result.state).removeprefix("AGENT_STATE_").lower()
-            cause = result.error.message or result.interrupt_reason or "no reason was given"
-            raise SetupError(f"the turn ended as {ending}: {harmless(cause)}")
+        if problem:
+            raise SetupError(problem)
         return 0
 
-    async def _converse(
+    async def _chat(self, client: AsyncClient, options: TurnOptions) -> str:
+        """At a terminal, a turn that does not complete is no reason to leave."""
+        async for task in typed_messages(self._out):
+            result = await self._take_turn(client, task, options)
+            if self._display.pipe_closed or self._signal not in (0, signal.SIGINT):
+                break
+            if not sys.stdin.isatty() and (self._signal or _problem(result)):
+                return _problem(result)
+            if problem := _problem(result):
+                self._display.note(f"[{problem}]")
+            self._signal = 0
+            options = options | {
+                "session_id": result.session_id,
+                "session_key": None,
+                "attachments": None,
+            }
+        return ""
+
+    async def _take_turn(
         self, client: AsyncClient, task: str, options: TurnOptions
     ) -> v1.AgentResult:
         try:
@@ -158,11 +166,26 @@ class _Command:
         self._display.finish(result)
         if self._interrupting:
             self._interrupting.cancel()
+        await self._keep_changes(client, result)
         return result
+
+    async def _keep_changes(self, client: AsyncClient, result: v1.AgentResult) -> None:
+        path, blob_id = self._flags.save_patch, result.changes.patch_blob_id
+        if not result.HasField("changes"):
+            if path:
+                self._display.note(f"[{path} was not written: this turn gave no patch]")
+        elif path:
+            patch = await client.read_blob(result.session_id, blob_id) if blob_id else b""
+            await asyncio.to_thread(files.save, path, [patch])
+            base = result.changes.base_commit[:12]
+            saved = f"saved the patch against {base} to" if patch else "nothing changed: emptied"
+            self._display.note(f"[{saved} {path}]")
+        elif blob_id:
+            self._display.note("[files were changed in a clone; --save-patch FILE saves them]")
 
     def _end_early(self, number: int) -> None:
         if self._turn and not self._signal:
-            reason = f"turnkeep run got {signal.Signals(number).name}"
+            reason = f"the command got {signal.Signals(number).name}"
             self._interrupting = asyncio.create_task(self._interrupt(self._turn, reason))
         else:
             self._main.cancel()
@@ -177,14 +200,11 @@ class _Command:
             self._main.cancel()
 
 
-def _read_task() -> str:
-    data = sys.stdin.buffer.read(REQUEST_BYTES + 1)
-    if len(data) > REQUEST_BYTES:
-        raise SetupError(f"the task on stdin is over the limit of {REQUEST_BYTES:,} bytes")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise SetupError("the task on stdin is not UTF-8 text; pass a file with --attach") from None
+def _problem(result: v1.AgentResult) -> str:
+    if result.state == v1.AGENT_STATE_COMPLETED:
+        return ""
+    cause = result.error.message or result.interrupt_reason or "no reason was given"
+    return f"the turn ended as {state_name(result.state)}: {cause}"
 
 
 def _load_tool(reference: str) -> FunctionTool:

@@ -36,5 +36,7 @@ async def _serve(config: Config) -> None:
     async with serving(config, os.environ) as server:
         ready = True
         log.info("listening", address=server.address)
+        if server.health_address:
+            log.info("serving health", address=server.health_address)
         await drain.wait()
         log.info("draining", seconds=float(config.server.drain))

@@ -1,0 +1,140 @@
+"""Tries all that a configuration names, beside any server that is running on it."""
+
+import asyncio
+import os
+from collections.abc import Mapping
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from turnkeep import v1
+from turnkeep_server.api.configs import check_config
+from turnkeep_server.backends.backend import BackendError
+from turnkeep_server.backends.catalog import Backends
+from turnkeep_server.checkup.finding import Finding
+from turnkeep_server.checkup.providers import check_provider
+from turnkeep_server.checkup.store import check_store
+from turnkeep_server.config.agents import agents_from, default_model
+from turnkeep_server.config.schema import Config, ProviderConfig, ToolConfig
+from turnkeep_server.core.errors import Refusal, SetupError
+from turnkeep_server.models.catalog import Models
+from turnkeep_server.models.provider import FORMATS
+from turnkeep_server.sessions.checker import ConfigChecker
+from turnkeep_server.sessions.toolsets import Toolsets
+from turnkeep_server.tools.python_import import import_function
+from turnkeep_server.tools.redaction import Redactor
+from turnkeep_server.tools.threads import in_thread
+from turnkeep_server.tools.toolbox import Toolbox
+
+
+async def check_up(config: Config, environ: Mapping[str, str]) -> list[Finding]:
+    """It spends no tokens, opens no port, calls no tool and loads no embedded model."""
+    findings = [Finding("ok", "config", "every key is known and well formed")]
+    findings += await asyncio.gather(
+        check_store(config.store.url),
+        *(check_provider(name, section, environ) for name, section in _providers(config).items()),
+    )
+    redact = Redactor(config, environ)
+    tools = {name: await _python_tool(name, each, redact) for name, each in config.tools.items()}
+    findings += tools.values()
+    importable = {name: config.tools[name] for name in tools if tools[name].status == "ok"}
+
+    async with AsyncExitStack() as stack:
+        try:
+            toolbox = Toolbox(replace(config, tools=importable), environ)
+            stack.push_async_callback(toolbox.close)
+            await toolbox.start()
+            for name, problem in (await toolbox.check()).items():
+                findings.append(_found(f"mcp {name}", problem, "it lists its tools"))
+
+            backends = Backends(config, environ)
+            stack.push_async_callback(backends.close)
+            findings += await _backends(config, backends)
+
+            models = Models(config, environ)
+            stack.push_async_callback(models.close)
+            findings += _models(config, models)
+            agents = agents_from(config, models.default)
+            checker = ConfigChecker(agents, models, Toolsets(agents, toolbox, config.mcp), backends)
+            findings += [await _agent(name, checker) for name in agents.named]
+        except SetupError as error:
+            if not any(each.detail == str(error) for each in findings):
+                findings.append(Finding("problem", "config", str(error)))
+            findings.append(Finding("unsure", "the rest", "not tried until that is mended"))
+    return findings
+
+
+def _found(subject: str, problem: str, otherwise: str) -> Finding:
+    return Finding("problem" if problem else "ok", subject, problem or otherwise)
+
+
+def _providers(config: Config) -> dict[str, ProviderConfig]:
+    """Those with a section, and the built-in ones that a model names."""
+    names = [default_model(config)]
+    for agent in config.agents.values():
+        names += [] if agent.backend else [agent.model, *agent.fallback_models]
+    prefixes = [name.partition(":")[0] for name in names if name]
+    return {each: ProviderConfig() for each in prefixes if each in FORMATS} | config.providers
+
+
+async def _python_tool(name: str, section: ToolConfig, redact: Redactor) -> Finding:
+    try:
+        await in_thread(import_function, name, section, redact)
+    except SetupError as error:
+        return Finding("problem", f"tool {name}", str(error))
+    return Finding("ok", f"tool {name}", f"{section.python} was imported")
+
+
+async def _backends(config: Config, backends: Backends) -> list[Finding]:
+    async def workspace(name: str) -> Finding:
+        try:
+            await backends.workspaces.check(name)
+        except (Refusal, BackendError) as error:
+            return Finding("problem", f"workspace {name}", str(error))
+        return Finding("ok", f"workspace {name}", "it can be reached")
+
+    findings = [
+        Finding("ok", f"backend {each.name}", f"version {each.detection.version or 'unknown'}")
+        if each.detection.available
+        else Finding("problem", f"backend {each.name}", each.detection.detail)
+        for each in await backends.list()
+        if each.enabled
+    ]
+    if findings:
+        findings.append(_data_dir(Path(config.server.data_dir)))
+    return findings + await asyncio.gather(*map(workspace, config.workspaces))
+
+
+def _data_dir(folder: Path) -> Finding:
+    folder = folder.absolute()
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+    writable = nearest.is_dir() and os.access(nearest, os.W_OK)
+    problem = "" if writable else f"this user cannot write in {nearest}"
+    return _found("data_dir", problem, f"{folder} can be written")
+
+
+def _models(config: Config, models: Models) -> list[Finding]:
+    names = [f"local:{name}" for name in config.local.models]
+    if default_model(config) or not (config.providers or config.agents or config.backends):
+        names.insert(0, models.default)
+    findings = []
+    for name in dict.fromkeys(names):
+        try:
+            models.check(name)
+        except Refusal as refusal:
+            findings.append(Finding("problem", f"model {name}", refusal.problem))
+        else:
+            if name.startswith("local:"):
+                findings.append(Finding("unsure", f"model {name}", "its weights were not loaded"))
+    return findings
+
+
+async def _agent(name: str, checker: ConfigChecker) -> Finding:
+    config = checker.agents.named[name].config
+    try:
+        await check_config(config)
+        await checker.check(v1.AgentConfig(agent_id=name, require_approval=config.require_approval))
+    except Refusal as refusal:
+        return Finding("problem", f"agent {name}", str(refusal).removeprefix("config."))
+    return Finding("ok", f"agent {name}", "all that it names is there")

@@ -1,0 +1,240 @@
+"""The operator's commands. Each talks to a running server, over gRPC."""
+
+import os
+import pwd
+import sys
+from argparse import Namespace
+from collections.abc import Iterable
+from contextlib import suppress
+
+from google.protobuf.message import Message
+
+from turnkeep import v1
+from turnkeep.client import Client
+from turnkeep_server.cli import wording
+from turnkeep_server.cli.export import exported
+from turnkeep_server.cli.files import save
+from turnkeep_server.cli.reading import Sessions
+from turnkeep_server.cli.remote import Remote
+from turnkeep_server.cli.text import Page, brief, fields_of, json_line
+from turnkeep_server.cli.transcript import Transcript, describe
+from turnkeep_server.core.errors import SetupError
+
+_KEY_CHARACTERS = 40
+
+
+def operate(flags: Namespace) -> None:
+    remote = Remote.from_flags(flags)
+    patience = 60 if flags.operation == "follow" else 5
+    with (
+        remote.explaining_errors(),
+        Client(remote.address, token=remote.token, tls=remote.tls, retry_for=patience) as client,
+    ):
+        getattr(_Commands(Sessions(client), flags), flags.operation)()
+
+
+class _Commands:
+    """A method for each command."""
+
+    def __init__(self, sessions: Sessions, flags: Namespace) -> None:
+        self._sessions = sessions
+        self._call = sessions.call
+        self._stub = sessions.stub
+        self._flags = flags
+        self._page = Page(sys.stdout)
+
+    def sessions(self) -> None:
+        flags = self._flags
+        request = self._filters()
+        request.states.extend(v1.AgentState.Value(f"AGENT_STATE_{s.upper()}") for s in flags.state)
+        request.has_pending_approvals = flags.needs_approval
+        if flags.parent:
+            request.parent_session_id = self._sessions.find(flags.parent).session_id
+        if flags.before:
+            request.state_before.FromDatetime(flags.before)
+        request.page_token = flags.page_token
+        found = self._sessions.matching(request, None if flags.all else flags.limit)
+        if flags.json:
+            _print_json(found)
+        else:
+            headings = ("SESSION", "KEY", "OWNER", "STATE", "SINCE", "TOKENS", "COST")
+            self._page.table(headings, map(_row, found))
+        if request.page_token:
+            # An age would be another time by then, and a token suits only the same filters.
+            before = f"--before {request.state_before.ToJsonString()} " if flags.before else ""
+            hint = f"There are more: add --all, or {before}--page-token {request.page_token}"
+            Page(sys.stderr).line(hint)
+
+    def show(self) -> None:
+        session = self._session()
+        if self._flags.json:
+            _print_json([session])
+        else:
+            self._history(session)
+
+    def follow(self) -> None:
+        session, watch = self._session(), self._sessions.client.watch
+        follow = not self._flags.until_idle
+        if self._flags.json:
+            _print_json(watch(session.session_id, follow=follow))
+            return
+        transcript = self._history(session)
+        try:
+            after = session.last_sequence
+            for event in watch(session.session_id, after_sequence=after, follow=follow):
+                transcript.show(event)
+        finally:
+            self._page.end_line()
+
+    def export(self) -> None:
+        lines = exported(self._sessions, self._session())
+        if self._flags.output:
+            save(self._flags.output, map(str.encode, lines))
+        else:
+            sys.stdout.writelines(lines)
+
+    def approvals(self) -> None:
+        request = self._filters()
+        request.has_pending_approvals = True
+        found = [self._session()] if self._flags.session else self._sessions.matching(request, None)
+        for session in found:
+            for call in session.pending_approvals:
+                self._sessions.fill(session.session_id, call)
+                self._approval(session, call)
+
+    def approve(self) -> None:
+        self._decide(allow=True, arguments_json=self._flags.arguments)
+
+    def deny(self) -> None:
+        self._decide(allow=False, arguments_json="")
+
+    def pause(self) -> None:
+        request = v1.PauseRequest(session_id=self._session().session_id)
+        self._report(self._call(self._stub.Pause, request).session)
+
+    def resume(self) -> None:
+        request = v1.ResumeRequest(session_id=self._session().session_id)
+        self._report(self._call(self._stub.Resume, request).session)
+
+    def interrupt(self) -> None:
+        session_id, flags = self._session().session_id, self._flags
+        request = v1.InterruptRequest(
+            session_id=session_id, turn_id=flags.turn, reason=flags.reason
+        )
+        response = self._call(self._stub.Interrupt, request)
+        said = "turn interrupted" if response.interrupted else "no such turn to interrupt"
+        self._say(response, f"{session_id}: {said}")
+
+    def stop(self) -> None:
+        request = v1.StopRequest(session_id=self._session().session_id)
+        self._report(self._call(self._stub.Stop, request).session)
+
+    def release(self) -> None:
+        request = v1.ReleaseSessionRequest(session_id=self._session().session_id)
+        response = self._call(self._stub.ReleaseSession, request)
+        self._say(response, f"{request.session_id}: released")
+
+    def agents(self) -> None:
+        agents = self._call(self._stub.ListAgents, v1.ListAgentsRequest()).agents
+        if self._flags.json:
+            _print_json(agents)
+            return
+        rows = (
+            (
+                agent.agent_id + (" (default)" if agent.is_default else ""),
+                agent.model,
+                brief(", ".join(agent.tools), 60),
+                brief(agent.description),
+            )
+            for agent in agents
+        )
+        self._page.table(("AGENT", "MODEL", "TOOLS", "DESCRIPTION"), rows)
+
+    def backends(self) -> None:
+        backends = self._call(self._stub.ListBackends, v1.ListBackendsRequest()).backends
+        if self._flags.json:
+            _print_json(backends)
+            return
+        rows = (
+            (
+                each.name,
+                each.kind,
+                "ready" if each.available else "unusable" if each.enabled else "disabled",
+                each.version,
+                each.detail,
+            )
+            for each in backends
+        )
+        self._page.table(("BACKEND", "KIND", "STATE", "VERSION", "DETAIL"), rows)
+
+    def _session(self) -> v1.Session:
+        return self._sessions.find(self._flags.session)
+
+    def _filters(self) -> v1.ListSessionsRequest:
+        labels = dict(self._flags.label)
+        if len(labels) < len(set(self._flags.label)):
+            raise SetupError("--label: a session has only one value for each key")
+        return v1.ListSessionsRequest(labels=labels)
+
+    def _history(self, session: v1.Session) -> Transcript:
+        describe(session, self._page)
+        transcript = Transcript(self._sessions, session.session_id, self._page)
+        transcript.read(session.last_sequence)
+        self._page.end_line()
+        return transcript
+
+    def _approval(self, session: v1.Session, call: v1.ToolCall) -> None:
+        if self._flags.json:
+            place = {
+                name: getattr(session, name) for name in ("session_id", "session_key", "owner")
+            }
+            sys.stdout.write(json_line(place | {"call": fields_of(call)}))
+            return
+        key = f" in {session.session_key}" if session.session_key else ""
+        self._page.line(f"{session.session_id} {call.id}", "  ")
+        self._page.line(f"  {call.name}{key}, expires {wording.moment(call.expire_time)}", "  ")
+        # Whole, and with nothing invisible: a cut could hide what is being approved.
+        self._page.line(f"  | {call.arguments_json}", "  ")
+
+    def _decide(self, *, allow: bool, arguments_json: str) -> None:
+        request = v1.ConfirmToolCallRequest(
+            session_id=self._session().session_id,
+            tool_call_id=self._flags.call,
+            allow=allow,
+            reason=self._flags.reason,
+            actor=self._flags.actor or _login_name(),
+            arguments_json=arguments_json,
+        )
+        self._report(self._call(self._stub.ConfirmToolCall, request).session)
+
+    def _report(self, session: v1.Session) -> None:
+        self._say(session, f"{session.session_id}: {wording.session_state(session)}")
+
+    def _say(self, message: Message, words: str) -> None:
+        if self._flags.json:
+            _print_json([message])
+        else:
+            self._page.line(words)
+
+
+def _row(session: v1.Session) -> tuple[str, ...]:
+    return (
+        session.session_id,
+        brief(session.session_key, _KEY_CHARACTERS),
+        session.owner,
+        wording.session_state(session),
+        wording.moment(session.state_time),
+        f"{session.usage.input_tokens + session.usage.output_tokens:,}",
+        wording.cost(session.usage),
+    )
+
+
+def _print_json(messages: Iterable[Message]) -> None:
+    for message in messages:
+        print(json_line(message), end="", flush=True)
+
+
+def _login_name() -> str:
+    with suppress(KeyError):  # A container's user may have no name.
+        return pwd.getpwuid(os.getuid()).pw_name
+    return ""

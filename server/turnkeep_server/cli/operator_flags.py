@@ -1,0 +1,126 @@
+"""The command lines of the operator's commands. `serve` loads this too, so it imports little."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from turnkeep import v1
+
+AddCommand = Callable[[str, str], ArgumentParser]
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+
+
+def describe_connection(parser: ArgumentParser, default: str) -> None:
+    flag = parser.add_argument_group(
+        "a running server",
+        "Each is also a variable, such as TURNKEEP_SERVER. TURNKEEP_TOKEN is the bearer token.",
+    ).add_argument
+    flag("--server", metavar="HOST:PORT", help=f"default: {default}")
+    flag("--tls", action="store_true", help="connect over TLS; each flag below implies it")
+    flag("--ca-file", metavar="FILE", help="the authorities to trust, as PEM")
+    flag("--client-cert", metavar="FILE", help="for mutual TLS")
+    flag("--client-key", metavar="FILE", help="for mutual TLS")
+
+
+def describe_operations(add_command: AddCommand) -> None:
+    def add(name: str, purpose: str, *, on_session: bool = True) -> ArgumentParser:
+        parser = add_command(name, purpose)
+        parser.set_defaults(command=_operate, operation=name)
+        if on_session:
+            parser.add_argument("session", metavar="SESSION", help="its id or key")
+        if name != "export":
+            parser.add_argument("--json", action="store_true", help="print JSON lines")
+        describe_connection(parser, "127.0.0.1:50051")
+        return parser
+
+    _describe_sessions(add("sessions", "list sessions, newest first", on_session=False))
+    add("show", "show a session and its transcript")
+    flag = add("follow", "show a transcript, and go on as it grows").add_argument
+    flag("--until-idle", action="store_true", help="end once no turn is active or queued")
+    flag = add("export", "write a session, its subagents and blobs as JSON lines").add_argument
+    flag("--output", metavar="FILE", type=Path, help="default: stdout")
+
+    approvals = add("approvals", "list the calls that wait for a decision", on_session=False)
+    approvals.add_argument("session", metavar="SESSION", nargs="?", help="default: every session")
+    _describe_filters(approvals)
+    for name, purpose in (("approve", "let a call run"), ("deny", "refuse a call")):
+        flag = add(name, purpose).add_argument
+        flag("call", metavar="CALL", help="its id, as `approvals` shows it")
+        flag("--reason", metavar="TEXT", default="", help="the model is told that of a denial")
+        flag("--actor", metavar="NAME", help="who decided; default: your login name")
+        if name == "approve":
+            flag("--arguments", metavar="JSON", default="", help="in place of the model's")
+
+    add("pause", "let the call in flight finish, and start nothing new")
+    add("resume", "continue a paused turn")
+    flag = add("interrupt", "end a turn, and keep the session usable").add_argument
+    flag("--turn", metavar="ID", default="", help="default: the active one")
+    flag("--reason", metavar="TEXT", default="", help="kept with the turn's result")
+    add("stop", "end a session's turns, and take no more messages")
+    add("release", "delete a session, for good")
+    add("agents", "list the named agents", on_session=False)
+    add("backends", "probe the server's agent CLIs", on_session=False)
+
+
+def _describe_sessions(parser: ArgumentParser) -> None:
+    names = v1.AgentState.keys()
+    states = [name.removeprefix("AGENT_STATE_").lower() for name in names[1:]]
+    _describe_filters(parser)
+    flag = parser.add_argument
+    flag(
+        "--state",
+        metavar="STATE",
+        action="append",
+        default=[],
+        type=lambda text: text.lower().replace("-", "_"),
+        choices=states,
+        help=f"may be repeated: {', '.join(states)}",
+    )
+    flag("--needs-approval", action="store_true", help="with a call that waits for a decision")
+    flag("--before", metavar="WHEN", type=_time, help="in its state since before: 15m, or a time")
+    flag("--parent", metavar="SESSION", help="the subagents of this session")
+    flag("--page-token", metavar="TOKEN", default="", help="go on where a listing ended")
+    flag = parser.add_mutually_exclusive_group().add_argument
+    flag("--limit", metavar="N", type=_count, default=50, help="default: 50")
+    flag("--all", action="store_true", help="however many there are")
+
+
+def _describe_filters(parser: ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("--label", metavar="KEY=VALUE", action="append", default=[], type=_label)
+
+
+def _label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise ArgumentTypeError("must be KEY=VALUE")
+    return key, value
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise ArgumentTypeError("must be a whole number above 0")
+    return int(text)
+
+
+def _time(text: str) -> datetime:
+    try:
+        if age := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", text):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
+        time = datetime.fromisoformat(text)
+        if time.tzinfo:
+            return time.astimezone(UTC)
+    except (ValueError, OverflowError):
+        pass
+    raise ArgumentTypeError(
+        "must be an age such as 15m, or a time with its zone: 2026-05-01T09:00Z"
+    )
+
+
+def _operate(flags: Namespace) -> None:
+    from turnkeep_server.cli.operating import operate
+
+    operate(flags)

@@ -1,0 +1,59 @@
+"""Names, times and amounts, as people read them."""
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from turnkeep import v1
+
+
+def state_name(state: v1.AgentState.ValueType) -> str:
+    if state not in v1.AgentState.values():  # From a newer server.
+        return f"state {state}"
+    return v1.AgentState.Name(state).removeprefix("AGENT_STATE_").lower()
+
+
+def session_state(session: v1.Session) -> str:
+    notes = [session.wait_reason] if session.wait_reason else []
+    if session.pause_requested and session.state != v1.AGENT_STATE_PAUSED:
+        notes.append("pausing")
+    if session.queued_turns:
+        notes.append(f"{session.queued_turns} queued")
+    return state_name(session.state) + (f" ({', '.join(notes)})" if notes else "")
+
+
+def moment(time: Timestamp) -> str:
+    return time.ToDatetime().strftime("%Y-%m-%d %H:%M:%SZ") if time.seconds else ""
+
+
+def cost(usage: v1.Usage) -> str:
+    if not usage.HasField("cost_micros"):
+        return ""
+    return f"${usage.cost_micros / 1e6:,.{2 if usage.cost_micros >= 1e6 else 6}f}"
+
+
+def spent(usage: v1.Usage) -> str:
+    tokens = f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out"
+    return ", ".join(filter(None, [tokens, cost(usage)]))
+
+
+def outcome(result: v1.ToolResult) -> str:
+    """Empty if the tool returned without an error."""
+    return {
+        v1.TOOL_OUTCOME_DENIED: " (denied)",
+        v1.TOOL_OUTCOME_NOT_RUN: " (not run)",
+        v1.TOOL_OUTCOME_UNKNOWN: " (outcome unknown)",
+    }.get(result.outcome, " (error)" if result.is_error else "")
+
+
+def backend_activity(event: v1.BackendEvent) -> str:
+    """Empty for what only repeats the answer, or is for debugging the CLI."""
+    return (
+        {
+            v1.BACKEND_CHANNEL_TEXT: "note",
+            v1.BACKEND_CHANNEL_REASONING: "plan",
+            v1.BACKEND_CHANNEL_TOOL: "call",
+            v1.BACKEND_CHANNEL_TOOL_RESULT: "result",
+            v1.BACKEND_CHANNEL_ERROR: "error",
+        }.get(event.channel, "")
+        if event.text
+        else ""
+    )
