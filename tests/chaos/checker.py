@@ -2,8 +2,12 @@
 
 from collections import Counter, defaultdict
 
+from tests.chaos.agents import GATED, IDEMPOTENT, SUBAGENT
+from tests.chaos.evidence import Stream
 from tests.support.calls import kind
 from turnkeep import v1
+
+NEVER_RAN = (v1.TOOL_OUTCOME_DENIED, v1.TOOL_OUTCOME_NOT_RUN)
 
 
 def turns_end_once(evidence):
@@ -24,10 +28,24 @@ def turns_end_once(evidence):
             sessions_of[event.user_message.text].add(session_id)
             if (count := endings[event.turn_id]) != 1:
                 yield f"{session_id}: {event.turn_id} finished {count} times"
-    for diary in evidence.diaries:
-        for text in diary.acknowledged:
-            if others := sessions_of[text] - {diary.session_id}:
-                yield f"{diary.session_id}: {text!r} is also in {others}"
+    for text, sessions in sessions_of.items():
+        if len(sessions) > 1:
+            first, *others = sorted(sessions)
+            yield f"{first}: {text!r} is also in {others}"
+    for child, parent in subagents(evidence).items():
+        starts = _events(evidence.logs.get(parent, []), "tool_started")
+        calls = sum(event.tool_started.call.child_session_id == child for event in starts)
+        if (tasks := len(_events(evidence.logs[child], "user_message"))) != calls:
+            yield f"{child}: it was called {calls} times, but was given {tasks} tasks"
+    for session_id, log in evidence.logs.items():
+        settled = Counter(result.tool_call_id for result in _results(log))
+        for event in _events(log, "assistant_message"):
+            for call in event.assistant_message.tool_calls:
+                if settled[call.id] != 1:
+                    yield f"{session_id}: {call.id} was settled {settled[call.id]} times"
+        for event in _events(log, "tool_started"):
+            if (child := event.tool_started.call.child_session_id) and child not in evidence.logs:
+                yield f"{session_id}: its subagent {child} is not stored"
 
 
 def clients_saw_the_log(evidence):
@@ -39,6 +57,7 @@ def clients_saw_the_log(evidence):
             events = [v1.Event.FromString(data) for data in stream.events]
             for breach in (*_stream_breaches(stream, events, log), *_delta_breaches(events, log)):
                 yield f"{diary.session_id}: {breach}"
+            yield from _child_breaches(events, evidence.logs)
         stored = {
             (event.turn_id, event.turn_finished.result.state, event.turn_finished.result.output)
             for event in _events(log, "turn_finished")
@@ -57,6 +76,20 @@ def _stream_breaches(stream, events, log):
     if seen != due[: len(seen)]:
         sequences = [event.sequence for event in seen]
         yield f"after {stream.after} a client saw {sequences}, which differ from the log"
+
+
+def _child_breaches(events, logs):
+    """A stream may join each turn of a subagent anywhere. From there on it shows all of it."""
+    by_turn = defaultdict(list)
+    for event in (each for each in events if kind(each) == "child_event"):
+        while kind(event) == "child_event":
+            event = event.child_event.event
+        by_turn[event.session_id, event.turn_id].append(event)
+    for (child, turn_id), seen in by_turn.items():
+        log = logs.get(child, [])
+        joined = Stream(next((each.sequence - 1 for each in seen if each.sequence), 0), turn_id)
+        for breach in (*_stream_breaches(joined, seen, log), *_delta_breaches(seen, log)):
+            yield f"{child}: {breach}"
 
 
 def _delta_breaches(events, log):
@@ -89,39 +122,78 @@ def one_writer_at_a_time(evidence):
                     active = event.turn_id
                 case "turn_finished" if event.turn_id == active:
                     active = None
-                case "iteration_started" | "assistant_message" if event.turn_id != active:
+                case "iteration_started" | "assistant_message" | "tool_started" if (
+                    event.turn_id != active
+                ):
                     yield f"{where}: {event.turn_id} ran while it was not the active turn"
+    for child, parent in subagents(evidence).items():
+        yield from _overstays(child, evidence.logs[child], evidence.logs.get(parent, []))
+
+
+def _overstays(child, log, parents_log):
+    """A subagent's turn ends no later than the call that it answers."""
+    calls = [event.tool_started.call for event in _events(parents_log, "tool_started")]
+    calls = [call.id for call in calls if call.child_session_id == child]
+    settled = {
+        event.tool_finished.result.tool_call_id: event.time.ToNanoseconds()
+        for event in _events(parents_log, "tool_finished")
+    }
+    ended = {event.turn_id: event.time.ToNanoseconds() for event in _events(log, "turn_finished")}
+    for call_id, task in zip(calls, _events(log, "user_message"), strict=False):
+        if call_id in settled and ended.get(task.turn_id, 0) > settled[call_id]:
+            yield f"{child}: {task.turn_id} outlived its call, {call_id}"
 
 
 def tools_ran_once_and_approved(evidence):
-    deeds = Counter(effect.deed for diary in evidence.diaries for effect in diary.effects)
-    for deed, count in deeds.items():
-        if count > 1:
-            yield f"{deed} was done {count} times"
-    for diary in evidence.diaries:
-        for effect in diary.effects:
-            if effect.gated and effect.call_id not in diary.allowed:
-                yield f"{diary.session_id}: {effect.call_id} ran, but no client allowed it"
-    for diary, log in _kept(evidence):
-        gated = {effect.call_id for effect in diary.effects if effect.gated}
-        allowed, handed_out = set(), set()
-        for event in (record.event for record in log):
-            if event.approval_decided.allow:
-                allowed.add(event.approval_decided.call.id)
-            elif call_id := event.tool_requested.call.id:
-                if call_id in handed_out:
-                    yield f"{diary.session_id}: {call_id} was handed out twice"
-                if call_id in gated - allowed:
-                    yield f"{diary.session_id}: {call_id} was handed out before its approval"
-                handed_out.add(call_id)
-        for call_id in {effect.call_id for effect in diary.effects} - handed_out:
-            yield f"{diary.session_id}: {call_id} ran, but the log does not hand it out"
+    allowed = set().union(*(diary.allowed for diary in evidence.diaries))
+    runs_of = defaultdict(list)
+    for effect in evidence.effects:
+        runs_of[effect.deed].append(effect)
+        if effect.tool in GATED and effect.call_id not in allowed:
+            yield f"{effect.session_id}: {effect.call_id} ran, but no client allowed it"
+    by_session = defaultdict(Counter)
+    for deed, runs in runs_of.items():
+        first = runs[0]
+        # An idempotent tool may run again, but only under the same id.
+        if len(set(runs) if first.tool in IDEMPOTENT else runs) > 1:
+            yield f"{first.session_id}: {deed} was done {len(runs)} times"
+        by_session[first.session_id].update(effect.call_id for effect in runs)
+    for session_id, log in evidence.logs.items():
+        for breach in _call_breaches(log, by_session[session_id]):
+            yield f"{session_id}: {breach}"
+
+
+def _call_breaches(log, runs):
+    """Holds the log against `runs`: how often each call of this session really ran."""
+    allowed, handouts = set(), Counter()
+    for event in (record.event for record in log):
+        if event.approval_decided.allow:
+            allowed.add(event.approval_decided.call.id)
+        elif kind(event) in ("tool_requested", "tool_started"):
+            call = getattr(event, kind(event)).call
+            if handouts[call.id] and call.name not in IDEMPOTENT:
+                yield f"{call.id} was handed out twice"
+            if call.name in GATED and call.id not in allowed:
+                yield f"{call.id} was handed out before its approval"
+            handouts[call.id] += 1
+    for call_id in runs - handouts:
+        yield f"{call_id} ran {runs[call_id]} times, but the log does not hand it out as often"
+    for result in _results(log):
+        call_id = result.tool_call_id
+        if runs[call_id] and result.outcome in NEVER_RAN:
+            yield f"{call_id} ran, but the model was told that it did not"
+        is_own_tool = not result.origin_session_id and result.name != SUBAGENT
+        if is_own_tool and result.outcome == v1.TOOL_OUTCOME_RETURNED and not runs[call_id]:
+            yield f"{call_id} has a result, but never ran"
 
 
 def histories_valid_and_releases_final(evidence):
     yield from evidence.invalid_histories
     if "" in evidence.logs:
         yield f"{len(evidence.logs[''])} records belong to no session"
+    for child, parent in subagents(evidence).items():
+        if parent not in evidence.logs:
+            yield f"{child} is stored, but its parent is gone"
     for diary in evidence.diaries:
         if diary.released and diary.session_id in evidence.logs:
             yield f"{diary.session_id} was released, but is stored"
@@ -143,6 +215,16 @@ def breaches(evidence):
     """The lines of each check that failed, by its title."""
     found = {title: list(check(evidence)) for title, check in CHECKS.items()}
     return {title: lines for title, lines in found.items() if lines}
+
+
+def subagents(evidence):
+    """The parent of each stored subagent."""
+    parents = {name: log[0].origin.parent_session_id for name, log in evidence.logs.items() if log}
+    return {name: parent for name, parent in parents.items() if name and parent}
+
+
+def _results(log):
+    return [event.tool_finished.result for event in _events(log, "tool_finished")]
 
 
 def _kept(evidence):

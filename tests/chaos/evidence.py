@@ -1,5 +1,6 @@
 """What the clients, their tools and the database hold at the end of a fault run."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -12,9 +13,10 @@ from turnkeep_server.core.records import parse_record
 class Effect:
     """One run of a tool. `deed` names what the model asked for, whatever the call's id."""
 
+    tool: str
     deed: str
     call_id: str
-    gated: bool
+    session_id: str  # Whose model asked: a root, or a subagent.
 
 
 @dataclass
@@ -35,8 +37,7 @@ class Diary:
     refused: list[str] = field(default_factory=list)
     results: list[tuple[str, int, str]] = field(default_factory=list)  # Turn, state and output.
     streams: list[Stream] = field(default_factory=list)
-    allowed: set[str] = field(default_factory=set)
-    effects: list[Effect] = field(default_factory=list)
+    allowed: set[str] = field(default_factory=set)  # Its subagents' calls too.
     released: bool = False
     signs_of_life: list[str] = field(default_factory=list)  # After its release.
 
@@ -45,12 +46,18 @@ class Diary:
 class Evidence:
     diaries: list[Diary] = field(default_factory=list)
     logs: dict[str, list] = field(default_factory=dict)  # Stored records, by session id.
+    effects: list[Effect] = field(default_factory=list)
     invalid_histories: list[str] = field(default_factory=list)
     # Whatever else must not happen: an error in a server's log, a status that no doc promises.
     surprises: list[str] = field(default_factory=list)
     faults: Counter = field(default_factory=Counter)
     calls: Counter = field(default_factory=Counter)
     retries: int = 0
+
+
+def read_effects(journal):
+    lines = journal.read_text().splitlines() if journal.exists() else []
+    return [Effect(*json.loads(line)) for line in lines]
 
 
 async def read_logs(url):

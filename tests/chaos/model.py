@@ -3,8 +3,11 @@
 import asyncio
 import random
 import re
+from itertools import chain
 
+from tests.chaos.agents import SUBAGENT
 from tests.support.scripted import Drop, ErrorFrame, Fail, Gate, Say, Use
+from turnkeep_server.models.wire.names import wire_name
 
 # The tools that each of a plan's replies calls, before the final answer.
 PLANS = {
@@ -13,7 +16,12 @@ PLANS = {
     "note": [["note"]],
     "charge": [["charge"]],
     "errands": [["note", "charge", "note"], ["charge"]],
+    "serve": [["ship", "fetch"], ["refund"]],
+    "farm": [["print", "render", "publish"]],
+    "delegate": [[SUBAGENT]],
+    "crowd": [[SUBAGENT, "ship", SUBAGENT, "render"]],
 }
+DEEPEST = 2
 ORDER = re.compile(r"<(\S+) (\w+)>")
 
 
@@ -40,8 +48,20 @@ class Responder:
             return dice.choice([Fail(503), Say(*pieces, Drop()), Say(*pieces, ErrorFrame())])
         tools = PLANS[plan][step] if step < len(PLANS[plan]) else []
         # A deed follows from the history, so a history that forgot a call would repeat it.
-        calls = [Use(tool, {"deed": f"{name}.{step}.{n}"}) for n, tool in enumerate(tools)]
+        calls = [_call(tool, f"{name}.{step}.{n}") for n, tool in enumerate(tools)]
         return Say(*pieces, calls=calls)
+
+
+def _call(tool, deed):
+    if tool != SUBAGENT:
+        return Use(tool, {"deed": deed})
+    # The task follows from the deed, so that one given twice has the same text.
+    dice, depth = random.Random(deed), deed.count(".") // 2
+    plans = [
+        plan for plan, steps in PLANS.items() if depth < DEEPEST or SUBAGENT not in chain(*steps)
+    ]
+    task = f"<{deed} {dice.choice(plans)}>"
+    return Use(wire_name(tool), {"task": task, "conversation": dice.choice("ab")})
 
 
 def _place_in_plan(messages):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tests.chaos.checker import CHECKS
+from tests.chaos.checker import CHECKS, subagents
 from tests.support.calls import kind
 from turnkeep import v1
 
@@ -19,6 +19,17 @@ def outcomes(evidence):
                 name += f" ({v1.ErrorReason.Name(reason).removeprefix('ERROR_REASON_')})"
             counts[name.lower()] += 1
     return counts
+
+
+def call_outcomes(evidence):
+    results = (
+        record.event.tool_finished.result for log in evidence.logs.values() for record in log
+    )
+    return Counter(
+        v1.ToolOutcome.Name(result.outcome).removeprefix("TOOL_OUTCOME_").lower().replace("_", " ")
+        for result in results
+        if result.tool_call_id and not result.origin_session_id
+    )
 
 
 def discarded_drafts(evidence):
@@ -43,7 +54,9 @@ def report(evidence, breaches):
         _counts("messages", messages),
         _counts("turns of kept sessions", outcomes(evidence)),
         _counts("drafts discarded", discarded_drafts(evidence)),
-        f"tool runs: {sum(len(diary.effects) for diary in diaries):,}",
+        f"subagents of kept sessions: {len(subagents(evidence)):,}",
+        _counts("tool runs", Counter(effect.tool for effect in evidence.effects)),
+        _counts("calls of kept sessions", call_outcomes(evidence)),
     ]
     for title in CHECKS:
         found = breaches.get(title, [])

@@ -7,10 +7,13 @@ import itertools
 import random
 import signal
 
+from tests.chaos.agents import SECTIONS
 from tests.chaos.client import Client
-from tests.chaos.evidence import Evidence, read_logs
+from tests.chaos.evidence import Evidence, read_effects, read_logs
 from tests.chaos.faults import FAULTS, LEASE_SECONDS, Database, Replica, inject
 from tests.chaos.model import Responder
+from tests.chaos.server_tools import JOURNAL
+from tests.chaos.workers import work
 from tests.chaos.workload import Conversation
 from tests.support.postgres import PostgresCluster
 from tests.support.proxy import DatabaseProxy
@@ -19,11 +22,13 @@ from tests.support.servers import Process, write_config
 
 REPLICAS = 3
 CLIENTS = 32
+WORKERS = 12
 # Room is short, so that turns queue and move. So is the grace, so that some leases are handed back.
 SETTINGS = """
 [server]
 max_running_sessions = 10
 drain = "500ms"
+worker_heartbeat = "500ms"
 """
 
 
@@ -35,7 +40,7 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
         url = cluster.new_database()
         model = await stack.enter_async_context(ScriptedModel())
         model.respond, model.requests = Responder(seed), collections.deque(maxlen=1)
-        config = write_config(folder / "turnkeep.toml", SETTINGS)
+        config = write_config(folder / "turnkeep.toml", SETTINGS + SECTIONS)
         flags = ["--lease-seconds", str(LEASE_SECONDS)]
         replicas = []
         for _ in range(REPLICAS):
@@ -50,14 +55,18 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
             asyncio.create_task(_converse(f"c{number}", seed, apis, evidence, over))
             for number in range(CLIENTS)
         ]
+        workers = [
+            asyncio.create_task(_work(f"w{number}", seed, apis, evidence))
+            for number in range(WORKERS)
+        ]
         try:
             await inject(faults, seed, deck, replicas, Database(cluster), evidence.faults)
             over.set()
             _, stuck = await asyncio.wait(clients, timeout=patience)
         finally:
-            for client in clients:
-                client.cancel()
-            await asyncio.wait(clients)
+            for task in clients + workers:
+                task.cancel()
+            await asyncio.wait(clients + workers)
         if stuck:
             evidence.surprises.append(f"{len(stuck)} clients still waited after {patience} s")
 
@@ -65,6 +74,7 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
         for replica in replicas:
             evidence.surprises += filter(_is_error, replica.server.log)
         evidence.invalid_histories = model.violations
+        evidence.effects += read_effects(folder / JOURNAL)
         evidence.logs = await read_logs(url)
     return evidence
 
@@ -72,7 +82,8 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
 async def _converse(name, seed, apis, evidence, over):
     for number in itertools.count():
         dice = random.Random(f"{seed} {name} {number}")
-        conversation = Conversation(f"{name}-{number}", Client(apis, dice, evidence), dice)
+        client = Client(apis, dice, evidence)
+        conversation = Conversation(f"{name}-{number}", client, dice, evidence.effects)
         evidence.diaries.append(conversation.diary)
         try:
             await conversation.hold()
@@ -80,6 +91,14 @@ async def _converse(name, seed, apis, evidence, over):
             evidence.surprises.append(f"{conversation.diary.session_id}: {error!r}")
         if over.is_set():
             return
+
+
+async def _work(name, seed, apis, evidence):
+    dice = random.Random(f"{seed} {name}")
+    try:
+        await work(name, Client(apis, dice, evidence), dice, evidence)
+    except Exception as error:
+        evidence.surprises.append(f"{name}: {error!r}")
 
 
 def _is_error(line):

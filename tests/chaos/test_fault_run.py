@@ -1,6 +1,6 @@
 import sys
 
-from tests.chaos.checker import breaches, one_writer_at_a_time
+from tests.chaos.checker import breaches, one_writer_at_a_time, subagents
 from tests.chaos.faults import FAULTS, freeze
 from tests.chaos.report import discarded_drafts, outcomes, report
 from tests.chaos.run import fault_run
@@ -12,7 +12,9 @@ async def test_every_guarantee_holds_through_a_deck_of_faults(tmp_path):
     assert not found, report(evidence, found)
     assert evidence.faults == {fault.__name__: count for fault, count in FAULTS.items()}
     assert outcomes(evidence)["completed"] and discarded_drafts(evidence)["server lost"]
-    assert any(effect.gated for diary in evidence.diaries for effect in diary.effects)
+    ran = {effect.tool for effect in evidence.effects}
+    assert ran == {"note", "charge", "ship", "refund", "fetch", "print", "publish", "render"}
+    assert any(effect.session_id in subagents(evidence) for effect in evidence.effects)
 
 
 async def test_the_checker_fails_with_the_fence_taken_out(tmp_path):

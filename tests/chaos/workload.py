@@ -1,6 +1,6 @@
 """What clients do. To cover a new command, write an action and add it to `ACTIONS`.
 
-A new kind of tool goes in `CONFIG` and in the model's `PLANS`, and notes each run as an `Effect`.
+A new kind of tool goes in agents.py and in the model's `PLANS`, and notes each run as an `Effect`.
 """
 
 import asyncio
@@ -8,14 +8,13 @@ import contextlib
 import itertools
 import json
 
+from tests.chaos.agents import CONFIG
 from tests.chaos.client import Refused
 from tests.chaos.evidence import Diary, Effect, Stream
 from tests.chaos.model import PLANS
-from tests.support.calls import kind, tool
+from tests.support.calls import kind
 from turnkeep import v1
 
-GATED = ["charge"]
-CONFIG = v1.AgentConfig(client_tools=[tool("note"), tool("charge")], require_approval=GATED)
 ON_BUSY = [v1.ON_BUSY_QUEUE, v1.ON_BUSY_STEER, v1.ON_BUSY_INTERRUPT, v1.ON_BUSY_REJECT]
 GONE = ("SESSION_NOT_FOUND", "REQUEST_RELEASED")
 
@@ -23,8 +22,9 @@ GONE = ("SESSION_NOT_FOUND", "REQUEST_RELEASED")
 class Conversation:
     """One session, from its making to its end, with several callers at once."""
 
-    def __init__(self, name, client, dice):
+    def __init__(self, name, client, dice, effects):
         self.client = client
+        self.effects = effects
         self.dice = dice
         self.diary = Diary()
         self.names = (f"{name}-{number}" for number in itertools.count())
@@ -95,7 +95,7 @@ class Conversation:
                 raise
 
     async def _attend(self):
-        """Watches the session, decides its approvals and runs its tools."""
+        """Watches the session, decides its approvals and runs its tools, and its subagents'."""
         events = self.client.stream(
             "Watch", self.diary, session_id=self.diary.session_id, follow=True
         )
@@ -116,7 +116,8 @@ class Conversation:
     async def _run_tool(self, call):
         # It is not deduplicated by id: a call that was answered must never be pending again.
         deed = json.loads(call.arguments_json)["deed"]
-        self.diary.effects.append(Effect(deed, call.id, call.name in GATED))
+        asker = call.origin_session_id or self.diary.session_id
+        self.effects.append(Effect(call.name, deed, call.id, asker))
         result = v1.ToolResult(tool_call_id=call.id, content=f"did {deed}")
         await self.call("SubmitToolResult", results=[result])
 
