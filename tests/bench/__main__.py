@@ -10,6 +10,7 @@ import asyncio
 import json
 import os
 import platform
+import subprocess
 import sys
 import time
 import traceback
@@ -28,6 +29,7 @@ from tests.bench.targets import TARGETS
 from tests.support.outside import TOOLS
 
 RUN_LIMIT_SECONDS = 900  # Besides the soak's own time.
+CLIENTS = "clients"  # Named like a scenario, but a program of its own.
 
 
 def parse():
@@ -35,6 +37,7 @@ def parse():
         f"  {name:14} {scenario.summary}\n  {'':14} {scenario.repeats} x {scenario.targets}"
         for name, scenario in SCENARIOS.items()
     )
+    listing += f"\n  {CLIENTS:14} Each client helper beside its bare stub. It runs only if named."
     parser = argparse.ArgumentParser(
         prog="python -m tests.bench",
         description=__doc__,
@@ -43,7 +46,8 @@ def parse():
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("--scenarios", nargs="+", metavar="NAME", choices=SCENARIOS, default=list(SCENARIOS))
+    names = [*SCENARIOS, CLIENTS]
+    add("--scenarios", nargs="+", metavar="NAME", choices=names, default=list(SCENARIOS))
     add("--targets", nargs="+", metavar="NAME", choices=TARGETS, help="each runs where it can")
     add("--repeats", type=int, metavar="N")
     add("--size", choices=SIZES, default="full")
@@ -51,7 +55,7 @@ def parse():
     add("--output", type=Path, metavar="FOLDER", help="default: a new one in .tools/bench")
     add("--report", type=Path, metavar="JSONL", help="only print the tables of earlier results")
     options = parser.parse_args()
-    if not plan(options):
+    if not plan(options) and CLIENTS not in options.scenarios:
         parser.error("that leaves nothing to run: see --help for what each scenario is for")
     if options.output and (options.output / "results.jsonl").exists():
         parser.error(f"{options.output} holds results already, and ratios must come from one run")
@@ -61,7 +65,7 @@ def parse():
 def plan(options):
     """Each run's scenario and target name, in order."""
     runs = []
-    for scenario in map(SCENARIOS.get, options.scenarios):
+    for scenario in (SCENARIOS[name] for name in options.scenarios if name != CLIENTS):
         names = options.targets or scenario.targets.split()
         names = [name for name in names if scenario.suits(TARGETS[name])]
         for repeat in range(scenario.repeats if options.repeats is None else options.repeats):
@@ -124,6 +128,12 @@ def main():
     elif isolation.is_isolated():
         sys.exit(0 if uvloop.run(run_all(options)) else 1)
     else:
+        if CLIENTS in options.scenarios:
+            # Before the isolation, since it builds each client with its own language's tools.
+            flags = ["--pairs", "5"] if options.size == "tiny" else []
+            status = subprocess.call([sys.executable, "-m", "tests.clients.bench", *flags])
+            if status or not plan(options):
+                sys.exit(status)
         for peer in sorted({TARGETS[name].peer for _, name in plan(options)} - {None}):
             peers.install(peer)
         isolation.start_again(sys.argv[1:])

@@ -58,6 +58,8 @@ class Model:
         ids = b"chatcmpl-1", b"chatcmpl-" + uuid.uuid4().hex.encode()
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         try:
+            if "slow" in words:
+                await asyncio.sleep(script.SLOW_START_SECONDS)
             await response.prepare(request)
             if "hang" in words and len(calls) == 1:
                 await response.write(writes[0])

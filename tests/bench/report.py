@@ -51,6 +51,9 @@ def markdown(results):
             parts.append("\n".join(problems))
     if ratios := list(_ratios(values)):
         parts += ["## Ratios of medians", _table(["Scenario", "This", "Over this", "Is"], ratios)]
+    if verdicts := list(_verdicts(values)):
+        heading = ["Scenario", "On", "Figure", "At most", "Is", "Verdict"]
+        parts += ["## Targets", _table(heading, verdicts)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -61,6 +64,13 @@ def _ratios(values):
         if above and below and median(below):
             ratio = _number(median(above) / median(below))
             yield [scenario, " ".join(names[:2]), " ".join(names[2:]), ratio]
+
+
+def _verdicts(values):
+    for (scenario, target, figure), measured in values.items():
+        if (most := SCENARIOS[scenario].most.get(figure)) is not None:
+            verdict = "met" if median(measured) <= most else "MISSED"
+            yield [scenario, target, figure, _number(most), _number(median(measured)), verdict]
 
 
 def _wrong(runs, target):

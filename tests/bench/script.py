@@ -4,6 +4,7 @@ A message opens with a tag such as `[turn 0123456789ab paced]`. The id picks one
 which are 200 tokens of 5 characters each, and these words change the call:
 
     paced   50 tokens a second, instead of all of them in one write
+    slow    wait half a second before the first token
     large   ten times as many tokens
     tool    call the tool `lookup`, and reply once its result is there
     hang    on the first call only, send one token and then nothing
@@ -18,6 +19,7 @@ TOKENS = 200
 TOKEN_CHARACTERS = 5
 TOKENS_PER_SECOND = 50
 REPLIES = 64  # Few enough for the model to encode each ahead of time.
+SLOW_START_SECONDS = 0.5
 TAG = "[turn "
 OPENING = "Reply"
 TOOL = "lookup"

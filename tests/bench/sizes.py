@@ -15,6 +15,13 @@ class Size:
     in_flight: int
     watchers: int
     soak_minutes: float
+    idle_workers: int
+    window_turns: int
+    consults: int  # Pairs of them.
+    cli_events: int
+    cli_bytes: int
+    queued_turns: int
+    owner_slots: int
 
 
 SIZES = {
@@ -29,6 +36,13 @@ SIZES = {
         in_flight=100,
         watchers=1000,
         soak_minutes=0.5,
+        idle_workers=1000,
+        window_turns=1000,
+        consults=7,
+        cli_events=100_000,
+        cli_bytes=200_000_000,
+        queued_turns=10_000,
+        owner_slots=256,  # The default.
     ),
     # Only to see that a scenario works.
     "tiny": Size(
@@ -42,5 +56,12 @@ SIZES = {
         in_flight=3,
         watchers=4,
         soak_minutes=0.05,
+        idle_workers=4,
+        window_turns=120,
+        consults=1,
+        cli_events=200,
+        cli_bytes=1_000_000,
+        queued_turns=100,
+        owner_slots=2,
     ),
 }

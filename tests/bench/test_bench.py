@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.bench import report
 from tests.bench.load import Load
 from tests.bench.script import Turn
 from tests.support.outside import ROOT
@@ -14,7 +15,11 @@ from tests.support.outside import ROOT
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads Linux's CPU clocks")
 @pytest.mark.parametrize(
     ("scenarios", "targets"),
-    [(["burst", "history"], ["relay", "turnkeep"]), (["waiting"], ["turnkeep"])],
+    [
+        (["burst", "history"], ["relay", "turnkeep"]),
+        (["waiting"], ["turnkeep"]),
+        (["python-tool", "workers", "window", "cli-flood", "fairness"], ["turnkeep"]),
+    ],
 )
 def test_a_tiny_run_gets_every_reply_right_and_reports_it(scenarios, targets, tmp_path):
     command = [sys.executable, "-m", "tests.bench", "--size", "tiny", "--repeats", "1"]
@@ -29,6 +34,14 @@ def test_a_tiny_run_gets_every_reply_right_and_reports_it(scenarios, targets, tm
     ]
     assert all(row["replies"] and row["figures"] for row in rows)
     assert f"|  | {' | '.join(targets)} |" in done.stdout
+
+
+@pytest.mark.parametrize(("ratio", "verdict"), [(2, "met"), (2.01, "MISSED")])
+def test_the_report_holds_a_figure_against_its_target(ratio, verdict, tmp_path):
+    row = {"scenario": "fairness", "target": "turnkeep", "wrong": 0, "replies": 1, "problems": []}
+    results = tmp_path / "results.jsonl"
+    results.write_text(json.dumps(row | {"figures": {"crowded_over_alone": ratio}}))
+    assert f"| crowded_over_alone | 2 | {ratio} | {verdict} |" in report.markdown(results)
 
 
 @pytest.mark.parametrize(

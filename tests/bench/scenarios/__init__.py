@@ -1,4 +1,7 @@
-"""Each scenario is a module whose `measure(stack, load, size)` gives its figures by name."""
+"""Each scenario is a module whose `measure(stack, load, size)` gives its figures by name.
+
+Its `MOST`, if it has one, holds the highest value that the project accepts for some of them.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,13 +9,17 @@ from types import ModuleType
 
 from tests.bench.scenarios import (
     burst,
+    cli_flood,
     connections,
+    consult,
     cross_replica,
+    fairness,
     first_token,
     growth,
     history,
     interrupt,
     paced,
+    python_tool,
     recovery,
     soak,
     start,
@@ -21,6 +28,8 @@ from tests.bench.scenarios import (
     throughput,
     waiting,
     watchers,
+    window,
+    workers,
 )
 
 
@@ -56,6 +65,10 @@ class Scenario:
     def summary(self):
         return self.module.__doc__.partition("\n")[0]
 
+    @property
+    def most(self):
+        return getattr(self.module, "MOST", {})
+
 
 _MAIN = "relay turnkeep agno"
 _FORMATS = "turnkeep-responses turnkeep-anthropic turnkeep-gemini"
@@ -74,6 +87,12 @@ SCENARIOS = {
         Scenario(growth, _turnkeep, "turnkeep"),
         Scenario(recovery, _turnkeep, "turnkeep"),
         Scenario(interrupt, _turnkeep, "turnkeep turnkeep-pg"),
+        Scenario(python_tool, _turnkeep, "turnkeep"),
+        Scenario(workers, _turnkeep, "turnkeep"),
+        Scenario(window, _turnkeep, "turnkeep"),
+        Scenario(consult, _turnkeep, "turnkeep"),
+        Scenario(cli_flood, _turnkeep, "turnkeep"),
+        Scenario(fairness, _turnkeep, "turnkeep"),
         Scenario(throughput, _replicas, "turnkeep-pg"),
         Scenario(takeover, _replicas, "turnkeep-pg"),
         Scenario(cross_replica, _replicas, "turnkeep-pg"),
