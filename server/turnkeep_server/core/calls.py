@@ -27,6 +27,9 @@ def record(
     change: Change, session: SessionState, turn_id: str, event: v1.Event, **private: Any
 ) -> None:
     """Appends an event that the caller must see. A subagent's goes into its root's log too."""
+    turn, result = session.active, event.tool_finished.result
+    if turn is not None and (open_call := turn.calls.get(result.tool_call_id)):
+        change.settled.append((session, turn, open_call, result))
     change.emit(session, turn_id, event, **private)
     if not session.origin.parent_session_id:
         return
@@ -106,8 +109,6 @@ def settle(
     result: v1.ToolResult,
     settlement: Settlement | None = None,
 ) -> None:
-    if open_call := turn.calls.get(result.tool_call_id):
-        change.settled.append((session, turn, open_call, result))
     event = v1.Event(tool_finished=v1.ToolFinished(result=result))
     record(change, session, turn.id, event, settlement=settlement)
 

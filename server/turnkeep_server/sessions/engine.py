@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ import structlog
 
 from turnkeep import v1
 from turnkeep_server.config.schema import Config
-from turnkeep_server.core import limits, progress, work, workers
+from turnkeep_server.core import limits, progress, traces, work, workers
 from turnkeep_server.core.agents import Agents
 from turnkeep_server.core.change import Beats, Change, Circumstances
 from turnkeep_server.core.errors import Refusal, session_not_found
@@ -302,13 +303,14 @@ class Engine:
         owner = commit.head.owner
         taking = live.lease is None and change.world.can_run and bool(commit.head.holder)
         most = self.quotas.limits(owner).max_running_turns
+        queues = commit.tallies.get(QUEUED, 0) > 0
         with self.leases.reserving(taking):
-            if commit.tallies.get(QUEUED, 0) > 0:
-                await self.quotas.check_queue(owner)
-            if not taking or most is None:
-                await self._commit(live, change, commit, taking)
-                return True
-            async with self.quotas.room_to_run(owner, most) as has_room:
+            async with (
+                self.quotas.room_to_queue(owner) if queues else nullcontext(),
+                self.quotas.room_to_run(owner, most)
+                if taking and most
+                else nullcontext(True) as has_room,
+            ):
                 if has_room:
                     await self._commit(live, change, commit, taking)
                 return has_room
@@ -359,7 +361,9 @@ class Engine:
             try:
                 await self._perform(job, item)
             except Exception:
-                log.exception("a turn failed", session_id=item.session_id, turn_id=item.turn_id)
+                ids = {"session_id": item.session_id, "turn_id": item.turn_id}
+                ids |= traces.log_id(job.live.tree.session(item.session_id).trace)
+                log.exception("a turn met a fault in the server", **ids)
                 await job.record(lambda change: work.broke(change, item))
 
     def _abandon(self, live: LiveTree, lease: Lease, refusal: Refusal) -> None:

@@ -1,0 +1,88 @@
+"""Counts the instructions that telemetry adds to a turn, under callgrind. It needs valgrind.
+
+Each turn is a new session on SQLite, streaming a reply of 200 tokens. All the server's threads are
+counted, until the collector has every span. It exits with 1 if a target is missed.
+"""
+
+import argparse
+import asyncio
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.bench.clients import Turnkeep
+from tests.bench.processes import Process, free_port
+from tests.bench.script import Turn
+from tests.bench.stack import Stack
+from tests.bench.targets import TARGETS
+from tests.support.otlp import Collector
+from tests.support.servers import PYTHONPATH
+
+WARM_UP = 20
+IDLE_TARGET, TRACED_TARGET = 0.02, 0.30
+
+
+async def per_turn(stack, name, module, turns, collector=None):
+    port, counts = free_port(), stack.folder / f"{name}.counts"
+    command = ["valgrind", "--tool=callgrind", "--instr-atstart=no"]
+    command += [f"--callgrind-out-file={counts}", sys.executable, "-m", module, "serve"]
+    command += ["--listen", f"127.0.0.1:{port}", "--model", "openai:scripted"]
+    command += ["--store", f"sqlite:///{name}.db"]
+    environ = stack.environ | {"PYTHONPATH": PYTHONPATH, "PYTHONHASHSEED": "0"}
+    environ |= collector.environ() if collector else {}
+    server = Process(command, port, stack.folder / f"{name}.log", environ)
+    client = Turnkeep(server.address)
+
+    async def run(count, so_far):
+        for _ in range(count):
+            turn = Turn()
+            assert "".join([text async for text in client.send(turn)]) == turn.reply
+        if collector:
+            await collector.wait_for("turnkeep.v1.AgentRuntimeService/RunStream", so_far + count)
+
+    async def control(*words):
+        command = ["callgrind_control", *words, str(server.pid)]
+        await asyncio.to_thread(
+            subprocess.run, command, check=True, capture_output=True, env=environ
+        )
+
+    try:
+        await server.listening()
+        await client.ready()
+        await control("--instr=on")
+        await run(WARM_UP, 0)
+        await control("--zero")
+        await run(turns, WARM_UP)
+        await control("--dump")
+    finally:
+        await client.close()
+        server.kill()
+    dump = counts.with_name(f"{counts.name}.1").read_text()
+    return int(re.search(r"^totals: (\d+)", dump, re.MULTILINE)[1]) / turns
+
+
+async def measure(turns, folder):
+    async with Stack(TARGETS["turnkeep"], folder / "log") as stack, Collector() as collector:
+        bare = await per_turn(stack, "bare", "tests.bench.unobserved", turns)
+        idle = await per_turn(stack, "idle", "turnkeep_server.cli", turns)
+        traced = await per_turn(stack, "traced", "turnkeep_server.cli", turns, collector)
+    idle_share, traced_share = idle / bare - 1, traced / idle - 1
+    print(f"Instructions a turn, over {turns} turns")
+    print(f"without the hook    {bare:12,.0f}")
+    print(f"nothing configured  {idle:12,.0f}  {idle_share:+.1%}, target {IDLE_TARGET:.0%}")
+    print(f"traces and metrics  {traced:12,.0f}  {traced_share:+.1%}, target {TRACED_TARGET:.0%}")
+    return idle_share < IDLE_TARGET and traced_share < TRACED_TARGET
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--turns", type=int, default=500)
+    turns = parser.parse_args().turns
+    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(0 if asyncio.run(measure(turns, Path(folder))) else 1)
+
+
+if __name__ == "__main__":
+    main()
