@@ -1,10 +1,13 @@
 import asyncio
+import json
 import os
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
 from dataclasses import dataclass
 
 import pytest
+
+from turnkeep_server.cli.main import main
 
 SHOP = """
 import pathlib, threading
@@ -25,6 +28,11 @@ class Ended:
     status: int
     out: str
     err: str
+
+    @property
+    def objects(self):
+        assert self.status == 0, self.err
+        return [json.loads(line) for line in self.out.splitlines()]
 
     def assert_refused(self, words):
         """One message, a non-zero exit and no traceback."""
@@ -56,6 +64,14 @@ class Command:
         out, err = await process.communicate(given)
         return Ended(process.returncode, (out or b"").decode(), err.decode())
 
+    async def shell(self, script):
+        """Runs lines from a manual, and stops at the first that fails."""
+        script = f'turnkeep() {{ "$0" -m turnkeep_server.cli "$@"; }}\n{script}'
+        shell = "import os, sys; os.execvp('sh', ['sh', '-ec', sys.argv[1], sys.executable])"
+        ended = await self.end(await self.start(script, program=("-c", shell)))
+        assert ended.status == 0, ended.err
+        return ended
+
     async def __call__(self, *arguments, given=b""):
         return await self.end(await self.start(*arguments, stdin=PIPE), given)
 
@@ -72,3 +88,27 @@ async def turnkeep(model, tmp_path):
         if process.returncode is None:
             process.kill()
             await process.wait()
+
+
+@pytest.fixture
+def operate(monkeypatch, capsys):
+    """`await operate(server, "show", ...)` runs a command in this process, which is quicker."""
+    for name in os.environ:
+        if name.startswith("TURNKEEP_"):
+            monkeypatch.delenv(name)
+
+    def status():
+        try:
+            main()
+        except SystemExit as ending:
+            return ending.code
+        return 0
+
+    async def call(server, *arguments):
+        monkeypatch.setenv("GRPC_VERBOSITY", "NONE")
+        monkeypatch.setenv("TURNKEEP_SERVER", server.address)
+        monkeypatch.setattr(sys, "argv", ["turnkeep", *map(str, arguments)])
+        capsys.readouterr()
+        return Ended(await asyncio.to_thread(status), *capsys.readouterr())
+
+    return call

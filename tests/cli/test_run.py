@@ -7,6 +7,7 @@ import socket
 
 import pytest
 
+from tests.cli.manuals import examples
 from tests.support.scripted import Fail, Gate, Say, Use
 from turnkeep import v1
 from turnkeep_server.cli.terminal import Display
@@ -149,3 +150,9 @@ def test_the_embedded_model_is_said_to_be_for_trying_things_out():
     display.finish(v1.AgentResult())
     assert "for trying things out" in err.getvalue()
     assert "--model openai:" in err.getvalue()
+
+
+@pytest.mark.parametrize("line", examples("command-line.md", "turnkeep run")[0].splitlines())
+async def test_the_manuals_commands_run(turnkeep, line):
+    (turnkeep.folder / "notes.txt").write_text("Some notes.")
+    assert "echo: " in (await turnkeep.shell(line)).out

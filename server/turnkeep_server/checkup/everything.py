@@ -12,6 +12,7 @@ from turnkeep import v1
 from turnkeep_server.api.configs import check_config
 from turnkeep_server.backends.backend import BackendError
 from turnkeep_server.backends.catalog import Backends
+from turnkeep_server.checkup.exposure import check_exposure
 from turnkeep_server.checkup.finding import Finding
 from turnkeep_server.checkup.providers import check_provider
 from turnkeep_server.checkup.store import check_store
@@ -31,6 +32,7 @@ from turnkeep_server.tools.toolbox import Toolbox
 async def check_up(config: Config, environ: Mapping[str, str]) -> list[Finding]:
     """It spends no tokens, opens no port, calls no tool and loads no embedded model."""
     findings = [Finding("ok", "config", "every key is known and well formed")]
+    findings += await check_exposure(config, environ)
     findings += await asyncio.gather(
         check_store(config.store.url),
         *(check_provider(name, section, environ) for name, section in _providers(config).items()),

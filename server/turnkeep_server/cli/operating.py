@@ -174,7 +174,7 @@ class _Commands:
         labels = dict(self._flags.label)
         if len(labels) < len(set(self._flags.label)):
             raise SetupError("--label: a session has only one value for each key")
-        return v1.ListSessionsRequest(labels=labels)
+        return v1.ListSessionsRequest(labels=labels, owner=self._flags.owner)
 
     def _history(self, session: v1.Session) -> Transcript:
         describe(session, self._page)
@@ -190,9 +190,10 @@ class _Commands:
             }
             sys.stdout.write(json_line(place | {"call": fields_of(call)}))
             return
-        key = f" in {session.session_key}" if session.session_key else ""
+        key = f" in {session.session_key!r}" if session.session_key else ""
         self._page.line(f"{session.session_id} {call.id}", "  ")
-        self._page.line(f"  {call.name}{key}, expires {wording.moment(call.expire_time)}", "  ")
+        expiry = wording.moment(call.expire_time)
+        self._page.line(f"  {call.name} for {session.owner}{key}, expires {expiry}", "  ")
         # Whole, and with nothing invisible: a cut could hide what is being approved.
         self._page.line(f"  | {call.arguments_json}", "  ")
 

@@ -91,6 +91,7 @@ def _describe_sessions(parser: ArgumentParser) -> None:
 def _describe_filters(parser: ArgumentParser) -> None:
     flag = parser.add_argument
     flag("--label", metavar="KEY=VALUE", action="append", default=[], type=_label)
+    flag("--owner", metavar="NAME", help="default: yours or, for an admin, every owner")
 
 
 def _label(text: str) -> tuple[str, str]:

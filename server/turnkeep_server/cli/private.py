@@ -18,7 +18,9 @@ from turnkeep_server.config.schema import BackendConfig, Config
 async def private_server(flags: Namespace) -> AsyncIterator[str]:
     """Gives its address."""
     with tempfile.TemporaryDirectory(prefix="turnkeep-") as folder:
-        async with serving(_config(flags, folder), os.environ) as server:
+        # A running `turnkeep serve` may hold the port for metrics.
+        environ = {**os.environ, "OTEL_METRICS_EXPORTER": "none"}
+        async with serving(_config(flags, folder), environ) as server:
             yield server.address
 
 
@@ -39,4 +41,5 @@ def _config(flags: Namespace, folder: str) -> Config:
             config = replace(config, backends={"codex": BackendConfig(enabled=False)})
     elif flags.model:
         server = replace(server, model=flags.model)
-    return for_private_use(replace(config, server=server))
+    telemetry = replace(config.telemetry, metrics_listen=None)
+    return for_private_use(replace(config, server=server, telemetry=telemetry))
