@@ -1,0 +1,25 @@
+# An example: this image has not been built or run by turnkeep's tests.
+#
+#   docker build -f deploy/Dockerfile -t turnkeep .
+#
+# It leaves out the embedded model and the agent CLIs. Add your own tools in an image on top of it.
+
+FROM python:3.11-slim-bookworm AS build
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md ./
+COPY server server
+COPY clients/python clients/python
+RUN python -m venv /opt/turnkeep \
+    && /opt/turnkeep/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+FROM python:3.11-slim-bookworm
+RUN useradd --uid 10001 --create-home --home-dir /var/lib/turnkeep turnkeep
+COPY --from=build /opt/turnkeep /opt/turnkeep
+ENV PATH=/opt/turnkeep/bin:$PATH \
+    TURNKEEP_CONFIG=/etc/turnkeep/turnkeep.toml
+USER 10001
+WORKDIR /var/lib/turnkeep
+EXPOSE 50051 50052
+# No shell, so that SIGTERM reaches the server and drains it.
+ENTRYPOINT ["turnkeep"]
+CMD ["serve"]

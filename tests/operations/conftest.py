@@ -1,0 +1,3 @@
+from tests.cli.conftest import turnkeep
+
+__all__ = ["turnkeep"]
