@@ -24,14 +24,14 @@ WARM_UP = 20
 IDLE_TARGET, TRACED_TARGET = 0.02, 0.30
 
 
-async def per_turn(stack, name, module, turns, collector=None):
+async def per_turn(stack, name, module, turns, collector=None, **variables):
     port, counts = free_port(), stack.folder / f"{name}.counts"
     command = ["valgrind", "--tool=callgrind", "--instr-atstart=no"]
     command += [f"--callgrind-out-file={counts}", sys.executable, "-m", module, "serve"]
     command += ["--listen", f"127.0.0.1:{port}", "--model", "openai:scripted"]
     command += ["--store", f"sqlite:///{name}.db"]
     environ = stack.environ | {"PYTHONPATH": PYTHONPATH, "PYTHONHASHSEED": "0"}
-    environ |= collector.environ() if collector else {}
+    environ |= (collector.environ() if collector else {}) | variables
     server = Process(command, port, stack.folder / f"{name}.log", environ)
     client = Turnkeep(server.address)
 
@@ -67,13 +67,21 @@ async def measure(turns, folder):
     async with Stack(TARGETS["turnkeep"], folder / "log") as stack, Collector() as collector:
         bare = await per_turn(stack, "bare", "tests.bench.unobserved", turns)
         idle = await per_turn(stack, "idle", "turnkeep_server.cli", turns)
-        traced = await per_turn(stack, "traced", "turnkeep_server.cli", turns, collector)
-    idle_share, traced_share = idle / bare - 1, traced / idle - 1
+        traced = await per_turn(
+            stack, "traced", "turnkeep_server.cli", turns, collector, OTEL_METRICS_EXPORTER="none"
+        )
+        collector.spans.clear()
+        both = await per_turn(stack, "both", "turnkeep_server.cli", turns, collector)
+    rows = [
+        ("nothing configured", idle, idle / bare - 1, IDLE_TARGET),
+        ("traces", traced, traced / idle - 1, TRACED_TARGET),
+        ("traces and metrics", both, both / idle - 1, TRACED_TARGET),
+    ]
     print(f"Instructions a turn, over {turns} turns")
     print(f"without the hook    {bare:12,.0f}")
-    print(f"nothing configured  {idle:12,.0f}  {idle_share:+.1%}, target {IDLE_TARGET:.0%}")
-    print(f"traces and metrics  {traced:12,.0f}  {traced_share:+.1%}, target {TRACED_TARGET:.0%}")
-    return idle_share < IDLE_TARGET and traced_share < TRACED_TARGET
+    for name, count, share, target in rows:
+        print(f"{name:20}{count:12,.0f}  {share:+.1%}, target {target:.0%}")
+    return all(share < target for *_, share, target in rows)
 
 
 def main():

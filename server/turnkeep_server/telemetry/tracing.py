@@ -28,12 +28,19 @@ from turnkeep_server.telemetry.spans import Span
 TRACESTATE_CHARACTERS = 512  # It is stored with each turn. A longer one is dropped.
 
 
+class _HashedQuickly(Resource):
+    """The exporter hashes each span's resource, and `Resource` does that by writing it as JSON."""
+
+    def __hash__(self) -> int:
+        return 0
+
+
 class Tracer:
     """It builds finished spans itself: the SDK's tracer cannot end one that began elsewhere."""
 
     def __init__(self, collector: Collector, resource: Resource, *, capture_content: bool) -> None:
         self.captures_content = capture_content
-        self._resource = resource
+        self._resource = _HashedQuickly(resource.attributes, resource.schema_url)
         self._scope = InstrumentationScope("turnkeep", schema_url=conventions.SCHEMA_URL)
         self._sampler = TracerProvider(resource=resource, shutdown_on_exit=False).sampler
         self._propagator = TraceContextTextMapPropagator()
