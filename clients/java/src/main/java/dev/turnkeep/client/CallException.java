@@ -90,7 +90,14 @@ public final class CallException extends TurnkeepException {
 
   private static String describe(Status status) {
     var text = Objects.requireNonNullElse(status.getDescription(), status.getCode().name());
-    // For a refused connection, gRPC's own words are only "io exception".
-    return status.getCause() instanceof IOException cause ? text + ": " + cause.getMessage() : text;
+    if (!(status.getCause() instanceof IOException)) {
+      return text;
+    }
+    // For a refused connection or a bad certificate, gRPC's own words are only "io exception".
+    var cause = status.getCause();
+    while (cause.getCause() != null) {
+      cause = cause.getCause();
+    }
+    return text.lines().findFirst().orElse("") + ": " + cause.getMessage();
   }
 }
