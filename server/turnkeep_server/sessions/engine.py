@@ -304,13 +304,10 @@ class Engine:
         taking = live.lease is None and change.world.can_run and bool(commit.head.holder)
         most = self.quotas.limits(owner).max_running_turns
         queues = commit.tallies.get(QUEUED, 0) > 0
+        to_queue = self.quotas.room_to_queue(owner) if queues else nullcontext()
+        to_run = self.quotas.room_to_run(owner, most) if taking and most else nullcontext(True)
         with self.leases.reserving(taking):
-            async with (
-                self.quotas.room_to_queue(owner) if queues else nullcontext(),
-                self.quotas.room_to_run(owner, most)
-                if taking and most
-                else nullcontext(True) as has_room,
-            ):
+            async with to_queue, to_run as has_room:
                 if has_room:
                     await self._commit(live, change, commit, taking)
                 return has_room

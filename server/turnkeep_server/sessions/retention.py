@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+from collections import deque
+from dataclasses import replace
 
 import structlog
 
@@ -33,22 +35,30 @@ class Retention:
 
     async def run(self) -> None:
         while not self._engine.leases.draining:
-            with contextlib.suppress(Refusal):
-                owners = await self._engine.store.owners()
-                while owners:
-                    owners = [owner for owner in owners if await self._release_some(owner)]
-                    await asyncio.sleep(BETWEEN_BATCHES_SECONDS)
+            try:
+                await self._sweep()
+            except Refusal:
+                pass  # The store is away, which others report.
+            except Exception:
+                log.exception("could not release expired sessions")
             await asyncio.sleep(min(max(self._seconds / 10, 0.1), LONGEST_NAP_SECONDS))
 
-    async def _release_some(self, owner: str) -> bool:
-        cutoff = self._engine.store.now() - self._kept
-        query = SessionQuery(owner, BATCH, limits.PAGE_BYTES, _AT_REST, state_before=cutoff)
-        rows, _ = await self._engine.store.sessions(query)
-        ids = [v1.Session.FromString(row.summary).session_id for row in rows]
-        released = sum(await asyncio.gather(*(self._release(each, cutoff) for each in ids)))
-        if released:
-            log.info("released expired sessions", owner=owner, count=released)
-        return bool(released)
+    async def _sweep(self) -> None:
+        """A batch for each owner in turn, going on past any session that will not go."""
+        store = self._engine.store
+        cutoff = store.now() - self._kept
+        queries = deque(
+            SessionQuery(owner, BATCH, limits.PAGE_BYTES, _AT_REST, state_before=cutoff)
+            for owner in await store.owners()
+        )
+        while queries and not self._engine.leases.draining:
+            rows, has_more = await store.sessions(query := queries.popleft())
+            if has_more:
+                queries.append(replace(query, before_position=rows[-1].position))
+            ids = [v1.Session.FromString(row.summary).session_id for row in rows]
+            if count := sum(await asyncio.gather(*(self._release(each, cutoff) for each in ids))):
+                log.info("released expired sessions", owner=query.owner, count=count)
+                await asyncio.sleep(BETWEEN_BATCHES_SECONDS * count / BATCH)
 
     async def _release(self, session_id: str, cutoff: int) -> bool:
         def is_expired(root: SessionState) -> bool:

@@ -115,7 +115,7 @@ class Scheduler:
         # No room is reserved meanwhile: on a small server that would make every new turn queue.
         asked_at = time.monotonic()
         claiming = asyncio.ensure_future(
-            self._store.claim(limit, suspects=suspects, rules=self._rules)
+            self._engine.quotas.claim(limit, suspects=suspects, rules=self._rules)
         )
         try:
             heads = await asyncio.shield(claiming)

@@ -44,6 +44,12 @@ BEGIN
       last_owner := $schema.next_due_owner(last_owner);
       EXIT WHEN last_owner IS NULL OR last_owner = ANY (passed);
       most := coalesce(rules->'max_running_by_owner'->>last_owner, rules->>'max_running')::bigint;
+      -- Only one replica at a time fills an owner's room, since it cannot see another's claims.
+      IF most IS NOT NULL THEN
+        IF NOT pg_try_advisory_xact_lock(hashtextextended(last_owner, 0)) THEN
+          most := 0;
+        END IF;
+      END IF;
       IF most IS NOT NULL AND most <= (
         SELECT count(*) FROM $schema.trees WHERE holder <> '' AND owner = last_owner
       ) THEN
