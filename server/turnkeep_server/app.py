@@ -5,9 +5,12 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
+import grpc
 import structlog
 
 from turnkeep import v1
+from turnkeep_server.api.access.guard import Guard
+from turnkeep_server.api.access.tokens import Tokens
 from turnkeep_server.api.configs import check_config
 from turnkeep_server.api.listening import check_address
 from turnkeep_server.api.server import ApiServer
@@ -21,6 +24,8 @@ from turnkeep_server.sessions.checker import ConfigChecker
 from turnkeep_server.sessions.manager import SessionManager
 from turnkeep_server.sessions.toolsets import Toolsets
 from turnkeep_server.store.opening import open_store
+from turnkeep_server.telemetry.settings import destinations
+from turnkeep_server.telemetry.signals import start_telemetry
 from turnkeep_server.tools.toolbox import Toolbox
 
 log = structlog.get_logger()
@@ -42,14 +47,21 @@ _MAY_MEND = (
 class Server:
     address: str
     manager: SessionManager
+    health_address: str | None
 
 
 @asynccontextmanager
 async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[Server]:
     """Raises `SetupError` if it cannot start. Leaving drains it; cancelling that stops it now."""
     settings = config.server
-    check_address(settings.listen, loopback_only=not settings.allow_unauthenticated)
+    _check_addresses(config)
+    credentials = _tls_credentials(config)
+    tokens = None if config.auth is None else Tokens(config.auth, environ)
+    send_to = destinations(environ, config.telemetry.metrics_listen)
     async with AsyncExitStack() as stack:
+        if tokens is not None:
+            stack.push_async_callback(tokens.close)
+            await tokens.start()
         models = Models(config, environ)
         stack.push_async_callback(models.close)
         agents = agents_from(config, models.default)
@@ -66,15 +78,42 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
 
         store = await open_store(config.store.url, lease_seconds=settings.lease_seconds)
         stack.push_async_callback(store.close)
-        manager = SessionManager(store, checker, toolbox, config)
+        named = [models.default, *(agent.config.model for agent in agents.named.values())]
+        telemetry = start_telemetry(
+            send_to, store.replica, named, capture_content=config.telemetry.capture_content
+        )
+        if telemetry is not None:
+            stack.push_async_callback(telemetry.close)
+        manager = SessionManager(store, checker, toolbox, config, telemetry)
         stack.push_async_callback(manager.close)
-        api = ApiServer(manager)
+        api = ApiServer(manager, Guard(config, tokens, manager.engine))
+        health_address = None
+        if settings.health_listen is not None:
+            health_address = await stack.enter_async_context(
+                api.health_apart(settings.health_listen)
+            )
         stack.push_async_callback(api.stop, FAREWELL_SECONDS)
         stack.push_async_callback(manager.hand_back)
-        address = await api.start(settings.listen)
+        address = await api.start(settings.listen, credentials)
         manager.start(api.set_ready)
-        yield Server(address, manager)
+        yield Server(address, manager, health_address)
         await _drain(manager, api, settings.drain)
+
+
+def _check_addresses(config: Config) -> None:
+    settings = config.server
+    is_open = config.auth is None and not settings.allow_unauthenticated
+    check_address(settings.listen, loopback_only=is_open)
+    if settings.health_listen is not None:
+        check_address(settings.health_listen, loopback_only=False, setting="server.health_listen")
+
+
+def _tls_credentials(config: Config) -> grpc.ServerCredentials | None:
+    if config.server.tls is None:
+        return None
+    from turnkeep_server.api.access import tls
+
+    return tls.server_credentials(config.server.tls)
 
 
 async def _check_agents(agents: Agents, checker: ConfigChecker) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import asdict
 
 from turnkeep import v1
-from turnkeep_server.api.binding import Rpc
+from turnkeep_server.api.rpc import Rpc
 from turnkeep_server.core.agents import NamedAgent
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.sessions.manager import SessionManager
@@ -33,7 +33,10 @@ class CatalogRpcs:
         found = await asyncio.gather(
             self._clis(), *(self._as_backend(name, agent) for name, agent in named.items())
         )
-        return v1.ListBackendsResponse(backends=[info for some in found for info in some])
+        infos = (info for some in found for info in some)
+        return v1.ListBackendsResponse(
+            backends=[i for i in infos if not i.local_cli or rpc.may_use(f"backend:{i.name}")]
+        )
 
     async def _clis(self) -> list[v1.BackendInfo]:
         return [

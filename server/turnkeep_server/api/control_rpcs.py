@@ -4,8 +4,8 @@ import functools
 
 from turnkeep import v1
 from turnkeep_server.api import fields
-from turnkeep_server.api.binding import Rpc
 from turnkeep_server.api.payloads import parse_payload
+from turnkeep_server.api.rpc import Rpc
 from turnkeep_server.core import answers, control, limits
 from turnkeep_server.core.errors import Refusal, invalid
 from turnkeep_server.sessions.manager import SessionManager

@@ -1,9 +1,11 @@
 """The one place where a refusal becomes a gRPC status."""
 
+from typing import Any
 from urllib.parse import quote
 
 import grpc
 from google.rpc import error_details_pb2, status_pb2
+from grpc_status import rpc_status
 
 from turnkeep import v1
 from turnkeep_server.core.errors import Refusal
@@ -20,6 +22,8 @@ _REASONS = {
     grpc.StatusCode.ABORTED: range(50, 60),
     grpc.StatusCode.ALREADY_EXISTS: range(60, 70),
     grpc.StatusCode.OUT_OF_RANGE: range(70, 71),
+    grpc.StatusCode.UNAUTHENTICATED: range(71, 76),
+    grpc.StatusCode.PERMISSION_DENIED: range(76, 80),
     grpc.StatusCode.RESOURCE_EXHAUSTED: range(80, 90),
     grpc.StatusCode.UNAVAILABLE: range(90, 99),
 }
@@ -30,6 +34,11 @@ def code_for(reason: v1.ErrorReason.ValueType) -> grpc.StatusCode:
     return next(
         (code for code, numbers in _REASONS.items() if reason in numbers), grpc.StatusCode.INTERNAL
     )
+
+
+async def abort(context: "grpc.aio.ServicerContext[Any, Any]", refusal: Refusal) -> Any:
+    sent = rpc_status.to_status(status_for(refusal))
+    await context.abort(sent.code, sent.details, sent.trailing_metadata)
 
 
 def status_for(refusal: Refusal) -> status_pb2.Status:

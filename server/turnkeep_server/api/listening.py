@@ -7,7 +7,7 @@ import socket
 from turnkeep_server.core.errors import SetupError, quoted
 
 
-def check_address(address: str, *, loopback_only: bool) -> None:
+def check_address(address: str, *, loopback_only: bool, setting: str = "--listen") -> None:
     host, _, port = address.rpartition(":")
     try:
         found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
@@ -16,12 +16,13 @@ def check_address(address: str, *, loopback_only: bool) -> None:
     if loopback_only and not all(ipaddress.ip_address(each[4][0]).is_loopback for each in found):
         raise SetupError(
             f"Refusing to listen on {address} with no auth: anyone who can reach it could run "
-            "agents on your keys. Listen on 127.0.0.1, or waive this with --allow-unauthenticated."
+            "agents on your keys. Set up [auth], listen on 127.0.0.1, or waive this with "
+            "--allow-unauthenticated."
         )
     failures = [failure for family, *_, place in found if (failure := _try_bind(family, place))]
     if any(failure.errno == errno.EADDRINUSE for failure in failures):
         raise SetupError(
-            f"Cannot listen on {address}: the port is in use. Choose one with --listen."
+            f"Cannot listen on {address}: the port is in use. Choose one with {setting}."
         )
     if len(failures) == len(found):
         raise SetupError(f"Cannot listen on {address}: {failures[0].strerror}")

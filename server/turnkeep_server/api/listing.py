@@ -4,6 +4,7 @@ import contextlib
 
 from turnkeep import v1
 from turnkeep_server.api import fields
+from turnkeep_server.api.access.identity import Identity
 from turnkeep_server.core import limits
 from turnkeep_server.core.errors import Refusal, invalid
 from turnkeep_server.core.records import micros
@@ -14,7 +15,18 @@ DEFAULT_PAGE_SIZE = 50
 _LATEST_SECOND = 253_402_300_799  # The last that a Timestamp may hold.
 
 
-def query_for(owner: str, request: v1.ListSessionsRequest) -> SessionQuery:
+def owner_listed(identity: Identity, request: v1.ListSessionsRequest) -> str | None:
+    """None is every owner."""
+    wanted = fields.identifier("owner", request.owner)
+    if "admin" in identity.scopes:
+        return wanted or None
+    if wanted not in ("", identity.owner):
+        text = "only a token with the scope admin may list another owner's sessions"
+        raise Refusal(v1.ERROR_REASON_SCOPE_MISSING, text, field="owner")
+    return identity.owner
+
+
+def query_for(owner: str | None, request: v1.ListSessionsRequest) -> SessionQuery:
     for index, state in enumerate(request.states):
         if not state or state not in v1.AgentState.values():
             raise invalid(f"states[{index}]", f"{state} is not a state that a session can be in")
@@ -33,17 +45,17 @@ def query_for(owner: str, request: v1.ListSessionsRequest) -> SessionQuery:
     )
 
 
-def page_token(owner: str, request: v1.ListSessionsRequest, position: int) -> str:
+def page_token(owner: str | None, request: v1.ListSessionsRequest, position: int) -> str:
     """It needs no secret, and so suits any replica: a position shows nobody another's sessions."""
     filters = v1.ListSessionsRequest()
     filters.CopyFrom(request)
     filters.ClearField("page_size")
     filters.ClearField("page_token")
-    check = fingerprint(owner, filters.SerializeToString(deterministic=True), str(position))
+    check = fingerprint(owner or "", filters.SerializeToString(deterministic=True), str(position))
     return f"{position:015x}{check.hex()}"
 
 
-def _position(owner: str, request: v1.ListSessionsRequest) -> int:
+def _position(owner: str | None, request: v1.ListSessionsRequest) -> int:
     with contextlib.suppress(ValueError):
         position = int(request.page_token[:15], 16)
         if request.page_token == page_token(owner, request, position):

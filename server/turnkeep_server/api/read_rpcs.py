@@ -2,7 +2,8 @@
 
 from turnkeep import v1
 from turnkeep_server.api import fields, listing
-from turnkeep_server.api.binding import Rpc
+from turnkeep_server.api.access.blobs import check_blob_is_visible
+from turnkeep_server.api.rpc import Rpc
 from turnkeep_server.core import limits
 from turnkeep_server.sessions.manager import SessionManager
 
@@ -58,6 +59,7 @@ class ReadRpcs:
         session_id = fields.session_id(request.session_id)
         blob_id = fields.identifier("blob_id", request.blob_id, required=True)
         reading = self._manager.reading
+        await check_blob_is_visible(reading, rpc, session_id, blob_id)
         async with reading.opened(rpc.owner, session_id) as live:
             async for data in reading.blob_pieces(live, session_id, blob_id):
                 await rpc.context.write(v1.ReadBlobResponse(data=data))
@@ -65,7 +67,8 @@ class ReadRpcs:
     async def ListSessions(
         self, request: v1.ListSessionsRequest, rpc: Rpc
     ) -> v1.ListSessionsResponse:
-        query = listing.query_for(rpc.owner, request)
+        owner = listing.owner_listed(rpc.identity, request)
+        query = listing.query_for(owner, request)
         sessions, position = await self._manager.reading.sessions(query)
-        token = "" if position is None else listing.page_token(rpc.owner, request, position)
+        token = "" if position is None else listing.page_token(owner, request, position)
         return v1.ListSessionsResponse(sessions=sessions, next_page_token=token)

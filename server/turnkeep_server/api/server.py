@@ -1,12 +1,17 @@
 """The gRPC server: our services, with health and reflection."""
 
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
 import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from turnkeep.v1 import agent_runtime_pb2, tool_worker_pb2
+from turnkeep_server.api.access.guard import Guard
 from turnkeep_server.api.binding import bind
 from turnkeep_server.api.catalog_rpcs import CatalogRpcs
 from turnkeep_server.api.control_rpcs import ControlRpcs
+from turnkeep_server.api.observed_rpcs import ObservedRpcs
 from turnkeep_server.api.read_rpcs import ReadRpcs
 from turnkeep_server.api.reflection import add_reflection
 from turnkeep_server.api.turn_rpcs import TurnRpcs
@@ -29,6 +34,7 @@ _OPTIONS = (
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
 )
+_HEALTH_OPTIONS = (("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 4096))
 
 
 class AgentRuntime(TurnRpcs, ControlRpcs, ReadRpcs, CatalogRpcs):
@@ -37,27 +43,37 @@ class AgentRuntime(TurnRpcs, ControlRpcs, ReadRpcs, CatalogRpcs):
 
 
 class ApiServer:
-    def __init__(self, manager: SessionManager) -> None:
-        self._server = grpc.aio.server(options=_OPTIONS)
+    def __init__(self, manager: SessionManager, guard: Guard) -> None:
+        observed = [ObservedRpcs(manager.telemetry)] if manager.telemetry else []
+        self._server = grpc.aio.server(options=_OPTIONS, interceptors=observed)
         self._health = health.aio.HealthServicer()
         runtime = agent_runtime_pb2.DESCRIPTOR.services_by_name["AgentRuntimeService"]
-        bind(self._server, runtime, AgentRuntime(manager))
+        bind(self._server, runtime, AgentRuntime(manager), guard)
         worker = tool_worker_pb2.DESCRIPTOR.services_by_name["ToolWorkerService"]
-        bind(self._server, worker, ToolWorker(manager))
+        bind(self._server, worker, ToolWorker(manager), guard)
         self._services = [runtime.full_name, worker.full_name]
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
-        add_reflection(self._server, [*self._services, health.SERVICE_NAME])
+        add_reflection(self._server, [*self._services, health.SERVICE_NAME], guard)
 
-    async def start(self, address: str) -> str:
+    async def start(self, address: str, credentials: grpc.ServerCredentials | None) -> str:
         """Returns the address with the port that it got."""
-        try:
-            port = self._server.add_insecure_port(address)
-        except RuntimeError:
-            raise SetupError(f"Cannot listen on {address}: the port is in use.") from None
+        address = _listen(self._server, address, credentials)
         await self._health.set("liveness", health_pb2.HealthCheckResponse.SERVING)
         await self.set_ready(True)
         await self._server.start()
-        return f"{address.rpartition(':')[0]}:{port}"
+        return address
+
+    @asynccontextmanager
+    async def health_apart(self, address: str) -> AsyncIterator[str]:
+        """Health alone, in plaintext. It answers through a drain, when the main port is shut."""
+        server = grpc.aio.server(options=_HEALTH_OPTIONS)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        address = _listen(server, address, None)
+        await server.start()
+        try:
+            yield address
+        finally:
+            await server.stop(0)
 
     async def set_ready(self, ready: bool) -> None:
         statuses = health_pb2.HealthCheckResponse
@@ -67,3 +83,12 @@ class ApiServer:
     async def stop(self, grace: float) -> None:
         """Sends clients elsewhere for new calls. A later call may shorten the grace."""
         await self._server.stop(grace)
+
+
+def _listen(server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None) -> str:
+    try:
+        port = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
+    except RuntimeError:
+        also = ", or gRPC cannot use that kind of certificate" if tls else ""
+        raise SetupError(f"Cannot listen on {address}: the port is in use{also}.") from None
+    return f"{address.rpartition(':')[0]}:{port}"

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from turnkeep import v1
 from turnkeep_server.api import fields
-from turnkeep_server.api.binding import Rpc
 from turnkeep_server.api.configs import check_config
+from turnkeep_server.api.rpc import Rpc
 from turnkeep_server.core import imports, limits
 from turnkeep_server.core.admission import Incoming
 from turnkeep_server.core.errors import Refusal, invalid
@@ -16,6 +16,7 @@ from turnkeep_server.sessions.engine import outlasting_trouble
 from turnkeep_server.sessions.manager import SessionManager
 from turnkeep_server.sessions.receipts import Caller
 from turnkeep_server.sessions.toolsets import ANY_OBJECT
+from turnkeep_server.telemetry.current import current_span
 from turnkeep_server.tools.schemas import mismatch
 
 TaskRequest = v1.RunRequest | v1.RunStreamRequest | v1.StartRequest
@@ -67,7 +68,7 @@ class TurnRpcs:
             cancelled = False
             raise
         finally:
-            aborts = cancelled and not self._manager.engine.closed
+            aborts = cancelled and not (self._manager.engine.closed or rpc.token_expired)
             background.spawn(self._leave(admitting, rpc.caller(), abort=aborts))
 
     async def Start(self, request: v1.StartRequest, rpc: Rpc) -> v1.StartResponse:
@@ -173,4 +174,5 @@ class TurnRpcs:
             ),
             on_busy=request.on_busy,
             attempt=fields.attempt(request.attempt) if request.HasField("attempt") else None,
+            trace=current_span.get(),
         )

@@ -1,10 +1,13 @@
 """The RPCs of `ToolWorkerService`."""
 
-import functools
+import math
+import time
 
 from turnkeep import v1
 from turnkeep_server.api import fields
-from turnkeep_server.api.binding import Rpc
+from turnkeep_server.api.access.blobs import check_blob_is_visible
+from turnkeep_server.api.access.identity import expired_token
+from turnkeep_server.api.rpc import Rpc
 from turnkeep_server.core.errors import invalid
 from turnkeep_server.sessions.manager import SessionManager
 from turnkeep_server.sessions.queues import Token
@@ -22,12 +25,16 @@ class ToolWorker:
         # A call that is handed out just as the deadline passes would be lost.
         left = rpc.context.time_remaining()
         seconds = POLL_SECONDS if left is None else min(POLL_SECONDS, max(left / 2, left - 2))
-        return await self._manager.queues.poll(
+        valid_for = (rpc.identity.expiry or math.inf) - time.time()
+        response = await self._manager.queues.poll(
             rpc.owner,
             fields.identifier("queue", request.queue, required=True),
             fields.identifier("worker_id", request.worker_id),
-            seconds,
+            min(seconds, valid_for),
         )
+        if valid_for <= seconds and not response.HasField("call"):
+            raise expired_token()
+        return response
 
     async def HeartbeatToolCall(
         self, request: v1.HeartbeatToolCallRequest, rpc: Rpc
@@ -45,7 +52,11 @@ class ToolWorker:
             raise invalid("result.tool_call_id", "is not that of the token's call; leave it empty")
         result.tool_call_id = token.call_id
         reading = self._manager.reading
-        read_blob = functools.partial(reading.owned_blob, rpc.owner, token.session_id, "")
+
+        async def read_blob(blob_id: str) -> bytes:
+            await check_blob_is_visible(reading, rpc, token.session_id, blob_id)
+            return await reading.owned_blob(rpc.owner, token.session_id, "", blob_id)
+
         await fields.attachments("result.attachments", result.attachments, read_blob)
         await self._manager.queues.respond(rpc.owner, token, result)
         return v1.RespondToolCallResponse()
