@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import signal
 
@@ -35,8 +36,15 @@ async def _serve(config: Config) -> None:
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
     async with serving(config, os.environ) as server:
         ready = True
+        _calm_the_collector()
         log.info("listening", address=server.address)
         if server.health_address:
             log.info("serving health", address=server.health_address)
         await drain.wait()
         log.info("draining", seconds=float(config.server.drain))
+
+
+def _calm_the_collector() -> None:
+    """By default it takes a tenth of a turn's CPU, mostly on objects that are about to be freed."""
+    gc.freeze()
+    gc.set_threshold(10_000)
