@@ -10,11 +10,11 @@ TASK ?= In two sentences, what is the capital of France known for?
 override TASK := $(value TASK)
 export TASK
 
-.PHONY: help run serve setup test lint generate check-generated constraints chaos bench
+.PHONY: help run serve setup test lint generate check-generated check-clients constraints chaos bench
 .NOTPARALLEL:
 
 help:
-	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-12s %s\n", $$1, $$2}'
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-14s %s\n", $$1, $$2}'
 	@echo 'Add flags to the command behind a target with ARGS="...".'
 
 run: $(VENV)/.local ## Print a model's answer to TASK="...", through a real server
@@ -36,6 +36,11 @@ lint: setup check-generated ## Check style, types, imports, the .proto files and
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
 
+check-clients: ## Check and unit-test the Go, TypeScript and Java clients
+	clients/go/check
+	clients/typescript/check
+	clients/java/check
+
 generate: setup ## Regenerate the stubs from the .proto files
 	$(DEV) scripts/generate
 
@@ -43,8 +48,10 @@ generate: setup ## Regenerate the stubs from the .proto files
 check-generated: setup
 	@set -e; copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; \
 	tar -cf - --exclude=__pycache__ --exclude=node_modules --exclude=target --exclude='*_pb2*' \
+		--exclude=clients/go/turnkeepv1 --exclude=clients/typescript/src/gen/turnkeep \
+		--exclude=clients/java/src/main/java/dev/turnkeep/v1 \
 		buf*.yaml protos scripts server clients | tar -xf - -C "$$copy"; \
-	$(DEV) "$$copy/scripts/generate"; \
+	$(DEV) TURNKEEP_TEST_TOOLS="$${TURNKEEP_TEST_TOOLS:-$$PWD/.tools}" "$$copy/scripts/generate"; \
 	for folder in server clients; do \
 		diff -ru -x __pycache__ -x node_modules -x target $$folder "$$copy/$$folder" \
 		|| { echo 'The generated code is out of date: run `make generate`, and delete any leftover file.' >&2; exit 1; }; \

@@ -7,6 +7,7 @@ import (
 	"io"
 	mathrand "math/rand/v2"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -119,6 +120,10 @@ func (c *channel) transient(err error) (*CallError, bool) {
 	}
 	if conn, ok := c.conn.(*grpc.ClientConn); ok && conn.GetState() == connectivity.Shutdown {
 		return nil, false
+	}
+	// A proxy resets the stream if its server dies.
+	if failure.Code == codes.Internal && strings.Contains(failure.Error(), "RST_STREAM") {
+		return failure, true
 	}
 	// A server that is stopping cancels the calls that it has not begun.
 	return failure, failure.Code == codes.Unavailable || failure.Code == codes.Canceled

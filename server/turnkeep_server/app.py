@@ -17,7 +17,7 @@ from turnkeep_server.api.server import ApiServer
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.config.agents import agents_from, default_model
 from turnkeep_server.config.schema import Config
-from turnkeep_server.core.agents import Agents
+from turnkeep_server.core.agents import Agents, NamedAgent
 from turnkeep_server.core.errors import Refusal, SetupError
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.sessions.checker import ConfigChecker
@@ -117,7 +117,9 @@ def _tls_credentials(config: Config) -> grpc.ServerCredentials | None:
 
 
 async def _check_agents(agents: Agents, checker: ConfigChecker) -> None:
-    for name, agent in agents.named.items():
+    """Side by side, since each may wait for an MCP server or a CLI."""
+
+    async def check(name: str, agent: NamedAgent) -> None:
         requested = v1.AgentConfig(agent_id=name, require_approval=agent.config.require_approval)
         try:
             await check_config(agent.config)
@@ -127,6 +129,11 @@ async def _check_agents(agents: Agents, checker: ConfigChecker) -> None:
             if refusal.reason not in _MAY_MEND:
                 raise SetupError(f"{key}: {refusal.problem}") from None
             log.warning("an agent cannot run yet", agent=name, why=refusal.problem)
+
+    checks = (check(name, agent) for name, agent in agents.named.items())
+    for failure in await asyncio.gather(*checks, return_exceptions=True):
+        if failure is not None:
+            raise failure
 
 
 async def _drain(manager: SessionManager, api: ApiServer, grace: float) -> None:

@@ -70,7 +70,8 @@ async def test_a_fault_while_a_turn_runs_still_ends_it(api, server_log, monkeypa
         patch.setattr("turnkeep_server.sessions.runner.prompt_for", lambda *_: {}["a secret"])
         result = await api.run(session_key="k")
     assert result.error.reason == v1.ERROR_REASON_INTERNAL and "secret" not in result.error.message
-    assert server_log.pop()["log_level"] == "error"
+    (fault,) = [entry for entry in server_log if entry["log_level"] == "error"]
+    server_log.remove(fault)
     assert (await api.run(session_key="k")).state == v1.AGENT_STATE_COMPLETED
 
 

@@ -11,6 +11,7 @@ from tests.clients import stub_server as stub
 from tests.clients.programs import LANGUAGES, PATIENCE, built, running
 from tests.clients.stub_server import stub_server
 from tests.support.calls import of_kind, read_until, tool
+from tests.support.nginx import nginx
 from tests.support.outside import missing
 from tests.support.scripted import Fail, Gate, Say, Use
 from turnkeep import v1
@@ -180,6 +181,16 @@ async def test_the_server_is_killed_mid_reply_and_then_mid_tool(start, spawn, mo
     assert (shown, program.all("ran")) == ("first é|second 語!", ["gate"])
     await server.ready()
     assert [each.content for each in await results(server.api)] == ["opened"]
+
+
+async def test_a_stream_that_a_proxy_resets_is_rejoined(start, spawn, model, tmp_path):
+    server = await spawn()
+    model.script(Say("first", Gate()), Say("second"))
+    async with nginx(tmp_path / "nginx", server.address, server.address, tls=False) as address:
+        program = await start(address, "stream", "hi")
+        await program.until("text")
+        await server.restart()
+        assert await program.outcome() == ("COMPLETED", "second")
 
 
 async def test_a_rejoin_neither_loses_nor_repeats_text_and_unknown_events_are_ignored(start):

@@ -24,7 +24,7 @@ class Pieces(list):
         pass
 
     async def restart(self, reason):
-        self.clear()
+        pytest.fail(f"the call was made again: {reason}")
 
 
 @pytest.fixture(scope="module")

@@ -3,34 +3,14 @@
 import asyncio
 import contextlib
 import signal
-import socket
-import subprocess
 
 import grpc
 import pytest
 
-from tests.support.outside import ROOT, TOOLS, missing
+from tests.support.nginx import nginx
 from tests.support.scripted import Gate, Say
 from turnkeep import v1
 from turnkeep.client import AsyncClient, CallError
-
-NGINX = TOOLS / "nginx/usr/sbin/nginx"
-AROUND = """
-daemon off;
-master_process off;
-pid nginx.pid;
-events {}
-http {
-    access_log off;
-    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
-    uwsgi_temp_path .; scgi_temp_path .;
-    include turnkeep.conf;
-}
-"""
-CERTIFICATE = (
-    "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 "
-    "-subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout tls.key -out tls.crt"
-)
 
 
 @pytest.fixture
@@ -40,41 +20,20 @@ def store_url(postgres):
 
 @pytest.fixture
 def folder(tmp_path):
-    if not NGINX.exists():
-        missing(f"nginx is not in {TOOLS}; scripts/install-test-tools puts it there")
-    (folder := tmp_path / "nginx").mkdir()
-    subprocess.run(CERTIFICATE.split(), cwd=folder, check=True, capture_output=True)
-    (folder / "nginx.conf").write_text(AROUND)
-    return folder
+    return tmp_path / "nginx"
 
 
 @contextlib.asynccontextmanager
 async def behind_nginx(folder, replicas):
-    """Gives its address and a client. Only the file's addresses and paths are changed."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    text = (ROOT / "deploy/nginx.conf").read_text()
-    for shipped, ours in {
-        "10.0.0.1:50051": replicas[0].address,
-        "10.0.0.2:50051": replicas[1].address,
-        "listen 443": f"listen 127.0.0.1:{port}",
-        "/etc/turnkeep": str(folder),
-    }.items():
-        assert shipped in text
-        text = text.replace(shipped, ours)
-    (folder / "turnkeep.conf").write_text(text)
-    nginx = await asyncio.create_subprocess_exec(NGINX, "-p", folder, "-c", folder / "nginx.conf")
-    tls = grpc.ssl_channel_credentials((folder / "tls.crt").read_bytes())
-    try:
-        async with AsyncClient(f"127.0.0.1:{port}", tls=tls) as client:
+    """Gives its address and a client."""
+    async with nginx(folder, *(replica.address for replica in replicas)) as address:
+        tls = grpc.ssl_channel_credentials((folder / "tls.crt").read_bytes())
+        async with AsyncClient(address, tls=tls) as client:
             await client.stub.ListAgents(v1.ListAgentsRequest(), wait_for_ready=True, timeout=60)
-            yield f"127.0.0.1:{port}", client
-    finally:
-        nginx.kill()
-        await nginx.wait()
+            yield address, client
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM], ids=["stopped"])
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=["stopped", "killed"])
 async def test_a_stream_is_rejoined_when_its_replica_goes(folder, spawn, model, ending):
     toml = 'server = { drain = "10ms", lease_seconds = 2 }'
     keys = ("first", "second")

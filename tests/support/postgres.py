@@ -40,7 +40,6 @@ class PostgresCluster:
         self._programs = _programs()
         self._names = (f"test_{n}" for n in itertools.count())
         self._process = None
-        self.port = _free_port()
         self.folder = Path(tempfile.mkdtemp(prefix="turnkeep-postgres-"))
         self._data = self.folder / "data"
         self._spawning = {"cwd": self.folder, "env": {"LC_ALL": "C", "PGPASSWORD": PASSWORD}}
@@ -50,6 +49,7 @@ class PostgresCluster:
             self._spawning |= {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
         options = ["-U", USER, "-A", "scram-sha-256", "-E", "UTF8", "--no-sync"]
         self._run("initdb", "-D", self._data, *options, "--pwfile", self.file("password", PASSWORD))
+        self.port = _free_port()  # Only now, or another test may take it first.
         settings = {
             "listen_addresses": "127.0.0.1",
             "port": self.port,

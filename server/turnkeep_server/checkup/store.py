@@ -27,10 +27,10 @@ async def check_store(url: str) -> Finding:
 def _sqlite(url: str) -> str:
     path, newest = file.path_of(url), len(migration_scripts(str(file.__package__)))
     try:
-        file._check_place(path)
+        file.check_place(path)
         if not path.exists() or not path.stat().st_size:
             return f"SQLite at {path}; {_schema(0, newest)}"
-        file._check_content(path, newest)
+        file.check_content(path, newest)
         # With no WAL, an ordinary reader would make one.
         mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
         with closing(file.connect(path, mode)) as db:
@@ -47,12 +47,12 @@ async def _postgres(url: str) -> str:
         startup.first_connection(address) as connection,
         asyncio.timeout(startup.CONNECT_SECONDS),
     ):
-        await startup._check_server(connection)
-        version = await startup._version(connection, address)
+        await startup.check_server(connection)
+        version = await startup.schema_version(connection, address)
         if version > newest:
             raise SetupError(f"it was written by a newer turnkeep (schema {version}); upgrade")
         if version == newest:
-            await startup._check_rights(connection, address)
+            await startup.check_rights(connection, address)
         elif not await connection.fetchval(
             """SELECT coalesce(has_schema_privilege(to_regnamespace(quote_ident($1)), 'CREATE'),
                 has_database_privilege(current_database(), 'CREATE'))""",

@@ -93,17 +93,30 @@ class HostedModel:
         return msgspec.json.encode(body)
 
     async def _post(self, body: bytes) -> aiohttp.ClientResponse:
-        response = await self._connections.session().post(
+        try:
+            response = await self._send(body)
+        except (
+            aiohttp.ClientOSError,
+            aiohttp.ClientConnectionResetError,
+            aiohttp.ServerDisconnectedError,
+        ) as error:
+            if isinstance(error, aiohttp.ClientConnectorError):
+                raise
+            # A pooled connection may have been closed by its server, which calls for no back-off.
+            response = await self._send(body)
+        if response.status < 300:
+            return response
+        async with response:
+            raise await _refusal(response)
+
+    async def _send(self, body: bytes) -> aiohttp.ClientResponse:
+        return await self._connections.session().post(
             self._url,
             data=body if len(body) <= _LARGEST_SINGLE_WRITE else io.BytesIO(body),
             headers=self._provider.headers,
             proxy=self._provider.proxy,
             allow_redirects=False,  # A redirect would carry the key to another host.
         )
-        if response.status < 300:
-            return response
-        async with response:
-            raise await _refusal(response)
 
     def _for_callers(self, error: ModelError, prompt: Prompt) -> ModelError:
         reason, retryable = error.reason, error.retryable

@@ -66,7 +66,7 @@ class Retries:
     def delay_after(self, failure: grpc.RpcError) -> float:
         """How long to wait before the next try. Raises the typed error if there is to be none."""
         error = from_status(failure)
-        if not isinstance(error, Unavailable) and not _cancelled_by_server(error):
+        if not (isinstance(error, Unavailable) or _cancelled_by_server(error) or _reset(error)):
             raise error from None
         if not any(words in str(error).lower() for words in _NEVER_SENT):
             self._connection.reached = True
@@ -87,3 +87,10 @@ def _cancelled_by_server(error: CallError) -> bool:
     """gRPC answers so to a call that arrives just as its server begins to stop."""
     ours = ("channel closed", "locally cancelled")
     return error.code is grpc.StatusCode.CANCELLED and not str(error).lower().startswith(ours)
+
+
+def _reset(error: CallError) -> bool:
+    """A proxy resets the stream if its server dies. The server's own INTERNAL has a reason."""
+    return (
+        error.code is grpc.StatusCode.INTERNAL and "RST_STREAM" in str(error) and not error.reason
+    )

@@ -48,19 +48,19 @@ async def is_pooled(connection: Connection) -> bool:
 async def prepare_schema(connection: Connection, address: Address) -> None:
     scripts = migration_scripts(__package__)
     async with asyncio.timeout(_MIGRATE_SECONDS):
-        await _check_server(connection)
-        if await _version(connection, address) < len(scripts):
+        await check_server(connection)
+        if await schema_version(connection, address) < len(scripts):
             await connection.execute(address.qualify(_migration(address.schema, scripts)))
-        version = await _version(connection, address)
+        version = await schema_version(connection, address)
         if version > len(scripts):
             raise SetupError(
                 f"the PostgreSQL store was written by a newer turnkeep (schema {version}, and "
                 f"this one knows up to {len(scripts)}); upgrade turnkeep"
             )
-        await _check_rights(connection, address)
+        await check_rights(connection, address)
 
 
-async def _check_server(connection: Connection) -> None:
+async def check_server(connection: Connection) -> None:
     version, encoding, isolation, read_only = await connection.fetchrow(
         """SELECT current_setting('server_version_num')::int, current_setting('server_encoding'),
             current_setting('transaction_isolation'), current_setting('transaction_read_only')""",
@@ -79,7 +79,7 @@ async def _check_server(connection: Connection) -> None:
         )
 
 
-async def _version(connection: Connection, address: Address) -> int:
+async def schema_version(connection: Connection, address: Address) -> int:
     if not await connection.fetchval("SELECT " + _HAS_VERSION.format(address.schema)):
         return 0
     query = address.qualify("SELECT version FROM $schema.turnkeep_schema")
@@ -108,7 +108,7 @@ def _migration(schema: str, scripts: list[str]) -> str:
     END $migration$"""
 
 
-async def _check_rights(connection: Connection, address: Address) -> None:
+async def check_rights(connection: Connection, address: Address) -> None:
     lacking = await connection.fetchrow(
         """SELECT needed, name
         FROM unnest('{trees,sessions,labels,records,blobs,receipts,calls,drafts}'::text[]) AS name,

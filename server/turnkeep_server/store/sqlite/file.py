@@ -50,13 +50,13 @@ def open_for_writing(path: Path, resources: ExitStack) -> tuple[sqlite3.Connecti
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise SetupError(f"Python has SQLite {sqlite3.sqlite_version}; the store needs 3.35")
     scripts = migration_scripts(__package__)
-    _check_place(path)
+    check_place(path)
     _lock(path, resources)
     # Closing any descriptor drops SQLite's locks on the file, so this one outlives the connections.
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)  # The WAL gets the same mode.
     resources.callback(os.close, descriptor)
     if path.stat().st_size:
-        _check_content(path, len(scripts))
+        check_content(path, len(scripts))
     db = resources.enter_context(closing(connect(path, "mode=rw")))
     db.executescript(f"""
         PRAGMA page_size = {PAGE_BYTES};
@@ -88,7 +88,7 @@ def cannot_open(path: Path, error: sqlite3.Error | OSError) -> SetupError:
     return SetupError(f"cannot open the store {path}: {error}")
 
 
-def _check_place(path: Path) -> None:
+def check_place(path: Path) -> None:
     if not path.parent.is_dir():
         raise SetupError(f"cannot open the store {path}: there is no folder {path.parent}")
     if path.exists() and not path.is_file():
@@ -111,7 +111,7 @@ def _lock(path: Path, resources: ExitStack) -> None:
         ) from None
 
 
-def _check_content(path: Path, newest: int) -> None:
+def check_content(path: Path, newest: int) -> None:
     """Only reads: an ordinary connection would replay a journal or WAL into the file."""
     # The header is enough, so a schema that is half checkpointed must not stop us.
     with closing(connect(path, "immutable=1")) as db:

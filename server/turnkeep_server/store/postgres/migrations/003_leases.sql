@@ -96,7 +96,8 @@ BEGIN
 END $$;
 
 -- It never waits for one row while it holds another, so it cannot deadlock with a batch of
--- commits. A row that stays locked is not extended this time, but is still reported as held.
+-- commits. A row that stays locked is not extended this time, and is reported as held only
+-- if its lease has not run out, since the lock may be a claim's.
 CREATE PROCEDURE $schema.renew(
   lease bigint, replica text, root_ids text[], INOUT generations jsonb, INOUT moment bigint
 ) LANGUAGE plpgsql AS $$
@@ -123,7 +124,7 @@ BEGIN
     END;
   END LOOP;
   SELECT coalesce(jsonb_object_agg(root_id, generation), '{}') INTO generations
-  FROM $schema.trees WHERE root_id = ANY (root_ids) AND holder = replica;
+  FROM $schema.trees WHERE root_id = ANY (root_ids) AND holder = replica AND lease_end > started;
   COMMIT;
   moment := $schema.clock();
 END $$;

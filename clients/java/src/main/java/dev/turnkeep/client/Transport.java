@@ -104,6 +104,8 @@ final class Transport {
       case UNAVAILABLE, CANCELLED -> true;
       // So gRPC reports a write to a connection that has just died.
       case UNKNOWN -> failure.getCause().getCause() instanceof IOException;
+      // A proxy resets the stream if its server dies.
+      case INTERNAL -> failure.getMessage().contains("RST_STREAM");
       default -> false;
     };
   }
