@@ -38,7 +38,8 @@ def token(key="ES256-a", *, headers=None, algorithm=None, **changes):
 
 
 class Issuer:
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self.keys = [public_jwk("ES256-a")]
         self.fetches = 0
         self.respond = self.publish
@@ -60,8 +61,9 @@ class Issuer:
         app.router.add_get("/jwks", self._handle)
         self._runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/jwks"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
+        scheme = "https" if self._tls else "http"
+        self.url = f"{scheme}://127.0.0.1:{self._runner.addresses[0][1]}/jwks"
         return self
 
     async def __aexit__(self, *exception):

@@ -1,5 +1,8 @@
+import asyncio
 import datetime
 import ipaddress
+import signal
+import ssl
 
 import grpc
 import pytest
@@ -8,6 +11,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 
+from tests.access.issuer import Issuer, token
 from tests.support.calls import CHANNEL_OPTIONS
 from turnkeep import v1
 from turnkeep.v1.agent_runtime_pb2_grpc import AgentRuntimeServiceStub
@@ -127,3 +131,23 @@ async def test_a_bad_file_stops_start_up(serve, tmp_path):
                 (tmp_path / name).write_bytes(data)
         with pytest.raises(SetupError, match=f"server.tls.{message}"):
             await serve(MUTUAL)
+
+
+async def test_a_real_process_serves_jwts_over_tls_to_many_at_once(serve, spawn, tmp_path):
+    pair, context = Pair("server").install(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
+    async with Issuer(context) as issuer:
+        with pytest.raises(SetupError, match="jwks_url: its certificate is not trusted"):
+            await serve(issuer.toml())
+        trusting = {"SSL_CERT_FILE": str(tmp_path / "tls.crt")}
+        server = await spawn(f"{TLS}\n{issuer.toml()}", environ=trusting)
+
+    async def run(name):
+        async with channel_to(server, pair) as channel:
+            metadata = [("authorization", f"Bearer {token(tenant=name)}")]
+            call = AgentRuntimeServiceStub(channel).Run(v1.RunRequest(task=name), metadata=metadata)
+            return (await call).result.output
+
+    names = [f"owner {number}" for number in range(30)]
+    assert await asyncio.gather(*map(run, names)) == [f"echo: {name}" for name in names]
+    assert await server.signal(signal.SIGTERM) == 0

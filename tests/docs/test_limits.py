@@ -4,6 +4,8 @@ import re
 
 from tests.support.outside import ROOT
 from turnkeep_server.api import attachments, server, worker_rpcs
+from turnkeep_server.api.access import jwks, jwts, pacing, tls
+from turnkeep_server.config import access, owners
 from turnkeep_server.config.schema import ProviderConfig, ServerConfig
 from turnkeep_server.core import history, limits
 from turnkeep_server.models import hosted, retry
@@ -87,6 +89,17 @@ FIGURES = {
     "Entries in a page": [limits.PAGE_SIZE],
     "A delta": [limits.DELTA_BYTES],
     "Text merged into one delta": [draft.MERGE_SECONDS],
+    "Running turns": [owners._WITH_AUTH.max_running_turns],
+    "Queued turns": [owners._DEFAULTS.max_queued_turns],
+    "Open streams": [owners._WITH_AUTH.max_open_streams],
+    "Calls a second to each urgent RPC": [pacing.URGENT_PER_SECOND],
+    "An owner's or static token's name": [access.NAME_CHARACTERS],
+    "A JWT's `nbf` or `iat` in the future": [jwts.EARLY_SECONDS],
+    "The issuer's keys are fetched": [jwks.REFRESH_SECONDS],
+    "Fetches for an unknown key": [jwks.UNKNOWN_KEY_SECONDS],
+    "A fetch of keys": [jwks.FETCH_SECONDS, jwks.DOCUMENT_BYTES],
+    "Verified JWTs kept in memory": [jwts.VERIFIED_KEPT],
+    "A certificate or key file": [tls.FILE_BYTES],
     "Sessions running at once": [ServerConfig().max_running_sessions],
     "Calls waiting to be served": [GRPC["grpc.server.max_pending_requests"]],
     "Idle sessions kept in memory": [trees.IDLE_TREES, trees.IDLE_BYTES],

@@ -1,12 +1,12 @@
 """Each owner's limits: its own, or else everyone's, or else the defaults."""
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from turnkeep_server.config.schema import Config, LimitsConfig
 
 _DEFAULTS = LimitsConfig(max_queued_turns=100_000)
 # With auth there may be many owners, and none may take the whole server.
-_WITH_AUTH = LimitsConfig(max_queued_turns=100_000, max_running_turns=256, max_open_streams=10_000)
+_WITH_AUTH = replace(_DEFAULTS, max_running_turns=256, max_open_streams=10_000)
 
 
 def limits_of(config: Config, owner: str | None) -> LimitsConfig:
