@@ -19,6 +19,8 @@ import (
 	"google.golang.org/grpc/peer"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"turnkeep.example/go/turnkeepv1"
 )
 
 // A server that was never there is a wrong address; one that went away is restarting.
@@ -120,6 +122,10 @@ func (c *channel) transient(err error) (*CallError, bool) {
 	}
 	if conn, ok := c.conn.(*grpc.ClientConn); ok && conn.GetState() == connectivity.Shutdown {
 		return nil, false
+	}
+	switch failure.Reason {
+	case turnkeepv1.ErrorReason_ERROR_REASON_RATE_LIMIT, turnkeepv1.ErrorReason_ERROR_REASON_STREAM_LIMIT:
+		return failure, true
 	}
 	// A proxy resets the stream if its server dies.
 	if failure.Code == codes.Internal && strings.Contains(failure.Error(), "RST_STREAM") {

@@ -193,6 +193,13 @@ async def test_a_stream_that_a_proxy_resets_is_rejoined(start, spawn, model, tmp
         assert await program.outcome() == ("COMPLETED", "second")
 
 
+async def test_a_call_over_the_rate_limit_is_made_again(start, serve, model):
+    server = await serve("[limits]\nrequests_per_second = 1")
+    model.script(Say(calls=[Use("add", {"a": 1, "b": 2})]), Say("done"))
+    program = await start(server.address, "run", "hi")
+    assert await program.outcome() == ("COMPLETED", "done")
+
+
 async def test_a_rejoin_neither_loses_nor_repeats_text_and_unknown_events_are_ignored(start):
     streams = [
         [stub.started(), stub.from_a_newer_server(2), stub.delta("é"), grpc.StatusCode.UNAVAILABLE],

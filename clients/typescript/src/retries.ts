@@ -1,7 +1,9 @@
 import { Code, ConnectError } from "@connectrpc/connect";
 import { fromStatus } from "./errors.js";
+import { ErrorReason } from "./gen/v1.js";
 
 const FIRST_CONTACT_MS = 2000;
+const THROTTLED = [ErrorReason.RATE_LIMIT, ErrorReason.STREAM_LIMIT];
 const CUT_AFTER_CONNECTING = /^(ECONNRESET|EPIPE|ERR_HTTP2_|ERR_STREAM_)/;
 
 /** What a client's calls know of their server. */
@@ -36,7 +38,8 @@ export class Retries {
     if (!(failure instanceof ConnectError)) throw failure;
     const error = fromStatus(failure, wasCut(failure) ? Code.Unavailable : failure.code);
     // gRPC itself answers CANCELLED while a server stops. The caller's own abort never gets here.
-    if (error.code !== Code.Unavailable && error.code !== Code.Canceled) throw error;
+    const cut = error.code === Code.Unavailable || error.code === Code.Canceled;
+    if (!cut && !THROTTLED.includes(error.reason)) throw error;
     const cause = systemCode(failure);
     if (!cause || CUT_AFTER_CONNECTING.test(cause)) this.#contact.reached = true;
 

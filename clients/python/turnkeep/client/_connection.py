@@ -5,6 +5,7 @@ import time
 
 import grpc
 
+from turnkeep import v1
 from turnkeep.client import _tracing
 from turnkeep.client._errors import CallError, Unavailable, from_status
 
@@ -66,7 +67,7 @@ class Retries:
     def delay_after(self, failure: grpc.RpcError) -> float:
         """How long to wait before the next try. Raises the typed error if there is to be none."""
         error = from_status(failure)
-        if not (isinstance(error, Unavailable) or _cancelled_by_server(error) or _reset(error)):
+        if not _is_transient(error):
             raise error from None
         if not any(words in str(error).lower() for words in _NEVER_SENT):
             self._connection.reached = True
@@ -81,6 +82,13 @@ class Retries:
         if self._waited > patience or (left is not None and delay >= left):
             raise error from None
         return delay
+
+
+def _is_transient(error: CallError) -> bool:
+    throttled = error.reason in (v1.ERROR_REASON_RATE_LIMIT, v1.ERROR_REASON_STREAM_LIMIT)
+    return (
+        isinstance(error, Unavailable) or throttled or _cancelled_by_server(error) or _reset(error)
+    )
 
 
 def _cancelled_by_server(error: CallError) -> bool:

@@ -1,6 +1,7 @@
 package dev.turnkeep.client;
 
 import com.google.protobuf.Message;
+import dev.turnkeep.v1.ErrorReason;
 import io.grpc.CallOptions;
 import io.grpc.Channel;
 import io.grpc.ClientCall;
@@ -106,6 +107,9 @@ final class Transport {
       case UNKNOWN -> failure.getCause().getCause() instanceof IOException;
       // A proxy resets the stream if its server dies.
       case INTERNAL -> failure.getMessage().contains("RST_STREAM");
+      case RESOURCE_EXHAUSTED ->
+          failure.reason() == ErrorReason.ERROR_REASON_RATE_LIMIT
+              || failure.reason() == ErrorReason.ERROR_REASON_STREAM_LIMIT;
       default -> false;
     };
   }
