@@ -160,6 +160,15 @@ async def test_a_large_answer_reaches_the_parent(api, model):
     assert len(model.requests[-1].messages[-1].text) > 100_000
 
 
+async def test_following_a_subagent_ends_when_its_root_is_stopped(api):
+    root = (await api.run(plan(ask("helper", "one")))).session_id
+    (child,) = await children(api, root)
+    following = api.Watch(session_id=child.session_id, follow=True)
+    await read_until(following, "turn_finished")
+    await api.Stop(session_id=root)
+    assert await read_all(following) == []
+
+
 async def test_a_subagent_can_be_read_but_takes_no_commands(api):
     waiting = await api.run(plan(ask("helper", plan(use("look")))))
     (call,) = waiting.pending_tool_calls

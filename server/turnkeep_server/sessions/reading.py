@@ -146,7 +146,7 @@ class Reading:
 
         def is_over() -> bool:
             session = folded.state
-            return not (session.active or session.queued) and (session.stopped or not follow)
+            return not (session.active or session.queued) and (live.tree.root.stopped or not follow)
 
         cursor = Cursor(
             self._store, live, session_id, after, live_after=folded.state.sequence, deltas=deltas
