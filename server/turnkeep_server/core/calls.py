@@ -40,7 +40,11 @@ def record(
     subject.origin_session_id = session.id
     if not is_result and subject.arguments_json and root.active is not None:
         # The root shows the pending calls of all its subagents in one response.
-        others = (each.call for each in root.active.mirrored.values() if each.call.id != call_id)
+        others = (
+            each.call
+            for each in root.active.mirrored.values()
+            if each.call.id != call_id and each.phase is not Phase.ALLOWED
+        )
         room = limits.INLINE_ARGUMENTS_BYTES - sum(call.ByteSize() for call in others)
         subject.arguments_json, subject.arguments_blob_id = change.store_json(
             session, subject.arguments_json, room
