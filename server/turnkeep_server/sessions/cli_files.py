@@ -7,12 +7,16 @@ import secrets
 from collections.abc import Collection
 from pathlib import Path
 
+import structlog
+
 from turnkeep_server.backends.backend import BackendError, Failure
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.config.schema import Config
 from turnkeep_server.core.errors import Refusal, SetupError
 from turnkeep_server.core.tree import root_of
 from turnkeep_server.store.store import Store
+
+log = structlog.get_logger()
 
 SWEEP_SECONDS = 600.0
 
@@ -26,13 +30,13 @@ class CliFiles:
         place = config.store.url.rpartition("@")[2]
         self._index = folder / "index" / hashlib.sha256(place.encode()).hexdigest()[:16]
         self._by_root: dict[str, set[str]] = {}
+        self._deleting = asyncio.Lock()
         self.home = ""  # Names the folder, so it outlives the process, and servers may share it.
         try:
             if any(backend.enabled for backend in config.backends.values()):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self.home = _home_id(folder / "home")
-            for marker in self._index.glob("*"):
-                self._by_root.setdefault(root_of(marker.name), set()).add(marker.name)
+            self._remember(self._listed())
         except OSError as error:
             raise SetupError(f"server.data_dir: cannot use {folder}: {error.strerror}") from None
 
@@ -44,15 +48,31 @@ class CliFiles:
         except OSError as error:
             problem = f"cannot write to server.data_dir: {error.strerror}"
             raise BackendError(Failure.WORKSPACE, problem) from None
-        self._by_root.setdefault(root_of(session_id), set()).add(session_id)
+        self._remember([session_id])
+
+    def _listed(self) -> list[str]:
+        return [marker.name for marker in self._index.glob("*")]
+
+    def _remember(self, session_ids: Collection[str]) -> None:
+        for session_id in session_ids:
+            self._by_root.setdefault(root_of(session_id), set()).add(session_id)
 
     def among(self, root_ids: Collection[str]) -> list[str]:
         return [root_id for root_id in root_ids if root_id in self._by_root]
 
     async def delete(self, root_id: str) -> None:
-        for session_id in self._by_root.pop(root_id, ()):
-            await self._backends.forget(session_id)
-            (self._index / session_id).unlink(missing_ok=True)
+        """Returns once the files are gone, even if another call began to delete them."""
+        if root_id not in self._by_root:
+            return
+        async with self._deleting:
+            for session_id in list(self._by_root.get(root_id, ())):
+                try:
+                    await self._backends.forget(session_id)
+                    (self._index / session_id).unlink(missing_ok=True)
+                except OSError as error:  # Its marker stays, so the next sweep tries again.
+                    why = str(error)
+                    log.warning("could not delete a CLI's files", session_id=session_id, why=why)
+            self._by_root.pop(root_id, None)
 
     async def delete_if_released(self, root_ids: Collection[str]) -> None:
         for root_id in root_ids:
@@ -61,8 +81,10 @@ class CliFiles:
                     await self.delete(root_id)
 
     async def sweep(self) -> None:
-        """Catches up on releases that this server did not hear of."""
+        """Catches up on releases that it did not hear of, and on servers that share the folder."""
         while True:
+            with contextlib.suppress(OSError):
+                self._remember(await asyncio.to_thread(self._listed))
             await self.delete_if_released(list(self._by_root))
             await asyncio.sleep(SWEEP_SECONDS)
 
