@@ -1,5 +1,6 @@
 """How sessions treat a CLI. The fake one runs its question as Python."""
 
+import asyncio
 import json
 
 import pytest
@@ -8,6 +9,8 @@ from tests.backends.test_faults import ENVIRON, section
 from tests.support.calls import kind, of_kind, read_all, read_until, refused, tool
 from tests.support.scripted import Say, Use
 from turnkeep import v1
+from turnkeep_server.sessions import cli_files
+from turnkeep_server.stored.v1.record_pb2 import Record
 
 CONFIG = v1.AgentConfig(backend="fake", workspace={"name": "shop"})
 EDIT = 'open("new.txt", "w").write("new"); '
@@ -167,6 +170,92 @@ async def test_turns_past_the_cap_wait_and_say_why(serve, toml):
     await read_until(second, lambda event: event.state_changed.wait_reason == "cli_capacity")
     await api.Interrupt(session_id=first)
     assert (await read_all(second))[-1].turn_finished.result.output == "at last"
+
+
+async def waiting_for_a_cli(api, task):
+    stream = api.RunStream(task=task, config=CONFIG)
+    events = await read_until(stream, lambda e: e.state_changed.wait_reason == "cli_capacity")
+    stream.cancel()
+    return events[-1].session_id
+
+
+async def test_a_turn_that_waits_for_a_cli_outlives_kill_9(spawn, toml):
+    one_at_a_time = toml.replace("[server]", "[server]\nmax_cli_processes = 1")
+    server = await spawn(one_at_a_time, environ=ENVIRON)
+    stream, first = await working(server.api)
+    stream.cancel()
+    second = await waiting_for_a_cli(server.api, 'say("at last")')
+    await server.restart()
+    assert (await server.api.wait(first)).error.reason == v1.ERROR_REASON_BACKEND_LOST
+    assert (await server.api.wait(second)).output == "at last"
+
+
+@replicas
+async def test_a_turn_that_waits_for_a_cli_outlives_a_deploy_and_moves_home(serve, toml, tmp_path):
+    old = await serve(toml, environ=ENVIRON, max_cli_processes=1)
+    stream, first = await working(old.api)
+    stream.cancel()
+    second = await waiting_for_a_cli(old.api, 'say("at last")')
+    old.manager.begin_drain()
+    await old.api.Interrupt(session_id=first)
+    await old.stop()
+    new = await serve(toml, environ=ENVIRON, data_dir=str(tmp_path / "new"), lease_seconds=0.5)
+    assert (await new.api.wait(second)).output == "at last"
+    events = await read_all(new.api.RunStream(task='say("again")', session_id=second))
+    assert "files_elsewhere" not in {each.wait_reason for each in of_kind(events, "state_changed")}
+    assert events[-1].turn_finished.result.output == "again"
+
+
+async def test_a_turn_that_waited_for_a_cli_is_held_to_the_spend_limit(serve, toml, model):
+    prices = "[providers.openai]\nprices = { scripted = { input = 1.0, output = 1.0 } }\n"
+    limited = f"{toml}{prices}[limits]\nusd_per_day = 1\n"
+    api = (await serve(limited, environ=ENVIRON, max_cli_processes=1)).api
+    _, first = await working(api)
+    second = await waiting_for_a_cli(api, 'say("spent more")')
+    model.script(Say("two dollars", usage=(2_000_000, 0, 0, 0)))
+    await api.run()
+    await api.Interrupt(session_id=first)
+    assert (await api.wait(second)).error.reason == v1.ERROR_REASON_SPEND_LIMIT
+
+
+async def test_a_clis_commits_are_numbered_in_its_own_session_alone(serve, toml, model):
+    """A number in another CLI's session would make that one skip a commit, or its own end."""
+    server = await serve(toml, environ=ENVIRON)
+    model.respond = consulting('say("done")')
+    root = (await server.api.run("go", config={"tools": ["backend:fake"]})).session_id
+    (child,) = (await server.api.ListSessions(parent_session_id=root)).sessions
+
+    async def is_numbered(session_id):
+        page = await server.manager.engine.store.records(session_id, 0, 1000, 2**20)
+        return any(Record.FromString(data).batch for data in page)
+
+    assert (await is_numbered(child.session_id), await is_numbered(root)) == (True, False)
+
+
+async def test_calls_that_were_allowed_leave_room_to_show_the_next_on_the_root(api, model):
+    large = ASK.replace('"ls"', '"x" * 200_000').replace("say(", "str(")
+    model.respond = consulting(large * 4 + 'say("done")')
+    result = await api.run("go", config={"tools": ["backend:fake"]})
+    for _ in range(4):
+        (call,) = result.pending_approvals
+        assert len(call.arguments_json) > 200_000
+        await api.ConfirmToolCall(session_id=result.session_id, tool_call_id=call.id, allow=True)
+        result = await api.wait(result.session_id)
+    assert result.output == "done"
+
+
+@replicas
+async def test_a_server_deletes_what_another_left_in_a_shared_folder(
+    serve, toml, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(cli_files, "SWEEP_SECONDS", 0.05)
+    staying, leaving = await serve(toml, environ=ENVIRON), await serve(toml, environ=ENVIRON)
+    session_id = (await leaving.api.run('say("hi")', config=CONFIG)).session_id
+    await leaving.stop()
+    await staying.api.ReleaseSession(session_id=session_id)
+    async with asyncio.timeout(10):
+        while any((tmp_path / "data" / "sessions").iterdir()):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
 
 
 async def test_backends_and_named_agents_are_listed(serve, toml):

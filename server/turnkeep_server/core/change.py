@@ -49,6 +49,7 @@ class Edit:
     records: list[Record] = field(default_factory=list)
     encoded: list[bytes] = field(default_factory=list)
     blobs: dict[str, bytes] = field(default_factory=dict)
+    batch: int = 0  # If it records what this session's CLI reported.
 
 
 class Change:
@@ -60,7 +61,6 @@ class Change:
         self.edits: dict[str, Edit] = {}
         self.wants_to_run = False  # Work could start, if only this server could run it.
         self.progressed = False  # A model call, a tool call or a turn has finished.
-        self.batch = 0
         self.spent = 0  # In millionths of a dollar.
         self.ended: dict[str, tuple[Turn, v1.AgentResult]] = {}
         self.settled: list[tuple[SessionState, Turn, OpenCall, v1.ToolResult]] = []
@@ -100,7 +100,7 @@ class Change:
         set_time(event.time, max(self.world.now, session.update_time))
         record = Record(event=event, **private)
         if self.world.holds_lease and not edit.records:
-            record.generation, record.batch = self.world.generation, self.batch
+            record.generation, record.batch = self.world.generation, edit.batch
         edit.encoded.append(record.SerializeToString())
         edit.records.append(record)
         locate(record.event, session.id, session.sequence + 1)

@@ -8,6 +8,9 @@ from turnkeep_server.core.records import micros
 from turnkeep_server.core.state import SessionState, Turn
 from turnkeep_server.stored.v1.record_pb2 import Control
 
+# While this is a consult's stored `wait_reason`, its question has not been put.
+CLI_CAPACITY = "cli_capacity"
+
 
 def unsupported(what: str, field: str = "") -> Refusal:
     return Refusal(v1.ERROR_REASON_BACKEND_UNSUPPORTED, f"an agent CLI {what}", field=field)

@@ -6,7 +6,7 @@ An outcome for work that is no longer in flight is ignored, so reporting one twi
 from dataclasses import dataclass
 
 from turnkeep import v1
-from turnkeep_server.core import budgets, calls, endings, limits, workers
+from turnkeep_server.core import budgets, calls, consults, endings, limits, workers
 from turnkeep_server.core.change import Change, Circumstances
 from turnkeep_server.core.replies import Reply
 from turnkeep_server.core.state import (
@@ -167,6 +167,8 @@ def recover(change: Change, crashes: int) -> None:
         return
     blame = Settlement(crashed=True) if crashes else None
     for session, turn in turns:
+        if turn.is_consult and session.wait_reason == consults.CLI_CAPACITY:
+            continue
         if turn.message_id:
             reason = "the server that was receiving it stopped"
             discard_draft(change, session, turn.message_id, reason)

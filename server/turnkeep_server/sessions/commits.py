@@ -31,7 +31,7 @@ def commit_for(change: Change, before: Head, replica: str, home: str, *, revokin
         holder=holder,
         crashes=0 if change.progressed else before.crashes,
         format=FORMAT,
-        home=before.home or (home if any(isinstance(item, work.Consult) for item in busy) else ""),
+        home=_home(change, busy, before.home, home),
     )
     appends = [_append_for(edit) for edit in change.edits.values() if edit.records]
     queued = workers.queued_calls(change.root, change.session)
@@ -45,6 +45,14 @@ def commit_for(change: Change, before: Head, replica: str, home: str, *, revokin
         queued_calls=None if queued == was_queued else queued,
         tallies=_tallies(change, before),
     )
+
+
+def _home(change: Change, busy: list[work.Work], before: str, here: str) -> str:
+    """Where its first consult begins. It moves only once a CLI has really run somewhere else."""
+    if not before:
+        return here if any(isinstance(item, work.Consult) for item in busy) else ""
+    records = (record for edit in change.edits.values() for record in edit.records)
+    return here if any(record.control.backend_session_id for record in records) else before
 
 
 def _tallies(change: Change, before: Head) -> dict[str, int]:

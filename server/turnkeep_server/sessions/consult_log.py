@@ -34,7 +34,6 @@ class ConsultLog:
         self._has_room.set()
         self._stored.set()
         self._approvals = 0
-        self._is_waiting = False
         self._is_closed = False
 
     @property
@@ -88,18 +87,11 @@ class ConsultLog:
         return Decision(decided.allow, decided.reason, edit)
 
     def waiting(self, reason: str) -> None:
-        """Holds until the CLI's first report."""
         self.add(lambda change, session, _: change.announce(session, wait_reason=reason))
-        self._is_waiting = True
 
     def add(self, entry: Entry, size: int = 0) -> None:
         if self._is_closed:
             return
-        if self._is_waiting:
-            self._is_waiting = False
-            self._entries.append(
-                lambda change, session, _: change.announce(session, wait_reason="")
-            )
         self._entries.append(entry)
         self._bytes += size
         self._stored.clear()
@@ -133,7 +125,7 @@ class ConsultLog:
         turn = session.active
         # The number tells a batch whose commit landed, though its reply was lost.
         if turn is not None and turn.id == self._item.turn_id and turn.batch < batch:
-            change.batch = batch
+            change.edits[session.id].batch = batch
             for entry in entries:
                 entry(change, session, turn)
 

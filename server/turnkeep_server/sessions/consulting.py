@@ -41,9 +41,10 @@ def refusal_for(error: BackendError) -> Refusal:
 
 
 class Consulting:
-    def __init__(self, backends: Backends, files: CliFiles) -> None:
+    def __init__(self, backends: Backends, files: CliFiles, most_at_once: int) -> None:
         self._backends = backends
         self._files = files
+        self._slots = asyncio.Semaphore(most_at_once)
 
     async def perform(self, job: Job, item: work.Consult) -> None:
         await job.wait_until_trusted()
@@ -70,7 +71,7 @@ class Consulting:
 
         if log.turn is None or log.turn.ending is not None:
             return v1.AgentResult()
-        asking = asyncio.create_task(self._ask(job, item, log))
+        asking = asyncio.create_task(self._ask_in_turn(job, item, log))
         racing = [asking, asyncio.create_task(asked_to_end())]
         try:
             await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
@@ -85,6 +86,17 @@ class Consulting:
         except (BackendError, Refusal) as error:
             return _failure(error)
         return v1.AgentResult()
+
+    async def _ask_in_turn(self, job: Job, item: work.Consult, log: ConsultLog) -> Answer:
+        """Waits before anything is checked or cloned, so a turn that waits has nothing to lose."""
+        if queues := self._slots.locked():
+            log.waiting(consults.CLI_CAPACITY)
+        async with self._slots:
+            if queues and job.engine.leases.draining:
+                await asyncio.Event().wait()  # Until it is handed back, for the next server to ask.
+            log.waiting("")
+            await log.flush()
+            return await self._ask(job, item, log)
 
     async def _ask(self, job: Job, item: work.Consult, log: ConsultLog) -> Answer:
         session = job.live.tree.session(item.session_id)
@@ -112,8 +124,7 @@ class Consulting:
             resume=session.backend_session_id,
             environ={name.upper(): value for name, value in trace.items()},
         )
-        if self._backends.full:
-            log.waiting("cli_capacity")
+        await job.wait_for_lease()
         return await backend.consult(question, log)
 
 

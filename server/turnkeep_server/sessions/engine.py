@@ -64,11 +64,16 @@ class Job:
 
         A server that was frozen or cut off must not start a call that another has taken over.
         """
-        live, lease = self.live, self.lease
-        while live.lease is lease and time.monotonic() > lease.trusted_until:
-            await live.changed()
-        # A task is not cancelled by its own commit, which may have found the lease or turn gone.
-        if live.lease is not lease or asyncio.current_task() not in lease.tasks.values():
+        await self.wait_for_lease()
+        # A task is not cancelled by its own commit, which may have found the turn gone.
+        if asyncio.current_task() not in self.lease.tasks.values():
+            raise asyncio.CancelledError
+
+    async def wait_for_lease(self) -> None:
+        """The same, for a task that the work's own task has started."""
+        while self.is_current and time.monotonic() > self.lease.trusted_until:
+            await self.live.changed()
+        if not self.is_current:
             raise asyncio.CancelledError
 
 

@@ -49,7 +49,7 @@ class SessionManager:
         self.backends = checker.backends
         self.check_config = checker.check
         self.files = CliFiles(config, self.backends, store)
-        self._consulting = Consulting(self.backends, self.files)
+        self._consulting = Consulting(self.backends, self.files, config.server.max_cli_processes)
         self.engine = Engine(store, checker.agents, self._perform, config, self.files.home)
         self.engine.on_delete = self.files.delete
         kept = config.store.retention
