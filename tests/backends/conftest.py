@@ -10,9 +10,9 @@ async def configure(tmp_path):
     """`configure(toml, environ)` gives `Backends`. The test fails if it leaves a process behind."""
     made = []
 
-    def make(toml, environ, server=""):
+    def make(toml, environ):
         path = tmp_path / "turnkeep.toml"
-        path.write_text(f'[server]\ndata_dir = "data"\n{server}\n{toml}')
+        path.write_text(f'[server]\ndata_dir = "data"\n{toml}')
         made.append(Backends(load_config({}, path), environ))
         return made[-1]
 

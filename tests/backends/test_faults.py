@@ -38,8 +38,8 @@ def kind(request):
 
 @pytest.fixture
 def start(configure):
-    async def start(toml, server=""):
-        backends = configure(toml, ENVIRON, server)
+    async def start(toml):
+        backends = configure(toml, ENVIRON)
         place = await backends.workspaces.open("s1")
 
         def ask(code, seen, **fields):
@@ -251,13 +251,6 @@ async def test_a_model_is_never_a_flag(start):
     ask = await start(section())
     with pytest.raises(BackendError, match="is not a model"):
         await ask("say('x')", Recording(), model="--dangerously-skip-permissions")
-
-
-async def test_consults_over_the_cap_queue(start):
-    ask = await start(section(), "max_cli_processes = 1")
-    code = "os.mkdir('alone'); time.sleep(0.1); os.rmdir('alone'); say('x')"
-    answers = await asyncio.gather(*(ask(code, Recording()) for _ in range(3)))
-    assert [answer.text for answer in answers] == ["x"] * 3
 
 
 async def test_each_unusable_backend_is_listed_with_its_cure(configure):

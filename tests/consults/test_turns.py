@@ -14,7 +14,7 @@ from turnkeep_server.stored.v1.record_pb2 import Record
 
 CONFIG = v1.AgentConfig(backend="fake", workspace={"name": "shop"})
 EDIT = 'open("new.txt", "w").write("new"); '
-HANG = EDIT + 'say("working"); hang()'
+HANG = EDIT + 'open("asked.txt", "a").write("once;"); say("working"); hang()'
 ASK = """
 request = {"subtype": "can_use_tool", "tool_name": "Bash", "input": {"command": "ls"}}
 send(type="control_request", request_id="r", request=request)
@@ -308,9 +308,8 @@ async def test_after_kill_9_the_question_is_not_put_again(spawn, toml):
     await server.restart()
     result = await server.api.wait(session_id)
     assert result.error.reason == v1.ERROR_REASON_BACKEND_LOST
-    assert b"new.txt" in await server.api.blob(session_id, result.changes.patch_blob_id)
-    events = of_kind(await server.api.log(session_id), "backend_event")
-    assert sum('"init"' in each.raw_json for each in events) == 1
+    patch = await server.api.blob(session_id, result.changes.patch_blob_id)
+    assert b"new.txt" in patch and patch.count(b"once;") == 1
     assert (await server.api.run('say("on")', session_id=session_id)).output == "on"
 
 

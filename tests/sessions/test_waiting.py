@@ -15,7 +15,8 @@ WAITS = {
 
 def our_tasks():
     frames = [task.get_coro().cr_code for task in asyncio.all_tasks()]
-    return sorted(code.co_qualname for code in frames if "turnkeep_server" in code.co_filename)
+    names = [code.co_qualname for code in frames if "turnkeep_server" in code.co_filename]
+    return sorted(name for name in names if name != "Quotas.claim")  # The scheduler's own poll.
 
 
 async def test_a_waiting_turn_holds_no_task_lease_or_pin(serve, model, monkeypatch):

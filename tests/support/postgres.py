@@ -177,5 +177,6 @@ class PostgresCluster:
 @pytest.fixture(scope="session")
 def postgres():
     """A cluster that all tests share. A test that stops it must start it again."""
-    with PostgresCluster() as cluster:
+    # Only a power cut would show the difference, and syncing hundreds of databases is slow.
+    with PostgresCluster(fsync="off") as cluster:
         yield cluster

@@ -1,4 +1,4 @@
-"""The configured agent CLIs, their probes, and the cap on how many run at once."""
+"""The configured agent CLIs, and their probes."""
 
 import asyncio
 import importlib
@@ -57,7 +57,6 @@ class Backends:
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
         folder = Path(config.server.data_dir).absolute()
         self.workspaces = Workspaces(config.workspaces, folder, environ)
-        self._slots = asyncio.Semaphore(config.server.max_cli_processes)
         self._kinds = {name: name for name in _ALWAYS_LISTED}
         self._enabled: dict[str, _Managed] = {}
         for name, section in config.backends.items():
@@ -66,15 +65,10 @@ class Backends:
                 kind = _KINDS[self._kinds[name]]
                 module = importlib.import_module(f"{__package__}.{kind.module}")
                 backend = getattr(module, kind.class_name)(name, section, environ)
-                self._enabled[name] = _Managed(name, backend, self._slots)
-
-    @property
-    def full(self) -> bool:
-        """Whether a consult that began now would queue."""
-        return self._slots.locked()
+                self._enabled[name] = _Managed(name, backend)
 
     def get(self, name: str) -> Backend:
-        """Raises `Refusal` if unknown, and `BackendError` if disabled. Its consults queue."""
+        """Raises `Refusal` if unknown, and `BackendError` if disabled."""
         return self._managed(name)
 
     async def require(self, name: str) -> Backend:
@@ -110,10 +104,9 @@ class Backends:
 
 
 class _Managed:
-    def __init__(self, name: str, backend: Backend, slots: asyncio.Semaphore) -> None:
+    def __init__(self, name: str, backend: Backend) -> None:
         self._name = name
         self._backend = backend
-        self._slots = slots
         self._probe: asyncio.Task[Detection] | None = None
         self._stale_at = 0.0
         self._passed = False
@@ -132,9 +125,8 @@ class _Managed:
             raise BackendError(found.failure or Failure.FAILED, found.detail)
 
     async def consult(self, question: Question, receiver: Receiver) -> Answer:
-        async with self._slots:
-            await self.require()  # An old version may lack what keeps a question from being run.
-            return await self._backend.consult(question, receiver)
+        await self.require()  # An old version may lack what keeps a question from being run.
+        return await self._backend.consult(question, receiver)
 
     async def close(self) -> None:
         if self._probe:

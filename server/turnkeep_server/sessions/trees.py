@@ -57,7 +57,7 @@ class Trees:
         return live
 
     async def refresh(self, live: LiveTree) -> None:
-        """Folds what the store has and `live` lacks, all of it or none. Hold its lock."""
+        """Folds what the store has and `live` lacks. Hold its lock."""
         live.stale = True
         head = await self._store.head(live.root_id)
         if head is not None and head.format > FORMAT:
@@ -66,24 +66,20 @@ class Trees:
         if head is not None and head.version == live.head.version:
             live.stale = False
             return
-        unread = await self._unread(live, head.sequences) if head else None
-        if head is None or unread is None:
-            live.gone = True
-        else:
-            for session_id, sequence, data in unread:
-                record = parse_record(data, session_id, sequence)
-                live.tree.replay(record)
-                live.note(record.event, len(data))
+        if head is not None and await self._fold_up_to(live, head.sequences):
             live.head = head
             live.align_drafts()
+        else:
+            live.gone = True
         live.stale = False
         live.wake()
 
-    async def _unread(
-        self, live: LiveTree, sequences: Mapping[str, int]
-    ) -> list[tuple[str, int, bytes]] | None:
-        """None if the tree was released meanwhile."""
-        unread = []
+    async def _fold_up_to(self, live: LiveTree, sequences: Mapping[str, int]) -> bool:
+        """False if the tree was released meanwhile."""
+        # Those who are already reading it must not see half a commit. With none, a long log is
+        # folded a page at a time, and never held whole.
+        is_read = live.head.version and (live.pins > 1 or live.lease is not None)
+        unread: list[tuple[str, int, bytes]] = []
         for session_id, last in sequences.items():
             folded = live.tree.sessions.get(session_id)
             sequence = folded.state.sequence if folded else 0
@@ -92,8 +88,18 @@ class Trees:
                     session_id, sequence, last - sequence, limits.PAGE_BYTES
                 )
                 if not page:
-                    return None
-                for data in page:
-                    sequence += 1
-                    unread.append((session_id, sequence, data))
-        return unread
+                    return False
+                unread += [(session_id, n, data) for n, data in enumerate(page, sequence + 1)]
+                sequence += len(page)
+                if not is_read:
+                    _fold(live, unread)
+        _fold(live, unread)
+        return True
+
+
+def _fold(live: LiveTree, unread: list[tuple[str, int, bytes]]) -> None:
+    for session_id, sequence, data in unread:
+        record = parse_record(data, session_id, sequence)
+        live.tree.replay(record)
+        live.note(record.event, len(data))
+    unread.clear()
