@@ -33,6 +33,7 @@ _OPTIONS = (
     # Calls that arrive at once wait here for the event loop. gRPC drops some past 1,000 by default.
     ("grpc.server.max_pending_requests", 20_000),
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
+    ("grpc.server_max_unrequested_time_in_server", 300),  # Seconds; after that it cancels them.
 )
 _HEALTH_OPTIONS = (("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 4096))
 

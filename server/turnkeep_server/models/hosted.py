@@ -16,6 +16,7 @@ import msgspec
 from turnkeep import v1
 from turnkeep_server.core.replies import Reply
 from turnkeep_server.models.model import Draft, ModelError, Prompt
+from turnkeep_server.models.pacing import Pacer
 from turnkeep_server.models.provider import Provider
 from turnkeep_server.models.wire import failures, history
 from turnkeep_server.models.wire.format import Json, Target
@@ -34,6 +35,7 @@ class Connections:
 
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
+        self.pacer = Pacer()
 
     def session(self) -> aiohttp.ClientSession:
         if self._session is None:
@@ -63,7 +65,12 @@ class HostedModel:
             async with await self._open(prompt) as response:
                 alive()
                 stream = ReplyStream(self._provider.format, draft)
-                await _read(response, stream, alive)
+                pacer = self._connections.pacer
+                pacer.streams += 1
+                try:
+                    await _read(response, stream, alive, pacer)
+                finally:
+                    pacer.streams -= 1
             return stream.finish(self.name, prompt.tools)
         except ModelError as error:
             failure = error
@@ -156,7 +163,7 @@ def _without_what_was_refused(prompt: Prompt, complaint: str) -> Prompt:
 
 
 async def _read(
-    response: aiohttp.ClientResponse, stream: ReplyStream, alive: Callable[[], None]
+    response: aiohttp.ClientResponse, stream: ReplyStream, alive: Callable[[], None], pacer: Pacer
 ) -> None:
     content = response.content
     # Whether a broken connection cut the reply short is for the stream to say.
@@ -164,6 +171,9 @@ async def _read(
         while not stream.closed and (chunk := await content.readany()):
             alive()
             stream.feed(chunk)
+            transport = response.connection.transport if response.connection else None
+            if transport is not None and not transport.is_closing() and pacer.wants_rest():
+                await pacer.rest(transport)
         if not content.is_eof():
             # The body's end lets the connection be used again, but is not worth a long wait.
             async with asyncio.timeout(_LINGER_SECONDS):

@@ -108,8 +108,9 @@ class Reading:
             result.CopyFrom(finished.turn_finished.result)
         lists, sequence = views.TurnLists(result), span.first - 1
         while sequence < end:
+            limit = min(end - sequence, limits.PAGE_SIZE)
             for event in await events_after(
-                self._store, live, session.id, sequence, end - sequence, limits.PAGE_BYTES
+                self._store, live, session.id, sequence, limit, limits.PAGE_BYTES
             ):
                 lists.add(event)
                 sequence = event.sequence

@@ -84,9 +84,8 @@ class Trees:
             folded = live.tree.sessions.get(session_id)
             sequence = folded.state.sequence if folded else 0
             while sequence < last:
-                page = await self._store.records(
-                    session_id, sequence, last - sequence, limits.PAGE_BYTES
-                )
+                limit = min(last - sequence, limits.PAGE_SIZE)
+                page = await self._store.records(session_id, sequence, limit, limits.PAGE_BYTES)
                 if not page:
                     return False
                 unread += [(session_id, n, data) for n, data in enumerate(page, sequence + 1)]

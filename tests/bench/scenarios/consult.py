@@ -32,9 +32,13 @@ async def measure(stack, load, size):
             load.check_result(turn, await server.api.run(turn.message, config=config))
             return ms_since(start)
 
+        exits_ms = []
+
         async def direct_ms():
             with tempfile.TemporaryDirectory(dir=stack.folder) as home:
+                start = time.monotonic()
                 output, took_ms = await _ask(cli, home, turn.message)
+                exits_ms.append(ms_since(start) - took_ms)
             load.check(output == turn.reply, "a wrong reply from the CLI itself")
             return took_ms
 
@@ -46,6 +50,7 @@ async def measure(stack, load, size):
     del pairs[0]  # It pays for the server's probe, and for reading the program from disk.
     return {
         "direct_ms": median(direct for direct, _ in pairs),
+        "direct_exit_ms": median(exits_ms),
         "added_ms": median(served - direct for direct, served in pairs),
         "added_percent": median(served / direct - 1 for direct, served in pairs) * 100,
     }
