@@ -36,7 +36,9 @@ class InProcess:
 
     def __init__(self, config_path, environ, store_url, **settings):
         config = load_config(environ, config_path, listen="127.0.0.1:0", store=store_url)
-        settings = {"model": config.server.model or MODEL, "drain": 0} | settings
+        data_dir = str(config_path.parent / config.server.data_dir)  # Never in the checkout.
+        ours = {"model": config.server.model or MODEL, "drain": 0, "data_dir": data_dir}
+        settings = ours | settings
         self._config = replace(config, server=replace(config.server, **settings))
         self._environ = environ
         self._stack = contextlib.AsyncExitStack()
