@@ -2,7 +2,6 @@
 
 import asyncio
 import importlib
-import re
 import traceback
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
@@ -13,6 +12,7 @@ import structlog
 from turnkeep import v1
 from turnkeep.context import ToolContext
 from turnkeep_server.config.schema import Config
+from turnkeep_server.core.agents import is_glob
 from turnkeep_server.core.errors import quoted
 from turnkeep_server.tools import results
 from turnkeep_server.tools.redaction import Redactor
@@ -71,7 +71,7 @@ class Toolbox:
             for pattern in own_patterns:
                 found.update((tools[own].name, tools[own]) for own in _matching(tools, pattern))
         for pattern in patterns:
-            if pattern not in found and not _is_glob(pattern):
+            if pattern not in found and not is_glob(pattern):
                 head, dot, tail = pattern.partition(".")
                 if dot and head in self._servers:
                     raise ToolsUnavailable(f"the MCP server {head} has no tool {quoted(tail)}")
@@ -115,13 +115,9 @@ class Toolbox:
             self._functions[name] = PythonTool(function, config.timeout, self._loop, self._redact)
 
 
-def _is_glob(pattern: str) -> bool:
-    return re.search(r"[*?\[]", pattern) is not None
-
-
 def _matching(names: Mapping[str, object], pattern: str) -> list[str]:
     if pattern == "*":
         return list(names)
     if pattern in names:
         return [pattern]
-    return [name for name in names if fnmatchcase(name, pattern)] if _is_glob(pattern) else []
+    return [name for name in names if fnmatchcase(name, pattern)] if is_glob(pattern) else []
