@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 from turnkeep import v1
@@ -29,12 +30,16 @@ class Controlling:
         self._reading = reading
 
     async def apply(
-        self, caller: Caller, session_id: str, command: Command[T]
+        self,
+        caller: Caller,
+        session_id: str,
+        command: Command[T],
+        receipt: Callable[[T], Receipt] | None = None,
     ) -> tuple[T, v1.Session]:
         """Runs one of the core's commands. Gives its outcome, and the session afterwards."""
         async with self._reading.opened(caller.owner, session_id, current=False) as live:
             outcome = await self._engine.command(
-                live, lambda change: command(change, change.commanded(session_id))
+                live, lambda change: command(change, change.commanded(session_id)), receipt=receipt
             )
             await self._endings_stored(live)
             return outcome, self._reading.view(live, session_id)
@@ -115,14 +120,8 @@ class Controlling:
             return await self.apply(caller, session_id, command)
 
         async def first() -> tuple[str, v1.Session]:
-            async with self._reading.opened(caller.owner, session_id, current=False) as live:
-                turn_id = await self._engine.command(
-                    live,
-                    lambda change: command(change, change.commanded(session_id)),
-                    receipt=lambda turn_id: Receipt(caller.request_id, digest, session_id, turn_id),
-                )
-                await self._endings_stored(live)
-                return turn_id, self._reading.view(live, session_id)
+            receipt = partial(Receipt, caller.request_id, digest, session_id)
+            return await self.apply(caller, session_id, command, receipt)
 
         async def repeat(receipt: Receipt) -> tuple[str, v1.Session]:
             require_same(receipt, receipt.digest == digest)
