@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 
+from tests.support.servers import PYTHONPATH
 from turnkeep_server.cli.main import main
 
 SHOP = """
@@ -82,7 +83,8 @@ async def turnkeep(model, tmp_path):
     (folder / "tmp").mkdir(parents=True)
     (folder / "shop.py").write_text(SHOP)
     environ = {"PATH": os.environ["PATH"], "HOME": str(folder), "TMPDIR": str(folder / "tmp")}
-    command = Command(folder, environ | model.environ | {"TURNKEEP_MODEL": "openai:scripted"})
+    environ |= {"PYTHONPATH": PYTHONPATH, "TURNKEEP_MODEL": "openai:scripted"}
+    command = Command(folder, environ | model.environ)
     yield command
     for process in command.processes:
         if process.returncode is None:
