@@ -10,7 +10,7 @@ import pytest
 from tests.cli.manuals import examples
 from tests.support.scripted import Fail, Gate, Say, Use
 from turnkeep import v1
-from turnkeep_server.cli.terminal import Display
+from turnkeep_server.cli.display import Display
 
 GATED = ("run", "hi", "--tool", "shop:refund", "--require-approval", "refund")
 

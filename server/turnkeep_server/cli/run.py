@@ -22,8 +22,9 @@ from turnkeep.client import (
     TurnOptions,
 )
 from turnkeep_server.cli import files
+from turnkeep_server.cli.asking import Approvals, decoded, typed_messages
+from turnkeep_server.cli.display import Display
 from turnkeep_server.cli.remote import Remote, setting
-from turnkeep_server.cli.terminal import Approvals, Display, decoded, typed_messages
 from turnkeep_server.cli.wording import state_name
 from turnkeep_server.core.errors import SetupError, quoted
 from turnkeep_server.core.limits import REQUEST_BYTES

@@ -1,21 +1,12 @@
-"""What `turnkeep run` and `turnkeep chat` show and ask. Only the answer goes to stdout."""
+"""What `turnkeep run` and `turnkeep chat` show. Only the answer goes to stdout."""
 
-import asyncio
 import os
-import sys
-import termios
-import threading
-from collections.abc import AsyncIterator, Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
 from typing import TextIO
 
 from turnkeep import v1
-from turnkeep.client import Decision
 from turnkeep_server.cli import wording
 from turnkeep_server.cli.text import Page, brief, harmless, json_line
-from turnkeep_server.core.errors import SetupError
-from turnkeep_server.core.limits import REQUEST_BYTES
 
 _EMBEDDED = (
     "This answer came from the small embedded model, which is for trying things out.",
@@ -121,98 +112,3 @@ class Display:
             self.pipe_closed |= stream is self._out
             # What is still buffered would fail again when Python exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-
-
-class Approvals:
-    """Asks at the terminal, one call at a time, even if stdin and stderr are redirected."""
-
-    def __init__(self, display: Display) -> None:
-        self._display = display
-        self._one_at_a_time = asyncio.Lock()
-
-    async def ask(self, call: v1.ToolCall) -> Decision:
-        async with self._one_at_a_time:
-            try:
-                name = os.ttyname(0) if os.isatty(0) else "/dev/tty"
-                terminal = os.open(name, os.O_RDWR | os.O_NOCTTY)
-            except OSError:
-                reason = "it needs approval, and there is no terminal to ask at"
-                self._display.note(f"Denied {brief(call.name)}: {reason}.")
-                return Decision(False, reason)
-            self._display.end_line()
-            with open(terminal, "w", errors="backslashreplace") as screen:  # noqa: ASYNC230
-                answer = await _prompt(screen, call)
-        if answer.lower() in ("y", "yes"):
-            return Decision(True, actor="terminal")
-        return Decision(False, "" if answer.lower() in ("n", "no") else answer, actor="terminal")
-
-
-async def _prompt(screen: TextIO, call: v1.ToolCall) -> str:
-    terminal = screen.fileno()
-    termios.tcflush(terminal, termios.TCIFLUSH)  # What was typed earlier is no answer to this.
-    # The arguments are shown whole: a cut could hide what is being approved.
-    Page(screen).line(f"Allow {call.name} {call.arguments_json}?")
-    print("[y/N, or a reason to deny] ", end="", file=screen, flush=True)
-    loop = asyncio.get_running_loop()
-    typed = asyncio.Event()
-    loop.add_reader(terminal, typed.set)
-    try:
-        await typed.wait()
-    finally:
-        loop.remove_reader(terminal)
-    return os.read(terminal, 4096).decode(errors="replace").strip()
-
-
-async def typed_messages(out: TextIO) -> AsyncIterator[str]:
-    """The lines of stdin that are not blank. At a terminal, they can be edited and recalled."""
-    at_terminal = sys.stdin.isatty() and out.isatty()
-    if at_terminal:
-        import readline
-
-        readline.parse_and_bind("set enable-bracketed-paste on")  # A paste is one message.
-    while True:
-        line: Future[str] = Future()
-        line.set_running_or_notify_cancel()
-        # `input` edits lines only while `sys.stdout` is the terminal.
-        with redirect_stdout(out), _terminal_restored():
-            # Not an executor's thread, which would be waited for at exit.
-            threading.Thread(target=_read_line, args=(line, at_terminal), daemon=True).start()
-            try:
-                text = await asyncio.wrap_future(line)
-            except EOFError:
-                return
-        if text.strip():
-            yield text
-
-
-def _read_line(line: Future[str], at_terminal: bool) -> None:
-    try:
-        if at_terminal:
-            line.set_result(input("> "))
-        elif data := sys.stdin.buffer.readline(REQUEST_BYTES + 1):
-            line.set_result(decoded(data).rstrip("\r\n"))
-        else:
-            raise EOFError
-    except Exception as error:
-        line.set_exception(error)
-
-
-def decoded(data: bytes) -> str:
-    """A task from stdin."""
-    if len(data) > REQUEST_BYTES:
-        raise SetupError(f"the task on stdin is over the limit of {REQUEST_BYTES:,} bytes")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise SetupError("the task on stdin is not UTF-8 text; pass a file with --attach") from None
-
-
-@contextmanager
-def _terminal_restored() -> Iterator[None]:
-    """Leaving in the middle of a line would leave the terminal without its echo."""
-    modes = termios.tcgetattr(0) if os.isatty(0) else None
-    try:
-        yield
-    finally:
-        if modes:
-            termios.tcsetattr(0, termios.TCSANOW, modes)

@@ -1,0 +1,49 @@
+"""Reads a TOML file. An error names the likely cause, and never shows the file's text."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from turnkeep_server.config.paths import BACKSLASH_ADVICE
+from turnkeep_server.core.errors import SetupError
+from turnkeep_server.core.limits import MIB
+
+FILE_BYTES = 4 * MIB
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            data = file.read(FILE_BYTES + 1)
+    except OSError as error:
+        raise SetupError(f"{path}: cannot read the configuration: {error.strerror}") from None
+    if len(data) > FILE_BYTES:
+        raise SetupError(f"{path}: a configuration may have at most {FILE_BYTES:,} bytes")
+    if b"\0" in data:
+        raise SetupError(f'{path}: this is UTF-16 ("Unicode") or not text; save it as UTF-8')
+    try:
+        text = data.decode("utf-8-sig")
+        return tomllib.loads(text)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SetupError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+    except RecursionError:
+        raise SetupError(f"{path}: values are nested too deeply") from None
+    except ValueError as error:
+        raise SetupError(f"{path}: not valid TOML: {error}{_hint(text, error)}") from None
+
+
+def _hint(text: str, error: ValueError) -> str:
+    """The line itself is left out, since it may hold a secret."""
+    found = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(found[1]) - 1 if found else -1]
+    if "\\" in line:
+        return f". A backslash starts an escape: {BACKSLASH_ADVICE}"
+    if re.search("[“”‘’]", line):
+        return ". That line has curly quotes: use straight ones"
+    if re.search(r"[^\S \t\r]", line):
+        return ". That line has a non-breaking or other unusual space: use a plain one"
+    if "Invalid value" in str(error):
+        return ". Text needs quotes, and true and false are lower case"
+    return ""
