@@ -60,7 +60,7 @@ def main():
     row(COLUMNS)
     for language in flags.languages:
         with tempfile.TemporaryDirectory() as name:
-            command = programs.built(language, "build", Path(name))
+            command = programs.built(language, Path(name)).scenario
             with contextlib.redirect_stderr(io.StringIO()):  # The server's log.
                 seen = asyncio.run(measure(command, Path(name), flags.pairs))
         overhead = seen["helper_ms"] / seen["stub_ms"] - 1

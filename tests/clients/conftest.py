@@ -19,7 +19,7 @@ async def launch(builds):
     async with contextlib.AsyncExitStack() as stack:
 
         def launch(language, *arguments, **environ):
-            command = built(language, "build", builds)
+            command = built(language, builds).scenario
             return stack.enter_async_context(running(command, *arguments, **environ))
 
         yield launch
@@ -28,5 +28,5 @@ async def launch(builds):
 @pytest.fixture
 def start(launch, builds, language):
     """Starts the scenario program: `await start(address, scenario, argument)`."""
-    built(language, "build", builds)  # Now, since building blocks the loop that servers run on.
+    built(language, builds)  # Now, since building blocks the loop that servers run on.
     return functools.partial(launch, language)

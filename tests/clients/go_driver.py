@@ -3,31 +3,24 @@
 import shutil
 import subprocess
 
+from tests.clients.programs import Commands
 from tests.support.outside import ROOT, missing
 
 MODULE = "turnkeep.example/go"
 
 
 def build(folder):
-    return _program(folder, ROOT / "tests/clients/go/main.go")
-
-
-def example(folder):
-    return _program(folder, ROOT / "clients/go/example/main.go")
-
-
-def _program(folder, source):
     if not shutil.which("go"):
         missing("Go is not installed")
     client = shutil.copytree(ROOT / "clients/go", folder / "turnkeep/clients/go")
     project = folder / "project"
-    project.mkdir()
-    shutil.copy(source, project)
+    shutil.copytree(ROOT / "tests/clients/go", project / "scenario")
+    shutil.copytree(client / "example", project / "example")
     for command in (
         ["mod", "init", "project"],
         ["mod", "edit", f"-require={MODULE}@v0.0.0", f"-replace={MODULE}={client}"],
         ["mod", "tidy"],
-        ["build", "-o", "program"],
+        ["build", "-o", "bin/", "./..."],
     ):
         subprocess.run(["go", *command], cwd=project, check=True)
-    return [str(project / "program")]
+    return Commands([f"{project}/bin/scenario"], [f"{project}/bin/example"])

@@ -1,9 +1,10 @@
-"""Installs a copy of the Java client, and builds a project on it, as its README says."""
+"""Installs the Java client, and builds a project on it, as its README says."""
 
 import os
 import shutil
 import subprocess
 
+from tests.clients.programs import Commands
 from tests.support.outside import ROOT, missing
 
 # These programs are too short to gain from the optimising compiler.
@@ -11,32 +12,20 @@ QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC"]
 
 
 def build(folder):
-    return [*_project(folder.parent / "java-project"), "Scenario"]
-
-
-def example(folder):
-    return [*_project(folder.parent / "java-project"), "Example"]
-
-
-def _project(folder):
-    """Both programs are in one project, since compiling the stubs takes a while."""
     if not shutil.which("mvn"):
         missing("Maven is not installed")
-    project, ready = folder / "project", folder / "ready"
-    if not ready.exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        client = folder / "turnkeep/clients/java"
-        shutil.copytree(ROOT / "clients/java", client, ignore=shutil.ignore_patterns("target"))
-        _maven(client, "install", "-Dmaven.test.skip")
-        sources = project / "src/main/java"
-        sources.mkdir(parents=True)
-        shutil.copy(ROOT / "tests/clients/java/pom.xml", project)
-        shutil.copy(ROOT / "tests/clients/java/Scenario.java", sources)
-        shutil.copy(client / "example/Example.java", sources)
-        _maven(project, "compile", "dependency:copy-dependencies")
-        ready.touch()
-    path = os.pathsep.join(f"{project}/target/{each}" for each in ("classes", "dependency/*"))
-    return ["java", *QUICK_START, "-cp", path]
+    # Not a copy: the stubs are slow to compile, and `check` may have done that here already.
+    client = ROOT / "clients/java"
+    _maven(client, "install", "-Dmaven.test.skip")
+    sources = folder / "src/main/java"
+    sources.mkdir(parents=True)
+    shutil.copy(ROOT / "tests/clients/java/pom.xml", folder)
+    shutil.copy(ROOT / "tests/clients/java/Scenario.java", sources)
+    shutil.copy(client / "example/Example.java", sources)
+    _maven(folder, "compile", "dependency:copy-dependencies")
+    path = os.pathsep.join(f"{folder}/target/{each}" for each in ("classes", "dependency/*"))
+    java = ["java", *QUICK_START, "-cp", path]
+    return Commands([*java, "Scenario"], [*java, "Example"])
 
 
 def _maven(folder, *arguments):

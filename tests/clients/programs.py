@@ -1,9 +1,9 @@
 """Builds each language's programs, and talks to them.
 
-LANGUAGE_driver.py has `build(folder)` and `example(folder)`. Each builds a program outside the
-checkout, depending on the client as its README says, and returns the command. The scenario program
-runs as `COMMAND ADDRESS SCENARIO [ARG]`, and prints one JSON object a line; python/scenario.py is
-the shortest one to read.
+LANGUAGE_driver.py has `build(folder)`. It builds the scenario program and the client's example
+outside the checkout, depending on the client as its README says, and returns their `Commands`. The
+scenario program runs as `COMMAND ADDRESS SCENARIO [ARG]`, and prints one JSON object a line;
+python/scenario.py is the shortest one to read.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ import json
 import os
 import shutil
 from pathlib import Path
+from typing import NamedTuple
 
 PATIENCE = 60
 LANGUAGES = sorted(
@@ -21,17 +22,22 @@ LANGUAGES = sorted(
 )
 
 
-def built(language, kind, root):
-    """The command of `build` or `example`. Test processes that share `root` build it once."""
-    folder, note = root / f"{language}-{kind}", root / f"{language}-{kind}.json"
+class Commands(NamedTuple):
+    scenario: list[str]
+    example: list[str]
+
+
+def built(language, root):
+    """Test processes that share `root` build each language once."""
+    folder, note = root / f"{language}-build", root / f"{language}-build.json"
     with (root / f"{language}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not note.exists():
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir()
             driver = importlib.import_module(f"tests.clients.{language}_driver")
-            note.write_text(json.dumps([str(each) for each in getattr(driver, kind)(folder)]))
-    return json.loads(note.read_text())
+            note.write_text(json.dumps(driver.build(folder)))
+    return Commands(*json.loads(note.read_text()))
 
 
 class Program:

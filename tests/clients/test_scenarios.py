@@ -226,7 +226,7 @@ async def test_a_bad_token_is_an_error_and_is_not_retried(start):
 
 @pytest.fixture
 def example(language, builds):
-    return built(language, "example", builds)
+    return built(language, builds).example
 
 
 async def test_the_example_runs(example, server, model):
@@ -250,7 +250,7 @@ def three_languages(builds):
     for language in ("go", "typescript", "java"):
         if language not in LANGUAGES:
             missing(f"there is no driver for {language}")
-        built(language, "build", builds)
+        built(language, builds)
 
 
 @pytest.mark.xdist_group("java")

@@ -20,7 +20,7 @@ ARGUMENTS = {"refund": {"order": 7}, "today": {}}
 
 @pytest.fixture
 def project(builds):
-    return Path(built("typescript", "example", builds)[-1]).parent
+    return Path(built("typescript", builds).example[-1]).parent
 
 
 @pytest.mark.parametrize("number", range(len(EXAMPLES)))

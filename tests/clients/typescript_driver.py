@@ -3,8 +3,8 @@
 import json
 import shutil
 import subprocess
-from pathlib import Path
 
+from tests.clients.programs import Commands
 from tests.support.outside import ROOT, missing
 
 NPM_INSTALL = ["npm", "install", "--no-audit", "--no-fund", "--prefer-offline", "--loglevel=error"]
@@ -12,14 +12,6 @@ TSC = ["npx", "tsc", "--strict", "--skipLibCheck", "--module", "nodenext", "--ty
 
 
 def build(folder):
-    return _compiled(folder, Path(__file__).parent / "typescript/scenario.ts")
-
-
-def example(folder):
-    return _compiled(folder, ROOT / "clients/typescript/example.ts")
-
-
-def _compiled(folder, source):
     if not shutil.which("npm"):
         missing("Node.js and npm are not installed")
     client, project = folder / "clients/typescript", folder / "project"
@@ -35,6 +27,8 @@ def _compiled(folder, source):
     (project / "package.json").write_text('{"type": "module"}')
     install = [*NPM_INSTALL, *project.glob("*.tgz"), *tools]
     subprocess.run(install, cwd=project, check=True, stdout=subprocess.DEVNULL)
-    shutil.copy(source, project)
-    subprocess.run([*TSC, source.name], cwd=project, check=True)
-    return ["node", "--expose-gc", str(project / f"{source.stem}.js")]
+    shutil.copy(ROOT / "tests/clients/typescript/scenario.ts", project)
+    shutil.copy(client / "example.ts", project)
+    subprocess.run([*TSC, "scenario.ts", "example.ts"], cwd=project, check=True)
+    node = ["node", "--expose-gc"]
+    return Commands([*node, f"{project}/scenario.js"], [*node, f"{project}/example.js"])
