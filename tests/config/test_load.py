@@ -81,6 +81,11 @@ def test_the_store_url_can_come_from_a_named_variable(load):
         load(content)
 
 
+def test_a_long_variable_name_is_not_taken_for_a_secret(load):
+    name = "SHOP_PRODUCTION_EU_WEST_1_POSTGRESQL16_CONNECTIONSTRINGFORWRITERS"
+    assert load(f'store.url_env = "{name}"', {name: "sqlite:///a.db"}).store.url_env == name
+
+
 def test_paths_in_the_file_are_relative_to_its_folder(tmp_path):
     folder = tmp_path / "etc"
     (folder / "weights").mkdir(parents=True)
@@ -105,6 +110,8 @@ def test_a_file_saved_on_windows_loads_the_same(load):
         (r'store.url = "sqlite:///C:\Users\hunter2.db"', "forward slashes"),
         (r'store.url = "sqlite:///data\new.db"', "store.url: has a backslash"),
         (r"store.url = 'sqlite:///data\x.db'", "store.url: has a backslash"),
+        (SAMPLE.replace("\n", "\r"), "save it with LF or CRLF"),
+        (f"```toml\n{SAMPLE}```\n", "Markdown fence"),
         ("server.model = “hunter2”", "curly quotes"),
         ("server.model = hunter2\n", "line 1, column 16). Text needs quotes"),
         ("[sever]", "sever: unknown key; the nearest known one is server"),
@@ -113,12 +120,16 @@ def test_a_file_saved_on_windows_loads_the_same(load):
         ('providers.a.api_key = "hunter2"', "set api_key_env"),
         ('providers.a.api_key_env = "sk-hunter2"', "providers.a.api_key_env: must be the name"),
         ('store.url_env = "postgresql://u:hunter2@db"', "store.url_env: must be the name"),
+        (f'providers.a.api_key_env = "gsk_{"hunter2" * 4}"', "api_key_env: must be the name"),
+        (f'providers.a.headers_env.x = "{"hunter2" * 9}"', "headers_env: must be the name"),
         ('providers.a.format = "hunter2"', "providers.a.format: must be one of openai, "),
         ("providers.a.headers.x = 1", "providers.a.headers.x: expected text in quotes"),
         ('server.drain = "hunter2"', "server.drain: expected a length of time"),
         ("server.drain = nan", "server.drain: expected a length of time"),
         ("server.drain = -1", "server.drain: expected a length of time"),
         ("server.drain = true", "server.drain: expected a length of time"),
+        ("store.retention = 0", "store.retention: must be more than 0; to keep sessions"),
+        ('providers.a.idle_timeout = "0s"', "providers.a.idle_timeout: must be more than 0"),
         ("[[server]]", "server: expected a table, got a list"),
         ('store = { url = "sqlite:///a", url_env = "B" }', "not both"),
         ('"a\\u001b[2J" = 1', '"a\\u001b[2J": unknown key'),

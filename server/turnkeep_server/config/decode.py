@@ -112,8 +112,14 @@ def _check_variable_names(value: object, key: str) -> None:
     if isinstance(value, dict):
         value = list(value.values())
     for name in value if isinstance(value, list) else [value]:
-        if isinstance(name, str) and not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        if isinstance(name, str) and not _is_variable_name(name):
             raise BadValue(key, "must be the name of an environment variable, with no $ or value")
+
+
+def _is_variable_name(text: str) -> bool:
+    # Many keys are legal names, but no one names a variable with a long run of letters and digits.
+    is_key = any(len(word) >= 24 and not word.isalpha() for word in text.split("_"))
+    return not is_key and bool(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", text))
 
 
 def _explain(error: msgspec.ValidationError, kind: Any) -> str:

@@ -38,6 +38,10 @@ def _hint(text: str, error: ValueError) -> str:
     """The line itself is left out, since it may hold a secret."""
     found = re.search(r"at line (\d+)", str(error))
     line = text.split("\n")[int(found[1]) - 1 if found else -1]
+    if "\r" in line.removesuffix("\r"):
+        return ". Its lines end with a carriage return alone: save it with LF or CRLF"
+    if line.lstrip().startswith("```"):
+        return ". That line is a Markdown fence: remove it"
     if "\\" in line:
         return f". A backslash starts an escape: {BACKSLASH_ADVICE}"
     if re.search("[“”‘’]", line):

@@ -73,11 +73,21 @@ def _from_file(path: Path) -> Config:
             _check_listen(config.server.health_listen, "server.health_listen")
         if config.store.url_env and "url" in table["store"]:
             raise BadValue("store", "set url or url_env, not both")
+        _check_zeros(config)
         check_access(config)
         check_tools(config)
         return anchor_paths(config, table, path.absolute().parent)
     except BadValue as error:
         raise SetupError(f"{path}: {error.key}: {error.problem}") from None
+
+
+def _check_zeros(config: Config) -> None:
+    """Elsewhere 0 often means no limit. Here it would delete every session, or fail every call."""
+    if config.store.retention is not None and not config.store.retention:
+        raise BadValue("store.retention", "must be more than 0; to keep sessions, leave it out")
+    for name, provider in config.providers.items():
+        if not provider.idle_timeout:
+            raise BadValue(f"providers.{name}.idle_timeout", "must be more than 0")
 
 
 def _check_listen(address: str, key: str = "server.listen") -> None:
