@@ -117,7 +117,6 @@ final class Duties {
   }
 
   private void runTool(ToolContext context) {
-
     new ToolRun(client, context)
         .runAndSend(
             plan.tools().get(context.call().getName()),
