@@ -81,6 +81,13 @@ async def test_a_crash_keeps_the_text_and_the_patch_and_the_session_goes_on(api)
     assert again.backend_session_id != result.backend_session_id
 
 
+async def test_text_of_any_media_type_follows_the_question(api):
+    attachment = v1.Attachment(media_type="application/json", name="a.json", data=b'{"a": 1}')
+    task = 'say(request["params"]["prompt"][1]["text"])'
+    result = await api.run(task, config={"backend": "other"}, attachments=[attachment])
+    assert result.output == "Attachment 'a.json':\n{\"a\": 1}"
+
+
 async def test_an_approval_can_be_edited_or_time_out(api):
     waiting = await api.run(ASK, config=CONFIG)
     (call,) = waiting.pending_approvals

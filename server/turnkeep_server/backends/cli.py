@@ -35,7 +35,6 @@ from turnkeep_server.backends.relay import ReceiverFailed, Relay
 from turnkeep_server.backends.scrubbing import Scrubber
 from turnkeep_server.config.schema import BackendConfig
 from turnkeep_server.core.errors import quoted
-from turnkeep_server.core.messages import Media
 
 _SHORTEST_SECRET = 8
 _MESSAGE_CHARACTERS = 1500
@@ -122,7 +121,7 @@ class Cli(abc.ABC):
             if value and not _WORD.fullmatch(value):
                 raise BackendError(Failure.UNSUPPORTED, f"{quoted(value)} is not a {what}")
         for media in question.attachments:
-            if not media.media_type.startswith(("image/", "text/")):
+            if not (media.is_text or media.media_type.startswith("image/")):
                 problem = f"it takes images and text, not {quoted(media.media_type)}"
                 raise BackendError(Failure.UNSUPPORTED, problem)
 
@@ -199,14 +198,14 @@ def texts(question: Question) -> list[str]:
     attached = [
         f"Attachment {quoted(media.name)}:\n{media.data.decode(errors='replace')}"
         for media in question.attachments
-        if media.media_type.startswith("text/")
+        if media.is_text
     ]
     return [text for text in (question.text, *attached) if text.strip()]
 
 
 def images(question: Question) -> list[tuple[str, str]]:
     """Each image's media type, and its data in base64."""
-    found: list[Media] = [m for m in question.attachments if m.media_type.startswith("image/")]
+    found = [media for media in question.attachments if media.media_type.startswith("image/")]
     return [(media.media_type, base64.b64encode(media.data).decode()) for media in found]
 
 

@@ -111,7 +111,7 @@ def _content(message: Message) -> str:
 
 
 def _inlined(media: Media) -> str:
-    if media.media_type.startswith("image/") or media.media_type == "application/pdf":
+    if not media.is_text:
         raise ModelError(
             v1.ERROR_REASON_ATTACHMENT_REJECTED,
             f"an embedded model reads only text, not {media.media_type}: use a hosted model",
