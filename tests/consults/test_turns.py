@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from tests.access import tenants
 from tests.backends.test_faults import ENVIRON, section
 from tests.support.calls import kind, of_kind, read_all, read_until, refused, tool
 from tests.support.scripted import Say, Use
@@ -275,6 +276,26 @@ async def test_backends_and_named_agents_are_listed(serve, toml):
     assert [listed[name].local_cli for name in ("fake", "coder")] == [True, False]
     assert [listed[name].supports.turn_control for name in ("coder", "plain")] == [False, True]
     assert (await api.run('say("named")', config={"agent_id": "coder"})).output == "named"
+
+
+async def test_only_the_operator_is_shown_why_a_named_agent_cannot_run(serve):
+    broken = section(ON_VERSION="sys.exit('no /srv/private for ' + os.environ['KEY'])")
+    toml = broken + '[agents.coder]\nbackend = "fake"\n'
+
+    async def detail(api):
+        (coder,) = [each for each in (await api.ListBackends()).backends if each.name == "coder"]
+        assert not coder.available
+        return coder.detail
+
+    unguarded = await serve(toml, environ=ENVIRON)
+    cause = await detail(unguarded.api)
+    assert cause.startswith("backend fake: ") and cause.endswith("no /srv/private for [secret]")
+    await unguarded.stop()
+
+    guarded = await serve(toml + tenants.TOML, environ=ENVIRON | tenants.ENVIRON)
+    assert await detail(tenants.tenant(guarded, "ops", "admin")) == cause
+    shown = await detail(tenants.tenant(guarded, "acme"))
+    assert "BACKEND_UNAVAILABLE" in shown and "fake" not in shown and "/srv" not in shown
 
 
 async def test_as_a_subagent_its_events_and_approvals_show_on_the_root(api, model, tmp_path):

@@ -30,13 +30,12 @@ class CatalogRpcs:
 
     async def ListBackends(self, _: v1.ListBackendsRequest, rpc: Rpc) -> v1.ListBackendsResponse:
         named = self._manager.engine.agents.named
-        found = await asyncio.gather(
-            self._clis(), *(self._as_backend(name, agent) for name, agent in named.items())
+        clis, agents = await asyncio.gather(
+            self._clis(),
+            asyncio.gather(*(self._as_backend(name, agent, rpc) for name, agent in named.items())),
         )
-        infos = (info for some in found for info in some)
-        return v1.ListBackendsResponse(
-            backends=[i for i in infos if not i.local_cli or rpc.may_use(f"backend:{i.name}")]
-        )
+        allowed = [cli for cli in clis if rpc.may_use(f"backend:{cli.name}")]
+        return v1.ListBackendsResponse(backends=[*allowed, *agents])
 
     async def _clis(self) -> list[v1.BackendInfo]:
         return [
@@ -54,17 +53,25 @@ class CatalogRpcs:
             for each in await self._manager.backends.list()
         ]
 
-    async def _as_backend(self, name: str, agent: NamedAgent) -> list[v1.BackendInfo]:
+    async def _as_backend(self, name: str, agent: NamedAgent, rpc: Rpc) -> v1.BackendInfo:
         info = v1.BackendInfo(name=name, kind="agent", display_name=name, enabled=True)
         try:
             await self._manager.check_config(v1.AgentConfig(agent_id=name))
         except Refusal as refusal:
-            info.detail = refusal.problem
-            return [info]
+            info.detail = _why_unusable(refusal, rpc)
+            return info
         info.available, info.detail = True, agent.description
         if backend := agent.config.backend:
             supported = asdict(self._manager.backends.get(backend).supports)
         else:
             supported = dict.fromkeys(info.supports.DESCRIPTOR.fields_by_name, True)
         info.supports.CopyFrom(v1.BackendSupport(**supported))
-        return [info]
+        return info
+
+
+def _why_unusable(refusal: Refusal, rpc: Rpc) -> str:
+    """The cause may quote a program's output, and so name the server's paths, hosts or CLIs."""
+    if rpc.allowance is None or "admin" in rpc.identity.scopes:
+        return refusal.problem
+    reason = v1.ErrorReason.Name(refusal.reason)
+    return f"it cannot run now ({reason}); a token with the scope admin is shown why"
