@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tests.backends.clis import PINS
 from tests.backends.recording import Recording, processes_in
 from tests.support.outside import ROOT
-from turnkeep_server.backends import catalog, process
+from turnkeep_server.backends import catalog, link, process
 from turnkeep_server.backends.backend import BackendError, Failure, Question
 from turnkeep_server.backends.scrubbing import Scrubber
 from turnkeep_server.core.errors import Refusal, SetupError
@@ -95,6 +95,22 @@ async def test_a_crash_keeps_what_was_streamed(start, kind, ending, complaint, t
     with pytest.raises(BackendError, match=complaint) as caught:
         await ask(f"leave_grandchildren(); say('so far'); {ending}", seen)
     assert (caught.value.kind, seen.draft, seen.messages) == (Failure.CRASHED, "so far", [])
+    assert processes_in(tmp_path) == []
+
+
+async def test_a_cli_that_breaks_its_protocol_gets_no_time_to_go_on(start, kind, monkeypatch):
+    monkeypatch.setattr(link, "EXIT_SECONDS", 1000)
+    ask, seen = await start(section(kind)), Recording()
+    with pytest.raises(BackendError, match="broke its protocol"):
+        await ask("say(5); hang(); print('went on', flush=True)", seen)
+    assert "went on" not in [event.text for event in seen.on("log")]
+
+
+async def test_a_cli_that_answers_and_does_not_exit_is_killed(start, monkeypatch, tmp_path):
+    monkeypatch.setattr(link, "EXIT_SECONDS", 0.1)
+    ask = await start(section())
+    code = "say('done'); send(type='result', session_id=session_id); hang()"
+    assert (await ask(code, Recording())).text == "done"
     assert processes_in(tmp_path) == []
 
 

@@ -112,18 +112,20 @@ class Link:
             talk.cancel()
             await asyncio.wait([talk])
             if asked and not talk.cancelled():
-                await self._let_exit()
+                # Any other error leaves the CLI in mid-turn, where it would only go on working.
+                is_orderly = isinstance(talk.exception(), BackendError | None)
+                await self._let_exit(EXIT_SECONDS if is_orderly else 0)
         finally:
             await self._process.kill()
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
-    async def _let_exit(self) -> None:
+    async def _let_exit(self, seconds: float) -> None:
         self._process.close_stdin()
         rest = self._start(self._relay_the_rest())
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._process.wait(), EXIT_SECONDS)
+            await asyncio.wait_for(self._process.wait(), seconds)
         await self._process.kill()
         await asyncio.wait([rest, self._stderr], timeout=EXIT_SECONDS)
 
