@@ -1,10 +1,13 @@
 """The three real agent CLIs, each set up to talk to a scripted model and to nothing else."""
 
+import contextlib
 import json
 import os
 import shutil
 import subprocess
 from pathlib import Path
+
+from aiohttp import web
 
 from tests.support.outside import TOOLS, missing
 from tests.support.scripted import Say, ScriptedModel, Use
@@ -22,6 +25,20 @@ class CliModel(ScriptedModel):
             received.json.get("model")
             or (received.path.partition(":stream")[0].rpartition("/models/")[2])
         )
+
+
+@contextlib.asynccontextmanager
+async def serving(*routes):
+    """Gives the URL of an HTTP server on loopback."""
+    app = web.Application()
+    app.add_routes(routes)
+    runner = web.AppRunner(app)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
 
 
 class RealCli:

@@ -5,9 +5,10 @@ import io
 import json
 
 import pytest
+from aiohttp import web
 from PIL import Image
 
-from tests.backends.clis import CLIS, INSTALLED, CliModel, git, make_repository
+from tests.backends.clis import CLIS, INSTALLED, CliModel, git, make_repository, serving
 from tests.backends.recording import ALLOW, DENY, Recording, processes_in
 from tests.support.scripted import Fail, Gate, Say
 from turnkeep_server.backends.backend import BackendError, Decision, Failure, Question
@@ -227,10 +228,16 @@ async def test_codex_reaches_its_own_provider(cli, start, model, passed):
     settings.write_text(settings.read_text().replace('model_provider = "scripted"', ""))
     login = json.dumps({"OPENAI_API_KEY": "dummy-login"})
     (cli.config_dir / "auth.json").write_text(login)
-    cli.env["OPENAI_BASE_URL"] = f"{model.url}/v1"
-    _, _, ask = await start(pass_env=[cli.key] if passed else [])
-    model.script(Say("In."))
-    await ask("hi", Recording())
+
+    async def no_websockets(_):
+        return web.Response(status=426)  # It would retry any other refusal for seconds.
+
+    routes = web.get("/v1/responses", no_websockets), web.post("/v1/responses", model._handle)
+    async with serving(*routes) as url:
+        cli.env["OPENAI_BASE_URL"] = f"{url}/v1"
+        _, _, ask = await start(pass_env=[cli.key] if passed else [])
+        model.script(Say("In."))
+        await ask("hi", Recording())
     key = cli.environ[cli.key] if passed else "dummy-login"
     assert model.requests[0].headers["Authorization"] == f"Bearer {key}"
     assert (cli.config_dir / "auth.json").read_text() == login
