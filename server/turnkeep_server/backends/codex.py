@@ -104,7 +104,8 @@ class _Dialogue:
             await self._call("account/login/start", type="apiKey", apiKey=self._key)
         account = await self._call("account/read")
         if account["requiresOpenaiAuth"] and not account["account"]:
-            raise BackendError(Failure.AUTHENTICATION, "it has no key or login")
+            problem = "it has no key or login, or its login could not be refreshed"
+            raise BackendError(Failure.AUTHENTICATION, problem)
         await self._open_thread()
         content: list[Json] = [{"type": "text", "text": text} for text in texts(question)]
         content += [
