@@ -139,6 +139,7 @@ class _Dialogue:
                 await self._relay.event("error", message)
                 self._refusals += 1
                 if self._refusals > 1:  # One retry may refresh a login. It would make ten.
+                    self._request("interrupt")  # Or it would go on retrying, and not exit.
                     raise BackendError(Failure.AUTHENTICATION, "its key or login was refused")
             case _:
                 await self._relay.event("log", message)
