@@ -37,7 +37,9 @@ def kind(request):
 
 
 @pytest.fixture
-def start(configure):
+def start(configure, monkeypatch):
+    monkeypatch.setattr(link, "INTERRUPT_SECONDS", 0.05)  # The fake CLI never answers one.
+
     async def start(toml):
         backends = configure(toml, ENVIRON)
         place = await backends.workspaces.open("s1")

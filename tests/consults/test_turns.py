@@ -10,7 +10,8 @@ from tests.backends.test_faults import ENVIRON, section
 from tests.support.calls import kind, of_kind, read_all, read_until, refused, tool
 from tests.support.scripted import Say, Use
 from turnkeep import v1
-from turnkeep_server.sessions import cli_files
+from turnkeep_server.backends import link
+from turnkeep_server.sessions import cli_files, manager
 from turnkeep_server.stored.v1.record_pb2 import Record
 
 CONFIG = v1.AgentConfig(backend="fake", workspace={"name": "shop"})
@@ -23,6 +24,17 @@ say(json.dumps(json.loads(sys.stdin.readline())["response"]["response"]))
 """
 both_stores = pytest.mark.parametrize("store_url", ["sqlite", "postgres"], indirect=True)
 replicas = pytest.mark.parametrize("store_url", ["postgres"], indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def short_interrupts(monkeypatch):
+    """The fake CLI never answers an interrupt, so each would be waited out in full."""
+    monkeypatch.setattr(link, "INTERRUPT_SECONDS", 0.05)
+
+
+@pytest.fixture
+def short_wait_for_home(monkeypatch):
+    monkeypatch.setattr(manager, "LEASES_TO_WAIT_FOR_HOME", 1)
 
 
 @pytest.fixture
@@ -199,7 +211,9 @@ async def test_a_turn_that_waits_for_a_cli_outlives_kill_9(spawn, toml):
 
 
 @replicas
-async def test_a_turn_that_waits_for_a_cli_outlives_a_deploy_and_moves_home(serve, toml, tmp_path):
+async def test_a_turn_that_waits_for_a_cli_outlives_a_deploy_and_moves_home(
+    serve, toml, tmp_path, short_wait_for_home
+):
     old = await serve(toml, environ=ENVIRON, max_cli_processes=1)
     stream, first = await working(old.api)
     stream.cancel()
@@ -359,7 +373,9 @@ async def test_turns_go_to_the_replica_that_has_the_files(serve, toml, tmp_path)
 
 
 @replicas
-async def test_a_turn_whose_files_are_gone_fails_and_says_so(serve, toml, tmp_path):
+async def test_a_turn_whose_files_are_gone_fails_and_says_so(
+    serve, toml, tmp_path, short_wait_for_home
+):
     home = await serve(toml, environ=ENVIRON)
     session_id = (await home.api.run('say("hi")', config=CONFIG)).session_id
     await home.stop()
