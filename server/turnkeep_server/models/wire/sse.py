@@ -13,47 +13,46 @@ class EventStream:
     def __init__(self) -> None:
         # Lines that are no part of an event. Some servers put an error there.
         self.stray = bytearray()
-        self._line: list[bytes] = []
-        self._data: list[bytes] = []
-        self._held = 0
+        self._unended = bytearray()
         self._after_carriage_return = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        if self._after_carriage_return or b"\r" in chunk:
+            chunk = self._with_line_feeds(chunk)
+        if unended := self._unended:
+            unended += chunk
+            if unended.find(b"\n\n", -len(chunk) - 1) < 0:
+                if len(unended) > _EVENT_BYTES:
+                    raise oversized(f"an event of more than {_EVENT_BYTES:,} bytes")
+                return []
+            chunk = bytes(unended)
+        blocks = chunk.split(b"\n\n")
+        unended[:] = blocks.pop()
         events = []
-        data = self._data
-        for line in self._whole_lines(chunk):
-            if line.startswith(b"data:"):
-                data.append(line[5:])
-            elif not line:
-                if data:
-                    events.append(b"\n".join(data))
-                    data.clear()
-            elif not line.startswith(_IGNORED):
-                self._take_odd_line(line.removeprefix(codecs.BOM_UTF8))
-        self._held = len(chunk) + (0 if events or not (data or self._line) else self._held)
-        if self._held > _EVENT_BYTES:
-            raise oversized(f"an event of more than {_EVENT_BYTES:,} bytes")
+        for block in blocks:
+            # Nearly every event is one line of data, perhaps after its name.
+            name, _, line = block.rpartition(b"\n")
+            if line[:5] == b"data:" and (not name or (name[:6] == b"event:" and b"\n" not in name)):
+                events.append(line[5:])
+            elif data := self._data_lines(block):
+                events.append(b"\n".join(data))
         return events
 
     def close(self) -> list[bytes]:
         """The last event, if no blank line followed it. It may be cut short."""
-        return self.feed(b"\r\n\n")
+        return self.feed(b"\n\n\n") if self._unended else []
 
-    def _whole_lines(self, chunk: bytes) -> list[bytes]:
+    def _with_line_feeds(self, chunk: bytes) -> bytes:
         if self._after_carriage_return:
             chunk = chunk.removeprefix(b"\n")
         self._after_carriage_return = chunk.endswith(b"\r")
-        lines = chunk.splitlines()
-        rest = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
-        if lines and self._line:
-            lines[0] = b"".join([*self._line, lines[0]])
-            self._line.clear()
-        if rest:
-            self._line.append(rest)
-        return lines
+        return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
-    def _take_odd_line(self, line: bytes) -> None:
-        if line.startswith(b"data:"):
-            self._data.append(line[5:])
-        elif not line.startswith(_IGNORED):
-            self.stray += line[: ERROR_BODY_BYTES - len(self.stray)]
+    def _data_lines(self, block: bytes) -> list[bytes]:
+        data = []
+        for line in block.removeprefix(codecs.BOM_UTF8).split(b"\n"):
+            if line.startswith(b"data:"):
+                data.append(line[5:])
+            elif not line.startswith(_IGNORED):
+                self.stray += line[: ERROR_BODY_BYTES - len(self.stray)]
+        return data
