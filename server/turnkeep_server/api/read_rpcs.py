@@ -1,5 +1,7 @@
 """The RPCs that only read."""
 
+from collections.abc import Awaitable
+
 from turnkeep import v1
 from turnkeep_server.api import fields, listing
 from turnkeep_server.api.access.blobs import check_blob_is_visible
@@ -30,10 +32,10 @@ class ReadRpcs:
         session_id = fields.session_id(request.session_id)
         cursor = fields.not_negative("after_sequence", request.after_sequence)
 
-        async def send(event: v1.Event) -> None:
+        def send(event: v1.Event) -> Awaitable[None]:
             nonlocal cursor
             cursor = event.sequence or cursor
-            await rpc.context.write(v1.WatchResponse(event=event, cursor=cursor))
+            return rpc.context.write(v1.WatchResponse(event=event, cursor=cursor))
 
         reading = self._manager.reading
         async with reading.opened(rpc.owner, session_id) as live:

@@ -2,7 +2,7 @@
 
 import asyncio
 import functools
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 
 from turnkeep import v1
 from turnkeep_server.api import fields
@@ -35,13 +35,13 @@ class TurnRpcs:
     async def RunStream(self, request: v1.RunStreamRequest, rpc: Rpc) -> None:
         cursor = fields.not_negative("after_sequence", request.after_sequence)
 
-        async def send(event: v1.Event) -> None:
+        def send(event: v1.Event) -> Awaitable[None]:
             nonlocal cursor
             cursor = event.sequence or cursor
-            await rpc.context.write(v1.RunStreamResponse(event=event, cursor=cursor))
+            return rpc.context.write(v1.RunStreamResponse(event=event, cursor=cursor))
 
-        async def stream(turn: Admitted) -> None:
-            await self._manager.reading.stream_turn(
+        def stream(turn: Admitted) -> Awaitable[None]:
+            return self._manager.reading.stream_turn(
                 turn.live,
                 turn.session_id,
                 turn.turn_id,

@@ -1,21 +1,20 @@
 """Streams of events. A reader is only a cursor, so a slow one slows nobody and costs no memory."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from itertools import islice
 
 from turnkeep import v1
-from turnkeep_server.core import limits
 from turnkeep_server.core.errors import session_not_found
+from turnkeep_server.core.limits import DELTA_BYTES, KIB
 from turnkeep_server.core.records import parse_record, set_time
 from turnkeep_server.core.state import Phase, child_turn_id
-from turnkeep_server.sessions.draft import CHANNELS, REASONING, TEXT
+from turnkeep_server.sessions.draft import REASONING, TEXT
 from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.store.store import Store
 
 # Small, since a stalled reader keeps its page.
 STREAM_PAGE_EVENTS = 256
-STREAM_PAGE_BYTES = 64 * limits.KIB
-_BLOB_READ_BYTES = 4 * limits.DELTA_BYTES
+STREAM_PAGE_BYTES = 64 * KIB
 
 Send = Callable[[v1.Event], Awaitable[None]]
 
@@ -69,23 +68,15 @@ class Cursor:
         self._live_after = live_after
         self._deltas = deltas
         self._turn_id = turn_id
+        self._span = self._folded.ledger.turns[turn_id] if turn_id else None
         self._message_id = ""
         self._offsets = {TEXT: 0, REASONING: 0}
-        self.sequence = after
+        self._sequence = after
         self._children: dict[str, Cursor] = {}  # By the call that each answers.
         turn = self._folded.state.active
         if turn is not None and turn.calls and turn_id in ("", turn.id):
             for call in turn.calls_in(Phase.DELEGATED):
                 self._follow_child(call, live.tree.session(call.child_session_id).sequence)
-
-    @property
-    def _end(self) -> int:
-        finished = self._turn_id and self._folded.ledger.turns[self._turn_id].last
-        return finished or self._folded.state.sequence
-
-    @property
-    def is_caught_up(self) -> bool:
-        return self.sequence >= self._end
 
     async def send_available(self, send: Send) -> bool:
         """Sends all that there is, and returns whether there was any.
@@ -94,26 +85,26 @@ class Cursor:
         """
         was_any = False
         while True:
-            if not self.is_caught_up:
-                await self._send_page(send)
+            end = (self._span and self._span.last) or self._folded.state.sequence
+            if self._sequence < end:
+                await self._send_page(end, send)
             elif next_delta := self._next_delta():
                 await send(next_delta)
-            elif not any([await self._send_child(call_id, send) for call_id in self._children]):
+            elif not (self._children and await self._send_children(send)):
                 return was_any
             was_any = True
 
-    async def _send_page(self, send: Send) -> None:
-        limit = min(self._end - self.sequence, STREAM_PAGE_EVENTS)
+    async def _send_page(self, end: int, send: Send) -> None:
+        limit = min(end - self._sequence, STREAM_PAGE_EVENTS)
         for event in await events_after(
-            self._store, self._live, self._session_id, self.sequence, limit
+            self._store, self._live, self._session_id, self._sequence, limit
         ):
-            self.sequence = event.sequence
+            self._sequence = event.sequence
             if self._turn_id not in ("", event.turn_id):
                 continue
             match event.WhichOneof("kind"):
-                case "assistant_message" if self._deltas:
-                    async for delta in self._rest_of(event):
-                        await send(delta)
+                case "assistant_message" if self._deltas and event.sequence > self._live_after:
+                    await self._send_rest_of(event, send)
                 case "tool_started" if event.sequence > self._live_after:
                     if event.tool_started.call.child_session_id:
                         self._follow_child(event.tool_started.call, 0)
@@ -137,6 +128,9 @@ class Cursor:
                 turn_id=turn_id,
             )
 
+    async def _send_children(self, send: Send) -> bool:
+        return any([await self._send_child(call_id, send) for call_id in self._children])
+
     async def _send_child(self, call_id: str, send: Send) -> bool:
         async def wrap(event: v1.Event) -> None:
             await send(
@@ -156,55 +150,44 @@ class Cursor:
             return None
         if self._turn_id not in ("", draft.turn_id):
             return None
-        for channel in CHANNELS:
-            text = draft.channels[channel]
-            if delta := next(self._unsent(draft.turn_id, draft.message_id, channel, text), None):
-                return delta
+        offsets = self._offsets_in(draft.message_id)
+        for channel, text in draft.channels.items():
+            if (offset := offsets[channel]) < len(text):
+                return self._delta(draft.turn_id, channel, text[offset : offset + DELTA_BYTES])
         return None
 
-    async def _rest_of(self, event: v1.Event) -> AsyncIterator[v1.Event]:
-        if event.sequence <= self._live_after:
-            return
+    async def _send_rest_of(self, event: v1.Event, send: Send) -> None:
+        """The deltas of a stored reply that this reader has not had from its draft."""
         reply = event.assistant_message
+        offsets = self._offsets_in(reply.message_id)
         for channel, shown, blob_id in (
             (REASONING, reply.reasoning, reply.reasoning_blob_id),
             (TEXT, reply.text, reply.text_blob_id),
         ):
-            if not blob_id:
-                for delta in self._unsent(event.turn_id, reply.message_id, channel, shown.encode()):
-                    yield delta
-            while blob_id:
-                start = self._offsets_in(reply.message_id)[channel]
-                text = await self._store.blob(self._session_id, blob_id, start, _BLOB_READ_BYTES)
-                if not text:
+            text = shown.encode()
+            while True:
+                start = offsets[channel]
+                piece: bytes | None = text[start : start + DELTA_BYTES]
+                if blob_id:
+                    piece = await self._store.blob(self._session_id, blob_id, start, DELTA_BYTES)
+                if not piece:
                     break
-                # The piece may end inside a character, which then starts the next one.
-                whole = text.decode(errors="ignore").encode()
-                for delta in self._unsent(event.turn_id, reply.message_id, channel, whole, start):
-                    yield delta
+                await send(self._delta(event.turn_id, channel, piece))
 
     def _offsets_in(self, message_id: str) -> dict[v1.DeltaChannel.ValueType, int]:
         if message_id != self._message_id:
             self._message_id, self._offsets = message_id, {TEXT: 0, REASONING: 0}
         return self._offsets
 
-    def _unsent(
-        self,
-        turn_id: str,
-        message_id: str,
-        channel: v1.DeltaChannel.ValueType,
-        text: bytes | bytearray,
-        start: int = 0,
-    ) -> Iterator[v1.Event]:
-        """`text` is the channel's, from byte `start` on."""
-        offsets = self._offsets_in(message_id)
-        while (offset := offsets[channel]) < start + len(text):
-            # Only the last character can be cut, and it goes with the next delta.
-            piece = text[offset - start : offset - start + limits.DELTA_BYTES].decode(
-                errors="ignore"
-            )
-            offsets[channel] += len(piece.encode())
-            delta = v1.Delta(message_id=message_id, channel=channel, offset=offset, text=piece)
-            event = v1.Event(session_id=self._session_id, turn_id=turn_id, delta=delta)
-            set_time(event.time, self._store.now())
-            yield event
+    def _delta(
+        self, turn_id: str, channel: v1.DeltaChannel.ValueType, piece: bytes | bytearray
+    ) -> v1.Event:
+        """Moves the offset past the piece. A last character that is cut starts the next one."""
+        event = v1.Event(session_id=self._session_id, turn_id=turn_id)
+        delta = event.delta
+        delta.message_id, delta.channel = self._message_id, channel
+        delta.offset = self._offsets[channel]
+        delta.text = text = piece.decode(errors="ignore")
+        self._offsets[channel] += len(text.encode())
+        set_time(event.time, self._store.now())
+        return event

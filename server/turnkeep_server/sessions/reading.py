@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 from turnkeep import v1
@@ -65,12 +65,12 @@ class Reading:
         while not holds():
             await self._changed(live)
 
-    async def _changed(self, live: LiveTree) -> None:
+    def _changed(self, live: LiveTree) -> Awaitable[None]:
         if live.gone:
             raise session_not_found()
         if self._engine.closed:
             raise draining()
-        await live.changed()
+        return live.changed()
 
     async def wait(
         self,
@@ -116,7 +116,7 @@ class Reading:
                 sequence = event.sequence
         return lists.result()
 
-    async def stream_turn(
+    def stream_turn(
         self,
         live: LiveTree,
         session_id: str,
@@ -126,7 +126,7 @@ class Reading:
         after: int,
         live_after: int,
         deltas: bool,
-    ) -> None:
+    ) -> Awaitable[None]:
         span = live.tree.sessions[session_id].ledger.turns[turn_id]
         cursor = Cursor(
             self._store,
@@ -137,7 +137,7 @@ class Reading:
             deltas=deltas,
             turn_id=turn_id,
         )
-        await self._stream(live, session_id, cursor, send, deltas, lambda: bool(span.last))
+        return self._stream(live, session_id, cursor, send, deltas, lambda: bool(span.last))
 
     async def stream_session(
         self, live: LiveTree, session_id: str, send: Send, *, after: int, follow: bool, deltas: bool
@@ -165,10 +165,10 @@ class Reading:
     ) -> None:
         last_sent = time.monotonic()
 
-        async def send_and_note(event: v1.Event) -> None:
+        def send_and_note(event: v1.Event) -> Awaitable[None]:
             nonlocal last_sent
-            await send(event)
             last_sent = time.monotonic()
+            return send(event)
 
         live.delta_readers += deltas
         try:
