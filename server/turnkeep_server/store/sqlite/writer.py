@@ -22,6 +22,8 @@ Change = Commit | Callable[[sqlite3.Connection], Any]
 
 ERASE_SECONDS = 5.0  # How long a release waits for an outside reader to get out of the way.
 _BATCH_JOBS = 256
+# A transaction costs far more than a commit in it, so while commits overlap they wait for company.
+_GATHER_SECONDS = 0.003
 _FIRST_RETRY_SECONDS = 0.005  # For a checkpoint that a reader blocked.
 _LAST_RETRY_SECONDS = 0.5
 
@@ -59,7 +61,7 @@ class Writer:
         self._erasing: list[_Job] = []
         # A crash may have come between a release and its checkpoint.
         self._must_empty_wal = True
-        self._next_checkpoint = 0.0
+        self._next_batch = self._next_checkpoint = 0.0
         self._retry_seconds = _FIRST_RETRY_SECONDS
         self._thread = threading.Thread(target=self._run, name="sqlite-writer", daemon=True)
         self._thread.start()
@@ -91,6 +93,8 @@ class Writer:
         with suppress(Empty):
             pause = max(self._next_checkpoint - time.monotonic(), 0)
             job = self._jobs.get(timeout=pause if self._must_empty_wal else None)
+            if (early := self._next_batch - time.monotonic()) > 0:
+                time.sleep(early)
             while job is not None:
                 batch.append(job)
                 if len(batch) == _BATCH_JOBS:
@@ -99,6 +103,8 @@ class Writer:
             stopping = job is None
         if batch:
             self._write(batch)
+            if 1 < len(batch) + self._jobs.qsize() < _BATCH_JOBS:
+                self._next_batch = time.monotonic() + _GATHER_SECONDS
         done = []
         for job in batch:
             if job.erase_by is None or job.error:
