@@ -1,51 +1,19 @@
 import asyncio
-import datetime
-import ipaddress
 import signal
-import ssl
 
 import grpc
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
+from cryptography.hazmat.primitives import serialization
 
 from tests.access.issuer import Issuer, token
 from tests.support.calls import CHANNEL_OPTIONS
+from tests.support.certificates import Pair
 from turnkeep import v1
 from turnkeep.v1.agent_runtime_pb2_grpc import AgentRuntimeServiceStub
 from turnkeep_server.core.errors import SetupError
 
 TLS = '[server]\ntls = { cert = "tls.crt", key = "tls.key" }'
 MUTUAL = TLS.replace(" }", ', client_ca = "ca.crt" }')
-
-
-class Pair:
-    """A key, and a certificate for 127.0.0.1 that it has signed itself."""
-
-    def __init__(self, name, days=1):
-        self.private = ec.generate_private_key(ec.SECP256R1())
-        subject = x509.Name.from_rfc4514_string(f"CN={name}")
-        now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-        address = x509.IPAddress(ipaddress.ip_address("127.0.0.1"))
-        self.cert = (
-            x509.CertificateBuilder(
-                subject, subject, self.private.public_key(), 1, now - 9 * day, now + days * day
-            )
-            .add_extension(x509.SubjectAlternativeName([address]), critical=False)
-            .sign(self.private, hashes.SHA256())
-            .public_bytes(Encoding.PEM)
-        )
-        self.key = self.saved(serialization.NoEncryption())
-
-    def saved(self, encryption):
-        return self.private.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, encryption)
-
-    def install(self, folder):
-        (folder / "tls.crt").write_bytes(self.cert)
-        (folder / "tls.key").write_bytes(self.key)
-        return self
 
 
 def channel_to(server, trusted, client=None):
@@ -134,9 +102,8 @@ async def test_a_bad_file_stops_start_up(serve, tmp_path):
 
 
 async def test_a_real_process_serves_jwts_over_tls_to_many_at_once(serve, spawn, tmp_path):
-    pair, context = Pair("server").install(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "tls.crt", tmp_path / "tls.key")
-    async with Issuer(context) as issuer:
+    pair = Pair("server")
+    async with Issuer(pair.server_context(tmp_path)) as issuer:
         with pytest.raises(SetupError, match="jwks_url: its certificate is not trusted"):
             await serve(issuer.toml())
         trusting = {"SSL_CERT_FILE": str(tmp_path / "tls.crt")}

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.access.issuer import ISSUER
-from tests.access.test_tls import Pair
+from tests.support.certificates import Pair
 from turnkeep_server.checkup.exposure import check_exposure
 from turnkeep_server.config.load import load_config
 

@@ -10,7 +10,7 @@ from turnkeep_server.config.schema import ProviderConfig, ServerConfig
 from turnkeep_server.core import history, limits
 from turnkeep_server.models import hosted, retry
 from turnkeep_server.models.local import prompting
-from turnkeep_server.sessions import compaction, draft, prompts, reading, runner, trees
+from turnkeep_server.sessions import compaction, prompts, reading, runner, trees
 from turnkeep_server.tools import (
     mcp_connection,
     mcp_wire,
@@ -88,7 +88,7 @@ FIGURES = {
     "A page, or an `AgentResult`": [limits.PAGE_BYTES],
     "Entries in a page": [limits.PAGE_SIZE],
     "A delta": [limits.DELTA_BYTES],
-    "Text merged into one delta": [draft.MERGE_SECONDS],
+    "Text merged into one delta": [limits.MERGE_SECONDS],
     "Running turns": [owners._WITH_AUTH.max_running_turns],
     "Queued turns": [owners._DEFAULTS.max_queued_turns],
     "Open streams": [owners._WITH_AUTH.max_open_streams],

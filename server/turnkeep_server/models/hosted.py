@@ -15,8 +15,8 @@ import msgspec
 
 from turnkeep import v1
 from turnkeep_server.core.replies import Reply
+from turnkeep_server.models.merging import Merger
 from turnkeep_server.models.model import Draft, ModelError, Prompt
-from turnkeep_server.models.pacing import Pacer
 from turnkeep_server.models.provider import Provider
 from turnkeep_server.models.wire import failures, history
 from turnkeep_server.models.wire.format import Json, Target
@@ -35,7 +35,7 @@ class Connections:
 
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
-        self.pacer = Pacer()
+        self.merger = Merger()
 
     def session(self) -> aiohttp.ClientSession:
         if self._session is None:
@@ -65,12 +65,7 @@ class HostedModel:
             async with await self._open(prompt) as response:
                 alive()
                 stream = ReplyStream(self._provider.format, draft)
-                pacer = self._connections.pacer
-                pacer.streams += 1
-                try:
-                    await _read(response, stream, alive, pacer)
-                finally:
-                    pacer.streams -= 1
+                await _read(response, stream, alive, self._connections.merger)
             return stream.finish(self.name, prompt.tools)
         except ModelError as error:
             failure = error
@@ -163,17 +158,21 @@ def _without_what_was_refused(prompt: Prompt, complaint: str) -> Prompt:
 
 
 async def _read(
-    response: aiohttp.ClientResponse, stream: ReplyStream, alive: Callable[[], None], pacer: Pacer
+    response: aiohttp.ClientResponse, stream: ReplyStream, alive: Callable[[], None], merger: Merger
 ) -> None:
     content = response.content
+    connection = response.connection
     # Whether a broken connection cut the reply short is for the stream to say.
     with contextlib.suppress(aiohttp.ClientError, OSError):
         while not stream.closed and (chunk := await content.readany()):
             alive()
+            is_first = not stream.has_begun
             stream.feed(chunk)
-            transport = response.connection.transport if response.connection else None
-            if transport is not None and not transport.is_closing() and pacer.wants_rest():
-                await pacer.rest(transport)
+            if is_first and stream.has_begun:
+                await asyncio.sleep(0)  # Readers get the first text before anything else is done.
+            if stream.has_begun and connection is not None and connection.transport is not None:
+                assert connection.protocol is not None
+                merger.merge_next(connection.transport, connection.protocol)
         if not content.is_eof():
             # The body's end lets the connection be used again, but is not worth a long wait.
             async with asyncio.timeout(_LINGER_SECONDS):

@@ -1,14 +1,14 @@
 """A reply while it is being written. It is never stored; readers keep an offset into it."""
 
 import asyncio
+import time
 from collections.abc import Callable
 
 from turnkeep import v1
+from turnkeep_server.core.limits import MERGE_SECONDS
 
 TEXT, REASONING = v1.DELTA_CHANNEL_TEXT, v1.DELTA_CHANNEL_REASONING
 CHANNELS = (REASONING, TEXT)
-# A gRPC message for each token would cost more than all the rest of a turn.
-MERGE_SECONDS = 0.04
 
 
 class LiveDraft:
@@ -20,18 +20,21 @@ class LiveDraft:
         self.frozen = False
         self._wake_readers = wake_readers
         self._merging = False
+        self._last_added = 0.0
 
     @property
     def is_empty(self) -> bool:
         return not any(self.channels.values())
 
     def add(self, channel: v1.DeltaChannel.ValueType, text: str) -> None:
-        written = self.channels[channel]
-        if not written:
+        """Text that comes hard on the last, as a CLI's tokens do, waits for more."""
+        written, now = self.channels[channel], time.monotonic()
+        wait, self._last_added = self._last_added + MERGE_SECONDS - now, now
+        if not written or wait <= 0:
             self._wake_readers()
         elif not self._merging:
             self._merging = True
-            asyncio.get_running_loop().call_later(MERGE_SECONDS, self._flush)
+            asyncio.get_running_loop().call_later(wait, self._flush)
         written += text.encode()
 
     def freeze(self) -> tuple[str, str]:

@@ -39,7 +39,8 @@ ENDPOINTS = {
 class ScriptedModel:
     """Serves all four wire formats on loopback, in the running event loop."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self.url = ""
         self.requests = []
         self.violations = []
@@ -54,8 +55,8 @@ class ScriptedModel:
         app.router.add_post("/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048, ssl_context=self._tls).start()
+        self.url = f"http{'s' if self._tls else ''}://127.0.0.1:{self._runner.addresses[0][1]}"
         return self
 
     async def __aexit__(self, *exception):

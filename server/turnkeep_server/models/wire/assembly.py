@@ -65,6 +65,10 @@ class Assembly:
         self.has_halves = False  # Some frame went through `surrogates.disguise`.
         self._size = 0
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._text.length or self._reasoning.length or self.calls)
+
     def add_part(self, kind: Literal["block", "text", "call"]) -> Part:
         self.count(_PART_BYTES)
         self.parts.append(Part(kind, start=self.text_length() if kind == "text" else 0))

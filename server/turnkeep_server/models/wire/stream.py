@@ -30,6 +30,10 @@ class ReplyStream:
         """The provider has sent its last frame."""
         return self._assembly.closed
 
+    @property
+    def has_begun(self) -> bool:
+        return self._assembly.has_begun
+
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
         if self._size > _STREAM_BYTES:
