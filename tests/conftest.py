@@ -25,7 +25,10 @@ async def model():
 
 
 @pytest.fixture
-def store_url(tmp_path):
+def store_url(request, tmp_path):
+    """SQLite, unless the test is parametrised, indirectly, with "postgres"."""
+    if getattr(request, "param", "sqlite") == "postgres":
+        return request.getfixturevalue("postgres").new_database()
     return f"sqlite:///{tmp_path}/turnkeep.db"
 
 

@@ -13,13 +13,6 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def store_url(request, store_url):
-    if getattr(request, "param", "sqlite") == "sqlite":
-        return store_url
-    return request.getfixturevalue("postgres").new_database()
-
-
-@pytest.fixture
 def both_stores(store_url):
     pass
 

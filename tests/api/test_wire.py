@@ -10,8 +10,8 @@ from tests.support.calls import kinds, read_all, read_until, refused, tool
 from tests.support.scripted import Gate, Say, Use
 from turnkeep import v1
 from turnkeep_server.api import server as api_server
-from turnkeep_server.core.errors import SetupError
-from turnkeep_server.sessions import commits, reading
+from turnkeep_server.core.errors import Refusal, SetupError
+from turnkeep_server.sessions import commits, quotas, reading
 
 SERVING = health_pb2.HealthCheckResponse.SERVING
 NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
@@ -133,6 +133,24 @@ async def test_a_full_disk_refuses_the_call_and_changes_nothing(server):
     assert len((await api.ListSessions()).sessions) == 1
     await limit_pages(server, 1_000_000)
     assert (await api.run("again", session_id=session_id)).output == "echo: again"
+
+
+async def test_a_release_on_a_full_disk_takes_its_turns_off_the_counts(server, model, monkeypatch):
+    api, store = server.api, server.manager.engine.store
+    model.script(Say(calls=[Use("lookup")]))
+    session_id = (await api.run(config={"client_tools": [tool("lookup")]})).session_id
+    await api.SendMessage(session_id=session_id, message="queued")
+
+    async def counts():
+        return [await store.tally(name, None) for name in (quotas.QUEUED, quotas.WAITING)]
+
+    async def full(_):
+        raise Refusal(v1.ERROR_REASON_STORE_FULL, "the disk is full")
+
+    assert await counts() == [1, 1]
+    monkeypatch.setattr(store, "commit", full)
+    assert (await api.ReleaseSession(session_id=session_id)).released
+    assert await counts() == [0, 0]
 
 
 async def test_a_reply_that_does_not_fit_is_kept_until_there_is_room(server, model, monkeypatch):

@@ -5,13 +5,6 @@ from tests.backends.recording import processes_in
 
 
 @pytest.fixture
-def store_url(request, store_url):
-    if getattr(request, "param", "sqlite") == "sqlite":
-        return store_url
-    return request.getfixturevalue("postgres").new_database()
-
-
-@pytest.fixture
 def workspace(tmp_path):
     """The TOML of a git workspace `shop`, with clones kept in `data`."""
     make_repository(tmp_path / "shop", {"old.txt": "old\n"})

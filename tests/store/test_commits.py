@@ -150,7 +150,7 @@ async def test_release_removes_the_whole_tree_and_nothing_revives_it(store):
         wake_time=1,
     )
     with pytest.raises(Conflict):
-        await store.release(tree.id, 2)
+        await store.release(tree.id, 2, {})
     await tree.release()
     for late in (tree.release, tree.commit, lambda: tree.add(b"late")):
         with pytest.raises(Conflict):

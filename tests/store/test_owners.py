@@ -59,8 +59,10 @@ async def test_replicas_that_claim_at_once_share_an_owners_room(postgres_url, op
 async def test_tallies_add_up_by_name_and_owner_and_outlast_a_release(store):
     trees = [Tree(store, owner) for owner in ("ann", "ann", "bob") * 4]
     await asyncio.gather(*(tree.commit(tallies={"a": 2**40, "b": 1}) for tree in trees))
-    await trees[0].commit(tallies={"b": -3})
-    await trees[0].release()
+    await trees[0].commit(tallies={"b": -1})
+    await trees[0].release(b=-2)
+    with pytest.raises(Conflict):
+        await trees[0].release(b=100)
     with pytest.raises(Conflict):
         await trees[0].commit(tallies={"b": 100})
     asked = [("a", "ann"), ("b", "ann"), ("b", "bob"), ("b", None), ("b", "cy"), ("c", None)]

@@ -44,8 +44,8 @@ class Tree:
     async def records(self):
         return await self.store.records(self.id, 0, 100_000, EVERYTHING)
 
-    async def release(self):
-        await self.store.release(self.id, self.head.version)
+    async def release(self, **tallies):
+        await self.store.release(self.id, self.head.version, tallies)
 
 
 async def listed(store, owner="ann", limit=100, **filters):

@@ -189,6 +189,11 @@ def broke(change: Change, item: Work) -> None:
     """The work raised an error that nobody foresaw. Its turn must still end."""
     session = change.session(item.session_id)
     if session.active is not None and session.active.id == item.turn_id:
+        give_up(change, session)
+
+
+def give_up(change: Change, session: SessionState) -> None:
+    if session.active is not None:
         text = "the turn failed on a fault in the server; its log has the details"
         error = v1.AgentError(reason=v1.ERROR_REASON_INTERNAL, message=text)
         endings.fail(change, session, session.active, error)

@@ -56,14 +56,21 @@ def _home(change: Change, busy: list[work.Work], before: str, here: str) -> str:
 
 
 def _tallies(change: Change, before: Head) -> dict[str, int]:
-    after = change.root
-    was = change.tree.root if before.version else SessionState(after.id)
+    was = change.tree.root if before.version else SessionState(change.root.id)
+    spent = {spend_tally(change.world.now): change.spent} if change.spent else {}
+    return _counted(was, change.root) | spent
+
+
+def tallies_for_release(root: SessionState) -> dict[str, int]:
+    """Empty, unless a full disk kept the session from being stopped first."""
+    return _counted(root, SessionState(root.id))
+
+
+def _counted(was: SessionState, after: SessionState) -> dict[str, int]:
     added = {
         QUEUED: len(after.queued) - len(was.queued),
         WAITING: (after.state in NEEDS_CALLER) - (was.state in NEEDS_CALLER),
     }
-    if change.spent:
-        added[spend_tally(change.world.now)] = change.spent
     return {name: value for name, value in added.items() if value}
 
 

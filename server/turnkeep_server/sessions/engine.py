@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import structlog
@@ -18,7 +19,7 @@ from turnkeep_server.core.change import Beats, Change, Circumstances
 from turnkeep_server.core.errors import Refusal, session_not_found
 from turnkeep_server.core.state import SessionState
 from turnkeep_server.sessions.background import Background
-from turnkeep_server.sessions.commits import commit_for
+from turnkeep_server.sessions.commits import commit_for, tallies_for_release
 from turnkeep_server.sessions.leases import Leases
 from turnkeep_server.sessions.live import Lease, LiveTree
 from turnkeep_server.sessions.quotas import QUEUED, Quotas
@@ -31,6 +32,7 @@ log = structlog.get_logger()
 
 STORE_TROUBLE = frozenset({v1.ERROR_REASON_STORE_UNAVAILABLE, v1.ERROR_REASON_STORE_FULL})
 STORE_RETRY_SECONDS = 0.25
+FAULT_RETRY_SECONDS = 10.0
 
 
 async def outlasting_trouble(call: Callable[[], Awaitable[T]]) -> T:
@@ -160,7 +162,20 @@ class Engine:
 
     def nudge(self, live: LiveTree) -> None:
         if live.lease is not None:
-            self.background.spawn(self.record(live, live.lease, _nothing))
+            self.background.spawn(self._record_or_break(live, live.lease, _nothing))
+
+    async def _record_or_break(
+        self, live: LiveTree, lease: Lease, decide: Callable[[Change], object]
+    ) -> None:
+        """For a decision that nobody waits for. Left failed, it would hang the turn."""
+        while True:
+            try:
+                return await self.record(live, lease, decide)
+            except Exception:
+                log.exception("a session met a fault in the server", session_id=live.root_id)
+            was_broken, lease.broken, decide = lease.broken, True, _nothing
+            if was_broken:
+                await asyncio.sleep(FAULT_RETRY_SECONDS)
 
     async def take_claimed(self, head: Head, asked_at: float) -> None:
         with self.trees.pinned(head.root_id) as live:
@@ -182,8 +197,9 @@ class Engine:
                 await self._refresh(live)
                 if live.gone or not only_if(live.tree.root):
                     return False
+                tallies = tallies_for_release(live.tree.root)
                 try:
-                    await self.store.release(live.root_id, live.head.version)
+                    await self.store.release(live.root_id, live.head.version, tallies)
                 except Conflict:
                     continue
                 except BaseException:
@@ -240,7 +256,9 @@ class Engine:
             if not owner_has_room:
                 change.world.can_run, change.world.cannot_run_because = False, "owner_limit"
             try:
-                if live.lease is not None and live.lease.recovering:
+                if live.lease is not None and live.lease.broken:
+                    work.give_up(change, change.root)
+                elif live.lease is not None and live.lease.recovering:
                     work.recover(change, live.head.crashes)
                 outcome = decide(change)
                 progress.advance(change, change.root)
@@ -343,7 +361,7 @@ class Engine:
         lease = live.lease
         if lease is None:
             return
-        lease.recovering = False
+        lease.recovering = lease.broken = False
         wanted = work.in_flight(live.tree.root, live.tree.session)
         for finished in lease.tasks.keys() - wanted:
             task = lease.tasks.pop(finished)
@@ -366,7 +384,7 @@ class Engine:
                 ids = {"session_id": item.session_id, "turn_id": item.turn_id}
                 ids |= traces.log_id(job.live.tree.session(item.session_id).trace)
                 log.exception("a turn met a fault in the server", **ids)
-                await job.record(lambda change: work.broke(change, item))
+                await self._record_or_break(job.live, job.lease, partial(work.broke, item=item))
 
     def _abandon(self, live: LiveTree, lease: Lease, refusal: Refusal) -> None:
         if live.lease is lease:

@@ -24,6 +24,7 @@ class Lease:
     trusted_until: float
     # Until this is false, work that the log shows in flight is another generation's.
     recovering: bool = False
+    broken: bool = False  # A decision with no caller failed, so the next one fails the turn.
     tasks: dict[Work, asyncio.Task[None]] = field(default_factory=dict)
     alarm: asyncio.TimerHandle | None = None
 

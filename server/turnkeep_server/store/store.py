@@ -58,8 +58,11 @@ class Store(Protocol):
     async def sessions(self, query: SessionQuery) -> tuple[list[ListedSession], bool]:
         """A page of sessions, newest first, and whether there are more."""
 
-    async def release(self, root_id: str, version: int) -> None:
-        """Deletes the tree at that version, or raises `Conflict`. Its receipts become released."""
+    async def release(self, root_id: str, version: int, tallies: Mapping[str, int]) -> None:
+        """Deletes the tree at that version, or raises `Conflict`.
+
+        Its receipts become released, and the tallies are added to its owner's.
+        """
 
     async def forget_receipts(self, released_before: int) -> None: ...
 

@@ -154,7 +154,7 @@ async def test_others_hear_of_each_change_and_the_replica_itself_does_not(pair):
     await store.hand_back([tree.id])
     await ears.hear("work_waiting")
     await ears.hear("trees_changed", tree.id)
-    await store.release(tree.id, 4)
+    await store.release(tree.id, 4, {})
     await ears.hear("trees_changed", tree.id)
     other.cluster.want_drafts([tree.id for tree in trees])
     for tree in trees:
@@ -183,7 +183,7 @@ async def test_drafts_come_only_from_the_holder_and_go_with_a_claim_or_release(p
     [head] = await other.claim(1)
     assert await other.cluster.drafts(tree.id, {("m", 0): 0}) == []
     await other.cluster.add_drafts({tree.id: pieces})
-    await other.release(tree.id, head.version)
+    await other.release(tree.id, head.version, {})
     assert await admin.fetchval("SELECT count(*) FROM drafts") == 0
 
 

@@ -108,6 +108,11 @@ async def test_missing_rights_are_named(opened, postgres, postgres_url, plain_us
     await refused(opened, url, "lacks the right to INSERT")
     postgres.sql(f"{grant.format('INSERT, UPDATE, DELETE')} TO {name}", postgres_url)
     await Tree(await opened(url)).commit()
+    tables = "SELECT tablename FROM pg_tables WHERE schemaname = 'turnkeep'"
+    for table in set(postgres.sql(tables, postgres_url).split()) - {"turnkeep_schema"}:
+        postgres.sql(f"REVOKE UPDATE ON turnkeep.{table} FROM {name}", postgres_url)
+        await refused(opened, url, f"lacks the right to UPDATE on turnkeep.{table}")
+        postgres.sql(f"GRANT UPDATE ON turnkeep.{table} TO {name}", postgres_url)
 
 
 @pytest.mark.parametrize(

@@ -108,13 +108,27 @@ def _migration(schema: str, scripts: list[str]) -> str:
     END $migration$"""
 
 
+_TABLES = (
+    "trees",
+    "sessions",
+    "labels",
+    "records",
+    "blobs",
+    "receipts",
+    "calls",
+    "tallies",
+    "drafts",
+)
+
+
 async def check_rights(connection: Connection, address: Address) -> None:
     lacking = await connection.fetchrow(
         """SELECT needed, name
-        FROM unnest('{trees,sessions,labels,records,blobs,receipts,calls,drafts}'::text[]) AS name,
+        FROM unnest($2::text[]) AS name,
             unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) AS needed
         WHERE NOT has_table_privilege(format('%I.%I', $1::text, name), needed)""",
         address.schema,
+        _TABLES,
     )
     if lacking:
         raise SetupError(

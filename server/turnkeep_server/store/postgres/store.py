@@ -165,10 +165,13 @@ class PostgresStore:
         page = [ListedSession(*row) for row in rows if row[1] is not None]
         return page, len(page) < len(rows)
 
-    async def release(self, root_id: str, version: int) -> None:
-        call = "CALL $schema.release($1, $2, $3, NULL)"
+    async def release(self, root_id: str, version: int, tallies: Mapping[str, int]) -> None:
+        call, added = (
+            "CALL $schema.release($1, $2, $3, $4, NULL)",
+            msgspec.json.encode(tallies).decode(),
+        )
         [(released,)] = await self._pool.fetch(
-            call, self._lease, root_id, version, extra_seconds=_BULK_SECONDS
+            call, self._lease, root_id, version, added, extra_seconds=_BULK_SECONDS
         )
         if not released:
             raise Conflict

@@ -5,7 +5,7 @@ takes one statement for each table, however many commits it has.
 """
 
 import sqlite3
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 
 from turnkeep_server.store.rows import Commit, Head, QueuedCall
@@ -150,10 +150,13 @@ def _write(db: sqlite3.Connection, template: str, rows: Sequence[Row]) -> int:
     return changed
 
 
-def delete_tree(db: sqlite3.Connection, root_id: str, version: int, now: int) -> None:
-    tree = (root_id, version)
-    if not db.execute("DELETE FROM trees WHERE root_id = ? AND version = ?", tree).rowcount:
+def delete_tree(
+    db: sqlite3.Connection, root_id: str, version: int, tallies: Mapping[str, int], now: int
+) -> None:
+    statement = "DELETE FROM trees WHERE root_id = ? AND version = ? RETURNING owner"
+    if not (deleted := db.execute(statement, (root_id, version)).fetchall()):
         raise Conflict
+    _write(db, _ADD_TALLIES, [(name, deleted[0][0], value) for name, value in tallies.items()])
     db.execute("DELETE FROM calls WHERE root_id = ?", (root_id,))
     db.execute(
         """UPDATE receipts SET digest = x'', session_id = '', turn_id = '', root = 0,

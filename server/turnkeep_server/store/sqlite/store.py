@@ -78,9 +78,9 @@ class SqliteStore:
     async def sessions(self, query: SessionQuery) -> tuple[list[ListedSession], bool]:
         return await self._read(listing.sessions, query)
 
-    async def release(self, root_id: str, version: int) -> None:
+    async def release(self, root_id: str, version: int, tallies: Mapping[str, int]) -> None:
         await self._writer.submit(
-            lambda db: commits.delete_tree(db, root_id, version, now()), erase=True
+            lambda db: commits.delete_tree(db, root_id, version, tallies, now()), erase=True
         )
 
     async def forget_receipts(self, released_before: int) -> None:

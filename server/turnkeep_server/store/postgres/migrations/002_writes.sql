@@ -132,13 +132,15 @@ BEGIN
   COMMIT;
 END $$;
 
-CREATE PROCEDURE $schema.release(lease bigint, tree text, expected bigint, INOUT released boolean)
+CREATE PROCEDURE $schema.release(
+  lease bigint, tree text, expected bigint, tallies jsonb, INOUT released boolean)
 LANGUAGE plpgsql AS $$
 DECLARE
   place bigint;
+  whose text;
 BEGIN
   PERFORM $schema.begin_write(lease);
-  DELETE FROM $schema.trees WHERE root_id = tree AND version = expected;
+  DELETE FROM $schema.trees WHERE root_id = tree AND version = expected RETURNING owner INTO whose;
   released := FOUND;
   IF released THEN
     FOR place IN
@@ -155,6 +157,9 @@ BEGIN
     END LOOP;
     DELETE FROM $schema.calls WHERE root_id = tree;
     DELETE FROM $schema.drafts WHERE root_id = tree;
+    INSERT INTO $schema.tallies AS stored
+    SELECT key, whose, pg_backend_pid() % 16, value::bigint FROM jsonb_each(tallies) ORDER BY 1
+    ON CONFLICT (name, owner, shard) DO UPDATE SET total = stored.total + excluded.total;
   END IF;
   COMMIT;
 END $$;
