@@ -199,6 +199,22 @@ async def waiting_for_a_cli(api, task):
     return events[-1].session_id
 
 
+async def test_owners_take_turns_for_the_clis(serve, toml):
+    environ = ENVIRON | tenants.ENVIRON
+    allowed = "".join(
+        f'[owners.{name}]\nallow = ["backend:*", "workspace:*"]\n' for name in ("acme", "bolt")
+    )
+    server = await serve(toml + allowed + tenants.TOML, environ=environ, max_cli_processes=1)
+    acme, bolt = tenants.tenant(server, "acme"), tenants.tenant(server, "bolt")
+    _, first = await working(acme)
+    await waiting_for_a_cli(acme, 'say("next")')
+    hanging = await waiting_for_a_cli(acme, HANG)
+    last = await waiting_for_a_cli(bolt, 'say("not starved")')
+    await acme.Interrupt(session_id=first)
+    assert (await bolt.wait(last)).output == "not starved"
+    await acme.Interrupt(session_id=hanging)
+
+
 async def test_a_turn_that_waits_for_a_cli_outlives_kill_9(spawn, toml):
     one_at_a_time = toml.replace("[server]", "[server]\nmax_cli_processes = 1")
     server = await spawn(one_at_a_time, environ=ENVIRON)

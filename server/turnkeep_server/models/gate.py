@@ -1,9 +1,9 @@
-"""A provider's `max_concurrent`, with the owners taking turns."""
+"""A limited number of places, for a provider's calls or for CLIs, with the owners taking turns."""
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 
 from turnkeep_server.models.model import Draft
 
@@ -16,23 +16,29 @@ class Gate:
         self._free = places
         self._lines: dict[str, deque[asyncio.Future[None]]] = {}  # The next owner comes first.
 
-    @asynccontextmanager
-    async def place(self, owner: str, draft: Draft) -> AsyncIterator[None]:
+    @contextmanager
+    def in_line(self, owner: str) -> Iterator[asyncio.Future[None]]:
+        """Gives a future that is done once the place is had. Leaving gives either up."""
         turn = asyncio.get_running_loop().create_future()
         self._lines.setdefault(owner, deque()).append(turn)
         self._let_in()
         try:
+            yield turn
+        finally:
+            if not (turn.cancel() or turn.cancelled()):
+                self._free += 1
+                self._let_in()
+
+    @asynccontextmanager
+    async def place(self, owner: str, draft: Draft) -> AsyncIterator[None]:
+        with self.in_line(owner) as turn:
             if not turn.done():
                 await asyncio.wait([turn], timeout=NOTICEABLE_SECONDS)
                 if not turn.done():
                     await draft.waiting("provider_capacity")
-                    await asyncio.wait([turn])
+                    await turn
                 await draft.waiting("")
             yield
-        finally:
-            if not turn.cancel():
-                self._free += 1
-                self._let_in()
 
     def _let_in(self) -> None:
         while self._free and self._lines:

@@ -9,6 +9,7 @@ from turnkeep_server.backends.backend import Answer, BackendError, Failure, Ques
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.core import consults, endings, traces, work
 from turnkeep_server.core.errors import Refusal
+from turnkeep_server.models.gate import Gate
 from turnkeep_server.sessions.cli_files import CliFiles
 from turnkeep_server.sessions.consult_log import ConsultLog
 from turnkeep_server.sessions.engine import Job, outlasting_trouble
@@ -44,7 +45,7 @@ class Consulting:
     def __init__(self, backends: Backends, files: CliFiles, most_at_once: int) -> None:
         self._backends = backends
         self._files = files
-        self._slots = asyncio.Semaphore(most_at_once)
+        self._slots = Gate(most_at_once)
 
     async def perform(self, job: Job, item: work.Consult) -> None:
         await job.wait_until_trusted()
@@ -89,11 +90,12 @@ class Consulting:
 
     async def _ask_in_turn(self, job: Job, item: work.Consult, log: ConsultLog) -> Answer:
         """Waits before anything is checked or cloned, so a turn that waits has nothing to lose."""
-        if queues := self._slots.locked():
-            log.waiting(consults.CLI_CAPACITY)
-        async with self._slots:
-            if queues and job.engine.leases.draining:
-                await asyncio.Event().wait()  # Until it is handed back, for the next server to ask.
+        with self._slots.in_line(job.live.head.owner) as slot:
+            if not slot.done():
+                log.waiting(consults.CLI_CAPACITY)
+                await slot
+                if job.engine.leases.draining:
+                    await asyncio.Event().wait()  # Until it is handed back, for the next server.
             log.waiting("")
             await log.flush()
             return await self._ask(job, item, log)
