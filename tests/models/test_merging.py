@@ -115,24 +115,24 @@ def test_cancelling_a_call_closes_its_connection_at_once(run):
     run(test)
 
 
-def test_a_server_that_is_behind_stops_reading_and_loses_nothing(run, monkeypatch):
-    stopped, receive = asyncio.Event(), merging._Pile.data_received
+def test_a_server_that_is_behind_loses_nothing_when_the_provider_closes(run, monkeypatch):
+    piled, receive = asyncio.Event(), merging._Pile.data_received
 
-    def note_stop(pile, data):
+    def note_data(pile, data):
         receive(pile, data)
-        if pile._is_paused:
-            stopped.set()
+        if b"three" in data:
+            piled.set()
 
-    monkeypatch.setattr(merging._Pile, "data_received", note_stop)
+    monkeypatch.setattr(merging._Pile, "data_received", note_data)
 
     async def test(held):
-        await held.start("three ", more := Gate(), "four")
+        await held.start("three ", more := Gate(), "four", Drop())
         held.pile._due -= 3 * 3600
         held.gate.open()
-        await stopped.wait()
+        await piled.wait()
         more.open()
-        held.pile.release()
-        assert (await held.reply).text == "one two three four"
+        await held.reply
+        assert held.rig.draft.discarded == ["one two three four"]
 
     run(test)
 

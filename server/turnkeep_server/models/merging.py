@@ -10,9 +10,10 @@ from collections import deque
 from turnkeep_server.core.limits import KIB, MERGE_SECONDS
 
 PILE_BYTES = 64 * KIB
-# gRPC takes in one new call for each round of the event loop, so the rounds must stay short. Past
-# the server's capacity, piles then wait longer, and each carries more text for the same cost.
+# gRPC needs several rounds of the event loop to take in each new call, so rounds must stay short.
+# Past the server's capacity, piles then wait longer, and each carries more text for the same cost.
 PILES_PER_ROUND = 8
+PILES_PER_ROUND_WHEN_BEHIND = 1
 _EARLY_SECONDS = 0.003  # Piles that are nearly due go along, since a round has a cost of its own.
 _LAST_CHUNK = b"0\r\n\r\n"  # Of an HTTP body. A reply's end never waits.
 
@@ -35,8 +36,10 @@ class Merger:
 
     def _release_due(self) -> None:
         piles, now = self._piles, time.monotonic()
+        is_behind = now > piles[0][0] + MERGE_SECONDS
+        most = PILES_PER_ROUND_WHEN_BEHIND if is_behind else PILES_PER_ROUND
         try:
-            for _ in range(min(len(piles), PILES_PER_ROUND)):
+            for _ in range(min(len(piles), most)):
                 if piles[0][0] > now + _EARLY_SECONDS:
                     break
                 piles.popleft()[1].release()
@@ -48,6 +51,8 @@ class Merger:
 
 
 class _Pile(asyncio.Protocol):
+    """It never pauses the transport: under TLS, uvloop drops unread bytes if the peer closes."""
+
     def __init__(
         self, merger: Merger, transport: asyncio.Transport, protocol: asyncio.Protocol
     ) -> None:
@@ -57,7 +62,7 @@ class _Pile(asyncio.Protocol):
         self._data = b""
         self._made = time.monotonic()
         self._due = 0.0
-        self._is_paused = self._is_released = False
+        self._is_released = False
 
     def data_received(self, data: bytes) -> None:
         if self._is_released:  # TLS may have some left while it closes.
@@ -71,9 +76,6 @@ class _Pile(asyncio.Protocol):
                 return self.release()
             self._due = now + MERGE_SECONDS
             self._merger.expect(self, self._due)
-        elif now > self._due + MERGE_SECONDS:  # The server is behind, so let the kernel hold it.
-            self._is_paused = True
-            self._transport.pause_reading()
         return None
 
     def release(self) -> None:
@@ -84,8 +86,6 @@ class _Pile(asyncio.Protocol):
             self._transport.set_protocol(self._protocol)
         if self._data:
             self._protocol.data_received(self._data)
-        if self._is_paused and not self._transport.is_closing():
-            self._transport.resume_reading()
 
     def eof_received(self) -> bool | None:
         self.release()

@@ -165,31 +165,7 @@ class _Chunk(Struct, gc=False):
     message: Any = None  # Some servers' errors have no envelope.
 
 
-class _OnlyText(Struct, gc=False):
-    content: str
-    refusal: None = None
-    reasoning_content: None = None
-    reasoning: None = None
-    reasoning_details: tuple[()] | None = None
-    tool_calls: tuple[()] | None = None
-
-
-class _TextChoice(Struct, gc=False):
-    delta: _OnlyText
-    finish_reason: None = None
-    error: None = None
-
-
-class _TextChunk(Struct, gc=False):
-    """Nearly every chunk. The decoder checks that it has nothing else that `_Chunk` would read."""
-
-    choices: tuple[_TextChoice]
-    usage: None = None
-    error: None = None
-
-
 _decode = msgspec.json.Decoder(_Chunk).decode
-_decode_text = msgspec.json.Decoder(_TextChunk).decode
 
 
 class _Reader:
@@ -201,12 +177,6 @@ class _Reader:
         self._refused = False
 
     def read(self, frame: bytes) -> None:
-        try:
-            self._assembly.add_text(_decode_text(frame).choices[0].delta.content)
-        except msgspec.ValidationError:
-            self._read_any(frame)
-
-    def _read_any(self, frame: bytes) -> None:
         assembly = self._assembly
         chunk = _decode(frame)
         if chunk.error or (chunk.message and not chunk.choices):
