@@ -17,6 +17,10 @@ from turnkeep_server.telemetry.current import current_span
 
 log = structlog.get_logger()
 
+# gRPC keeps a line for each registered method, and one for all the rest. These come in crowds, and
+# must not hold up `Status` or `Interrupt`. Each line adds to every call's cost, so not all get one.
+_CROWDED = ("Run", "RunStream", "Start", "SendMessage", "Wait", "Watch")
+
 
 def bind(
     server: grpc.aio.Server, service: ServiceDescriptor, servicer: object, guard: Guard
@@ -29,6 +33,8 @@ def bind(
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(service.full_name, handlers)]
     )
+    apart = {name: handler for name, handler in handlers.items() if name in _CROWDED}
+    server.add_registered_method_handlers(service.full_name, apart)
 
 
 def _handler(

@@ -9,13 +9,14 @@ import signal
 import structlog
 import uvloop
 
+from turnkeep_server.api.event_loop import EventLoop
 from turnkeep_server.app import serving
 from turnkeep_server.config.schema import Config
 
 
 def serve(config: Config) -> None:
     with contextlib.suppress(asyncio.CancelledError):
-        uvloop.run(_serve(config))
+        uvloop.run(_serve(config), loop_factory=EventLoop)
     structlog.get_logger().info("stopped")
 
 
