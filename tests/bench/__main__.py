@@ -27,6 +27,7 @@ from tests.bench.sizes import SIZES
 from tests.bench.stack import Stack
 from tests.bench.targets import TARGETS
 from tests.support.outside import TOOLS
+from turnkeep_server.api.event_loop import EventLoop
 
 RUN_LIMIT_SECONDS = 900  # Besides the soak's own time.
 CLIENTS = "clients"  # Named like a scenario, but a program of its own.
@@ -126,7 +127,7 @@ def main():
     if options.report:
         print(report.markdown(options.report))
     elif isolation.is_isolated():
-        sys.exit(0 if uvloop.run(run_all(options)) else 1)
+        sys.exit(0 if uvloop.run(run_all(options), loop_factory=EventLoop) else 1)
     else:
         if CLIENTS in options.scenarios:
             # Before the isolation, since it builds each client with its own language's tools.

@@ -32,6 +32,18 @@ def frames(wire_format, number, large):
     return (opening + writes[0], *writes[1:])
 
 
+async def _pace(response, tokens, sent):
+    """One write for each token. If it falls behind, those that are due share one."""
+    start = time.monotonic()
+    while len(sent) < len(tokens):
+        now = time.monotonic()
+        due = int((now - start) * script.TOKENS_PER_SECOND) + 1
+        some = tokens[len(sent) : max(due, len(sent) + 1)]
+        sent += [now] * len(some)
+        await response.write(b"".join(some))
+        await asyncio.sleep(start + len(sent) / script.TOKENS_PER_SECOND - time.monotonic())
+
+
 class Model:
     def __init__(self, wire_format):
         self._format = wire_format
@@ -65,13 +77,10 @@ class Model:
                 await response.write(writes[0])
                 await asyncio.Event().wait()
             elif "paced" in words:
-                start = time.monotonic()
-                for count, data in enumerate(writes[:-1], 1):
-                    call["sent"].append(time.monotonic())
-                    await response.write(data.replace(*ids))
-                    await asyncio.sleep(start + count / script.TOKENS_PER_SECOND - time.monotonic())
+                await _pace(response, [data.replace(*ids) for data in writes[:-1]], call["sent"])
                 await response.write_eof(writes[-1].replace(*ids))
             else:
+                call["sent"].append(time.monotonic())
                 await response.write_eof(b"".join(writes).replace(*ids))
         except ConnectionError:
             pass  # Its caller was interrupted or killed.

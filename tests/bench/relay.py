@@ -16,6 +16,8 @@ import msgspec
 import uvloop
 from google.protobuf.wrappers_pb2 import StringValue
 
+from turnkeep_server.api.event_loop import EventLoop
+
 
 class Delta(msgspec.Struct):
     content: str | None = None
@@ -125,4 +127,4 @@ if __name__ == "__main__":
     parser.add_argument("--port", type=int, required=True)
     parser.add_argument("--database", required=True)
     args = parser.parse_args()
-    uvloop.run(serve(args.port, args.database))
+    uvloop.run(serve(args.port, args.database), loop_factory=EventLoop)

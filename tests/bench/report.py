@@ -17,6 +17,7 @@ burst turnkeep-anthropic cpu_ms turnkeep cpu_ms
 burst turnkeep-gemini cpu_ms turnkeep cpu_ms
 paced agno cpu_ms turnkeep cpu_ms
 first-token turnkeep added_ms relay added_ms
+first-token turnkeep added_when_slow_ms relay added_when_slow_ms
 start turnkeep first_reply_s agno first_reply_s
 history turnkeep turn_100_cpu_ms turnkeep turn_10_cpu_ms
 history turnkeep turn_1000_cpu_ms turnkeep turn_100_cpu_ms

@@ -10,6 +10,7 @@ class Size:
     seconds: float  # Of a burst, or of watching an idle server.
     paced_streams: int
     live_streams: int
+    live_script: str  # At full size, replies last long enough for all to be live at once.
     history_marks: tuple[int, ...]
     stored_sessions: int
     in_flight: int
@@ -31,6 +32,7 @@ SIZES = {
         seconds=3,
         paced_streams=100,
         live_streams=1000,
+        live_script="paced large",
         history_marks=(10, 100, 1000),
         stored_sessions=100_000,
         in_flight=100,
@@ -51,6 +53,7 @@ SIZES = {
         seconds=0.2,
         paced_streams=2,
         live_streams=4,
+        live_script="paced",
         history_marks=(2, 4),
         stored_sessions=50,
         in_flight=3,

@@ -1,4 +1,8 @@
-"""Time added to the first token: turns one at a time, less direct calls to the model."""
+"""Time added to the first token: turns one at a time, less direct calls to the model.
+
+In `added_ms` the model answers at once. In `added_when_slow_ms` it takes half a second, as a real
+one might, and that time is taken out by the model's own clock.
+"""
 
 from statistics import median
 
@@ -6,9 +10,20 @@ from statistics import median
 async def measure(stack, load, size):
     server = await stack.launch()
     await load.many(server.client, 1, 5)
-    direct, served = [], []
-    for _ in range(size.samples):
-        direct += await load.many(stack.model, 1)
-        served += await load.many(server.client, 1)
-    direct_ms, served_ms = (median(reply.first_ms for reply in each) for each in (direct, served))
-    return {"direct_ms": direct_ms, "added_ms": served_ms - direct_ms}
+
+    async def outside_the_model_ms(client, script):
+        (reply,) = await load.many(client, 1, script=script)
+        ((call,),) = await stack.model.calls([reply.turn])
+        return reply.first_ms - (call["sent"][0] - call["started"]) * 1000
+
+    async def added_ms(samples, script):
+        direct, served = [], []
+        for _ in range(samples):
+            direct.append(await outside_the_model_ms(stack.model, script))
+            served.append(await outside_the_model_ms(server.client, script))
+        return median(served) - median(direct)
+
+    return {
+        "added_ms": await added_ms(size.samples, ""),
+        "added_when_slow_ms": await added_ms(size.samples // 3, "slow"),
+    }

@@ -14,7 +14,9 @@ async def measure(stack, load, size):
     session = (await load.turn(prober)).turn.session
     status_ms, memory = [], []
     async with load.metered(server) as cost:
-        streams = asyncio.create_task(load.many(server.client, size.live_streams, script="paced"))
+        streams = asyncio.create_task(
+            load.many(server.client, size.live_streams, 1, size.live_script)
+        )
         while not streams.done():
             start = time.monotonic()
             await prober.api.Status(session_key=session, timeout=60)
