@@ -1,12 +1,12 @@
 """Takes secrets and lone surrogates out of what a program printed."""
 
 import json
-import re
 from collections.abc import Iterable
 from typing import Any
 
+from turnkeep_server.core.text import mended
+
 HIDDEN = "[secret]"
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Scrubber:
@@ -17,13 +17,13 @@ class Scrubber:
     def text(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, HIDDEN)
-        return _mend(text)
+        return mended(text)
 
     def json(self, value: object) -> str:
         text = _dump(value)
         if any(secret in text for secret in self._escaped):
             text = _dump(self._within(value))  # Replacing in the text could break a number.
-        return _mend(text)
+        return mended(text)
 
     def split(self, text: str) -> tuple[str, str]:
         """What is safe to show of a stream, and its end, which may be half a secret or pair."""
@@ -36,7 +36,7 @@ class Scrubber:
                 start = text.find(secret[0], start + 1)
             if start >= 0:
                 cut = min(cut, start)
-        return _mend(text[:cut]), text[cut:]
+        return mended(text[:cut]), text[cut:]
 
     def _within(self, value: Any) -> Any:
         if isinstance(value, dict):
@@ -48,9 +48,3 @@ class Scrubber:
 
 def _dump(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-
-
-def _mend(text: str) -> str:
-    if text.isascii() or not _SURROGATE.search(text):
-        return text
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")

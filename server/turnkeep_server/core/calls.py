@@ -5,11 +5,9 @@ from typing import Any
 from turnkeep import v1
 from turnkeep_server.core import limits
 from turnkeep_server.core.change import Change
-from turnkeep_server.core.records import set_time
-from turnkeep_server.core.state import OpenCall, Phase, SessionState, Turn
+from turnkeep_server.core.records import micros, set_time
+from turnkeep_server.core.state import UNDER_WAY, OpenCall, Phase, SessionState, Turn
 from turnkeep_server.stored.v1.record_pb2 import Settlement
-
-_MAY_HAVE_HAPPENED = (Phase.WITH_CALLER, Phase.WITH_WORKER, Phase.RUNNING, Phase.DELEGATED)
 
 
 def client_tool(config: v1.AgentConfig, name: str) -> v1.ToolSpec | None:
@@ -21,6 +19,12 @@ def expiring(change: Change, call: v1.ToolCall, wait: int) -> v1.ToolCall:
     timed.CopyFrom(call)
     set_time(timed.expire_time, change.world.now + wait)
     return timed
+
+
+def request_approval(change: Change, session: SessionState, turn: Turn, call: v1.ToolCall) -> None:
+    wait = micros(session.config.approval_timeout) or limits.DEFAULT_APPROVAL_TIMEOUT
+    requested = v1.ApprovalRequested(call=expiring(change, call, wait))
+    record(change, session, turn.id, v1.Event(approval_requested=requested))
 
 
 def record(
@@ -80,7 +84,7 @@ def abandon(
     settlement: Settlement | None = None,
 ) -> None:
     """Settles a call that will get no answer. If it was handed out, it may have happened."""
-    if open_call.phase in _MAY_HAVE_HAPPENED or open_call.starts:
+    if open_call.phase in UNDER_WAY or open_call.starts:
         outcome = v1.TOOL_OUTCOME_UNKNOWN
         text = (
             f"The outcome of this call is unknown: {why}. It may or may not have taken effect, "

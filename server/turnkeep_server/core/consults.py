@@ -4,7 +4,6 @@ from turnkeep import v1
 from turnkeep_server.core import calls, endings, limits
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal
-from turnkeep_server.core.records import micros
 from turnkeep_server.core.state import SessionState, Turn
 from turnkeep_server.stored.v1.record_pb2 import Control
 
@@ -50,9 +49,7 @@ def ask(change: Change, session: SessionState, turn: Turn, given: v1.ToolCall) -
     call.arguments_json, call.arguments_blob_id = change.store_json(
         session, given.arguments_json, room
     )
-    wait = micros(session.config.approval_timeout) or limits.DEFAULT_APPROVAL_TIMEOUT
-    requested = v1.ApprovalRequested(call=calls.expiring(change, call, wait))
-    calls.record(change, session, turn.id, v1.Event(approval_requested=requested))
+    calls.request_approval(change, session, turn, call)
 
 
 def withdraw(change: Change, session: SessionState, turn: Turn, call_id: str) -> None:

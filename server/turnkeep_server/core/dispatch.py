@@ -15,9 +15,7 @@ def dispatch(change: Change, session: SessionState, turn: Turn) -> None:
         if open_call.phase is Phase.ASKED and any(
             matches(call.name, pattern) for pattern in config.require_approval
         ):
-            wait = micros(config.approval_timeout) or limits.DEFAULT_APPROVAL_TIMEOUT
-            requested = v1.ApprovalRequested(call=calls.expiring(change, call, wait))
-            calls.record(change, session, turn.id, v1.Event(approval_requested=requested))
+            calls.request_approval(change, session, turn, call)
         elif open_call.phase in (Phase.ASKED, Phase.ALLOWED):
             _hand_out(change, session, turn, call)
 

@@ -49,6 +49,10 @@ class Phase(Enum):
     DELEGATED = auto()  # To a subagent.
 
 
+# A call in one of these may have had its effect.
+UNDER_WAY = (Phase.WITH_CALLER, Phase.WITH_WORKER, Phase.RUNNING, Phase.DELEGATED)
+
+
 @dataclass(frozen=True, slots=True)
 class OpenCall:
     """A tool call that has no result yet."""

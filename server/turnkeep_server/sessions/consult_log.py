@@ -9,9 +9,9 @@ from turnkeep_server.backends.backend import BackendEvent, Decision
 from turnkeep_server.core import consults, limits, work
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.state import SessionState, Turn
+from turnkeep_server.sessions.blobs import whole_blob
 from turnkeep_server.sessions.draft import REASONING, TEXT
 from turnkeep_server.sessions.engine import Job
-from turnkeep_server.sessions.prompts import whole_blob
 from turnkeep_server.stored.v1.record_pb2 import Control
 
 Entry = Callable[[Change, SessionState, Turn], None]

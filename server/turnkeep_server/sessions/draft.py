@@ -8,7 +8,6 @@ from turnkeep import v1
 from turnkeep_server.core.limits import MERGE_SECONDS
 
 TEXT, REASONING = v1.DELTA_CHANNEL_TEXT, v1.DELTA_CHANNEL_REASONING
-CHANNELS = (REASONING, TEXT)
 
 
 class LiveDraft:

@@ -7,7 +7,6 @@ from collections.abc import Collection
 import structlog
 
 from turnkeep_server.core.errors import Refusal
-from turnkeep_server.sessions.draft import CHANNELS
 from turnkeep_server.sessions.engine import Engine
 from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.store.rows import DraftPiece
@@ -58,9 +57,9 @@ class DraftMirror:
             while self._fetching[live.root_id] and live.drafts:
                 self._fetching[live.root_id] = False
                 texts: dict[tuple[str, int], bytearray] = {
-                    (draft.message_id, channel): draft.channels[channel]
+                    (draft.message_id, channel): text
                     for draft in live.drafts.values()
-                    for channel in CHANNELS
+                    for channel, text in draft.channels.items()
                 }
                 known = {key: len(text) for key, text in texts.items()}
                 for piece in await self._cluster.drafts(live.root_id, known):

@@ -12,7 +12,7 @@ from turnkeep import v1
 from turnkeep_server.core import traces
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.limits import SECOND
-from turnkeep_server.core.state import OpenCall, Phase, SessionState, Turn
+from turnkeep_server.core.state import UNDER_WAY, OpenCall, SessionState, Turn
 from turnkeep_server.sessions.engine import Engine
 from turnkeep_server.sessions.quotas import QUEUED, WAITING
 from turnkeep_server.telemetry import content
@@ -21,8 +21,6 @@ from turnkeep_server.telemetry.signals import Telemetry
 from turnkeep_server.telemetry.spans import Span
 
 log = structlog.get_logger()
-
-_UNDER_WAY = (Phase.WITH_CALLER, Phase.WITH_WORKER, Phase.RUNNING, Phase.DELEGATED)
 
 
 class Observer:
@@ -113,7 +111,7 @@ class Observer:
         if self._tracer is None or own is None or parent is None:
             return
         outcome = v1.ToolOutcome.Name(result.outcome).removeprefix("TOOL_OUTCOME_")
-        began = was.since if was.phase in _UNDER_WAY else now
+        began = was.since if was.phase in UNDER_WAY else now
         attributes: names.Attributes = {
             names.OPERATION: names.EXECUTE_TOOL,
             names.CONVERSATION: session.id,

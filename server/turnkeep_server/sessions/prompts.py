@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from turnkeep_server.core.messages import Message
 from turnkeep_server.core.state import SessionState
 from turnkeep_server.models.model import Prompt, ToolDefinition
-from turnkeep_server.sessions.blobs import read_blob
-from turnkeep_server.sessions.engine import Job, outlasting_trouble
+from turnkeep_server.sessions.blobs import whole_blob
+from turnkeep_server.sessions.engine import Job
 
 # A tool result is cut to this. A cut to fit a window is a compaction's, so the log records it.
 RESULT_CHARACTERS = 200_000
@@ -58,14 +58,6 @@ async def _load(job: Job, session_id: str, message: Message) -> None:
         if call.blob_id:
             call.arguments = (await whole_blob(job, session_id, call.blob_id)).decode()
     message.loaded = True
-
-
-async def whole_blob(job: Job, session_id: str, blob_id: str) -> bytes:
-    data = await outlasting_trouble(
-        lambda: read_blob(job.engine.store, job.live, session_id, blob_id)
-    )
-    job.live.size += len(data)
-    return data
 
 
 def clipped(text: str, limit: int) -> str:

@@ -11,10 +11,11 @@ from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.fallback import Fallback
 from turnkeep_server.models.model import Model, ModelError, Prompt
 from turnkeep_server.sessions import compaction
+from turnkeep_server.sessions.blobs import whole_blob
 from turnkeep_server.sessions.engine import Job, outlasting_trouble
 from turnkeep_server.sessions.observed_model import ObservedModel
 from turnkeep_server.sessions.peers import Peers
-from turnkeep_server.sessions.prompts import loaded_history, prompt_for, whole_blob
+from turnkeep_server.sessions.prompts import loaded_history, prompt_for
 from turnkeep_server.sessions.reply_checks import check_reply
 from turnkeep_server.sessions.toolsets import Toolsets
 from turnkeep_server.sessions.writers import DraftWriter, SilentWriter

@@ -15,10 +15,10 @@ from mcp import Client, MCPError, types
 from mcp.client.subscriptions import ListenNotSupportedError
 from pydantic import ValidationError
 
+from turnkeep_server.core.text import mended
 from turnkeep_server.tools.mcp_http import Delivery, HttpTransport, delivery
 from turnkeep_server.tools.mcp_stdio import StdioTransport
 from turnkeep_server.tools.redaction import Redactor
-from turnkeep_server.tools.results import mended
 from turnkeep_server.tools.source import ServerTool
 
 OPEN_SECONDS = 120  # A command such as npx may first download the server.

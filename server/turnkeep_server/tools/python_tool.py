@@ -14,6 +14,7 @@ import structlog
 
 from turnkeep import v1
 from turnkeep.context import ToolContext, ToolError
+from turnkeep_server.core.text import mended
 from turnkeep_server.tools import results
 from turnkeep_server.tools.python_import import ImportedFunction
 from turnkeep_server.tools.redaction import Redactor
@@ -135,7 +136,7 @@ class PythonTool:
             tool=self.tool.name,
             session_id=context.session_id,
             tool_call_id=context.call_id,
-            exception=results.mended(trace),
+            exception=mended(trace),
         )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from turnkeep import v1
 from turnkeep_server.core import limits
 from turnkeep_server.core.errors import quoted
+from turnkeep_server.core.text import mended
 
 RESULT_BYTES = 16 * limits.MIB
 ERROR_CHARACTERS = 16_000
@@ -60,13 +61,6 @@ def unknown(why: str) -> v1.ToolResult:
 
 def timed_out(seconds: float) -> v1.ToolResult:
     return unknown(f"it timed out after {seconds:g} s")
-
-
-def mended(text: str) -> str:
-    """Joins surrogate pairs, and turns stray halves, which protobuf refuses, into U+FFFD."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
 def _error(outcome: v1.ToolOutcome.ValueType, text: str) -> v1.ToolResult:

@@ -6,6 +6,8 @@ digits while its frame is decoded; `mend` then joins neighbours and turns strays
 
 import re
 
+from turnkeep_server.core.text import mended
+
 _ESCAPE = re.compile(
     r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\u(d[89a-f][0-9a-f]{2})", re.IGNORECASE
 )
@@ -18,8 +20,7 @@ def disguise(json_text: str) -> str:
 
 
 def mend(text: str) -> str:
-    halves = _DISGUISED.sub(lambda m: chr(int(m[1], 16)), text)
-    return halves.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+    return mended(_DISGUISED.sub(lambda m: chr(int(m[1], 16)), text))
 
 
 def split_open_pair(text: str) -> tuple[str, str]:
