@@ -11,7 +11,6 @@ import time
 import uuid
 from types import SimpleNamespace
 
-import uvloop
 from aiohttp import web
 
 from tests.bench import script
@@ -109,7 +108,8 @@ def main():
         backlog=4096,
         access_log=None,
         handler_cancellation=True,
-        loop=uvloop.new_event_loop(),
+        # Not uvloop, which accepts one connection a round, and so holds up a thousand streams.
+        loop=asyncio.new_event_loop(),
     )
 
 
