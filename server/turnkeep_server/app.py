@@ -11,13 +11,12 @@ import structlog
 from turnkeep import v1
 from turnkeep_server.api.access.guard import Guard
 from turnkeep_server.api.access.tokens import Tokens
-from turnkeep_server.api.configs import check_config
+from turnkeep_server.api.configs import check_named_agent
 from turnkeep_server.api.listening import check_address
 from turnkeep_server.api.server import ApiServer
 from turnkeep_server.backends.catalog import Backends
-from turnkeep_server.config.agents import agents_from, default_model
+from turnkeep_server.config.agents import agents_from, needs_default_model
 from turnkeep_server.config.schema import Config
-from turnkeep_server.core.agents import Agents, NamedAgent
 from turnkeep_server.core.errors import Refusal, SetupError
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.sessions.checker import ConfigChecker
@@ -65,8 +64,7 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
         models = Models(config, environ)
         stack.push_async_callback(models.close)
         agents = agents_from(config, models.default)
-        # An operator who has set up other models need not have the embedded one.
-        if default_model(config) or not (config.providers or config.agents or config.backends):
+        if needs_default_model(config):
             await models.start()
         toolbox = Toolbox(config, environ)
         stack.push_async_callback(toolbox.close)
@@ -74,7 +72,7 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
         backends = Backends(config, environ)
         stack.push_async_callback(backends.close)
         checker = ConfigChecker(agents, models, Toolsets(agents, toolbox, config.mcp), backends)
-        await _check_agents(agents, checker)
+        await _check_agents(checker)
 
         store = await open_store(config.store.url, lease_seconds=settings.lease_seconds)
         stack.push_async_callback(store.close)
@@ -116,22 +114,19 @@ def _tls_credentials(config: Config) -> grpc.ServerCredentials | None:
     return tls.server_credentials(config.server.tls)
 
 
-async def _check_agents(agents: Agents, checker: ConfigChecker) -> None:
+async def _check_agents(checker: ConfigChecker) -> None:
     """Side by side, since each may wait for an MCP server or a CLI."""
 
-    async def check(name: str, agent: NamedAgent) -> None:
-        requested = v1.AgentConfig(agent_id=name, require_approval=agent.config.require_approval)
+    async def check(name: str) -> None:
         try:
-            await check_config(agent.config)
-            await checker.check(requested)
+            await check_named_agent(name, checker)
         except Refusal as refusal:
             key = f"agents.{name}{refusal.field.removeprefix('config')}"
             if refusal.reason not in _MAY_MEND:
                 raise SetupError(f"{key}: {refusal.problem}") from None
             log.warning("an agent cannot run yet", agent=name, why=refusal.problem)
 
-    checks = (check(name, agent) for name, agent in agents.named.items())
-    for failure in await asyncio.gather(*checks, return_exceptions=True):
+    for failure in await asyncio.gather(*map(check, checker.agents.named), return_exceptions=True):
         if failure is not None:
             raise failure
 

@@ -1,7 +1,7 @@
 """`turnkeep` with its fence taken out: a server that has lost a lease goes on regardless."""
 
 from turnkeep_server.cli.main import main
-from turnkeep_server.sessions.engine import Job
+from turnkeep_server.sessions.job import Job
 from turnkeep_server.sessions.leases import Leases
 
 

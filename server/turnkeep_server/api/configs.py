@@ -4,6 +4,7 @@ from turnkeep import v1
 from turnkeep_server.api import fields
 from turnkeep_server.core import limits
 from turnkeep_server.core.errors import invalid, quoted, too_large
+from turnkeep_server.sessions.checker import ConfigChecker
 from turnkeep_server.tools.schemas import check_schema
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -50,6 +51,12 @@ async def check_config(config: v1.AgentConfig) -> v1.AgentConfig:
     _check_budget(config.budget)
     await _check_client_tools(config)
     return config
+
+
+async def check_named_agent(name: str, checker: ConfigChecker) -> None:
+    """As if a request had sent its config, and then named it."""
+    config = await check_config(checker.agents.named[name].config)
+    await checker.check(v1.AgentConfig(agent_id=name, require_approval=config.require_approval))
 
 
 def _check_budget(budget: v1.Budget) -> None:

@@ -12,7 +12,7 @@ from turnkeep_server.core import imports, limits
 from turnkeep_server.core.admission import Incoming
 from turnkeep_server.core.errors import Refusal, invalid
 from turnkeep_server.sessions.admitting import Admitted, Target, new_id
-from turnkeep_server.sessions.engine import outlasting_trouble
+from turnkeep_server.sessions.job import outlasting_trouble
 from turnkeep_server.sessions.manager import SessionManager
 from turnkeep_server.sessions.receipts import Caller
 from turnkeep_server.sessions.toolsets import ANY_OBJECT

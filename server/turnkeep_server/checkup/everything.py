@@ -8,15 +8,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from turnkeep import v1
-from turnkeep_server.api.configs import check_config
+from turnkeep_server.api.configs import check_named_agent
 from turnkeep_server.backends.backend import BackendError
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.checkup.exposure import check_exposure
 from turnkeep_server.checkup.finding import Finding
 from turnkeep_server.checkup.providers import check_provider
 from turnkeep_server.checkup.store import check_store
-from turnkeep_server.config.agents import agents_from, default_model
+from turnkeep_server.config.agents import agents_from, default_model, needs_default_model
 from turnkeep_server.config.schema import Config, ProviderConfig, ToolConfig
 from turnkeep_server.core.errors import Refusal, SetupError
 from turnkeep_server.models.catalog import Models
@@ -118,7 +117,7 @@ def _data_dir(folder: Path) -> Finding:
 
 def _models(config: Config, models: Models) -> list[Finding]:
     names = [f"local:{name}" for name in config.local.models]
-    if default_model(config) or not (config.providers or config.agents or config.backends):
+    if needs_default_model(config):
         names.insert(0, models.default)
     findings = []
     for name in dict.fromkeys(names):
@@ -133,10 +132,8 @@ def _models(config: Config, models: Models) -> list[Finding]:
 
 
 async def _agent(name: str, checker: ConfigChecker) -> Finding:
-    config = checker.agents.named[name].config
     try:
-        await check_config(config)
-        await checker.check(v1.AgentConfig(agent_id=name, require_approval=config.require_approval))
+        await check_named_agent(name, checker)
     except Refusal as refusal:
         return Finding("problem", f"agent {name}", str(refusal).removeprefix("config."))
     return Finding("ok", f"agent {name}", "all that it names is there")

@@ -20,6 +20,11 @@ def default_model(config: Config) -> str | None:
     return config.server.model or (agent.model if agent and not agent.backend else None)
 
 
+def needs_default_model(config: Config) -> bool:
+    """An operator who has set up other models need not have the embedded one."""
+    return bool(default_model(config)) or not (config.providers or config.agents or config.backends)
+
+
 def agents_from(config: Config, model: str) -> Agents:
     for name in config.agents:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):

@@ -2,7 +2,7 @@
 
 from turnkeep import v1
 from turnkeep_server.core.errors import Refusal, quoted
-from turnkeep_server.sessions.engine import Job, outlasting_trouble
+from turnkeep_server.sessions.job import Job, outlasting_trouble
 from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.store.store import Store
 

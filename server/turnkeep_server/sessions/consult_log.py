@@ -11,7 +11,7 @@ from turnkeep_server.core.change import Change
 from turnkeep_server.core.state import SessionState, Turn
 from turnkeep_server.sessions.blobs import whole_blob
 from turnkeep_server.sessions.draft import REASONING, TEXT
-from turnkeep_server.sessions.engine import Job
+from turnkeep_server.sessions.job import Job
 from turnkeep_server.stored.v1.record_pb2 import Control
 
 Entry = Callable[[Change, SessionState, Turn], None]

@@ -12,7 +12,7 @@ from turnkeep_server.core.errors import Refusal
 from turnkeep_server.models.gate import Gate
 from turnkeep_server.sessions.cli_files import CliFiles
 from turnkeep_server.sessions.consult_log import ConsultLog
-from turnkeep_server.sessions.engine import Job, outlasting_trouble
+from turnkeep_server.sessions.job import Job, outlasting_trouble
 from turnkeep_server.sessions.prompts import loaded_history
 
 _REASONS = {

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from turnkeep_server.core.errors import Refusal, session_not_found
 from turnkeep_server.core.state import SessionState
 from turnkeep_server.sessions.background import Background
 from turnkeep_server.sessions.commits import commit_for, tallies_for_release
+from turnkeep_server.sessions.job import STORE_RETRY_SECONDS, STORE_TROUBLE, Job
 from turnkeep_server.sessions.leases import Leases
 from turnkeep_server.sessions.live import Lease, LiveTree
 from turnkeep_server.sessions.quotas import QUEUED, Quotas
@@ -30,54 +31,7 @@ from turnkeep_server.store.store import Conflict, Store
 T = TypeVar("T")
 log = structlog.get_logger()
 
-STORE_TROUBLE = frozenset({v1.ERROR_REASON_STORE_UNAVAILABLE, v1.ERROR_REASON_STORE_FULL})
-STORE_RETRY_SECONDS = 0.25
 FAULT_RETRY_SECONDS = 10.0
-
-
-async def outlasting_trouble(call: Callable[[], Awaitable[T]]) -> T:
-    """For work with no caller to retry it: waits while the store is unreachable or full."""
-    while True:
-        try:
-            return await call()
-        except Refusal as refusal:
-            if refusal.reason not in STORE_TROUBLE:
-                raise
-        await asyncio.sleep(STORE_RETRY_SECONDS)
-
-
-@dataclass(frozen=True, slots=True)
-class Job:
-    """A task's right to do one piece of work, and to record its outcome."""
-
-    engine: "Engine"
-    live: LiveTree
-    lease: Lease
-
-    @property
-    def is_current(self) -> bool:
-        return self.live.lease is self.lease
-
-    async def record(self, decide: Callable[[Change], object]) -> None:
-        await self.engine.record(self.live, self.lease, decide)
-
-    async def wait_until_trusted(self) -> None:
-        """Call it before each model or tool call. It ends a task whose work is no longer its own.
-
-        A server that was frozen or cut off must not start a call that another has taken over.
-        """
-        await self.wait_for_lease()
-        # A task is not cancelled by its own commit, which may have found the turn gone.
-        if asyncio.current_task() not in self.lease.tasks.values():
-            raise asyncio.CancelledError
-
-    async def wait_for_lease(self) -> None:
-        """The same, for a task that the work's own task has started."""
-        while self.is_current and time.monotonic() > self.lease.trusted_until:
-            await self.live.changed()
-        if not self.is_current:
-            raise asyncio.CancelledError
-
 
 Perform = Callable[[Job, work.Work], Coroutine[Any, Any, None]]
 

@@ -16,7 +16,8 @@ from turnkeep_server.sessions.checker import ConfigChecker
 from turnkeep_server.sessions.cli_files import CliFiles
 from turnkeep_server.sessions.consulting import Consulting
 from turnkeep_server.sessions.controlling import Controlling
-from turnkeep_server.sessions.engine import Engine, Job
+from turnkeep_server.sessions.engine import Engine
+from turnkeep_server.sessions.job import Job
 from turnkeep_server.sessions.observing import Observer
 from turnkeep_server.sessions.peers import Peers
 from turnkeep_server.sessions.queues import WorkerQueues

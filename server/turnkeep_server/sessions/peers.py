@@ -9,7 +9,7 @@ from turnkeep_server.core.admission import Incoming
 from turnkeep_server.core.errors import Refusal, quoted
 from turnkeep_server.core.state import SessionState, Turn
 from turnkeep_server.sessions.admitting import Admitting, Target, new_id
-from turnkeep_server.sessions.engine import STORE_RETRY_SECONDS, STORE_TROUBLE
+from turnkeep_server.sessions.job import STORE_RETRY_SECONDS, STORE_TROUBLE
 from turnkeep_server.sessions.receipts import Caller
 from turnkeep_server.stored.v1.record_pb2 import Chain
 

@@ -6,7 +6,7 @@ from turnkeep_server.core.messages import Message
 from turnkeep_server.core.state import SessionState
 from turnkeep_server.models.model import Prompt, ToolDefinition
 from turnkeep_server.sessions.blobs import whole_blob
-from turnkeep_server.sessions.engine import Job
+from turnkeep_server.sessions.job import Job
 
 # A tool result is cut to this. A cut to fit a window is a compaction's, so the log records it.
 RESULT_CHARACTERS = 200_000

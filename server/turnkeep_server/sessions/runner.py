@@ -12,7 +12,7 @@ from turnkeep_server.models.fallback import Fallback
 from turnkeep_server.models.model import Model, ModelError, Prompt
 from turnkeep_server.sessions import compaction
 from turnkeep_server.sessions.blobs import whole_blob
-from turnkeep_server.sessions.engine import Job, outlasting_trouble
+from turnkeep_server.sessions.job import Job, outlasting_trouble
 from turnkeep_server.sessions.observed_model import ObservedModel
 from turnkeep_server.sessions.peers import Peers
 from turnkeep_server.sessions.prompts import loaded_history, prompt_for

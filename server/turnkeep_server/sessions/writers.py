@@ -6,7 +6,7 @@ from turnkeep_server.core import work
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.state import SessionState
 from turnkeep_server.sessions.draft import REASONING, TEXT
-from turnkeep_server.sessions.engine import Job, outlasting_trouble
+from turnkeep_server.sessions.job import Job, outlasting_trouble
 
 
 class DraftWriter:
