@@ -3,6 +3,8 @@
 import asyncio
 import functools
 import ssl
+import time
+from unittest.mock import Mock
 
 import aiohttp
 import pytest
@@ -135,6 +137,17 @@ def test_a_server_that_is_behind_loses_nothing_when_the_provider_closes(run, mon
         assert held.rig.draft.discarded == ["one two three four"]
 
     run(test)
+
+
+@pytest.mark.parametrize("is_behind", [False, True])
+async def test_a_slow_stream_skips_the_line_unless_the_server_is_behind(is_behind):
+    merger, protocol = merging.Merger(), Mock()
+    if is_behind:
+        merger.expect(Mock(), due=time.monotonic() - 3600)
+    pile = merging._Pile(merger, Mock(), protocol)
+    pile._made -= 3600
+    pile.data_received(b"token")
+    assert protocol.data_received.called != is_behind
 
 
 async def test_piles_of_many_streams_all_fall_due_by_themselves(rig, scripted):

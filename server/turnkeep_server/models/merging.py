@@ -34,10 +34,12 @@ class Merger:
             asyncio.get_running_loop().call_later(MERGE_SECONDS, self._release_due)
         self._piles.append((due, pile))
 
+    def is_behind(self, now: float) -> bool:
+        return bool(self._piles) and now > self._piles[0][0] + MERGE_SECONDS
+
     def _release_due(self) -> None:
         piles, now = self._piles, time.monotonic()
-        is_behind = now > piles[0][0] + MERGE_SECONDS
-        most = PILES_PER_ROUND_WHEN_BEHIND if is_behind else PILES_PER_ROUND
+        most = PILES_PER_ROUND_WHEN_BEHIND if self.is_behind(now) else PILES_PER_ROUND
         try:
             for _ in range(min(len(piles), most)):
                 if piles[0][0] > now + _EARLY_SECONDS:
@@ -72,7 +74,8 @@ class _Pile(asyncio.Protocol):
         if data.endswith(_LAST_CHUNK) or len(self._data) > PILE_BYTES:
             self.release()
         elif not self._due:
-            if now > self._made + MERGE_SECONDS:  # A slow stream has nothing to merge.
+            # A slow stream has nothing to merge. But to a server that is behind, all look slow.
+            if now > self._made + MERGE_SECONDS and not self._merger.is_behind(now):
                 return self.release()
             self._due = now + MERGE_SECONDS
             self._merger.expect(self, self._due)

@@ -53,7 +53,7 @@ def _replicas(target):
 class Scenario:
     module: ModuleType
     suits: Callable  # Whether it can run on a target.
-    # These two are the defaults, chosen so that the whole benchmark takes about ten minutes.
+    # These two are the defaults, chosen so that the whole benchmark takes under twenty minutes.
     targets: str
     repeats: int = 1
 
