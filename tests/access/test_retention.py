@@ -66,12 +66,12 @@ async def test_sessions_that_cannot_be_released_do_not_hold_up_the_rest(
     server = await serve('[store]\nretention = "200ms"')
     stuck, release = set(), server.manager.engine.store.release
 
-    async def release_unless_stuck(root_id, version):
+    async def release_unless_stuck(root_id, version, tallies):
         if root_id in stuck:
             raise Refusal(v1.ERROR_REASON_SESSION_TOO_NEW, "a newer server wrote it")
         if not stuck:
             raise RuntimeError("a fault")
-        await release(root_id, version)
+        await release(root_id, version, tallies)
 
     monkeypatch.setattr(server.manager.engine.store, "release", release_unless_stuck)
     ids = [(await server.api.CreateSession()).session.session_id for _ in range(4)]
