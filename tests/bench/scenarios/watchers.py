@@ -1,10 +1,12 @@
 """Very many watchers of one session, half of which never read: the turn's time, and memory.
 
 A turn's time comes from the log, since the driver is itself busy reading. Memory is read again
-after large messages have filled every stalled watcher's window, and after five times as much.
+after each of many large messages, the first of which fills every stalled watcher's window. One
+reading would not show a trend, since it may catch buffers that are about to be freed.
 """
 
 import asyncio
+from statistics import median
 
 import grpc
 
@@ -14,6 +16,7 @@ from turnkeep import v1
 from turnkeep.v1.agent_runtime_pb2_grpc import AgentRuntimeServiceStub
 
 LARGE_MESSAGE = 100_000
+LARGE_TURNS = 40
 # Without this, gRPC would widen the window and read on the stalled watchers' behalf.
 FIXED_WINDOW = (*CHANNEL_OPTIONS, ("grpc.http2.bdp_probe", 0))
 
@@ -47,10 +50,14 @@ async def measure(stack, load, size):
         await watched(Turn("paced", session))
         figures["watched_turn_s"] = await _last_turn_seconds(server.api, status.session_id)
         figures["watched_mib"] = server.rss_mib()
-        for name, turns in (("stalled_mib", 1), ("stalled_5x_mib", 4)):
-            for _ in range(turns):
-                await watched(Turn(session=session, padding=LARGE_MESSAGE))
-            figures[name] = server.rss_mib()
+        readings = []
+        for _ in range(LARGE_TURNS):
+            await watched(Turn(session=session, padding=LARGE_MESSAGE))
+            readings.append(server.rss_mib())
+        half = LARGE_TURNS // 2
+        figures["stalled_early_mib"] = median(readings[:half])
+        figures["stalled_late_mib"] = median(readings[half:])
+        figures["stalled_highest_mib"] = max(readings)
     return figures
 
 
