@@ -55,7 +55,12 @@ func reply(response proto.Message) func(grpc.ServerStream) error {
 func connect(t *testing.T, handlers methods, options ...turnkeep.ClientOption) *turnkeep.Client {
 	server := httptest.NewUnstartedServer(grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
 		method, _ := grpc.MethodFromServerStream(stream)
-		return handlers[method[strings.LastIndex(method, "/")+1:]](stream)
+		handler := handlers[method[strings.LastIndex(method, "/")+1:]]
+		if handler == nil {
+			t.Error("an unexpected call of", method)
+			return status.Error(codes.Unimplemented, method)
+		}
+		return handler(stream)
 	})))
 	server.EnableHTTP2 = true
 	server.StartTLS()
@@ -243,6 +248,36 @@ func TestAStoppedWorkerFinishesItsCallInsideTheCallsTrace(t *testing.T) {
 	err := client.Work(ctx, turnkeep.Worker{Queue: "q", Tools: []*turnkeep.Tool{tool}, Concurrency: 1})
 	if err != nil || len(answers) != 1 || <-answers != traceparent {
 		t.Error("the call was not answered once, in its trace:", err)
+	}
+}
+
+func TestAWorkerThatWasStoppedDoesNotPoll(t *testing.T) {
+	poll := func(context.Context, string, any, any, *grpc.ClientConn, grpc.UnaryInvoker, ...grpc.CallOption) error {
+		t.Error("it polled")
+		return io.EOF
+	}
+	client := connect(t, nil, turnkeep.WithDialOptions(grpc.WithUnaryInterceptor(poll)))
+	tool := turnkeep.NewTool("tool", "", func(context.Context, struct{}) (string, error) { return "", nil })
+	ctx, stop := context.WithCancel(t.Context())
+	stop()
+	if err := client.Work(ctx, turnkeep.Worker{Queue: "q", Tools: []*turnkeep.Tool{tool}}); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAWorkersDeadlineStopsItAndIsNotSent(t *testing.T) {
+	client := connect(t, methods{"PollToolCall": func(stream grpc.ServerStream) error {
+		if _, ok := stream.Context().Deadline(); ok {
+			t.Error("the poll has a deadline")
+		}
+		<-stream.Context().Done()
+		return stream.Context().Err()
+	}})
+	tool := turnkeep.NewTool("tool", "", func(context.Context, struct{}) (string, error) { return "", nil })
+	ctx, stop := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer stop()
+	if err := client.Work(ctx, turnkeep.Worker{Queue: "q", Tools: []*turnkeep.Tool{tool}}); err != nil {
+		t.Error(err)
 	}
 }
 

@@ -41,9 +41,7 @@ func (c *Client) Work(ctx context.Context, worker Worker) error {
 	if len(tools) == 0 || worker.Concurrency < 0 {
 		return errors.New("turnkeep: a worker needs a tool, and a Concurrency that is not negative")
 	}
-	// A deadline is not passed on: the server would answer at once, again and again, just before it.
-	polling, stopPolling := until(context.WithoutCancel(ctx), c.closing)
-	defer context.AfterFunc(ctx, func() { stopPolling(nil) })()
+	polling, stopPolling := until(hiddenDeadline{ctx}, c.closing)
 	draining, stopDraining := linger(ctx, polling, cmp.Or(worker.Drain, 30*time.Second))
 	defer stopDraining()
 	working, stopWorking := until(draining, c.closing)
@@ -77,6 +75,12 @@ func (c *Client) Work(ctx context.Context, worker Worker) error {
 		}
 	}
 }
+
+// hiddenDeadline ends with its context, but tells the server of no deadline: it would answer a poll
+// at once, again and again, just before it.
+type hiddenDeadline struct{ context.Context }
+
+func (hiddenDeadline) Deadline() (time.Time, bool) { return time.Time{}, false }
 
 func (c *Client) workers() turnkeepv1.ToolWorkerServiceClient {
 	return turnkeepv1.NewToolWorkerServiceClient(c.channel)
