@@ -17,6 +17,7 @@ from turnkeep_server.api.server import ApiServer
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.config.agents import agents_from, needs_default_model
 from turnkeep_server.config.schema import Config
+from turnkeep_server.core import limits
 from turnkeep_server.core.errors import Refusal, SetupError
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.sessions.checker import ConfigChecker
@@ -95,7 +96,9 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
         address = await api.start(settings.listen, credentials)
         manager.start(api.set_ready)
         yield Server(address, manager, health_address)
-        await _drain(manager, api, settings.drain)
+        await _drain(
+            manager, api, limits.DRAIN_SECONDS if settings.drain is None else settings.drain
+        )
 
 
 def _check_addresses(config: Config) -> None:
@@ -123,8 +126,8 @@ async def _check_agents(checker: ConfigChecker) -> None:
         except Refusal as refusal:
             key = f"agents.{name}{refusal.field.removeprefix('config')}"
             if refusal.reason not in _MAY_MEND:
-                raise SetupError(f"{key}: {refusal.problem}") from None
-            log.warning("an agent cannot run yet", agent=name, why=refusal.problem)
+                raise SetupError(f"{key}: {refusal.whole_problem}") from None
+            log.warning("an agent cannot run yet", agent=name, why=refusal.whole_problem)
 
     for failure in await asyncio.gather(*map(check, checker.agents.named), return_exceptions=True):
         if failure is not None:

@@ -107,7 +107,7 @@ FIGURES = {
     "Time between a client's pings": [GRPC["grpc.http2.min_ping_interval_without_data_ms"] / 1000],
     "The server's own pings": [GRPC["grpc.keepalive_time_ms"] / 1000],
     "A lease": [ServerConfig().lease_seconds],
-    "Draining at shutdown": [ServerConfig().drain],
+    "Draining at shutdown": [limits.DRAIN_SECONDS],
 }
 
 

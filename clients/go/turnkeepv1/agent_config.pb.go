@@ -59,7 +59,7 @@ type AgentConfig struct {
 	// A JSON Schema for the final answer. A completed turn then has a valid `output_json`: an answer that fails goes back
 	// to the model with the error, twice at most. Unset takes any answer.
 	OutputSchemaJson *string `protobuf:"bytes,14,opt,name=output_schema_json,json=outputSchemaJson,proto3,oneof" json:"output_schema_json,omitempty"`
-	// Limits on each turn. Unset: none.
+	// Limits on each turn. Unset leaves only the default `max_model_calls`.
 	Budget *Budget `protobuf:"bytes,15,opt,name=budget,proto3" json:"budget,omitempty"`
 	// Models to try, in order, when the provider of the one before fails. At most 8.
 	FallbackModels []string `protobuf:"bytes,16,rep,name=fallback_models,json=fallbackModels,proto3" json:"fallback_models,omitempty"`
@@ -229,7 +229,8 @@ func (x *AgentConfig) GetWorkspace() *Workspace {
 	return nil
 }
 
-// Limits on one turn, its subagents included. A turn that needs more fails. Unset fields set no limit.
+// Limits on one turn, its subagents included. A turn that needs more fails. Unset fields set no limit, except
+// `max_model_calls`.
 type Budget struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Input and output tokens, above 0. It is checked after each model call, so the last call may overshoot it.
@@ -238,8 +239,11 @@ type Budget struct {
 	MaxDuration *durationpb.Duration `protobuf:"bytes,2,opt,name=max_duration,json=maxDuration,proto3" json:"max_duration,omitempty"`
 	// Calls to subagents, 0 or more.
 	MaxSubagentCalls *int32 `protobuf:"varint,3,opt,name=max_subagent_calls,json=maxSubagentCalls,proto3,oneof" json:"max_subagent_calls,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// Model calls, at least 1. Each iteration of the turn or of a subagent is one. Unset is 1,000, or `max_iterations` if
+	// that is higher.
+	MaxModelCalls *int32 `protobuf:"varint,4,opt,name=max_model_calls,json=maxModelCalls,proto3,oneof" json:"max_model_calls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Budget) Reset() {
@@ -289,6 +293,13 @@ func (x *Budget) GetMaxDuration() *durationpb.Duration {
 func (x *Budget) GetMaxSubagentCalls() int32 {
 	if x != nil && x.MaxSubagentCalls != nil {
 		return *x.MaxSubagentCalls
+	}
+	return 0
+}
+
+func (x *Budget) GetMaxModelCalls() int32 {
+	if x != nil && x.MaxModelCalls != nil {
+		return *x.MaxModelCalls
 	}
 	return 0
 }
@@ -387,13 +398,15 @@ const file_turnkeep_v1_agent_config_proto_rawDesc = "" +
 	"_step_modeB\x15\n" +
 	"\x13_output_schema_jsonB\n" +
 	"\n" +
-	"\b_backend\"\xd4\x01\n" +
+	"\b_backend\"\x95\x02\n" +
 	"\x06Budget\x12-\n" +
 	"\x10max_total_tokens\x18\x01 \x01(\x03H\x00R\x0emaxTotalTokens\x88\x01\x01\x12<\n" +
 	"\fmax_duration\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\vmaxDuration\x121\n" +
-	"\x12max_subagent_calls\x18\x03 \x01(\x05H\x01R\x10maxSubagentCalls\x88\x01\x01B\x13\n" +
+	"\x12max_subagent_calls\x18\x03 \x01(\x05H\x01R\x10maxSubagentCalls\x88\x01\x01\x12+\n" +
+	"\x0fmax_model_calls\x18\x04 \x01(\x05H\x02R\rmaxModelCalls\x88\x01\x01B\x13\n" +
 	"\x11_max_total_tokensB\x15\n" +
-	"\x13_max_subagent_calls\"1\n" +
+	"\x13_max_subagent_callsB\x12\n" +
+	"\x10_max_model_calls\"1\n" +
 	"\tWorkspace\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
 	"\x03ref\x18\x02 \x01(\tR\x03refB>\n" +

@@ -92,6 +92,8 @@ const (
 	ErrorReason_ERROR_REASON_WORKSPACE_UNAVAILABLE ErrorReason = 44
 	// FAILED_PRECONDITION, or a failed turn: the agent CLI is logged out, or its key was refused.
 	ErrorReason_ERROR_REASON_BACKEND_AUTHENTICATION ErrorReason = 45
+	// FAILED_PRECONDITION, or a failed turn: the owner has a `usd_per_day`, and the model or CLI has no price to count.
+	ErrorReason_ERROR_REASON_PRICE_UNKNOWN ErrorReason = 46
 	// ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`.
 	ErrorReason_ERROR_REASON_SESSION_BUSY ErrorReason = 50
 	// ABORTED: the session has seen a higher `dispatch_generation` for this task.
@@ -112,7 +114,7 @@ const (
 	ErrorReason_ERROR_REASON_TOKEN_EXPIRED ErrorReason = 73
 	// PERMISSION_DENIED: the token lacks the scope that the call needs.
 	ErrorReason_ERROR_REASON_SCOPE_MISSING ErrorReason = 76
-	// PERMISSION_DENIED: the owner may not name that model, tool, backend or workspace, whether or not it exists.
+	// PERMISSION_DENIED: the owner may not name that agent, model, tool, backend or workspace, whether or not it exists.
 	ErrorReason_ERROR_REASON_NOT_ALLOWED ErrorReason = 77
 	// RESOURCE_EXHAUSTED: a field is over its size or count limit. `BadRequest` names it.
 	ErrorReason_ERROR_REASON_TOO_LARGE ErrorReason = 80
@@ -175,6 +177,8 @@ const (
 	ErrorReason_ERROR_REASON_BACKEND_LOST ErrorReason = 116
 	// A failed turn: no server that has the session's clone and transcript took the turn.
 	ErrorReason_ERROR_REASON_BACKEND_FILES_MISSING ErrorReason = 117
+	// A failed turn: it wanted more than `budget.max_model_calls`.
+	ErrorReason_ERROR_REASON_MODEL_CALL_BUDGET ErrorReason = 118
 )
 
 // Enum value maps for ErrorReason.
@@ -212,6 +216,7 @@ var (
 		43:  "ERROR_REASON_BACKEND_UNSUPPORTED",
 		44:  "ERROR_REASON_WORKSPACE_UNAVAILABLE",
 		45:  "ERROR_REASON_BACKEND_AUTHENTICATION",
+		46:  "ERROR_REASON_PRICE_UNKNOWN",
 		50:  "ERROR_REASON_SESSION_BUSY",
 		51:  "ERROR_REASON_ATTEMPT_STALE",
 		52:  "ERROR_REASON_ATTEMPT_ABORTED",
@@ -253,6 +258,7 @@ var (
 		115: "ERROR_REASON_BACKEND_CRASHED",
 		116: "ERROR_REASON_BACKEND_LOST",
 		117: "ERROR_REASON_BACKEND_FILES_MISSING",
+		118: "ERROR_REASON_MODEL_CALL_BUDGET",
 	}
 	ErrorReason_value = map[string]int32{
 		"ERROR_REASON_UNSPECIFIED":              0,
@@ -287,6 +293,7 @@ var (
 		"ERROR_REASON_BACKEND_UNSUPPORTED":      43,
 		"ERROR_REASON_WORKSPACE_UNAVAILABLE":    44,
 		"ERROR_REASON_BACKEND_AUTHENTICATION":   45,
+		"ERROR_REASON_PRICE_UNKNOWN":            46,
 		"ERROR_REASON_SESSION_BUSY":             50,
 		"ERROR_REASON_ATTEMPT_STALE":            51,
 		"ERROR_REASON_ATTEMPT_ABORTED":          52,
@@ -328,6 +335,7 @@ var (
 		"ERROR_REASON_BACKEND_CRASHED":          115,
 		"ERROR_REASON_BACKEND_LOST":             116,
 		"ERROR_REASON_BACKEND_FILES_MISSING":    117,
+		"ERROR_REASON_MODEL_CALL_BUDGET":        118,
 	}
 )
 
@@ -431,7 +439,7 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"AgentError\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.turnkeep.v1.ErrorReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xfa\x13\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xbe\x14\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1e\n" +
@@ -465,7 +473,8 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	" ERROR_REASON_BACKEND_UNAVAILABLE\x10*\x12$\n" +
 	" ERROR_REASON_BACKEND_UNSUPPORTED\x10+\x12&\n" +
 	"\"ERROR_REASON_WORKSPACE_UNAVAILABLE\x10,\x12'\n" +
-	"#ERROR_REASON_BACKEND_AUTHENTICATION\x10-\x12\x1d\n" +
+	"#ERROR_REASON_BACKEND_AUTHENTICATION\x10-\x12\x1e\n" +
+	"\x1aERROR_REASON_PRICE_UNKNOWN\x10.\x12\x1d\n" +
 	"\x19ERROR_REASON_SESSION_BUSY\x102\x12\x1e\n" +
 	"\x1aERROR_REASON_ATTEMPT_STALE\x103\x12 \n" +
 	"\x1cERROR_REASON_ATTEMPT_ABORTED\x104\x12\"\n" +
@@ -506,7 +515,8 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"\x1bERROR_REASON_BACKEND_FAILED\x10r\x12 \n" +
 	"\x1cERROR_REASON_BACKEND_CRASHED\x10s\x12\x1d\n" +
 	"\x19ERROR_REASON_BACKEND_LOST\x10t\x12&\n" +
-	"\"ERROR_REASON_BACKEND_FILES_MISSING\x10uB>\n" +
+	"\"ERROR_REASON_BACKEND_FILES_MISSING\x10u\x12\"\n" +
+	"\x1eERROR_REASON_MODEL_CALL_BUDGET\x10vB>\n" +
 	"\x0fdev.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3"
 
 var (

@@ -32,7 +32,7 @@ type RunRequest struct {
 	SessionId string `protobuf:"bytes,3,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Instead of `session_id`: the caller's own name for a session, which is made on first use.
 	SessionKey string `protobuf:"bytes,4,opt,name=session_key,json=sessionKey,proto3" json:"session_key,omitempty"`
-	// Unset keeps the session's last config. Set replaces it whole when this turn starts.
+	// Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
 	Config *AgentConfig `protobuf:"bytes,5,opt,name=config,proto3" json:"config,omitempty"`
 	// JSON for this turn's server-side tools, never shown to the model. It is stored: not for secrets. May be empty.
 	ContextJson string `protobuf:"bytes,6,opt,name=context_json,json=contextJson,proto3" json:"context_json,omitempty"`
@@ -44,7 +44,10 @@ type RunRequest struct {
 	// Fences a scheduler's dispatches. Unset: no fence.
 	Attempt *Attempt `protobuf:"bytes,9,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// Set on the session if this call makes it; otherwise ignored.
-	Labels        map[string]string `protobuf:"bytes,10,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Labels map[string]string `protobuf:"bytes,10,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+	// `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+	MergeConfig   bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -149,6 +152,13 @@ func (x *RunRequest) GetLabels() map[string]string {
 	return nil
 }
 
+func (x *RunRequest) GetMergeConfig() bool {
+	if x != nil {
+		return x.MergeConfig
+	}
+	return false
+}
+
 // The turn has ended or needs the caller.
 type RunResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -206,7 +216,7 @@ type RunStreamRequest struct {
 	SessionId string `protobuf:"bytes,3,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Instead of `session_id`: the caller's own name for a session, which is made on first use.
 	SessionKey string `protobuf:"bytes,4,opt,name=session_key,json=sessionKey,proto3" json:"session_key,omitempty"`
-	// Unset keeps the session's last config. Set replaces it whole when this turn starts.
+	// Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
 	Config *AgentConfig `protobuf:"bytes,5,opt,name=config,proto3" json:"config,omitempty"`
 	// JSON for this turn's server-side tools, never shown to the model. It is stored: not for secrets. May be empty.
 	ContextJson string `protobuf:"bytes,6,opt,name=context_json,json=contextJson,proto3" json:"context_json,omitempty"`
@@ -225,7 +235,10 @@ type RunStreamRequest struct {
 	// For a retry with the same `request_id`: the last `cursor` received. 0 sends all of the turn's events.
 	AfterSequence int64 `protobuf:"varint,12,opt,name=after_sequence,json=afterSequence,proto3" json:"after_sequence,omitempty"`
 	// Send no deltas.
-	SkipDeltas    bool `protobuf:"varint,13,opt,name=skip_deltas,json=skipDeltas,proto3" json:"skip_deltas,omitempty"`
+	SkipDeltas bool `protobuf:"varint,13,opt,name=skip_deltas,json=skipDeltas,proto3" json:"skip_deltas,omitempty"`
+	// `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+	// `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+	MergeConfig   bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -351,6 +364,13 @@ func (x *RunStreamRequest) GetSkipDeltas() bool {
 	return false
 }
 
+func (x *RunStreamRequest) GetMergeConfig() bool {
+	if x != nil {
+		return x.MergeConfig
+	}
+	return false
+}
+
 // One event of the turn.
 type RunStreamResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -417,7 +437,7 @@ type StartRequest struct {
 	SessionId string `protobuf:"bytes,3,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Instead of `session_id`: the caller's own name for a session, which is made on first use.
 	SessionKey string `protobuf:"bytes,4,opt,name=session_key,json=sessionKey,proto3" json:"session_key,omitempty"`
-	// Unset keeps the session's last config. Set replaces it whole when this turn starts.
+	// Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
 	Config *AgentConfig `protobuf:"bytes,5,opt,name=config,proto3" json:"config,omitempty"`
 	// JSON for this turn's server-side tools, never shown to the model. It is stored: not for secrets. May be empty.
 	ContextJson string `protobuf:"bytes,6,opt,name=context_json,json=contextJson,proto3" json:"context_json,omitempty"`
@@ -429,7 +449,10 @@ type StartRequest struct {
 	// Fences a scheduler's dispatches. Unset: no fence.
 	Attempt *Attempt `protobuf:"bytes,9,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// Set on the session if this call makes it; otherwise ignored.
-	Labels        map[string]string `protobuf:"bytes,10,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Labels map[string]string `protobuf:"bytes,10,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+	// `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+	MergeConfig   bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -534,6 +557,13 @@ func (x *StartRequest) GetLabels() map[string]string {
 	return nil
 }
 
+func (x *StartRequest) GetMergeConfig() bool {
+	if x != nil {
+		return x.MergeConfig
+	}
+	return false
+}
+
 // The turn is admitted and stored.
 type StartResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -607,7 +637,11 @@ type SendMessageRequest struct {
 	// What to do if the session is busy. Unset queues.
 	OnBusy OnBusy `protobuf:"varint,7,opt,name=on_busy,json=onBusy,proto3,enum=turnkeep.v1.OnBusy" json:"on_busy,omitempty"`
 	// Fences a scheduler's dispatches. Unset: no fence.
-	Attempt       *Attempt `protobuf:"bytes,8,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Attempt *Attempt `protobuf:"bytes,8,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// As in `RunRequest`.
+	Config *AgentConfig `protobuf:"bytes,9,opt,name=config,proto3" json:"config,omitempty"`
+	// As in `RunRequest`.
+	MergeConfig   bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -696,6 +730,20 @@ func (x *SendMessageRequest) GetAttempt() *Attempt {
 		return x.Attempt
 	}
 	return nil
+}
+
+func (x *SendMessageRequest) GetConfig() *AgentConfig {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
+func (x *SendMessageRequest) GetMergeConfig() bool {
+	if x != nil {
+		return x.MergeConfig
+	}
+	return false
 }
 
 // The message is admitted and stored.
@@ -867,7 +915,7 @@ var File_turnkeep_v1_run_requests_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\n" +
-	"\x1eturnkeep/v1/run_requests.proto\x12\vturnkeep.v1\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xe5\x03\n" +
+	"\x1eturnkeep/v1/run_requests.proto\x12\vturnkeep.v1\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\x88\x04\n" +
 	"\n" +
 	"RunRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
@@ -883,12 +931,13 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\aon_busy\x18\b \x01(\x0e2\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n" +
 	"\aattempt\x18\t \x01(\v2\x14.turnkeep.v1.AttemptR\aattempt\x12;\n" +
 	"\x06labels\x18\n" +
-	" \x03(\v2#.turnkeep.v1.RunRequest.LabelsEntryR\x06labels\x1a9\n" +
+	" \x03(\v2#.turnkeep.v1.RunRequest.LabelsEntryR\x06labels\x12!\n" +
+	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"?\n" +
 	"\vRunResponse\x120\n" +
-	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\xe1\x04\n" +
+	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\x84\x05\n" +
 	"\x10RunStreamRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12\x1d\n" +
@@ -907,13 +956,14 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\x0fabort_on_cancel\x18\v \x01(\bR\rabortOnCancel\x12%\n" +
 	"\x0eafter_sequence\x18\f \x01(\x03R\rafterSequence\x12\x1f\n" +
 	"\vskip_deltas\x18\r \x01(\bR\n" +
-	"skipDeltas\x1a9\n" +
+	"skipDeltas\x12!\n" +
+	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +
 	"\x11RunStreamResponse\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x12.turnkeep.v1.EventR\x05event\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\xe9\x03\n" +
+	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\x8c\x04\n" +
 	"\fStartRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12\x1d\n" +
@@ -928,14 +978,15 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\aon_busy\x18\b \x01(\x0e2\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n" +
 	"\aattempt\x18\t \x01(\v2\x14.turnkeep.v1.AttemptR\aattempt\x12=\n" +
 	"\x06labels\x18\n" +
-	" \x03(\v2%.turnkeep.v1.StartRequest.LabelsEntryR\x06labels\x1a9\n" +
+	" \x03(\v2%.turnkeep.v1.StartRequest.LabelsEntryR\x06labels\x12!\n" +
+	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"G\n" +
 	"\rStartResponse\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
-	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"\xc9\x02\n" +
+	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"\x9e\x03\n" +
 	"\x12SendMessageRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n" +
@@ -947,7 +998,9 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x06 \x01(\tR\trequestId\x12,\n" +
 	"\aon_busy\x18\a \x01(\x0e2\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n" +
-	"\aattempt\x18\b \x01(\v2\x14.turnkeep.v1.AttemptR\aattempt\"M\n" +
+	"\aattempt\x18\b \x01(\v2\x14.turnkeep.v1.AttemptR\aattempt\x120\n" +
+	"\x06config\x18\t \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\x12!\n" +
+	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\"M\n" +
 	"\x13SendMessageResponse\x12\x17\n" +
 	"\aturn_id\x18\x01 \x01(\tR\x06turnId\x12\x1d\n" +
 	"\n" +
@@ -1016,12 +1069,13 @@ var file_turnkeep_v1_run_requests_proto_depIdxs = []int32{
 	13, // 17: turnkeep.v1.SendMessageRequest.attachments:type_name -> turnkeep.v1.Attachment
 	15, // 18: turnkeep.v1.SendMessageRequest.on_busy:type_name -> turnkeep.v1.OnBusy
 	16, // 19: turnkeep.v1.SendMessageRequest.attempt:type_name -> turnkeep.v1.Attempt
-	17, // 20: turnkeep.v1.WaitResponse.result:type_name -> turnkeep.v1.AgentResult
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	14, // 20: turnkeep.v1.SendMessageRequest.config:type_name -> turnkeep.v1.AgentConfig
+	17, // 21: turnkeep.v1.WaitResponse.result:type_name -> turnkeep.v1.AgentResult
+	22, // [22:22] is the sub-list for method output_type
+	22, // [22:22] is the sub-list for method input_type
+	22, // [22:22] is the sub-list for extension type_name
+	22, // [22:22] is the sub-list for extension extendee
+	0,  // [0:22] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_run_requests_proto_init() }

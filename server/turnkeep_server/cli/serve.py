@@ -42,7 +42,7 @@ async def _serve(config: Config) -> None:
         if server.health_address:
             log.info("serving health", address=server.health_address)
         await drain.wait()
-        log.info("draining", seconds=float(config.server.drain))
+        log.info("draining")
 
 
 def _calm_the_collector() -> None:

@@ -31,7 +31,7 @@ class ServerConfig(Section, frozen=True):
     health_listen: str | None = None
     tls: TlsConfig | None = None
     model: str | None = None
-    drain: Seconds = Seconds(20)
+    drain: Seconds | None = None
     lease_seconds: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 10.0
     max_running_sessions: Positive = 2048
     worker_heartbeat: Seconds = Seconds(10)
@@ -133,6 +133,7 @@ class BudgetConfig(Section, frozen=True):
     max_total_tokens: Count | None = None
     max_duration: Seconds | None = None
     max_subagent_calls: SmallCount | None = None
+    max_model_calls: SmallCount | None = None
 
 
 class WorkspaceChoice(Section, frozen=True):

@@ -4,7 +4,11 @@ from turnkeep import v1
 
 
 class Refusal(Exception):
-    """A call that the server will not carry out. `api.errors` turns it into a status."""
+    """A call that the server will not carry out. `api.errors` turns it into a status.
+
+    Any owner may see the message. `detail` is for the operator alone: it may name the server's
+    paths and hosts, or quote a program's output, but it holds no secret.
+    """
 
     def __init__(
         self,
@@ -13,15 +17,24 @@ class Refusal(Exception):
         *,
         field: str = "",
         retry_after: float | None = None,
+        detail: str = "",
     ) -> None:
         super().__init__(f"{field}: {message}" if field else message)
         self.reason = reason
         self.field = field
         self.problem = message
         self.retry_after = retry_after
+        self.detail = detail
+
+    @property
+    def whole_problem(self) -> str:
+        """The problem as the operator is told it."""
+        return f"{self.problem} ({self.detail})" if self.detail else self.problem
 
     def at(self, field: str) -> "Refusal":
-        return Refusal(self.reason, self.problem, field=field, retry_after=self.retry_after)
+        return Refusal(
+            self.reason, self.problem, field=field, retry_after=self.retry_after, detail=self.detail
+        )
 
 
 class SetupError(Exception):

@@ -44,7 +44,15 @@ def commit_for(change: Change, before: Head, replica: str, home: str, *, revokin
         wake_time,
         queued_calls=None if queued == was_queued else queued,
         tallies=_tallies(change, before),
+        winds_down=_winds_down(change, before),
     )
+
+
+def _winds_down(change: Change, before: Head) -> bool:
+    if not before.version or change.root.last_admitted_id != change.tree.root.last_admitted_id:
+        return False
+    turn = change.root.active
+    return bool(change.ended or change.root.stopped or (turn and turn.ending))
 
 
 def _home(change: Change, busy: list[work.Work], before: str, here: str) -> str:

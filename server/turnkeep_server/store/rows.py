@@ -70,6 +70,8 @@ class Commit:
     # All of the tree's open worker calls, if they changed. Calls that stay keep their place.
     queued_calls: Sequence[QueuedCall] | None = None
     tallies: Mapping[str, int] = field(default_factory=dict)  # Added to its owner's, by name.
+    # It ends a turn or a session and brings no new message, so a full disk must not refuse it.
+    winds_down: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -99,7 +99,7 @@ class AgentConfig(_message.Message):
 
     @_builtins.property
     def budget(self) -> Global___Budget:
-        """Limits on each turn. Unset: none."""
+        """Limits on each turn. Unset leaves only the default `max_model_calls`."""
 
     @_builtins.property
     def fallback_models(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -184,17 +184,24 @@ Global___AgentConfig: _TypeAlias = AgentConfig  # noqa: Y015
 
 @_typing.final
 class Budget(_message.Message):
-    """Limits on one turn, its subagents included. A turn that needs more fails. Unset fields set no limit."""
+    """Limits on one turn, its subagents included. A turn that needs more fails. Unset fields set no limit, except
+    `max_model_calls`.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
     MAX_TOTAL_TOKENS_FIELD_NUMBER: _builtins.int
     MAX_DURATION_FIELD_NUMBER: _builtins.int
     MAX_SUBAGENT_CALLS_FIELD_NUMBER: _builtins.int
+    MAX_MODEL_CALLS_FIELD_NUMBER: _builtins.int
     max_total_tokens: _builtins.int
     """Input and output tokens, above 0. It is checked after each model call, so the last call may overshoot it."""
     max_subagent_calls: _builtins.int
     """Calls to subagents, 0 or more."""
+    max_model_calls: _builtins.int
+    """Model calls, at least 1. Each iteration of the turn or of a subagent is one. Unset is 1,000, or `max_iterations` if
+    that is higher.
+    """
     @_builtins.property
     def max_duration(self) -> _duration_pb2.Duration:
         """Time spent running models and tools. Time spent queued, paused or waiting for the caller does not count."""
@@ -205,15 +212,20 @@ class Budget(_message.Message):
         max_total_tokens: _builtins.int | None = ...,
         max_duration: _duration_pb2.Duration | None = ...,
         max_subagent_calls: _builtins.int | None = ...,
+        max_model_calls: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_subagent_calls", b"_max_subagent_calls", "_max_total_tokens", b"_max_total_tokens", "max_duration", b"max_duration", "max_subagent_calls", b"max_subagent_calls", "max_total_tokens", b"max_total_tokens"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_model_calls", b"_max_model_calls", "_max_subagent_calls", b"_max_subagent_calls", "_max_total_tokens", b"_max_total_tokens", "max_duration", b"max_duration", "max_model_calls", b"max_model_calls", "max_subagent_calls", b"max_subagent_calls", "max_total_tokens", b"max_total_tokens"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_subagent_calls", b"_max_subagent_calls", "_max_total_tokens", b"_max_total_tokens", "max_duration", b"max_duration", "max_subagent_calls", b"max_subagent_calls", "max_total_tokens", b"max_total_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_model_calls", b"_max_model_calls", "_max_subagent_calls", b"_max_subagent_calls", "_max_total_tokens", b"_max_total_tokens", "max_duration", b"max_duration", "max_model_calls", b"max_model_calls", "max_subagent_calls", b"max_subagent_calls", "max_total_tokens", b"max_total_tokens"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__max_model_calls: _TypeAlias = _typing.Literal["max_model_calls"]  # noqa: Y015
+    _WhichOneofArgType__max_model_calls: _TypeAlias = _typing.Literal["_max_model_calls", b"_max_model_calls"]  # noqa: Y015
     _WhichOneofReturnType__max_subagent_calls: _TypeAlias = _typing.Literal["max_subagent_calls"]  # noqa: Y015
     _WhichOneofArgType__max_subagent_calls: _TypeAlias = _typing.Literal["_max_subagent_calls", b"_max_subagent_calls"]  # noqa: Y015
     _WhichOneofReturnType__max_total_tokens: _TypeAlias = _typing.Literal["max_total_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_total_tokens: _TypeAlias = _typing.Literal["_max_total_tokens", b"_max_total_tokens"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_model_calls) -> _WhichOneofReturnType__max_model_calls | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_subagent_calls) -> _WhichOneofReturnType__max_subagent_calls | None: ...
     @_typing.overload

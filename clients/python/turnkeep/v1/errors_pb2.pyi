@@ -87,6 +87,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION, or a failed turn: the workspace could not be reached or cloned, or its patch not made."""
     ERROR_REASON_BACKEND_AUTHENTICATION: _ErrorReason.ValueType  # 45
     """FAILED_PRECONDITION, or a failed turn: the agent CLI is logged out, or its key was refused."""
+    ERROR_REASON_PRICE_UNKNOWN: _ErrorReason.ValueType  # 46
+    """FAILED_PRECONDITION, or a failed turn: the owner has a `usd_per_day`, and the model or CLI has no price to count."""
     ERROR_REASON_SESSION_BUSY: _ErrorReason.ValueType  # 50
     """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`."""
     ERROR_REASON_ATTEMPT_STALE: _ErrorReason.ValueType  # 51
@@ -108,7 +110,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_SCOPE_MISSING: _ErrorReason.ValueType  # 76
     """PERMISSION_DENIED: the token lacks the scope that the call needs."""
     ERROR_REASON_NOT_ALLOWED: _ErrorReason.ValueType  # 77
-    """PERMISSION_DENIED: the owner may not name that model, tool, backend or workspace, whether or not it exists."""
+    """PERMISSION_DENIED: the owner may not name that agent, model, tool, backend or workspace, whether or not it exists."""
     ERROR_REASON_TOO_LARGE: _ErrorReason.ValueType  # 80
     """RESOURCE_EXHAUSTED: a field is over its size or count limit. `BadRequest` names it."""
     ERROR_REASON_QUEUE_FULL: _ErrorReason.ValueType  # 81
@@ -171,6 +173,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """A failed turn: the server that ran the agent CLI stopped. The question is not put again."""
     ERROR_REASON_BACKEND_FILES_MISSING: _ErrorReason.ValueType  # 117
     """A failed turn: no server that has the session's clone and transcript took the turn."""
+    ERROR_REASON_MODEL_CALL_BUDGET: _ErrorReason.ValueType  # 118
+    """A failed turn: it wanted more than `budget.max_model_calls`."""
 
 class ErrorReason(_ErrorReason, metaclass=_ErrorReasonEnumTypeWrapper):
     """Why a call was refused or a turn failed.
@@ -243,6 +247,8 @@ ERROR_REASON_WORKSPACE_UNAVAILABLE: ErrorReason.ValueType  # 44
 """FAILED_PRECONDITION, or a failed turn: the workspace could not be reached or cloned, or its patch not made."""
 ERROR_REASON_BACKEND_AUTHENTICATION: ErrorReason.ValueType  # 45
 """FAILED_PRECONDITION, or a failed turn: the agent CLI is logged out, or its key was refused."""
+ERROR_REASON_PRICE_UNKNOWN: ErrorReason.ValueType  # 46
+"""FAILED_PRECONDITION, or a failed turn: the owner has a `usd_per_day`, and the model or CLI has no price to count."""
 ERROR_REASON_SESSION_BUSY: ErrorReason.ValueType  # 50
 """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`."""
 ERROR_REASON_ATTEMPT_STALE: ErrorReason.ValueType  # 51
@@ -264,7 +270,7 @@ ERROR_REASON_TOKEN_EXPIRED: ErrorReason.ValueType  # 73
 ERROR_REASON_SCOPE_MISSING: ErrorReason.ValueType  # 76
 """PERMISSION_DENIED: the token lacks the scope that the call needs."""
 ERROR_REASON_NOT_ALLOWED: ErrorReason.ValueType  # 77
-"""PERMISSION_DENIED: the owner may not name that model, tool, backend or workspace, whether or not it exists."""
+"""PERMISSION_DENIED: the owner may not name that agent, model, tool, backend or workspace, whether or not it exists."""
 ERROR_REASON_TOO_LARGE: ErrorReason.ValueType  # 80
 """RESOURCE_EXHAUSTED: a field is over its size or count limit. `BadRequest` names it."""
 ERROR_REASON_QUEUE_FULL: ErrorReason.ValueType  # 81
@@ -327,6 +333,8 @@ ERROR_REASON_BACKEND_LOST: ErrorReason.ValueType  # 116
 """A failed turn: the server that ran the agent CLI stopped. The question is not put again."""
 ERROR_REASON_BACKEND_FILES_MISSING: ErrorReason.ValueType  # 117
 """A failed turn: no server that has the session's clone and transcript took the turn."""
+ERROR_REASON_MODEL_CALL_BUDGET: ErrorReason.ValueType  # 118
+"""A failed turn: it wanted more than `budget.max_model_calls`."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015
 
 @_typing.final

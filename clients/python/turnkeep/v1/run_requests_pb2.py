@@ -28,7 +28,7 @@ from turnkeep.v1 import events_pb2 as turnkeep_dot_v1_dot_events__pb2
 from turnkeep.v1 import turns_pb2 as turnkeep_dot_v1_dot_turns__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eturnkeep/v1/run_requests.proto\x12\x0bturnkeep.v1\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xe5\x03\n\nRunRequest\x12\x12\n\x04task\x18\x01 \x01(\tR\x04task\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x04 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x05 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x06 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x08 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\t \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12;\n\x06labels\x18\n \x03(\x0b\x32#.turnkeep.v1.RunRequest.LabelsEntryR\x06labels\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"?\n\x0bRunResponse\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentResultR\x06result\"\xe1\x04\n\x10RunStreamRequest\x12\x12\n\x04task\x18\x01 \x01(\tR\x04task\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x04 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x05 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x06 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x08 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\t \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12\x41\n\x06labels\x18\n \x03(\x0b\x32).turnkeep.v1.RunStreamRequest.LabelsEntryR\x06labels\x12&\n\x0f\x61\x62ort_on_cancel\x18\x0b \x01(\x08R\rabortOnCancel\x12%\n\x0e\x61\x66ter_sequence\x18\x0c \x01(\x03R\rafterSequence\x12\x1f\n\x0bskip_deltas\x18\r \x01(\x08R\nskipDeltas\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"U\n\x11RunStreamResponse\x12(\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\x12\x16\n\x06\x63ursor\x18\x02 \x01(\x03R\x06\x63ursor\"\xe9\x03\n\x0cStartRequest\x12\x12\n\x04task\x18\x01 \x01(\tR\x04task\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x04 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x05 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x06 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x08 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\t \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12=\n\x06labels\x18\n \x03(\x0b\x32%.turnkeep.v1.StartRequest.LabelsEntryR\x06labels\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"G\n\rStartResponse\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\"\xc9\x02\n\x12SendMessageRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x02 \x01(\tR\nsessionKey\x12\x18\n\x07message\x18\x03 \x01(\tR\x07message\x12\x39\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12!\n\x0c\x63ontext_json\x18\x05 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x06 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x07 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\x08 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\"M\n\x13SendMessageResponse\x12\x17\n\x07turn_id\x18\x01 \x01(\tR\x06turnId\x12\x1d\n\nsession_id\x18\x02 \x01(\tR\tsessionId\"l\n\x0bWaitRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12%\n\x0e\x61\x66ter_sequence\x18\x03 \x01(\x03R\rafterSequence\"@\n\x0cWaitResponse\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentResultR\x06resultB>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eturnkeep/v1/run_requests.proto\x12\x0bturnkeep.v1\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\x88\x04\n\nRunRequest\x12\x12\n\x04task\x18\x01 \x01(\tR\x04task\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x04 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x05 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x06 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x08 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\t \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12;\n\x06labels\x18\n \x03(\x0b\x32#.turnkeep.v1.RunRequest.LabelsEntryR\x06labels\x12!\n\x0cmerge_config\x18\x0e \x01(\x08R\x0bmergeConfig\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"?\n\x0bRunResponse\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentResultR\x06result\"\x84\x05\n\x10RunStreamRequest\x12\x12\n\x04task\x18\x01 \x01(\tR\x04task\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x04 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x05 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x06 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x08 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\t \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12\x41\n\x06labels\x18\n \x03(\x0b\x32).turnkeep.v1.RunStreamRequest.LabelsEntryR\x06labels\x12&\n\x0f\x61\x62ort_on_cancel\x18\x0b \x01(\x08R\rabortOnCancel\x12%\n\x0e\x61\x66ter_sequence\x18\x0c \x01(\x03R\rafterSequence\x12\x1f\n\x0bskip_deltas\x18\r \x01(\x08R\nskipDeltas\x12!\n\x0cmerge_config\x18\x0e \x01(\x08R\x0bmergeConfig\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"U\n\x11RunStreamResponse\x12(\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\x12\x16\n\x06\x63ursor\x18\x02 \x01(\x03R\x06\x63ursor\"\x8c\x04\n\x0cStartRequest\x12\x12\n\x04task\x18\x01 \x01(\tR\x04task\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x04 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x05 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x06 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x08 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\t \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12=\n\x06labels\x18\n \x03(\x0b\x32%.turnkeep.v1.StartRequest.LabelsEntryR\x06labels\x12!\n\x0cmerge_config\x18\x0e \x01(\x08R\x0bmergeConfig\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"G\n\rStartResponse\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\"\x9e\x03\n\x12SendMessageRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x02 \x01(\tR\nsessionKey\x12\x18\n\x07message\x18\x03 \x01(\tR\x07message\x12\x39\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12!\n\x0c\x63ontext_json\x18\x05 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x06 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x07 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\x08 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12\x30\n\x06\x63onfig\x18\t \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0cmerge_config\x18\x0e \x01(\x08R\x0bmergeConfig\"M\n\x13SendMessageResponse\x12\x17\n\x07turn_id\x18\x01 \x01(\tR\x06turnId\x12\x1d\n\nsession_id\x18\x02 \x01(\tR\tsessionId\"l\n\x0bWaitRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12%\n\x0e\x61\x66ter_sequence\x18\x03 \x01(\x03R\rafterSequence\"@\n\x0cWaitResponse\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentResultR\x06resultB>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -43,29 +43,29 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STARTREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_STARTREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_RUNREQUEST']._serialized_start=162
-  _globals['_RUNREQUEST']._serialized_end=647
-  _globals['_RUNREQUEST_LABELSENTRY']._serialized_start=590
-  _globals['_RUNREQUEST_LABELSENTRY']._serialized_end=647
-  _globals['_RUNRESPONSE']._serialized_start=649
-  _globals['_RUNRESPONSE']._serialized_end=712
-  _globals['_RUNSTREAMREQUEST']._serialized_start=715
-  _globals['_RUNSTREAMREQUEST']._serialized_end=1324
-  _globals['_RUNSTREAMREQUEST_LABELSENTRY']._serialized_start=590
-  _globals['_RUNSTREAMREQUEST_LABELSENTRY']._serialized_end=647
-  _globals['_RUNSTREAMRESPONSE']._serialized_start=1326
-  _globals['_RUNSTREAMRESPONSE']._serialized_end=1411
-  _globals['_STARTREQUEST']._serialized_start=1414
-  _globals['_STARTREQUEST']._serialized_end=1903
-  _globals['_STARTREQUEST_LABELSENTRY']._serialized_start=590
-  _globals['_STARTREQUEST_LABELSENTRY']._serialized_end=647
-  _globals['_STARTRESPONSE']._serialized_start=1905
-  _globals['_STARTRESPONSE']._serialized_end=1976
-  _globals['_SENDMESSAGEREQUEST']._serialized_start=1979
-  _globals['_SENDMESSAGEREQUEST']._serialized_end=2308
-  _globals['_SENDMESSAGERESPONSE']._serialized_start=2310
-  _globals['_SENDMESSAGERESPONSE']._serialized_end=2387
-  _globals['_WAITREQUEST']._serialized_start=2389
-  _globals['_WAITREQUEST']._serialized_end=2497
-  _globals['_WAITRESPONSE']._serialized_start=2499
-  _globals['_WAITRESPONSE']._serialized_end=2563
+  _globals['_RUNREQUEST']._serialized_end=682
+  _globals['_RUNREQUEST_LABELSENTRY']._serialized_start=625
+  _globals['_RUNREQUEST_LABELSENTRY']._serialized_end=682
+  _globals['_RUNRESPONSE']._serialized_start=684
+  _globals['_RUNRESPONSE']._serialized_end=747
+  _globals['_RUNSTREAMREQUEST']._serialized_start=750
+  _globals['_RUNSTREAMREQUEST']._serialized_end=1394
+  _globals['_RUNSTREAMREQUEST_LABELSENTRY']._serialized_start=625
+  _globals['_RUNSTREAMREQUEST_LABELSENTRY']._serialized_end=682
+  _globals['_RUNSTREAMRESPONSE']._serialized_start=1396
+  _globals['_RUNSTREAMRESPONSE']._serialized_end=1481
+  _globals['_STARTREQUEST']._serialized_start=1484
+  _globals['_STARTREQUEST']._serialized_end=2008
+  _globals['_STARTREQUEST_LABELSENTRY']._serialized_start=625
+  _globals['_STARTREQUEST_LABELSENTRY']._serialized_end=682
+  _globals['_STARTRESPONSE']._serialized_start=2010
+  _globals['_STARTRESPONSE']._serialized_end=2081
+  _globals['_SENDMESSAGEREQUEST']._serialized_start=2084
+  _globals['_SENDMESSAGEREQUEST']._serialized_end=2498
+  _globals['_SENDMESSAGERESPONSE']._serialized_start=2500
+  _globals['_SENDMESSAGERESPONSE']._serialized_end=2577
+  _globals['_WAITREQUEST']._serialized_start=2579
+  _globals['_WAITREQUEST']._serialized_end=2687
+  _globals['_WAITRESPONSE']._serialized_start=2689
+  _globals['_WAITRESPONSE']._serialized_end=2753
 # @@protoc_insertion_point(module_scope)

@@ -58,6 +58,7 @@ class RunRequest(_message.Message):
     ON_BUSY_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -72,13 +73,17 @@ class RunRequest(_message.Message):
     """
     on_busy: _turns_pb2.OnBusy.ValueType
     """What to do if the session is busy. Unset queues."""
+    merge_config: _builtins.bool
+    """`config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+    `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+    """
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
 
     @_builtins.property
     def config(self) -> _agent_config_pb2.AgentConfig:
-        """Unset keeps the session's last config. Set replaces it whole when this turn starts."""
+        """Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set."""
 
     @_builtins.property
     def attempt(self) -> _turns_pb2.Attempt:
@@ -101,10 +106,11 @@ class RunRequest(_message.Message):
         on_busy: _turns_pb2.OnBusy.ValueType = ...,
         attempt: _turns_pb2.Attempt | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        merge_config: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "on_busy", b"on_busy", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -173,6 +179,7 @@ class RunStreamRequest(_message.Message):
     ABORT_ON_CANCEL_FIELD_NUMBER: _builtins.int
     AFTER_SEQUENCE_FIELD_NUMBER: _builtins.int
     SKIP_DELTAS_FIELD_NUMBER: _builtins.int
+    MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -195,13 +202,17 @@ class RunStreamRequest(_message.Message):
     """For a retry with the same `request_id`: the last `cursor` received. 0 sends all of the turn's events."""
     skip_deltas: _builtins.bool
     """Send no deltas."""
+    merge_config: _builtins.bool
+    """`config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+    `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+    """
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
 
     @_builtins.property
     def config(self) -> _agent_config_pb2.AgentConfig:
-        """Unset keeps the session's last config. Set replaces it whole when this turn starts."""
+        """Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set."""
 
     @_builtins.property
     def attempt(self) -> _turns_pb2.Attempt:
@@ -227,10 +238,11 @@ class RunStreamRequest(_message.Message):
         abort_on_cancel: _builtins.bool = ...,
         after_sequence: _builtins.int = ...,
         skip_deltas: _builtins.bool = ...,
+        merge_config: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_on_cancel", b"abort_on_cancel", "after_sequence", b"after_sequence", "attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "on_busy", b"on_busy", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "skip_deltas", b"skip_deltas", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_on_cancel", b"abort_on_cancel", "after_sequence", b"after_sequence", "attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "skip_deltas", b"skip_deltas", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -300,6 +312,7 @@ class StartRequest(_message.Message):
     ON_BUSY_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
+    MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -314,13 +327,17 @@ class StartRequest(_message.Message):
     """
     on_busy: _turns_pb2.OnBusy.ValueType
     """What to do if the session is busy. Unset queues."""
+    merge_config: _builtins.bool
+    """`config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+    `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+    """
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
 
     @_builtins.property
     def config(self) -> _agent_config_pb2.AgentConfig:
-        """Unset keeps the session's last config. Set replaces it whole when this turn starts."""
+        """Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set."""
 
     @_builtins.property
     def attempt(self) -> _turns_pb2.Attempt:
@@ -343,10 +360,11 @@ class StartRequest(_message.Message):
         on_busy: _turns_pb2.OnBusy.ValueType = ...,
         attempt: _turns_pb2.Attempt | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        merge_config: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "on_busy", b"on_busy", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -392,6 +410,8 @@ class SendMessageRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     ON_BUSY_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
+    CONFIG_FIELD_NUMBER: _builtins.int
+    MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session. Give this or `session_key`."""
     session_key: _builtins.str
@@ -404,6 +424,8 @@ class SendMessageRequest(_message.Message):
     """As in `RunRequest`."""
     on_busy: _turns_pb2.OnBusy.ValueType
     """What to do if the session is busy. Unset queues."""
+    merge_config: _builtins.bool
+    """As in `RunRequest`."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
@@ -411,6 +433,10 @@ class SendMessageRequest(_message.Message):
     @_builtins.property
     def attempt(self) -> _turns_pb2.Attempt:
         """Fences a scheduler's dispatches. Unset: no fence."""
+
+    @_builtins.property
+    def config(self) -> _agent_config_pb2.AgentConfig:
+        """As in `RunRequest`."""
 
     def __init__(
         self,
@@ -423,10 +449,12 @@ class SendMessageRequest(_message.Message):
         request_id: _builtins.str = ...,
         on_busy: _turns_pb2.OnBusy.ValueType = ...,
         attempt: _turns_pb2.Attempt | None = ...,
+        config: _agent_config_pb2.AgentConfig | None = ...,
+        merge_config: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "context_json", b"context_json", "message", b"message", "on_busy", b"on_busy", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "merge_config", b"merge_config", "message", b"message", "on_busy", b"on_busy", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

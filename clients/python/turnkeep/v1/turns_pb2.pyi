@@ -209,7 +209,7 @@ class Usage(_message.Message):
     reasoning_tokens: _builtins.int
     """The part of `output_tokens` that was reasoning."""
     cost_micros: _builtins.int
-    """In millionths of a US dollar, from the operator's prices. Unset if no price is configured."""
+    """In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither."""
     def __init__(
         self,
         *,

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/agent_config.proto.
  */
 export const file_turnkeep_v1_agent_config: GenFile = /*@__PURE__*/
-  fileDesc("Ch50dXJua2VlcC92MS9hZ2VudF9jb25maWcucHJvdG8SC3R1cm5rZWVwLnYxIt8FCgtBZ2VudENvbmZpZxIVCghhZ2VudF9pZBgBIAEoCUgAiAEBEhIKBW1vZGVsGAIgASgJSAGIAQESGgoNc3lzdGVtX3Byb21wdBgDIAEoCUgCiAEBEhgKC3RlbXBlcmF0dXJlGAQgASgBSAOIAQESGwoObWF4X2l0ZXJhdGlvbnMYBSABKAVIBIgBARIeChFtYXhfb3V0cHV0X3Rva2VucxgGIAEoBUgFiAEBEh0KEHJlYXNvbmluZ19lZmZvcnQYByABKAlIBogBARIYCgt0b29sX2Nob2ljZRgIIAEoCUgHiAEBEisKDGNsaWVudF90b29scxgJIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xTcGVjEg0KBXRvb2xzGAogAygJEhgKEHJlcXVpcmVfYXBwcm92YWwYCyADKAkSMwoQYXBwcm92YWxfdGltZW91dBgMIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIWCglzdGVwX21vZGUYDSABKAhICIgBARIfChJvdXRwdXRfc2NoZW1hX2pzb24YDiABKAlICYgBARIjCgZidWRnZXQYDyABKAsyEy50dXJua2VlcC52MS5CdWRnZXQSFwoPZmFsbGJhY2tfbW9kZWxzGBAgAygJEhQKB2JhY2tlbmQYESABKAlICogBARIpCgl3b3Jrc3BhY2UYEiABKAsyFi50dXJua2VlcC52MS5Xb3Jrc3BhY2VCCwoJX2FnZW50X2lkQggKBl9tb2RlbEIQCg5fc3lzdGVtX3Byb21wdEIOCgxfdGVtcGVyYXR1cmVCEQoPX21heF9pdGVyYXRpb25zQhQKEl9tYXhfb3V0cHV0X3Rva2Vuc0ITChFfcmVhc29uaW5nX2VmZm9ydEIOCgxfdG9vbF9jaG9pY2VCDAoKX3N0ZXBfbW9kZUIVChNfb3V0cHV0X3NjaGVtYV9qc29uQgoKCF9iYWNrZW5kIqUBCgZCdWRnZXQSHQoQbWF4X3RvdGFsX3Rva2VucxgBIAEoA0gAiAEBEi8KDG1heF9kdXJhdGlvbhgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIfChJtYXhfc3ViYWdlbnRfY2FsbHMYAyABKAVIAYgBAUITChFfbWF4X3RvdGFsX3Rva2Vuc0IVChNfbWF4X3N1YmFnZW50X2NhbGxzIiYKCVdvcmtzcGFjZRIMCgRuYW1lGAEgASgJEgsKA3JlZhgCIAEoCUI+Cg9kZXYudHVybmtlZXAudjFQAVopdHVybmtlZXAuZXhhbXBsZS9nby90dXJua2VlcHYxO3R1cm5rZWVwdjFiBnByb3RvMw", [file_google_protobuf_duration, file_turnkeep_v1_tools]);
+  fileDesc("Ch50dXJua2VlcC92MS9hZ2VudF9jb25maWcucHJvdG8SC3R1cm5rZWVwLnYxIt8FCgtBZ2VudENvbmZpZxIVCghhZ2VudF9pZBgBIAEoCUgAiAEBEhIKBW1vZGVsGAIgASgJSAGIAQESGgoNc3lzdGVtX3Byb21wdBgDIAEoCUgCiAEBEhgKC3RlbXBlcmF0dXJlGAQgASgBSAOIAQESGwoObWF4X2l0ZXJhdGlvbnMYBSABKAVIBIgBARIeChFtYXhfb3V0cHV0X3Rva2VucxgGIAEoBUgFiAEBEh0KEHJlYXNvbmluZ19lZmZvcnQYByABKAlIBogBARIYCgt0b29sX2Nob2ljZRgIIAEoCUgHiAEBEisKDGNsaWVudF90b29scxgJIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xTcGVjEg0KBXRvb2xzGAogAygJEhgKEHJlcXVpcmVfYXBwcm92YWwYCyADKAkSMwoQYXBwcm92YWxfdGltZW91dBgMIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIWCglzdGVwX21vZGUYDSABKAhICIgBARIfChJvdXRwdXRfc2NoZW1hX2pzb24YDiABKAlICYgBARIjCgZidWRnZXQYDyABKAsyEy50dXJua2VlcC52MS5CdWRnZXQSFwoPZmFsbGJhY2tfbW9kZWxzGBAgAygJEhQKB2JhY2tlbmQYESABKAlICogBARIpCgl3b3Jrc3BhY2UYEiABKAsyFi50dXJua2VlcC52MS5Xb3Jrc3BhY2VCCwoJX2FnZW50X2lkQggKBl9tb2RlbEIQCg5fc3lzdGVtX3Byb21wdEIOCgxfdGVtcGVyYXR1cmVCEQoPX21heF9pdGVyYXRpb25zQhQKEl9tYXhfb3V0cHV0X3Rva2Vuc0ITChFfcmVhc29uaW5nX2VmZm9ydEIOCgxfdG9vbF9jaG9pY2VCDAoKX3N0ZXBfbW9kZUIVChNfb3V0cHV0X3NjaGVtYV9qc29uQgoKCF9iYWNrZW5kItcBCgZCdWRnZXQSHQoQbWF4X3RvdGFsX3Rva2VucxgBIAEoA0gAiAEBEi8KDG1heF9kdXJhdGlvbhgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIfChJtYXhfc3ViYWdlbnRfY2FsbHMYAyABKAVIAYgBARIcCg9tYXhfbW9kZWxfY2FsbHMYBCABKAVIAogBAUITChFfbWF4X3RvdGFsX3Rva2Vuc0IVChNfbWF4X3N1YmFnZW50X2NhbGxzQhIKEF9tYXhfbW9kZWxfY2FsbHMiJgoJV29ya3NwYWNlEgwKBG5hbWUYASABKAkSCwoDcmVmGAIgASgJQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z", [file_google_protobuf_duration, file_turnkeep_v1_tools]);
 
 /**
  * How an agent behaves. A field that this server does not know is INVALID_ARGUMENT, so that an older server never
@@ -127,7 +127,7 @@ export type AgentConfig = Message<"turnkeep.v1.AgentConfig"> & {
   outputSchemaJson?: string | undefined;
 
   /**
-   * Limits on each turn. Unset: none.
+   * Limits on each turn. Unset leaves only the default `max_model_calls`.
    *
    * @generated from field: turnkeep.v1.Budget budget = 15;
    */
@@ -165,7 +165,8 @@ export const AgentConfigSchema: GenMessage<AgentConfig> = /*@__PURE__*/
   messageDesc(file_turnkeep_v1_agent_config, 0);
 
 /**
- * Limits on one turn, its subagents included. A turn that needs more fails. Unset fields set no limit.
+ * Limits on one turn, its subagents included. A turn that needs more fails. Unset fields set no limit, except
+ * `max_model_calls`.
  *
  * @generated from message turnkeep.v1.Budget
  */
@@ -190,6 +191,14 @@ export type Budget = Message<"turnkeep.v1.Budget"> & {
    * @generated from field: optional int32 max_subagent_calls = 3;
    */
   maxSubagentCalls?: number | undefined;
+
+  /**
+   * Model calls, at least 1. Each iteration of the turn or of a subagent is one. Unset is 1,000, or `max_iterations` if
+   * that is higher.
+   *
+   * @generated from field: optional int32 max_model_calls = 4;
+   */
+  maxModelCalls?: number | undefined;
 };
 
 /**

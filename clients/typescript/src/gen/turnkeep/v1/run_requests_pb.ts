@@ -18,7 +18,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/run_requests.proto.
  */
 export const file_turnkeep_v1_run_requests: GenFile = /*@__PURE__*/
-  fileDesc("Ch50dXJua2VlcC92MS9ydW5fcmVxdWVzdHMucHJvdG8SC3R1cm5rZWVwLnYxIvYCCgpSdW5SZXF1ZXN0EgwKBHRhc2sYASABKAkSLAoLYXR0YWNobWVudHMYAiADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EhIKCnNlc3Npb25faWQYAyABKAkSEwoLc2Vzc2lvbl9rZXkYBCABKAkSKAoGY29uZmlnGAUgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSFAoMY29udGV4dF9qc29uGAYgASgJEhIKCnJlcXVlc3RfaWQYByABKAkSJAoHb25fYnVzeRgIIAEoDjITLnR1cm5rZWVwLnYxLk9uQnVzeRIlCgdhdHRlbXB0GAkgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdBIzCgZsYWJlbHMYCiADKAsyIy50dXJua2VlcC52MS5SdW5SZXF1ZXN0LkxhYmVsc0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNwoLUnVuUmVzcG9uc2USKAoGcmVzdWx0GAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRSZXN1bHQiyAMKEFJ1blN0cmVhbVJlcXVlc3QSDAoEdGFzaxgBIAEoCRIsCgthdHRhY2htZW50cxgCIAMoCzIXLnR1cm5rZWVwLnYxLkF0dGFjaG1lbnQSEgoKc2Vzc2lvbl9pZBgDIAEoCRITCgtzZXNzaW9uX2tleRgEIAEoCRIoCgZjb25maWcYBSABKAsyGC50dXJua2VlcC52MS5BZ2VudENvbmZpZxIUCgxjb250ZXh0X2pzb24YBiABKAkSEgoKcmVxdWVzdF9pZBgHIAEoCRIkCgdvbl9idXN5GAggASgOMhMudHVybmtlZXAudjEuT25CdXN5EiUKB2F0dGVtcHQYCSABKAsyFC50dXJua2VlcC52MS5BdHRlbXB0EjkKBmxhYmVscxgKIAMoCzIpLnR1cm5rZWVwLnYxLlJ1blN0cmVhbVJlcXVlc3QuTGFiZWxzRW50cnkSFwoPYWJvcnRfb25fY2FuY2VsGAsgASgIEhYKDmFmdGVyX3NlcXVlbmNlGAwgASgDEhMKC3NraXBfZGVsdGFzGA0gASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRgoRUnVuU3RyZWFtUmVzcG9uc2USIQoFZXZlbnQYASABKAsyEi50dXJua2VlcC52MS5FdmVudBIOCgZjdXJzb3IYAiABKAMi+gIKDFN0YXJ0UmVxdWVzdBIMCgR0YXNrGAEgASgJEiwKC2F0dGFjaG1lbnRzGAIgAygLMhcudHVybmtlZXAudjEuQXR0YWNobWVudBISCgpzZXNzaW9uX2lkGAMgASgJEhMKC3Nlc3Npb25fa2V5GAQgASgJEigKBmNvbmZpZxgFIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50Q29uZmlnEhQKDGNvbnRleHRfanNvbhgGIAEoCRISCgpyZXF1ZXN0X2lkGAcgASgJEiQKB29uX2J1c3kYCCABKA4yEy50dXJua2VlcC52MS5PbkJ1c3kSJQoHYXR0ZW1wdBgJIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQSNQoGbGFiZWxzGAogAygLMiUudHVybmtlZXAudjEuU3RhcnRSZXF1ZXN0LkxhYmVsc0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNAoNU3RhcnRSZXNwb25zZRISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAki8wEKElNlbmRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhMKC3Nlc3Npb25fa2V5GAIgASgJEg8KB21lc3NhZ2UYAyABKAkSLAoLYXR0YWNobWVudHMYBCADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EhQKDGNvbnRleHRfanNvbhgFIAEoCRISCgpyZXF1ZXN0X2lkGAYgASgJEiQKB29uX2J1c3kYByABKA4yEy50dXJua2VlcC52MS5PbkJ1c3kSJQoHYXR0ZW1wdBgIIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQiOgoTU2VuZE1lc3NhZ2VSZXNwb25zZRIPCgd0dXJuX2lkGAEgASgJEhIKCnNlc3Npb25faWQYAiABKAkiSgoLV2FpdFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIPCgd0dXJuX2lkGAIgASgJEhYKDmFmdGVyX3NlcXVlbmNlGAMgASgDIjgKDFdhaXRSZXNwb25zZRIoCgZyZXN1bHQYASABKAsyGC50dXJua2VlcC52MS5BZ2VudFJlc3VsdEI+Cg9kZXYudHVybmtlZXAudjFQAVopdHVybmtlZXAuZXhhbXBsZS9nby90dXJua2VlcHYxO3R1cm5rZWVwdjFiBnByb3RvMw", [file_turnkeep_v1_agent_config, file_turnkeep_v1_attachments, file_turnkeep_v1_events, file_turnkeep_v1_turns]);
+  fileDesc("Ch50dXJua2VlcC92MS9ydW5fcmVxdWVzdHMucHJvdG8SC3R1cm5rZWVwLnYxIowDCgpSdW5SZXF1ZXN0EgwKBHRhc2sYASABKAkSLAoLYXR0YWNobWVudHMYAiADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EhIKCnNlc3Npb25faWQYAyABKAkSEwoLc2Vzc2lvbl9rZXkYBCABKAkSKAoGY29uZmlnGAUgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSFAoMY29udGV4dF9qc29uGAYgASgJEhIKCnJlcXVlc3RfaWQYByABKAkSJAoHb25fYnVzeRgIIAEoDjITLnR1cm5rZWVwLnYxLk9uQnVzeRIlCgdhdHRlbXB0GAkgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdBIzCgZsYWJlbHMYCiADKAsyIy50dXJua2VlcC52MS5SdW5SZXF1ZXN0LkxhYmVsc0VudHJ5EhQKDG1lcmdlX2NvbmZpZxgOIAEoCBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjcKC1J1blJlc3BvbnNlEigKBnJlc3VsdBgBIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50UmVzdWx0It4DChBSdW5TdHJlYW1SZXF1ZXN0EgwKBHRhc2sYASABKAkSLAoLYXR0YWNobWVudHMYAiADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EhIKCnNlc3Npb25faWQYAyABKAkSEwoLc2Vzc2lvbl9rZXkYBCABKAkSKAoGY29uZmlnGAUgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSFAoMY29udGV4dF9qc29uGAYgASgJEhIKCnJlcXVlc3RfaWQYByABKAkSJAoHb25fYnVzeRgIIAEoDjITLnR1cm5rZWVwLnYxLk9uQnVzeRIlCgdhdHRlbXB0GAkgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdBI5CgZsYWJlbHMYCiADKAsyKS50dXJua2VlcC52MS5SdW5TdHJlYW1SZXF1ZXN0LkxhYmVsc0VudHJ5EhcKD2Fib3J0X29uX2NhbmNlbBgLIAEoCBIWCg5hZnRlcl9zZXF1ZW5jZRgMIAEoAxITCgtza2lwX2RlbHRhcxgNIAEoCBIUCgxtZXJnZV9jb25maWcYDiABKAgaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJGChFSdW5TdHJlYW1SZXNwb25zZRIhCgVldmVudBgBIAEoCzISLnR1cm5rZWVwLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoAyKQAwoMU3RhcnRSZXF1ZXN0EgwKBHRhc2sYASABKAkSLAoLYXR0YWNobWVudHMYAiADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EhIKCnNlc3Npb25faWQYAyABKAkSEwoLc2Vzc2lvbl9rZXkYBCABKAkSKAoGY29uZmlnGAUgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSFAoMY29udGV4dF9qc29uGAYgASgJEhIKCnJlcXVlc3RfaWQYByABKAkSJAoHb25fYnVzeRgIIAEoDjITLnR1cm5rZWVwLnYxLk9uQnVzeRIlCgdhdHRlbXB0GAkgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdBI1CgZsYWJlbHMYCiADKAsyJS50dXJua2VlcC52MS5TdGFydFJlcXVlc3QuTGFiZWxzRW50cnkSFAoMbWVyZ2VfY29uZmlnGA4gASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNAoNU3RhcnRSZXNwb25zZRISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkiswIKElNlbmRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhMKC3Nlc3Npb25fa2V5GAIgASgJEg8KB21lc3NhZ2UYAyABKAkSLAoLYXR0YWNobWVudHMYBCADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EhQKDGNvbnRleHRfanNvbhgFIAEoCRISCgpyZXF1ZXN0X2lkGAYgASgJEiQKB29uX2J1c3kYByABKA4yEy50dXJua2VlcC52MS5PbkJ1c3kSJQoHYXR0ZW1wdBgIIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQSKAoGY29uZmlnGAkgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSFAoMbWVyZ2VfY29uZmlnGA4gASgIIjoKE1NlbmRNZXNzYWdlUmVzcG9uc2USDwoHdHVybl9pZBgBIAEoCRISCgpzZXNzaW9uX2lkGAIgASgJIkoKC1dhaXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHdHVybl9pZBgCIAEoCRIWCg5hZnRlcl9zZXF1ZW5jZRgDIAEoAyI4CgxXYWl0UmVzcG9uc2USKAoGcmVzdWx0GAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRSZXN1bHRCPgoPZGV2LnR1cm5rZWVwLnYxUAFaKXR1cm5rZWVwLmV4YW1wbGUvZ28vdHVybmtlZXB2MTt0dXJua2VlcHYxYgZwcm90bzM", [file_turnkeep_v1_agent_config, file_turnkeep_v1_attachments, file_turnkeep_v1_events, file_turnkeep_v1_turns]);
 
 /**
  * Starts a turn and waits for it.
@@ -55,7 +55,7 @@ export type RunRequest = Message<"turnkeep.v1.RunRequest"> & {
   sessionKey: string;
 
   /**
-   * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+   * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
    *
    * @generated from field: turnkeep.v1.AgentConfig config = 5;
    */
@@ -96,6 +96,14 @@ export type RunRequest = Message<"turnkeep.v1.RunRequest"> & {
    * @generated from field: map<string, string> labels = 10;
    */
   labels: { [key: string]: string };
+
+  /**
+   * `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+   * `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+   *
+   * @generated from field: bool merge_config = 14;
+   */
+  mergeConfig: boolean;
 };
 
 /**
@@ -161,7 +169,7 @@ export type RunStreamRequest = Message<"turnkeep.v1.RunStreamRequest"> & {
   sessionKey: string;
 
   /**
-   * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+   * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
    *
    * @generated from field: turnkeep.v1.AgentConfig config = 5;
    */
@@ -224,6 +232,14 @@ export type RunStreamRequest = Message<"turnkeep.v1.RunStreamRequest"> & {
    * @generated from field: bool skip_deltas = 13;
    */
   skipDeltas: boolean;
+
+  /**
+   * `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+   * `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+   *
+   * @generated from field: bool merge_config = 14;
+   */
+  mergeConfig: boolean;
 };
 
 /**
@@ -296,7 +312,7 @@ export type StartRequest = Message<"turnkeep.v1.StartRequest"> & {
   sessionKey: string;
 
   /**
-   * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+   * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
    *
    * @generated from field: turnkeep.v1.AgentConfig config = 5;
    */
@@ -337,6 +353,14 @@ export type StartRequest = Message<"turnkeep.v1.StartRequest"> & {
    * @generated from field: map<string, string> labels = 10;
    */
   labels: { [key: string]: string };
+
+  /**
+   * `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+   * `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+   *
+   * @generated from field: bool merge_config = 14;
+   */
+  mergeConfig: boolean;
 };
 
 /**
@@ -435,6 +459,20 @@ export type SendMessageRequest = Message<"turnkeep.v1.SendMessageRequest"> & {
    * @generated from field: turnkeep.v1.Attempt attempt = 8;
    */
   attempt?: Attempt | undefined;
+
+  /**
+   * As in `RunRequest`.
+   *
+   * @generated from field: turnkeep.v1.AgentConfig config = 9;
+   */
+  config?: AgentConfig | undefined;
+
+  /**
+   * As in `RunRequest`.
+   *
+   * @generated from field: bool merge_config = 14;
+   */
+  mergeConfig: boolean;
 };
 
 /**

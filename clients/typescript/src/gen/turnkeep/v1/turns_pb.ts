@@ -53,7 +53,7 @@ export type Usage = Message<"turnkeep.v1.Usage"> & {
   reasoningTokens: bigint;
 
   /**
-   * In millionths of a US dollar, from the operator's prices. Unset if no price is configured.
+   * In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither.
    *
    * @generated from field: optional int64 cost_micros = 5;
    */

@@ -756,7 +756,7 @@ private static final long serialVersionUID = 0L;
   private dev.turnkeep.v1.Budget budget_;
   /**
    * <pre>
-   * Limits on each turn. Unset: none.
+   * Limits on each turn. Unset leaves only the default `max_model_calls`.
    * </pre>
    *
    * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -768,7 +768,7 @@ private static final long serialVersionUID = 0L;
   }
   /**
    * <pre>
-   * Limits on each turn. Unset: none.
+   * Limits on each turn. Unset leaves only the default `max_model_calls`.
    * </pre>
    *
    * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -780,7 +780,7 @@ private static final long serialVersionUID = 0L;
   }
   /**
    * <pre>
-   * Limits on each turn. Unset: none.
+   * Limits on each turn. Unset leaves only the default `max_model_calls`.
    * </pre>
    *
    * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -3503,7 +3503,7 @@ private static final long serialVersionUID = 0L;
         dev.turnkeep.v1.Budget, dev.turnkeep.v1.Budget.Builder, dev.turnkeep.v1.BudgetOrBuilder> budgetBuilder_;
     /**
      * <pre>
-     * Limits on each turn. Unset: none.
+     * Limits on each turn. Unset leaves only the default `max_model_calls`.
      * </pre>
      *
      * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -3514,7 +3514,7 @@ private static final long serialVersionUID = 0L;
     }
     /**
      * <pre>
-     * Limits on each turn. Unset: none.
+     * Limits on each turn. Unset leaves only the default `max_model_calls`.
      * </pre>
      *
      * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -3529,7 +3529,7 @@ private static final long serialVersionUID = 0L;
     }
     /**
      * <pre>
-     * Limits on each turn. Unset: none.
+     * Limits on each turn. Unset leaves only the default `max_model_calls`.
      * </pre>
      *
      * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -3547,7 +3547,7 @@ private static final long serialVersionUID = 0L;
     }
     /**
      * <pre>
-     * Limits on each turn. Unset: none.
+     * Limits on each turn. Unset leaves only the default `max_model_calls`.
      * </pre>
      *
      * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -3565,7 +3565,7 @@ private static final long serialVersionUID = 0L;
     }
     /**
      * <pre>
-     * Limits on each turn. Unset: none.
+     * Limits on each turn. Unset leaves only the default `max_model_calls`.
      * </pre>
      *
      * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -3590,7 +3590,7 @@ private static final long serialVersionUID = 0L;
     }
     /**
      * <pre>
-     * Limits on each turn. Unset: none.
+     * Limits on each turn. Unset leaves only the default `max_model_calls`.
      * </pre>
      *
      * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -3607,7 +3607,7 @@ private static final long serialVersionUID = 0L;
     }
     /**
      * <pre>
-     * Limits on each turn. Unset: none.
+     * Limits on each turn. Unset leaves only the default `max_model_calls`.
      * </pre>
      *
      * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -3619,7 +3619,7 @@ private static final long serialVersionUID = 0L;
     }
     /**
      * <pre>
-     * Limits on each turn. Unset: none.
+     * Limits on each turn. Unset leaves only the default `max_model_calls`.
      * </pre>
      *
      * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -3634,7 +3634,7 @@ private static final long serialVersionUID = 0L;
     }
     /**
      * <pre>
-     * Limits on each turn. Unset: none.
+     * Limits on each turn. Unset leaves only the default `max_model_calls`.
      * </pre>
      *
      * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>

@@ -432,7 +432,7 @@ public interface AgentConfigOrBuilder extends
 
   /**
    * <pre>
-   * Limits on each turn. Unset: none.
+   * Limits on each turn. Unset leaves only the default `max_model_calls`.
    * </pre>
    *
    * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -441,7 +441,7 @@ public interface AgentConfigOrBuilder extends
   boolean hasBudget();
   /**
    * <pre>
-   * Limits on each turn. Unset: none.
+   * Limits on each turn. Unset leaves only the default `max_model_calls`.
    * </pre>
    *
    * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>
@@ -450,7 +450,7 @@ public interface AgentConfigOrBuilder extends
   dev.turnkeep.v1.Budget getBudget();
   /**
    * <pre>
-   * Limits on each turn. Unset: none.
+   * Limits on each turn. Unset leaves only the default `max_model_calls`.
    * </pre>
    *
    * <code>.turnkeep.v1.Budget budget = 15 [json_name = "budget"];</code>

@@ -76,16 +76,17 @@ public final class AgentConfigOuterClass extends com.google.protobuf.GeneratedFi
       "_promptB\016\n\014_temperatureB\021\n\017_max_iteratio" +
       "nsB\024\n\022_max_output_tokensB\023\n\021_reasoning_e" +
       "ffortB\016\n\014_tool_choiceB\014\n\n_step_modeB\025\n\023_" +
-      "output_schema_jsonB\n\n\010_backend\"\324\001\n\006Budge" +
+      "output_schema_jsonB\n\n\010_backend\"\225\002\n\006Budge" +
       "t\022-\n\020max_total_tokens\030\001 \001(\003H\000R\016maxTotalT" +
       "okens\210\001\001\022<\n\014max_duration\030\002 \001(\0132\031.google." +
       "protobuf.DurationR\013maxDuration\0221\n\022max_su" +
       "bagent_calls\030\003 \001(\005H\001R\020maxSubagentCalls\210\001" +
-      "\001B\023\n\021_max_total_tokensB\025\n\023_max_subagent_" +
-      "calls\"1\n\tWorkspace\022\022\n\004name\030\001 \001(\tR\004name\022\020" +
-      "\n\003ref\030\002 \001(\tR\003refB>\n\017dev.turnkeep.v1P\001Z)t" +
-      "urnkeep.example/go/turnkeepv1;turnkeepv1" +
-      "b\006proto3"
+      "\001\022+\n\017max_model_calls\030\004 \001(\005H\002R\rmaxModelCa" +
+      "lls\210\001\001B\023\n\021_max_total_tokensB\025\n\023_max_suba" +
+      "gent_callsB\022\n\020_max_model_calls\"1\n\tWorksp" +
+      "ace\022\022\n\004name\030\001 \001(\tR\004name\022\020\n\003ref\030\002 \001(\tR\003re" +
+      "fB>\n\017dev.turnkeep.v1P\001Z)turnkeep.example" +
+      "/go/turnkeepv1;turnkeepv1b\006proto3"
     };
     descriptor = com.google.protobuf.Descriptors.FileDescriptor
       .internalBuildGeneratedFileFrom(descriptorData,
@@ -104,7 +105,7 @@ public final class AgentConfigOuterClass extends com.google.protobuf.GeneratedFi
     internal_static_turnkeep_v1_Budget_fieldAccessorTable = new
       com.google.protobuf.GeneratedMessage.FieldAccessorTable(
         internal_static_turnkeep_v1_Budget_descriptor,
-        new java.lang.String[] { "MaxTotalTokens", "MaxDuration", "MaxSubagentCalls", });
+        new java.lang.String[] { "MaxTotalTokens", "MaxDuration", "MaxSubagentCalls", "MaxModelCalls", });
     internal_static_turnkeep_v1_Workspace_descriptor =
       getDescriptor().getMessageType(2);
     internal_static_turnkeep_v1_Workspace_fieldAccessorTable = new

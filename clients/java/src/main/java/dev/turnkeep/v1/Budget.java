@@ -7,7 +7,8 @@ package dev.turnkeep.v1;
 
 /**
  * <pre>
- * Limits on one turn, its subagents included. A turn that needs more fails. Unset fields set no limit.
+ * Limits on one turn, its subagents included. A turn that needs more fails. Unset fields set no limit, except
+ * `max_model_calls`.
  * </pre>
  *
  * Protobuf type {@code turnkeep.v1.Budget}
@@ -145,6 +146,35 @@ private static final long serialVersionUID = 0L;
     return maxSubagentCalls_;
   }
 
+  public static final int MAX_MODEL_CALLS_FIELD_NUMBER = 4;
+  private int maxModelCalls_ = 0;
+  /**
+   * <pre>
+   * Model calls, at least 1. Each iteration of the turn or of a subagent is one. Unset is 1,000, or `max_iterations` if
+   * that is higher.
+   * </pre>
+   *
+   * <code>optional int32 max_model_calls = 4 [json_name = "maxModelCalls"];</code>
+   * @return Whether the maxModelCalls field is set.
+   */
+  @java.lang.Override
+  public boolean hasMaxModelCalls() {
+    return ((bitField0_ & 0x00000008) != 0);
+  }
+  /**
+   * <pre>
+   * Model calls, at least 1. Each iteration of the turn or of a subagent is one. Unset is 1,000, or `max_iterations` if
+   * that is higher.
+   * </pre>
+   *
+   * <code>optional int32 max_model_calls = 4 [json_name = "maxModelCalls"];</code>
+   * @return The maxModelCalls.
+   */
+  @java.lang.Override
+  public int getMaxModelCalls() {
+    return maxModelCalls_;
+  }
+
   private byte memoizedIsInitialized = -1;
   @java.lang.Override
   public final boolean isInitialized() {
@@ -168,6 +198,9 @@ private static final long serialVersionUID = 0L;
     if (((bitField0_ & 0x00000004) != 0)) {
       output.writeInt32(3, maxSubagentCalls_);
     }
+    if (((bitField0_ & 0x00000008) != 0)) {
+      output.writeInt32(4, maxModelCalls_);
+    }
     getUnknownFields().writeTo(output);
   }
   private int computeSerializedSize_0() {
@@ -183,6 +216,10 @@ private static final long serialVersionUID = 0L;
     if (((bitField0_ & 0x00000004) != 0)) {
       size += com.google.protobuf.CodedOutputStream
         .computeInt32Size(3, maxSubagentCalls_);
+    }
+    if (((bitField0_ & 0x00000008) != 0)) {
+      size += com.google.protobuf.CodedOutputStream
+        .computeInt32Size(4, maxModelCalls_);
     }
     return size;
   }
@@ -223,6 +260,11 @@ private static final long serialVersionUID = 0L;
       if (getMaxSubagentCalls()
           != other.getMaxSubagentCalls()) return false;
     }
+    if (hasMaxModelCalls() != other.hasMaxModelCalls()) return false;
+    if (hasMaxModelCalls()) {
+      if (getMaxModelCalls()
+          != other.getMaxModelCalls()) return false;
+    }
     if (!getUnknownFields().equals(other.getUnknownFields())) return false;
     return true;
   }
@@ -246,6 +288,10 @@ private static final long serialVersionUID = 0L;
     if (hasMaxSubagentCalls()) {
       hash = (37 * hash) + MAX_SUBAGENT_CALLS_FIELD_NUMBER;
       hash = (53 * hash) + getMaxSubagentCalls();
+    }
+    if (hasMaxModelCalls()) {
+      hash = (37 * hash) + MAX_MODEL_CALLS_FIELD_NUMBER;
+      hash = (53 * hash) + getMaxModelCalls();
     }
     hash = (29 * hash) + getUnknownFields().hashCode();
     memoizedHashCode = hash;
@@ -346,7 +392,8 @@ private static final long serialVersionUID = 0L;
   }
   /**
    * <pre>
-   * Limits on one turn, its subagents included. A turn that needs more fails. Unset fields set no limit.
+   * Limits on one turn, its subagents included. A turn that needs more fails. Unset fields set no limit, except
+   * `max_model_calls`.
    * </pre>
    *
    * Protobuf type {@code turnkeep.v1.Budget}
@@ -395,6 +442,7 @@ private static final long serialVersionUID = 0L;
         maxDurationBuilder_ = null;
       }
       maxSubagentCalls_ = 0;
+      maxModelCalls_ = 0;
       return this;
     }
 
@@ -443,6 +491,10 @@ private static final long serialVersionUID = 0L;
         result.maxSubagentCalls_ = maxSubagentCalls_;
         to_bitField0_ |= 0x00000004;
       }
+      if (((from_bitField0_ & 0x00000008) != 0)) {
+        result.maxModelCalls_ = maxModelCalls_;
+        to_bitField0_ |= 0x00000008;
+      }
       result.bitField0_ |= to_bitField0_;
     }
 
@@ -466,6 +518,9 @@ private static final long serialVersionUID = 0L;
       }
       if (other.hasMaxSubagentCalls()) {
         setMaxSubagentCalls(other.getMaxSubagentCalls());
+      }
+      if (other.hasMaxModelCalls()) {
+        setMaxModelCalls(other.getMaxModelCalls());
       }
       this.mergeUnknownFields(other.getUnknownFields());
       onChanged();
@@ -508,6 +563,11 @@ private static final long serialVersionUID = 0L;
               bitField0_ |= 0x00000004;
               break;
             } // case 24
+            case 32: {
+              maxModelCalls_ = input.readInt32();
+              bitField0_ |= 0x00000008;
+              break;
+            } // case 32
             default: {
               if (!super.parseUnknownField(input, extensionRegistry, tag)) {
                 done = true; // was an endgroup tag
@@ -788,6 +848,66 @@ private static final long serialVersionUID = 0L;
     public Builder clearMaxSubagentCalls() {
       bitField0_ = (bitField0_ & ~0x00000004);
       maxSubagentCalls_ = 0;
+      onChanged();
+      return this;
+    }
+
+    private int maxModelCalls_ ;
+    /**
+     * <pre>
+     * Model calls, at least 1. Each iteration of the turn or of a subagent is one. Unset is 1,000, or `max_iterations` if
+     * that is higher.
+     * </pre>
+     *
+     * <code>optional int32 max_model_calls = 4 [json_name = "maxModelCalls"];</code>
+     * @return Whether the maxModelCalls field is set.
+     */
+    @java.lang.Override
+    public boolean hasMaxModelCalls() {
+      return ((bitField0_ & 0x00000008) != 0);
+    }
+    /**
+     * <pre>
+     * Model calls, at least 1. Each iteration of the turn or of a subagent is one. Unset is 1,000, or `max_iterations` if
+     * that is higher.
+     * </pre>
+     *
+     * <code>optional int32 max_model_calls = 4 [json_name = "maxModelCalls"];</code>
+     * @return The maxModelCalls.
+     */
+    @java.lang.Override
+    public int getMaxModelCalls() {
+      return maxModelCalls_;
+    }
+    /**
+     * <pre>
+     * Model calls, at least 1. Each iteration of the turn or of a subagent is one. Unset is 1,000, or `max_iterations` if
+     * that is higher.
+     * </pre>
+     *
+     * <code>optional int32 max_model_calls = 4 [json_name = "maxModelCalls"];</code>
+     * @param value The maxModelCalls to set.
+     * @return This builder for chaining.
+     */
+    public Builder setMaxModelCalls(int value) {
+
+      maxModelCalls_ = value;
+      bitField0_ |= 0x00000008;
+      onChanged();
+      return this;
+    }
+    /**
+     * <pre>
+     * Model calls, at least 1. Each iteration of the turn or of a subagent is one. Unset is 1,000, or `max_iterations` if
+     * that is higher.
+     * </pre>
+     *
+     * <code>optional int32 max_model_calls = 4 [json_name = "maxModelCalls"];</code>
+     * @return This builder for chaining.
+     */
+    public Builder clearMaxModelCalls() {
+      bitField0_ = (bitField0_ & ~0x00000008);
+      maxModelCalls_ = 0;
       onChanged();
       return this;
     }

@@ -74,4 +74,25 @@ public interface BudgetOrBuilder extends
    * @return The maxSubagentCalls.
    */
   int getMaxSubagentCalls();
+
+  /**
+   * <pre>
+   * Model calls, at least 1. Each iteration of the turn or of a subagent is one. Unset is 1,000, or `max_iterations` if
+   * that is higher.
+   * </pre>
+   *
+   * <code>optional int32 max_model_calls = 4 [json_name = "maxModelCalls"];</code>
+   * @return Whether the maxModelCalls field is set.
+   */
+  boolean hasMaxModelCalls();
+  /**
+   * <pre>
+   * Model calls, at least 1. Each iteration of the turn or of a subagent is one. Unset is 1,000, or `max_iterations` if
+   * that is higher.
+   * </pre>
+   *
+   * <code>optional int32 max_model_calls = 4 [json_name = "maxModelCalls"];</code>
+   * @return The maxModelCalls.
+   */
+  int getMaxModelCalls();
 }

@@ -276,6 +276,14 @@ public enum ErrorReason
   ERROR_REASON_BACKEND_AUTHENTICATION(45),
   /**
    * <pre>
+   * FAILED_PRECONDITION, or a failed turn: the owner has a `usd_per_day`, and the model or CLI has no price to count.
+   * </pre>
+   *
+   * <code>ERROR_REASON_PRICE_UNKNOWN = 46;</code>
+   */
+  ERROR_REASON_PRICE_UNKNOWN(46),
+  /**
+   * <pre>
    * ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`.
    * </pre>
    *
@@ -356,7 +364,7 @@ public enum ErrorReason
   ERROR_REASON_SCOPE_MISSING(76),
   /**
    * <pre>
-   * PERMISSION_DENIED: the owner may not name that model, tool, backend or workspace, whether or not it exists.
+   * PERMISSION_DENIED: the owner may not name that agent, model, tool, backend or workspace, whether or not it exists.
    * </pre>
    *
    * <code>ERROR_REASON_NOT_ALLOWED = 77;</code>
@@ -603,6 +611,14 @@ public enum ErrorReason
    * <code>ERROR_REASON_BACKEND_FILES_MISSING = 117;</code>
    */
   ERROR_REASON_BACKEND_FILES_MISSING(117),
+  /**
+   * <pre>
+   * A failed turn: it wanted more than `budget.max_model_calls`.
+   * </pre>
+   *
+   * <code>ERROR_REASON_MODEL_CALL_BUDGET = 118;</code>
+   */
+  ERROR_REASON_MODEL_CALL_BUDGET(118),
   UNRECOGNIZED(-1),
   ;
 
@@ -873,6 +889,14 @@ public enum ErrorReason
   public static final int ERROR_REASON_BACKEND_AUTHENTICATION_VALUE = 45;
   /**
    * <pre>
+   * FAILED_PRECONDITION, or a failed turn: the owner has a `usd_per_day`, and the model or CLI has no price to count.
+   * </pre>
+   *
+   * <code>ERROR_REASON_PRICE_UNKNOWN = 46;</code>
+   */
+  public static final int ERROR_REASON_PRICE_UNKNOWN_VALUE = 46;
+  /**
+   * <pre>
    * ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`.
    * </pre>
    *
@@ -953,7 +977,7 @@ public enum ErrorReason
   public static final int ERROR_REASON_SCOPE_MISSING_VALUE = 76;
   /**
    * <pre>
-   * PERMISSION_DENIED: the owner may not name that model, tool, backend or workspace, whether or not it exists.
+   * PERMISSION_DENIED: the owner may not name that agent, model, tool, backend or workspace, whether or not it exists.
    * </pre>
    *
    * <code>ERROR_REASON_NOT_ALLOWED = 77;</code>
@@ -1200,6 +1224,14 @@ public enum ErrorReason
    * <code>ERROR_REASON_BACKEND_FILES_MISSING = 117;</code>
    */
   public static final int ERROR_REASON_BACKEND_FILES_MISSING_VALUE = 117;
+  /**
+   * <pre>
+   * A failed turn: it wanted more than `budget.max_model_calls`.
+   * </pre>
+   *
+   * <code>ERROR_REASON_MODEL_CALL_BUDGET = 118;</code>
+   */
+  public static final int ERROR_REASON_MODEL_CALL_BUDGET_VALUE = 118;
 
 
   public final int getNumber() {
@@ -1258,6 +1290,7 @@ public enum ErrorReason
       case 43: return ERROR_REASON_BACKEND_UNSUPPORTED;
       case 44: return ERROR_REASON_WORKSPACE_UNAVAILABLE;
       case 45: return ERROR_REASON_BACKEND_AUTHENTICATION;
+      case 46: return ERROR_REASON_PRICE_UNKNOWN;
       case 50: return ERROR_REASON_SESSION_BUSY;
       case 51: return ERROR_REASON_ATTEMPT_STALE;
       case 52: return ERROR_REASON_ATTEMPT_ABORTED;
@@ -1299,6 +1332,7 @@ public enum ErrorReason
       case 115: return ERROR_REASON_BACKEND_CRASHED;
       case 116: return ERROR_REASON_BACKEND_LOST;
       case 117: return ERROR_REASON_BACKEND_FILES_MISSING;
+      case 118: return ERROR_REASON_MODEL_CALL_BUDGET;
       default: return null;
     }
   }

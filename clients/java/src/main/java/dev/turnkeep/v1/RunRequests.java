@@ -104,7 +104,7 @@ public final class RunRequests extends com.google.protobuf.GeneratedFile {
       "ep.v1\032\036turnkeep/v1/agent_config.proto\032\035t" +
       "urnkeep/v1/attachments.proto\032\030turnkeep/v" +
       "1/events.proto\032\027turnkeep/v1/turns.proto\"" +
-      "\345\003\n\nRunRequest\022\022\n\004task\030\001 \001(\tR\004task\0229\n\013at" +
+      "\210\004\n\nRunRequest\022\022\n\004task\030\001 \001(\tR\004task\0229\n\013at" +
       "tachments\030\002 \003(\0132\027.turnkeep.v1.Attachment" +
       "R\013attachments\022\035\n\nsession_id\030\003 \001(\tR\tsessi" +
       "onId\022\037\n\013session_key\030\004 \001(\tR\nsessionKey\0220\n" +
@@ -114,58 +114,63 @@ public final class RunRequests extends com.google.protobuf.GeneratedFile {
       "busy\030\010 \001(\0162\023.turnkeep.v1.OnBusyR\006onBusy\022" +
       ".\n\007attempt\030\t \001(\0132\024.turnkeep.v1.AttemptR\007" +
       "attempt\022;\n\006labels\030\n \003(\0132#.turnkeep.v1.Ru" +
-      "nRequest.LabelsEntryR\006labels\0329\n\013LabelsEn" +
-      "try\022\020\n\003key\030\001 \001(\tR\003key\022\024\n\005value\030\002 \001(\tR\005va" +
-      "lue:\0028\001\"?\n\013RunResponse\0220\n\006result\030\001 \001(\0132\030" +
-      ".turnkeep.v1.AgentResultR\006result\"\341\004\n\020Run" +
-      "StreamRequest\022\022\n\004task\030\001 \001(\tR\004task\0229\n\013att" +
-      "achments\030\002 \003(\0132\027.turnkeep.v1.AttachmentR" +
-      "\013attachments\022\035\n\nsession_id\030\003 \001(\tR\tsessio" +
-      "nId\022\037\n\013session_key\030\004 \001(\tR\nsessionKey\0220\n\006" +
-      "config\030\005 \001(\0132\030.turnkeep.v1.AgentConfigR\006" +
-      "config\022!\n\014context_json\030\006 \001(\tR\013contextJso" +
-      "n\022\035\n\nrequest_id\030\007 \001(\tR\trequestId\022,\n\007on_b" +
-      "usy\030\010 \001(\0162\023.turnkeep.v1.OnBusyR\006onBusy\022." +
-      "\n\007attempt\030\t \001(\0132\024.turnkeep.v1.AttemptR\007a" +
-      "ttempt\022A\n\006labels\030\n \003(\0132).turnkeep.v1.Run" +
-      "StreamRequest.LabelsEntryR\006labels\022&\n\017abo" +
-      "rt_on_cancel\030\013 \001(\010R\rabortOnCancel\022%\n\016aft" +
-      "er_sequence\030\014 \001(\003R\rafterSequence\022\037\n\013skip" +
-      "_deltas\030\r \001(\010R\nskipDeltas\0329\n\013LabelsEntry" +
-      "\022\020\n\003key\030\001 \001(\tR\003key\022\024\n\005value\030\002 \001(\tR\005value" +
-      ":\0028\001\"U\n\021RunStreamResponse\022(\n\005event\030\001 \001(\013" +
-      "2\022.turnkeep.v1.EventR\005event\022\026\n\006cursor\030\002 " +
-      "\001(\003R\006cursor\"\351\003\n\014StartRequest\022\022\n\004task\030\001 \001" +
-      "(\tR\004task\0229\n\013attachments\030\002 \003(\0132\027.turnkeep" +
-      ".v1.AttachmentR\013attachments\022\035\n\nsession_i" +
-      "d\030\003 \001(\tR\tsessionId\022\037\n\013session_key\030\004 \001(\tR" +
-      "\nsessionKey\0220\n\006config\030\005 \001(\0132\030.turnkeep.v" +
-      "1.AgentConfigR\006config\022!\n\014context_json\030\006 " +
-      "\001(\tR\013contextJson\022\035\n\nrequest_id\030\007 \001(\tR\tre" +
-      "questId\022,\n\007on_busy\030\010 \001(\0162\023.turnkeep.v1.O" +
-      "nBusyR\006onBusy\022.\n\007attempt\030\t \001(\0132\024.turnkee" +
-      "p.v1.AttemptR\007attempt\022=\n\006labels\030\n \003(\0132%." +
-      "turnkeep.v1.StartRequest.LabelsEntryR\006la" +
-      "bels\0329\n\013LabelsEntry\022\020\n\003key\030\001 \001(\tR\003key\022\024\n" +
-      "\005value\030\002 \001(\tR\005value:\0028\001\"G\n\rStartResponse" +
-      "\022\035\n\nsession_id\030\001 \001(\tR\tsessionId\022\027\n\007turn_" +
-      "id\030\002 \001(\tR\006turnId\"\311\002\n\022SendMessageRequest\022" +
-      "\035\n\nsession_id\030\001 \001(\tR\tsessionId\022\037\n\013sessio" +
-      "n_key\030\002 \001(\tR\nsessionKey\022\030\n\007message\030\003 \001(\t" +
-      "R\007message\0229\n\013attachments\030\004 \003(\0132\027.turnkee" +
-      "p.v1.AttachmentR\013attachments\022!\n\014context_" +
-      "json\030\005 \001(\tR\013contextJson\022\035\n\nrequest_id\030\006 " +
-      "\001(\tR\trequestId\022,\n\007on_busy\030\007 \001(\0162\023.turnke" +
-      "ep.v1.OnBusyR\006onBusy\022.\n\007attempt\030\010 \001(\0132\024." +
-      "turnkeep.v1.AttemptR\007attempt\"M\n\023SendMess" +
-      "ageResponse\022\027\n\007turn_id\030\001 \001(\tR\006turnId\022\035\n\n" +
-      "session_id\030\002 \001(\tR\tsessionId\"l\n\013WaitReque" +
-      "st\022\035\n\nsession_id\030\001 \001(\tR\tsessionId\022\027\n\007tur" +
-      "n_id\030\002 \001(\tR\006turnId\022%\n\016after_sequence\030\003 \001" +
-      "(\003R\rafterSequence\"@\n\014WaitResponse\0220\n\006res" +
-      "ult\030\001 \001(\0132\030.turnkeep.v1.AgentResultR\006res" +
-      "ultB>\n\017dev.turnkeep.v1P\001Z)turnkeep.examp" +
-      "le/go/turnkeepv1;turnkeepv1b\006proto3"
+      "nRequest.LabelsEntryR\006labels\022!\n\014merge_co" +
+      "nfig\030\016 \001(\010R\013mergeConfig\0329\n\013LabelsEntry\022\020" +
+      "\n\003key\030\001 \001(\tR\003key\022\024\n\005value\030\002 \001(\tR\005value:\002" +
+      "8\001\"?\n\013RunResponse\0220\n\006result\030\001 \001(\0132\030.turn" +
+      "keep.v1.AgentResultR\006result\"\204\005\n\020RunStrea" +
+      "mRequest\022\022\n\004task\030\001 \001(\tR\004task\0229\n\013attachme" +
+      "nts\030\002 \003(\0132\027.turnkeep.v1.AttachmentR\013atta" +
+      "chments\022\035\n\nsession_id\030\003 \001(\tR\tsessionId\022\037" +
+      "\n\013session_key\030\004 \001(\tR\nsessionKey\0220\n\006confi" +
+      "g\030\005 \001(\0132\030.turnkeep.v1.AgentConfigR\006confi" +
+      "g\022!\n\014context_json\030\006 \001(\tR\013contextJson\022\035\n\n" +
+      "request_id\030\007 \001(\tR\trequestId\022,\n\007on_busy\030\010" +
+      " \001(\0162\023.turnkeep.v1.OnBusyR\006onBusy\022.\n\007att" +
+      "empt\030\t \001(\0132\024.turnkeep.v1.AttemptR\007attemp" +
+      "t\022A\n\006labels\030\n \003(\0132).turnkeep.v1.RunStrea" +
+      "mRequest.LabelsEntryR\006labels\022&\n\017abort_on" +
+      "_cancel\030\013 \001(\010R\rabortOnCancel\022%\n\016after_se" +
+      "quence\030\014 \001(\003R\rafterSequence\022\037\n\013skip_delt" +
+      "as\030\r \001(\010R\nskipDeltas\022!\n\014merge_config\030\016 \001" +
+      "(\010R\013mergeConfig\0329\n\013LabelsEntry\022\020\n\003key\030\001 " +
+      "\001(\tR\003key\022\024\n\005value\030\002 \001(\tR\005value:\0028\001\"U\n\021Ru" +
+      "nStreamResponse\022(\n\005event\030\001 \001(\0132\022.turnkee" +
+      "p.v1.EventR\005event\022\026\n\006cursor\030\002 \001(\003R\006curso" +
+      "r\"\214\004\n\014StartRequest\022\022\n\004task\030\001 \001(\tR\004task\0229" +
+      "\n\013attachments\030\002 \003(\0132\027.turnkeep.v1.Attach" +
+      "mentR\013attachments\022\035\n\nsession_id\030\003 \001(\tR\ts" +
+      "essionId\022\037\n\013session_key\030\004 \001(\tR\nsessionKe" +
+      "y\0220\n\006config\030\005 \001(\0132\030.turnkeep.v1.AgentCon" +
+      "figR\006config\022!\n\014context_json\030\006 \001(\tR\013conte" +
+      "xtJson\022\035\n\nrequest_id\030\007 \001(\tR\trequestId\022,\n" +
+      "\007on_busy\030\010 \001(\0162\023.turnkeep.v1.OnBusyR\006onB" +
+      "usy\022.\n\007attempt\030\t \001(\0132\024.turnkeep.v1.Attem" +
+      "ptR\007attempt\022=\n\006labels\030\n \003(\0132%.turnkeep.v" +
+      "1.StartRequest.LabelsEntryR\006labels\022!\n\014me" +
+      "rge_config\030\016 \001(\010R\013mergeConfig\0329\n\013LabelsE" +
+      "ntry\022\020\n\003key\030\001 \001(\tR\003key\022\024\n\005value\030\002 \001(\tR\005v" +
+      "alue:\0028\001\"G\n\rStartResponse\022\035\n\nsession_id\030" +
+      "\001 \001(\tR\tsessionId\022\027\n\007turn_id\030\002 \001(\tR\006turnI" +
+      "d\"\236\003\n\022SendMessageRequest\022\035\n\nsession_id\030\001" +
+      " \001(\tR\tsessionId\022\037\n\013session_key\030\002 \001(\tR\nse" +
+      "ssionKey\022\030\n\007message\030\003 \001(\tR\007message\0229\n\013at" +
+      "tachments\030\004 \003(\0132\027.turnkeep.v1.Attachment" +
+      "R\013attachments\022!\n\014context_json\030\005 \001(\tR\013con" +
+      "textJson\022\035\n\nrequest_id\030\006 \001(\tR\trequestId\022" +
+      ",\n\007on_busy\030\007 \001(\0162\023.turnkeep.v1.OnBusyR\006o" +
+      "nBusy\022.\n\007attempt\030\010 \001(\0132\024.turnkeep.v1.Att" +
+      "emptR\007attempt\0220\n\006config\030\t \001(\0132\030.turnkeep" +
+      ".v1.AgentConfigR\006config\022!\n\014merge_config\030" +
+      "\016 \001(\010R\013mergeConfig\"M\n\023SendMessageRespons" +
+      "e\022\027\n\007turn_id\030\001 \001(\tR\006turnId\022\035\n\nsession_id" +
+      "\030\002 \001(\tR\tsessionId\"l\n\013WaitRequest\022\035\n\nsess" +
+      "ion_id\030\001 \001(\tR\tsessionId\022\027\n\007turn_id\030\002 \001(\t" +
+      "R\006turnId\022%\n\016after_sequence\030\003 \001(\003R\rafterS" +
+      "equence\"@\n\014WaitResponse\0220\n\006result\030\001 \001(\0132" +
+      "\030.turnkeep.v1.AgentResultR\006resultB>\n\017dev" +
+      ".turnkeep.v1P\001Z)turnkeep.example/go/turn" +
+      "keepv1;turnkeepv1b\006proto3"
     };
     descriptor = com.google.protobuf.Descriptors.FileDescriptor
       .internalBuildGeneratedFileFrom(descriptorData,
@@ -180,7 +185,7 @@ public final class RunRequests extends com.google.protobuf.GeneratedFile {
     internal_static_turnkeep_v1_RunRequest_fieldAccessorTable = new
       com.google.protobuf.GeneratedMessage.FieldAccessorTable(
         internal_static_turnkeep_v1_RunRequest_descriptor,
-        new java.lang.String[] { "Task", "Attachments", "SessionId", "SessionKey", "Config", "ContextJson", "RequestId", "OnBusy", "Attempt", "Labels", });
+        new java.lang.String[] { "Task", "Attachments", "SessionId", "SessionKey", "Config", "ContextJson", "RequestId", "OnBusy", "Attempt", "Labels", "MergeConfig", });
     internal_static_turnkeep_v1_RunRequest_LabelsEntry_descriptor =
       internal_static_turnkeep_v1_RunRequest_descriptor.getNestedType(0);
     internal_static_turnkeep_v1_RunRequest_LabelsEntry_fieldAccessorTable = new
@@ -198,7 +203,7 @@ public final class RunRequests extends com.google.protobuf.GeneratedFile {
     internal_static_turnkeep_v1_RunStreamRequest_fieldAccessorTable = new
       com.google.protobuf.GeneratedMessage.FieldAccessorTable(
         internal_static_turnkeep_v1_RunStreamRequest_descriptor,
-        new java.lang.String[] { "Task", "Attachments", "SessionId", "SessionKey", "Config", "ContextJson", "RequestId", "OnBusy", "Attempt", "Labels", "AbortOnCancel", "AfterSequence", "SkipDeltas", });
+        new java.lang.String[] { "Task", "Attachments", "SessionId", "SessionKey", "Config", "ContextJson", "RequestId", "OnBusy", "Attempt", "Labels", "AbortOnCancel", "AfterSequence", "SkipDeltas", "MergeConfig", });
     internal_static_turnkeep_v1_RunStreamRequest_LabelsEntry_descriptor =
       internal_static_turnkeep_v1_RunStreamRequest_descriptor.getNestedType(0);
     internal_static_turnkeep_v1_RunStreamRequest_LabelsEntry_fieldAccessorTable = new
@@ -216,7 +221,7 @@ public final class RunRequests extends com.google.protobuf.GeneratedFile {
     internal_static_turnkeep_v1_StartRequest_fieldAccessorTable = new
       com.google.protobuf.GeneratedMessage.FieldAccessorTable(
         internal_static_turnkeep_v1_StartRequest_descriptor,
-        new java.lang.String[] { "Task", "Attachments", "SessionId", "SessionKey", "Config", "ContextJson", "RequestId", "OnBusy", "Attempt", "Labels", });
+        new java.lang.String[] { "Task", "Attachments", "SessionId", "SessionKey", "Config", "ContextJson", "RequestId", "OnBusy", "Attempt", "Labels", "MergeConfig", });
     internal_static_turnkeep_v1_StartRequest_LabelsEntry_descriptor =
       internal_static_turnkeep_v1_StartRequest_descriptor.getNestedType(0);
     internal_static_turnkeep_v1_StartRequest_LabelsEntry_fieldAccessorTable = new
@@ -234,7 +239,7 @@ public final class RunRequests extends com.google.protobuf.GeneratedFile {
     internal_static_turnkeep_v1_SendMessageRequest_fieldAccessorTable = new
       com.google.protobuf.GeneratedMessage.FieldAccessorTable(
         internal_static_turnkeep_v1_SendMessageRequest_descriptor,
-        new java.lang.String[] { "SessionId", "SessionKey", "Message", "Attachments", "ContextJson", "RequestId", "OnBusy", "Attempt", });
+        new java.lang.String[] { "SessionId", "SessionKey", "Message", "Attachments", "ContextJson", "RequestId", "OnBusy", "Attempt", "Config", "MergeConfig", });
     internal_static_turnkeep_v1_SendMessageResponse_descriptor =
       getDescriptor().getMessageType(7);
     internal_static_turnkeep_v1_SendMessageResponse_fieldAccessorTable = new

@@ -278,7 +278,7 @@ private static final long serialVersionUID = 0L;
   private dev.turnkeep.v1.AgentConfig config_;
   /**
    * <pre>
-   * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+   * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
    * </pre>
    *
    * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -290,7 +290,7 @@ private static final long serialVersionUID = 0L;
   }
   /**
    * <pre>
-   * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+   * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
    * </pre>
    *
    * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -302,7 +302,7 @@ private static final long serialVersionUID = 0L;
   }
   /**
    * <pre>
-   * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+   * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
    * </pre>
    *
    * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -613,6 +613,22 @@ java.lang.String defaultValue) {
     return skipDeltas_;
   }
 
+  public static final int MERGE_CONFIG_FIELD_NUMBER = 14;
+  private boolean mergeConfig_ = false;
+  /**
+   * <pre>
+   * `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+   * `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+   * </pre>
+   *
+   * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+   * @return The mergeConfig.
+   */
+  @java.lang.Override
+  public boolean getMergeConfig() {
+    return mergeConfig_;
+  }
+
   private byte memoizedIsInitialized = -1;
   @java.lang.Override
   public final boolean isInitialized() {
@@ -668,6 +684,9 @@ java.lang.String defaultValue) {
     }
     if (skipDeltas_ != false) {
       output.writeBool(13, skipDeltas_);
+    }
+    if (mergeConfig_ != false) {
+      output.writeBool(14, mergeConfig_);
     }
     getUnknownFields().writeTo(output);
   }
@@ -731,6 +750,10 @@ java.lang.String defaultValue) {
       size += com.google.protobuf.CodedOutputStream
         .computeBoolSize(13, skipDeltas_);
     }
+    if (mergeConfig_ != false) {
+      size += com.google.protobuf.CodedOutputStream
+        .computeBoolSize(14, mergeConfig_);
+    }
     return size;
   }
   @java.lang.Override
@@ -786,6 +809,8 @@ java.lang.String defaultValue) {
         != other.getAfterSequence()) return false;
     if (getSkipDeltas()
         != other.getSkipDeltas()) return false;
+    if (getMergeConfig()
+        != other.getMergeConfig()) return false;
     if (!getUnknownFields().equals(other.getUnknownFields())) return false;
     return true;
   }
@@ -834,6 +859,9 @@ java.lang.String defaultValue) {
     hash = (37 * hash) + SKIP_DELTAS_FIELD_NUMBER;
     hash = (53 * hash) + com.google.protobuf.Internal.hashBoolean(
         getSkipDeltas());
+    hash = (37 * hash) + MERGE_CONFIG_FIELD_NUMBER;
+    hash = (53 * hash) + com.google.protobuf.Internal.hashBoolean(
+        getMergeConfig());
     hash = (29 * hash) + getUnknownFields().hashCode();
     memoizedHashCode = hash;
     return hash;
@@ -1026,6 +1054,7 @@ java.lang.String defaultValue) {
       abortOnCancel_ = false;
       afterSequence_ = 0L;
       skipDeltas_ = false;
+      mergeConfig_ = false;
       return this;
     }
 
@@ -1116,6 +1145,9 @@ java.lang.String defaultValue) {
       if (((from_bitField0_ & 0x00001000) != 0)) {
         result.skipDeltas_ = skipDeltas_;
       }
+      if (((from_bitField0_ & 0x00002000) != 0)) {
+        result.mergeConfig_ = mergeConfig_;
+      }
       result.bitField0_ |= to_bitField0_;
     }
 
@@ -1202,6 +1234,9 @@ java.lang.String defaultValue) {
       }
       if (other.getSkipDeltas() != false) {
         setSkipDeltas(other.getSkipDeltas());
+      }
+      if (other.getMergeConfig() != false) {
+        setMergeConfig(other.getMergeConfig());
       }
       this.mergeUnknownFields(other.getUnknownFields());
       onChanged();
@@ -1308,6 +1343,11 @@ java.lang.String defaultValue) {
               bitField0_ |= 0x00001000;
               break;
             } // case 104
+            case 112: {
+              mergeConfig_ = input.readBool();
+              bitField0_ |= 0x00002000;
+              break;
+            } // case 112
             default: {
               if (!super.parseUnknownField(input, extensionRegistry, tag)) {
                 done = true; // was an endgroup tag
@@ -1912,7 +1952,7 @@ java.lang.String defaultValue) {
         dev.turnkeep.v1.AgentConfig, dev.turnkeep.v1.AgentConfig.Builder, dev.turnkeep.v1.AgentConfigOrBuilder> configBuilder_;
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1923,7 +1963,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1938,7 +1978,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1956,7 +1996,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1974,7 +2014,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1999,7 +2039,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -2016,7 +2056,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -2028,7 +2068,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -2043,7 +2083,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -2764,6 +2804,53 @@ java.lang.String defaultValue) {
     public Builder clearSkipDeltas() {
       bitField0_ = (bitField0_ & ~0x00001000);
       skipDeltas_ = false;
+      onChanged();
+      return this;
+    }
+
+    private boolean mergeConfig_ ;
+    /**
+     * <pre>
+     * `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+     * `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+     * </pre>
+     *
+     * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+     * @return The mergeConfig.
+     */
+    @java.lang.Override
+    public boolean getMergeConfig() {
+      return mergeConfig_;
+    }
+    /**
+     * <pre>
+     * `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+     * `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+     * </pre>
+     *
+     * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+     * @param value The mergeConfig to set.
+     * @return This builder for chaining.
+     */
+    public Builder setMergeConfig(boolean value) {
+
+      mergeConfig_ = value;
+      bitField0_ |= 0x00002000;
+      onChanged();
+      return this;
+    }
+    /**
+     * <pre>
+     * `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+     * `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+     * </pre>
+     *
+     * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+     * @return This builder for chaining.
+     */
+    public Builder clearMergeConfig() {
+      bitField0_ = (bitField0_ & ~0x00002000);
+      mergeConfig_ = false;
       onChanged();
       return this;
     }

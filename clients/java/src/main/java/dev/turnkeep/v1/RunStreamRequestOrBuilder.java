@@ -116,7 +116,7 @@ public interface RunStreamRequestOrBuilder extends
 
   /**
    * <pre>
-   * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+   * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
    * </pre>
    *
    * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -125,7 +125,7 @@ public interface RunStreamRequestOrBuilder extends
   boolean hasConfig();
   /**
    * <pre>
-   * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+   * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
    * </pre>
    *
    * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -134,7 +134,7 @@ public interface RunStreamRequestOrBuilder extends
   dev.turnkeep.v1.AgentConfig getConfig();
   /**
    * <pre>
-   * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+   * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
    * </pre>
    *
    * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -313,4 +313,15 @@ java.lang.String defaultValue);
    * @return The skipDeltas.
    */
   boolean getSkipDeltas();
+
+  /**
+   * <pre>
+   * `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+   * `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+   * </pre>
+   *
+   * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+   * @return The mergeConfig.
+   */
+  boolean getMergeConfig();
 }

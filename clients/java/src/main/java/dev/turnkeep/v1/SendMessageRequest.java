@@ -420,6 +420,59 @@ private static final long serialVersionUID = 0L;
     return attempt_ == null ? dev.turnkeep.v1.Attempt.getDefaultInstance() : attempt_;
   }
 
+  public static final int CONFIG_FIELD_NUMBER = 9;
+  private dev.turnkeep.v1.AgentConfig config_;
+  /**
+   * <pre>
+   * As in `RunRequest`.
+   * </pre>
+   *
+   * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+   * @return Whether the config field is set.
+   */
+  @java.lang.Override
+  public boolean hasConfig() {
+    return ((bitField0_ & 0x00000002) != 0);
+  }
+  /**
+   * <pre>
+   * As in `RunRequest`.
+   * </pre>
+   *
+   * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+   * @return The config.
+   */
+  @java.lang.Override
+  public dev.turnkeep.v1.AgentConfig getConfig() {
+    return config_ == null ? dev.turnkeep.v1.AgentConfig.getDefaultInstance() : config_;
+  }
+  /**
+   * <pre>
+   * As in `RunRequest`.
+   * </pre>
+   *
+   * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+   */
+  @java.lang.Override
+  public dev.turnkeep.v1.AgentConfigOrBuilder getConfigOrBuilder() {
+    return config_ == null ? dev.turnkeep.v1.AgentConfig.getDefaultInstance() : config_;
+  }
+
+  public static final int MERGE_CONFIG_FIELD_NUMBER = 14;
+  private boolean mergeConfig_ = false;
+  /**
+   * <pre>
+   * As in `RunRequest`.
+   * </pre>
+   *
+   * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+   * @return The mergeConfig.
+   */
+  @java.lang.Override
+  public boolean getMergeConfig() {
+    return mergeConfig_;
+  }
+
   private byte memoizedIsInitialized = -1;
   @java.lang.Override
   public final boolean isInitialized() {
@@ -458,6 +511,12 @@ private static final long serialVersionUID = 0L;
     if (((bitField0_ & 0x00000001) != 0)) {
       output.writeMessage(8, getAttempt());
     }
+    if (((bitField0_ & 0x00000002) != 0)) {
+      output.writeMessage(9, getConfig());
+    }
+    if (mergeConfig_ != false) {
+      output.writeBool(14, mergeConfig_);
+    }
     getUnknownFields().writeTo(output);
   }
   private int computeSerializedSize_0() {
@@ -493,6 +552,14 @@ private static final long serialVersionUID = 0L;
     if (((bitField0_ & 0x00000001) != 0)) {
       size += com.google.protobuf.CodedOutputStream
         .computeMessageSize(8, getAttempt());
+    }
+    if (((bitField0_ & 0x00000002) != 0)) {
+      size += com.google.protobuf.CodedOutputStream
+        .computeMessageSize(9, getConfig());
+    }
+    if (mergeConfig_ != false) {
+      size += com.google.protobuf.CodedOutputStream
+        .computeBoolSize(14, mergeConfig_);
     }
     return size;
   }
@@ -536,6 +603,13 @@ private static final long serialVersionUID = 0L;
       if (!getAttempt()
           .equals(other.getAttempt())) return false;
     }
+    if (hasConfig() != other.hasConfig()) return false;
+    if (hasConfig()) {
+      if (!getConfig()
+          .equals(other.getConfig())) return false;
+    }
+    if (getMergeConfig()
+        != other.getMergeConfig()) return false;
     if (!getUnknownFields().equals(other.getUnknownFields())) return false;
     return true;
   }
@@ -567,6 +641,13 @@ private static final long serialVersionUID = 0L;
       hash = (37 * hash) + ATTEMPT_FIELD_NUMBER;
       hash = (53 * hash) + getAttempt().hashCode();
     }
+    if (hasConfig()) {
+      hash = (37 * hash) + CONFIG_FIELD_NUMBER;
+      hash = (53 * hash) + getConfig().hashCode();
+    }
+    hash = (37 * hash) + MERGE_CONFIG_FIELD_NUMBER;
+    hash = (53 * hash) + com.google.protobuf.Internal.hashBoolean(
+        getMergeConfig());
     hash = (29 * hash) + getUnknownFields().hashCode();
     memoizedHashCode = hash;
     return hash;
@@ -703,6 +784,7 @@ private static final long serialVersionUID = 0L;
               .alwaysUseFieldBuilders) {
         internalGetAttachmentsFieldBuilder();
         internalGetAttemptFieldBuilder();
+        internalGetConfigFieldBuilder();
       }
     }
     @java.lang.Override
@@ -727,6 +809,12 @@ private static final long serialVersionUID = 0L;
         attemptBuilder_.dispose();
         attemptBuilder_ = null;
       }
+      config_ = null;
+      if (configBuilder_ != null) {
+        configBuilder_.dispose();
+        configBuilder_ = null;
+      }
+      mergeConfig_ = false;
       return this;
     }
 
@@ -797,6 +885,15 @@ private static final long serialVersionUID = 0L;
             ? attempt_
             : attemptBuilder_.build();
         to_bitField0_ |= 0x00000001;
+      }
+      if (((from_bitField0_ & 0x00000100) != 0)) {
+        result.config_ = configBuilder_ == null
+            ? config_
+            : configBuilder_.build();
+        to_bitField0_ |= 0x00000002;
+      }
+      if (((from_bitField0_ & 0x00000200) != 0)) {
+        result.mergeConfig_ = mergeConfig_;
       }
       result.bitField0_ |= to_bitField0_;
     }
@@ -869,6 +966,12 @@ private static final long serialVersionUID = 0L;
       }
       if (other.hasAttempt()) {
         mergeAttempt(other.getAttempt());
+      }
+      if (other.hasConfig()) {
+        mergeConfig(other.getConfig());
+      }
+      if (other.getMergeConfig() != false) {
+        setMergeConfig(other.getMergeConfig());
       }
       this.mergeUnknownFields(other.getUnknownFields());
       onChanged();
@@ -944,6 +1047,18 @@ private static final long serialVersionUID = 0L;
               bitField0_ |= 0x00000080;
               break;
             } // case 66
+            case 74: {
+              input.readMessage(
+                  internalGetConfigFieldBuilder().getBuilder(),
+                  extensionRegistry);
+              bitField0_ |= 0x00000100;
+              break;
+            } // case 74
+            case 112: {
+              mergeConfig_ = input.readBool();
+              bitField0_ |= 0x00000200;
+              break;
+            } // case 112
             default: {
               if (!super.parseUnknownField(input, extensionRegistry, tag)) {
                 done = true; // was an endgroup tag
@@ -1952,6 +2067,205 @@ private static final long serialVersionUID = 0L;
         attempt_ = null;
       }
       return attemptBuilder_;
+    }
+
+    private dev.turnkeep.v1.AgentConfig config_;
+    private com.google.protobuf.SingleFieldBuilder<
+        dev.turnkeep.v1.AgentConfig, dev.turnkeep.v1.AgentConfig.Builder, dev.turnkeep.v1.AgentConfigOrBuilder> configBuilder_;
+    /**
+     * <pre>
+     * As in `RunRequest`.
+     * </pre>
+     *
+     * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+     * @return Whether the config field is set.
+     */
+    public boolean hasConfig() {
+      return ((bitField0_ & 0x00000100) != 0);
+    }
+    /**
+     * <pre>
+     * As in `RunRequest`.
+     * </pre>
+     *
+     * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+     * @return The config.
+     */
+    public dev.turnkeep.v1.AgentConfig getConfig() {
+      if (configBuilder_ == null) {
+        return config_ == null ? dev.turnkeep.v1.AgentConfig.getDefaultInstance() : config_;
+      } else {
+        return configBuilder_.getMessage();
+      }
+    }
+    /**
+     * <pre>
+     * As in `RunRequest`.
+     * </pre>
+     *
+     * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+     */
+    public Builder setConfig(dev.turnkeep.v1.AgentConfig value) {
+      if (configBuilder_ == null) {
+        java.util.Objects.requireNonNull(value);
+        config_ = value;
+      } else {
+        configBuilder_.setMessage(value);
+      }
+      bitField0_ |= 0x00000100;
+      onChanged();
+      return this;
+    }
+    /**
+     * <pre>
+     * As in `RunRequest`.
+     * </pre>
+     *
+     * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+     */
+    public Builder setConfig(
+        dev.turnkeep.v1.AgentConfig.Builder builderForValue) {
+      if (configBuilder_ == null) {
+        config_ = builderForValue.build();
+      } else {
+        configBuilder_.setMessage(builderForValue.build());
+      }
+      bitField0_ |= 0x00000100;
+      onChanged();
+      return this;
+    }
+    /**
+     * <pre>
+     * As in `RunRequest`.
+     * </pre>
+     *
+     * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+     */
+    public Builder mergeConfig(dev.turnkeep.v1.AgentConfig value) {
+      if (configBuilder_ == null) {
+        if (((bitField0_ & 0x00000100) != 0) &&
+          config_ != null &&
+          config_ != dev.turnkeep.v1.AgentConfig.getDefaultInstance()) {
+          getConfigBuilder().mergeFrom(value);
+        } else {
+          config_ = value;
+        }
+      } else {
+        configBuilder_.mergeFrom(value);
+      }
+      if (config_ != null) {
+        bitField0_ |= 0x00000100;
+        onChanged();
+      }
+      return this;
+    }
+    /**
+     * <pre>
+     * As in `RunRequest`.
+     * </pre>
+     *
+     * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+     */
+    public Builder clearConfig() {
+      bitField0_ = (bitField0_ & ~0x00000100);
+      config_ = null;
+      if (configBuilder_ != null) {
+        configBuilder_.dispose();
+        configBuilder_ = null;
+      }
+      onChanged();
+      return this;
+    }
+    /**
+     * <pre>
+     * As in `RunRequest`.
+     * </pre>
+     *
+     * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+     */
+    public dev.turnkeep.v1.AgentConfig.Builder getConfigBuilder() {
+      bitField0_ |= 0x00000100;
+      onChanged();
+      return internalGetConfigFieldBuilder().getBuilder();
+    }
+    /**
+     * <pre>
+     * As in `RunRequest`.
+     * </pre>
+     *
+     * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+     */
+    public dev.turnkeep.v1.AgentConfigOrBuilder getConfigOrBuilder() {
+      if (configBuilder_ != null) {
+        return configBuilder_.getMessageOrBuilder();
+      } else {
+        return config_ == null ?
+            dev.turnkeep.v1.AgentConfig.getDefaultInstance() : config_;
+      }
+    }
+    /**
+     * <pre>
+     * As in `RunRequest`.
+     * </pre>
+     *
+     * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+     */
+    private com.google.protobuf.SingleFieldBuilder<
+        dev.turnkeep.v1.AgentConfig, dev.turnkeep.v1.AgentConfig.Builder, dev.turnkeep.v1.AgentConfigOrBuilder> 
+        internalGetConfigFieldBuilder() {
+      if (configBuilder_ == null) {
+        configBuilder_ = new com.google.protobuf.SingleFieldBuilder<
+            dev.turnkeep.v1.AgentConfig, dev.turnkeep.v1.AgentConfig.Builder, dev.turnkeep.v1.AgentConfigOrBuilder>(
+                getConfig(),
+                getParentForChildren(),
+                isClean());
+        config_ = null;
+      }
+      return configBuilder_;
+    }
+
+    private boolean mergeConfig_ ;
+    /**
+     * <pre>
+     * As in `RunRequest`.
+     * </pre>
+     *
+     * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+     * @return The mergeConfig.
+     */
+    @java.lang.Override
+    public boolean getMergeConfig() {
+      return mergeConfig_;
+    }
+    /**
+     * <pre>
+     * As in `RunRequest`.
+     * </pre>
+     *
+     * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+     * @param value The mergeConfig to set.
+     * @return This builder for chaining.
+     */
+    public Builder setMergeConfig(boolean value) {
+
+      mergeConfig_ = value;
+      bitField0_ |= 0x00000200;
+      onChanged();
+      return this;
+    }
+    /**
+     * <pre>
+     * As in `RunRequest`.
+     * </pre>
+     *
+     * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+     * @return This builder for chaining.
+     */
+    public Builder clearMergeConfig() {
+      bitField0_ = (bitField0_ & ~0x00000200);
+      mergeConfig_ = false;
+      onChanged();
+      return this;
     }
 
     // @@protoc_insertion_point(builder_scope:turnkeep.v1.SendMessageRequest)

@@ -199,4 +199,41 @@ public interface SendMessageRequestOrBuilder extends
    * <code>.turnkeep.v1.Attempt attempt = 8 [json_name = "attempt"];</code>
    */
   dev.turnkeep.v1.AttemptOrBuilder getAttemptOrBuilder();
+
+  /**
+   * <pre>
+   * As in `RunRequest`.
+   * </pre>
+   *
+   * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+   * @return Whether the config field is set.
+   */
+  boolean hasConfig();
+  /**
+   * <pre>
+   * As in `RunRequest`.
+   * </pre>
+   *
+   * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+   * @return The config.
+   */
+  dev.turnkeep.v1.AgentConfig getConfig();
+  /**
+   * <pre>
+   * As in `RunRequest`.
+   * </pre>
+   *
+   * <code>.turnkeep.v1.AgentConfig config = 9 [json_name = "config"];</code>
+   */
+  dev.turnkeep.v1.AgentConfigOrBuilder getConfigOrBuilder();
+
+  /**
+   * <pre>
+   * As in `RunRequest`.
+   * </pre>
+   *
+   * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+   * @return The mergeConfig.
+   */
+  boolean getMergeConfig();
 }

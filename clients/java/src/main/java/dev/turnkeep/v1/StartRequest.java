@@ -278,7 +278,7 @@ private static final long serialVersionUID = 0L;
   private dev.turnkeep.v1.AgentConfig config_;
   /**
    * <pre>
-   * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+   * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
    * </pre>
    *
    * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -290,7 +290,7 @@ private static final long serialVersionUID = 0L;
   }
   /**
    * <pre>
-   * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+   * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
    * </pre>
    *
    * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -302,7 +302,7 @@ private static final long serialVersionUID = 0L;
   }
   /**
    * <pre>
-   * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+   * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
    * </pre>
    *
    * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -567,6 +567,22 @@ java.lang.String defaultValue) {
     return map.get(key);
   }
 
+  public static final int MERGE_CONFIG_FIELD_NUMBER = 14;
+  private boolean mergeConfig_ = false;
+  /**
+   * <pre>
+   * `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+   * `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+   * </pre>
+   *
+   * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+   * @return The mergeConfig.
+   */
+  @java.lang.Override
+  public boolean getMergeConfig() {
+    return mergeConfig_;
+  }
+
   private byte memoizedIsInitialized = -1;
   @java.lang.Override
   public final boolean isInitialized() {
@@ -614,6 +630,9 @@ java.lang.String defaultValue) {
         internalGetLabels(),
         LabelsDefaultEntryHolder.defaultEntry,
         10);
+    if (mergeConfig_ != false) {
+      output.writeBool(14, mergeConfig_);
+    }
     getUnknownFields().writeTo(output);
   }
   private int computeSerializedSize_0() {
@@ -664,6 +683,10 @@ java.lang.String defaultValue) {
       size += com.google.protobuf.CodedOutputStream
           .computeMessageSize(10, labels__);
     }
+    if (mergeConfig_ != false) {
+      size += com.google.protobuf.CodedOutputStream
+        .computeBoolSize(14, mergeConfig_);
+    }
     return size;
   }
   @java.lang.Override
@@ -713,6 +736,8 @@ java.lang.String defaultValue) {
     }
     if (!internalGetLabels().equals(
         other.internalGetLabels())) return false;
+    if (getMergeConfig()
+        != other.getMergeConfig()) return false;
     if (!getUnknownFields().equals(other.getUnknownFields())) return false;
     return true;
   }
@@ -752,6 +777,9 @@ java.lang.String defaultValue) {
       hash = (37 * hash) + LABELS_FIELD_NUMBER;
       hash = (53 * hash) + internalGetLabels().hashCode();
     }
+    hash = (37 * hash) + MERGE_CONFIG_FIELD_NUMBER;
+    hash = (53 * hash) + com.google.protobuf.Internal.hashBoolean(
+        getMergeConfig());
     hash = (29 * hash) + getUnknownFields().hashCode();
     memoizedHashCode = hash;
     return hash;
@@ -941,6 +969,7 @@ java.lang.String defaultValue) {
         attemptBuilder_ = null;
       }
       internalGetMutableLabels().clear();
+      mergeConfig_ = false;
       return this;
     }
 
@@ -1022,6 +1051,9 @@ java.lang.String defaultValue) {
         result.labels_ = internalGetLabels();
         result.labels_.makeImmutable();
       }
+      if (((from_bitField0_ & 0x00000400) != 0)) {
+        result.mergeConfig_ = mergeConfig_;
+      }
       result.bitField0_ |= to_bitField0_;
     }
 
@@ -1100,6 +1132,9 @@ java.lang.String defaultValue) {
       internalGetMutableLabels().mergeFrom(
           other.internalGetLabels());
       bitField0_ |= 0x00000200;
+      if (other.getMergeConfig() != false) {
+        setMergeConfig(other.getMergeConfig());
+      }
       this.mergeUnknownFields(other.getUnknownFields());
       onChanged();
       return this;
@@ -1190,6 +1225,11 @@ java.lang.String defaultValue) {
               bitField0_ |= 0x00000200;
               break;
             } // case 82
+            case 112: {
+              mergeConfig_ = input.readBool();
+              bitField0_ |= 0x00000400;
+              break;
+            } // case 112
             default: {
               if (!super.parseUnknownField(input, extensionRegistry, tag)) {
                 done = true; // was an endgroup tag
@@ -1794,7 +1834,7 @@ java.lang.String defaultValue) {
         dev.turnkeep.v1.AgentConfig, dev.turnkeep.v1.AgentConfig.Builder, dev.turnkeep.v1.AgentConfigOrBuilder> configBuilder_;
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1805,7 +1845,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1820,7 +1860,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1838,7 +1878,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1856,7 +1896,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1881,7 +1921,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1898,7 +1938,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1910,7 +1950,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -1925,7 +1965,7 @@ java.lang.String defaultValue) {
     }
     /**
      * <pre>
-     * Unset keeps the session's last config. Set replaces it whole when this turn starts.
+     * Unset keeps the session's last config. Set replaces it whole when this turn starts, unless `merge_config` is set.
      * </pre>
      *
      * <code>.turnkeep.v1.AgentConfig config = 5 [json_name = "config"];</code>
@@ -2512,6 +2552,53 @@ java.lang.String defaultValue) {
       internalGetMutableLabels().getMutableMap()
           .putAll(values);
       bitField0_ |= 0x00000200;
+      return this;
+    }
+
+    private boolean mergeConfig_ ;
+    /**
+     * <pre>
+     * `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+     * `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+     * </pre>
+     *
+     * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+     * @return The mergeConfig.
+     */
+    @java.lang.Override
+    public boolean getMergeConfig() {
+      return mergeConfig_;
+    }
+    /**
+     * <pre>
+     * `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+     * `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+     * </pre>
+     *
+     * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+     * @param value The mergeConfig to set.
+     * @return This builder for chaining.
+     */
+    public Builder setMergeConfig(boolean value) {
+
+      mergeConfig_ = value;
+      bitField0_ |= 0x00000400;
+      onChanged();
+      return this;
+    }
+    /**
+     * <pre>
+     * `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
+     * `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
+     * </pre>
+     *
+     * <code>bool merge_config = 14 [json_name = "mergeConfig"];</code>
+     * @return This builder for chaining.
+     */
+    public Builder clearMergeConfig() {
+      bitField0_ = (bitField0_ & ~0x00000400);
+      mergeConfig_ = false;
+      onChanged();
       return this;
     }
 

@@ -117,7 +117,7 @@ private static final long serialVersionUID = 0L;
   private long costMicros_ = 0L;
   /**
    * <pre>
-   * In millionths of a US dollar, from the operator's prices. Unset if no price is configured.
+   * In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither.
    * </pre>
    *
    * <code>optional int64 cost_micros = 5 [json_name = "costMicros"];</code>
@@ -129,7 +129,7 @@ private static final long serialVersionUID = 0L;
   }
   /**
    * <pre>
-   * In millionths of a US dollar, from the operator's prices. Unset if no price is configured.
+   * In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither.
    * </pre>
    *
    * <code>optional int64 cost_micros = 5 [json_name = "costMicros"];</code>
@@ -723,7 +723,7 @@ private static final long serialVersionUID = 0L;
     private long costMicros_ ;
     /**
      * <pre>
-     * In millionths of a US dollar, from the operator's prices. Unset if no price is configured.
+     * In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither.
      * </pre>
      *
      * <code>optional int64 cost_micros = 5 [json_name = "costMicros"];</code>
@@ -735,7 +735,7 @@ private static final long serialVersionUID = 0L;
     }
     /**
      * <pre>
-     * In millionths of a US dollar, from the operator's prices. Unset if no price is configured.
+     * In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither.
      * </pre>
      *
      * <code>optional int64 cost_micros = 5 [json_name = "costMicros"];</code>
@@ -747,7 +747,7 @@ private static final long serialVersionUID = 0L;
     }
     /**
      * <pre>
-     * In millionths of a US dollar, from the operator's prices. Unset if no price is configured.
+     * In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither.
      * </pre>
      *
      * <code>optional int64 cost_micros = 5 [json_name = "costMicros"];</code>
@@ -763,7 +763,7 @@ private static final long serialVersionUID = 0L;
     }
     /**
      * <pre>
-     * In millionths of a US dollar, from the operator's prices. Unset if no price is configured.
+     * In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither.
      * </pre>
      *
      * <code>optional int64 cost_micros = 5 [json_name = "costMicros"];</code>

@@ -52,7 +52,7 @@ public interface UsageOrBuilder extends
 
   /**
    * <pre>
-   * In millionths of a US dollar, from the operator's prices. Unset if no price is configured.
+   * In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither.
    * </pre>
    *
    * <code>optional int64 cost_micros = 5 [json_name = "costMicros"];</code>
@@ -61,7 +61,7 @@ public interface UsageOrBuilder extends
   boolean hasCostMicros();
   /**
    * <pre>
-   * In millionths of a US dollar, from the operator's prices. Unset if no price is configured.
+   * In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither.
    * </pre>
    *
    * <code>optional int64 cost_micros = 5 [json_name = "costMicros"];</code>
