@@ -1,4 +1,5 @@
 # The published stubs. `make generate` runs this, with the plugins on its PATH.
+# Java's are not here: Maven generates them when it builds the client.
 version: v2
 inputs:
   - directory: protos
@@ -22,8 +23,3 @@ plugins:
   - local: [scripts/plugins/go, protoc-gen-go-grpc]
     out: clients/go
     opt: module=turnkeep.example/go
-  - protoc_builtin: java
-    protoc_path: [scripts/plugins/java, protoc]
-    out: clients/java/src/main/java
-  - local: [scripts/plugins/java, protoc-gen-grpc-java]
-    out: clients/java/src/main/java
