@@ -12,6 +12,9 @@ import time
 ACP = "--acp" in sys.argv
 STUBBORN = "trap '' TERM HUP INT; echo; while :; do sleep 1; done"
 requests = []
+ending = {}  # More fields for the turn's last message.
+logins = []  # ACP's `authMethods`. With any, only the method `good` unlocks `locked`.
+locked = {"session/new", "session/resume"}
 
 
 def send(**message):
@@ -51,7 +54,7 @@ def claude_code():
     session_id = f"session-{os.getpid()}"
     send(type="system", subtype="init", session_id=session_id)
     exec(question)
-    send(type="result", is_error=False, session_id=session_id)
+    send(type="result", is_error=False, session_id=session_id, **ending)
 
 
 def acp_agent():
@@ -61,11 +64,16 @@ def acp_agent():
     for line in sys.stdin:
         requests.append(request := json.loads(line))
         result = {"sessionId": "s", "configOptions": options}
+        if request["method"] == "authenticate" and "good" in request["params"]["methodId"]:
+            logins.clear()
+        if logins and request["method"] in {"authenticate", *locked}:
+            send(jsonrpc="2.0", id=request["id"], error={"code": -32000, "message": "Log in"})
+            continue
         if request["method"] == "initialize":
-            result = {"protocolVersion": 1, "agentCapabilities": able}
+            result = {"protocolVersion": 1, "agentCapabilities": able, "authMethods": logins}
         elif request["method"] == "session/prompt":
             exec(request["params"]["prompt"][0]["text"])
-            result = {"stopReason": "end_turn"}
+            result = {"stopReason": "end_turn", **ending}
         send(jsonrpc="2.0", id=request["id"], result=result)
 
 

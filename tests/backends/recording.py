@@ -16,7 +16,7 @@ class Recording:
         self.deltas, self.messages, self.events, self.sessions, self.asked = [], [], [], [], []
         self.draft = self.thoughts = ""
         self.tokens = (0, 0, 0, 0)
-        self.withdrawn = 0
+        self.cost = self.withdrawn = 0
         self._changed = asyncio.Event()
 
     async def until(self, condition):
@@ -48,6 +48,7 @@ class Recording:
         self.sessions.append(session_id)
 
     async def usage(self, usage):
+        self.cost += usage.cost_micros
         new = (usage.input_tokens, usage.output_tokens)
         new += (usage.cached_input_tokens, usage.reasoning_tokens)
         self.tokens = tuple(map(sum, zip(self.tokens, new, strict=True)))

@@ -94,7 +94,7 @@ async def test_a_conversation_streams_resumes_and_is_forgotten(cli, start, model
 
     _, _, ask = await start()  # As after a restart of the server.
     second = Recording()
-    attachments = [picture(), Media("text/plain", "notes.txt", data=b"from-the-notes")]
+    attachments = [picture(), Media("text/plain", "notes.txt", data=b"\xef\xbb\xbffrom-the-notes")]
     again = await ask(
         "--version",
         second,
@@ -108,6 +108,10 @@ async def test_a_conversation_streams_resumes_and_is_forgotten(cli, start, model
     for expected in ("end-of-question", "Hello", "--version", "image/", "from-the-notes"):
         assert expected.encode() in body
     assert b"a-new-rule" in body
+    assert b"\\nfrom-the-notes" in body  # With no byte order mark before it.
+    # At $3, $0.30 if cached, and $15 for a million tokens; the second turn's is its own alone.
+    costs = (519, 705) if backends.get(cli.name).reports_cost else (0, 0)
+    assert (first.cost, second.cost) == costs
 
     await backends.forget("s1")
     kept = [path for path in tmp_path.rglob("*") if path.is_file()]

@@ -5,19 +5,19 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import acp
 from acp import schema
 
 from turnkeep import v1
+from turnkeep_server.backends.acp_reports import Reports
 from turnkeep_server.backends.backend import (
     Answer,
     BackendError,
     BackendEvent,
-    Channel,
     Decision,
     Failure,
     Question,
@@ -25,9 +25,15 @@ from turnkeep_server.backends.backend import (
 )
 from turnkeep_server.backends.cli import Cli, Launch, images, session_lost, texts
 from turnkeep_server.backends.link import Dialogue, Json, Link
+from turnkeep_server.backends.meter import Meter
 from turnkeep_server.core.errors import quoted
 
-_REFUSED = (acp.RequestError.auth_required().code, 401)
+T = TypeVar("T")
+
+LOGIN_SECONDS = 20.0  # A login that takes longer is waiting for a person.
+_LOGIN_REQUIRED = acp.RequestError.auth_required().code
+_REFUSED = (_LOGIN_REQUIRED, 401)
+_BY_KEY = re.compile(r"(?i)key|token|env")
 _STOP_REASONS: dict[str, StopReason] = {
     "end_turn": "end",
     "max_tokens": "length",
@@ -67,6 +73,7 @@ class AcpDialogue:
     """
 
     output_includes_thoughts = True
+    chooses_login = True
 
     def __init__(self, question: Question, link: Link) -> None:
         self.takes_images = self.takes_system_prompt = False
@@ -74,20 +81,21 @@ class AcpDialogue:
         self._link = link
         self._relay = link.relay
         self._session_id = ""
-        self._message_id = None
+        self._reports = Reports(link.relay, Meter(question))
+        self._logins: list[str] = []  # The ids of the methods that are yet to be tried.
         self._replaying = self._asked = False
-        self._open_calls: dict[str, Json] = {}
         self._open_prompts: set[int | str] = set()
         self._ending: Exception | None = None
         self._wanted = asyncio.Event()
         self._awaited: int | None = None
+        self._result: Json = {}  # The last response's, with the fields that the package drops.
 
     async def run(self) -> Answer:
         question = self._question
         async with self._connected() as (agent, hello):
             if images(question) and not self.takes_images:
                 raise BackendError(Failure.UNSUPPORTED, "it takes no images")
-            options = await self._open_session(agent, hello)
+            options = await self._logged_in(agent, lambda: self._open_session(agent, hello))
             await self._choose(agent, options, "model", question.model)
             await self._choose(agent, options, "thought_level", question.reasoning_effort)
             await self._relay.session(self._session_id)
@@ -100,19 +108,16 @@ class AcpDialogue:
                 for kind, data in images(question)
             ]
             self._asked = True
-            reply = await agent.prompt(session_id=self._session_id, prompt=blocks)
-        if usage := reply.usage:
-            thoughts = usage.thought_tokens or 0
-            made = usage.output_tokens + (0 if self.output_includes_thoughts else thoughts)
-            await self._relay.usage(
-                usage.input_tokens, made, usage.cached_read_tokens or 0, thoughts
+            reply = await self._logged_in(
+                agent, lambda: agent.prompt(session_id=self._session_id, prompt=blocks)
             )
+        await self._reports.turn_usage(
+            self._result.get("usage"), output_includes_thoughts=self.output_includes_thoughts
+        )
         if reply.stop_reason == "cancelled":
             raise BackendError(Failure.FAILED, "the agent cancelled its turn")
         answer = await self._relay.answer(_STOP_REASONS[reply.stop_reason])
-        await self._relay.event(
-            "result", reply.model_dump(mode="json", by_alias=True, exclude_none=True)
-        )
+        await self._relay.event("result", self._result)
         return answer
 
     async def interrupt(self) -> bool:
@@ -156,6 +161,8 @@ class AcpDialogue:
             self.takes_images = bool(able.prompt_capabilities and able.prompt_capabilities.image)
             sessions = able.session_capabilities
             self.takes_system_prompt = bool(sessions and sessions.system_prompt is not None)
+            if self.chooses_login:
+                self._logins = _unattended(self._result.get("authMethods") or [])
             yield agent, hello
         except acp.RequestError as error:
             kind = Failure.AUTHENTICATION if self.is_refusal(error) else Failure.FAILED
@@ -167,6 +174,31 @@ class AcpDialogue:
 
     def is_refusal(self, error: acp.RequestError) -> bool:
         return error.code in _REFUSED
+
+    async def _logged_in(self, agent: Any, request: Callable[[], Awaitable[T]]) -> T:
+        """Makes the request, and again after a login if the agent asks for one before it acts."""
+        while True:
+            try:
+                return await request()
+            except acp.RequestError as error:
+                may_repeat = error.code == _LOGIN_REQUIRED and not self._reports.has_begun
+                if not (may_repeat and self._logins):
+                    raise
+            await self._log_in(agent)
+
+    async def _log_in(self, agent: Any) -> None:
+        while True:
+            method = self._logins.pop(0)
+            try:
+                async with asyncio.timeout(LOGIN_SECONDS):
+                    await agent.authenticate(method_id=method)
+                return
+            except TimeoutError:
+                problem = f"its login {quoted(method)} did not end within {LOGIN_SECONDS:g} s"
+                raise BackendError(Failure.AUTHENTICATION, problem) from None
+            except acp.RequestError as error:
+                if not self._logins:
+                    raise BackendError(Failure.AUTHENTICATION, _describe(error)) from None
 
     async def _open_session(self, agent: Any, hello: schema.InitializeResponse) -> list[Any]:
         question = self._question
@@ -208,9 +240,10 @@ class AcpDialogue:
         match message:
             case {"method": "session/update", "params": {"update": update}}:
                 if not self._replaying:  # Loading a session sends its whole history again.
-                    await self._update(update, message)
+                    await self._reports.update(update, message)
             case {"method": "session/request_permission", "id": request_id, "params": params}:
                 await self._relay.end_message()
+                self._reports.has_begun = True
                 self._open_prompts.add(request_id)
                 self._link.prompt(request_id, functools.partial(self._ask, request_id, params))
             case {"method": "$/cancel_request", "params": {"requestId": request_id}}:
@@ -221,46 +254,26 @@ class AcpDialogue:
                 self._link.send({"jsonrpc": "2.0", "id": request_id, "error": error})
                 await self._relay.event("log", message)
             case {"id": int(request_id)} if request_id == self._awaited:
+                self._result = message.get("result") or {}
                 return message
             case _:
                 await self._relay.event("log", message)
         return None
 
-    async def _update(self, update: Json, message: Json) -> None:
-        match update.get("sessionUpdate"), update.get("content"):
-            case "agent_message_chunk", {"type": "text", "text": text}:
-                before, self._message_id = self._message_id, update.get("messageId")
-                if before and before != self._message_id:
-                    await self._relay.end_message()
-                await self._relay.text(text)
-            case "agent_thought_chunk", {"type": "text", "text": text}:
-                await self._relay.reasoning(text)
-            case (("tool_call" | "tool_call_update") as kind, content):
-                item_id = update["toolCallId"]
-                call = self._open_calls.pop(item_id, {}) | update
-                channel: Channel = "log"
-                if kind == "tool_call":
-                    await self._relay.end_message()
-                    channel = "tool"
-                text = call.get("title") or ""
-                if call.get("status") in ("completed", "failed"):
-                    channel, text = "tool_result", _output(content) or call["status"]
-                else:
-                    self._open_calls[item_id] = call
-                await self._relay.event(channel, message, item_id=item_id, text=text)
-            case _:
-                await self._relay.event("log", message)
-
     async def _ask(self, request_id: int | str, params: Json) -> None:
-        options = schema.RequestPermissionRequest.model_validate(params).options
-        call = self._open_calls.get(params["toolCall"]["toolCallId"], {}) | params["toolCall"]
+        offered = schema.RequestPermissionRequest.model_validate(params).options
+        options = {option.kind: option.option_id for option in reversed(offered)}
+        call = self._reports.whole_call(params["toolCall"])
         shown = ("title", "rawInput", "content", "locations")
         arguments = {key: call[key] for key in shown if call.get(key)}
+        if "allow_always" in options and "allow_once" not in options:
+            arguments["allowAlways"] = True  # Whoever approves must know that it covers more.
         name = call.get("name") or call.get("kind") or "other"
-        allow = (await self._relay.approve(name, arguments)).allow
-        # Never "always": one approval must not stand for later calls.
-        wanted = "allow_once" if allow else "reject_once"
-        chosen = next((option.option_id for option in options if option.kind == wanted), None)
+        # "Always" comes last, since it makes one decision stand for later calls.
+        if (await self._relay.approve(name, arguments)).allow:
+            chosen = options.get("allow_once", options.get("allow_always"))
+        else:
+            chosen = options.get("reject_once", options.get("reject_always"))
         selected = {"outcome": "selected", "optionId": chosen}
         self._reply(request_id, {"outcome": "cancelled"} if chosen is None else selected)
 
@@ -297,9 +310,15 @@ def _text_block(text: str) -> schema.TextContentBlock:
     return schema.TextContentBlock(type="text", text=text)
 
 
-def _output(content: list[Json] | None) -> str:
-    blocks = [each["content"] for each in content or () if each.get("type") == "content"]
-    return "\n".join(block["text"] for block in blocks if block.get("type") == "text")
+def _unattended(methods: list[Json]) -> list[str]:
+    """The logins to try with nobody there: by a key, or else any that needs no terminal."""
+    usable = [each for each in methods if each.get("type") != "terminal"]
+    by_key = [
+        each
+        for each in usable
+        if _BY_KEY.search(" ".join(each.get(field) or "" for field in ("id", "name", "type")))
+    ]
+    return [each["id"] for each in by_key or usable]
 
 
 def _describe(error: acp.RequestError) -> str:

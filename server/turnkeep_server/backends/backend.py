@@ -109,7 +109,7 @@ class Receiver(Protocol):
         """The id to resume with from now on, however this turn ends."""
 
     async def usage(self, usage: v1.Usage) -> None:
-        """Tokens to add to this turn's."""
+        """Tokens, or a cost that the CLI reports, to add to this turn's."""
 
     async def approve(self, name: str, arguments_json: str) -> Decision:
         """Several may be open at once. One is cancelled if the CLI withdraws it, or ends."""
@@ -118,6 +118,10 @@ class Receiver(Protocol):
 class Backend(Protocol):
     @property
     def supports(self) -> Supports: ...
+
+    @property
+    def reports_cost(self) -> bool:
+        """Whether each turn's usage is sure to come with a cost. An ACP agent's may, or may not."""
 
     async def detect(self) -> Detection:
         """Never raises, and spends no tokens."""

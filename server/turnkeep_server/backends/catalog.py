@@ -107,6 +107,7 @@ class _Managed:
     def __init__(self, name: str, backend: Backend) -> None:
         self._name = name
         self._backend = backend
+        self.reports_cost = backend.reports_cost
         self._probe: asyncio.Task[Detection] | None = None
         self._stale_at = 0.0
         self._passed = False

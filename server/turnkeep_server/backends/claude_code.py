@@ -14,6 +14,7 @@ from turnkeep_server.backends.backend import (
 )
 from turnkeep_server.backends.cli import Cli, Launch, images, session_lost, texts
 from turnkeep_server.backends.link import Dialogue, Json, Link
+from turnkeep_server.backends.meter import Meter
 
 _ARGUMENTS = (
     "--print",
@@ -41,6 +42,7 @@ class ClaudeCode(Cli):
         'config_dir = "~/.claude"'
     )
     supports = Supports(edited_approvals=True)
+    reports_cost = True
 
     def check(self, question: Question) -> None:
         super().check(question)
@@ -100,6 +102,7 @@ class _Dialogue:
         self._link.send({**user, "client_composed": True})  # No /commands, and no @files.
         while (message := await self._link.receive()).get("type") != "result":
             await self._take(message)
+        await self._count_cost(message)
         return await self._finish(message)
 
     async def interrupt(self) -> bool:
@@ -204,6 +207,19 @@ class _Dialogue:
         now = tuple(map(max, before, (sent, usage.get("output_tokens") or 0, cached, reasoning)))
         self._counted[message_id] = now
         await self._relay.usage(*(new - old for new, old in zip(now, before, strict=True)))
+
+    async def _count_cost(self, result: Json) -> None:
+        # A run that fails before it has loaded its session reports 0, which is no new reading.
+        if not (total := result.get("total_cost_usd")):
+            return
+        meter = Meter(self._question)
+        # Some versions total the whole session, and others only this run. Their tokens tell which.
+        if models := result.get("modelUsage"):
+            made = sum(each.get("outputTokens", 0) for each in models.values())
+            if made < meter.last("outputTokens") + result.get("usage", {}).get("output_tokens", 0):
+                meter.restart()
+            meter.added("outputTokens", made)
+        await self._relay.cost(meter.added_cost(total))
 
     async def _ask(self, message: Json) -> None:
         arguments = message["request"]["input"]

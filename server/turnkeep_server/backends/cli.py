@@ -54,6 +54,7 @@ class Cli(abc.ABC):
     login_advice: ClassVar[str]
     grace_seconds: ClassVar[float] = GRACE_SECONDS
     supports = Supports()
+    reports_cost = False
 
     def __init__(self, name: str, config: BackendConfig, environ: Mapping[str, str]) -> None:
         self.name = name
@@ -196,7 +197,7 @@ def session_lost(cause: str) -> BackendError:
 def texts(question: Question) -> list[str]:
     """The question, and then each text attachment under its name."""
     attached = [
-        f"Attachment {quoted(media.name)}:\n{media.data.decode(errors='replace')}"
+        f"Attachment {quoted(media.name)}:\n{media.data.decode('utf-8-sig', 'replace')}"
         for media in question.attachments
         if media.is_text
     ]

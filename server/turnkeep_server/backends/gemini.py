@@ -60,6 +60,7 @@ class Gemini(Cli):
 
 class _Dialogue(AcpDialogue):
     output_includes_thoughts = False
+    chooses_login = False  # Its settings do, and choosing another would sign it out.
 
     async def interrupt(self) -> bool:
         # Asked to stop, it erases the turn from its transcript, though the turn's edits remain.

@@ -92,6 +92,10 @@ class Relay:
             async with self._receiving():
                 await self._receiver.usage(usage)
 
+    async def cost(self, micros: int) -> None:
+        async with self._receiving():
+            await self._receiver.usage(v1.Usage(cost_micros=max(micros, 0)))
+
     async def approve(self, name: str, arguments: object) -> Decision:
         """The decision's `arguments_json` is set only if it differs from what was asked."""
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in self._auto_approve):

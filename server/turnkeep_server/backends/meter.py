@@ -1,0 +1,34 @@
+"""Turns the running totals that a CLI gives for its whole session into what each report adds."""
+
+import contextlib
+import json
+
+from turnkeep_server.backends.backend import Question
+
+
+class Meter:
+    """Its readings are kept with the session's files, since each turn is a new process."""
+
+    def __init__(self, question: Question) -> None:
+        self._path = question.state / "meter.json"
+        self._readings: dict[str, int] = {}
+        if question.resume:
+            with contextlib.suppress(FileNotFoundError, ValueError):
+                self._readings = json.loads(self._path.read_text())
+
+    def last(self, name: str) -> int:
+        return self._readings.get(name, 0)
+
+    def added(self, name: str, total: int) -> int:
+        """A total that has fallen is a count that began again, so all of it is new."""
+        before = self.last(name)
+        self._readings[name] = total
+        self._path.write_text(json.dumps(self._readings))
+        return total - before if total >= before else total
+
+    def added_cost(self, total_usd: float) -> int:
+        """In millionths of a dollar."""
+        return self.added("cost", round(total_usd * 1e6))
+
+    def restart(self) -> None:
+        self._readings.clear()
