@@ -36,7 +36,10 @@ class Replica:
 
 @dataclass
 class Database:
-    cluster: PostgresCluster
+    """The standby is synchronous, so a failover may lose nothing that was acknowledged."""
+
+    primary: PostgresCluster
+    standby: PostgresCluster
     broken: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
@@ -77,17 +80,27 @@ async def lose_commit_reply(replica, _dice):
 
 
 async def restart_database(database, dice):
-    await asyncio.to_thread(database.cluster.stop)
+    await asyncio.to_thread(database.primary.stop)
     await asyncio.sleep(LEASE_SECONDS * dice.choice([0, 1.2]))
-    await asyncio.to_thread(database.cluster.start)
+    await asyncio.to_thread(database.primary.start)
 
 
 async def crash_database(database, _dice):
-    await asyncio.to_thread(database.cluster.crash)
-    await asyncio.to_thread(database.cluster.start)
+    await asyncio.to_thread(database.primary.crash)
+    await asyncio.to_thread(database.primary.start)
 
 
-DATABASE_FAULTS = {restart_database: 1, crash_database: 1}
+async def fail_over(database, _dice):
+    """The primary is killed, the standby is promoted, and the two have changed places."""
+    old, new = database.primary, database.standby
+    await asyncio.to_thread(old.wait_for_standby)  # It may be rejoining after the last fault.
+    await asyncio.to_thread(old.crash)
+    await asyncio.to_thread(new.promote)
+    await asyncio.to_thread(old.follow, new)
+    database.primary, database.standby = new, old
+
+
+DATABASE_FAULTS = {restart_database: 1, crash_database: 1, fail_over: 1}
 # How many of each are in a deck. Each deck is shuffled and dealt to its end.
 FAULTS = {
     kill: 3,

@@ -1,4 +1,4 @@
-"""One fault run: three servers, PostgreSQL, the scripted model, the clients and the faults."""
+"""One fault run: three servers, PostgreSQL and its standby, a scripted model, clients, faults."""
 
 import asyncio
 import collections
@@ -15,7 +15,7 @@ from tests.chaos.model import Responder
 from tests.chaos.server_tools import JOURNAL
 from tests.chaos.workers import work
 from tests.chaos.workload import Conversation
-from tests.support.postgres import PostgresCluster
+from tests.support.postgres import PostgresCluster, with_ports
 from tests.support.proxy import DatabaseProxy
 from tests.support.scripted import ScriptedModel
 from tests.support.servers import Process, write_config
@@ -36,8 +36,9 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
     """Gives the evidence. Once the faults are over, clients get `patience` seconds to finish."""
     evidence = Evidence()
     async with contextlib.AsyncExitStack() as stack:
-        cluster = stack.enter_context(PostgresCluster())
-        url = cluster.new_database()
+        primary = stack.enter_context(PostgresCluster(synchronous_standby_names="*"))
+        database = Database(primary, stack.enter_context(PostgresCluster(standby_of=primary)))
+        url = with_ports(primary.url(), primary.port, database.standby.port)
         model = await stack.enter_async_context(ScriptedModel())
         model.respond, model.requests = Responder(seed), collections.deque(maxlen=1)
         config = write_config(folder / "turnkeep.toml", SETTINGS + SECTIONS)
@@ -60,7 +61,7 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
             for number in range(WORKERS)
         ]
         try:
-            await inject(faults, seed, deck, replicas, Database(cluster), evidence.faults)
+            await inject(faults, seed, deck, replicas, database, evidence.faults)
             over.set()
             _, stuck = await asyncio.wait(clients, timeout=patience)
         finally:
@@ -75,7 +76,7 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
             evidence.surprises += filter(_is_error, replica.server.log)
         evidence.invalid_histories = model.violations
         evidence.effects += read_effects(folder / JOURNAL)
-        evidence.logs = await read_logs(url)
+        evidence.logs = await read_logs(database.primary.url())
     return evidence
 
 

@@ -11,6 +11,7 @@ import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -33,10 +34,17 @@ def _free_port():
         return listener.getsockname()[1]
 
 
+def with_ports(url, *ports):
+    """The URL, with a host on loopback for each of these ports."""
+    parts = urlsplit(url)
+    hosts = ",".join(f"127.0.0.1:{port}" for port in ports)
+    return parts._replace(netloc=f"{parts.netloc.rpartition('@')[0]}@{hosts}").geturl()
+
+
 class PostgresCluster:
     """Use it in a `with`, or call `start` and at last `remove`. Keywords are server settings."""
 
-    def __init__(self, **settings):
+    def __init__(self, standby_of=None, **settings):
         self._programs = _programs()
         self._names = (f"test_{n}" for n in itertools.count())
         self._process = None
@@ -47,18 +55,22 @@ class PostgresCluster:
             account = pwd.getpwnam("postgres")
             os.chown(self.folder, account.pw_uid, account.pw_gid)
             self._spawning |= {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": []}
-        options = ["-U", USER, "-A", "scram-sha-256", "-E", "UTF8", "--no-sync"]
-        self._run("initdb", "-D", self._data, *options, "--pwfile", self.file("password", PASSWORD))
+        if standby_of:
+            self._copy(standby_of)
+        else:
+            options = ["-U", USER, "-A", "scram-sha-256", "-E", "UTF8", "--no-sync"]
+            options += ["--pwfile", self.file("password", PASSWORD)]
+            self._run("initdb", "-D", self._data, *options)
         self.port = _free_port()  # Only now, or another test may take it first.
-        settings = {
+        self._settings = {
             "listen_addresses": "127.0.0.1",
             "port": self.port,
             "unix_socket_directories": "",
             "max_connections": 200,
             "shared_buffers": "64MB",
+            "wal_retrieve_retry_interval": "100ms",
         } | settings
-        with (self._data / "postgresql.conf").open("a") as config:
-            config.writelines(f"{name} = '{value}'\n" for name, value in settings.items())
+        self._configure()
 
     def __enter__(self):
         self.start()
@@ -103,6 +115,26 @@ class PostgresCluster:
         self._process.wait()
         self._process = None
 
+    def follow(self, primary):
+        """Drops its data, and starts again on the same port as a standby of that cluster."""
+        self.stop("immediate")
+        shutil.rmtree(self._data)
+        self._copy(primary)
+        self._configure()
+        self.start()
+
+    def promote(self):
+        """Makes this standby a primary, with whatever it has received."""
+        assert self.sql("SELECT pg_promote()") == "t"
+
+    def wait_for_standby(self):
+        """Returns once a standby has replayed all that this primary has written so far."""
+        written = self.sql("SELECT pg_current_wal_flush_lsn()")
+        deadline = time.monotonic() + 60
+        while not self.sql(f"SELECT 1 FROM pg_stat_replication WHERE replay_lsn >= '{written}'"):
+            assert time.monotonic() < deadline, "the standby did not catch up"
+            time.sleep(0.05)
+
     def remove(self):
         self.stop("immediate")
         shutil.rmtree(self.folder)
@@ -119,6 +151,11 @@ class PostgresCluster:
     def sql(self, statement, url=None):
         """What psql prints for the statement, as the superuser, without headings."""
         return self._run("psql", "-XAtq", "-c", statement, url or self.url()).strip()
+
+    def load(self, path, url):
+        """Runs a file of SQL, such as a dump."""
+        script = self.file(path.name, path.read_text())
+        self._run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", script, url)
 
     def file(self, name, text):
         """Writes a file that the cluster's user can read."""
@@ -151,6 +188,14 @@ class PostgresCluster:
         finally:
             process.kill()
             process.wait()
+
+    def _copy(self, primary):
+        options = ["--write-recovery-conf", "--checkpoint=fast", "--no-sync", "--no-manifest"]
+        self._run("pg_basebackup", "-D", self._data, "-d", primary.url(), *options)
+
+    def _configure(self):
+        with (self._data / "postgresql.conf").open("a") as config:
+            config.writelines(f"{name} = '{value}'\n" for name, value in self._settings.items())
 
     def _run(self, program, *arguments):
         command = [self._programs / program, *arguments]

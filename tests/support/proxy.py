@@ -3,7 +3,10 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from urllib.parse import urlsplit
+
+from tests.support.postgres import with_ports
 
 COMMIT = b'"appends"'  # Only the arguments of a commit hold this.
 LISTEN = b"LISTEN "
@@ -26,7 +29,7 @@ class DatabaseProxy:
     """Use it in an `async with`, and give its `url` to the server. `heal` ends every fault."""
 
     def __init__(self, url):
-        self._target = urlsplit(url)
+        self._target = url
         self._links = set()
         self._handlers = set()
         self._flowing = asyncio.Event()
@@ -34,14 +37,17 @@ class DatabaseProxy:
         self.heal()
 
     async def __aenter__(self):
-        self._server = await asyncio.start_server(self._serve, "127.0.0.1", 0)
-        port = self._server.sockets[0].getsockname()[1]
-        netloc = f"{self._target.netloc.rpartition(':')[0]}:{port}"
-        self.url = self._target._replace(netloc=netloc).geturl()
+        ports = [int(host.rpartition(":")[2]) for host in urlsplit(self._target).netloc.split(",")]
+        self._servers = [
+            await asyncio.start_server(partial(self._serve, port), "127.0.0.1", 0) for port in ports
+        ]
+        self.ports = [server.sockets[0].getsockname()[1] for server in self._servers]
+        self.url = with_ports(self._target, *self.ports)
         return self
 
     async def __aexit__(self, *_):
-        self._server.close()
+        for server in self._servers:
+            server.close()
         self.heal()
         self.cut()
         await asyncio.gather(*self._handlers)
@@ -73,11 +79,11 @@ class DatabaseProxy:
         self._reply_lost = asyncio.Event()
         return self._reply_lost
 
-    async def _serve(self, reader, writer):
+    async def _serve(self, port, reader, writer):
         self._handlers.add(handler := asyncio.current_task())
         handler.add_done_callback(self._handlers.discard)
         try:
-            replies, database = await asyncio.open_connection("127.0.0.1", self._target.port)
+            replies, database = await asyncio.open_connection("127.0.0.1", port)
         except OSError:
             writer.transport.abort()
             return

@@ -63,6 +63,27 @@ def test_an_unescaped_password_is_explained(password):
     assert "s3cr" not in str(raised.value)
 
 
+@pytest.mark.parametrize(
+    ("url", "environ", "hosts", "seconds"),
+    [
+        ("a/app", {}, [("a", None)], 15),
+        ("a/app?port=6&connect_timeout=0", {}, [("a", 6)], 15),
+        ("a:1,[::1]:2,c/app", {"PGPORT": "3"}, [("a", 1), ("::1", 2), ("c", 3)], 3),
+        ("/app?host=a,b&port=1,2&connect_timeout=7", {}, [("a", 1), ("b", 2)], 7),
+        ("/app", {"PGHOST": "a,::1", "PGCONNECT_TIMEOUT": "4"}, [("a", None), ("::1", None)], 4),
+        ("%2Frun%2Fdb/app", {}, [("/run/db", None)], 15),
+        ("/app?host=/cloudsql/project:region:db", {}, [("/cloudsql/project:region:db", None)], 15),
+        ("/app", {}, [(None, None)], 15),
+    ],
+)
+def test_hosts_are_read_wherever_libpq_takes_them(monkeypatch, url, environ, hosts, seconds):
+    for name in ("PGHOST", "PGPORT", "PGCONNECT_TIMEOUT"):
+        monkeypatch.setenv(name, environ.get(name, ""))
+    address = parse_address(f"postgresql://user@{url}")
+    assert [(host.name, host.port) for host in address.hosts] == hosts
+    assert address.connect_seconds == seconds
+
+
 async def test_a_wrong_url_is_explained_without_its_password(opened, postgres, postgres_url):
     for url, message in [
         (postgres_url.replace(PASSWORD, "s3cret"), "password authentication failed"),
@@ -70,19 +91,24 @@ async def test_a_wrong_url_is_explained_without_its_password(opened, postgres, p
         (postgres_url.replace(str(postgres.port), "99999"), "cannot connect"),
         (postgres_url + "?sslmode=require", "SSL"),
         (postgres_url + "?sslmode=s3cret", "sslmode"),
-        (postgres_url + "?s3cret=1", "a parameter that is not one of"),
+        (postgres_url + "?s3cret=1", "use parameter 1: .* not one of"),
+        (postgres_url + "?sslmod=s3cret&user=u&poolSize=2", "cannot use sslmod, poolSize: "),
+        (postgres_url + "?password=a&secret=s3cr", r"cannot use parameter 2 \(.*%26\): "),
+        (postgres_url + "?connect_timeout=s3cret", "connect_timeout must be"),
+        (postgres_url + "?port=1,2", "port must be"),
+        (postgres_url + "?target_session_attrs=standby", "target_session_attrs must"),
         (postgres_url + "?schema=a;b", "schema must be"),
         (f"{postgres_url}?listen_url={postgres.url('absent')}", "does not exist"),
     ]:
         await refused(opened, url, message)
 
 
-async def test_a_database_that_never_answers_is_given_up(opened, monkeypatch):
-    monkeypatch.setattr(startup, "CONNECT_SECONDS", 0.1)
+async def test_a_database_that_never_answers_is_given_up(opened):
     writers = []
     async with await asyncio.start_server(lambda _, w: writers.append(w), "127.0.0.1") as server:
         port = server.sockets[0].getsockname()[1]
-        await refused(opened, f"postgres://u:s3cret@127.0.0.1:{port}/x", "did not answer")
+        url = f"postgres://u:s3cret@127.0.0.1:{port}/x?connect_timeout=0.1"
+        await refused(opened, url, "did not answer")
         for writer in writers:
             writer.close()
 
@@ -146,6 +172,17 @@ async def test_replicas_that_start_together_migrate_once(
     monkeypatch.setattr(startup, "migration_scripts", lambda _: scripts)
     await asyncio.gather(*(opened(postgres_url) for _ in range(6)))
     assert postgres.sql("TABLE turnkeep.turnkeep_schema", postgres_url) == str(len(scripts))
+
+
+async def test_a_database_that_publishes_every_table_works(opened, postgres, postgres_url):
+    postgres.sql("CREATE PUBLICATION everything FOR ALL TABLES", postgres_url)
+    tree = await Tree(await opened(postgres_url)).commit()
+    await tree.add(b"more")
+    await tree.release(spent=1)
+    keyless = """SELECT tablename FROM pg_tables WHERE schemaname = 'turnkeep' AND NOT EXISTS (
+        SELECT FROM pg_index
+        WHERE indrelid = to_regclass('turnkeep.' || tablename) AND indisprimary)"""
+    assert postgres.sql(keyless, postgres_url) == ""
 
 
 def test_the_driver_is_not_imported_for_sqlite():

@@ -7,6 +7,7 @@ import msgspec
 
 from turnkeep_server.core.limits import SECOND
 from turnkeep_server.store.postgres.clock import Clock, ticks
+from turnkeep_server.store.postgres.connector import IDENTITY, Connector
 from turnkeep_server.store.postgres.notices import Announcer, Hearer
 from turnkeep_server.store.postgres.pool import Pool
 from turnkeep_server.store.rows import DraftPiece
@@ -18,6 +19,8 @@ class PostgresCluster:
     replica: str
     lease_seconds: float
     clock: Clock
+    connector: Connector
+    pooled: bool
     pool: Pool
     renewals: Pool
     announcer: Announcer
@@ -32,9 +35,12 @@ class PostgresCluster:
             self.hearer.listener = listener
 
     async def renew(self, root_ids: Collection[str]) -> Mapping[str, int]:
+        if self.pooled:  # A pooler can change servers under a connection that stays open.
+            [(identity, _)] = await self.renewals.fetch(IDENTITY)
+            self.connector.observe(identity)
         asked = ticks()
         [(generations, moment)] = await self.renewals.fetch(
-            "CALL $schema.renew($1, $2, $3, NULL, NULL)", self.lease, self.replica, list(root_ids)
+            "CALL $routine.renew($1, $2, $3, NULL, NULL)", self.lease, self.replica, list(root_ids)
         )
         self.clock.observe(asked, moment)
         return msgspec.json.decode(generations, type=dict[str, int])
@@ -51,7 +57,7 @@ class PostgresCluster:
         rows = [(root_id, piece) for root_id, some in pieces.items() for piece in some]
         if rows:
             await self.pool.fetch(
-                "CALL $schema.add_drafts($1, $2, $3)",
+                "CALL $routine.add_drafts($1, $2, $3)",
                 self.lease,
                 self.replica,
                 msgspec.json.encode(rows).decode(),
@@ -72,9 +78,12 @@ class PostgresCluster:
 
     async def drop_drafts(self, message_ids: Collection[str]) -> None:
         if message_ids:
-            await self.pool.fetch("CALL $schema.drop_drafts($1, $2)", self.lease, list(message_ids))
+            await self.pool.fetch(
+                "CALL $routine.drop_drafts($1, $2)", self.lease, list(message_ids)
+            )
 
     async def close(self) -> None:
+        self.connector.listen(None)
         await self.announcer.flush()
         if self.hearer:
             await self.hearer.close()

@@ -73,6 +73,7 @@ class _Encoded:
 @dataclass(slots=True)
 class _Waiting:
     commit: _Encoded
+    era: int | None  # None for a new tree, which rests on nothing that a failover could undo.
     future: asyncio.Future[None]
 
     def settle(self, error: Exception | None) -> None:
@@ -94,7 +95,8 @@ class Committer:
 
     def submit(self, commit: Commit) -> asyncio.Future[None]:
         loop = asyncio.get_running_loop()
-        waiting = _Waiting(_Encoded(commit), loop.create_future())
+        era = self._pool.era if commit.head.version > 1 else None
+        waiting = _Waiting(_Encoded(commit), era, loop.create_future())
         self._waiting.append(waiting)
         self._senders = [sender for sender in self._senders if not sender.done()]
         if len(self._senders) < CONNECTIONS:
@@ -109,15 +111,15 @@ class Committer:
     async def _send_all(self) -> None:
         while batch := self._next_batch():
             try:
-                outcomes = await self._send([waiting.commit for waiting in batch])
+                outcomes = await self._send(batch)
             except Exception as error:
                 # Those behind must not each wait out a time limit of their own.
                 for waiting in (*batch, *self._waiting):
                     waiting.settle(error)
                 self._waiting.clear()
             else:
-                for waiting, sqlstate in zip(batch, outcomes, strict=True):
-                    waiting.settle(_error_for(sqlstate))
+                for waiting, outcome in zip(batch, outcomes, strict=True):
+                    waiting.settle(_error_for(outcome))
 
     def _next_batch(self) -> list[_Waiting]:
         batch: list[_Waiting] = []
@@ -127,22 +129,26 @@ class Committer:
             size += batch[-1].commit.size
         return sorted(batch, key=lambda waiting: waiting.commit.root_id)
 
-    async def _send(self, commits: list[_Encoded]) -> list[str]:
+    async def _send(self, batch: list[_Waiting]) -> list[str]:
+        commits = [waiting.commit for waiting in batch]
         data = b"".join(piece for commit in commits for piece in commit.pieces)
         [(outcomes,)] = await self._pool.fetch(
-            "CALL $schema.write_commits($1, $2, $3, $4, NULL)",
+            "CALL $routine.write_commits($1, $2, $3, $4, NULL)",
             self._lease,
             self._replica,
             f"[{b','.join(commit.json for commit in commits).decode()}]",
             data,
             extra_seconds=len(data) / _SLOWEST_BYTES_PER_SECOND,
+            era=min((waiting.era for waiting in batch if waiting.era is not None), default=None),
         )
         return list(outcomes)
 
 
-def _error_for(sqlstate: str) -> Exception | None:
+def _error_for(outcome: str) -> Exception | None:
+    sqlstate, _, message = outcome.partition(" ")
     if not sqlstate:
         return None
     if sqlstate == _CONFLICT:
         return Conflict()
-    return refusal_for(sqlstate) or RuntimeError(f"a commit failed with SQLSTATE {sqlstate}")
+    failure = f"a commit failed with SQLSTATE {sqlstate}: {message}"
+    return refusal_for(sqlstate, message) or RuntimeError(failure)

@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 
 from turnkeep_server.core.errors import Refusal
-from turnkeep_server.store.postgres.address import Address
-from turnkeep_server.store.postgres.pool import Connection, Pool
+from turnkeep_server.store.postgres.connector import Connection, Connector
+from turnkeep_server.store.postgres.pool import Pool
 from turnkeep_server.store.store import Listener
 
 Kind = Literal["trees", "work", "calls", "drafts_wanted", "drafts"]
@@ -75,11 +75,11 @@ def _payload_sized(root_ids: Collection[str]) -> Iterator[list[str]]:
 
 
 class Hearer:
-    def __init__(self, address: Address, channel: str, replica: str, seconds: float) -> None:
+    def __init__(self, connector: Connector, channel: str, replica: str, seconds: float) -> None:
         self.listener: Listener | None = None
         self._channel = channel
         self._replica = replica
-        self._pool = Pool(address, 1, seconds, prepare=False, set_up=self._subscribe)
+        self._pool = Pool(connector, 1, seconds, prepare=False, set_up=self._subscribe)
         self._keeper: asyncio.Task[None] | None = None
 
     async def start(self) -> None:

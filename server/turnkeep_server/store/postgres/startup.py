@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from ssl import SSLCertVerificationError
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+
+import asyncpg
 
 from turnkeep_server.core.errors import SetupError
 from turnkeep_server.store.migrations import migration_scripts
 from turnkeep_server.store.postgres.address import Address
-from turnkeep_server.store.postgres.pool import DRIVER_ERRORS, Connection, connect
+from turnkeep_server.store.postgres.connector import DRIVER_ERRORS, Connection, Connector, cause_of
+from turnkeep_server.store.postgres.routines import routines_prefix, routines_script
 
 CONNECT_SECONDS = 15
 _MIGRATE_SECONDS = 600
@@ -16,24 +18,26 @@ _OLDEST_POSTGRESQL = 13
 _MIGRATION_LOCK = int.from_bytes(b"turnkeep")
 _HAS_VERSION = """EXISTS (SELECT FROM pg_catalog.pg_tables
     WHERE schemaname = '{}' AND tablename = 'turnkeep_schema')"""
+_HAS_ROUTINES = """EXISTS (SELECT FROM pg_catalog.pg_proc
+    JOIN pg_catalog.pg_namespace AS n ON n.oid = pronamespace
+    WHERE nspname = '{}' AND proname = '{}clock')"""
+
+
+def first_connection(address: Address) -> AbstractAsyncContextManager[Connection]:
+    """For a command that needs only one."""
+    return checked_connection(Connector(address))
 
 
 @asynccontextmanager
-async def first_connection(address: Address) -> AsyncIterator[Connection]:
+async def checked_connection(connector: Connector) -> AsyncIterator[Connection]:
     """Whatever goes wrong on this connection is a `SetupError`."""
     connection = None
     try:
-        async with asyncio.timeout(CONNECT_SECONDS):
-            connection = await connect(address, prepare=False)
+        connection = await connector.connect(prepare=False)
         yield connection
     except (*DRIVER_ERRORS, ValueError, OverflowError) as error:
-        cause = str(error).partition("\n")[0] or "it did not answer in time"
-        if isinstance(error, SSLCertVerificationError):
-            cause += "; if it has a private authority, name that with sslrootcert=FILE"
-        if address.password:
-            cause = cause.replace(address.password, "***")
         action = "connect to PostgreSQL" if connection is None else "use the PostgreSQL store"
-        raise SetupError(f"cannot {action}: {cause}") from None
+        raise SetupError(f"cannot {action}: {cause_of(error, connector.address)}") from None
     finally:
         if connection is not None:
             connection.terminate()
@@ -49,9 +53,12 @@ async def prepare_schema(connection: Connection, address: Address) -> None:
     scripts = migration_scripts(__package__)
     async with asyncio.timeout(_MIGRATE_SECONDS):
         await check_server(connection)
-        if await schema_version(connection, address) < len(scripts):
-            await connection.execute(address.qualify(_migration(address.schema, scripts)))
         version = await schema_version(connection, address)
+        if version < len(scripts) or (
+            version == len(scripts) and not await has_routines(connection, address)
+        ):
+            await _migrate(connection, address, scripts)
+            version = await schema_version(connection, address)
         if version > len(scripts):
             raise SetupError(
                 f"the PostgreSQL store was written by a newer turnkeep (schema {version}, and "
@@ -61,17 +68,15 @@ async def prepare_schema(connection: Connection, address: Address) -> None:
 
 
 async def check_server(connection: Connection) -> None:
-    version, encoding, isolation, read_only = await connection.fetchrow(
+    version, encoding, isolation = await connection.fetchrow(
         """SELECT current_setting('server_version_num')::int, current_setting('server_encoding'),
-            current_setting('transaction_isolation'), current_setting('transaction_read_only')""",
+            current_setting('transaction_isolation')""",
         timeout=CONNECT_SECONDS,
     )
     if version < _OLDEST_POSTGRESQL * 10_000:
         raise SetupError(f"the store needs PostgreSQL {_OLDEST_POSTGRESQL} or later")
     if encoding != "UTF8":
         raise SetupError(f"the PostgreSQL database is in {encoding}; make one with ENCODING UTF8")
-    if read_only == "on":
-        raise SetupError("the PostgreSQL database is read-only; give the primary's address")
     if isolation != "read committed":
         raise SetupError(
             f"the PostgreSQL user's transactions are {isolation}; run: ALTER ROLE CURRENT_USER "
@@ -84,6 +89,22 @@ async def schema_version(connection: Connection, address: Address) -> int:
         return 0
     query = address.qualify("SELECT version FROM $schema.turnkeep_schema")
     return int(await connection.fetchval(query))
+
+
+async def has_routines(connection: Connection, address: Address) -> bool:
+    """Whether this release's are there. They are installed all together."""
+    query = "SELECT " + _HAS_ROUTINES.format(address.schema, routines_prefix())
+    return bool(await connection.fetchval(query))
+
+
+async def _migrate(connection: Connection, address: Address, scripts: list[str]) -> None:
+    try:
+        await connection.execute(address.qualify(_migration(address.schema, scripts)))
+    except asyncpg.InsufficientPrivilegeError as error:
+        raise SetupError(
+            f"cannot make or upgrade the PostgreSQL store's schema: {cause_of(error, address)}; "
+            "start one server as a user that owns the schema and its tables, or may create them"
+        ) from None
 
 
 def _migration(schema: str, scripts: list[str]) -> str:
@@ -104,7 +125,15 @@ def _migration(schema: str, scripts: list[str]) -> str:
         IF NOT {_HAS_VERSION.format(schema)} THEN
             CREATE TABLE $schema.turnkeep_schema AS SELECT 0 AS version;
         END IF;
+        -- A table that is published for logical replication cannot be updated without a key.
+        IF NOT EXISTS (SELECT FROM pg_catalog.pg_index
+            WHERE indrelid = '$schema.turnkeep_schema'::regclass AND indisprimary) THEN
+            ALTER TABLE $schema.turnkeep_schema ADD PRIMARY KEY (version);
+        END IF;
         {steps}
+        IF NOT {_HAS_ROUTINES.format(schema, routines_prefix())} THEN
+            {routines_script()}
+        END IF;
     END $migration$"""
 
 

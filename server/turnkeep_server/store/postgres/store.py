@@ -1,4 +1,4 @@
-"""The `Store` on PostgreSQL. The writes themselves are procedures, in `migrations`."""
+"""The `Store` on PostgreSQL. The writes themselves are procedures, in `routines`."""
 
 import secrets
 from collections.abc import Collection, Mapping
@@ -9,13 +9,14 @@ import structlog
 from turnkeep_server.core.limits import SECOND, SUSPECT_CRASHES
 from turnkeep_server.core.records import FORMAT
 from turnkeep_server.store.postgres import commits
-from turnkeep_server.store.postgres.address import Address, parse_address
+from turnkeep_server.store.postgres.address import parse_address
 from turnkeep_server.store.postgres.clock import Clock, ticks
 from turnkeep_server.store.postgres.cluster import PostgresCluster
+from turnkeep_server.store.postgres.connector import Connection, Connector
 from turnkeep_server.store.postgres.listing import listing_query
 from turnkeep_server.store.postgres.notices import Announcer, Hearer
-from turnkeep_server.store.postgres.pool import Connection, Pool
-from turnkeep_server.store.postgres.startup import first_connection, is_pooled, prepare_schema
+from turnkeep_server.store.postgres.pool import Pool
+from turnkeep_server.store.postgres.startup import checked_connection, is_pooled, prepare_schema
 from turnkeep_server.store.rows import (
     ANY_TREE,
     ClaimRules,
@@ -36,16 +37,17 @@ _LONGEST_VALUE = 1 << 30
 
 async def open_postgres(url: str, lease_seconds: float) -> "PostgresStore":
     address = parse_address(url)
-    if address.direct:
-        async with first_connection(address.direct):
+    connector, direct = Connector(address), Connector(address.direct) if address.direct else None
+    if direct:
+        async with checked_connection(direct):
             pass
     clock = Clock()
-    async with first_connection(address) as connection:
+    async with checked_connection(connector) as connection:
         pooled = await is_pooled(connection)
         await prepare_schema(connection, address)
         asked = ticks()
-        clock.observe(asked, await connection.fetchval(address.qualify("SELECT $schema.clock()")))
-    store = PostgresStore(address, lease_seconds, clock, pooled)
+        clock.observe(asked, await connection.fetchval(address.qualify("SELECT $routine.clock()")))
+    store = PostgresStore(connector, direct, lease_seconds, clock, pooled)
     if store.cluster.hearer:
         await store.cluster.hearer.start()
     else:
@@ -62,28 +64,40 @@ async def _plan_each_query(connection: Connection) -> None:
 
 
 class PostgresStore:
-    def __init__(self, address: Address, lease_seconds: float, clock: Clock, pooled: bool) -> None:
+    def __init__(
+        self,
+        connector: Connector,
+        direct: Connector | None,
+        lease_seconds: float,
+        clock: Clock,
+        pooled: bool,
+    ) -> None:
+        schema = connector.address.schema
         self.replica = secrets.token_hex(8)
         self._last_owner = ""
         seconds = min(max(lease_seconds / 2, 2), 10)
         prepare = not pooled
         set_up = None if pooled else _plan_each_query
-        self._pool = Pool(address, _CONNECTIONS, seconds, prepare=prepare, set_up=set_up)
-        self._announcer = Announcer(self._pool, address.schema, self.replica)
-        direct = address.direct or (None if pooled else address)
+        self._pool = Pool(connector, _CONNECTIONS, seconds, prepare=prepare, set_up=set_up)
+        self._announcer = Announcer(self._pool, schema, self.replica)
+        direct = direct or (None if pooled else connector)
         self.cluster = PostgresCluster(
             self.replica,
             lease_seconds,
             clock,
+            connector,
+            pooled,
             self._pool,
             # Short enough to try again on a new connection before the lease ends.
-            Pool(address, 1, min(max(lease_seconds / 4, 1), 10), prepare=prepare),
+            Pool(connector, 1, min(max(lease_seconds / 4, 1), 10), prepare=prepare),
             self._announcer,
-            Hearer(direct, address.schema, self.replica, seconds) if direct else None,
+            Hearer(direct, schema, self.replica, seconds) if direct else None,
         )
         self._lease = self.cluster.lease
         self._committer = commits.Committer(
-            Pool(address, commits.CONNECTIONS, seconds, prepare=prepare), self._lease, self.replica
+            Pool(connector, commits.CONNECTIONS, seconds, prepare=prepare),
+            self._lease,
+            self.replica,
         )
 
     def now(self) -> int:
@@ -167,18 +181,24 @@ class PostgresStore:
 
     async def release(self, root_id: str, version: int, tallies: Mapping[str, int]) -> None:
         call, added = (
-            "CALL $schema.release($1, $2, $3, $4, NULL)",
+            "CALL $routine.release($1, $2, $3, $4, NULL)",
             msgspec.json.encode(tallies).decode(),
         )
         [(released,)] = await self._pool.fetch(
-            call, self._lease, root_id, version, added, extra_seconds=_BULK_SECONDS
+            call,
+            self._lease,
+            root_id,
+            version,
+            added,
+            extra_seconds=_BULK_SECONDS,
+            era=self._pool.era,
         )
         if not released:
             raise Conflict
         self._announcer.announce("trees", (root_id,))
 
     async def forget_receipts(self, released_before: int) -> None:
-        call = "CALL $schema.forget_receipts($1, $2, NULL)"
+        call = "CALL $routine.forget_receipts($1, $2, NULL)"
         more = True
         while more:
             [(more,)] = await self._pool.fetch(call, self._lease, released_before)
@@ -187,7 +207,7 @@ class PostgresStore:
         self, limit: int, *, suspects: bool = False, rules: ClaimRules = ANY_TREE
     ) -> list[Head]:
         [(claimed,)] = await self._pool.fetch(
-            "CALL $schema.claim($1, $2, $3, $4, $5, $6, $7, $8, NULL)",
+            "CALL $routine.claim($1, $2, $3, $4, $5, $6, $7, $8, NULL)",
             *(self._lease, self.replica, limit, suspects),
             *(SUSPECT_CRASHES, FORMAT, self._last_owner, msgspec.json.encode(rules).decode()),
         )
@@ -199,7 +219,7 @@ class PostgresStore:
         return heads
 
     async def next_wake_time(self) -> int | None:
-        query = "SELECT $schema.next_wake_time($1, $2)"
+        query = "SELECT $routine.next_wake_time($1, $2)"
         time: int | None = (await self._pool.fetch(query, SUSPECT_CRASHES, FORMAT))[0][0]
         return time
 
@@ -232,7 +252,7 @@ class PostgresStore:
 
     async def hand_back(self, root_ids: Collection[str]) -> None:
         if ids := list(root_ids):
-            call = "CALL $schema.hand_back($1, $2, $3)"
+            call = "CALL $routine.hand_back($1, $2, $3)"
             await self._pool.fetch(call, self._lease, self.replica, ids)
             self._announcer.announce("trees", ids)
             self._announcer.announce("work")
@@ -255,7 +275,7 @@ class PostgresStore:
         return [QueuedCall(*row) for row in rows]
 
     async def beat(self, call_id: str) -> None:
-        await self._pool.fetch("CALL $schema.beat($1, $2)", self._lease, call_id)
+        await self._pool.fetch("CALL $routine.beat($1, $2)", self._lease, call_id)
 
     async def beats(self, root_id: str) -> Mapping[str, int]:
         rows = await self._pool.fetch(
