@@ -127,8 +127,9 @@ async def test_every_table_and_column_is_copied(opened, path, postgres, sqlite_u
         for table in TABLES
         for name in table.columns.split()
     }
-    # Claims work out again what is left behind.
-    assert set(source) - read == {("trees", "due")}
+    # Claims work out again what is left behind. PostgreSQL needs no clock or leftovers.
+    left = {column for column in set(source) - read if column[0] not in ("clock", "leftovers")}
+    assert left == {("trees", "due")}
     target = postgres.sql(
         """SELECT table_name, column_name FROM information_schema.columns
         WHERE table_schema = 'turnkeep' AND table_name NOT IN ('drafts', 'turnkeep_schema')""",

@@ -41,7 +41,10 @@ class Store(Protocol):
         """Returns once it is on disk. Naming this replica as the holder renews the lease."""
 
     async def head(self, session_id: str) -> Head | None:
-        """The head of the tree that holds this session, root or not, with its `sequences`."""
+        """The head of the tree that holds this session, root or not, with its `sequences`.
+
+        Like `release`, it parses no record, so both work on a tree that cannot be folded.
+        """
 
     async def records(self, session_id: str, after: int, limit: int, max_bytes: int) -> list[bytes]:
         """Up to `limit` records from `after + 1`: as many as fit `max_bytes`, but at least one."""

@@ -10,7 +10,7 @@ from turnkeep_server.core.errors import SetupError
 from turnkeep_server.store.postgres.address import Address, parse_address
 from turnkeep_server.store.postgres.pool import Connection
 from turnkeep_server.store.postgres.startup import first_connection, prepare_schema
-from turnkeep_server.store.sqlite import file
+from turnkeep_server.store.sqlite import file, releases
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,12 +80,22 @@ async def copy_store(source_url: str, target_url: str) -> CopyReport:
         raise SetupError(f"there is no store at {path}")
     try:
         with ExitStack() as resources:
-            source, _ = file.open_for_writing(path, resources)
+            source = file.open_for_writing(path, resources)
+            _finish_releases(source)
             async with first_connection(address) as target:
                 await prepare_schema(target, address)
                 return await _copy(source, target, address)
     except (sqlite3.Error, OSError) as error:
         raise file.cannot_open(path, error) from None
+
+
+def _finish_releases(source: sqlite3.Connection) -> None:
+    """A crash may have left part of a released session, which must not be copied."""
+    progress: releases.Progress | None = releases.Progress()
+    while progress is not None:
+        source.execute("BEGIN IMMEDIATE")
+        progress = releases.erase_piece(source, file.WAL_BYTES, progress)
+        source.execute("COMMIT")
 
 
 async def _copy(source: sqlite3.Connection, target: Connection, address: Address) -> CopyReport:

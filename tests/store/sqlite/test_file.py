@@ -36,7 +36,9 @@ async def test_a_relative_path_makes_files_that_only_the_user_can_read(
     monkeypatch.chdir(tmp_path)
     await Tree(await opened("sqlite:///my #1 é%20.db")).commit()
     modes = {name: os.stat(name).st_mode & 0o777 for name in os.listdir()}
-    assert modes == {f"my #1 é%20.db{end}": 0o600 for end in ("", "-wal", "-shm", ".lock")}
+    assert modes == {
+        f"my #1 é%20.db{end}": 0o600 for end in ("", "-wal", "-shm", ".lock", ".reserve")
+    }
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,11 @@
-"""Writes commits, and deletes trees, inside the writer's transaction.
+"""Writes commits inside the writer's transaction.
 
 Each statement gives up the GIL and must win it back from the event loop, so a batch of commits
 takes one statement for each table, however many commits it has.
 """
 
 import sqlite3
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import chain
 
 from turnkeep_server.store.rows import Commit, Head, QueuedCall
@@ -59,10 +59,15 @@ def write_commits(db: sqlite3.Connection, commits: Sequence[Commit], now: int) -
             raise Conflict from None
         raise
     tallies = [(name, c.head.owner, value) for c in commits for name, value in c.tallies.items()]
-    _write(db, _ADD_TALLIES, tallies)
+    add_tallies(db, tallies)
     for commit in commits:
         if commit.queued_calls is not None:
             _replace_calls(db, commit.head, commit.queued_calls, now)
+
+
+def add_tallies(db: sqlite3.Connection, tallies: Sequence[tuple[str, str, int]]) -> None:
+    """Each is a name, an owner and an amount."""
+    _write(db, _ADD_TALLIES, tallies)
 
 
 def _write_heads(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
@@ -148,31 +153,3 @@ def _write(db: sqlite3.Connection, template: str, rows: Sequence[Row]) -> int:
         marks = ",".join(["(?" + ",?" * (len(some[0]) - 1) + ")"] * len(some))
         changed += db.execute(template.format(marks), list(chain.from_iterable(some))).rowcount
     return changed
-
-
-def delete_tree(
-    db: sqlite3.Connection, root_id: str, version: int, tallies: Mapping[str, int], now: int
-) -> None:
-    statement = "DELETE FROM trees WHERE root_id = ? AND version = ? RETURNING owner"
-    if not (deleted := db.execute(statement, (root_id, version)).fetchall()):
-        raise Conflict
-    _write(db, _ADD_TALLIES, [(name, deleted[0][0], value) for name, value in tallies.items()])
-    db.execute("DELETE FROM calls WHERE root_id = ?", (root_id,))
-    db.execute(
-        """UPDATE receipts SET digest = x'', session_id = '', turn_id = '', root = 0,
-            release_time = ?
-        WHERE root = (SELECT position FROM sessions WHERE id = ?)""",
-        (now, root_id),
-    )
-    positions = db.execute(
-        "SELECT position FROM sessions WHERE id = ? OR root_id = ? AND parent_id != ''",
-        (root_id, root_id),
-    ).fetchall()
-    ranges = [(position << 32, (position + 1) << 32) for (position,) in positions]
-    db.executemany("DELETE FROM records WHERE id >= ? AND id < ?", ranges)
-    for statement in (
-        "DELETE FROM blobs WHERE session = ?",
-        "DELETE FROM labels WHERE session = ?",
-        "DELETE FROM sessions WHERE position = ?",
-    ):
-        db.executemany(statement, positions)

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from turnkeep_server.core.errors import SetupError
 from turnkeep_server.store.migrations import migration_scripts
+from turnkeep_server.store.sqlite.reserve import free_for_start
 
 APPLICATION_ID = int.from_bytes(b"TnKp")
 PAGE_BYTES = 1024  # A commit rewrites a dozen pages for a few small rows, so small pages cost less.
 WAL_BYTES = 8 << 20
 BUSY_MILLISECONDS = 2000
+FULL_DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 _OLDEST_SQLITE = (3, 35)
 
 
@@ -45,16 +47,16 @@ def open_for_reading(path: Path, resources: ExitStack) -> sqlite3.Connection:
     return db
 
 
-def open_for_writing(path: Path, resources: ExitStack) -> tuple[sqlite3.Connection, int]:
-    """A connection and a file descriptor. The file is ours alone until `resources` closes."""
+def open_for_writing(path: Path, resources: ExitStack) -> sqlite3.Connection:
+    """The file is ours alone until `resources` closes."""
     if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
         raise SetupError(f"Python has SQLite {sqlite3.sqlite_version}; the store needs 3.35")
     scripts = migration_scripts(__package__)
     check_place(path)
     _lock(path, resources)
-    # Closing any descriptor drops SQLite's locks on the file, so this one outlives the connections.
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)  # The WAL gets the same mode.
-    resources.callback(os.close, descriptor)
+    free_for_start(path)
+    if not path.exists():
+        path.touch(0o600)  # The WAL gets the same mode.
     if path.stat().st_size:
         check_content(path, len(scripts))
     db = resources.enter_context(closing(connect(path, "mode=rw")))
@@ -79,12 +81,14 @@ def open_for_writing(path: Path, resources: ExitStack) -> tuple[sqlite3.Connecti
     # Only now, so that the application id is in the file itself from the first.
     if db.execute("PRAGMA journal_mode = WAL").fetchone() != ("wal",):
         raise SetupError(f"the store {path} is on a file system that cannot hold a SQLite WAL")
-    return db, descriptor
+    return db
 
 
 def cannot_open(path: Path, error: sqlite3.Error | OSError) -> SetupError:
     if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
         return SetupError(f"the store {path} is locked by another program")
+    if getattr(error, "sqlite_errorname", "") in FULL_DISK_ERRORS:
+        return SetupError(f"cannot open the store {path}: its disk is full; free a few megabytes")
     return SetupError(f"cannot open the store {path}: {error}")
 
 

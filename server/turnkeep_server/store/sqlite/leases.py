@@ -35,6 +35,16 @@ def next_wake_time(db: sqlite3.Connection) -> int | None:
     return time
 
 
+def any_unfinished(db: sqlite3.Connection) -> bool:
+    """Whether any tree is running, or waits for its turn or for a deadline."""
+    [(found,)] = db.execute(f"""
+        SELECT EXISTS (SELECT 1 FROM trees INDEXED BY trees_held WHERE holder != '')
+            OR EXISTS (SELECT 1 FROM trees INDEXED BY trees_due WHERE due)
+            OR EXISTS (SELECT 1 FROM trees INDEXED BY trees_waiting WHERE {_WAITING})
+    """).fetchall()
+    return bool(found)
+
+
 def occupancy(db: sqlite3.Connection, owner: str) -> tuple[int, bool]:
     [(held, due)] = db.execute(
         f"""SELECT

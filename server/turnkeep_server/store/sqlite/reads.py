@@ -73,13 +73,16 @@ def session_for_key(db: sqlite3.Connection, owner: str, session_key: str) -> str
 
 def receipt(db: sqlite3.Connection, owner: str, request_id: str) -> Receipt | None:
     rows = db.execute(
-        "SELECT digest, session_id, turn_id, root FROM receipts WHERE owner = ? AND request_id = ?",
+        """SELECT digest, session_id, turn_id, root = 0 OR root IN (SELECT position FROM leftovers)
+        FROM receipts WHERE owner = ? AND request_id = ?""",
         (owner, request_id),
     ).fetchall()
     if not rows:
         return None
-    digest, session_id, turn_id, root = rows[0]
-    return Receipt(request_id, digest, session_id, turn_id, released=root == 0)
+    digest, session_id, turn_id, is_released = rows[0]
+    if is_released:
+        return Receipt(request_id, b"", "", "", released=True)
+    return Receipt(request_id, digest, session_id, turn_id)
 
 
 def waiting_calls(

@@ -5,7 +5,7 @@ import secrets
 import sqlite3
 from collections.abc import Callable, Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,12 +20,14 @@ from turnkeep_server.store.rows import (
     Receipt,
     SessionQuery,
 )
-from turnkeep_server.store.sqlite import commits, file, leases, listing, reads
-from turnkeep_server.store.sqlite.wal import Wal
-from turnkeep_server.store.sqlite.writer import Writer, now, refusal_for
+from turnkeep_server.store.sqlite import file, leases, listing, reads, releases
+from turnkeep_server.store.sqlite.clock import Clock
+from turnkeep_server.store.sqlite.transactions import refusal_for
+from turnkeep_server.store.sqlite.writer import Writer
 
 T = TypeVar("T")
-_RECEIPTS_PER_DELETE = 2000
+_RECEIPTS_PER_DELETE = 500  # Few enough for the reserve of a full disk.
+CLOCK_CHECK_SECONDS = 1.0
 
 
 async def open_sqlite(url: str) -> "SqliteStore":
@@ -42,21 +44,44 @@ class SqliteStore:
 
     def __init__(self, path: Path, resources: ExitStack) -> None:
         self.replica = secrets.token_hex(8)
-        write_db, descriptor = file.open_for_writing(path, resources)
-        leases.void_leases(write_db, now())
+        write_db = file.open_for_writing(path, resources)
+        self._clock = Clock(write_db)
+        self._clock.follow_system(may_jump=not leases.any_unfinished(write_db))
+        write_db.execute("BEGIN IMMEDIATE")
+        self._clock.save(write_db)
+        leases.void_leases(write_db, self.now())
+        write_db.execute("COMMIT")
         self._loop_db = file.open_for_reading(path, resources)
         self._bulk_db = file.open_for_reading(path, resources)
         self._leases = leases.Leases(self.replica)
         self._reader = ThreadPoolExecutor(1, "sqlite-reader")
-        self._writer = Writer(write_db, Wal(write_db, path, descriptor))
+        self._writer = Writer(write_db, path, self._clock)
         self._resources = resources.pop_all()
         self._closing: asyncio.Future[None] | None = None
+        self._commits_under_way = 0
+        self._following = asyncio.create_task(self._follow_system_clock())
 
     def now(self) -> int:
-        return now()
+        return self._clock.now()
+
+    async def _follow_system_clock(self) -> None:
+        while True:
+            await asyncio.sleep(CLOCK_CHECK_SECONDS)
+            with suppress(sqlite3.Error):
+                is_busy = self._commits_under_way or leases.any_unfinished(self._loop_db)
+                self._clock.follow_system(may_jump=not is_busy)
+
+    def watch_disk(self, on_change: Callable[[bool], None]) -> None:
+        self._writer.on_fullness = on_change
+        if self._writer.is_full:
+            on_change(True)
 
     async def commit(self, commit: Commit) -> None:
-        await self._writer.submit(commit)
+        self._commits_under_way += 1
+        try:
+            await self._writer.submit(commit)
+        finally:
+            self._commits_under_way -= 1
 
     async def head(self, session_id: str) -> Head | None:
         return self._look_up(reads.head, session_id)
@@ -80,7 +105,7 @@ class SqliteStore:
 
     async def release(self, root_id: str, version: int, tallies: Mapping[str, int]) -> None:
         await self._writer.submit(
-            lambda db: commits.delete_tree(db, root_id, version, tallies, now()), erase=True
+            lambda db: releases.unlist_tree(db, root_id, version, tallies, self.now()), erase=True
         )
 
     async def forget_receipts(self, released_before: int) -> None:
@@ -96,7 +121,7 @@ class SqliteStore:
         self, limit: int, *, suspects: bool = False, rules: ClaimRules = ANY_TREE
     ) -> list[Head]:
         claimed = self._writer.submit(
-            lambda db: self._leases.claim(db, limit, suspects, rules, now())
+            lambda db: self._leases.claim(db, limit, suspects, rules, self.now())
         )
         try:
             heads: list[Head] = await asyncio.shield(claimed)
@@ -126,7 +151,7 @@ class SqliteStore:
         await self._hand_back(list(root_ids))
 
     def _hand_back(self, root_ids: list[str]) -> asyncio.Future[None]:
-        return self._writer.submit(lambda db: self._leases.hand_back(db, root_ids, now()))
+        return self._writer.submit(lambda db: self._leases.hand_back(db, root_ids, self.now()))
 
     async def waiting_calls(
         self, owner: str, queue: str, worker_ids: Collection[str], limit: int
@@ -135,13 +160,14 @@ class SqliteStore:
 
     async def beat(self, call_id: str) -> None:
         statement = "UPDATE calls SET beat_time = ? WHERE call_id = ? AND taken"
-        await self._writer.submit(lambda db: db.execute(statement, (now(), call_id)).rowcount)
+        await self._writer.submit(lambda db: db.execute(statement, (self.now(), call_id)).rowcount)
 
     async def beats(self, root_id: str) -> Mapping[str, int]:
         return self._look_up(reads.beats, root_id)
 
     async def close(self) -> None:
         if not self._closing:
+            self._following.cancel()
             self._writer.stop()
             self._closing = asyncio.get_running_loop().run_in_executor(None, self._finish)
         await asyncio.shield(self._closing)

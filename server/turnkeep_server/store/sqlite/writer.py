@@ -7,18 +7,20 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import groupby
+from functools import partial
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from turnkeep import v1
 from turnkeep_server.core.errors import Refusal
-from turnkeep_server.store.failures import store_full, store_unavailable
-from turnkeep_server.store.rows import Commit
-from turnkeep_server.store.sqlite.commits import write_commits
+from turnkeep_server.store.failures import store_unavailable
+from turnkeep_server.store.sqlite.clock import Clock
+from turnkeep_server.store.sqlite.file import WAL_BYTES
+from turnkeep_server.store.sqlite.releases import Progress, erase_piece
+from turnkeep_server.store.sqlite.reserve import Reserve
+from turnkeep_server.store.sqlite.transactions import Change, Transactions
 from turnkeep_server.store.sqlite.wal import Wal
-
-Change = Commit | Callable[[sqlite3.Connection], Any]
 
 ERASE_SECONDS = 5.0  # How long a release waits for an outside reader to get out of the way.
 _BATCH_JOBS = 256
@@ -26,20 +28,8 @@ _BATCH_JOBS = 256
 _GATHER_SECONDS = 0.003
 _FIRST_RETRY_SECONDS = 0.005  # For a checkpoint that a reader blocked.
 _LAST_RETRY_SECONDS = 0.5
-
-
-def now() -> int:
-    return time.time_ns() // 1000
-
-
-def refusal_for(error: Exception) -> Exception:
-    """The refusal for a failure of the disk or file. Any other error is given back as it is."""
-    name = getattr(error, "sqlite_errorname", "")
-    if name in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE"):
-        return store_full()
-    if name and not name.startswith(("SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_TOOBIG")):
-        return store_unavailable(f"{error} ({name})")
-    return error
+_DISK_CHECK_SECONDS = 0.5
+_SMALLEST_PIECE_BYTES = 16 << 10
 
 
 @dataclass(slots=True)
@@ -52,16 +42,21 @@ class _Job:
 
 
 class Writer:
-    def __init__(self, db: sqlite3.Connection, wal: Wal) -> None:
-        self._db = db
-        self._wal = wal
+    def __init__(self, db: sqlite3.Connection, path: Path, clock: Clock) -> None:
+        self._reserve = Reserve(db, path)
+        self._wal = Wal(db, path, self._reserve)
+        self._transactions = Transactions(db, self._wal, self._reserve, clock)
+        self._reserve.refill()
+        self.is_full = self._transactions.is_full()
+        self.on_fullness: Callable[[bool], None] = lambda _: None  # Called on the event loop.
         self._loop = asyncio.get_running_loop()
         self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
         self._closed = False
         self._erasing: list[_Job] = []
-        # A crash may have come between a release and its checkpoint.
-        self._must_empty_wal = True
-        self._next_batch = self._next_checkpoint = 0.0
+        # What a release has yet to do, in order. A crash may have cut one short.
+        self._leftovers: Progress | None = Progress()
+        self._must_empty_wal = self._must_rebuild = True
+        self._next_batch = self._next_checkpoint = self._next_disk_check = 0.0
         self._retry_seconds = _FIRST_RETRY_SECONDS
         self._thread = threading.Thread(target=self._run, name="sqlite-writer", daemon=True)
         self._thread.start()
@@ -86,13 +81,15 @@ class Writer:
         while not stopping:
             stopping = self._serve_batch()
             self._tend_wal(stopping)
+            if time.monotonic() >= self._next_disk_check:
+                self._check_disk()
 
     def _serve_batch(self) -> bool:
         batch: list[_Job] = []
         stopping = False
         with suppress(Empty):
             pause = max(self._next_checkpoint - time.monotonic(), 0)
-            job = self._jobs.get(timeout=pause if self._must_empty_wal else None)
+            job = self._jobs.get(timeout=pause if self._must_empty_wal else _DISK_CHECK_SECONDS)
             if (early := self._next_batch - time.monotonic()) > 0:
                 time.sleep(early)
             while job is not None:
@@ -111,40 +108,37 @@ class Writer:
                 done.append(job)
             else:
                 self._erasing.append(job)
-                self._must_empty_wal = True
+                self._leftovers = self._leftovers or Progress()
+                self._must_empty_wal = self._must_rebuild = True
+        if any(isinstance(job.error, Refusal) for job in done):
+            self._check_disk()
         self._report(done)
         return stopping
 
     def _write(self, batch: Sequence[_Job]) -> None:
         """Failures are rare, so a batch that fails is halved until the cause stands alone."""
         try:
-            self._transact(batch)
-            return
-        except Exception as raised:
-            error = refusal_for(raised)
-        with suppress(sqlite3.Error):
-            self._db.rollback()
-        is_down = isinstance(error, Refusal) and error.reason == v1.ERROR_REASON_STORE_UNAVAILABLE
-        if isinstance(error, Refusal) and not is_down:
-            self._must_empty_wal = True  # That may be all the room there is.
-        if is_down or len(batch) == 1:
-            for job in batch:
-                job.error = error
+            results = self._transactions.run([job.change for job in batch])
+        except Exception as error:
+            reason = error.reason if isinstance(error, Refusal) else None
+            if reason == v1.ERROR_REASON_STORE_UNAVAILABLE or len(batch) == 1:
+                for job in batch:
+                    job.error = error
+                return
         else:
-            self._write(batch[: len(batch) // 2])
-            self._write(batch[len(batch) // 2 :])
+            for job, result in zip(batch, results, strict=True):
+                job.result = result
+            return
+        self._write(batch[: len(batch) // 2])
+        self._write(batch[len(batch) // 2 :])
 
-    def _transact(self, batch: Sequence[_Job]) -> None:
-        self._db.execute("BEGIN IMMEDIATE")
-        for _, jobs in groupby(batch, lambda job: type(job.change)):
-            commits = []
-            for job in jobs:
-                if isinstance(job.change, Commit):
-                    commits.append(job.change)
-                else:
-                    job.result = job.change(self._db)
-            write_commits(self._db, commits, now())
-        self._db.execute("COMMIT")
+    def _check_disk(self) -> None:
+        self._next_disk_check = time.monotonic() + _DISK_CHECK_SECONDS
+        self._reserve.refill()
+        with suppress(sqlite3.Error, OSError, RuntimeError):  # The last is a loop that has closed.
+            if (is_full := self._transactions.is_full()) != self.is_full:
+                self.is_full = is_full
+                self._loop.call_soon_threadsafe(lambda: self.on_fullness(is_full))
 
     def _tend_wal(self, stopping: bool) -> None:
         with suppress(sqlite3.Error, OSError):  # The commits are safe in the WAL meanwhile.
@@ -154,11 +148,30 @@ class Writer:
         if stopping or (self._must_empty_wal and time.monotonic() >= self._next_checkpoint):
             self._empty_wal(stopping)
 
+    def _erase_leftovers(self, to_the_end: bool) -> None:
+        """One piece at a time, so that commits get their turn in between."""
+        while self._leftovers is not None:
+            size = min(max(self._reserve.within_reach() // 4, _SMALLEST_PIECE_BYTES), WAL_BYTES)
+            piece = partial(erase_piece, piece_bytes=size, progress=self._leftovers)
+            [self._leftovers] = self._transactions.run([piece])
+            if not to_the_end:
+                return
+
     def _empty_wal(self, last_chance: bool) -> None:
         try:
-            obstacle = "" if self._wal.empty() else "another program is reading the file"
-        except (sqlite3.Error, OSError):
+            self._erase_leftovers(last_chance)
+            is_empty = self._wal.empty()
+            if self._leftovers is not None:
+                return
+            if is_empty and self._must_rebuild:
+                self._must_rebuild = False
+                is_empty = self._wal.rebuild_if_small()
+            obstacle = "" if is_empty else "another program is reading the file"
+        except (sqlite3.Error, OSError, Refusal):
             obstacle = "the disk is full or failing"
+        if self._erasing:
+            self._transactions.forget_refusals()
+            self._check_disk()
         done = self._erasing
         if obstacle:
             clock = time.monotonic()
