@@ -11,6 +11,7 @@ import uvloop
 
 from turnkeep_server.api.event_loop import EventLoop
 from turnkeep_server.app import serving
+from turnkeep_server.config.descriptors import within_descriptor_limit
 from turnkeep_server.config.schema import Config
 
 
@@ -35,7 +36,7 @@ async def _serve(config: Config) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
-    async with serving(config, os.environ) as server:
+    async with serving(within_descriptor_limit(config), os.environ) as server:
         ready = True
         _calm_the_collector()
         log.info("listening", address=server.address)
