@@ -19,12 +19,15 @@ python = "access_tools:look"
 [agents.support]
 model = "anthropic:big"
 tools = ["refund"]
+[agents.payroll]
 [workspaces.shop]
 path = "."
 [backends.codex]
 enabled = false
 """
 ALLOW = """
+[auth]
+allow = ["agent:support"]
 [owners.acme]
 allow = ["model:anthropic:*", "tool:kb_*", "backend:codex", "workspace:shop"]
 [owners.ops]
@@ -44,7 +47,7 @@ async def server(guarded):
     return await guarded(SET_UP + ALLOW)
 
 
-async def test_any_owner_may_use_named_agents_the_default_model_and_its_own_tools(server):
+async def test_any_owner_may_use_everyones_agents_the_default_model_and_its_own_tools(server):
     for config in (
         {},
         {"model": "openai:scripted", "client_tools": [tool("refund")]},
@@ -73,6 +76,8 @@ async def test_all_else_is_refused_alike_on_every_way_in_whether_or_not_it_exist
         ("tools[0]", "message_peer", lambda name: {"tools": [name]}),
         ("tools[0]", "kb_search", lambda name: {"agent_id": "support", "tools": [name]}),
         ("tools[0]", "codex", lambda name: {"tools": [f"backend:{name}"]}),
+        ("agent_id", "payroll", lambda name: {"agent_id": name}),
+        ("tools[0]", "payroll", lambda name: {"tools": [f"agent:{name}"]}),
         ("backend", "codex", lambda name: {"backend": name}),
         ("workspace.name", "shop", lambda name: {"workspace": {"name": name}}),
     ):

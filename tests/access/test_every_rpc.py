@@ -166,7 +166,7 @@ async def test_an_admin_reads_and_ends_any_session_and_no_more(guarded, model, e
 async def test_an_admins_other_scopes_stay_with_its_own_owner(serve, issuer):
     server = await serve(issuer.toml())
     acme = bearing(server, token())
-    admin = bearing(server, token(tenant="ops", scope="admin run"))
+    admin = bearing(server, token(tenant="ops", scope="turnkeep:admin run"))
     session_id = (await acme.run(request_id="1")).session_id
     with refused("NOT_FOUND", "SESSION_NOT_FOUND"):
         await admin.run(session_id=session_id)

@@ -92,6 +92,9 @@ async def test_bad_tokens_are_refused_with_their_cause(serve, issuer, server_log
         (token(iss="https://id.example.org"), "another issuer"),
         (token(iss="https://id"), "another issuer"),
         (token(aud="billing"), "another audience"),
+        (token(aud="turnkeep-2"), "another audience"),
+        (token(aud="billing", client_id="turnkeep"), "another audience"),
+        (token(aud=None, client_id="billing"), "another audience"),
         (token(iss=None), "no iss claim"),
         (token(aud=None), "no aud claim"),
         (token(exp=None), "no exp claim"),
@@ -117,6 +120,54 @@ async def test_scopes_come_from_the_chosen_claim_and_prefix(serve, issuer):
     for given in (token(), token(roles=["admin", "run", "turnkeep:work"])):
         with refused("PERMISSION_DENIED", "SCOPE_MISSING"):
             await bearing(server, given).ListSessions()
+
+
+async def scopes_of(server, given):
+    """As a refusal lists them. None of the tokens here has `work`."""
+    with refused("PERMISSION_DENIED", "SCOPE_MISSING") as caught:
+        await bearing(server, given).PollToolCall(queue="q")
+    return caught.value.details().rpartition(": ")[2]
+
+
+async def test_another_services_admin_scope_is_not_ours(serve, issuer):
+    server = await serve(issuer.toml())
+    await owner_of(server, token(tenant="bolt"))
+    for scope, seen in (("run admin", 0), ("read billing:admin", 0), ("turnkeep:admin", 1)):
+        assert len((await bearing(server, token(scope=scope)).ListSessions()).sessions) == seen
+
+
+@pytest.mark.parametrize(
+    ("settings", "given", "scopes"),
+    [
+        ('scope_prefix = ""', {"scope": "admin"}, "admin, read"),
+        ("", {"scope": "turnkeep:run", "roles": ["approve"]}, "read, run"),
+        ("", {"scope": None, "scp": "run", "roles": ["approve", "admin"]}, "approve, read, run"),
+        ("", {"scope": None, "roles": ["run"]}, "read, run"),
+        ('scopes_claim = ["scope", "roles"]', {"scope": "read", "roles": ["run"]}, "read, run"),
+        (
+            'scope_prefix = "turnkeep/"',
+            {"aud": None, "client_id": "turnkeep", "token_use": "access", "scope": "turnkeep/run"},
+            "read, run",
+        ),
+        ('scopes_claim = "realm_access.roles"', {"realm_access": {"roles": ["read"]}}, "read"),
+        ('scopes_claim = "realm_access.roles"', {"realm_access": ["read"]}, "none"),
+        (
+            'scopes_claim = "resource_access.api.example.roles"',
+            {"resource_access": {"api": {"roles": ["run"]}, "api.example": {"roles": ["read"]}}},
+            "read",
+        ),
+        ('scopes_claim = "https://a.example/roles"', {"https://a.example/roles": "read"}, "read"),
+    ],
+)
+async def test_each_issuers_shape_of_token_gives_its_scopes(serve, issuer, settings, given, scopes):
+    assert await scopes_of(await serve(issuer.toml(settings)), token(**given)) == scopes
+
+
+async def test_a_token_of_32_kib_is_always_taken(serve, issuer):
+    server, given = await serve(issuer.toml()), token(groups="g" * 24_400)
+    assert len(given) >= 32 * 1024
+    for _ in range(20):
+        assert not await is_refused(server, given)
 
 
 async def test_the_subject_is_the_principal_of_a_decision(serve, issuer, model):

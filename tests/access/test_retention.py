@@ -32,7 +32,9 @@ async def test_with_no_retention_nothing_expires(api):
 
 async def test_every_owners_expired_sessions_go_and_open_turns_stay(deploy, model, monkeypatch):
     monkeypatch.setattr(retention, "BATCH", 2)
-    first, second = await deploy('[store]\nretention = "1s"\n[agents.helper]')
+    first, second = await deploy(
+        '[store]\nretention = "1s"\n[agents.helper]\n[auth]\nallow = ["agent:helper"]'
+    )
     acme, admin = tenant(first, "acme"), tenant(second, "ops", "admin")
     model.script(
         Say(calls=[Use("add")]), Say(calls=[Use(wire_name("agent:helper"), {"task": "go"})])

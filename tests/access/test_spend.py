@@ -63,7 +63,7 @@ async def test_spend_stops_the_next_model_call_and_the_next_message(deploy, mode
 
 
 async def test_a_subagents_spend_and_a_forks_count_once(guarded, model):
-    server = await guarded(PRICES)
+    server = await guarded(PRICES + '[auth]\nallow = ["agent:helper"]')
     acme = tenant(server, "acme")
     model.script(Say(calls=[Use(wire_name("agent:helper"), {"task": "go"})], usage=A_DOLLAR))
     model.respond = lambda _: Say("ok", usage=A_DOLLAR)

@@ -310,7 +310,7 @@ async def test_backends_and_named_agents_are_listed(serve, toml):
 
 async def test_only_the_operator_is_shown_why_a_named_agent_cannot_run(serve):
     broken = section(ON_VERSION="sys.exit('no /srv/private for ' + os.environ['KEY'])")
-    toml = broken + '[agents.coder]\nbackend = "fake"\n'
+    toml = broken + '[agents.coder]\nbackend = "fake"\n[owners.acme]\nallow = ["agent:*"]\n'
 
     async def detail(api):
         (coder,) = [each for each in (await api.ListBackends()).backends if each.name == "coder"]

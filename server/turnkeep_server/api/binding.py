@@ -10,7 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from turnkeep import v1
 from turnkeep_server.api.access.guard import Guard, Serve
-from turnkeep_server.api.errors import abort
+from turnkeep_server.api.errors import abort, forget_frames
 from turnkeep_server.core import traces
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.telemetry.current import current_span
@@ -51,21 +51,24 @@ def _handler(
 
     guarded = guard.around(method.name, parse, serve)
 
-    async def handle(data: bytes, context: "grpc.aio.ServicerContext[bytes, Any]") -> Any:
+    async def handle(_: object, context: "grpc.aio.ServicerContext[bytes, Any]") -> Any:
         try:
-            return await guarded(data, context)
+            return await guarded(context)
         except Refusal as refusal:
             return await abort(context, refusal)
-        except (grpc.aio.BaseError, grpc.RpcError):
-            return None  # A write found the call already over, so there is nobody to tell.
-        except Exception:
+        except (grpc.aio.BaseError, grpc.RpcError) as error:
+            forget_frames(error)
+            return None  # A read or write found the call over, so there is nobody to tell.
+        except Exception as error:
             log.exception("a call failed", method=method.name, **traces.log_id(current_span.get()))
+            forget_frames(error)
             text = "the call failed on a fault in the server; its log has the details"
             return await abort(context, Refusal(v1.ERROR_REASON_INTERNAL, text))
 
+    # `receiving` says why each is bound as if it took a stream.
     kind = (
-        grpc.unary_stream_rpc_method_handler
+        grpc.stream_stream_rpc_method_handler
         if method.server_streaming
-        else grpc.unary_unary_rpc_method_handler
+        else grpc.stream_unary_rpc_method_handler
     )
     return kind(handle, response_serializer=GetMessageClass(method.output_type).SerializeToString)

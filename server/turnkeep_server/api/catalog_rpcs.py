@@ -4,8 +4,9 @@ import asyncio
 from dataclasses import asdict
 
 from turnkeep import v1
+from turnkeep_server.api.access.disclosure import problem_for
 from turnkeep_server.api.rpc import Rpc
-from turnkeep_server.core.agents import NamedAgent
+from turnkeep_server.core.agents import SUBAGENT_PREFIX, NamedAgent
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.sessions.manager import SessionManager
 
@@ -24,18 +25,38 @@ class CatalogRpcs:
                     tools=[*agent.config.tools, *(tool.name for tool in agent.config.client_tools)],
                     is_default=name == agents.default_agent,
                 )
-                for name, agent in agents.named.items()
+                for name, agent in self._agents_for(rpc).items()
             ]
         )
 
     async def ListBackends(self, _: v1.ListBackendsRequest, rpc: Rpc) -> v1.ListBackendsResponse:
-        named = self._manager.engine.agents.named
+        named = self._agents_for(rpc)
         clis, agents = await asyncio.gather(
             self._clis(),
             asyncio.gather(*(self._as_backend(name, agent, rpc) for name, agent in named.items())),
         )
         allowed = [cli for cli in clis if rpc.may_use(f"backend:{cli.name}")]
+        for cli in allowed:
+            config = v1.AgentConfig(backend=cli.name)
+            if not cli.available and (refusal := await self._refusal(config)):
+                cli.detail = problem_for(refusal, rpc)
         return v1.ListBackendsResponse(backends=[*allowed, *agents])
+
+    def _agents_for(self, rpc: Rpc) -> dict[str, NamedAgent]:
+        named = self._manager.engine.agents.named
+        return {
+            name: agent
+            for name, agent in named.items()
+            if rpc.is_operator or rpc.may_use(SUBAGENT_PREFIX + name)
+        }
+
+    async def _refusal(self, config: v1.AgentConfig) -> Refusal | None:
+        """What a turn would be refused with."""
+        try:
+            await self._manager.check_config(config)
+        except Refusal as refusal:
+            return refusal
+        return None
 
     async def _clis(self) -> list[v1.BackendInfo]:
         return [
@@ -55,9 +76,7 @@ class CatalogRpcs:
 
     async def _as_backend(self, name: str, agent: NamedAgent, rpc: Rpc) -> v1.BackendInfo:
         info = v1.BackendInfo(name=name, kind="agent", display_name=name, enabled=True)
-        try:
-            await self._manager.check_config(v1.AgentConfig(agent_id=name))
-        except Refusal as refusal:
+        if refusal := await self._refusal(v1.AgentConfig(agent_id=name)):
             info.detail = _why_unusable(refusal, rpc)
             return info
         info.available, info.detail = True, agent.description
@@ -70,8 +89,8 @@ class CatalogRpcs:
 
 
 def _why_unusable(refusal: Refusal, rpc: Rpc) -> str:
-    """The cause may quote a program's output, and so name the server's paths, hosts or CLIs."""
-    if rpc.allowance is None or "admin" in rpc.identity.scopes:
-        return refusal.problem
+    """The cause may name a CLI or a tool that is behind the agent, and not the owner's to use."""
+    if rpc.is_operator:
+        return refusal.whole_problem
     reason = v1.ErrorReason.Name(refusal.reason)
     return f"it cannot run now ({reason}); a token with the scope admin is shown why"

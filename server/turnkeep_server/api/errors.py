@@ -36,9 +36,27 @@ def code_for(reason: v1.ErrorReason.ValueType) -> grpc.StatusCode:
     )
 
 
-async def abort(context: "grpc.aio.ServicerContext[Any, Any]", refusal: Refusal) -> Any:
+async def abort(context: "grpc.aio.ServicerContext[Any, Any]", refusal: Refusal) -> None:
+    """Sends the status. gRPC ends the call once the handler has returned."""
+    forget_frames(refusal)
     sent = rpc_status.to_status(status_for(refusal))
-    await context.abort(sent.code, sent.details, sent.trailing_metadata)
+    try:
+        await context.abort(sent.code, sent.details, sent.trailing_metadata)
+    except grpc.aio.BaseError as ended:  # The call keeps this error, and its frames keep the call.
+        forget_frames(ended)
+
+
+def forget_frames(error: BaseException) -> None:
+    """Frees the request, which an error's frames hold.
+
+    Often one of those frames holds the error in turn, through a task or through gRPC. Such a cycle
+    waits for the collector, which counts objects and not bytes, and so comes gigabytes too late.
+    """
+    causes = (error.__cause__, error.__context__)
+    error.__traceback__ = error.__cause__ = error.__context__ = None
+    for cause in causes:
+        if cause is not None:
+            forget_frames(cause)
 
 
 def status_for(refusal: Refusal) -> status_pb2.Status:

@@ -16,7 +16,7 @@ _OURS = "/turnkeep."
 # Idle workers poll for ever, and a trace for each poll would bury those of turns.
 _TRACED_ONLY_IF_ASKED = "turnkeep.v1.ToolWorkerService/"
 
-_Serve = Callable[[bytes, Any], Awaitable[Any]]
+_Serve = Callable[[object, Any], Awaitable[Any]]
 
 
 class ObservedRpcs(grpc.aio.ServerInterceptor):
@@ -33,7 +33,7 @@ class ObservedRpcs(grpc.aio.ServerInterceptor):
             handler = await continuation(handler_call_details)
             if handler is None or not path.startswith(_OURS):
                 return handler
-            kind = "unary_stream" if handler.response_streaming else "unary_unary"
+            kind = "stream_stream" if handler.response_streaming else "stream_unary"
             observed = self._observed(path[1:], getattr(handler, kind))
             self._handlers[path] = handler._replace(**{kind: observed})
         return self._handlers[path]
@@ -42,7 +42,7 @@ class ObservedRpcs(grpc.aio.ServerInterceptor):
         tracer, metrics = self._tracer, self._metrics
         starts_traces = not method.startswith(_TRACED_ONLY_IF_ASKED)
 
-        async def observed(request: bytes, context: Any) -> Any:
+        async def observed(requests: object, context: Any) -> Any:
             start, began = time.time_ns() // 1000, time.monotonic()
             span, parent_id = None, b""
             if tracer is not None and ((headers := _trace_headers(context)) or starts_traces):
@@ -50,12 +50,9 @@ class ObservedRpcs(grpc.aio.ServerInterceptor):
                 current_span.set(span)
             status = "UNKNOWN"
             try:
-                response = await serve(request, context)
-                status = "CANCELLED" if context.cancelled() else "OK"
+                response = await serve(requests, context)
+                status = _status_of(context)
                 return response
-            except grpc.aio.AbortError:
-                status = context.code().name
-                raise
             except asyncio.CancelledError:
                 status = "DEADLINE_EXCEEDED" if context.time_remaining() == 0 else "CANCELLED"
                 raise
@@ -78,6 +75,13 @@ class ObservedRpcs(grpc.aio.ServerInterceptor):
                     )
 
         return observed
+
+
+def _status_of(context: Any) -> str:
+    code = context.code()
+    if isinstance(code, grpc.StatusCode) and code is not grpc.StatusCode.OK:
+        return code.name
+    return "CANCELLED" if context.cancelled() else "OK"
 
 
 def _trace_headers(context: Any) -> dict[str, str]:

@@ -10,8 +10,9 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from turnkeep_server.api.access.guard import Guard
 from turnkeep_server.api.errors import abort
-from turnkeep_server.core.errors import Refusal
+from turnkeep_server.core.errors import Refusal, too_large
 
+REQUEST_BYTES = 4096
 _SERVICES = ("grpc.reflection.v1.ServerReflection", "grpc.reflection.v1alpha.ServerReflection")
 
 
@@ -24,14 +25,16 @@ def add_reflection(server: grpc.aio.Server, services: Iterable[str], guard: Guar
 
     async def reflect(requests: AsyncIterator[Any], context: Any) -> None:
         async def while_valid() -> AsyncIterator[Any]:
-            await guard.identify(context)
             async for request in requests:
                 await guard.identify(context)
+                if request.ByteSize() > REQUEST_BYTES:
+                    raise too_large("request", request.ByteSize(), REQUEST_BYTES)
                 yield request
 
         try:
-            async for response in servicer.ServerReflectionInfo(while_valid(), context):
-                await context.write(response)
+            with guard.reflecting(await guard.identify(context)):
+                async for response in servicer.ServerReflectionInfo(while_valid(), context):
+                    await context.write(response)
         except Refusal as refusal:
             await abort(context, refusal)
 

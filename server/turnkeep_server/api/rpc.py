@@ -9,12 +9,15 @@ import grpc
 from turnkeep_server.api import fields
 from turnkeep_server.api.access.allowance import Allowance
 from turnkeep_server.api.access.identity import ANYONE, Identity
+from turnkeep_server.api.access.intake import Share
 from turnkeep_server.sessions.receipts import Caller
 
 
 @dataclass(slots=True)
 class Rpc:
     context: "grpc.aio.ServicerContext[bytes, Any]"
+    # A handler that goes on waiting drops its request and releases this, to make room for others.
+    share: Share
     identity: Identity = ANYONE
     owner: str = ANYONE.owner  # The identity's, unless an admin is acting on another's session.
     allowance: Allowance | None = None  # None with auth off.
@@ -23,6 +26,11 @@ class Rpc:
     @property
     def token_expired(self) -> bool:
         return self.cutoff is not None and self.cutoff.expired()
+
+    @property
+    def is_operator(self) -> bool:
+        """Whether the caller may be shown the server's paths and hosts."""
+        return self.allowance is None or "admin" in self.identity.scopes
 
     def may_use(self, needed: str) -> bool:
         return self.allowance is None or self.allowance.has(needed)

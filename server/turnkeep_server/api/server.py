@@ -8,9 +8,11 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from turnkeep.v1 import agent_runtime_pb2, tool_worker_pb2
 from turnkeep_server.api.access.guard import Guard
+from turnkeep_server.api.access.intake import UNREAD_BYTES
 from turnkeep_server.api.binding import bind
 from turnkeep_server.api.catalog_rpcs import CatalogRpcs
 from turnkeep_server.api.control_rpcs import ControlRpcs
+from turnkeep_server.api.health import add_health
 from turnkeep_server.api.observed_rpcs import ObservedRpcs
 from turnkeep_server.api.read_rpcs import ReadRpcs
 from turnkeep_server.api.reflection import add_reflection
@@ -20,9 +22,16 @@ from turnkeep_server.core import limits
 from turnkeep_server.core.errors import SetupError
 from turnkeep_server.sessions.manager import SessionManager
 
+_HEADER_BYTES = 40 * limits.KIB  # A token of 32 KiB, and the rest.
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # Or a second server would share the port silently.
     ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
+    # Left to itself, gRPC takes in megabytes of each request before we have asked for any.
+    ("grpc.http2.bdp_probe", 0),
+    ("grpc.http2.lookahead_bytes", UNREAD_BYTES),
+    # Between these two, gRPC would refuse calls at random.
+    ("grpc.max_metadata_size", _HEADER_BYTES),
+    ("grpc.absolute_max_metadata_size", _HEADER_BYTES),
     # Clients may ping through a long wait.
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
     ("grpc.keepalive_permit_without_calls", 1),
@@ -53,7 +62,7 @@ class ApiServer:
         worker = tool_worker_pb2.DESCRIPTOR.services_by_name["ToolWorkerService"]
         bind(self._server, worker, ToolWorker(manager), guard)
         self._services = [runtime.full_name, worker.full_name]
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        add_health(self._server, self._health)
         add_reflection(self._server, [*self._services, health.SERVICE_NAME], guard)
 
     async def start(self, address: str, credentials: grpc.ServerCredentials | None) -> str:

@@ -12,12 +12,17 @@ from turnkeep_server.core.errors import quoted
 
 NAME_CHARACTERS = 128
 NAME_RULE = f"1 to {NAME_CHARACTERS} printable characters"
-_ENTRY = re.compile(r"(model|backend|workspace):\S+|tool:(?!agent:|backend:)[^\s?\[]+")
+_ENTRY = re.compile(r"(agent|model|backend|workspace):\S+|tool:(?!agent:|backend:)[^\s?\[]+")
 
 
 def is_name(text: str) -> bool:
     """For an owner or a static token."""
     return 0 < len(text) <= NAME_CHARACTERS and text.isprintable()
+
+
+def as_list(setting: str | list[str]) -> list[str]:
+    """For a key that takes one text or several."""
+    return [setting] if isinstance(setting, str) else setting
 
 
 def is_loopback(url: str) -> bool:
@@ -39,18 +44,23 @@ def check_access(config: Config) -> None:
     for owner, section in config.owners.items():
         if not is_name(owner):
             raise BadValue("owners", f"{quoted(owner)} must be {NAME_RULE}")
-        for index, entry in enumerate(section.allow):
-            if not _ENTRY.fullmatch(entry):
-                problem = (
-                    f"{quoted(entry)} is not model:NAME, tool:NAME, backend:NAME or "
-                    "workspace:NAME, with * as the only wildcard; named agents need no entry"
-                )
-                raise BadValue(f"owners.{owner}.allow[{index}]", problem)
+        _check_entries(f"owners.{owner}.allow", section.allow)
+
+
+def _check_entries(key: str, entries: tuple[str, ...]) -> None:
+    for index, entry in enumerate(entries):
+        if not _ENTRY.fullmatch(entry):
+            problem = (
+                f"{quoted(entry)} is not agent:ID, model:NAME, tool:NAME, backend:NAME or "
+                "workspace:NAME, with * as the only wildcard"
+            )
+            raise BadValue(f"{key}[{index}]", problem)
 
 
 def _check_auth(auth: AuthConfig) -> None:
     if not auth.tokens and auth.jwt is None:
         raise BadValue("auth", "needs tokens or jwt; to run with no auth, remove the section")
+    _check_entries("auth.allow", auth.allow)
     names = set()
     for index, token in enumerate(auth.tokens):
         place = f"auth.tokens[{index}]"
@@ -64,7 +74,8 @@ def _check_auth(auth: AuthConfig) -> None:
             raise BadValue(f"{place}.scopes", "is empty, so the token could do nothing")
     if auth.jwt is not None:
         for key in ("issuer", "audience", "owner_claim", "scopes_claim"):
-            if not getattr(auth.jwt, key).strip():
+            value = getattr(auth.jwt, key)
+            if value is not None and not all(each.strip() for each in as_list(value) or [""]):
                 raise BadValue(f"auth.jwt.{key}", "must not be empty")
         if not _is_safe_url(auth.jwt.jwks_url):
             problem = "must be an https:// address: whoever can alter the keys can be any owner"

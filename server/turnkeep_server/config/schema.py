@@ -56,15 +56,16 @@ class TokenConfig(Section, frozen=True):
 class JwtConfig(Section, frozen=True):
     jwks_url: str
     issuer: str
-    audience: str
+    audience: str | list[str]
     owner_claim: str = "sub"
-    scopes_claim: str = "scope"
-    scope_prefix: str = ""
+    scopes_claim: str | list[str] | None = None
+    scope_prefix: str | None = None
 
 
 class AuthConfig(Section, frozen=True):
     tokens: tuple[TokenConfig, ...] = ()
     jwt: JwtConfig | None = None
+    allow: tuple[str, ...] = ()  # Entries that every owner has.
 
 
 class Price(Section, frozen=True):

@@ -1,4 +1,4 @@
-"""Which models, tools, backends and workspaces an owner may name.
+"""Which agents, models, tools, backends and workspaces an owner may name.
 
 It goes by names alone, so a refusal is the same whether or not the thing exists.
 """
@@ -8,13 +8,15 @@ import re
 from collections.abc import Iterator, Sequence
 
 from turnkeep import v1
-from turnkeep_server.core.agents import BACKEND_PREFIX, SUBAGENT_PREFIX, Agents
+from turnkeep_server.core.agents import DELEGATING, SUBAGENT_PREFIX, Agents
 from turnkeep_server.core.errors import Refusal, quoted
 
 
 class Allowance:
     def __init__(self, entries: Sequence[str], agents: Agents) -> None:
         self._agents = agents
+        if agents.default_agent:
+            entries = [*entries, SUBAGENT_PREFIX + agents.default_agent]
         only_stars = (re.sub(r"[?\[]", r"[\g<0>]", entry) for entry in entries)
         self._patterns = [re.compile(fnmatch.translate(entry)) for entry in only_stars]
 
@@ -25,18 +27,26 @@ class Allowance:
             needed = needed.partition("[")[0] + "*"
         return any(pattern.match(needed) for pattern in self._patterns)
 
+    def agents(self) -> list[str]:
+        """The named agents that the owner may use."""
+        return [name for name in self._agents.named if self.has(SUBAGENT_PREFIX + name)]
+
     def check(self, requested: v1.AgentConfig) -> None:
-        # What the agent has of its own may be named again, but a CLI that it has as a tool only so.
+        agent_id = self._agents.agent_id(requested)
+        if agent_id and not self.has(SUBAGENT_PREFIX + agent_id):
+            raise _not_allowed("agent_id", SUBAGENT_PREFIX + agent_id)
+        # What the agent has of its own may be named again, but what it has as a tool only so.
         granted = {(False, f"model:{self._agents.default_model}")}
-        if agent := self._agents.named.get(self._agents.agent_id(requested)):
+        if agent := self._agents.named.get(agent_id):
             granted.update(("tools" in field, needed) for field, needed in _needs(agent.config))
         for field, needed in _needs(requested):
             if ("tools" in field, needed) not in granted and not self.has(needed):
-                text = (
-                    f"your owner may not use {quoted(needed)}; use a named agent as it is, or ask "
-                    "the operator for an `allow` entry"
-                )
-                raise Refusal(v1.ERROR_REASON_NOT_ALLOWED, text, field=f"config.{field}")
+                raise _not_allowed(field, needed)
+
+
+def _not_allowed(field: str, needed: str) -> Refusal:
+    text = f"your owner may not use {quoted(needed)}; ask the operator for that `allow` entry"
+    return Refusal(v1.ERROR_REASON_NOT_ALLOWED, text, field=f"config.{field}")
 
 
 def _needs(config: v1.AgentConfig) -> Iterator[tuple[str, str]]:
@@ -50,5 +60,5 @@ def _needs(config: v1.AgentConfig) -> Iterator[tuple[str, str]]:
     for index, name in enumerate(config.fallback_models):
         yield f"fallback_models[{index}]", f"model:{name}"
     for index, name in enumerate(config.tools):
-        if not name.startswith(SUBAGENT_PREFIX):
-            yield f"tools[{index}]", name if name.startswith(BACKEND_PREFIX) else f"tool:{name}"
+        if name:  # An empty one stands for the named agent's own tools.
+            yield f"tools[{index}]", name if name.startswith(DELEGATING) else f"tool:{name}"

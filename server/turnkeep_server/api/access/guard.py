@@ -1,8 +1,10 @@
 """What every call passes on its way in: its token, its scope, and its owner's limits."""
 
 import asyncio
+import functools
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import grpc
@@ -11,17 +13,24 @@ from google.protobuf.message import Message
 from turnkeep import v1
 from turnkeep_server.api import fields
 from turnkeep_server.api.access.allowance import Allowance
+from turnkeep_server.api.access.disclosure import Disclosure
 from turnkeep_server.api.access.identity import ANYONE, Identity, expired_token
+from turnkeep_server.api.access.intake import Lines, Share
 from turnkeep_server.api.access.pacing import Pacing
 from turnkeep_server.api.access.rules import RULES, Rule
 from turnkeep_server.api.access.tokens import Tokens
+from turnkeep_server.api.errors import forget_frames
+from turnkeep_server.api.receiving import receive
 from turnkeep_server.api.rpc import Rpc
 from turnkeep_server.config.schema import Config
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.sessions.engine import Engine
 
 Serve = Callable[[Any, Rpc], Awaitable[Message | None]]
-Guarded = Callable[[bytes, "grpc.aio.ServicerContext[bytes, Any]"], Awaitable[Message | None]]
+Parse = Callable[[bytes], Message]
+Guarded = Callable[["grpc.aio.ServicerContext[bytes, Any]"], Awaitable[Message | None]]
+
+REFLECTION_STREAMS = 8  # Each is always ready to receive a request of any size.
 
 
 class Guard:
@@ -29,51 +38,59 @@ class Guard:
         self._tokens = tokens
         self._engine = engine
         self._pacing = Pacing()
+        self._disclosure = Disclosure()
+        self._lines: Lines = {}
+        everyones = config.auth.allow if config.auth else ()
         self._allowances = {
-            owner: Allowance(section.allow, engine.agents)
+            owner: Allowance([*everyones, *section.allow], engine.agents)
             for owner, section in config.owners.items()
         }
-        self._least_allowance = Allowance((), engine.agents)
+        self._least_allowance = Allowance(everyones, engine.agents)
 
-    def around(self, name: str, parse: Callable[[bytes], Message], serve: Serve) -> Guarded:
+    def around(self, name: str, parse: Parse, serve: Serve) -> Guarded:
         """Raises `KeyError` for an RPC that has no rule."""
         rule = RULES[name]
-        limits = self._engine.quotas.limits(ANYONE.owner)
-        if self._tokens is None and not (limits.requests_per_second or limits.max_open_streams):
-            return lambda data, context: serve(parse(data), Rpc(context))
 
-        async def guarded(
-            data: bytes, context: "grpc.aio.ServicerContext[bytes, Any]"
-        ) -> Message | None:
+        async def guarded(context: "grpc.aio.ServicerContext[bytes, Any]") -> Message | None:
+            # All that can refuse a call without its request comes before that is received.
             identity = await self.identify(context)
-            limits = self._engine.quotas.limits(identity.owner)
+            owner = identity.owner
+            limits = self._engine.quotas.limits(owner)
             _require_scope(name, rule, identity)
             if rate := limits.requests_per_second:
-                self._pacing.count_call(identity.owner, rate, name if rule.urgent else "")
-            request = parse(data)
-            rpc = Rpc(context, identity, await self._owner_for(rule, identity, request))
+                self._pacing.count_call(owner, rate, name if rule.urgent else "")
+            rpc = Rpc(context, Share(self._lines, owner, rule.lane), identity, owner)
             if self._tokens is not None:
-                rpc.allowance = self._allowances.get(identity.owner, self._least_allowance)
+                rpc.allowance = self._allowances.get(owner, self._least_allowance)
             try:
-                if not rule.pool:
-                    return await serve(request, rpc)
-                with self._pacing.stream(identity.owner, rule.pool, limits.max_open_streams):
-                    if identity.expiry is None or rule.ends_itself:
-                        return await serve(request, rpc)
-                    return await _until(identity.expiry, serve, request, rpc)
+                if not rule.pool or limits.max_open_streams is None:
+                    return await self._serve(rule, parse, serve, rpc)
+                with self._pacing.stream(owner, rule.pool, limits.max_open_streams):
+                    return await self._serve(rule, parse, serve, rpc)
             except Refusal as refusal:
-                if refusal.reason != v1.ERROR_REASON_UNKNOWN_MODEL or self._tokens is None:
-                    raise
-                # The usual message lists every provider, which is not for every owner to see.
-                text = "is not `provider:name` for a model that this server has"
-                raise Refusal(refusal.reason, text, field=refusal.field) from None
+                forget_frames(refusal)
+                raise self._disclosure.as_told(refusal, rpc, name) from None
+            finally:
+                rpc.share.release()
 
         return guarded
+
+    def reflecting(self, identity: Identity) -> AbstractContextManager[None]:
+        return self._pacing.stream(identity.owner, "reflection streams", REFLECTION_STREAMS)
 
     async def identify(self, context: "grpc.aio.ServicerContext[Any, Any]") -> Identity:
         if self._tokens is None:
             return ANYONE
         return await self._tokens.identify(context.invocation_metadata())
+
+    async def _serve(self, rule: Rule, parse: Parse, serve: Serve, rpc: Rpc) -> Message | None:
+        request = parse(await rpc.share.take(functools.partial(receive, rpc.context)))
+        rpc.owner = await self._owner_for(rule, rpc.identity, request)
+        serving = serve(request, rpc)
+        del request  # So that it is freed as soon as the handler drops it.
+        if rpc.identity.expiry is None or not rule.pool or rule.ends_itself:
+            return await serving
+        return await _until(rpc.identity.expiry, serving, rpc)
 
     async def _owner_for(self, rule: Rule, identity: Identity, request: Any) -> str:
         if rule.across_owners and "admin" in identity.scopes and request.session_id:
@@ -90,10 +107,10 @@ def _require_scope(name: str, rule: Rule, identity: Identity) -> None:
         raise Refusal(v1.ERROR_REASON_SCOPE_MISSING, text)
 
 
-async def _until(expiry: float, serve: Serve, request: Message, rpc: Rpc) -> Message | None:
+async def _until(expiry: float, serving: Awaitable[Message | None], rpc: Rpc) -> Message | None:
     try:
         async with asyncio.timeout(expiry - time.time()) as rpc.cutoff:
-            return await serve(request, rpc)
+            return await serving
     except TimeoutError:
         if rpc.token_expired:
             raise expired_token() from None

@@ -8,13 +8,14 @@ import jwt
 
 from turnkeep_server.api.access.identity import Identity, bad_token, expired_token, scopes_from
 from turnkeep_server.api.access.jwks import ALGORITHMS, IssuerKeys
-from turnkeep_server.config.access import NAME_RULE, is_name
+from turnkeep_server.config.access import NAME_RULE, as_list, is_name
 from turnkeep_server.config.schema import JwtConfig
 from turnkeep_server.core.limits import IDENTIFIER_BYTES
 
 VERIFIED_KEPT = 10_000
 EARLY_SECONDS = 60  # The issuer's clock may be ahead of ours. Expiry gets no such grace.
 _LATEST = 2**40
+_OUR_PREFIX = "turnkeep:"
 
 
 class Jwts:
@@ -44,14 +45,17 @@ class Jwts:
             raise bad_token(f"it must be signed with one of {', '.join(ALGORITHMS)}")
         for key in await self.keys.matching(header.get("kid"), header["alg"]):
             try:
-                return jwt.decode(
+                claims = jwt.decode(
                     token,
                     key,
                     algorithms=[key.algorithm_name],
                     issuer=self._config.issuer,
-                    audience=self._config.audience,
                     leeway=EARLY_SECONDS,
-                    options={"require": ["exp", "iss", "aud"], "enforce_minimum_key_length": True},
+                    options={
+                        "require": ["exp", "iss"],
+                        "verify_aud": False,
+                        "enforce_minimum_key_length": True,
+                    },
                 )
             except jwt.InvalidSignatureError:
                 continue
@@ -59,24 +63,61 @@ class Jwts:
                 raise expired_token() from None
             except (jwt.PyJWTError, ValueError) as error:
                 raise bad_token(_explain(error)) from None
+            self._check_audience(claims)
+            return claims
         raise bad_token("none of the issuer's keys signed it")
+
+    def _check_audience(self, claims: dict[str, Any]) -> None:
+        # Cognito's access tokens have no `aud`, and name the app that they are for in `client_id`.
+        given = claims.get("aud", claims.get("client_id"))
+        if given is None:
+            raise bad_token("it has no aud claim")
+        audiences = given if isinstance(given, list) else [given]
+        if not any(ours in audiences for ours in as_list(self._config.audience)):
+            raise bad_token("it is for another audience")
 
     def _identity(self, claims: dict[str, Any]) -> Identity:
         config = self._config
-        owner = claims.get(config.owner_claim)
+        owner = _claim(claims, config.owner_claim)
         owner = str(owner) if type(owner) is int else owner
         if not isinstance(owner, str) or not is_name(owner):
             raise bad_token(f"its {config.owner_claim} claim must name the owner, in {NAME_RULE}")
         principal = claims.get("sub") or owner
         if not principal.isprintable() or len(principal.encode()) > IDENTIFIER_BYTES:
             raise bad_token(f"its sub claim must be printable, in {IDENTIFIER_BYTES} bytes at most")
-        given = claims.get(config.scopes_claim, [])
-        names = given.split() if isinstance(given, str) else given
-        if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-            raise bad_token(f"its {config.scopes_claim} claim must be text, or a list of texts")
-        prefix = config.scope_prefix
-        scopes = scopes_from(name.removeprefix(prefix) for name in names if name.startswith(prefix))
+        scopes = scopes_from(_ours(self._scope_names(claims), config.scope_prefix))
         return Identity(owner, principal, scopes, min(int(claims["exp"]), _LATEST))
+
+    def _scope_names(self, claims: dict[str, Any]) -> list[str]:
+        # Entra has no `scope`: a user's token has `scp` and perhaps `roles`, and an app's `roles`.
+        usual = ["scope"] if "scope" in claims else ["scp", "roles"]
+        found: list[str] = []
+        for name in as_list(self._config.scopes_claim or usual):
+            given = _claim(claims, name)
+            names = given.split() if isinstance(given, str) else given or []
+            if not isinstance(names, list) or not all(isinstance(each, str) for each in names):
+                raise bad_token(f"its {name} claim must be text, or a list of texts")
+            found += names
+        return found
+
+
+def _claim(claims: object, path: str) -> Any:
+    """The claim at a path such as `realm_access.roles`, or None. A name may itself hold dots."""
+    if not isinstance(claims, dict):
+        return None
+    if path in claims:
+        return claims[path]
+    for name, inner in claims.items():
+        if path.startswith(f"{name}.") and (found := _claim(inner, path[len(name) + 1 :])):
+            return found
+    return None
+
+
+def _ours(names: list[str], prefix: str | None) -> list[str]:
+    if prefix is None:
+        # A bare `admin` may well be another service's, and ours reaches every owner.
+        return [name.removeprefix(_OUR_PREFIX) for name in names if name != "admin"]
+    return [name.removeprefix(prefix) for name in names if name.startswith(prefix)]
 
 
 def _explain(error: Exception) -> str:
@@ -85,8 +126,6 @@ def _explain(error: Exception) -> str:
             return f"it has no {error.claim} claim"
         case jwt.InvalidIssuerError():
             return "it is from another issuer"
-        case jwt.InvalidAudienceError():
-            return "it is for another audience"
         case jwt.ImmatureSignatureError():
             return "it is not valid yet"
         case jwt.InvalidKeyError():

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from turnkeep_server.api.access.intake import MESSAGES, RESULTS, SMALL, Lane
 from turnkeep_server.config.schema import Scope
 
 
@@ -16,23 +17,25 @@ class Rule:
     urgent: bool = False
     # Whether it watches its token's expiry itself, because cutting it off could lose something.
     ends_itself: bool = False
+    # Where its request waits to be received.
+    lane: Lane = SMALL
 
 
 RULES = {
-    "Run": Rule(("run",), pool="streams"),
-    "RunStream": Rule(("run",), pool="streams"),
-    "Start": Rule(("run",)),
-    "CreateSession": Rule(("run",)),
-    "ForkSession": Rule(("run",)),
-    "SendMessage": Rule(("run",)),
-    "SubmitToolResult": Rule(("run",), urgent=True),
+    "Run": Rule(("run",), pool="streams", lane=MESSAGES),
+    "RunStream": Rule(("run",), pool="streams", lane=MESSAGES),
+    "Start": Rule(("run",), lane=MESSAGES),
+    "CreateSession": Rule(("run",), lane=MESSAGES),
+    "ForkSession": Rule(("run",), lane=MESSAGES),
+    "SendMessage": Rule(("run",), lane=MESSAGES),
+    "SubmitToolResult": Rule(("run",), urgent=True, lane=RESULTS),
     "Pause": Rule(("run",), urgent=True),
     "Resume": Rule(("run",)),
     "AbortAttempt": Rule(("run",), urgent=True),
     "ReleaseSession": Rule(("run",)),
     "Interrupt": Rule(("run", "admin"), across_owners=True, urgent=True),
     "Stop": Rule(("run", "admin"), across_owners=True, urgent=True),
-    "ConfirmToolCall": Rule(("approve",), urgent=True),
+    "ConfirmToolCall": Rule(("approve",), urgent=True, lane=RESULTS),
     "Status": Rule(("read",), across_owners=True),
     "Wait": Rule(("read",), across_owners=True, pool="streams"),
     "Watch": Rule(("read",), across_owners=True, pool="streams"),
@@ -44,5 +47,5 @@ RULES = {
     "ListBackends": Rule(("read",)),
     "PollToolCall": Rule(("work",), pool="polls", ends_itself=True),
     "HeartbeatToolCall": Rule(("work",), urgent=True),
-    "RespondToolCall": Rule(("work",), urgent=True),
+    "RespondToolCall": Rule(("work",), urgent=True, lane=RESULTS),
 }
