@@ -88,7 +88,7 @@ def cannot_open(path: Path, error: sqlite3.Error | OSError) -> SetupError:
     if getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY"):
         return SetupError(f"the store {path} is locked by another program")
     if getattr(error, "sqlite_errorname", "") in FULL_DISK_ERRORS:
-        return SetupError(f"cannot open the store {path}: its disk is full; free a few megabytes")
+        return SetupError(f"cannot open the store {path}: its disk is full; free about 10 MiB")
     return SetupError(f"cannot open the store {path}: {error}")
 
 
