@@ -96,9 +96,13 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
         address = await api.start(settings.listen, credentials)
         manager.start(api.set_ready)
         yield Server(address, manager, health_address)
-        await _drain(
-            manager, api, limits.DRAIN_SECONDS if settings.drain is None else settings.drain
-        )
+        if settings.drain is not None:
+            await _drain(manager, api, settings.drain)
+        else:
+            await _drain(manager, api, limits.DRAIN_SECONDS)
+            timeouts = [tool.timeout for tool in config.tools.values()]
+            timeouts += [server.timeout for server in config.mcp.values()]
+            await manager.finish_tools(max(timeouts, default=0))
 
 
 def _check_addresses(config: Config) -> None:

@@ -1,23 +1,28 @@
 """Prices, and `usd_per_day`."""
 
+import asyncio
 import time
 
+import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 
 from tests.access.tenants import tenant
 from tests.access.test_turn_limits import waits_for
+from tests.backends.test_faults import ENVIRON as CLI_ENVIRON
+from tests.backends.test_faults import section
 from tests.support.calls import details, of_kind, refused, tool
-from tests.support.scripted import Gate, Say, Use
+from tests.support.scripted import Drop, Fail, Gate, Say, Use
 from turnkeep import v1
-from turnkeep_server.core.limits import SECOND
+from turnkeep_server.core.limits import DAY, SECOND
+from turnkeep_server.core.spend import held_tally, spent_tally
 from turnkeep_server.models.wire.names import wire_name
-from turnkeep_server.sessions.quotas import spend_tally
 
 PRICES = """
 [providers.openai]
 prices = { scripted = { input = 2.0, output = 10.0, cached_input = 0.5 } }
 [agents.helper]
 """
+SMALL = {"max_output_tokens": 1000}  # A cent, at these prices.
 A_DOLLAR = (500_000, 0, 0, 0)
 LIMITED = PRICES + "[limits]\nusd_per_day = 1.5"
 
@@ -70,7 +75,7 @@ async def test_a_subagents_spend_and_a_forks_count_once(guarded, model):
     result = await acme.run(config={"agent_id": "helper", "tools": ["agent:helper"]})
     await acme.ForkSession(session_id=result.session_id)
     store = server.manager.engine.store
-    assert await store.tally(spend_tally(store.now()), "acme") == 3_000_000
+    assert await store.tally(spent_tally(store.now() // DAY), "acme") == 3_000_000
 
 
 async def test_spend_outlasts_a_restart_but_not_the_day(guarded, model, monkeypatch):
@@ -89,10 +94,107 @@ async def test_calls_that_wait_for_a_provider_are_held_to_the_limit(guarded, mod
     acme = tenant(await guarded(LIMITED.replace("prices", "max_concurrent = 1\nprices")), "acme")
     gates = Gate(), Gate()
     model.script(*(Say(gate, "ok", usage=(10**6, 0, 0, 0)) for gate in gates))
-    ids = [(await acme.Start(task="hi")).session_id for _ in range(6)]
+    ids = [(await acme.Start(task="hi", config=SMALL)).session_id for _ in range(6)]
     await waits_for(acme, ids[-1], "provider_capacity")
     for gate, session_id in zip(gates, ids, strict=False):
         gate.open()
         await acme.wait(session_id)
     reasons = [(await acme.wait(each)).error.reason for each in ids]
     assert reasons[2:] == [v1.ERROR_REASON_SPEND_LIMIT] * 4
+
+
+
+async def books(server, owner="default"):
+    """What the owner has spent today, and what is held for calls in flight, in whole cents."""
+    store = server.manager.engine.store
+    tallies = (name(store.now() // DAY) for name in (spent_tally, held_tally))
+    return [await store.tally(name, owner) // 10_000 for name in tallies]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [{"model": "openai:other"}, {"fallback_models": ["openai:other"]}, {"tools": ["agent:free"]}],
+)
+async def test_a_model_with_no_price_is_refused_under_a_limit(serve, model, config):
+    api = (await serve(LIMITED + '\n[agents.free]\nmodel = "openai:other"')).api
+    with refused("FAILED_PRECONDITION", "PRICE_UNKNOWN") as caught:
+        await api.run(config=config)
+    assert "'openai:other' has no price" in caught.value.details()
+    assert model.requests == []
+
+
+async def test_a_crowd_of_turns_passes_the_limit_by_one_call_at_most(serve, either_store, model):
+    server = await serve(LIMITED, store=either_store)
+    model.respond = lambda _: Say("ok", usage=(0, 30_000, 0, 0))
+    started = [(await server.api.CreateSession()).session.session_id for _ in range(40)]
+    runs = (server.api.run(session_id=each) for each in started)
+    await asyncio.gather(*runs, return_exceptions=True)
+    assert (len(model.requests), await books(server)) == (5, [150, 0])
+
+
+async def test_calls_wait_for_money_that_is_only_held(serve, model):
+    server = await serve(PRICES + "[limits]\nusd_per_day = 0.1")
+    model.script(Say(gate := Gate(), "ok"))
+    await server.api.Start(task="first")
+    await gate.reached()
+    second = (await server.api.Start(task="second")).session_id
+    await waits_for(server.api, second, "spend_limit")
+    gate.open()
+    assert (await server.api.wait(second)).state == v1.AGENT_STATE_COMPLETED
+
+
+@pytest.mark.parametrize(
+    ("replies", "cents"),
+    [
+        ([Say("ok", usage=(0, 0, 0, 0))], 1),
+        ([Say("cut", Drop()), Say("cut", Drop()), Say("ok")], 2),
+        ([Say("cut", Drop())] * 5, 5),
+        ([Fail(500), Fail(400)], 0),
+    ],
+    ids=["no usage", "cut and retried", "cut every time", "never answered"],
+)
+async def test_the_estimate_counts_where_no_usage_comes(serve, model, replies, cents):
+    server = await serve(LIMITED.replace("prices", 'first_backoff = "1ms"\nprices'))
+    model.script(*replies)
+    await server.api.run(config=SMALL)
+    assert await books(server) == [cents, 0]
+
+
+@pytest.mark.parametrize("end", ["interrupt", "restart"])
+async def test_the_estimate_counts_for_a_call_that_is_cut_off(serve, model, end):
+    server = await serve(LIMITED)
+    model.script(Say("half", gate := Gate()))
+    session_id = (await server.api.Start(task="hi", config=SMALL)).session_id
+    await gate.reached()
+    assert await books(server) == [0, 1]
+    if end == "interrupt":
+        await server.api.Interrupt(session_id=session_id)
+    else:
+        await server.stop()
+        server = await serve(LIMITED)
+    await server.api.wait(session_id)
+    assert await books(server) == [1, 0]
+
+
+async def test_the_embedded_model_is_free(serve):
+    toml = '[limits]\nusd_per_day = 0\n[local.models]\ntiny = "./none"'
+    api = (await serve(toml)).api
+    started = await api.run(config={"model": "local:tiny", "step_mode": True})
+    assert started.state == v1.AGENT_STATE_PAUSED
+
+
+@pytest.mark.parametrize(
+    ("config", "question", "cents"),
+    [
+        ({"backend": "fake"}, "ending.update(total_cost_usd=0.25); say('ok')", 25),
+        ({"backend": "fake"}, "sys.exit(1)", 72),
+        ({"backend": "other", "model": "scripted"}, "say('ok')", 48),
+    ],
+    ids=["its own cost", "cut off", "a price, but no usage"],
+)
+async def test_a_clis_turn_counts(serve, config, question, cents):
+    server = await serve(LIMITED + "\n" + section() + section("acp", "other"), environ=CLI_ENVIRON)
+    await server.api.run(question, config=config)
+    assert await books(server) == [cents, 0]
+    with refused("FAILED_PRECONDITION", "PRICE_UNKNOWN"):
+        await server.api.run("say('ok')", config={"backend": "other"})

@@ -248,3 +248,23 @@ async def test_a_thousand_idle_workers_cause_no_query_each(server, monkeypatch, 
     finally:
         for poll in polls:
             poll.cancel()
+
+
+@pytest.mark.parametrize("broken", ["waiting_calls", "commit"])
+async def test_a_fault_in_a_queue_leaves_no_poll_hanging(server, server_log, monkeypatch, broken):
+    api, store = server.api, server.manager.engine.store
+    config = {"client_tools": [tool("job", queue="q")]}
+    stream = api.RunStream(task=plan(use("job")), config=config)
+    await read_until(stream, "tool_queued")
+    working = getattr(store, broken)
+
+    async def fail_once(*_):
+        monkeypatch.setattr(store, broken, working)
+        raise RuntimeError("a bug")
+
+    monkeypatch.setattr(store, broken, fail_once)
+    if broken == "waiting_calls":
+        with refused("INTERNAL", "INTERNAL"):
+            await api.PollToolCall(queue="q")
+    assert (await api.PollToolCall(queue="q")).call.name == "job"
+    server_log.remove(next(entry for entry in server_log if entry["log_level"] == "error"))

@@ -106,7 +106,7 @@ async def test_run_sends_no_headers_before_its_result(api, model):
 async def test_a_session_from_a_newer_server_is_left_alone(serve, monkeypatch):
     newer = await serve()
     with monkeypatch.context() as patch:
-        patch.setattr(commits, "FORMAT", commits.FORMAT + 1)
+        patch.setattr(commits, "format_for", lambda _: 99)
         session_id = (await newer.api.run()).session_id
     await newer.stop()
     api = (await serve()).api

@@ -1,5 +1,7 @@
 import asyncio
 
+import pytest
+
 from tests.support.calls import of_kind, read_all, refused, tool
 from tests.support.scripted import Fail, Gate, Say, Use
 from turnkeep import v1
@@ -96,3 +98,27 @@ async def test_a_repeated_resume_does_not_run_another_step(api, model):
     again = await api.Resume(session_id=session_id, request_id="r")
     assert again.session.state == v1.AGENT_STATE_PAUSED
     assert len(of_kind(await api.log(session_id), "iteration_started")) == 1
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        None,
+        {"task_id": "t", "dispatch_generation": 2},
+        {"task_id": "u", "dispatch_generation": 1},
+        {"task_id": "t", "dispatch_generation": 1, "attempt_id": "a"},
+    ],
+)
+async def test_another_attempt_is_other_content(api, other):
+    attempt = {"task_id": "t", "dispatch_generation": 1}
+    for request_id, first, second in (("a", attempt, other), ("b", other, attempt)):
+        turn_id = (await api.run(request_id=request_id, attempt=first)).turn_id
+        assert (await api.run(request_id=request_id, attempt=first)).turn_id == turn_id
+        with refused("ALREADY_EXISTS", "REQUEST_ID_REUSED", "request_id"):
+            await api.run(request_id=request_id, attempt=second)
+
+
+async def test_a_retry_from_a_client_that_has_begun_to_merge_still_matches(api):
+    sent = {"request_id": "r", "config": {"temperature": 1}}
+    turn_id = (await api.run(**sent)).turn_id
+    assert (await api.run(**sent, merge_config=True)).turn_id == turn_id

@@ -62,6 +62,8 @@ async def check_named_agent(name: str, checker: ConfigChecker) -> None:
 def _check_budget(budget: v1.Budget) -> None:
     if budget.HasField("max_total_tokens") and budget.max_total_tokens < 1:
         raise invalid("config.budget.max_total_tokens", "must be at least 1")
+    if budget.HasField("max_model_calls") and budget.max_model_calls < 1:
+        raise invalid("config.budget.max_model_calls", "must be at least 1")
     if budget.HasField("max_duration"):
         fields.duration("config.budget.max_duration", budget.max_duration)
     fields.not_negative("config.budget.max_subagent_calls", budget.max_subagent_calls)

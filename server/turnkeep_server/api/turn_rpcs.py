@@ -78,7 +78,7 @@ class TurnRpcs:
     async def SendMessage(self, request: v1.SendMessageRequest, rpc: Rpc) -> v1.SendMessageResponse:
         fields.session_names(request.session_id, request.session_key, required=True)
         target = Target(request.session_id, request.session_key, may_create=False)
-        message = await self._incoming(request, rpc, "message", request.message, None)
+        message = await self._incoming(request, rpc, "message", request.message)
         with await self._manager.admitting.admit(
             rpc.caller(request.request_id), target, message
         ) as turn:
@@ -140,18 +140,13 @@ class TurnRpcs:
             labels=fields.labels(request.labels),
             cursor=cursor,
         )
-        config = await check_config(request.config) if request.HasField("config") else None
-        message = await self._incoming(request, rpc, "task", request.task, config)
+        message = await self._incoming(request, rpc, "task", request.task)
         return rpc.caller(request.request_id), target, message
 
     async def _incoming(
-        self,
-        request: TaskRequest | v1.SendMessageRequest,
-        rpc: Rpc,
-        field: str,
-        text: str,
-        config: v1.AgentConfig | None,
+        self, request: TaskRequest | v1.SendMessageRequest, rpc: Rpc, field: str, text: str
     ) -> Incoming:
+        config = await check_config(request.config) if request.HasField("config") else None
         attachments: Sequence[v1.Attachment] = request.attachments
         if not text or text.isspace():
             if not attachments:
@@ -169,6 +164,7 @@ class TurnRpcs:
             text=text,
             attachments=attachments,
             config=config,
+            merge_config=request.merge_config and config is not None,
             context_json=await fields.json_text(
                 "context_json", request.context_json, limits.CONTEXT_BYTES
             ),

@@ -19,6 +19,7 @@ class Incoming:
     text: str
     attachments: Sequence[v1.Attachment] = ()
     config: v1.AgentConfig | None = None
+    merge_config: bool = False
     context_json: str = ""
     on_busy: v1.OnBusy.ValueType = v1.ON_BUSY_UNSPECIFIED
     attempt: v1.Attempt | None = None
@@ -114,7 +115,7 @@ def _apply_on_busy(change: Change, session: SessionState, message: Incoming) -> 
         text = f"the session is busy with {busy_with}; wait for it, or send with another on_busy"
         raise Refusal(v1.ERROR_REASON_SESSION_BUSY, text)
     if message.on_busy == v1.ON_BUSY_INTERRUPT and session.open_turns:
-        endings.interrupt(change, session, session.open_turns[0], "a new message interrupted it")
+        endings.displace(change, session, session.open_turns[0])
     elif message.on_busy == v1.ON_BUSY_STEER and active is not None:
         if active.is_consult:
             raise consults.unsupported(

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 from turnkeep import v1
-from turnkeep_server.core import limits
+from turnkeep_server.core import limits, merging
 from turnkeep_server.core.errors import Refusal, quoted
 from turnkeep_server.core.records import micros
 
@@ -14,6 +15,7 @@ BACKEND_PREFIX = "backend:"
 DELEGATING = (SUBAGENT_PREFIX, BACKEND_PREFIX)
 MESSAGE_PEER = "message_peer"
 _ADDED_UP = ("require_approval", "budget")
+_NO_AGENT = v1.AgentConfig()
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -45,8 +47,8 @@ class Agents:
     def resolve(self, requested: v1.AgentConfig) -> v1.AgentConfig:
         config = v1.AgentConfig()
         agent_id = self.agent_id(requested)
+        base = self.agent(agent_id, "config.agent_id").config if agent_id else _NO_AGENT
         if agent_id:
-            base = self.agent(agent_id, "config.agent_id").config
             config.MergeFrom(base)
             for given, _ in requested.ListFields():
                 if given.name not in _ADDED_UP:
@@ -57,6 +59,10 @@ class Agents:
                 config.budget.CopyFrom(_tighter(base.budget, requested.budget))
         else:
             config.MergeFrom(requested)
+        if merging.adds_to_agent(requested):
+            merging.fill_in_agents_tools(config, base)
+        if requested.client_tools:
+            self._gate_worker_tools(config, {tool.name for tool in requested.client_tools})
         if not config.backend:
             config.model = config.model or self.default_model
             config.max_iterations = config.max_iterations or limits.DEFAULT_ITERATIONS
@@ -64,6 +70,26 @@ class Agents:
             gates = [gate for gate in self.gated if _may_overlap(gate, config.tools)]
             config.require_approval[:] = dict.fromkeys([*config.require_approval, *gates])
         return config
+
+    def _gate_worker_tools(self, config: v1.AgentConfig, declared: set[str]) -> None:
+        """A request that declares a gated worker tool anew would reach the very same workers."""
+        for tool in config.client_tools:
+            gated = self._gated_worker_tools.get((tool.queue, tool.name))
+            if gated is not None and tool.name in declared:
+                tool.idempotent &= gated.idempotent  # Or one approval could run it three times.
+                if tool.name not in config.require_approval:
+                    config.require_approval.append(tool.name)
+
+    @cached_property
+    def _gated_worker_tools(self) -> dict[tuple[str, str], v1.ToolSpec]:
+        """Those that a named agent gates, for itself or for its subagents, by queue and name."""
+        return {
+            (tool.queue, tool.name): tool
+            for agent in self.named.values()
+            for reached in self.with_subagents(agent.config)
+            for tool in reached.client_tools
+            if tool.queue and any(matches(tool.name, g) for g in agent.config.require_approval)
+        }
 
     def agent_id(self, requested: v1.AgentConfig) -> str:
         """Empty if it is no named agent."""
@@ -103,19 +129,8 @@ def _may_overlap(gate: str, tools: Sequence[str]) -> bool:
 
 
 def _tighter(base: v1.Budget, requested: v1.Budget) -> v1.Budget:
-    both = (base, requested)
-    return v1.Budget(
-        max_total_tokens=min(
-            (each.max_total_tokens for each in both if each.HasField("max_total_tokens")),
-            default=None,
-        ),
-        max_duration=min(
-            (each.max_duration for each in both if each.HasField("max_duration")),
-            key=micros,
-            default=None,
-        ),
-        max_subagent_calls=min(
-            (each.max_subagent_calls for each in both if each.HasField("max_subagent_calls")),
-            default=None,
-        ),
-    )
+    tightest = {field.name: value for field, value in base.ListFields()}
+    for each, value in requested.ListFields():
+        size = micros if each.name == "max_duration" else None
+        tightest[each.name] = min(tightest.get(each.name, value), value, key=size)
+    return v1.Budget(**tightest)

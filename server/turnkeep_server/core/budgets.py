@@ -1,6 +1,7 @@
 """Whether a turn, with its subagents, has used up its budget."""
 
 from turnkeep import v1
+from turnkeep_server.core import limits
 from turnkeep_server.core.lifecycle import WORKS
 from turnkeep_server.core.records import micros
 from turnkeep_server.core.state import Sessions, SessionState, Turn, active_turns
@@ -32,3 +33,19 @@ def exceeded(
         text = f"the turn ran for its whole max_duration, {budget.max_duration.ToJsonString()}"
         return v1.AgentError(reason=v1.ERROR_REASON_DURATION_BUDGET, message=text)
     return None
+
+
+def no_more_model_calls(session: SessionState, sessions: Sessions) -> v1.AgentError | None:
+    """Why the session's turn may not call its model: its own budget, or that of a turn above it."""
+    while True:
+        config, parent_id = session.config, session.origin.parent_session_id
+        most = config.budget.max_model_calls
+        if not (most or parent_id):
+            most = max(limits.DEFAULT_MODEL_CALLS, config.max_iterations)
+        made = (t.iteration + t.subagents_model_calls for _, t in active_turns(session, sessions))
+        if most and sum(made) >= most:
+            text = f"the turn and its subagents wanted more than its max_model_calls, {most:,}"
+            return v1.AgentError(reason=v1.ERROR_REASON_MODEL_CALL_BUDGET, message=text)
+        if not parent_id:
+            return None
+        session = sessions(parent_id)

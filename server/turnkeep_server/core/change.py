@@ -1,7 +1,8 @@
 """One decision in the making: the records of a commit, and the state that they lead to."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,7 +62,7 @@ class Change:
         self.edits: dict[str, Edit] = {}
         self.wants_to_run = False  # Work could start, if only this server could run it.
         self.progressed = False  # A model call, a tool call or a turn has finished.
-        self.spent = 0  # In millionths of a dollar.
+        self.tallies = defaultdict[str, int](int)  # What it adds to its owner's, by name.
         self.ended: dict[str, tuple[Turn, v1.AgentResult]] = {}
         self.settled: list[tuple[SessionState, Turn, OpenCall, v1.ToolResult]] = []
         self.taken_over: tuple[Turn, bool] | None = None  # True if its last server crashed.
@@ -76,6 +77,9 @@ class Change:
             state = folded.state.copy() if folded else SessionState(session_id)
             self.edits[session_id] = Edit(state)
         return self.edits[session_id].state
+
+    def records(self) -> Iterator[Record]:
+        return (record for edit in self.edits.values() for record in edit.records)
 
     def commanded(self, session_id: str) -> SessionState:
         """The session that a caller's command is for."""

@@ -1,7 +1,7 @@
 """Turns that an agent CLI does: what it cannot do, and how what it reports is recorded."""
 
 from turnkeep import v1
-from turnkeep_server.core import calls, endings, limits
+from turnkeep_server.core import calls, endings, limits, spend
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.core.state import SessionState, Turn
@@ -9,6 +9,7 @@ from turnkeep_server.stored.v1.record_pb2 import Control
 
 # While this is a consult's stored `wait_reason`, its question has not been put.
 CLI_CAPACITY = "cli_capacity"
+_NEVER_BEGAN = (v1.ERROR_REASON_BACKEND_UNAVAILABLE, v1.ERROR_REASON_BACKEND_AUTHENTICATION)
 
 
 def unsupported(what: str, field: str = "") -> Refusal:
@@ -32,9 +33,9 @@ def report(change: Change, session: SessionState, turn: Turn, given: v1.BackendE
     change.emit(session, turn.id, v1.Event(backend_event=event))
 
 
-def note(change: Change, session: SessionState, _: Turn, control: Control) -> None:
+def note(change: Change, session: SessionState, turn: Turn, control: Control) -> None:
     change.announce(session, control=control)
-    change.spent += control.usage.cost_micros
+    spend.count(change, turn, control.usage.cost_micros)
 
 
 def end_message(change: Change, session: SessionState, turn: Turn) -> None:
@@ -67,6 +68,8 @@ def conclude(
     """`changes` is a base commit and a patch. A request to end the turn outweighs `outcome`."""
     result = v1.AgentResult()
     result.CopyFrom(endings.outcome_of(turn.ending) if turn.ending else outcome)
+    if outcome.error.reason in _NEVER_BEGAN:
+        spend.settle(change, session, turn, 0)
     if changes is not None:
         result.changes.base_commit, patch = changes
         result.changes.patch_blob_id = change.store_blob(session, patch) if patch else ""

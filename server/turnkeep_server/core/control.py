@@ -28,7 +28,7 @@ def interrupt(change: Change, session: SessionState, turn_id: str, reason: str) 
     turn = session.open_turn(turn_id) if turn_id else next(iter(session.open_turns), None)
     if turn is None:
         return ""
-    endings.interrupt(change, session, turn, reason)
+    endings.take_back(change, session, turn, reason)
     return turn.id
 
 
@@ -48,7 +48,7 @@ def abort_attempt(
     if may_start_later and not ledger.is_aborted(attempt):
         change.announce(session, control=Control(aborted=attempt))
     for turn in turns:
-        endings.interrupt(change, session, turn, reason)
+        endings.take_back(change, session, turn, reason)
     return bool(turns)
 
 

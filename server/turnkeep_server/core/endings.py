@@ -1,12 +1,22 @@
 """Ending turns. Every `turn_finished` is written here, once the turn's calls are settled."""
 
 from turnkeep import v1
-from turnkeep_server.core import calls, views
+from turnkeep_server.core import calls, spend, views
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.state import SessionState, Turn, child_turn_id, is_consulting
-from turnkeep_server.stored.v1.record_pb2 import Control, Ending, Settlement
+from turnkeep_server.stored.v1.record_pb2 import (
+    MESSAGE_FATE_KEPT,
+    MESSAGE_FATE_UNSPECIFIED,
+    MESSAGE_FATE_WITHDRAWN,
+    Control,
+    Ending,
+    MessageFate,
+    Settlement,
+)
 
 WITH_ITS_CALLER = Ending(state=v1.AGENT_STATE_INTERRUPTED, reason="the turn that called it ended")
+# While a model call waits for one of these, it has not been sent.
+_BEFORE_SENDING = ("provider_capacity", "spend_limit", "memory")
 
 
 def complete(change: Change, session: SessionState, turn: Turn) -> None:
@@ -27,6 +37,25 @@ def interrupt(change: Change, session: SessionState, turn: Turn, reason: str) ->
     end_early(change, session, turn, Ending(state=v1.AGENT_STATE_INTERRUPTED, reason=reason))
 
 
+def take_back(change: Change, session: SessionState, turn: Turn, reason: str) -> None:
+    """Interrupts the turn for its caller, and withdraws its message if no model has had it."""
+    ending = Ending(state=v1.AGENT_STATE_INTERRUPTED, reason=reason)
+    is_unsent = not turn.iteration or (
+        turn.iteration == 1 and turn.last_reply is None and session.wait_reason in _BEFORE_SENDING
+    )
+    if turn is session.active and is_unsent:
+        ending.message_fate = MESSAGE_FATE_WITHDRAWN
+    end_early(change, session, turn, ending)
+
+
+def displace(change: Change, session: SessionState, turn: Turn) -> None:
+    """Interrupts the turn for a newer message, which the model then reads after the turn's own."""
+    ending = Ending(state=v1.AGENT_STATE_INTERRUPTED, reason="a new message interrupted it")
+    if turn is not session.active:
+        ending.message_fate = MESSAGE_FATE_KEPT
+    end_early(change, session, turn, ending)
+
+
 def failing(error: v1.AgentError) -> Ending:
     return Ending(state=v1.AGENT_STATE_FAILED, error=error)
 
@@ -43,7 +72,8 @@ def end_early(change: Change, session: SessionState, turn: Turn, ending: Ending)
         if turn.ending is None:
             change.announce(session, control=Control(ending=ending))
     else:
-        finish(change, session, turn, outcome_of(turn.ending or ending))
+        ending = turn.ending or ending
+        finish(change, session, turn, outcome_of(ending), ending.message_fate)
 
 
 def outcome_of(ending: Ending) -> v1.AgentResult:
@@ -63,8 +93,15 @@ def finish_iteration(
     change.emit(session, turn.id, v1.Event(iteration_finished=finished))
 
 
-def finish(change: Change, session: SessionState, turn: Turn, outcome: v1.AgentResult) -> None:
+def finish(
+    change: Change,
+    session: SessionState,
+    turn: Turn,
+    outcome: v1.AgentResult,
+    fate: MessageFate.ValueType = MESSAGE_FATE_UNSPECIFIED,
+) -> None:
     if turn.message_id:
+        spend.settle_unreported(change, session, turn)
         _keep_partial_reply(change, session, turn, outcome.stop_reason)
     for open_call in list(turn.calls.values()):
         settlement = _end_subagent(change, open_call.call)
@@ -75,7 +112,9 @@ def finish(change: Change, session: SessionState, turn: Turn, outcome: v1.AgentR
     result.MergeFrom(outcome)
     result.done = True
     result.last_sequence = session.sequence + 1
-    change.emit(session, turn.id, v1.Event(turn_finished=v1.TurnFinished(result=result)))
+    change.emit(
+        session, turn.id, v1.Event(turn_finished=v1.TurnFinished(result=result)), message_fate=fate
+    )
     change.progressed |= session.active is None
     change.ended[turn.id] = (turn, result)
 
@@ -84,6 +123,7 @@ def settlement_for(child_turn: Turn, result: v1.AgentResult) -> Settlement:
     return Settlement(
         usage=result.usage,
         subagent_calls=child_turn.subagent_calls,
+        model_calls=child_turn.iteration + child_turn.subagents_model_calls,
         changes=result.changes if result.HasField("changes") else None,
     )
 

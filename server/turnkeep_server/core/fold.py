@@ -109,6 +109,7 @@ def _settlement(session: SessionState, _: v1.Event, record: Record) -> None:
     session.sticky_workers = _without(session.sticky_workers, settlement.lost_queue)
     if session.active is not None:
         session.active.subagent_calls += settlement.subagent_calls
+        session.active.subagents_model_calls += settlement.model_calls
         session.active.tool_crashes += settlement.crashed
         if settlement.HasField("changes"):
             session.active.changes = settlement.changes
@@ -223,6 +224,8 @@ def _control(turn: Turn, event: v1.Event, record: Record) -> None:
     turn.step_granted |= record.control.step
     if record.control.HasField("ending"):
         turn.ending = record.control.ending
+    if record.control.HasField("reservation"):
+        turn.reservation = record.control.reservation
 
 
 def _consult_message(turn: Turn, event: v1.Event, record: Record) -> None:

@@ -1,7 +1,7 @@
 """A fork: a copy of a session's finished turns, renumbered in a log of its own."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 
 from google.protobuf.message import Message
 
@@ -9,7 +9,6 @@ from turnkeep import v1
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal, quoted
 from turnkeep_server.core.ledger import Ledger
-from turnkeep_server.core.state import SessionState
 from turnkeep_server.stored.v1.record_pb2 import Record
 
 # These say how the source was run, and would rename, pause or stop the fork.
@@ -27,25 +26,25 @@ def last_sequence(ledger: Ledger, through_turn_id: str) -> int:
     raise Refusal(v1.ERROR_REASON_TURN_NOT_FINISHED, f"{text}, and only finished turns are forked")
 
 
-def records_to_copy(ledger: Ledger, log: Sequence[Record]) -> list[Record]:
-    """`log` is the source's, through the last turn to copy."""
-    finished = {"", *(turn for turn, span in ledger.turns.items() if 0 < span.last <= len(log))}
-    return [
-        record
-        for record in log
-        if record.event.turn_id in finished and record.event.WhichOneof("kind") not in _LEFT_OUT
-    ]
+def finished_turns(ledger: Ledger, last: int) -> set[str]:
+    """The ids of the turns that had ended by that sequence, and the empty id of events in none."""
+    return {"", *(turn for turn, span in ledger.turns.items() if 0 < span.last <= last)}
 
 
-def requested_config(log: Sequence[Record]) -> v1.AgentConfig:
-    """As it stood at the end of this log."""
-    config, waiting = log[0].origin.config, {}
-    for record in log:
-        if record.admission.HasField("config"):
-            waiting[record.event.turn_id] = record.admission.config
+class RequestedConfig:
+    """Follows a log, to find the config that was last requested in it."""
+
+    def __init__(self) -> None:
+        self.config = v1.AgentConfig()
+        self._waiting: dict[str, v1.AgentConfig] = {}
+
+    def read(self, record: Record) -> None:
+        if record.HasField("origin"):
+            self.config = record.origin.config
+        elif record.admission.HasField("config"):
+            self._waiting[record.event.turn_id] = record.admission.config
         elif record.event.HasField("turn_started"):
-            config = waiting.pop(record.event.turn_id, config)
-    return config
+            self.config = self._waiting.pop(record.event.turn_id, self.config)
 
 
 def blob_ids(message: Message) -> Iterator[str]:
@@ -57,26 +56,32 @@ def blob_ids(message: Message) -> Iterator[str]:
                 yield from blob_ids(each)
 
 
-def copy_turns(
-    change: Change, fork: SessionState, records: Sequence[Record], blobs: Mapping[str, bytes]
-) -> None:
-    change.edits[fork.id].blobs.update(blobs)
-    sources = [record.event.sequence for record in records]
-    first, own_config = fork.sequence, fork.config
-    for record in records:
-        event = v1.Event()
-        event.CopyFrom(record.event)
+class Copier:
+    """Copies records into a fork that has just been created."""
+
+    def __init__(self, change: Change, finished: Collection[str]) -> None:
+        self._change, self._fork, self._finished = change, change.root, finished
+        self._first, self._own_config = self._fork.sequence, self._fork.config
+        self._sources: list[int] = []
+        self.blob_ids: set[str] = set()
+
+    def copy(self, record: Record) -> None:
+        event, fork = record.event, self._fork
+        if event.turn_id not in self._finished or event.WhichOneof("kind") in _LEFT_OUT:
+            return
+        self._sources.append(event.sequence)
+        self.blob_ids.update(blob_ids(event))
         event.ClearField("session_id")
         event.ClearField("sequence")
         if event.compacted.through_sequence:
-            covered = bisect_right(sources, event.compacted.through_sequence)
-            event.compacted.through_sequence = first + covered
+            covered = bisect_right(self._sources, event.compacted.through_sequence)
+            event.compacted.through_sequence = self._first + covered
         if event.HasField("turn_finished"):
             result = event.turn_finished.result
             result.session_id, result.last_sequence = fork.id, fork.sequence + 1
             if result.state == v1.AGENT_STATE_STOPPED:
                 result.state = v1.AGENT_STATE_INTERRUPTED
-        change.emit(
+        self._change.emit(
             fork,
             event.turn_id,
             event,
@@ -84,5 +89,10 @@ def copy_turns(
             output=record.output if record.HasField("output") else None,
             result_characters=record.result_characters,
             settlement=record.settlement if record.HasField("settlement") else None,
+            message_fate=record.message_fate,
         )
-    change.emit(fork, "", v1.Event(config_changed=v1.ConfigChanged(config=own_config)))
+
+    def finish(self, blobs: Mapping[str, bytes]) -> None:
+        self._change.edits[self._fork.id].blobs.update(blobs)
+        changed = v1.ConfigChanged(config=self._own_config)
+        self._change.emit(self._fork, "", v1.Event(config_changed=changed))

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from turnkeep import v1
 from turnkeep_server.core.messages import Call, Media, Message
-from turnkeep_server.stored.v1.record_pb2 import Record
+from turnkeep_server.stored.v1.record_pb2 import MESSAGE_FATE_KEPT, MESSAGE_FATE_WITHDRAWN, Record
 
 # Fewer characters than any preview holds, so a cut is the same with the blob loaded or not.
 _KEPT = 1000
@@ -25,6 +25,7 @@ class History:
         self._is_consult = False  # An agent CLI keeps its own history, and needs only the question.
         self._active_turn = ""
         self._queued: dict[str, Message] = {}
+        self._sent: list[Message] = []  # The active turn's message, and its steers.
         self._asker: Message | None = None
         self._results: dict[str, Message] = {}
         self._asides: list[Message] = []  # Steers and notes, which wait for a gap between calls.
@@ -42,7 +43,8 @@ class History:
                 self._user_message(event.turn_id, event.user_message)
             case "turn_started":
                 self._active_turn = event.turn_id
-                self._asides.append(self._queued.pop(event.turn_id))
+                self._sent = [self._queued.pop(event.turn_id)]
+                self._asides += self._sent
             case "iteration_started":
                 self.last_compaction = None
                 self._place_asides(event.sequence)
@@ -77,7 +79,7 @@ class History:
                 body = replace(_result_message(result), role="user", limit=_LATE_CHARACTERS)
                 self._note(heading, body)
             case "turn_finished":
-                self._turn_finished(event)
+                self._turn_finished(event, record)
 
     def _place(self, sequence: int, messages: Iterable[Message]) -> None:
         for message in messages:
@@ -97,6 +99,7 @@ class History:
     def _user_message(self, turn_id: str, sent: v1.UserMessage) -> None:
         message = Message("user", sent.text, _media(sent.attachments), blob_id=sent.text_blob_id)
         if turn_id == self._active_turn:
+            self._sent.append(message)
             self._asides.append(message)
         else:
             self._queued[turn_id] = message
@@ -175,12 +178,17 @@ class History:
                 message.answers, message.model = call, asker.model
                 self._place(sequence, [message])
 
-    def _turn_finished(self, event: v1.Event) -> None:
-        if self._queued.pop(event.turn_id, None) is not None:
-            return  # It never started, so the model never hears of it.
+    def _turn_finished(self, event: v1.Event, record: Record) -> None:
+        if (never_started := self._queued.pop(event.turn_id, None)) is not None:
+            if record.message_fate == MESSAGE_FATE_KEPT:
+                self._asides.append(never_started)
+            return
         self._active_turn = ""
         self._asides = [each for each in self._asides if each is not self._repair]
         self._place_asides(event.sequence)
+        if record.message_fate == MESSAGE_FATE_WITHDRAWN:
+            self.messages = [each for each in self.messages if each not in self._sent]
+        self._sent = []
         if self._is_consult:
             self.messages = []
         reason = event.turn_finished.result.error.reason

@@ -1,6 +1,6 @@
 """A history that a team brings from elsewhere."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from turnkeep import v1
 from turnkeep_server.core import consults, limits
@@ -54,7 +54,8 @@ def _problem(message: v1.AgentMessage, unanswered: set[str]) -> str:
 
 def import_messages(
     change: Change, session: SessionState, messages: Sequence[v1.AgentMessage]
-) -> None:
+) -> Iterator[None]:
+    """Yields after each message, so that its caller can let other work in."""
     if messages and session.config.backend:
         raise consults.unsupported("cannot take over a conversation", "messages")
     minted: dict[str, str] = {}
@@ -75,3 +76,4 @@ def import_messages(
             )
             room -= len(call.arguments_json.encode())
         change.emit(session, "", v1.Event(message_imported=v1.MessageImported(message=message)))
+        yield

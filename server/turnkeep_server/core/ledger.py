@@ -10,6 +10,7 @@ from turnkeep_server.stored.v1.record_pb2 import Record
 class Span:
     first: int
     last: int = 0  # Of `turn_finished`; 0 until then.
+    attempts: tuple[v1.Attempt | None, ...] = ()  # Of its message, and of each steer.
 
 
 @dataclass(slots=True)
@@ -39,10 +40,12 @@ class Ledger:
         event = record.event
         match kind:
             case "user_message":
-                self.turns.setdefault(event.turn_id, Span(event.sequence))
+                span, attempt = self.turns.setdefault(event.turn_id, Span(event.sequence)), None
                 if event.user_message.HasField("attempt"):
-                    attempt = event.user_message.attempt
+                    attempt = v1.Attempt()
+                    attempt.CopyFrom(event.user_message.attempt)  # Or it would keep the text alive.
                     self.dispatches[attempt.task_id] = attempt.dispatch_generation
+                span.attempts += (attempt,)
             case "turn_finished":
                 self.turns[event.turn_id].last = event.sequence
             case "assistant_message":

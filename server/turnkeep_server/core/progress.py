@@ -46,6 +46,9 @@ def _step(change: Change, session: SessionState, held: bool) -> bool:
     if turn.in_iteration:
         _conclude_iteration(change, session, turn)
         return True
+    if error := budgets.no_more_model_calls(session, change.session):
+        endings.fail(change, session, turn, error)
+        return True
     _start_iteration(change, session, turn)
     return False
 

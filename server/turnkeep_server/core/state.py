@@ -7,7 +7,14 @@ from enum import Enum, auto
 from typing import NamedTuple, Self, TypeAlias
 
 from turnkeep import v1
-from turnkeep_server.stored.v1.record_pb2 import Chain, Ending, Origin, OutputCheck, TraceContext
+from turnkeep_server.stored.v1.record_pb2 import (
+    Chain,
+    Ending,
+    Origin,
+    OutputCheck,
+    Reservation,
+    TraceContext,
+)
 
 State: TypeAlias = v1.AgentState.ValueType
 
@@ -103,6 +110,8 @@ class Turn(Copyable):
     ending: Ending | None = None
     tokens: Tokens = field(default_factory=Tokens)
     subagent_calls: int = 0
+    subagents_model_calls: int = 0  # By those that have ended.
+    reservation: Reservation | None = None  # None if no spend limit has applied to it.
     worked: int = 0  # Time spent running, up to the session's `state_time`.
     tool_crashes: int = 0
     changes: v1.Changes | None = None
@@ -156,6 +165,12 @@ class SessionState(Copyable):
     @property
     def open_turns(self) -> tuple[Turn, ...]:
         return (self.active, *self.queued) if self.active else self.queued
+
+    @property
+    def last_requested(self) -> v1.AgentConfig:
+        """The config, as requested, that a turn which is admitted now would otherwise get."""
+        waiting = (turn.config for turn in reversed(self.queued) if turn.config is not None)
+        return next(waiting, self.requested_config)
 
     def open_turn(self, turn_id: str) -> Turn | None:
         return next((turn for turn in self.open_turns if turn.id == turn_id), None)

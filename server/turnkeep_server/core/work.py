@@ -6,7 +6,7 @@ An outcome for work that is no longer in flight is ignored, so reporting one twi
 from dataclasses import dataclass
 
 from turnkeep import v1
-from turnkeep_server.core import budgets, calls, consults, endings, limits, workers
+from turnkeep_server.core import budgets, calls, consults, endings, limits, spend, workers
 from turnkeep_server.core.change import Change, Circumstances
 from turnkeep_server.core.replies import Reply
 from turnkeep_server.core.state import (
@@ -101,7 +101,7 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
         )
     event = v1.Event(assistant_message=message)
     change.emit(session, turn.id, event, provider=provider, output=output)
-    change.spent += reply.usage.cost_micros
+    spend.count(change, turn, reply.usage.cost_micros)
     change.progressed = True
     for call, requested in zip(message.tool_calls, reply.calls, strict=True):
         if requested.problem:
@@ -134,7 +134,8 @@ def compacted(
     if item in in_flight(session, change.session) and done != (compaction, result_characters):
         event = v1.Event(compacted=compaction)
         change.emit(session, item.turn_id, event, result_characters=result_characters)
-        change.spent += compaction.usage.cost_micros
+        assert session.active is not None
+        spend.count(change, session.active, compaction.usage.cost_micros)
         change.progressed = True
 
 
@@ -170,6 +171,7 @@ def recover(change: Change, crashes: int) -> None:
         if turn.is_consult and session.wait_reason == consults.CLI_CAPACITY:
             continue
         if turn.message_id:
+            spend.settle_unreported(change, session, turn)
             reason = "the server that was receiving it stopped"
             discard_draft(change, session, turn.message_id, reason)
         if turn.message_id and turn.is_consult:

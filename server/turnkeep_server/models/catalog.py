@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 from turnkeep import v1
 from turnkeep_server.config.agents import default_model
-from turnkeep_server.config.schema import Config, ProviderConfig
+from turnkeep_server.config.schema import Config, Price, ProviderConfig
 from turnkeep_server.core.errors import Refusal, SetupError, quoted
 from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.hosted import Connections, HostedModel
 from turnkeep_server.models.local import DEFAULT_MODEL, LocalModels
 from turnkeep_server.models.model import Model
-from turnkeep_server.models.prices import Priced
+from turnkeep_server.models.prices import FREE, Priced
 from turnkeep_server.models.provider import FORMATS, Provider, load_provider
 from turnkeep_server.models.retry import Retrying
 
@@ -61,6 +61,18 @@ class Models:
         prefix, _, rest = name.partition(":")
         provider = self._providers.get(prefix)
         return provider.config.context_windows.get(rest) if provider else None
+
+    def price(self, name: str) -> Price | None:
+        prefix, _, rest = name.partition(":")
+        if prefix == _LOCAL:
+            return FREE
+        provider = self._providers.get(prefix)
+        return provider.config.prices.get(rest) if provider else None
+
+    def price_by_name(self, model: str) -> Price | None:
+        """For an agent CLI's model, whose name has no provider before it."""
+        prices = (provider.config.prices.get(model) for provider in self._providers.values())
+        return next((price for price in prices if price is not None), None)
 
     async def start(self) -> None:
         """Makes the default model ready, or raises `SetupError`."""

@@ -1,23 +1,26 @@
 """Makes sessions and admits messages, each exactly once however often it is retried."""
 
+import asyncio
 import secrets
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from turnkeep import v1
-from turnkeep_server.core import admission, consults, forks, imports
+from turnkeep_server.core import admission, consults, imports, merging
 from turnkeep_server.core.admission import Incoming
 from turnkeep_server.core.agents import MESSAGE_PEER
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import draining, session_not_found
 from turnkeep_server.sessions.controlling import Controlling
 from turnkeep_server.sessions.engine import Engine
-from turnkeep_server.sessions.forking import read_for_fork
+from turnkeep_server.sessions.forking import ForkSource
 from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.sessions.reading import Reading, check_cursor
-from turnkeep_server.sessions.receipts import Caller, fingerprint, once, require_same
+from turnkeep_server.sessions.receipts import Caller, ConfigMoved, fingerprint, once, require_same
+from turnkeep_server.sessions.slices import in_slices
+from turnkeep_server.sessions.spending import Spending
 from turnkeep_server.sessions.trees import Trees
 from turnkeep_server.store.rows import Receipt
 from turnkeep_server.stored.v1.record_pb2 import Origin
@@ -63,8 +66,10 @@ class Admitting:
         reading: Reading,
         controlling: Controlling,
         check_config: Callable[[v1.AgentConfig], Awaitable[None]],
+        spending: Spending,
     ) -> None:
         self._engine = engine
+        self._spending = spending
         self._store = engine.store
         self._reading = reading
         self._controlling = controlling
@@ -72,30 +77,33 @@ class Admitting:
 
     async def admit(self, caller: Caller, target: Target, message: Incoming) -> Admitted:
         is_named = bool(target.session_id or target.session_key)
-        digest = _digest(message) if caller.request_id else b""
+        digest = _digest(message, message.merge_config) if caller.request_id else b""
 
         async def first() -> Admitted:
             # A peer's message is part of a call in flight, which a draining server finishes.
             if not message.sender:
                 self._refuse_if_draining()
-            await self._engine.quotas.check_spend(caller.owner)
             async with self._session_for(caller, target) as live:
                 session_id = target.session_id or live.root_id
-                if message.config is not None:
-                    caller.permit(message.config)
-                elif live.head.version:  # The operator may have taken an `allow` entry away since.
-                    caller.permit(live.folded(session_id).state.requested_config)
-                if message.config is not None or not live.head.version:
-                    await self._check_config(message.config or v1.AgentConfig())
+                exists = bool(live.head.version)
+                last = live.folded(session_id).state.last_requested if exists else v1.AgentConfig()
+                whole = _with_whole_config(message, last)
+                config = last if whole.config is None else whole.config
+                caller.permit(config)  # The operator may have taken an `allow` entry away since.
+                if message.config is not None or not exists:
+                    await self._check_config(config)
+                await self._spending.check(caller.owner, config)
 
                 def decide(change: Change) -> tuple[str, int]:
                     session = change.commanded(session_id)
+                    if message.merge_config and session.last_requested != last:
+                        raise ConfigMoved
                     check_cursor(session, target.cursor)
                     if message.sender and MESSAGE_PEER not in session.config.tools:
                         raise session_not_found()
                     if not session.sequence:
-                        self._create(change, caller, target, message.config)
-                    return admission.admit(change, session, message), session.sequence
+                        self._create(change, caller, target, whole.config)
+                    return admission.admit(change, session, whole), session.sequence
 
                 def receipt(outcome: tuple[str, int]) -> Receipt:
                     marked = digest + bytes([is_named])
@@ -111,9 +119,13 @@ class Admitting:
             named = await self._find(caller, target)
             # Once it knows the session that its first call made, a retry may name it.
             same_session = named == receipt.session_id if is_named else receipt.digest[-1] == 0
-            require_same(receipt, same_session and receipt.digest[:-1] == digest)
+            # A client that was upgraded between two tries may have begun to merge.
+            same_content = receipt.digest[:-1] in (digest, _digest(message, merges=False))
+            require_same(receipt, same_session and same_content)
             async with self._reading.opened(caller.owner, receipt.session_id) as live:
-                session = live.folded(receipt.session_id).state
+                folded = live.folded(receipt.session_id)
+                session, span = folded.state, folded.ledger.turns[receipt.turn_id]
+                require_same(receipt, message.attempt in span.attempts)
                 check_cursor(session, target.cursor)
                 return self._admitted(live, session.id, receipt.turn_id, session.sequence)
 
@@ -126,61 +138,59 @@ class Admitting:
         config: v1.AgentConfig | None,
         messages: Sequence[v1.AgentMessage],
     ) -> v1.Session:
-        labels = [part for label in sorted(target.labels.items()) for part in label]
-        history = [each.SerializeToString(deterministic=True) for each in messages]
-        digest = fingerprint("create", target.session_key, _encoded(config), *labels, "", *history)
+        digest = b""
+        if caller.request_id:
+            labels = [part for label in sorted(target.labels.items()) for part in label]
+            history = [m.SerializeToString(deterministic=True) async for m in in_slices(messages)]
+            start = ("create", target.session_key, _encoded(config))
+            digest = await asyncio.to_thread(lambda: fingerprint(*start, *labels, "", *history))
 
-        async def prepare() -> Callable[[Change], None]:
+        async def build(change: Change) -> None:
             caller.permit(config or v1.AgentConfig())
             await self._check_config(config or v1.AgentConfig())
+            self._create(change, caller, target, config)
+            async for _ in in_slices(imports.import_messages(change, change.root, messages)):
+                pass
 
-            def build(change: Change) -> None:
-                self._create(change, caller, target, config)
-                imports.import_messages(change, change.root, messages)
-
-            return build
-
-        return await self._make(caller, target, digest, prepare)
+        return await self._make(caller, target, digest, build)
 
     async def fork(
         self, caller: Caller, source_id: str, through_turn_id: str, config: v1.AgentConfig | None
     ) -> v1.Session:
-        async def prepare() -> Callable[[Change], None]:
-            async with self._reading.opened(caller.owner, source_id) as source:
-                copy = await read_for_fork(self._store, source, source_id, through_turn_id)
-            caller.permit(copy.origin.config if config is None else config)
-            if config is not None:
-                await self._check_config(config)
-                consults.check_fixed(v1.AgentConfig(), self._engine.agents.resolve(config))
-                copy.origin.config.CopyFrom(config)
-
-            def build(change: Change) -> None:
-                admission.create_session(change, change.root, copy.origin)
-                forks.copy_turns(change, change.root, copy.records, copy.blobs)
-
-            return build
+        async def build(change: Change) -> None:
+            async with self._reading.opened(caller.owner, source_id) as live:
+                source = ForkSource(self._store, live, source_id, through_turn_id)
+                requested = await source.requested_config() if config is None else config
+                caller.permit(requested)
+                if config is not None:
+                    await self._check_config(config)
+                    consults.check_fixed(v1.AgentConfig(), self._engine.agents.resolve(config))
+                await source.copy_into(change, requested)
 
         digest = fingerprint("fork", source_id, through_turn_id, _encoded(config))
-        return await self._make(caller, Target(), digest, prepare)
+        return await self._make(caller, Target(), digest, build)
 
     async def _make(
         self,
         caller: Caller,
         target: Target,
         digest: bytes,
-        prepare: Callable[[], Awaitable[Callable[[Change], None]]],
+        build: Callable[[Change], Awaitable[None]],
     ) -> v1.Session:
         """Makes an idle session, unless the target's key already names one."""
 
         async def first() -> v1.Session:
             self._refuse_if_draining()
-            async with self._session_for(caller, target) as live:
-                build = (lambda _: None) if live.head.version else await prepare()
-                receipt = Receipt(caller.request_id, digest, live.root_id, "")
-                await self._engine.command(
-                    live, build, receipt=(lambda _: receipt) if caller.request_id else None
-                )
-                return self._reading.view(live, live.root_id)
+            existing = await self._find(caller, target)
+            receipt = Receipt(caller.request_id, digest, existing or new_id("ses"), "")
+            if not existing:
+                kept = receipt if caller.request_id else None
+                made = await self._engine.create(receipt.session_id, build, kept)
+                return self._reading.view_of(made)
+            async with self._reading.opened(caller.owner, existing) as live:
+                if caller.request_id:
+                    await self._engine.command(live, lambda _: None, receipt=lambda _: receipt)
+                return self._reading.view(live, existing)
 
         async def repeat(receipt: Receipt) -> v1.Session:
             require_same(receipt, receipt.digest == digest)
@@ -229,8 +239,14 @@ def _encoded(config: v1.AgentConfig | None) -> bytes:
     return b"" if config is None else b"+" + config.SerializeToString(deterministic=True)
 
 
-def _digest(message: Incoming) -> bytes:
+def _with_whole_config(message: Incoming, last: v1.AgentConfig) -> Incoming:
+    if message.config is None or not message.merge_config:
+        return message
+    return replace(message, config=merging.merged(last, message.config))
+
+
+def _digest(message: Incoming, merges: bool) -> bytes:
+    """Released servers have stored these. The message's `attempt` is compared with the log's."""
     files = [each.SerializeToString(deterministic=True) for each in message.attachments]
-    return fingerprint(
-        "turn", message.text, _encoded(message.config), message.context_json, message.sender, *files
-    )
+    kind, config = "merged turn" if merges else "turn", _encoded(message.config)
+    return fingerprint(kind, message.text, config, message.context_json, message.sender, *files)

@@ -1,11 +1,12 @@
 """Turns the core's change into the store's commit."""
 
+from turnkeep import v1
 from turnkeep_server.core import views, work, workers
 from turnkeep_server.core.change import Change, Edit
 from turnkeep_server.core.lifecycle import NEEDS_CALLER
-from turnkeep_server.core.records import FORMAT
+from turnkeep_server.core.records import format_for
 from turnkeep_server.core.state import SessionState
-from turnkeep_server.sessions.quotas import QUEUED, WAITING, spend_tally
+from turnkeep_server.sessions.quotas import QUEUED, WAITING
 from turnkeep_server.store.rows import Append, Commit, Head, NewSession
 
 
@@ -30,7 +31,7 @@ def commit_for(change: Change, before: Head, replica: str, home: str, *, revokin
         generation=generation,
         holder=holder,
         crashes=0 if change.progressed else before.crashes,
-        format=FORMAT,
+        format=max([before.format, *map(format_for, change.records())]),
         home=_home(change, busy, before.home, home),
     )
     appends = [_append_for(edit) for edit in change.edits.values() if edit.records]
@@ -59,19 +60,20 @@ def _home(change: Change, busy: list[work.Work], before: str, here: str) -> str:
     """Where its first consult begins. It moves only once a CLI has really run somewhere else."""
     if not before:
         return here if any(isinstance(item, work.Consult) for item in busy) else ""
-    records = (record for edit in change.edits.values() for record in edit.records)
-    return here if any(record.control.backend_session_id for record in records) else before
+    return here if any(each.control.backend_session_id for each in change.records()) else before
 
 
 def _tallies(change: Change, before: Head) -> dict[str, int]:
     was = change.tree.root if before.version else SessionState(change.root.id)
-    spent = {spend_tally(change.world.now): change.spent} if change.spent else {}
-    return _counted(was, change.root) | spent
+    return _counted(was, change.root) | {
+        name: total for name, total in change.tallies.items() if total
+    }
 
 
-def tallies_for_release(root: SessionState) -> dict[str, int]:
-    """Empty, unless a full disk kept the session from being stopped first."""
-    return _counted(root, SessionState(root.id))
+def tallies_for_release(root: v1.Session) -> dict[str, int]:
+    """Takes back what the session still counts for, if it could not be stopped first."""
+    taken_back = {QUEUED: -root.queued_turns, WAITING: -(root.state in NEEDS_CALLER)}
+    return {name: value for name, value in taken_back.items() if value}
 
 
 def _counted(was: SessionState, after: SessionState) -> dict[str, int]:

@@ -6,9 +6,11 @@ from functools import partial
 
 from turnkeep import v1
 from turnkeep_server.backends.backend import BackendEvent, Decision
+from turnkeep_server.config.schema import Price
 from turnkeep_server.core import consults, limits, work
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.state import SessionState, Turn
+from turnkeep_server.models.prices import cost_of
 from turnkeep_server.sessions.blobs import whole_blob
 from turnkeep_server.sessions.draft import REASONING, TEXT
 from turnkeep_server.sessions.job import Job
@@ -23,7 +25,8 @@ BATCH_BYTES = 1 * limits.MIB
 class ConsultLog:
     """The `Receiver` of one consult. `write` must run beside it."""
 
-    def __init__(self, job: Job, item: work.Consult) -> None:
+    def __init__(self, job: Job, item: work.Consult, price: Price | None) -> None:
+        self._price = price
         self._job = job
         self._item = item
         self._entries: list[Entry] = []
@@ -65,6 +68,8 @@ class ConsultLog:
         self.add(partial(consults.note, control=Control(backend_session_id=session_id)))
 
     async def usage(self, usage: v1.Usage) -> None:
+        if self._price is not None:
+            usage.cost_micros = cost_of(usage, self._price)
         self.add(partial(consults.note, control=Control(usage=usage)))
 
     async def approve(self, name: str, arguments_json: str) -> Decision:

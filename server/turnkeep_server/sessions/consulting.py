@@ -12,8 +12,9 @@ from turnkeep_server.core.errors import Refusal
 from turnkeep_server.models.gate import Gate
 from turnkeep_server.sessions.cli_files import CliFiles
 from turnkeep_server.sessions.consult_log import ConsultLog
-from turnkeep_server.sessions.job import Job, outlasting_trouble
+from turnkeep_server.sessions.job import Job
 from turnkeep_server.sessions.prompts import loaded_history
+from turnkeep_server.sessions.spending import Spending
 
 _REASONS = {
     Failure.DISABLED: v1.ERROR_REASON_BACKEND_UNAVAILABLE,
@@ -42,14 +43,18 @@ def refusal_for(error: BackendError) -> Refusal:
 
 
 class Consulting:
-    def __init__(self, backends: Backends, files: CliFiles, most_at_once: int) -> None:
+    def __init__(
+        self, backends: Backends, files: CliFiles, spending: Spending, most_at_once: int
+    ) -> None:
         self._backends = backends
         self._files = files
+        self._spending = spending
         self._slots = Gate(most_at_once)
 
     async def perform(self, job: Job, item: work.Consult) -> None:
         await job.wait_until_trusted()
-        log = ConsultLog(job, item)
+        config = job.live.tree.session(item.session_id).config
+        log = ConsultLog(job, item, self._spending.price_of_cli_model(config))
         async with asyncio.TaskGroup() as tasks:
             writing = tasks.create_task(log.write())
             outcome = await self._outcome(job, item, log)
@@ -104,7 +109,6 @@ class Consulting:
         session = job.live.tree.session(item.session_id)
         config, workspaces = session.config, self._backends.workspaces
         backend = self._backends.get(config.backend)
-        await outlasting_trouble(lambda: job.engine.quotas.check_spend(session.origin.owner))
         if session.backend_session_id and not workspaces.holds(session.id):
             text = (
                 "no server that has this session's clone and transcript took the turn; "
@@ -126,6 +130,7 @@ class Consulting:
             resume=session.backend_session_id,
             environ={name.upper(): value for name, value in trace.items()},
         )
+        await self._spending.reserve_for_cli(job, session)
         await job.wait_for_lease()
         return await backend.consult(question, log)
 

@@ -10,10 +10,12 @@ from turnkeep_server.core import control
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.core.state import SessionState, is_consulting
+from turnkeep_server.core.tree import root_of
 from turnkeep_server.sessions.engine import Engine
 from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.sessions.reading import Reading
 from turnkeep_server.sessions.receipts import Caller, fingerprint, once, require_same
+from turnkeep_server.sessions.trees import Unreadable
 from turnkeep_server.store.rows import Receipt
 
 T = TypeVar("T")
@@ -63,14 +65,15 @@ class Controlling:
 
     async def release(self, caller: Caller, session_id: str) -> bool:
         async def stop_and_delete() -> bool:
-            async with self._reading.opened(caller.owner, session_id, current=False) as live:
+            with self._engine.trees.pinned(root_of(session_id)) as live:
                 try:
                     await self.apply(caller, session_id, control.stop)
                 except Refusal as refusal:
-                    # Releasing makes room on a full disk, so that must not stand in its way.
-                    if refusal.reason != v1.ERROR_REASON_STORE_FULL:
+                    # Neither a full disk nor a damaged log may stand in the way of a release.
+                    is_damaged = isinstance(refusal, Unreadable) and session_id == live.root_id
+                    if not is_damaged and refusal.reason != v1.ERROR_REASON_STORE_FULL:
                         raise
-                return await self._engine.delete(live)
+                return await self._engine.delete(live, caller.owner)
 
         try:
             return await self._engine.background.shielded(stop_and_delete())

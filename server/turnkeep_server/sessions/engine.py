@@ -1,6 +1,7 @@
 """The one path by which a tree changes: decide, commit, then start and stop work to match."""
 
 import asyncio
+import itertools
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -13,7 +14,7 @@ import structlog
 
 from turnkeep import v1
 from turnkeep_server.config.schema import Config
-from turnkeep_server.core import limits, progress, traces, work, workers
+from turnkeep_server.core import lifecycle, limits, progress, traces, views, work, workers
 from turnkeep_server.core.agents import Agents
 from turnkeep_server.core.change import Beats, Change, Circumstances
 from turnkeep_server.core.errors import Refusal, session_not_found
@@ -24,8 +25,9 @@ from turnkeep_server.sessions.job import STORE_RETRY_SECONDS, STORE_TROUBLE, Job
 from turnkeep_server.sessions.leases import Leases
 from turnkeep_server.sessions.live import Lease, LiveTree
 from turnkeep_server.sessions.quotas import QUEUED, Quotas
-from turnkeep_server.sessions.trees import Trees
-from turnkeep_server.store.rows import Commit, Head, Receipt
+from turnkeep_server.sessions.retries import before_retry
+from turnkeep_server.sessions.trees import Trees, Unreadable
+from turnkeep_server.store.rows import Commit, Head, Receipt, SessionQuery
 from turnkeep_server.store.store import Conflict, Store
 
 T = TypeVar("T")
@@ -109,10 +111,23 @@ class Engine:
                     warned = True
             await asyncio.sleep(STORE_RETRY_SECONDS)
 
-    async def catch_up(self, live: LiveTree) -> None:
+    async def create(
+        self, root_id: str, build: Callable[[Change], Awaitable[None]], receipt: Receipt | None
+    ) -> SessionState:
+        """Makes an idle session. Nobody else knows its id yet, so `build` may take its time."""
+        live = LiveTree(root_id)
+        change = Change(live.tree, self._circumstances(live, False))
+        await build(change)
+        progress.advance(change, change.root)
+        commit = commit_for(change, live.head, self.store.replica, self.home, revoking=False)
+        commit.receipt = receipt
+        await self.store.commit(commit)
+        return change.root
+
+    async def catch_up(self, live: LiveTree, owner: str | None = None) -> None:
         """Reads what other servers have written."""
         async with live.lock:
-            await self._refresh(live)
+            await self._refresh(live, owner)
 
     def nudge(self, live: LiveTree) -> None:
         if live.lease is not None:
@@ -143,17 +158,24 @@ class Engine:
         self.nudge(live)
 
     async def delete(
-        self, live: LiveTree, only_if: Callable[[SessionState], bool] = lambda _: True
+        self,
+        live: LiveTree,
+        owner: str | None = None,
+        only_if: Callable[[SessionState], bool] = lambda _: True,
     ) -> bool:
         """Returns false if the tree was already gone, or its root fails the test."""
         async with live.lock:
-            while True:
-                await self._refresh(live)
-                if live.gone or not only_if(live.tree.root):
-                    return False
-                tallies = tallies_for_release(live.tree.root)
+            for conflicts in itertools.count():
+                await before_retry(conflicts)
                 try:
-                    await self.store.release(live.root_id, live.head.version, tallies)
+                    await self._refresh(live, owner)
+                    if live.gone or not only_if(live.tree.root):
+                        return False
+                    head, root = live.head, views.summary_of(live.tree.root)
+                except Unreadable as damage:
+                    head, root = damage.head, await self._as_listed(damage.head)
+                try:
+                    await self.store.release(live.root_id, head.version, tallies_for_release(root))
                 except Conflict:
                     continue
                 except BaseException:
@@ -164,11 +186,26 @@ class Engine:
                 live.wake()
                 if self.on_delete is not None:
                     await self.on_delete(live.root_id)
-                return True
+                break
+        return True
 
-    async def _refresh(self, live: LiveTree) -> None:
-        version = live.head.version
-        await self.trees.refresh(live)
+    async def _as_listed(self, head: Head) -> v1.Session:
+        """The root of a tree that cannot be folded, if it has a turn that has not ended."""
+        busy = sorted(lifecycle.GROUPS["Working"] | lifecycle.NEEDS_CALLER)
+        query, has_more = SessionQuery(head.owner, limits.PAGE_SIZE, limits.PAGE_BYTES, busy), True
+        while has_more:
+            rows, has_more = await self.store.sessions(query)
+            for row in rows:
+                if (root := v1.Session.FromString(row.summary)).session_id == head.root_id:
+                    return root
+                query = replace(query, before_position=row.position)
+        return v1.Session()
+
+    async def _refresh(self, live: LiveTree, owner: str | None = None) -> None:
+        version, tree = live.head.version, live.tree
+        await self.trees.refresh(live, owner)
+        if version and live.tree is not tree:
+            self.leases.drop(live)  # Its tasks do work that the store no longer knows of.
         self.leases.drop_if_lost(live)
         if live.lease is not None:
             if live.head.version != version:
@@ -195,8 +232,10 @@ class Engine:
         # On a shared store a commit shows whether the fold was current. A refusal or a no-op
         # shows nothing, so it counts only once the log has been read again.
         current = self.store.cluster is None or not live.head.version
-        owner_has_room = True
+        owner_has_room, failures = True, -1
         while True:
+            if failures := failures + 1:
+                await before_retry(failures)
             if live.stale:
                 await self._refresh(live)
                 current = True

@@ -1,52 +1,69 @@
-"""Reads all that a fork takes from its source."""
+"""Reads a fork's source a page at a time, so that a long one holds up nobody else."""
 
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
 
-from turnkeep_server.core import consults, forks, limits
+from turnkeep import v1
+from turnkeep_server.core import admission, consults, forks, limits
+from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import session_not_found, too_large
 from turnkeep_server.core.records import parse_record
 from turnkeep_server.sessions.blobs import read_blob
 from turnkeep_server.sessions.live import LiveTree
+from turnkeep_server.sessions.slices import in_slices
 from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Origin, Record
 
 
-@dataclass(frozen=True)
-class Copy:
-    origin: Origin
-    records: list[Record]
-    blobs: dict[str, bytes]
+class ForkSource:
+    def __init__(self, store: Store, live: LiveTree, session_id: str, through_turn_id: str) -> None:
+        self._store, self._live, self._id = store, live, session_id
+        self._folded = live.folded(session_id)
+        if self._folded.state.config.backend:
+            raise consults.unsupported("keeps its own history, so its session cannot be forked")
+        self._last = forks.last_sequence(self._folded.ledger, through_turn_id)
+
+    async def requested_config(self) -> v1.AgentConfig:
+        """As it stood at the end of the last turn to copy."""
+        requested = forks.RequestedConfig()
+        async for record in self._records(_Size()):
+            requested.read(record)
+        return requested.config
+
+    async def copy_into(self, change: Change, config: v1.AgentConfig) -> None:
+        source = self._folded.state.origin
+        origin = Origin(
+            owner=source.owner, labels=source.labels, config=config, forked_from_session_id=self._id
+        )
+        admission.create_session(change, change.root, origin)
+        copier = forks.Copier(change, forks.finished_turns(self._folded.ledger, self._last))
+        size = _Size()
+        async for record in self._records(size):
+            copier.copy(record)
+        copier.finish(
+            {
+                blob_id: size.count(await read_blob(self._store, self._live, self._id, blob_id))
+                for blob_id in copier.blob_ids
+            }
+        )
+
+    async def _records(self, size: "_Size") -> AsyncIterator[Record]:
+        sequence = 0
+        while sequence < self._last:
+            limit = min(self._last - sequence, limits.PAGE_SIZE)
+            page = await self._store.records(self._id, sequence, limit, limits.PAGE_BYTES)
+            if not page:
+                raise session_not_found()
+            async for data in in_slices(page):
+                sequence += 1
+                yield parse_record(size.count(data), self._id, sequence)
 
 
-async def read_for_fork(
-    store: Store, live: LiveTree, session_id: str, through_turn_id: str
-) -> Copy:
-    folded = live.folded(session_id)
-    if folded.state.config.backend:
-        raise consults.unsupported("keeps its own history, so its session cannot be forked")
-    last = forks.last_sequence(folded.ledger, through_turn_id)
-    size = 0
+class _Size:
+    def __init__(self) -> None:
+        self._bytes = 0
 
-    def counted(data: bytes) -> bytes:
-        nonlocal size
-        if (size := size + len(data)) > limits.FORK_BYTES:
-            raise too_large("session_id", size, limits.FORK_BYTES, "bytes or more to copy")
+    def count(self, data: bytes) -> bytes:
+        self._bytes += len(data)
+        if self._bytes > limits.FORK_BYTES:
+            raise too_large("session_id", self._bytes, limits.FORK_BYTES, "bytes or more to copy")
         return data
-
-    log: list[Record] = []
-    while len(log) < last:
-        page = await store.records(session_id, len(log), last - len(log), limits.PAGE_BYTES)
-        if not page:
-            raise session_not_found()
-        for data in page:
-            log.append(parse_record(counted(data), session_id, len(log) + 1))
-    records = forks.records_to_copy(folded.ledger, log)
-    blob_ids = {each for record in records for each in forks.blob_ids(record.event)}
-    origin = Origin(
-        owner=folded.state.origin.owner,
-        labels=folded.state.origin.labels,
-        config=forks.requested_config(log),
-        forked_from_session_id=session_id,
-    )
-    blobs = {each: counted(await read_blob(store, live, session_id, each)) for each in blob_ids}
-    return Copy(origin, records, blobs)

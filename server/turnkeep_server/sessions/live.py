@@ -32,19 +32,25 @@ class Lease:
 class LiveTree:
     def __init__(self, root_id: str) -> None:
         self.root_id = root_id
-        self.head = Head(root_id, owner="")
-        self.tree = Tree(root_id)
         self.lock = asyncio.Lock()  # Held for each read of the log and each decision.
         self.stale = True
         self.gone = False
+        self.doubted = False  # The database has failed over, and may have lost what was folded.
         self.lease: Lease | None = None
         self.beats = Beats()
         self.pins = 0
         self.delta_readers = 0
+        self._waiters: dict[asyncio.Future[None], None] = {}
+        self.head = Head(root_id, owner="")
+        self.tree = Tree(root_id)
         self.size = 0  # Roughly, in bytes.
         self.drafts: dict[str, LiveDraft] = {}
         self.recent: dict[str, deque[v1.Event]] = {}  # So readers that keep up need no query.
-        self._waiters: dict[asyncio.Future[None], None] = {}
+
+    def replace_with(self, other: "LiveTree") -> None:
+        """Takes the other's fold. Readers of the old `tree` see that it was replaced."""
+        self.head, self.tree, self.size = other.head, other.tree, other.size
+        self.drafts, self.recent = {}, other.recent
 
     def folded(self, session_id: str) -> Folded:
         if self.gone or session_id not in self.tree.sessions:

@@ -10,7 +10,7 @@ from turnkeep_server.config.schema import Config
 from turnkeep_server.core import consults, limits
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.core.state import active_turns
-from turnkeep_server.core.work import Consult, Work
+from turnkeep_server.core.work import Consult, ToolRun, Work, in_flight
 from turnkeep_server.sessions.admitting import Admitting
 from turnkeep_server.sessions.checker import ConfigChecker
 from turnkeep_server.sessions.cli_files import CliFiles
@@ -18,6 +18,7 @@ from turnkeep_server.sessions.consulting import Consulting
 from turnkeep_server.sessions.controlling import Controlling
 from turnkeep_server.sessions.engine import Engine
 from turnkeep_server.sessions.job import Job
+from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.sessions.observing import Observer
 from turnkeep_server.sessions.peers import Peers
 from turnkeep_server.sessions.queues import WorkerQueues
@@ -26,6 +27,7 @@ from turnkeep_server.sessions.replicas import Replicas
 from turnkeep_server.sessions.retention import Retention
 from turnkeep_server.sessions.runner import TurnRunner
 from turnkeep_server.sessions.scheduler import Scheduler
+from turnkeep_server.sessions.spending import Spending
 from turnkeep_server.store.rows import Commit
 from turnkeep_server.store.store import Store
 from turnkeep_server.telemetry.signals import Telemetry
@@ -50,17 +52,28 @@ class SessionManager:
         self.backends = checker.backends
         self.check_config = checker.check
         self.files = CliFiles(config, self.backends, store)
-        self._consulting = Consulting(self.backends, self.files, config.server.max_cli_processes)
+        spending = Spending(
+            store,
+            lambda owner: self.engine.quotas.limits(owner).usd_per_day,
+            checker.agents,
+            checker.models,
+            self.backends,
+        )
+        self._consulting = Consulting(
+            self.backends, self.files, spending, config.server.max_cli_processes
+        )
         self.engine = Engine(store, checker.agents, self._perform, config, self.files.home)
         self.engine.on_delete = self.files.delete
         kept = config.store.retention
         self._retention = None if kept is None else Retention(self.engine, kept)
         self.reading = Reading(self.engine, self._retention)
         self.controlling = Controlling(self.engine, self.reading)
-        self.admitting = Admitting(self.engine, self.reading, self.controlling, checker.check)
+        self.admitting = Admitting(
+            self.engine, self.reading, self.controlling, checker.check, spending
+        )
         self.queues = WorkerQueues(self.engine, self.reading)
         self._runner = TurnRunner(
-            checker.models, self._toolsets, toolbox, Peers(self.admitting), telemetry
+            checker.models, self._toolsets, toolbox, Peers(self.admitting), spending, telemetry
         )
         patience = round(LEASES_TO_WAIT_FOR_HOME * config.server.lease_seconds * limits.SECOND)
         rules = self.engine.quotas.claim_rules(self.files.home, patience)
@@ -97,10 +110,35 @@ class SessionManager:
                     await leases.fewer.wait()
                     leases.fewer.clear()
 
+    async def finish_tools(self, longest: float) -> None:
+        """Waits for tools that could not be run again, each of which ends by its own time-out."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(longest):
+                for _, run, name in self._unrepeatable_tools():
+                    log.info("waiting for a tool", tool=name, session_id=run.session_id)
+                while running := self._unrepeatable_tools():
+                    await running[0][0].changed()
+
+    def _unrepeatable_tools(self) -> list[tuple[LiveTree, ToolRun, str]]:
+        running = [
+            (live, item, live.folded(item.session_id).ledger.calls[item.call_id].name)
+            for live in self.engine.leases.held.values()
+            for item in in_flight(live.tree.root, live.tree.session)
+            if isinstance(item, ToolRun)
+        ]
+        return [each for each in running if not self.engine.agents.is_idempotent(each[2])]
+
     async def hand_back(self) -> None:
         """Gives up whatever still runs, for another server to go on with, and ends the streams."""
         engine = self.engine
         engine.leases.draining = engine.closed = True
+        for _, run, name in self._unrepeatable_tools():
+            log.warning(
+                "cut a tool short, so its outcome is unknown",
+                tool=name,
+                session_id=run.session_id,
+                call_id=run.call_id,
+            )
         held = list(engine.leases.held.values())
         for live in held:
             engine.leases.drop(live)

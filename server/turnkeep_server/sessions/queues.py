@@ -5,6 +5,8 @@ import contextlib
 import secrets
 from dataclasses import dataclass, field
 
+import structlog
+
 from turnkeep import v1
 from turnkeep_server.core import answers, traces, workers
 from turnkeep_server.core.change import Change
@@ -14,8 +16,10 @@ from turnkeep_server.core.workers import ANY_NAMED_WORKER, QueuedCall
 from turnkeep_server.sessions.engine import Engine
 from turnkeep_server.sessions.reading import Reading
 
+log = structlog.get_logger()
+
 BATCH = 64
-RECHECK_SECONDS = 1.0  # On a shared store, in case a notice is lost.
+RECHECK_SECONDS = 1.0  # After a call could not be taken, or in case a replica's notice is lost.
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +44,7 @@ class _Poll:
     worker_id: str
     answer: asyncio.Future[v1.PollToolCallResponse]
     idle: asyncio.Event = field(default_factory=asyncio.Event)  # No call is being taken for it.
+    failure: Exception | None = None
 
     def may_take(self, call: QueuedCall) -> bool:
         named = self.worker_id and ANY_NAMED_WORKER
@@ -88,6 +93,8 @@ class WorkerQueues:
             await asyncio.wait([poll.answer], timeout=seconds)
             queue.polls.pop(poll, None)
             await poll.idle.wait()
+            if poll.failure is not None:
+                raise poll.failure
             return poll.answer.result() if poll.answer.done() else v1.PollToolCallResponse()
         finally:
             queue.polls.pop(poll, None)
@@ -121,7 +128,6 @@ class WorkerQueues:
             )
 
     async def _serve(self, owner: str, name: str, queue: _Queue) -> None:
-        recheck = RECHECK_SECONDS if self._engine.store.cluster else None
         missed: set[QueuedCall] = set()
         try:
             while queue.polls:
@@ -131,11 +137,13 @@ class WorkerQueues:
                         raise draining()
                     if await self._hand_out(owner, name, queue, missed):
                         continue
-                except Refusal as refusal:
+                except Exception as error:  # Each poll fails with it, and a new one starts afresh.
                     for poll in queue.polls:
-                        poll.answer.set_exception(refusal)
+                        poll.failure = error
+                        poll.answer.set_result(v1.PollToolCallResponse())
                     queue.polls.clear()
                     break
+                recheck = RECHECK_SECONDS if missed or self._engine.store.cluster else None
                 missed.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(recheck):
@@ -186,15 +194,18 @@ class WorkerQueues:
             return response
 
         response = None
+        # One session's trouble must not fail the polls that others' calls could answer.
         try:
-            # One session's trouble must not fail the polls that others' calls could answer.
-            with contextlib.suppress(Refusal):
-                async with self._reading.opened(owner, queued.session_id, current=False) as live:
-                    response = await self._engine.command(live, take)
-            if response is None:
-                return poll not in queue.polls
-            queue.polls.pop(poll, None)
-            poll.answer.set_result(response)
-            return True
+            async with self._reading.opened(owner, queued.session_id, current=False) as live:
+                response = await self._engine.command(live, take)
+        except Refusal:
+            pass
+        except Exception:
+            log.exception("could not hand a call to a worker", session_id=queued.session_id)
         finally:
             poll.idle.set()
+        if response is None:
+            return poll not in queue.polls
+        queue.polls.pop(poll, None)
+        poll.answer.set_result(response)
+        return True

@@ -1,4 +1,4 @@
-"""Each owner's limits on running turns, queued turns and spend, counted in the store.
+"""Each owner's limits on running turns and queued turns, counted in the store.
 
 Counts are read before a commit, not inside it. A server allows for its own commits that are under
 way, so one server is exact, but calls that reach several at the same instant can each be let in.
@@ -13,17 +13,11 @@ from turnkeep import v1
 from turnkeep_server.config.owners import limits_of
 from turnkeep_server.config.schema import Config, LimitsConfig
 from turnkeep_server.core.errors import Refusal
-from turnkeep_server.core.limits import SECOND
 from turnkeep_server.store.rows import ClaimRules, Head
 from turnkeep_server.store.store import Store
 
 QUEUED = "queued"
 WAITING = "waiting"
-_DAY = 86_400 * SECOND
-
-
-def spend_tally(now: int) -> str:
-    return f"spend {now // _DAY}"
 
 
 class _Commits:
@@ -122,15 +116,3 @@ class Quotas:
             await queueing.settled()
         with queueing.one_more():
             yield
-
-    async def check_spend(self, owner: str) -> None:
-        dollars = self.limits(owner).usd_per_day
-        if dollars is None:
-            return
-        now = self._store.now()
-        if await self._store.tally(spend_tally(now), owner) >= round(dollars * 1e6):
-            text = (
-                f"you have spent your limit of ${dollars:g} a day; it starts anew at midnight UTC"
-            )
-            retry_after = (_DAY - now % _DAY) / SECOND
-            raise Refusal(v1.ERROR_REASON_SPEND_LIMIT, text, retry_after=retry_after)

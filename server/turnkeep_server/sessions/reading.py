@@ -5,18 +5,21 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
+from google.protobuf.message import DecodeError
+
 from turnkeep import v1
 from turnkeep_server.core import lifecycle, limits, views
 from turnkeep_server.core.errors import Refusal, draining, quoted, session_not_found
 from turnkeep_server.core.records import set_time
 from turnkeep_server.core.state import SessionState
-from turnkeep_server.core.tree import Folded, root_of
+from turnkeep_server.core.tree import Folded, Tree, root_of
 from turnkeep_server.sessions.blobs import read_blob
 from turnkeep_server.sessions.engine import Engine
 from turnkeep_server.sessions.feed import Cursor, Send, events_after, stored_events
 from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.sessions.retention import Retention
-from turnkeep_server.store.rows import SessionQuery
+from turnkeep_server.store.failures import store_unavailable
+from turnkeep_server.store.rows import ListedSession, SessionQuery
 from turnkeep_server.stored.v1.record_pb2 import Record
 
 HEARTBEAT_SECONDS = 15.0
@@ -35,18 +38,22 @@ class Reading:
     ) -> AsyncIterator[LiveTree]:
         """Pins a session's tree. A command need not be `current`: its commit finds that out."""
         with self._engine.trees.pinned(root_of(session_id)) as live:
+            if live.head.version and live.head.owner != owner:
+                raise session_not_found()
             # A commit can be found in the store a moment before its tree has adopted it.
             may_be_behind = self._store.cluster is not None or live.lock.locked()
             if live.stale or session_id not in live.tree.sessions or (current and may_be_behind):
-                await self._engine.catch_up(live)
+                await self._engine.catch_up(live, owner)
             if live.head.owner != owner:
                 raise session_not_found()
             live.folded(session_id)
             yield live
 
     def view(self, live: LiveTree, session_id: str) -> v1.Session:
-        state = live.tree.session(session_id)
-        return self._completed(views.summary_of(state), state.config, live.head.holder)
+        return self.view_of(live.tree.session(session_id), live.head.holder)
+
+    def view_of(self, state: SessionState, replica: str = "") -> v1.Session:
+        return self._completed(views.summary_of(state), state.config, replica)
 
     def _completed(self, summary: v1.Session, config: v1.AgentConfig, replica: str) -> v1.Session:
         summary.config.CopyFrom(config)
@@ -62,12 +69,16 @@ class Reading:
         return found
 
     async def until(self, live: LiveTree, holds: Callable[[], object]) -> None:
+        tree = live.tree
         while not holds():
-            await self._changed(live)
+            await self._changed(live, tree)
 
-    def _changed(self, live: LiveTree) -> Awaitable[None]:
+    def _changed(self, live: LiveTree, tree: Tree) -> Awaitable[None]:
+        """`tree` is the fold that the caller has been reading."""
         if live.gone:
             raise session_not_found()
+        if live.tree is not tree:
+            raise store_unavailable("it lost this session's latest events in a failover")
         if self._engine.closed:
             raise draining()
         return live.changed()
@@ -163,7 +174,7 @@ class Reading:
         deltas: bool,
         is_over: Callable[[], bool],
     ) -> None:
-        last_sent = time.monotonic()
+        tree, last_sent = live.tree, time.monotonic()
 
         def send_and_note(event: v1.Event) -> Awaitable[None]:
             nonlocal last_sent
@@ -179,7 +190,7 @@ class Reading:
                 if is_over():
                     return
                 if time.monotonic() - last_sent < HEARTBEAT_SECONDS:
-                    await self._changed(live)
+                    await self._changed(live, tree)
                 else:
                     heartbeat = v1.Event(session_id=session_id, heartbeat=v1.Heartbeat())
                     set_time(heartbeat.time, self._store.now())
@@ -227,16 +238,20 @@ class Reading:
     async def sessions(self, query: SessionQuery) -> tuple[list[v1.Session], int | None]:
         """A page, and the position that the next one starts before."""
         rows, has_more = await self._store.sessions(query)
-        page = []
-        for row in rows:
-            event = Record.FromString(row.config_record).event
-            setting = (
-                event.config_changed if event.HasField("config_changed") else event.session_created
-            )
-            page.append(
-                self._completed(v1.Session.FromString(row.summary), setting.config, row.holder)
-            )
+        page = [
+            self._completed(v1.Session.FromString(row.summary), _config_in(row), row.holder)
+            for row in rows
+        ]
         return page, rows[-1].position if has_more else None
+
+
+def _config_in(row: ListedSession) -> v1.AgentConfig:
+    try:
+        event = Record.FromString(row.config_record).event
+    except DecodeError:  # One damaged session must not hide the others, nor itself.
+        return v1.AgentConfig()
+    is_changed = event.HasField("config_changed")
+    return event.config_changed.config if is_changed else event.session_created.config
 
 
 def check_cursor(session: SessionState, after: int) -> None:

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from turnkeep import v1
 from turnkeep_server.core.errors import Refusal, quoted
+from turnkeep_server.sessions.retries import before_retry
 from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.store import Conflict, Store
 
@@ -20,6 +21,13 @@ class Caller:
     request_id: str = ""
     # Refuses a config that names what the owner may not use.
     permit: Callable[[v1.AgentConfig], None] = lambda _: None
+
+
+class ConfigMoved(Refusal):
+    """The config that a request was merged into, and checked with, is no longer the session's."""
+
+    def __init__(self) -> None:
+        super().__init__(v1.ERROR_REASON_SESSION_BUSY, "the session's config has just changed")
 
 
 def fingerprint(*parts: str | bytes) -> bytes:
@@ -48,11 +56,12 @@ async def once(
             raise Refusal(v1.ERROR_REASON_REQUEST_RELEASED, text, field="request_id")
         return receipt
 
+    conflicts = 0
     while (receipt := await earlier()) is None:
         try:
             return await first()
-        except Conflict:
-            continue
+        except (Conflict, ConfigMoved):
+            await before_retry(conflicts := conflicts + 1)
         except Refusal:
             # Its twin may have come first, and be the very reason that the session is busy.
             if await earlier() is None:

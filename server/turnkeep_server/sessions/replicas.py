@@ -52,6 +52,10 @@ class Replicas:
                 if not is_reading:
                     self._engine.background.spawn(self._catch_up(self._engine.trees.pin(root_id)))
 
+    def history_changed(self) -> None:
+        self._engine.trees.doubt_all()
+        self.trees_changed(list(self._engine.trees.in_use))
+
     def work_waiting(self) -> None:
         self._scheduler.wake()
 
@@ -115,7 +119,11 @@ class Replicas:
         in_use = self._engine.trees.in_use
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            watched = [live for live in in_use.values() if live.head.version and not live.gone]
+            watched = {
+                live: live.head.version
+                for live in in_use.values()
+                if live.head.version and not live.gone
+            }
             if not watched:
                 continue
             try:
@@ -125,9 +133,9 @@ class Replicas:
             except Exception:
                 log.exception("could not poll for changes")
                 continue
-            for live in watched:
-                version = versions.get(live.root_id)
-                if live.stale or version is None or version > live.head.version:
+            for live, known in watched.items():
+                # A version below the one known before the query means that commits were lost.
+                if live.stale or not known <= versions.get(live.root_id, 0) <= live.head.version:
                     self.trees_changed([live.root_id])
                 else:
                     self.mirror.follow(live)

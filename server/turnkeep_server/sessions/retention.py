@@ -65,5 +65,5 @@ class Retention:
             return not root.open_turns and root.state_time < cutoff
 
         with self._engine.trees.pinned(session_id) as live, contextlib.suppress(Refusal):
-            return await self._engine.delete(live, is_expired)
+            return await self._engine.delete(live, only_if=is_expired)
         return False

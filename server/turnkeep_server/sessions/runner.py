@@ -12,11 +12,13 @@ from turnkeep_server.models.fallback import Fallback
 from turnkeep_server.models.model import Model, ModelError, Prompt
 from turnkeep_server.sessions import compaction
 from turnkeep_server.sessions.blobs import whole_blob
-from turnkeep_server.sessions.job import Job, outlasting_trouble
+from turnkeep_server.sessions.job import Job
+from turnkeep_server.sessions.metered_model import MeteredModel
 from turnkeep_server.sessions.observed_model import ObservedModel
 from turnkeep_server.sessions.peers import Peers
 from turnkeep_server.sessions.prompts import loaded_history, prompt_for
 from turnkeep_server.sessions.reply_checks import check_reply
+from turnkeep_server.sessions.spending import Spending
 from turnkeep_server.sessions.toolsets import Toolsets
 from turnkeep_server.sessions.writers import DraftWriter, SilentWriter
 from turnkeep_server.telemetry.current import current_span
@@ -33,6 +35,7 @@ class TurnRunner:
         toolsets: Toolsets,
         toolbox: Toolbox,
         peers: Peers,
+        spending: Spending,
         telemetry: Telemetry | None,
     ) -> None:
         self._telemetry = telemetry
@@ -40,6 +43,7 @@ class TurnRunner:
         self._toolsets = toolsets
         self._toolbox = toolbox
         self._peers = peers
+        self._spending = spending
 
     async def perform(self, job: Job, item: work.ModelCall | work.ToolRun) -> None:
         if isinstance(item, work.ToolRun):
@@ -62,8 +66,10 @@ class TurnRunner:
     async def _call_model(self, job: Job, item: work.ModelCall, writer: DraftWriter) -> Reply:
         folded = job.live.folded(item.session_id)
         config = folded.state.config
-        model, window = self._model_for(folded.state), self._models.context_window(config.model)
-        await outlasting_trouble(lambda: job.engine.quotas.check_spend(job.live.head.owner))
+        model, window = (
+            self._model_for(job, folded.state),
+            self._models.context_window(config.model),
+        )
         tools = await self._toolsets.of(config)
 
         async def current_prompt() -> Prompt:
@@ -117,7 +123,7 @@ class TurnRunner:
             )
         return done is not None
 
-    def _model_for(self, session: SessionState) -> Model:
+    def _model_for(self, job: Job, session: SessionState) -> Model:
         config = session.config
         names = [config.model, *config.fallback_models]
         for name in names:
@@ -125,6 +131,11 @@ class TurnRunner:
         models = [self._models.get(name) for name in names]
         if (to := self._telemetry) is not None:
             models = [ObservedModel(*each, session, to) for each in zip(models, names, strict=True)]
+        if self._spending.is_limited(session.origin.owner):
+            models = [
+                MeteredModel(model, name, self._spending, job, session.id)
+                for model, name in zip(models, names, strict=True)
+            ]
         return Fallback(models) if config.fallback_models else models[0]
 
     async def _run_tool(self, job: Job, item: work.ToolRun) -> v1.ToolResult:

@@ -1,18 +1,39 @@
 """Keeps trees in memory while they are in use, and the latest few for a while after."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+
+import structlog
 
 from turnkeep import v1
 from turnkeep_server.core import limits
-from turnkeep_server.core.errors import Refusal
-from turnkeep_server.core.records import FORMAT, parse_record
+from turnkeep_server.core.errors import Refusal, session_not_found
+from turnkeep_server.core.records import FORMAT, micros, parse_record
+from turnkeep_server.core.state import SessionState
 from turnkeep_server.sessions.live import LiveTree
+from turnkeep_server.sessions.slices import in_slices
+from turnkeep_server.store.rows import Head
 from turnkeep_server.store.store import Store
+from turnkeep_server.stored.v1.record_pb2 import Record
+
+log = structlog.get_logger()
 
 IDLE_TREES = 512
 IDLE_BYTES = 48 * limits.MIB
+
+
+_Stored = tuple[str, int, bytes]  # A session's id, a sequence, and the record there.
+
+
+class Unreadable(Refusal):
+    """The tree's log is damaged, so that it can only be released."""
+
+    def __init__(self, head: Head, why: str) -> None:
+        text = "this session's log is damaged; restore it from a backup, or release it"
+        super().__init__(v1.ERROR_REASON_INTERNAL, text, detail=why)
+        self.head = head
 
 
 class Trees:
@@ -56,49 +77,104 @@ class Trees:
             self._idle_bytes -= live.size
         return live
 
-    async def refresh(self, live: LiveTree) -> None:
-        """Folds what the store has and `live` lacks. Hold its lock."""
+    def doubt_all(self) -> None:
+        """After a failover of the database, which may have lost its latest commits."""
+        self._idle.clear()
+        self._idle_bytes = 0
+        for live in self.in_use.values():
+            live.stale = live.doubted = True
+
+    async def refresh(self, live: LiveTree, owner: str | None = None) -> None:
+        """Folds what the store has and `live` lacks. Hold its lock.
+
+        Given an `owner`, it reads nothing of another's tree, and answers as if there were none.
+        """
         live.stale = True
         head = await self._store.head(live.root_id)
+        if head is not None and owner not in (None, head.owner):
+            raise session_not_found()
         if head is not None and head.format > FORMAT:
             text = "a newer turnkeep wrote this session; retry on an upgraded server"
             raise Refusal(v1.ERROR_REASON_SESSION_TOO_NEW, text)
-        if head is not None and head.version == live.head.version:
-            live.stale = False
-            return
-        if head is not None and await self._fold_up_to(live, head.sequences):
-            live.head = head
-            live.align_drafts()
-        else:
+        if head is None:
             live.gone = True
+        elif live.head.version and await self._extends(head, live):
+            if head.version == live.head.version:
+                live.stale = False
+                return
+            await self._fold_news(live, head)
+        else:
+            await self._load(live, head)
+        live.align_drafts()
         live.stale = False
         live.wake()
 
-    async def _fold_up_to(self, live: LiveTree, sequences: Mapping[str, int]) -> bool:
-        """False if the tree was released meanwhile."""
-        # Those who are already reading it must not see half a commit. With none, a long log is
-        # folded a page at a time, and never held whole.
-        is_read = live.head.version and (live.pins > 1 or live.lease is not None)
-        unread: list[tuple[str, int, bytes]] = []
-        for session_id, last in sequences.items():
+    async def _extends(self, head: Head, live: LiveTree) -> bool:
+        """Whether the store still has all that `live` has folded."""
+        states = [folded.state for folded in live.tree.sessions.values()]
+        is_whole = all(head.sequences.get(state.id, 0) >= state.sequence for state in states)
+        if is_whole and (live.doubted or head.version < live.head.version):
+            is_whole = all([await self._ends_as_stored(state) for state in states])
+        live.doubted = not is_whole  # Until it has been loaded again.
+        if not is_whole:
+            log.error("the store has lost commits that it had confirmed", session_id=live.root_id)
+        return is_whole
+
+    async def _ends_as_stored(self, state: SessionState) -> bool:
+        """Records carry the time to the microsecond, so one that matches is the same one."""
+        page = await self._store.records(state.id, state.sequence - 1, 1, 0)
+        return bool(page) and micros(Record.FromString(page[0]).event.time) == state.update_time
+
+    async def _load(self, live: LiveTree, head: Head) -> None:
+        """Folds the whole log aside, a page at a time, so that none but a whole fold is seen."""
+        loaded = LiveTree(live.root_id)
+        async for page in self._pages(loaded, head):
+            async for stored in in_slices(page):
+                _fold(loaded, head, stored)
+        if {
+            key: each.state.sequence for key, each in loaded.tree.sessions.items()
+        } == head.sequences:
+            loaded.head, live.doubted = head, False
+            live.replace_with(loaded)
+        elif await self._store.head(live.root_id) is None:
+            live.gone = True  # It was released while it was being read.
+        else:
+            raise Unreadable(head, "some of its records are missing")
+
+    async def _fold_news(self, live: LiveTree, head: Head) -> None:
+        """Reads all before it folds any, since the tree's readers must not see half a commit."""
+        news = [stored async for page in self._pages(live, head) for stored in page]
+        known = sum(folded.state.sequence for folded in live.tree.sessions.values())
+        if known + len(news) < sum(head.sequences.values()):
+            await self._load(live, head)
+            return
+        try:
+            for stored in news:
+                _fold(live, head, stored)
+        except Unreadable:
+            live.head = replace(live.head, version=0)  # Half of that record is in the fold.
+            raise
+        live.head = head
+
+    async def _pages(self, live: LiveTree, head: Head) -> AsyncIterator[list[_Stored]]:
+        for session_id, last in head.sequences.items():
             folded = live.tree.sessions.get(session_id)
             sequence = folded.state.sequence if folded else 0
             while sequence < last:
                 limit = min(last - sequence, limits.PAGE_SIZE)
                 page = await self._store.records(session_id, sequence, limit, limits.PAGE_BYTES)
                 if not page:
-                    return False
-                unread += [(session_id, n, data) for n, data in enumerate(page, sequence + 1)]
+                    return
+                yield [(session_id, n, data) for n, data in enumerate(page, sequence + 1)]
                 sequence += len(page)
-                if not is_read:
-                    _fold(live, unread)
-        _fold(live, unread)
-        return True
 
 
-def _fold(live: LiveTree, unread: list[tuple[str, int, bytes]]) -> None:
-    for session_id, sequence, data in unread:
+def _fold(live: LiveTree, head: Head, stored: _Stored) -> None:
+    session_id, sequence, data = stored
+    try:
         record = parse_record(data, session_id, sequence)
         live.tree.replay(record)
-        live.note(record.event, len(data))
-    unread.clear()
+    except Exception as error:
+        why = f"record {sequence} of {session_id} raises {type(error).__name__}"
+        raise Unreadable(head, why) from None
+    live.note(record.event, len(data))

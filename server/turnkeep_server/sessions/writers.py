@@ -6,7 +6,7 @@ from turnkeep_server.core import work
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.state import SessionState
 from turnkeep_server.sessions.draft import REASONING, TEXT
-from turnkeep_server.sessions.job import Job, outlasting_trouble
+from turnkeep_server.sessions.job import Job
 
 
 class DraftWriter:
@@ -37,9 +37,6 @@ class DraftWriter:
         if reason != self._wait_reason:
             self._wait_reason = reason
             await self.record(lambda change, at, draft: work.waiting(change, at, draft, reason))
-        if not reason:  # The owner's other calls may have spent the rest while this one waited.
-            quotas, owner = self._job.engine.quotas, self._job.live.head.owner
-            await outlasting_trouble(lambda: quotas.check_spend(owner))
         await self._job.wait_until_trusted()
 
     async def record(self, decide: Callable[[Change, SessionState, str], None]) -> None:

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from turnkeep.v1 import agent_config_pb2 as _agent_config_pb2
 from turnkeep.v1 import errors_pb2 as _errors_pb2
 from turnkeep.v1 import events_pb2 as _events_pb2
@@ -21,6 +22,30 @@ else:
     from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
+
+class _MessageFate:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _MessageFateEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_MessageFate.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MESSAGE_FATE_UNSPECIFIED: _MessageFate.ValueType  # 0
+    """They are if the turn had started."""
+    MESSAGE_FATE_WITHDRAWN: _MessageFate.ValueType  # 1
+    """They are not: the caller took it back before any model had it."""
+    MESSAGE_FATE_KEPT: _MessageFate.ValueType  # 2
+    """They are: a newer message displaced its turn."""
+
+class MessageFate(_MessageFate, metaclass=_MessageFateEnumTypeWrapper):
+    """Whether later turns' models are sent the message of a turn that ended early."""
+
+MESSAGE_FATE_UNSPECIFIED: MessageFate.ValueType  # 0
+"""They are if the turn had started."""
+MESSAGE_FATE_WITHDRAWN: MessageFate.ValueType  # 1
+"""They are not: the caller took it back before any model had it."""
+MESSAGE_FATE_KEPT: MessageFate.ValueType  # 2
+"""They are: a newer message displaced its turn."""
+Global___MessageFate: _TypeAlias = MessageFate  # noqa: Y015
 
 @_typing.final
 class Record(_message.Message):
@@ -43,6 +68,7 @@ class Record(_message.Message):
     SETTLEMENT_FIELD_NUMBER: _builtins.int
     RESULT_CHARACTERS_FIELD_NUMBER: _builtins.int
     BATCH_FIELD_NUMBER: _builtins.int
+    MESSAGE_FATE_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
     """With a submitted tool result or an edit of arguments: identifies it, so that a repeat is recognised."""
     generation: _builtins.int
@@ -51,6 +77,8 @@ class Record(_message.Message):
     """With `compacted`: the tool results that stay are cut to this many characters. 0 leaves them whole."""
     batch: _builtins.int
     """On the first record of a commit of what an agent CLI reported: counts those commits within the turn."""
+    message_fate: Global___MessageFate.ValueType
+    """With `turn_finished`."""
     @_builtins.property
     def event(self) -> _events_pb2.Event:
         """Without `session_id` and `sequence`, which the row's key holds."""
@@ -98,10 +126,11 @@ class Record(_message.Message):
         settlement: Global___Settlement | None = ...,
         result_characters: _builtins.int = ...,
         batch: _builtins.int = ...,
+        message_fate: Global___MessageFate.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "event", b"event", "handout", b"handout", "origin", b"origin", "output", b"output", "provider", b"provider", "settlement", b"settlement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "batch", b"batch", "control", b"control", "digest", b"digest", "event", b"event", "generation", b"generation", "handout", b"handout", "origin", b"origin", "output", b"output", "provider", b"provider", "result_characters", b"result_characters", "settlement", b"settlement"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "batch", b"batch", "control", b"control", "digest", b"digest", "event", b"event", "generation", b"generation", "handout", b"handout", "message_fate", b"message_fate", "origin", b"origin", "output", b"output", "provider", b"provider", "result_characters", b"result_characters", "settlement", b"settlement"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -156,7 +185,7 @@ class Origin(_message.Message):
 
     @_builtins.property
     def config(self) -> _agent_config_pb2.AgentConfig:
-        """The config as it was requested."""
+        """The config as it was requested. In its lists of tools, an empty name stands for all of the named agent's."""
 
     def __init__(
         self,
@@ -291,6 +320,7 @@ class Control(_message.Message):
     ABORTED_FIELD_NUMBER: _builtins.int
     BACKEND_SESSION_ID_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
+    RESERVATION_FIELD_NUMBER: _builtins.int
     stop: _builtins.bool
     """The session takes no more messages."""
     step: _builtins.bool
@@ -309,6 +339,10 @@ class Control(_message.Message):
     def usage(self) -> _turns_pb2.Usage:
         """Tokens that the agent CLI has used since it last said."""
 
+    @_builtins.property
+    def reservation(self) -> Global___Reservation:
+        """What is set aside for the turn's call in flight, from now on. An empty one settles the last."""
+
     def __init__(
         self,
         *,
@@ -318,14 +352,45 @@ class Control(_message.Message):
         aborted: _turns_pb2.Attempt | None = ...,
         backend_session_id: _builtins.str = ...,
         usage: _turns_pb2.Usage | None = ...,
+        reservation: Global___Reservation | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "ending", b"ending", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "ending", b"ending", "reservation", b"reservation", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "backend_session_id", b"backend_session_id", "ending", b"ending", "step", b"step", "stop", b"stop", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "backend_session_id", b"backend_session_id", "ending", b"ending", "reservation", b"reservation", "step", b"step", "stop", b"stop", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Control: _TypeAlias = Control  # noqa: Y015
+
+@_typing.final
+class Reservation(_message.Message):
+    """Part of an owner's daily spend, set aside for one call to a model or an agent CLI. In millionths of a dollar."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HELD_FIELD_NUMBER: _builtins.int
+    ESTIMATE_FIELD_NUMBER: _builtins.int
+    DAY_FIELD_NUMBER: _builtins.int
+    held: _builtins.int
+    """The most that the call is expected to cost."""
+    estimate: _builtins.int
+    """What it counts as if it is cut off, and so reports no usage."""
+    day: _builtins.int
+    """The UTC day that it counts toward, since the Unix epoch."""
+    def __init__(
+        self,
+        *,
+        held: _builtins.int = ...,
+        estimate: _builtins.int = ...,
+        day: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["day", b"day", "estimate", b"estimate", "held", b"held"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Reservation: _TypeAlias = Reservation  # noqa: Y015
 
 @_typing.final
 class Ending(_message.Message):
@@ -336,10 +401,13 @@ class Ending(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    MESSAGE_FATE_FIELD_NUMBER: _builtins.int
     state: _turns_pb2.AgentState.ValueType
     """Interrupted, stopped or failed."""
     reason: _builtins.str
     """The caller's reason."""
+    message_fate: Global___MessageFate.ValueType
+    """What becomes of its message."""
     @_builtins.property
     def error(self) -> _errors_pb2.AgentError:
         """Why it fails, if it does."""
@@ -350,10 +418,11 @@ class Ending(_message.Message):
         state: _turns_pb2.AgentState.ValueType = ...,
         reason: _builtins.str = ...,
         error: _errors_pb2.AgentError | None = ...,
+        message_fate: Global___MessageFate.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "reason", b"reason", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "message_fate", b"message_fate", "reason", b"reason", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -452,12 +521,15 @@ class Settlement(_message.Message):
     LOST_QUEUE_FIELD_NUMBER: _builtins.int
     CRASHED_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
+    MODEL_CALLS_FIELD_NUMBER: _builtins.int
     subagent_calls: _builtins.int
     """How many subagent calls that turn made in its turn."""
     lost_queue: _builtins.str
     """The queue whose sticky worker is lost."""
     crashed: _builtins.bool
     """The server died while it ran this call. Set on one call for each death."""
+    model_calls: _builtins.int
+    """How many model calls that turn made, with its own subagents."""
     @_builtins.property
     def usage(self) -> _turns_pb2.Usage:
         """What the subagent's turn used."""
@@ -474,10 +546,11 @@ class Settlement(_message.Message):
         lost_queue: _builtins.str = ...,
         crashed: _builtins.bool = ...,
         changes: _turns_pb2.Changes | None = ...,
+        model_calls: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "crashed", b"crashed", "lost_queue", b"lost_queue", "subagent_calls", b"subagent_calls", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "crashed", b"crashed", "lost_queue", b"lost_queue", "model_calls", b"model_calls", "subagent_calls", b"subagent_calls", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
