@@ -103,7 +103,6 @@ async def test_calls_that_wait_for_a_provider_are_held_to_the_limit(guarded, mod
     assert reasons[2:] == [v1.ERROR_REASON_SPEND_LIMIT] * 4
 
 
-
 async def books(server, owner="default"):
     """What the owner has spent today, and what is held for calls in flight, in whole cents."""
     store = server.manager.engine.store

@@ -47,7 +47,8 @@ async def test_a_fork_leaves_out_open_turns_and_their_calls(api, model):
     source = (await api.run("one", config={"step_mode": True})).session_id
     with refused("FAILED_PRECONDITION", "TURN_NOT_FINISHED"):
         await fork(api, source)
-    await api.Interrupt(session_id=source)
+    await api.Resume(session_id=source)
+    await api.wait(source)
     waiting = await api.run(plan(use("look")), session_id=source, config={})
     queued = await api.SendMessage(session_id=source, message="never")
     await api.Interrupt(session_id=source, turn_id=queued.turn_id)

@@ -266,5 +266,5 @@ async def test_a_fault_in_a_queue_leaves_no_poll_hanging(server, server_log, mon
     if broken == "waiting_calls":
         with refused("INTERNAL", "INTERNAL"):
             await api.PollToolCall(queue="q")
-    assert (await api.PollToolCall(queue="q")).call.name == "job"
+    assert (await take(api)).call.name == "job"
     server_log.remove(next(entry for entry in server_log if entry["log_level"] == "error"))

@@ -19,13 +19,13 @@ class Incoming:
     text: str
     attachments: Sequence[v1.Attachment] = ()
     config: v1.AgentConfig | None = None
-    merge_config: bool = False
     context_json: str = ""
     on_busy: v1.OnBusy.ValueType = v1.ON_BUSY_UNSPECIFIED
     attempt: v1.Attempt | None = None
     chain: Chain | None = None
     sender: str = ""  # For a message from a peer, the call that sent it.
     trace: TraceContext | None = None
+    merge_config: bool = False
 
 
 def create_session(change: Change, session: SessionState, origin: Origin) -> None:

@@ -28,6 +28,17 @@ _LINGER_SECONDS = 0.25
 _LARGEST_SINGLE_WRITE = 1 << 20
 _ABOUT_THE_SCHEMA = re.compile(r"schema|format|mime|grammar|output_config", re.IGNORECASE)
 _ABOUT_A_SIGNATURE = re.compile(r"signature|encrypted|thinking`? block", re.IGNORECASE)
+_CAUSES = (
+    (aiohttp.ServerTimeoutError, f"no connection within {_CONNECT_SECONDS} s"),
+    (aiohttp.ClientConnectorDNSError, "its host name is unknown"),
+    (aiohttp.ClientConnectorCertificateError, "its certificate is not trusted"),
+    (aiohttp.ClientSSLError, "the TLS handshake failed"),
+    (aiohttp.ClientProxyConnectionError, "the proxy takes no connection"),
+    (aiohttp.ClientHttpProxyError, "the proxy refused the call"),
+    (aiohttp.ClientConnectorError, "it takes no connection"),
+    (aiohttp.ClientResponseError, "its answer is not HTTP"),
+    (Exception, "the connection broke"),
+)
 
 
 class Connections:
@@ -139,7 +150,10 @@ class HostedModel:
         elif reason == v1.ERROR_REASON_ATTACHMENT_REJECTED:
             retryable = False
         message = f"{self.name} {said}"
-        return ModelError(reason, message, retryable=retryable, retry_after=error.retry_after)
+        detail = self._provider.redacted(error.detail)
+        return ModelError(
+            reason, message, retryable=retryable, retry_after=error.retry_after, detail=detail
+        )
 
 
 def _without_what_was_refused(prompt: Prompt, complaint: str) -> Prompt:
@@ -205,12 +219,12 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 
 def _unreachable(error: Exception) -> ModelError:
-    # A response error's own text holds the whole URL, which may hold a key.
-    cause = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-    if isinstance(error, aiohttp.ServerTimeoutError):
-        cause = f"no connection within {_CONNECT_SECONDS} s"
-    failure = failures.unavailable(f"could not be reached: {cause or type(error).__name__}")
+    """The error's own words name the provider's host, so they are for the operator."""
+    cause = next(text for kind, text in _CAUSES if isinstance(error, kind))
+    failure = failures.unavailable(f"could not be reached: {cause}")
     failure.retryable = not isinstance(error, aiohttp.ClientConnectorCertificateError)
+    # A response error's own text holds the whole URL, which may hold a key.
+    failure.detail = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
     return failure
 
 

@@ -52,7 +52,7 @@ class Draft(Protocol):
 
 
 class ModelError(Exception):
-    """A model call failed. The message is shown to callers, so it holds no secret."""
+    """A model call failed. The message is shown to callers, and `detail` only to the operator."""
 
     def __init__(
         self,
@@ -61,11 +61,13 @@ class ModelError(Exception):
         *,
         retryable: bool = False,
         retry_after: float | None = None,
+        detail: str = "",
     ) -> None:
         super().__init__(message)
         self.reason = reason
         self.retryable = retryable
         self.retry_after = retry_after
+        self.detail = detail
 
 
 class Model(Protocol):

@@ -97,4 +97,6 @@ class _Watchdog:
 
 def _noted(error: ModelError, note: str) -> ModelError:
     message = f"{error} ({note})"
-    return ModelError(error.reason, message, retryable=True, retry_after=error.retry_after)
+    return ModelError(
+        error.reason, message, retryable=True, retry_after=error.retry_after, detail=error.detail
+    )

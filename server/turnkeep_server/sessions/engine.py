@@ -47,6 +47,7 @@ class Engine:
         self, store: Store, agents: Agents, perform: Perform, config: Config, home: str
     ) -> None:
         self.home = home
+        self.is_operators_own = config.auth is None  # So errors may name paths and hosts.
         self.store = store
         self.agents = agents
         self.trees = Trees(store)

@@ -1,5 +1,7 @@
 """Does the work that the core says is in flight, and records how it came out."""
 
+import structlog
+
 from turnkeep import v1
 from turnkeep.context import ToolContext
 from turnkeep_server.core import traces, work
@@ -24,6 +26,8 @@ from turnkeep_server.sessions.writers import DraftWriter, SilentWriter
 from turnkeep_server.telemetry.current import current_span
 from turnkeep_server.telemetry.signals import Telemetry
 from turnkeep_server.tools.toolbox import Toolbox
+
+log = structlog.get_logger()
 
 OVERFLOW_RETRIES = 3
 
@@ -55,6 +59,10 @@ class TurnRunner:
             reply = await self._call_model(job, item, writer)
         except (ModelError, Refusal) as failure:
             error = _agent_error(failure)
+            if failure.detail:
+                log.warning("a model call failed", session_id=item.session_id, why=failure.detail)
+                if job.engine.is_operators_own:
+                    error.message += f" ({failure.detail})"
             await writer.record(
                 lambda change, at, draft: work.model_failed(change, at, draft, error)
             )

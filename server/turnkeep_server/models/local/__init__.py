@@ -48,7 +48,7 @@ class LocalModels:
             self.check(name)
             await self._models[name].load()
         except (Refusal, ModelError) as error:
-            raise SetupError(str(error)) from None
+            raise SetupError(f"{error}: {error.detail}".removesuffix(": ")) from None
 
     async def close(self) -> None:
         for model in self._models.values():

@@ -92,7 +92,8 @@ class EmbeddedModel:
             if isinstance(report := await self._receive(worker), Failed):
                 raise ModelError(
                     v1.ERROR_REASON_PROVIDER_UNAVAILABLE,
-                    f"cannot load {self._name}: {_cause(report)}",
+                    f"cannot load {self._name}",
+                    detail=_cause(report),
                 )
         except BaseException:
             await self.close()
