@@ -10,16 +10,9 @@ from turnkeep_server.config.schema import ProviderConfig, ServerConfig
 from turnkeep_server.core import history, limits
 from turnkeep_server.models import hosted, retry
 from turnkeep_server.models.local import prompting
+from turnkeep_server.schemas import limits as schema_limits
 from turnkeep_server.sessions import compaction, prompts, reading, runner, trees
-from turnkeep_server.tools import (
-    mcp_connection,
-    mcp_wire,
-    results,
-    schemas_checker,
-    schemas_plain,
-    schemas_process,
-    threads,
-)
+from turnkeep_server.tools import mcp_connection, mcp_wire, results, threads
 
 UNITS = {"KiB": 1024, "MiB": 1024**2, "ms": 0.001, "minutes": 60, "hours": 3600, "days": 86_400}
 GRPC = dict(server._OPTIONS)
@@ -36,13 +29,17 @@ FIGURES = {
     "A tool's name": [limits.TOOL_NAME_CHARACTERS],
     "Results in one `SubmitToolResult`": [limits.RESULTS_PER_REQUEST],
     "Messages waiting in a session": [limits.WAITING_MESSAGES],
-    "Depth of JSON": [schemas_plain.MAX_DEPTH],
+    "Depth of JSON": [schema_limits.MAX_DEPTH],
     "CPU for one schema check": [
-        schemas_process._BASE_CPU_SECONDS,
-        schemas_process._CPU_SECONDS_PER_CHARACTER * limits.MIB,
-        schemas_process._MAX_CPU_SECONDS,
+        schema_limits.BASE_CPU_SECONDS,
+        schema_limits.CPU_SECONDS_PER_CHARACTER * limits.MIB,
+        schema_limits.MAX_CPU_SECONDS,
     ],
-    "Memory for one schema check": [schemas_checker._MEMORY_BYTES],
+    "Memory for one schema check": [schema_limits.MEMORY_BYTES],
+    "Costly schema checks at once": [
+        schema_limits.CHECKS_AT_ONCE,
+        schema_limits.CHECKS_FOR_EACH_OWNER,
+    ],
     "`max_iterations`": [limits.DEFAULT_ITERATIONS, limits.ITERATIONS],
     "A tool's `timeout`": [limits.DEFAULT_TOOL_TIMEOUT / limits.SECOND],
     "`approval_timeout`": [limits.DEFAULT_APPROVAL_TIMEOUT / limits.SECOND],

@@ -17,8 +17,8 @@ from PIL import Image
 from tests.support.outside import TOOLS, missing
 from tests.tools.calling import call, names, until
 from turnkeep import v1
+from turnkeep_server.schemas.checks import check_schema
 from turnkeep_server.tools import mcp_http
-from turnkeep_server.tools.schemas import check_schema
 from turnkeep_server.tools.toolbox import ToolsUnavailable
 
 

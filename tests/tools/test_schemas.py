@@ -1,5 +1,7 @@
 import asyncio
+import contextlib
 import json
+import signal
 import socket
 
 import jsonschema
@@ -10,11 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnkeep import v1
+from turnkeep_server.base.owner import current_owner
 from turnkeep_server.core.errors import Refusal
-from turnkeep_server.tools import schemas
-from turnkeep_server.tools.schemas import check_schema, mismatch
-from turnkeep_server.tools.schemas_plain import plain_schema, surely_matches
+from turnkeep_server.schemas import checks, limits, quick
+from turnkeep_server.schemas.checks import check_schema, mismatch
 
+DRAFT_3 = "http://json-schema.org/draft-03/schema#"
+DRAFT_4 = "http://json-schema.org/draft-04/schema#"
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 EVIL_PATTERN, EVIL_TEXT = "^(a|aa)+$", "a" * 80 + "!"
 
@@ -121,6 +125,27 @@ async def test_a_remote_reference_is_never_fetched():
         ({"properties": {"a": {"multipleOf": 0.01}}}, {"a": 19.99}, {"a": 0.001}, "multiple"),
         ({"properties": {"a": {"maximum": 2**53}}}, {"a": 2**53}, {"a": 2**53 + 1}, "740993"),
         ({"properties": {"a": {"const": 10**30}}}, {"a": 10**30}, {"a": 10**30 + 1}, "$.a"),
+        ({"properties": {"a": {"pattern": r"\A[\w-.]{,3}\Z"}}}, {"a": "Åse"}, {"a": "Åse!"}, "$.a"),
+        ({"$schema": DRAFT_3, "properties": {"a": {"required": True}}}, {"a": 1}, {}, "required"),
+        (
+            {"$schema": DRAFT_4, "properties": {"a": {"maximum": 1, "exclusiveMaximum": True}}},
+            {"a": 0},
+            {"a": 1},
+            "$.a",
+        ),
+        (
+            {"$ref": "#/$defs/Page[Größe]", "$defs": {"Page[Größe]": {"required": ["a"]}}},
+            {"a": 1},
+            {},
+            "required",
+        ),
+        (
+            {"$schema": DRAFT_7, "additionalProperties": {"type": "string", "format": "email"}},
+            {"a": "formats are not checked"},
+            {"a": 1},
+            "$.a",
+        ),
+        ({"properties": {"a": {"enum": list("uvwxyz")}}}, {"a": "z"}, {"a": "?"}, "'x', 'y', 'z'"),
         ({"additionalProperties": {"type": "integer"}}, {"a": 1}, {"\x1b": True}, r"$['\x1b']"),
     ],
 )
@@ -171,19 +196,60 @@ async def test_a_costly_check_is_cut_off_while_others_go_on(schema, value):
     assert "too expensive to check" in await costly
 
 
+def running_checkers():
+    found = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if "turnkeep_server.schemas.full" in child.cmdline():
+                found.append(child)
+    return found
+
+
+def as_owner(owner, check):
+    async def run():
+        current_owner.set(owner)
+        return await check
+
+    return asyncio.create_task(run())
+
+
+@pytest.mark.parametrize("cancels", [False, True])
+async def test_one_owners_costly_checks_do_not_hold_up_another(cancels, monkeypatch):
+    # These end only when their process is ended, so no timing decides the outcome.
+    monkeypatch.setattr(limits, "cpu_seconds", lambda _: 600)
+    evil = json.dumps({"pattern": EVIL_PATTERN}), json.dumps(EVIL_TEXT)
+    costly = []
+    try:
+        for _ in range(limits.CHECKS_AT_ONCE + 1):
+            costly.append(as_owner("busy", mismatch(*evil)))
+            assert "required" in await as_owner("quiet", mismatch(ORDER, "{}"))
+            if cancels:
+                costly[-1].cancel()
+        assert not any(each.done() for each in costly if not cancels)
+    finally:
+        for each in costly:
+            each.cancel()
+        for checker in running_checkers():
+            checker.send_signal(signal.SIGPROF)
+
+
+async def test_many_small_checks_let_another_owner_in():
+    many = json.dumps(list(range(5000)))
+    busy = [as_owner("busy", mismatch("", many)) for _ in range(200)]
+    assert await as_owner("quiet", mismatch("", "{}")) is None
+    assert sum(each.done() for each in busy) < 100
+    assert not any(await asyncio.gather(*busy))
+
+
 async def test_ordinary_checks_need_no_other_process(monkeypatch):
-    monkeypatch.delattr(schemas, "ask")
+    monkeypatch.delattr(checks, "_checkers")
     await check_schema(ORDER, "f", for_arguments=True)
     assert await mismatch(ORDER, '{"count": 2, "to": {"city": "Oslo", "near": null}}') is None
 
 
 async def test_a_checker_that_has_gone_is_replaced():
     assert await mismatch(ORDER, "{}")
-    checkers = [
-        child
-        for child in psutil.Process().children()
-        if "turnkeep_server.tools.schemas_checker" in child.cmdline()
-    ]
+    checkers = running_checkers()
     assert checkers
     for checker in checkers:
         checker.kill()
@@ -202,22 +268,29 @@ bounds = "minimum maximum exclusiveMinimum exclusiveMaximum minLength maxLength 
 def schemas_of(inner):
     rule = st.one_of(
         st.tuples(st.just("type"), types | st.lists(types, max_size=2)),
-        st.tuples(st.sampled_from([*bounds.split(), "title"]), scalars),
+        st.tuples(st.sampled_from([*bounds.split(), "maxProperties", "title", "x-own"]), scalars),
         st.tuples(st.sampled_from(["const", "enum", "required"]), values | st.lists(names)),
-        st.tuples(st.sampled_from(["items", "additionalProperties"]), inner),
-        st.tuples(st.sampled_from(["anyOf", "allOf"]), st.lists(inner, max_size=2)),
+        st.tuples(
+            st.sampled_from(["items", "additionalProperties", "propertyNames", "not"]), inner
+        ),
+        st.tuples(st.sampled_from(["anyOf", "allOf", "oneOf"]), st.lists(inner, max_size=2)),
+        st.just(("$ref", "#/definitions/a")),
         st.tuples(st.just("properties"), st.dictionaries(names, inner)),
     )
     return st.lists(rule, min_size=1, max_size=2).map(dict)
 
 
 @settings(max_examples=500, derandomize=True, deadline=None, database=None)
-@given(st.recursive(st.booleans(), schemas_of, max_leaves=4), st.lists(values, min_size=5))
-def test_the_quick_yes_agrees_with_the_full_validator(schema, candidates):
-    text = json.dumps(schema)
-    if plain_schema(text) is not None:
-        for dialect in (jsonschema.Draft7Validator, jsonschema.Draft202012Validator):
-            dialect.check_schema(schema)
-            for value in candidates:
-                if surely_matches(text, json.dumps(value)):
-                    dialect(schema).validate(value)
+@given(
+    schemas_of(st.recursive(st.booleans(), schemas_of, max_leaves=4)),
+    st.sampled_from([{}, {"$schema": DRAFT_7}]),
+    st.lists(values, min_size=5),
+)
+def test_the_quick_yes_agrees_with_the_full_validator(schema, dialect, candidates):
+    schema = schema | dialect | {"definitions": {"a": {"type": ["integer", "object"]}}}
+    text, full = json.dumps(schema), jsonschema.validators.validator_for(schema)
+    if quick.surely_fine(text, None, False, quick.ON_THE_LOOP):
+        full.check_schema(schema)
+        for value in candidates:
+            is_fine = quick.surely_fine(text, json.dumps(value), False, quick.ON_THE_LOOP)
+            assert is_fine == full(schema).is_valid(value)

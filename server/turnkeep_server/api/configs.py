@@ -4,8 +4,8 @@ from turnkeep import v1
 from turnkeep_server.api import fields
 from turnkeep_server.core import limits
 from turnkeep_server.core.errors import invalid, quoted, too_large
+from turnkeep_server.schemas.checks import check_schema
 from turnkeep_server.sessions.checker import ConfigChecker
-from turnkeep_server.tools.schemas import check_schema
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _LISTS = {

@@ -8,9 +8,9 @@ from turnkeep_server.api.payloads import parse_payload
 from turnkeep_server.api.rpc import Rpc
 from turnkeep_server.core import answers, control, limits
 from turnkeep_server.core.errors import Refusal, invalid
+from turnkeep_server.schemas.checks import mismatch
 from turnkeep_server.sessions.manager import SessionManager
 from turnkeep_server.sessions.toolsets import ANY_OBJECT
-from turnkeep_server.tools.schemas import mismatch
 
 
 class ControlRpcs:

@@ -9,7 +9,7 @@ from turnkeep_server.api.attachments import check_attachment
 from turnkeep_server.core import limits
 from turnkeep_server.core.errors import invalid, quoted, too_large
 from turnkeep_server.core.records import micros
-from turnkeep_server.tools.schemas import mismatch
+from turnkeep_server.schemas.checks import mismatch
 
 ReadBlob = Callable[[str], Awaitable[bytes]]
 

@@ -11,13 +11,13 @@ from turnkeep_server.api.rpc import Rpc
 from turnkeep_server.core import imports, limits
 from turnkeep_server.core.admission import Incoming
 from turnkeep_server.core.errors import Refusal, invalid
+from turnkeep_server.schemas.checks import mismatch
 from turnkeep_server.sessions.admitting import Admitted, Target, new_id
 from turnkeep_server.sessions.job import outlasting_trouble
 from turnkeep_server.sessions.manager import SessionManager
 from turnkeep_server.sessions.receipts import Caller
 from turnkeep_server.sessions.toolsets import ANY_OBJECT
 from turnkeep_server.telemetry.current import current_span
-from turnkeep_server.tools.schemas import mismatch
 
 TaskRequest = v1.RunRequest | v1.RunStreamRequest | v1.StartRequest
 

@@ -6,8 +6,8 @@ from turnkeep import v1
 from turnkeep_server.core.errors import quoted
 from turnkeep_server.core.replies import Reply, RequestedCall
 from turnkeep_server.models.model import Prompt
+from turnkeep_server.schemas.checks import mismatch
 from turnkeep_server.sessions.toolsets import ANY_OBJECT
-from turnkeep_server.tools.schemas import mismatch
 
 _OPENING_FENCE = re.compile(r"```[A-Za-z]*\s")
 

@@ -1,16 +1,12 @@
-"""The full JSON Schema validator, as a child process.
+"""The validator that has the last word, and words every refusal. It runs as a child process.
 
-Patterns and references can cost any amount of time or memory, in code that cannot be interrupted.
-Here the kernel sets the bounds: a question that outruns its CPU time ends the process.
+It is `jsonschema`, though `jsonschema-rs` is far faster, because that one refuses schemas that
+people write: Python's patterns, draft 3, and references such as `#/$defs/Page[Item]`. Its messages
+also leave out what a model needs: an `enum`'s choices, and the fault under an `anyOf`.
 """
 
-import contextlib
 import json
 import math
-import pickle
-import resource
-import select
-import signal
 import sys
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
@@ -24,11 +20,10 @@ import regex
 from jsonschema.exceptions import ValidationError, best_match
 from jsonschema_specifications import REGISTRY as METASCHEMAS  # type: ignore[import-untyped]
 
-from turnkeep_server.tools.schemas_plain import MAX_DEPTH, is_too_deep
-from turnkeep_server.tools.schemas_process import TOO_EXPENSIVE, Question
+from turnkeep_server.base.checker_main import answer_questions
+from turnkeep_server.schemas import quick
+from turnkeep_server.schemas.limits import MAX_DEPTH, MEMORY_BYTES, TOO_EXPENSIVE, levels
 
-_IDLE_SECONDS = 60
-_MEMORY_BYTES = 1 << 30
 _QUOTED_CHARACTERS = 300
 
 
@@ -51,7 +46,7 @@ def _finite(text: str) -> float:
 def _parse(text: str) -> Any:
     try:
         value = json.loads(text, parse_constant=_finite, parse_float=_finite)
-        if not is_too_deep(value):
+        if len(levels(value)) <= MAX_DEPTH:
             return value
     except ValueError as error:
         raise _Problem(f"not valid JSON: {error}") from None
@@ -146,15 +141,16 @@ def _admits_objects(schema: Any, resolver: Any) -> bool:
     )
 
 
-def _answer(question: Question) -> str | None:
+def problem_with(schema_text: str, json_text: str | None, for_arguments: bool) -> str | None:
+    """What is wrong with the JSON, if anything. With no JSON, what is wrong with the schema."""
     try:
-        schema = _parse(question.schema_text)
-        if question.json_text is None:
-            _check_schema(schema, question.for_arguments)
+        schema = _parse(schema_text)
+        if json_text is None:
+            _check_schema(schema, for_arguments)
             return None
         # A registry of our own has no way to retrieve, unlike the default one.
         validator = _dialect(schema)(schema, registry=METASCHEMAS)
-        return _described(validator.iter_errors(_parse(question.json_text)))
+        return _described(validator.iter_errors(_parse(json_text)))
     except _Problem as problem:
         return str(problem)
     except (RecursionError, MemoryError):
@@ -178,20 +174,17 @@ def _adapt_validator() -> None:
         getattr(jsonschema, f"Draft{draft}Validator").VALIDATORS["multipleOf"] = _multiple_of
 
 
+def _answer(schema_text: str, json_text: str | None, for_arguments: bool) -> str | None:
+    if quick.surely_fine(schema_text, json_text, for_arguments, quick.IN_A_CHILD):
+        return None
+    return problem_with(schema_text, json_text, for_arguments)
+
+
 def main() -> None:
     _adapt_validator()
     sys.set_int_max_str_digits(0)
     sys.setrecursionlimit(4000)  # The validator takes a dozen frames for each level of a schema.
-    with contextlib.suppress(ValueError):  # macOS refuses, as does a lower limit already set.
-        resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
-    with contextlib.suppress(EOFError):
-        while select.select([sys.stdin], [], [], _IDLE_SECONDS)[0]:
-            question: Question = pickle.load(sys.stdin.buffer)
-            signal.setitimer(signal.ITIMER_PROF, question.cpu_seconds)
-            answer = _answer(question)
-            signal.setitimer(signal.ITIMER_PROF, 0)
-            pickle.dump(answer, sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+    answer_questions(_answer, MEMORY_BYTES)
 
 
 if __name__ == "__main__":
