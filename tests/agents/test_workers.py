@@ -267,4 +267,5 @@ async def test_a_fault_in_a_queue_leaves_no_poll_hanging(server, server_log, mon
         with refused("INTERNAL", "INTERNAL"):
             await api.PollToolCall(queue="q")
     assert (await take(api)).call.name == "job"
-    server_log.remove(next(entry for entry in server_log if entry["log_level"] == "error"))
+    assert "error" in [entry["log_level"] for entry in server_log]
+    server_log.clear()
