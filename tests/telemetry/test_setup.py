@@ -20,6 +20,11 @@ TRACES = "OTEL_EXPORTER_OTLP_TRACES_"
             {ENDPOINT: "http://c/otlp/\n", "OTEL_TRACES_EXPORTER": "none"},
             Destinations(metrics=Collector(False, "http://c/otlp/v1/metrics")),
         ),
+        ({"OTEL_TRACES_EXPORTER": "console,otlp"}, Destinations(Collector(False, None))),
+        (
+            {TRACES + "ENDPOINT": "http://c/in", TRACES + "PROTOCOL": "http/json"},
+            Destinations(Collector(False, "http://c/in")),
+        ),
         ({TRACES + "ENDPOINT": "http://c/in"}, Destinations(Collector(False, "http://c/in"))),
         (
             {"OTEL_TRACES_EXPORTER": "otlp", TRACES + "PROTOCOL": "grpc"},
@@ -38,8 +43,6 @@ def test_the_standard_variables_choose_the_destinations(environ, expected):
 @pytest.mark.parametrize(
     ("environ", "listen", "message"),
     [
-        ({"OTEL_TRACES_EXPORTER": "zipkin"}, None, "OTEL_TRACES_EXPORTER.*otlp, none"),
-        ({ENDPOINT: "http://c", TRACES + "PROTOCOL": "http/json"}, None, "PROTOCOL.*grpc"),
         ({ENDPOINT: "c:4318"}, None, "must begin with http"),
         ({ENDPOINT: "http://me:pw@c"}, None, "holds credentials"),
         ({}, "9464", "metrics_listen.*HOST:PORT"),
@@ -48,6 +51,27 @@ def test_the_standard_variables_choose_the_destinations(environ, expected):
 def test_a_bad_setting_is_named(environ, listen, message):
     with pytest.raises(SetupError, match=message):
         destinations(environ, listen)
+
+
+async def test_values_that_we_lack_are_named_and_stop_nothing(spawn):
+    lacked = {
+        "OTEL_TRACES_EXPORTER": "otlp,zipkin",
+        "OTEL_METRICS_EXPORTER": "otlp,console",
+        "OTEL_EXPORTER_OTLP_METRICS_PROTOCOL": "http/json",
+        "OTEL_EXPORTER_OTLP_COMPRESSION": "zstd",
+    }
+    left_to_the_sdk = {
+        "OTEL_PROPAGATORS": "xray,b3",
+        "OTEL_TRACES_SAMPLER": "jaeger_remote",
+        "OTEL_EXPERIMENTAL_RESOURCE_DETECTORS": "lacked",
+        "OTEL_METRIC_EXPORT_INTERVAL": "0",
+    }
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        to = {ENDPOINT: f"http://127.0.0.1:{silent.getsockname()[1]}", TRACES + "PROTOCOL": "grpc"}
+        server = await spawn(environ=lacked | left_to_the_sdk | to)
+        assert (await server.api.status((await server.api.run()).session_id)).trace_id
+    for variable in lacked:
+        assert any(variable in line and '"warning"' in line for line in server.log)
 
 
 async def test_a_taken_metrics_port_stops_start_up(serve):

@@ -27,13 +27,16 @@ class TurnRpcs:
 
     async def Run(self, request: v1.RunRequest, rpc: Rpc) -> v1.RunResponse:
         with await self._manager.admitting.admit(*await self._task(request, rpc)) as turn:
+            del request
+            rpc.share.release()
             result = await self._manager.reading.wait(
                 turn.live, turn.session_id, turn.turn_id, 0, unless_blocked=True
             )
         return v1.RunResponse(result=result)
 
     async def RunStream(self, request: v1.RunStreamRequest, rpc: Rpc) -> None:
-        cursor = fields.not_negative("after_sequence", request.after_sequence)
+        cursor = after = fields.not_negative("after_sequence", request.after_sequence)
+        deltas, abort_on_cancel = not request.skip_deltas, request.abort_on_cancel
 
         def send(event: v1.Event) -> Awaitable[None]:
             nonlocal cursor
@@ -41,18 +44,20 @@ class TurnRpcs:
             return rpc.context.write(v1.RunStreamResponse(event=event, cursor=cursor))
 
         def stream(turn: Admitted) -> Awaitable[None]:
+            rpc.share.release()
             return self._manager.reading.stream_turn(
                 turn.live,
                 turn.session_id,
                 turn.turn_id,
                 send,
-                after=request.after_sequence,
+                after=after,
                 live_after=turn.sequence,
-                deltas=not request.skip_deltas,
+                deltas=deltas,
             )
 
         admission = self._manager.admitting.admit(*await self._task(request, rpc, cursor))
-        if not request.abort_on_cancel:
+        del request
+        if not abort_on_cancel:
             with await admission as turn:
                 return await stream(turn)
 
@@ -121,7 +126,10 @@ class TurnRpcs:
                     )
 
     async def _leave(self, admitting: asyncio.Task[Admitted], caller: Caller, abort: bool) -> None:
-        with await admitting as turn:
+        await asyncio.wait([admitting])
+        if admitting.exception():  # The caller has been told.
+            return
+        with admitting.result() as turn:
             reason = "the stream was cancelled, and had abort_on_cancel"
             if abort:
                 await outlasting_trouble(

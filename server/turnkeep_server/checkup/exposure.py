@@ -22,7 +22,8 @@ async def check_exposure(config: Config, environ: Mapping[str, str]) -> list[Fin
         except SetupError as error:
             findings.append(Finding("problem", "tls", str(error)))
     try:
-        destinations(environ, config.telemetry.metrics_listen)
+        ignored = destinations(environ, config.telemetry.metrics_listen).ignored
+        findings += [Finding("problem", "telemetry", why) for why in ignored]
     except SetupError as error:
         findings.append(Finding("problem", "telemetry", str(error)))
     return findings

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from turnkeep_server.app import serving
 from turnkeep_server.config.access import for_private_use
+from turnkeep_server.config.descriptors import within_descriptor_limit
 from turnkeep_server.config.load import load_config
 from turnkeep_server.config.schema import BackendConfig, Config
 
@@ -20,7 +21,7 @@ async def private_server(flags: Namespace) -> AsyncIterator[str]:
     with tempfile.TemporaryDirectory(prefix="turnkeep-") as folder:
         # A running `turnkeep serve` may hold the port for metrics.
         environ = {**os.environ, "OTEL_METRICS_EXPORTER": "none"}
-        async with serving(_config(flags, folder), environ) as server:
+        async with serving(within_descriptor_limit(_config(flags, folder)), environ) as server:
             yield server.address
 
 

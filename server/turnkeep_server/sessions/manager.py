@@ -85,6 +85,18 @@ class SessionManager:
 
     def start(self, set_ready: Callable[[bool], Awaitable[None]]) -> None:
         engine = self.engine
+
+        async def report_disk(is_full: bool) -> None:
+            if is_full:
+                log.warning("the store's disk is full; free some room, or release sessions")
+            else:
+                log.info("the store's disk has room again")
+            await set_ready(not is_full and not engine.leases.draining)
+
+        def disk_changed(is_full: bool) -> None:
+            engine.background.spawn(report_disk(is_full))
+
+        engine.store.watch_disk(disk_changed)
         engine.background.spawn(self._scheduler.run())
         engine.background.spawn(self.reading.pulse())
         self._observer.watch(engine)

@@ -1,6 +1,6 @@
 """What the server needs from a database."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol
 
 from turnkeep_server.store.rows import (
@@ -36,6 +36,9 @@ class Store(Protocol):
 
     def now(self) -> int:
         """The database's clock, without a round trip."""
+
+    def watch_disk(self, on_change: Callable[[bool], None]) -> None:
+        """Tells whether the disk is full: now if it is, and then at each change."""
 
     async def commit(self, commit: Commit) -> None:
         """Returns once it is on disk. Naming this replica as the holder renews the lease."""

@@ -1,12 +1,21 @@
 """What the standard OTEL_* variables ask for. The SDK reads the finer ones itself."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from turnkeep_server.core.errors import SetupError, quoted
 
 _OTLP = "OTEL_EXPORTER_OTLP"
+_FOR_SIGNALS = (_OTLP, f"{_OTLP}_TRACES", f"{_OTLP}_METRICS")
+COMPRESSION_VARIABLES = tuple(f"{each}_COMPRESSION" for each in _FOR_SIGNALS)
+COMPRESSIONS = ("gzip", "deflate")
+_KNOWN = {
+    "OTEL_TRACES_EXPORTER": ("otlp", "none"),
+    "OTEL_METRICS_EXPORTER": ("otlp", "prometheus", "none"),
+    **{f"{each}_PROTOCOL": ("grpc", "http/protobuf") for each in _FOR_SIGNALS},
+    **dict.fromkeys(COMPRESSION_VARIABLES, (*COMPRESSIONS, "none")),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +29,9 @@ class Destinations:
     traces: Collector | None = None
     metrics: Collector | None = None
     scrape: tuple[str, int] | None = None
+    # The values that we lack. A platform often sets these variables for all its programs, so such
+    # a value stops nothing.
+    ignored: tuple[str, ...] = field(default=(), compare=False)
 
 
 def destinations(environ: Mapping[str, str], metrics_listen: str | None) -> Destinations:
@@ -27,8 +39,7 @@ def destinations(environ: Mapping[str, str], metrics_listen: str | None) -> Dest
     given = {name: value for name, value in given.items() if value}
     if given.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return Destinations()
-    traces = _exporters(given, "TRACES", ("otlp", "none"))
-    metrics = _exporters(given, "METRICS", ("otlp", "prometheus", "none"))
+    traces, metrics = _exporters(given, "TRACES"), _exporters(given, "METRICS")
     scrape = None
     if metrics_listen is not None:
         scrape = _address("telemetry.metrics_listen", metrics_listen)
@@ -40,16 +51,24 @@ def destinations(environ: Mapping[str, str], metrics_listen: str | None) -> Dest
         _collector(given, "TRACES") if "otlp" in traces else None,
         _collector(given, "METRICS") if "otlp" in metrics else None,
         scrape,
+        tuple(_lacked(given)),
     )
 
 
-def _exporters(given: Mapping[str, str], signal: str, known: tuple[str, ...]) -> list[str]:
-    variable = f"OTEL_{signal}_EXPORTER"
+def _exporters(given: Mapping[str, str], signal: str) -> list[str]:
     default = "otlp" if _setting(given, signal, "ENDPOINT") in given else "none"
-    names = [name.strip().lower() for name in given.get(variable, default).split(",")]
-    if unknown := [name for name in names if name not in known]:
-        raise SetupError(f"{variable}: {quoted(unknown[0])} is not one of {', '.join(known)}")
-    return names
+    return _names(given.get(f"OTEL_{signal}_EXPORTER", default))
+
+
+def _lacked(given: Mapping[str, str]) -> Iterator[str]:
+    for variable, known in _KNOWN.items():
+        for name in _names(given.get(variable, "")):
+            if name and name not in known:
+                yield f"{variable}: {quoted(name)} is not one of {', '.join(known)}"
+
+
+def _names(value: str) -> list[str]:
+    return [name.strip().lower() for name in value.split(",")]
 
 
 def _setting(given: Mapping[str, str], signal: str, name: str) -> str:
@@ -59,10 +78,7 @@ def _setting(given: Mapping[str, str], signal: str, name: str) -> str:
 
 
 def _collector(given: Mapping[str, str], signal: str) -> Collector:
-    variable = _setting(given, signal, "PROTOCOL")
-    protocol = given.get(variable, "http/protobuf").lower()
-    if protocol not in ("grpc", "http/protobuf"):
-        raise SetupError(f"{variable}: {quoted(protocol)} is not one of grpc, http/protobuf")
+    protocol = given.get(_setting(given, signal, "PROTOCOL"), "http/protobuf").lower()
     variable = _setting(given, signal, "ENDPOINT")
     endpoint = given.get(variable)
     if endpoint is not None:

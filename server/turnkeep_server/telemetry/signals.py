@@ -2,21 +2,26 @@
 
 import asyncio
 import logging
+import os
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import TYPE_CHECKING
 
-from turnkeep_server.core.errors import SetupError
-from turnkeep_server.telemetry.settings import Destinations
+import structlog
+
+from turnkeep_server.telemetry.settings import COMPRESSION_VARIABLES, COMPRESSIONS, Destinations
 
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
 
     from turnkeep_server.telemetry.metrics import Metrics
     from turnkeep_server.telemetry.tracing import Tracer
+
+log = structlog.get_logger()
 
 FLUSH_SECONDS = 1.5
 
@@ -40,25 +45,42 @@ class Telemetry:
 def start_telemetry(
     to: Destinations, replica: str, models: Iterable[str], *, capture_content: bool
 ) -> Telemetry | None:
+    for why in to.ignored:
+        log.warning("a telemetry setting is ignored", why=why)
     if to == Destinations():
         return None
     # These would log a malformed header's secret, and any text that a caller puts in `tracestate`.
     logging.getLogger("opentelemetry.util.re").addFilter(_without_the_header)
     logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
+    _drop_unknown_compression()
     resource = _resource(replica)
     tracer = metrics = None
-    try:
-        if to.traces:
-            from turnkeep_server.telemetry.tracing import Tracer
+    if to.traces:
+        from turnkeep_server.telemetry.tracing import Tracer
 
+        with _unless_unusable("traces"):
             tracer = Tracer(to.traces, resource, capture_content=capture_content)
-        if to.metrics or to.scrape:
-            from turnkeep_server.telemetry.metrics import Metrics
+    if to.metrics or to.scrape:
+        from turnkeep_server.telemetry.metrics import Metrics
 
+        with _unless_unusable("metrics"):
             metrics = Metrics(to, resource, models)
+    return Telemetry(tracer, metrics) if tracer or metrics else None
+
+
+@contextmanager
+def _unless_unusable(signal: str) -> Iterator[None]:
+    try:
+        yield
     except (ValueError, OSError) as error:
-        raise SetupError(f"An OTEL_* variable cannot be used: {error}") from None
-    return Telemetry(tracer, metrics)
+        log.warning("an OTEL_* variable cannot be used", left_off=signal, why=str(error))
+
+
+def _drop_unknown_compression() -> None:
+    """The exporters read these for themselves, and gRPC's raises on a value that it lacks."""
+    for variable in COMPRESSION_VARIABLES:
+        if os.environ.get(variable, "").strip().lower() not in COMPRESSIONS:
+            os.environ.pop(variable, None)
 
 
 def _without_the_header(record: logging.LogRecord) -> bool:

@@ -1,10 +1,12 @@
 """A real server on a real file system of 16 MiB."""
 
+import asyncio
 import signal
 
 import grpc
 import pytest
 
+from tests.replicas.probes import health_becomes
 from tests.support.calls import of_kind, refused, tool
 from tests.support.scripted import Gate, Say, Use
 from turnkeep import v1
@@ -105,3 +107,29 @@ async def test_releasing_makes_room_for_turns_while_the_disk_stays_full(on_small
     model.script(Say("fits"))
     assert (await api.run("y" * 500_000)).output == "fits"
     assert len(await api.log(kept)) > 18
+
+
+async def test_a_full_server_is_alive_but_not_ready_until_it_has_room(on_small_disk, disk, model):
+    server, api = on_small_disk, on_small_disk.api
+    model.respond = lambda _: Say("z" * 20_000)
+
+    async def run_until_refused():
+        with refused("RESOURCE_EXHAUSTED", "STORE_FULL"):
+            while True:
+                await api.run("y" * 200_000, timeout=30)
+
+    await asyncio.gather(*(run_until_refused() for _ in range(4)))
+    await health_becomes(server, serving=False)
+    await health_becomes(server, serving=True, service="liveness")
+    for session in (await api.ListSessions(page_size=100)).sessions:
+        await release(api, session.session_id)
+    await health_becomes(server, serving=True)
+
+    disk.fill()
+    await health_becomes(server, serving=False)
+    await server.kill()
+    disk.fill()
+    await server.restart()
+    await health_becomes(server, serving=False)
+    disk.clear()
+    await health_becomes(server, serving=True)

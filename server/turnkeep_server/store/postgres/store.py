@@ -1,7 +1,7 @@
 """The `Store` on PostgreSQL. The writes themselves are procedures, in `routines`."""
 
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import msgspec
 import structlog
@@ -102,6 +102,9 @@ class PostgresStore:
 
     def now(self) -> int:
         return self.cluster.clock.now()
+
+    def watch_disk(self, on_change: Callable[[bool], None]) -> None:
+        """The database's disk cannot be seen from here."""
 
     async def commit(self, commit: Commit) -> None:
         await self._committer.submit(commit)
