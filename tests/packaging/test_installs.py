@@ -1,6 +1,7 @@
 """Installs turnkeep as a user would, into new environments outside the checkout."""
 
 import asyncio
+import io
 import json
 import os
 import shutil
@@ -10,11 +11,20 @@ import tomllib
 import zipfile
 
 import pytest
+from mcp.server import MCPServer
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from PIL import Image
 
+from tests.access.issuer import Issuer, token
+from tests.access.tenants import bearing
+from tests.agents.plans import Follower, ending, outcomes, plan, use
+from tests.backends.test_faults import section
+from tests.support.otlp import Collector
 from tests.support.outside import ROOT, missing
 from tests.support.scripted import Say, Use
+from tests.tools.test_mcp_faults import faulty
+from tests.tools.test_mcp_servers import over_http
 
 pytestmark = [pytest.mark.xdist_group("packaging"), pytest.mark.timeout(600)]
 
@@ -33,10 +43,11 @@ def uv(*arguments):
     return done.stdout
 
 
-def install(folder, requirement):
+def install(folder, requirement, *, pinned=True):
     """Gives the new environment's folder of programs."""
     uv("venv", "--python", sys.executable, folder)
-    uv("pip", "install", "--python", folder, "--constraint", CONSTRAINTS, requirement)
+    pins = ["--constraint", CONSTRAINTS] if pinned else ["--refresh"]
+    uv("pip", "install", "--python", folder, *pins, requirement)
     return folder / "bin"
 
 
@@ -66,7 +77,8 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def from_wheel(wheel, tmp_path_factory):
-    return install(tmp_path_factory.mktemp("wheel") / "venv", wheel)
+    """With the newest of each dependency, as pip gives it, since our pins would hide a break."""
+    return install(tmp_path_factory.mktemp("wheel") / "venv", wheel, pinned=False)
 
 
 @pytest.fixture(scope="module")
@@ -104,6 +116,50 @@ async def test_an_installed_turnkeep_runs_a_turn_with_a_tool(programs, model, tm
 
     assert (done.returncode, done.stdout) == (0, "Three are left.\n"), done.stderr
     assert model.requests[-1].messages[-1].text == "3"
+
+
+@pytest.mark.parametrize(
+    ("store_url", "otlp"),
+    [("postgres", "grpc"), ("sqlite", "http/protobuf")],
+    indirect=["store_url"],
+)
+async def test_a_turn_goes_through_the_newest_of_each_outside_library(
+    from_wheel, spawn, model, otlp, tmp_path
+):
+    (tmp_path / "shop.py").write_text(SHOP)
+    model.respond, remote, picture = Follower(), MCPServer("new"), io.BytesIO()
+    remote.add_tool(lambda: "pong", name="ping")
+    Image.new("RGB", (8, 8)).save(picture, "PNG")
+    toml = (
+        '[auth]\n[owners.acme]\nallow = ["tool:*", "backend:fake", "model:*"]\n[tools.stock]\n'
+        f'python = "shop:stock"\n{faulty()}{section("acp")}'
+    )
+    async with Issuer() as issuer, Collector() as collector, over_http(remote) as remote_toml:
+        environ = {"PYTHONPATH": "", "OTEL_BSP_SCHEDULE_DELAY": "20"} | collector.environ(otlp)
+        toml += remote_toml + issuer.toml()
+        server = await spawn(toml, environ=environ, command=[from_wheel / "turnkeep"])
+        api = bearing(server, token())
+
+        # A pattern is beyond the quick check, so it takes the full validator.
+        schema = {"type": "object", "properties": {"code": {"pattern": r"^\p{Lu}+$"}}}
+        client_tools = [{"name": "find", "input_schema_json": json.dumps(schema)}]
+        calls = use("stock", item="a"), use("kb.echo"), use("new.ping"), use("find", code="x")
+        config = {"tools": ["*"], "client_tools": client_tools}
+        used = await api.run(plan(*calls), config=config)
+        assert used.output.startswith('3 | ["echo", {}] | pong | ')
+        assert "do not match the tool's schema" in used.output
+        assert sorted(outcomes(used)) == ["NOT_RUN", *["RETURNED"] * 3]
+
+        await api.run(attachments=[{"media_type": "image/png", "data": picture.getvalue()}])
+        assert model.requests[-1].messages[-1].attachments == ["image/png"]
+
+        code = "say('hi'); ending['usage'] = dict(inputTokens=5, outputTokens=2, totalTokens=7)"
+        config = {"backend": "fake", "model": "big", "system_prompt": "Be brief."}
+        asked = await api.run(code, config=config)
+        assert (ending(asked), asked.output, asked.usage.input_tokens) == ("COMPLETED", "hi", 5)
+
+        await collector.wait_for("execute_tool kb.echo")
+        await server.kill()  # Its connections would keep the other servers from stopping.
 
 
 async def test_every_module_imports_with_only_the_declared_dependencies(from_wheel, tmp_path):
