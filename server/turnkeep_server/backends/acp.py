@@ -166,7 +166,7 @@ class AcpDialogue:
             yield agent, hello
         except acp.RequestError as error:
             kind = Failure.AUTHENTICATION if self.is_refusal(error) else Failure.FAILED
-            raise BackendError(kind, _describe(error)) from None
+            raise BackendError(kind, "", said=_describe(error)) from None
         except ConnectionError as error:
             raise self._ending or error from None
         finally:
@@ -198,7 +198,9 @@ class AcpDialogue:
                 raise BackendError(Failure.AUTHENTICATION, problem) from None
             except acp.RequestError as error:
                 if not self._logins:
-                    raise BackendError(Failure.AUTHENTICATION, _describe(error)) from None
+                    problem = f"its login {quoted(method)} failed"
+                    said = _describe(error)
+                    raise BackendError(Failure.AUTHENTICATION, problem, said=said) from None
 
     async def _open_session(self, agent: Any, hello: schema.InitializeResponse) -> list[Any]:
         question = self._question

@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 from turnkeep import v1
 from turnkeep_server.core.messages import Media
+from turnkeep_server.core.places import without_places
 
 Channel = Literal["text", "reasoning", "tool", "tool_result", "log", "result", "error"]
 StopReason = Literal["end", "length", "refusal"]
@@ -26,11 +27,19 @@ class Failure(enum.Enum):
 
 
 class BackendError(Exception):
-    """The message is shown to callers: it says what to do, and holds no secret."""
+    """The message is shown to callers: it says what to do, and holds no secret, path or host.
 
-    def __init__(self, kind: Failure, message: str) -> None:
-        super().__init__(message)
+    `said` is a program's own account. Callers get it without its paths and hosts, and `detail` has
+    it whole, for the operator, if it had any.
+    """
+
+    def __init__(self, kind: Failure, message: str, *, said: str = "", detail: str = "") -> None:
+        shown = without_places(said)
+        super().__init__(": ".join(filter(None, [message, shown])))
         self.kind = kind
+        self.problem = message
+        self.said = said
+        self.detail = detail or ("" if shown == said else said)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +58,11 @@ class Detection:
     version: str = ""
     detail: str = ""  # Why it is unusable, and the cure.
     failure: Failure | None = None
+    output: str = ""  # For the operator: what the CLI printed, if that names a path or a host.
+
+    @property
+    def whole_detail(self) -> str:
+        return f"{self.detail} ({self.output})" if self.output else self.detail
 
 
 @dataclass(frozen=True, slots=True)

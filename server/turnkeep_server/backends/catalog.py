@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import structlog
+
 from turnkeep_server.backends.backend import (
     Answer,
     Backend,
@@ -123,7 +125,7 @@ class _Managed:
 
     async def require(self) -> None:
         if not self._passed and not (found := await self.detect()).available:
-            raise BackendError(found.failure or Failure.FAILED, found.detail)
+            raise BackendError(found.failure or Failure.FAILED, found.detail, detail=found.output)
 
     async def consult(self, question: Question, receiver: Receiver) -> Answer:
         await self.require()  # An old version may lack what keeps a question from being run.
@@ -141,6 +143,9 @@ class _Managed:
         except TimeoutError:
             problem = f"it did not answer in {PROBE_SECONDS:g} s; run it by hand to see why"
             found = Detection(False, "", f"backend {self._name}: {problem}", Failure.CRASHED)
+        if found.output:
+            log = structlog.get_logger()
+            log.warning("an agent CLI is unusable", backend=self._name, why=found.whole_detail)
         self._passed = found.available
         self._stale_at = time.monotonic() + FRESH_SECONDS
         return found

@@ -243,10 +243,10 @@ class _Dialogue:
         problem = result.get("result") or "; ".join(result.get("errors", ())) or result["subtype"]
         await self._relay.event("error", result, text=problem)
         if self._error == "authentication_failed" or result.get("api_error_status") == 401:
-            raise BackendError(Failure.AUTHENTICATION, problem)
+            raise BackendError(Failure.AUTHENTICATION, "", said=problem)
         if self._question.resume and not self._relay.session_id:
             raise session_lost(problem)
-        raise BackendError(Failure.FAILED, problem)
+        raise BackendError(Failure.FAILED, "", said=problem)
 
 
 def _text(content: str | list[Json] | None) -> str:

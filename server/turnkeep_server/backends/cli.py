@@ -78,8 +78,9 @@ class Cli(abc.ABC):
         output = await self.call(question, "--version")
         found = re.search(r"\d+\.\d+\.\d+", output.stdout.decode(errors="replace"))
         if output.status or not found:
-            problem = f"`--version` failed; reinstall it. It said: {output.stderr[-500:]}"
-            raise BackendError(Failure.NOT_INSTALLED, problem)
+            problem = "`--version` failed; reinstall it. It said"
+            said = self._scrubber.text(output.stderr)[-500:] or "nothing"
+            raise BackendError(Failure.NOT_INSTALLED, problem, said=said)
         return found[0]
 
     async def detect(self) -> Detection:
@@ -99,7 +100,7 @@ class Cli(abc.ABC):
                     raise BackendError(Failure.AUTHENTICATION, "it has no key or login")
         except (BackendError, OSError, TooMuchOutput) as error:
             failure = self._explain(error)
-            return Detection(False, version, str(failure), failure.kind)
+            return Detection(False, version, str(failure), failure.kind, failure.detail)
         return Detection(True, version)
 
     async def consult(self, question: Question, receiver: Receiver) -> Answer:
@@ -178,20 +179,22 @@ class Cli(abc.ABC):
         return f"{install}, or set `command` under [backends.{self.name}]"
 
     def _explain(self, error: Exception) -> BackendError:
-        if isinstance(error, BackendError):
-            kind, problem = error.kind, str(error)
-        else:
+        if not isinstance(error, BackendError):
             cause = error.strerror if isinstance(error, OSError) else "it printed too much"
-            kind, problem = Failure.CRASHED, f"cannot start it: {cause}"
-        problem = self._scrubber.text(problem)[:_MESSAGE_CHARACTERS]
-        if kind is Failure.AUTHENTICATION:
+            error = BackendError(Failure.CRASHED, f"cannot start it: {cause}")
+        ours, said = (
+            self._scrubber.text(text)[:_MESSAGE_CHARACTERS] for text in (error.problem, error.said)
+        )
+        scrubbed = BackendError(error.kind, ours, said=said)
+        problem = str(scrubbed)
+        if error.kind is Failure.AUTHENTICATION:
             problem = f"{problem.rstrip('.')}. Under [backends.{self.name}], {self.login_advice}"
-        return BackendError(kind, f"backend {self.name}: {problem}")
+        return BackendError(error.kind, f"backend {self.name}: {problem}", detail=scrubbed.detail)
 
 
 def session_lost(cause: str) -> BackendError:
-    problem = f"the CLI cannot resume its session on this server; start a new session ({cause})"
-    return BackendError(Failure.SESSION_LOST, problem)
+    problem = "the CLI cannot resume its session on this server, so start a new session"
+    return BackendError(Failure.SESSION_LOST, problem, said=cause)
 
 
 def texts(question: Question) -> list[str]:

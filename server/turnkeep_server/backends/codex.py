@@ -125,7 +125,7 @@ class _Dialogue:
             return await self._relay.answer()
         error = self._ended.get("error") or {"message": f"the turn was {self._ended['status']}"}
         kind = Failure.AUTHENTICATION if _is_refusal(error) else Failure.FAILED
-        raise BackendError(kind, error["message"])
+        raise BackendError(kind, "", said=error["message"])
 
     async def interrupt(self) -> bool:
         if self._turn_id:
@@ -174,7 +174,7 @@ class _Dialogue:
         if method == "thread/resume" and re.search("no rollout|not found|invalid \\w+ id", problem):
             raise session_lost(problem)
         kind = Failure.AUTHENTICATION if method.startswith("account/") else Failure.FAILED
-        raise BackendError(kind, problem)
+        raise BackendError(kind, "", said=problem)
 
     async def _take(self, message: Json) -> None:
         method, params = message.get("method", ""), message.get("params") or {}

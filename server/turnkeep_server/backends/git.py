@@ -65,5 +65,6 @@ class Git:
         else:
             if output.status == 0:
                 return output.stdout
-            problem = self._scrubber.text(output.stderr)[-1000:]
+            said = self._scrubber.text(output.stderr)[-1000:]
+            raise BackendError(Failure.WORKSPACE, f"git {arguments[0]} failed", said=said)
         raise BackendError(Failure.WORKSPACE, f"git {arguments[0]} failed: {problem}")

@@ -68,8 +68,8 @@ class Link:
         status = await self._process.wait()
         await asyncio.wait([self._stderr])
         how = f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
-        said = f": {self._stderr_end.strip()}" if self._stderr_end.strip() else ""
-        raise BackendError(Failure.CRASHED, f"the CLI {how} before it had answered{said}")
+        problem = f"the CLI {how} before it had answered"
+        raise BackendError(Failure.CRASHED, problem, said=self._stderr_end.strip())
 
     def prompt(self, key: object, answer: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Answers a permission prompt while the output goes on being read."""
@@ -177,6 +177,6 @@ def _blame(error: BaseException) -> BaseException:
     if isinstance(error, TooMuchOutput):
         return BackendError(Failure.CRASHED, f"the CLI printed a line of over {LINE_BYTES:,} bytes")
     if isinstance(error, _MALFORMED):
-        message = f"the CLI broke its protocol ({type(error).__name__}: {error}); check its version"
-        return BackendError(Failure.CRASHED, message)
+        problem = "the CLI broke its protocol, so check its version"
+        return BackendError(Failure.CRASHED, problem, said=f"{type(error).__name__}: {error}")
     return error

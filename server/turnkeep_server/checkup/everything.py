@@ -70,6 +70,10 @@ def _found(subject: str, problem: str, otherwise: str) -> Finding:
     return Finding("problem" if problem else "ok", subject, problem or otherwise)
 
 
+def _in_full(error: Refusal | BackendError) -> str:
+    return f"{error} ({error.detail})" if error.detail else str(error)
+
+
 def _providers(config: Config) -> dict[str, ProviderConfig]:
     """Those with a section, and the built-in ones that a model names."""
     names = [default_model(config)]
@@ -92,13 +96,13 @@ async def _backends(config: Config, backends: Backends) -> list[Finding]:
         try:
             await backends.workspaces.check(name)
         except (Refusal, BackendError) as error:
-            return Finding("problem", f"workspace {name}", str(error))
+            return Finding("problem", f"workspace {name}", _in_full(error))
         return Finding("ok", f"workspace {name}", "it can be reached")
 
     findings = [
         Finding("ok", f"backend {each.name}", f"version {each.detection.version or 'unknown'}")
         if each.detection.available
-        else Finding("problem", f"backend {each.name}", each.detection.detail)
+        else Finding("problem", f"backend {each.name}", each.detection.whole_detail)
         for each in await backends.list()
         if each.enabled
     ]
@@ -124,7 +128,7 @@ def _models(config: Config, models: Models) -> list[Finding]:
         try:
             models.check(name)
         except Refusal as refusal:
-            findings.append(Finding("problem", f"model {name}", refusal.problem))
+            findings.append(Finding("problem", f"model {name}", refusal.whole_problem))
         else:
             if name.startswith("local:"):
                 findings.append(Finding("unsure", f"model {name}", "its weights were not loaded"))
@@ -135,5 +139,5 @@ async def _agent(name: str, checker: ConfigChecker) -> Finding:
     try:
         await check_named_agent(name, checker)
     except Refusal as refusal:
-        return Finding("problem", f"agent {name}", str(refusal).removeprefix("config."))
+        return Finding("problem", f"agent {name}", _in_full(refusal).removeprefix("config."))
     return Finding("ok", f"agent {name}", "all that it names is there")

@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 from functools import partial
 
+import structlog
+
 from turnkeep import v1
 from turnkeep_server.backends.backend import Answer, BackendError, Failure, Question
 from turnkeep_server.backends.catalog import Backends
@@ -39,7 +41,7 @@ def refusal_for(error: BackendError) -> Refusal:
     reason = _REASONS[error.kind]
     if error.kind in (Failure.CRASHED, Failure.FAILED, Failure.SESSION_LOST):
         reason = v1.ERROR_REASON_BACKEND_UNAVAILABLE
-    return Refusal(reason, str(error))
+    return Refusal(reason, str(error), detail=error.detail)
 
 
 class Consulting:
@@ -63,7 +65,8 @@ class Consulting:
                 if made := await self._backends.workspaces.changes(item.session_id):
                     changes = (made.base_commit, made.patch)
             except BackendError as error:
-                outcome = _failure(error) if outcome.state == v1.AGENT_STATE_COMPLETED else outcome
+                failure = _failure(error, item)
+                outcome = failure if outcome.state == v1.AGENT_STATE_COMPLETED else outcome
             log.add(partial(consults.conclude, outcome=outcome, changes=changes))
             await log.flush()
             writing.cancel()
@@ -90,7 +93,7 @@ class Consulting:
                 stop_reason = _STOP_REASONS[asking.result().stop_reason]
                 return v1.AgentResult(state=v1.AGENT_STATE_COMPLETED, stop_reason=stop_reason)
         except (BackendError, Refusal) as error:
-            return _failure(error)
+            return _failure(error, item)
         return v1.AgentResult()
 
     async def _ask_in_turn(self, job: Job, item: work.Consult, log: ConsultLog) -> Answer:
@@ -135,7 +138,15 @@ class Consulting:
         return await backend.consult(question, log)
 
 
-def _failure(error: BackendError | Refusal) -> v1.AgentResult:
+def _failure(error: BackendError | Refusal, item: work.Consult) -> v1.AgentResult:
+    if error.detail:
+        structlog.get_logger().warning(
+            "an agent CLI's turn failed",
+            session_id=item.session_id,
+            turn_id=item.turn_id,
+            why=str(error),
+            detail=error.detail,
+        )
     reason = error.reason if isinstance(error, Refusal) else _REASONS[error.kind]
     retryable = reason in (v1.ERROR_REASON_BACKEND_CRASHED, v1.ERROR_REASON_BACKEND_FAILED)
     failed = v1.AgentError(reason=reason, message=str(error), retryable=retryable)
