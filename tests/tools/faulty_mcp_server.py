@@ -1,6 +1,7 @@
 """A stdio MCP server with faults that real ones do not show on demand.
 
-It appends every message that it gets to `received.jsonl` in its working folder.
+It appends every message that it gets to `received.jsonl` in its working folder. If that has a
+`tools.json`, or an `instructions.txt`, it offers what they hold.
 """
 
 import json
@@ -9,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 names = ["echo", "hang", "die", "grow", "spawn", "raw", "1.a/b", "x" * 80]
 
@@ -22,6 +24,8 @@ def text(value):
 
 
 def list_tools(params):
+    if (listed := Path("tools.json")).exists():
+        return {"tools": json.loads(listed.read_text())}
     start = int(params.get("cursor", 0))
     page = [{"name": name, "inputSchema": {"type": "object"}} for name in names[start : start + 3]]
     if "--endless" in sys.argv:
@@ -55,13 +59,22 @@ def main():
             received.write(line)
         message = json.loads(line)
         params = message.get("params", {})
+        if message["method"] == "server/discover" and "--old" in sys.argv:
+            sys.exit("unknown method")
+        if message["method"] == "initialize" and "--broken" in sys.argv:
+            problem = "no index in /srv/private/kb, nor at https://kb.corp.example/v1"
+            send(id=message["id"], error={"code": -32603, "message": problem})
+            continue
+        has_tools = "--no-tools" not in sys.argv
         if message["method"] == "initialize":
             result = {
                 "protocolVersion": "2025-06-18",
-                "capabilities": {"tools": {"listChanged": True}},
+                "capabilities": {"tools": {"listChanged": True}} if has_tools else {},
                 "serverInfo": {"name": "faulty", "version": "1"},
             }
-        elif message["method"] == "tools/list":
+            if (instructions := Path("instructions.txt")).exists():
+                result["instructions"] = instructions.read_text()
+        elif message["method"] == "tools/list" and has_tools:
             result = list_tools(params)
         elif message["method"] == "tools/call":
             result = call_tool(params["name"], params["arguments"])

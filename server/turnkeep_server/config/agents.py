@@ -9,6 +9,7 @@ import msgspec
 
 from turnkeep import v1
 from turnkeep_server.config.schema import Config, NamedAgentConfig, Seconds
+from turnkeep_server.config.tools import readings
 from turnkeep_server.core.agents import Agents, NamedAgent
 from turnkeep_server.core.errors import SetupError, quoted
 from turnkeep_server.core.limits import SECOND
@@ -64,4 +65,5 @@ def _tools_with(config: Config, setting: str) -> Iterator[str]:
     yield from (name for name, tool in config.tools.items() if getattr(tool, setting))
     for name, server in config.mcp.items():
         chosen = getattr(server, setting)
-        yield from (f"{name}.{pattern}" for pattern in (["*"] if chosen is True else chosen or ()))
+        for entry in ["*"] if chosen is True else chosen or ():
+            yield from (f"{name}.{reading}" for reading in readings(name, entry))

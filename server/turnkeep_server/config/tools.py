@@ -20,6 +20,14 @@ def check_tools(config: Config) -> None:
         _check_transport(f"mcp.{name}", server)
 
 
+def readings(server: str, entry: str) -> list[str]:
+    """The globs over a server's own tool names that an entry in one of its lists may mean.
+
+    `write_*` may also be spelt `files.write_*`, as an agent's `tools` would have it.
+    """
+    return list(dict.fromkeys([entry, entry.removeprefix(f"{server}.")]))
+
+
 def _check_entry(section: str, name: str, timeout: float) -> None:
     if not re.fullmatch(r"[\w-]{1,64}", name):
         raise BadValue(section, f"the name {quoted(name)} must be 1 to 64 letters, digits, _ or -")

@@ -35,7 +35,23 @@ class Toolsets:
         self._mcp_servers = mcp_servers
 
     async def of(self, config: v1.AgentConfig) -> list[ToolDefinition]:
-        """Raises a `Refusal` rather than leave out a tool."""
+        """Raises a `Refusal` rather than leave out a tool, or offer one whose gate has slipped."""
+        tools = await self._definitions(config)
+        await self._check_agents_gates(config, {tool.name for tool in tools})
+        return tools
+
+    async def instructions(self, config: v1.AgentConfig) -> str:
+        """What the config's MCP servers say about their own use, for the system prompt."""
+        try:
+            found = await self._toolbox.instructions(config.tools)
+        except ToolsUnavailable as problem:
+            raise _unavailable(problem) from None
+        return "\n\n".join(
+            f"The MCP server {name} says this about its tools:\n{text}"
+            for name, text in found.items()
+        )
+
+    async def _definitions(self, config: v1.AgentConfig) -> list[ToolDefinition]:
         tools = {
             tool.name: ToolDefinition(
                 tool.name, tool.description, tool.input_schema_json or ANY_OBJECT
@@ -68,6 +84,17 @@ class Toolsets:
                 text = f"{quoted(pattern)} matches none of the agent's tools, so it gates nothing"
                 field = f"config.require_approval[{index}]"
                 raise Refusal(v1.ERROR_REASON_UNKNOWN_TOOL, text, field=field)
+        await self._check_agents_gates(config, names)
+
+    async def _check_agents_gates(self, config: v1.AgentConfig, names: set[str]) -> None:
+        """Start-up checks a named agent's, but an MCP server may have been down, or changed."""
+        if (agent := self._agents.named.get(config.agent_id)) is None:
+            return
+        for pattern in agent.config.require_approval:
+            if not await self._gates_something(pattern, names, agent.config):
+                key = f"agents.{config.agent_id}.require_approval"
+                text = f"{quoted(pattern)} in {key} matches none of the agent's tools"
+                raise Refusal(v1.ERROR_REASON_TOOLS_UNAVAILABLE, text)
 
     async def _gates_something(self, pattern: str, names: set[str], config: v1.AgentConfig) -> bool:
         if pattern == "*" or pattern in self._agents.gated:
@@ -75,7 +102,7 @@ class Toolsets:
         if any(matches(name, pattern) for name in names):
             return True
         for reached in self._agents.with_subagents(config):
-            if any(matches(tool.name, pattern) for tool in await self.of(reached)):
+            if any(matches(tool.name, pattern) for tool in await self._definitions(reached)):
                 return True
         return False
 
@@ -93,8 +120,10 @@ class Toolsets:
             reason = v1.ERROR_REASON_UNKNOWN_TOOL
             if is_glob(pattern):
                 reason = v1.ERROR_REASON_TOOLS_UNAVAILABLE
-            raise Refusal(reason, str(problem), field=field) from None
-        if not found:
+            raise Refusal(reason, str(problem), field=field, detail=problem.detail) from None
+        # An MCP server may well have no tools, and offer only resources or instructions.
+        is_whole_server = any(pattern in ("*", "*.*", f"{each}.*") for each in self._mcp_servers)
+        if not found and not is_whole_server:
             text = f"{quoted(pattern)} matches none of this server's tools"
             raise Refusal(v1.ERROR_REASON_UNKNOWN_TOOL, text, field=field)
         return found
@@ -124,5 +153,9 @@ class Toolsets:
         try:
             offered = await self._toolbox.offered(operators)
         except ToolsUnavailable as problem:
-            raise Refusal(v1.ERROR_REASON_TOOLS_UNAVAILABLE, str(problem)) from None
+            raise _unavailable(problem) from None
         return [ToolDefinition(t.name, t.description, t.schema_json) for t in offered] + built_in
+
+
+def _unavailable(problem: ToolsUnavailable) -> Refusal:
+    return Refusal(v1.ERROR_REASON_TOOLS_UNAVAILABLE, str(problem), detail=problem.detail)

@@ -3,29 +3,30 @@
 import asyncio
 import contextlib
 import contextvars
-import json
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import anyio
 import httpx2
 import structlog
 from mcp import Client, MCPError, types
 from mcp.client.subscriptions import ListenNotSupportedError
+from mcp.shared.exceptions import ConnectionClosedError
 from pydantic import ValidationError
 
+from turnkeep_server.core.places import without_places
 from turnkeep_server.core.text import mended
 from turnkeep_server.tools.mcp_http import Delivery, HttpTransport, delivery
+from turnkeep_server.tools.mcp_listing import ToolList, ToolLister
 from turnkeep_server.tools.mcp_stdio import StdioTransport
 from turnkeep_server.tools.redaction import Redactor
-from turnkeep_server.tools.source import ServerTool
 
 OPEN_SECONDS = 120  # A command such as npx may first download the server.
 LIST_SECONDS = 10
 LIST_AGE_SECONDS = 30  # Some servers never announce a change.
 TOOLS_PER_SERVER = 10_000
-_PAGES = 1000
+INSTRUCTIONS_CHARACTERS = 16_000
 _PROBLEM_CHARACTERS = 500
 _RELISTEN_SECONDS = 5
 _CLOSE_SECONDS = 5
@@ -33,20 +34,23 @@ _CLOSE_SECONDS = 5
 
 class McpConnection:
     def __init__(
-        self, name: str, transport: StdioTransport | HttpTransport, redact: Redactor, delay: float
+        self,
+        name: str,
+        transport: StdioTransport | HttpTransport,
+        redact: Redactor,
+        delay: float,
+        on_listed: Callable[[ToolList], None],
     ) -> None:
         self.settled = asyncio.Event()  # It has opened, or never will.
         self.problem = ""  # Once set, it takes no new calls.
-        self.tools: dict[str, ServerTool] = {}  # By the server's own names.
+        self.detail = ""  # What the server itself said of the problem, for the operator.
+        self.instructions = ""
         self._name = name
+        self._transport = transport
         self._redact = redact
-        self._client = Client(
-            transport.open(self.retire),
-            message_handler=self._on_message,
-            cache=None,
-            # That would run the server's own patterns on our loop, and void a call that has run.
-            validate_tool_results=False,
-        )
+        self._on_listed = on_listed
+        self._lister = ToolLister(name, TOOLS_PER_SERVER)
+        self._client: Client
         self._calls = 0
         self._drained = asyncio.Event()
         self._changes = 0  # How many the server has announced.
@@ -67,12 +71,16 @@ class McpConnection:
             if self.problem and not self._calls:
                 self._drained.set()
 
-    def retire(self, problem: str) -> None:
+    def retire(self, problem: str, detail: str = "") -> None:
         """Closes it once the calls in flight have ended."""
         if not self.problem:
             self.problem = mended(self._redact(problem))[:_PROBLEM_CHARACTERS]
+            self.detail = mended(detail)[:_PROBLEM_CHARACTERS]
             structlog.get_logger().warning(
-                "an MCP server is unavailable", server=self._name, problem=self.problem
+                "an MCP server is unavailable",
+                server=self._name,
+                problem=self.problem,
+                detail=self.detail,
             )
         self.settled.set()
         if not self._calls:
@@ -83,7 +91,7 @@ class McpConnection:
         self._scope.cancel()
 
     async def refresh(self, *, force: bool = False) -> None:
-        """Waits for `tools` to reflect the announced changes. An old list is renewed meanwhile."""
+        """Waits for a list with the announced changes in it. An old one is renewed meanwhile."""
         self._changes += force
         wanted = self._changes
         for _ in range(2):  # A listing under way may have begun before the change.
@@ -104,7 +112,9 @@ class McpConnection:
         try:
             with self._scope:
                 await asyncio.sleep(delay)
-                async with self._client, anyio.create_task_group() as listeners:
+                async with contextlib.AsyncExitStack() as stack:
+                    await self._connect(stack)
+                    listeners = await stack.enter_async_context(anyio.create_task_group())
                     await self._list()
                     self._scope.deadline = math.inf
                     listeners.start_soon(self._listen)
@@ -113,11 +123,42 @@ class McpConnection:
                     self._scope.deadline = anyio.current_time() + _CLOSE_SECONDS
                     listeners.cancel_scope.cancel()
         except Exception as error:
-            self.retire(explain(error, record))
+            self.retire(*explain(error, record, self._redact))
         finally:
             self.retire(f"it did not answer within {OPEN_SECONDS} s")
             if self._listing:
                 self._listing.cancel()
+
+    async def _connect(self, stack: contextlib.AsyncExitStack) -> None:
+        """Opens with `server/discover` over HTTP, but with `initialize` for a command.
+
+        A process built on an older SDK dies, or hangs, on a method that it does not know. So it is
+        probed only if it refuses `initialize`, as one that has only the newest protocol does.
+        """
+        if isinstance(self._transport, StdioTransport):
+            try:
+                await self._open(stack, "legacy")
+                return
+            except Exception as error:
+                cause = _first(error)
+                if not isinstance(cause, MCPError) or isinstance(cause, ConnectionClosedError):
+                    raise
+        await self._open(stack, "auto")
+
+    async def _open(self, stack: contextlib.AsyncExitStack, mode: str) -> None:
+        client = Client(
+            self._transport.open(self.retire),
+            mode=mode,
+            message_handler=self._on_message,
+            middleware=[self._lister.mend],
+            cache=None,
+            # That would run the server's own patterns on our loop, and void a call that has run.
+            validate_tool_results=False,
+        )
+        self._client = await stack.enter_async_context(client)
+        self.instructions = mended(self._redact(client.instructions or "")).strip()
+        if len(self.instructions) > INSTRUCTIONS_CHARACTERS:
+            self.instructions = f"{self.instructions[:INSTRUCTIONS_CHARACTERS]}… [cut]"
 
     async def _on_message(self, message: object) -> None:
         self._changes += isinstance(message, types.ToolListChangedNotification)
@@ -150,29 +191,29 @@ class McpConnection:
             else:
                 self.retire(f"it did not answer within {LIST_SECONDS} s")
         except Exception as error:
-            self.retire(explain(error, record))
+            self.retire(*explain(error, record, self._redact))
 
     async def _list(self) -> None:
-        changes, cursor = self._changes, None
-        tools: dict[str, ServerTool] = {}
-        for _ in range(_PAGES):
-            page = await self._client.list_tools(cursor=cursor)
-            for tool in page.tools:
-                schema = json.dumps(tool.input_schema, ensure_ascii=False, separators=(",", ":"))
-                description = tool.description or tool.title or ""
-                tools[tool.name] = ServerTool(f"{self._name}.{tool.name}", description, schema)
-            if len(tools) > TOOLS_PER_SERVER:
-                break
-            if not (cursor := page.next_cursor):
-                self.tools, self._listed_changes, self._listed_at = tools, changes, time.monotonic()
-                return
-        raise ConnectionError(f"its list runs past {TOOLS_PER_SERVER:,} tools or {_PAGES:,} pages")
+        changes = self._changes
+        listed = await self._lister.read(self._client)
+        if not self.problem:  # Otherwise a newer connection may have listed them since.
+            self._on_listed(listed)
+        self._listed_changes, self._listed_at = changes, time.monotonic()
 
 
-def explain(error: BaseException, record: Delivery) -> str:
-    """Why a request failed, for callers to read: with no address, header or path."""
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+def explain(error: BaseException, record: Delivery, redact: Redactor) -> tuple[str, str]:
+    """Why a request failed: for callers, with no address, header or path, and then the rest."""
+    error = _first(error)
+    said = redact(error.message) if isinstance(error, MCPError) else ""
+    shown = without_places(said)
+    return _cause(error, record, shown), "" if shown == said else said
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
+def _cause(error: BaseException, record: Delivery, message: str) -> str:
     if record.status:
         advice = ": check its headers" if record.status in (401, 403) else ""
         return f"it answered HTTP {record.status}{advice}"
@@ -184,7 +225,7 @@ def explain(error: BaseException, record: Delivery) -> str:
     ):
         return "its answer is not valid MCP"
     if isinstance(error, MCPError):
-        return f"the request failed with the message: {error.message}"
+        return f"the request failed with the message: {message}"
     return str(error) if type(error) is ConnectionError else f"{type(error).__name__} was raised"
 
 

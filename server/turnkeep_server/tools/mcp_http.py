@@ -23,7 +23,7 @@ class Delivery:
     """What HTTP said about one request. The `mcp` package's errors leave the status out."""
 
     was_accepted: bool = False
-    status: int = 0  # Of the last response, if that was an error.
+    status: int = 0  # Of the last response, unless that was a success.
     is_session_lost: bool = False
 
 
@@ -107,7 +107,7 @@ async def _observe(response: httpx2.Response) -> None:
             response.stream = _MendedBody(response.stream, is_endless=is_endless)
     if response.request.method == "POST" and (record := delivery.get(None)):
         record.was_accepted |= response.is_success
-        record.status = response.status_code if response.is_error else 0
+        record.status = 0 if response.is_success else response.status_code
         # The specification says 404; servers modelled on the reference ones say 400.
         had_session = MCP_SESSION_ID in response.request.headers
         record.is_session_lost = had_session and record.status in (400, 404)

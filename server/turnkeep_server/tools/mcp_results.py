@@ -4,10 +4,13 @@ import base64
 import json
 
 from mcp import types
+from pydantic import ValidationError
 
 from turnkeep import v1
 from turnkeep_server.tools import results
 from turnkeep_server.tools.redaction import Redactor
+
+_NAME_CHARACTERS = 100
 
 
 def converted(answer: types.CallToolResult, redact: Redactor) -> v1.ToolResult:
@@ -26,10 +29,12 @@ def converted(answer: types.CallToolResult, redact: Redactor) -> v1.ToolResult:
                 texts.append(f"{resource.uri}:\n{resource.text}")
             case types.EmbeddedResource(resource=types.BlobResourceContents() as blob):
                 file = _file(blob.mime_type or "application/octet-stream", blob.blob)
-                if file.media_type.startswith("text/"):
-                    texts.append(f"{blob.uri}:\n{file.data.decode(errors='replace')}")
-                else:
+                if results.shown_as(file):
+                    file.name = blob.uri.rpartition("/")[2][:_NAME_CHARACTERS]
                     files.append(file)
+                else:
+                    file.name = blob.uri
+                    texts.append(results.as_text(file))
     if _adds_something(answer, texts):
         texts.append(json.dumps(answer.structured_content, ensure_ascii=False))
     text = "\n".join(texts)
@@ -54,14 +59,27 @@ def _adds_something(answer: types.CallToolResult, texts: list[str]) -> bool:
         return False
     if not answer.content:
         return True
+    forms = [structured]
     # How the official SDKs and servers wrap a result that is not an object.
     if isinstance(structured, dict) and list(structured) in (["result"], ["content"]):
+        forms += structured.values()
+    return not any(_is_repeated(form, answer, texts) for form in forms)
+
+
+def _is_repeated(value: object, answer: types.CallToolResult, texts: list[str]) -> bool:
+    if value is None or any(_spells(text, value) for text in texts):
+        return True
+    items = value if isinstance(value, list) else [value]
+    if len(items) == len(texts) > 0 and all(map(_spells, texts, items)):
+        return True  # A list is sent as a block for each item.
+    try:
+        return types.CallToolResult.model_validate({"content": items}).content == answer.content
+    except ValidationError:
         return False
-    return not any(_spells(text, structured) for text in texts)
 
 
 def _spells(text: str, value: object) -> bool:
     try:
-        return bool(json.loads(text) == value)
+        return bool(text == value or json.loads(text) == value)
     except (ValueError, RecursionError):
         return False

@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping
 from typing import Any, cast
 
+import structlog
 from mcp import MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError
 
@@ -15,11 +16,14 @@ from turnkeep import v1
 from turnkeep.context import ToolContext
 from turnkeep_server.config.schema import McpConfig
 from turnkeep_server.core import traces
+from turnkeep_server.core.errors import quoted
 from turnkeep_server.telemetry.current import current_span
 from turnkeep_server.tools import results
 from turnkeep_server.tools.mcp_connection import McpConnection, explain, never_connected
 from turnkeep_server.tools.mcp_http import Delivery, HttpTransport, delivery
+from turnkeep_server.tools.mcp_listing import ToolList
 from turnkeep_server.tools.mcp_results import converted
+from turnkeep_server.tools.mcp_rules import Faults, faults_in_rules
 from turnkeep_server.tools.mcp_stdio import StdioTransport
 from turnkeep_server.tools.mcp_wire import without_strays
 from turnkeep_server.tools.redaction import Redactor
@@ -35,6 +39,7 @@ class McpServer:
         self, name: str, config: McpConfig, environ: Mapping[str, str], redact: Redactor
     ) -> None:
         self._name = name
+        self._config = config
         self._timeout = config.timeout
         self._redact = redact
         self._transport = (
@@ -46,13 +51,20 @@ class McpServer:
         self._open: set[McpConnection] = set()  # Retired ones stay until their calls end.
         self._next_attempt = -math.inf
         self._is_closed = False
+        self._listed = ToolList()
+        self._faults = Faults()
+
+    @property
+    def instructions(self) -> str:
+        """What the server says about the use of its tools. Ask for those first."""
+        return self._current.instructions if self._current else ""
 
     def start(self) -> McpConnection | None:
         """Begins to connect, unless it is connected, connecting or closed."""
         if not self._is_closed and (self._current is None or self._current.problem):
             delay = max(0, self._next_attempt - time.monotonic())
             self._next_attempt = time.monotonic() + delay + _SECONDS_BETWEEN_ATTEMPTS
-            connection = McpConnection(self._name, self._transport, self._redact, delay)
+            connection = McpConnection(self._name, self._transport, self._redact, delay, self._take)
             connection.task.add_done_callback(lambda _: self._open.discard(connection))
             self._open.add(connection)
             self._current = connection
@@ -63,15 +75,17 @@ class McpServer:
         connection = await self._connection()
         await connection.refresh(force=force)
         if connection.problem:  # It may only have restarted.
-            connection = await self._connection()
-        return connection.tools
+            await self._connection()
+        self._check_rules()
+        return self._listed.tools
 
     async def check(self) -> str:
+        """All that is amiss, for the operator."""
         try:
             await self.tools(force=True)
         except ToolsUnavailable as error:
-            return str(error)
-        return ""
+            return f"{error} ({error.detail})" if error.detail else str(error)
+        return "; ".join(self._blemishes())
 
     async def call(self, tool: str, arguments_json: str, context: ToolContext) -> v1.ToolResult:
         try:
@@ -85,6 +99,7 @@ class McpServer:
         for _ in range(2):
             try:
                 connection = await self._connection()
+                self._check_rules()
             except ToolsUnavailable as error:
                 return results.not_run(str(error))
             result = await self._send(connection, tool, arguments, context)
@@ -99,6 +114,29 @@ class McpServer:
         if self._open:
             await asyncio.wait([connection.task for connection in self._open])
 
+    def _take(self, listed: ToolList) -> None:
+        before = {self._faults.unsafe, *self._blemishes()}
+        self._listed = listed
+        self._faults = faults_in_rules(self._name, self._config, [*listed.tools, *listed.left_out])
+        log = structlog.get_logger()
+        if self._faults.unsafe and self._faults.unsafe not in before:
+            log.warning("an MCP server is not used", server=self._name, problem=self._faults.unsafe)
+        for problem in self._blemishes():
+            if problem not in before:
+                log.warning("an MCP server has a fault", server=self._name, problem=problem)
+
+    def _blemishes(self) -> list[str]:
+        """What is amiss, though the server's other tools can be used."""
+        found = [
+            self._redact(f"the tool {quoted(name)} is left out: {why}")
+            for name, why in self._listed.left_out.items()
+        ]
+        return [*found, self._faults.harmless] if self._faults.harmless else found
+
+    def _check_rules(self) -> None:
+        if problem := self._faults.unsafe:
+            raise ToolsUnavailable(f"the MCP server {self._name} is not used, because {problem}")
+
     async def _connection(self) -> McpConnection:
         connection = self.start()
         if connection is None:
@@ -109,7 +147,8 @@ class McpServer:
                     await connection.settled.wait()
         if connection.problem or not connection.settled.is_set():
             problem = connection.problem or f"it did not answer within {WAIT_SECONDS} s"
-            raise ToolsUnavailable(f"the MCP server {self._name} is unavailable: {problem}")
+            message = f"the MCP server {self._name} is unavailable: {problem}"
+            raise ToolsUnavailable(message, connection.detail)
         return connection
 
     async def _send(
@@ -135,13 +174,16 @@ class McpServer:
     def _failure(
         self, connection: McpConnection, error: Exception, record: Delivery
     ) -> v1.ToolResult:
-        problem = self._redact(explain(error, record))
+        problem, detail = explain(error, record, self._redact)
         is_gone = never_connected(error) or record.is_session_lost
         is_cut = isinstance(error, ConnectionClosedError)
         if is_gone or is_cut:
-            connection.retire(problem)
+            connection.retire(problem, detail)
+        elif detail:
+            structlog.get_logger().warning("an MCP call failed", server=self._name, detail=detail)
         # A 400 within no session is how newer servers report an error from the tool itself.
-        if not record.was_accepted and (is_gone or 400 < record.status < 500):
+        is_turned_away = 300 <= record.status < 500 and record.status != 400
+        if not record.was_accepted and (is_gone or is_turned_away):
             return results.not_run(f"the MCP server {self._name} did not take it: {problem}")
         if is_cut:
             return results.unknown(

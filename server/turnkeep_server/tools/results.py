@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from email.message import Message
 
 from turnkeep import v1
 from turnkeep_server.core import limits
@@ -11,7 +12,10 @@ from turnkeep_server.core.text import mended
 RESULT_BYTES = 16 * limits.MIB
 ERROR_CHARACTERS = 16_000
 
-_IMAGE_SIGNATURES = {
+_PDF = "application/pdf"
+_PDF_HEADER_WINDOW = 1024  # Readers accept this much before the header.
+_SIGNATURES = {
+    _PDF: rb"%PDF-",
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",
     "image/gif": rb"GIF8[79]a",
@@ -20,20 +24,18 @@ _IMAGE_SIGNATURES = {
 
 
 def returned(text: str, files: Iterable[v1.Attachment] = ()) -> v1.ToolResult:
-    """A file that no model can be shown is replaced by a line that says so."""
+    """Images and PDFs are attached, and other files follow the text."""
     result = v1.ToolResult(outcome=v1.TOOL_OUTCOME_RETURNED)
     lines = [text] if text else []
     for file in files:
-        if not (media_type := _image_type(file.data)):
-            lines.append(
-                f"[Left out: {quoted(file.media_type)} data, not a PNG, JPEG, GIF or WebP]"
-            )
+        if not (media_type := shown_as(file)):
+            lines.append(as_text(file))
         elif len(result.attachments) == limits.ATTACHMENTS:
-            lines.append(f"[Left out: every image after the first {limits.ATTACHMENTS}]")
+            lines.append(f"[Left out: every image or PDF after the first {limits.ATTACHMENTS}]")
             break
         else:
             result.attachments.add(media_type=media_type, name=file.name, data=file.data)
-    if len(text) <= RESULT_BYTES:
+    if sum(map(len, lines)) <= RESULT_BYTES:
         result.content = mended("\n".join(lines))
         if result.ByteSize() <= RESULT_BYTES:
             return result
@@ -41,6 +43,32 @@ def returned(text: str, files: Iterable[v1.Attachment] = ()) -> v1.ToolResult:
         f"The tool ran, but its result is over the limit of {RESULT_BYTES // limits.MIB} MiB, "
         "and was discarded."
     )
+
+
+def shown_as(file: v1.Attachment) -> str | None:
+    """The media type of an image or a PDF. Tools often mislabel one, which providers refuse."""
+    if file.media_type.lower().startswith(_PDF) and b"%PDF-" in file.data[:_PDF_HEADER_WINDOW]:
+        return _PDF
+    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, file.data)), None)
+
+
+def as_text(file: v1.Attachment) -> str:
+    """Any other file's text under its name, or a line that says why no model can be shown it."""
+    header = Message()
+    header["content-type"] = file.media_type
+    charset = header.get_content_charset() or "utf-8"
+    what = f"{quoted(file.media_type)} data"
+    if not file.media_type.lower().startswith(("text/", "application/")):
+        return f"[Left out: {what}, not text, a PDF, or a PNG, JPEG, GIF or WebP]"
+    try:
+        text = file.data.decode(charset).removeprefix("\ufeff")
+    except LookupError:
+        return f"[Left out: {what}, whose charset is unknown]"
+    except ValueError:
+        text = None
+    if text is None or "\0" in text:
+        return f"[Left out: {what}, which is not text in {quoted(charset)}]"
+    return f"{file.name}:\n{text}" if file.name else text
 
 
 def failed(text: str) -> v1.ToolResult:
@@ -67,8 +95,3 @@ def _error(outcome: v1.ToolOutcome.ValueType, text: str) -> v1.ToolResult:
     if len(text) > ERROR_CHARACTERS:
         text = f"{text[:ERROR_CHARACTERS]}… [cut from {len(text):,} characters]"
     return v1.ToolResult(content=mended(text), is_error=True, outcome=outcome)
-
-
-def _image_type(data: bytes) -> str | None:
-    # Tools often label by a file's extension, and providers refuse a wrong label.
-    return next((kind for kind, start in _IMAGE_SIGNATURES.items() if re.match(start, data)), None)

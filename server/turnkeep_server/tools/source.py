@@ -11,4 +11,8 @@ class ServerTool:
 
 
 class ToolsUnavailable(Exception):
-    """Some of an agent's tools cannot be offered now. The message holds no secret."""
+    """Some of an agent's tools cannot be offered now. It has a `Refusal`'s message and detail."""
+
+    def __init__(self, message: str, detail: str = "") -> None:
+        super().__init__(message)
+        self.detail = detail

@@ -55,15 +55,11 @@ class Toolbox:
         before the first dot is for a server's name, and the rest for its own name for a tool.
         """
         found: dict[str, ServerTool] = {}
-        wanted: dict[str, list[str]] = {}
         for pattern in patterns:
-            head, dot, tail = pattern.partition(".")
-            if not dot:
+            if "." not in pattern:
                 for name in _matching(self._functions, pattern):
                     found[name] = self._functions[name].tool
-            if dot or pattern == "*":
-                for name in _matching(self._servers, head):
-                    wanted.setdefault(name, []).append(tail if dot else "*")
+        wanted = self._by_server(patterns)
         for name in wanted:
             self._servers[name].start()  # So that several that are down reconnect side by side.
         for name, own_patterns in wanted.items():
@@ -77,6 +73,17 @@ class Toolbox:
                     raise ToolsUnavailable(f"the MCP server {head} has no tool {quoted(tail)}")
                 raise ToolsUnavailable(f"this server has no tool {quoted(pattern)}")
         return [found[name] for name in sorted(found)]
+
+    async def instructions(self, patterns: Sequence[str]) -> dict[str, str]:
+        """By name, what each MCP server that the patterns draw on says about its own use."""
+        found = {}
+        for name, own_patterns in sorted(self._by_server(patterns).items()):
+            server = self._servers[name]
+            tools = await server.tools()
+            is_used = "*" in own_patterns or any(_matching(tools, each) for each in own_patterns)
+            if is_used and server.instructions:
+                found[name] = server.instructions
+        return found
 
     async def call(self, name: str, arguments_json: str, context: ToolContext) -> v1.ToolResult:
         """Makes the call at most once. Raises only `CancelledError`, and passes that on."""
@@ -97,7 +104,7 @@ class Toolbox:
         return result
 
     async def check(self) -> Mapping[str, str]:
-        """Asks each MCP server for its tools. Gives "" for one that answers, or the problem."""
+        """Asks each MCP server for its tools. Gives what is amiss with each, or ""."""
         problems = await asyncio.gather(*(server.check() for server in self._servers.values()))
         return dict(zip(self._servers, problems, strict=True))
 
@@ -105,6 +112,16 @@ class Toolbox:
         for function in self._functions.values():
             function.close()
         await asyncio.gather(self._loop.close(), *(each.close() for each in self._servers.values()))
+
+    def _by_server(self, patterns: Sequence[str]) -> dict[str, list[str]]:
+        """For each MCP server, the patterns over its own names for its tools."""
+        wanted: dict[str, list[str]] = {}
+        for pattern in patterns:
+            head, dot, tail = pattern.partition(".")
+            if dot or pattern == "*":
+                for name in _matching(self._servers, head):
+                    wanted.setdefault(name, []).append(tail if dot else "*")
+        return wanted
 
     def _import_functions(self) -> None:
         from turnkeep_server.tools.python_import import import_function
