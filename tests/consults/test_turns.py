@@ -319,7 +319,7 @@ async def test_only_the_operator_is_shown_why_a_named_agent_cannot_run(serve):
 
     unguarded = await serve(toml, environ=ENVIRON)
     cause = await detail(unguarded.api)
-    assert cause.startswith("backend fake: ") and cause.endswith("no /srv/private for [secret]")
+    assert cause.startswith("backend fake: ") and cause.endswith("(no /srv/private for [secret])")
     await unguarded.stop()
 
     guarded = await serve(toml + tenants.TOML, environ=ENVIRON | tenants.ENVIRON)
