@@ -13,6 +13,7 @@ from tests.replicas.probes import mid_reply
 from tests.support.calls import kinds, of_kind, read_until
 from tests.support.outside import ROOT, missing
 from turnkeep import v1
+from turnkeep_server.checkup.store import check_store
 
 RELEASE = "4fd3797"
 STORED = Path(__file__).parent / "released"
@@ -43,6 +44,7 @@ async def test_a_store_that_the_release_wrote_opens_whole_and_goes_on(
     postgres.load(STORED / "0.1.0.sql", store_url)
     if published:
         postgres.sql("CREATE PUBLICATION everything FOR ALL TABLES", store_url)
+    assert "a server will" in (await check_store(store_url)).detail
     api = (await serve()).api
     postgres.sql("UPDATE turnkeep.turnkeep_schema SET version = version", store_url)
     logs = stored_logs()

@@ -51,7 +51,8 @@ async def _postgres(url: str) -> str:
         version = await startup.schema_version(connection, address)
         if version > newest:
             raise SetupError(f"it was written by a newer turnkeep (schema {version}); upgrade")
-        if version == newest:
+        has_routines = await startup.has_routines(connection, address)
+        if version == newest and has_routines:
             await startup.check_rights(connection, address)
         elif not await connection.fetchval(
             """SELECT coalesce(has_schema_privilege(to_regnamespace(quote_ident($1)), 'CREATE'),
@@ -62,6 +63,8 @@ async def _postgres(url: str) -> str:
     if address.direct:
         async with startup.first_connection(address.direct):
             pass
+    if version == newest and not has_routines:
+        return "PostgreSQL answers; a server will add this version's functions to its schema"
     return f"PostgreSQL answers; {_schema(version, newest)}"
 
 

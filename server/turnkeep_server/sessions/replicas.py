@@ -87,7 +87,7 @@ class Replicas:
             try:
                 renewed = await self._cluster.renew([live.root_id for live, _ in held])
             except Refusal as refusal:
-                await self._note_reachable(False, str(refusal))
+                await self._note_reachable(False, refusal.whole_problem)
                 continue
             except Exception:
                 log.exception("could not renew leases")

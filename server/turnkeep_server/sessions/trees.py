@@ -79,9 +79,7 @@ class Trees:
 
     def doubt_all(self) -> None:
         """After a failover of the database, which may have lost its latest commits."""
-        self._idle.clear()
-        self._idle_bytes = 0
-        for live in self.in_use.values():
+        for live in (*self.in_use.values(), *self._idle.values()):
             live.stale = live.doubted = True
 
     async def refresh(self, live: LiveTree, owner: str | None = None) -> None:

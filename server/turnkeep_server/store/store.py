@@ -122,6 +122,10 @@ class Listener(Protocol):
     def trees_changed(self, root_ids: Collection[str]) -> None:
         """They were committed to, claimed, handed back or released."""
 
+    def history_changed(self) -> None:
+        """The database restarted or failed over, and may have lost commits. This is no notice: it
+        comes before anything more is read from it or written to it, except behind a pooler."""
+
     def work_waiting(self) -> None:
         """A tree was left with no holder and a wake time less than a few seconds away."""
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from turnkeep_server.core.errors import SetupError
 from turnkeep_server.store.postgres.address import Address, parse_address
-from turnkeep_server.store.postgres.pool import Connection
+from turnkeep_server.store.postgres.connector import Connection
 from turnkeep_server.store.postgres.startup import first_connection, prepare_schema
 from turnkeep_server.store.sqlite import file, releases
 

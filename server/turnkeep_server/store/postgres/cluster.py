@@ -31,6 +31,7 @@ class PostgresCluster:
         return int(self.lease_seconds * SECOND)
 
     def listen(self, listener: Listener) -> None:
+        self.connector.listen(listener.history_changed)
         if self.hearer:
             self.hearer.listener = listener
 

@@ -6,6 +6,7 @@ from ssl import SSLCertVerificationError
 from typing import Any
 
 import asyncpg
+import structlog
 
 from turnkeep_server.store.postgres.address import Address, Host
 
@@ -64,6 +65,7 @@ class Connector:
         """Takes note of what the `IDENTITY` query gave."""
         before, self._identity = self._identity, identity
         if before not in (None, identity):
+            structlog.get_logger().warning("PostgreSQL has restarted or failed over")
             self.start_over()
             if self._on_history_changed:
                 self._on_history_changed()

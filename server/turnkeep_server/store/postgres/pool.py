@@ -8,8 +8,7 @@ import asyncpg
 
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.store.failures import store_full, store_unavailable
-from turnkeep_server.store.postgres.connector import DRIVER_ERRORS, Connector, cause_of
-from turnkeep_server.store.postgres.connector import Connection as Connection
+from turnkeep_server.store.postgres.connector import DRIVER_ERRORS, Connection, Connector, cause_of
 
 Row = Any
 _DISK_FULL = "53100"
