@@ -1,7 +1,9 @@
+import array
 import dataclasses
 import datetime
 import enum
 import functools
+import itertools
 import json
 import subprocess
 import sys
@@ -121,3 +123,45 @@ def test_importing_the_client_loads_neither_pydantic_nor_the_server():
         "import sys, turnkeep.client; assert not {'pydantic', 'turnkeep_server'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+def test_an_async_generator_is_refused():
+    async def count():
+        yield 1
+
+    for function in (count, functools.partial(count)):
+        with pytest.raises(TypeError, match=r"count: .* not yield"):
+            FunctionTool(function)
+    with pytest.raises(TypeError, match="not yield"):
+        result_of(count())  # From behind a decorator.
+
+
+def test_a_value_with_no_json_form_costs_only_itself():
+    class Digest(pydantic.BaseModel):
+        order: int = 7
+        data: bytes = b"\xff"
+
+    class Unprintable:
+        def __str__(self):
+            raise RuntimeError
+
+    ring = []
+    ring.append(ring)
+    for value, written in [
+        (array.array("i", [3]), [3]),
+        (b"\xff\xfe", "<2 bytes that are not text>"),
+        (b"text", "text"),
+        (Digest(), {"order": 7, "data": "<1 bytes that are not text>"}),
+        (object(), "<object>"),
+        (Unprintable(), "<Unprintable>"),
+        (KeyError("a"), "'a'"),
+        (ring, ["<circular reference>"]),
+        (float("nan"), "NaN"),
+        ({(1, 2): 3, None: 4}, {"[1, 2]": 3, "null": 4}),
+        (iter("ab"), ["a", "b"]),
+        (enum.IntEnum("Size", "ONE").ONE, 1),
+        (type("Name", (str,), {})("a"), "a"),
+    ]:
+        content = result_of({"order": 7, "odd": value}).content
+        assert json.loads(content) == {"order": 7, "odd": written}
+    assert json.loads(result_of(itertools.count()).content)[-1] == "<more items were left out>"

@@ -175,3 +175,10 @@ async def test_an_async_tool_is_cancelled_with_its_turn(server, model, ending):
         await asyncio.wait([reading])
         assert cancelled.is_set()
         assert reading.cancelled() == (ending == "cancel")
+
+
+async def test_run_returns_behind_another_turns_approval(client, model, refund):
+    model.script(Say(calls=[Use("refund", {"order": 7})]))
+    first = await client.run("hi", session_key="k", tools=[refund], require_approval=["refund"])
+    second = await client.run("more", session_key="k", approve=lambda _: True)
+    assert (second.done, second.blocked_by_turn_id, refund.orders) == (False, first.turn_id, [])

@@ -51,7 +51,7 @@ async def test_a_workers_function_runs_inside_its_calls_span(client, api, model,
 
 def test_a_program_that_does_not_trace_never_loads_opentelemetry():
     program = (
-        "import sys; from turnkeep.client import Client; Client()._connection.metadata;"
+        "import sys; from turnkeep.client import Client; Client()._link.connection.metadata;"
         "sys.exit('opentelemetry' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program], env={"PYTHONPATH": PYTHONPATH}, check=True)

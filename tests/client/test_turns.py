@@ -9,6 +9,7 @@ from PIL import Image
 from tests.support.scripted import Drop, Fail, Gate, Say, Use
 from turnkeep import v1
 from turnkeep.client import CallError, TurnFailed
+from turnkeep.client._attachments import attachment
 
 
 async def test_a_session_goes_on_by_id_or_key_and_keeps_its_config(client, model):
@@ -182,3 +183,17 @@ async def test_other_calls_and_watch_are_reachable(client):
     stored = [event.sequence for event in events if event.sequence]
     assert stored == list(range(1, len(stored) + 1))
     assert "".join(event.delta.text for event in events) == "echo: hi"
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "media_type"),
+    [
+        ("a.CSV", b"a,b", "text/csv"),
+        ("a.xls", b"a,b", "text/plain"),
+        ("a.xls", b"\xd0\xcf\x11\xe0\0", "application/vnd.ms-excel"),
+        ("a.xlsx", b"PK", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"),
+    ],
+)
+def test_a_file_is_sent_as_it_is_with_a_type_that_names_it(tmp_path, name, data, media_type):
+    (tmp_path / name).write_bytes(data)
+    assert attachment(tmp_path / name) == v1.Attachment(name=name, media_type=media_type, data=data)

@@ -10,6 +10,8 @@ from tests.support.calls import of_kind, read_until, tool
 from tests.support.scripted import Say, Use
 from turnkeep import v1
 from turnkeep.client import AsyncClient, CallError, FunctionTool, Unavailable
+from turnkeep.client._async_link import AsyncLink
+from turnkeep.client._sync_link import Link
 from turnkeep.context import ToolContext, ToolError, WorkerContext
 
 PATIENCE = 20
@@ -137,7 +139,7 @@ async def test_a_stopped_worker_answers_the_call_that_it_has(client, api, model)
     ]
 
 
-async def test_a_worker_rides_out_a_restart_mid_call(spawn, connect, model):
+async def test_a_worker_rides_out_a_restart_mid_call_however_long(spawn, connect, model):
     server, started, killed, runs = await spawn(), threading.Event(), threading.Event(), []
 
     def charge():
@@ -146,7 +148,7 @@ async def test_a_worker_rides_out_a_restart_mid_call(spawn, connect, model):
         return killed.wait(PATIENCE)
 
     model.script(Say(calls=[Use("charge")]), Say(calls=[Use("charge")]), Say("done"))
-    async with working(connect(server.address), charge):
+    async with working(connect(server.address, retry_for=0), charge):
         turn = await server.api.Start(task="hi", config=queued("charge"))
         assert await asyncio.to_thread(started.wait, PATIENCE)
         await server.signal(signal.SIGKILL)
@@ -154,6 +156,35 @@ async def test_a_worker_rides_out_a_restart_mid_call(spawn, connect, model):
         await server.start()
         result = await server.api.wait(turn.session_id, wait_for_ready=True)
     assert ([each.content for each in result.tool_results], runs) == (["true"] * 2, [1, 1])
+
+
+async def test_a_call_withdrawn_while_its_arguments_are_fetched_is_not_run(
+    client, api, model, monkeypatch
+):
+    taken, interrupted, runs = threading.Event(), threading.Event(), []
+
+    def charge(note: str):
+        runs.append(note)
+
+    def fill_late(link, *given, fill=Link.fill):
+        taken.set()
+        assert interrupted.wait(PATIENCE)
+        fill(link, *given)
+
+    async def fill_later(link, *given, fill=AsyncLink.fill):
+        taken.set()
+        assert await asyncio.to_thread(interrupted.wait, PATIENCE)
+        await fill(link, *given)
+
+    monkeypatch.setattr(Link, "fill", fill_late)
+    monkeypatch.setattr(AsyncLink, "fill", fill_later)
+    model.script(Say(calls=[Use("charge", {"note": "x" * 300_000})]))
+    async with working(client, charge):
+        turn = await api.Start(task="hi", config=queued("charge"))
+        assert await asyncio.to_thread(taken.wait, PATIENCE)
+        await api.Interrupt(session_id=turn.session_id)
+        interrupted.set()
+    assert runs == []
 
 
 async def test_a_worker_that_cannot_poll_raises(client, connect, unused_tcp_port):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 from turnkeep import v1
 from turnkeep.context import ToolContext, ToolError, WorkerContext
+from turnkeep.json_form import json_text
 
 if TYPE_CHECKING:
     import pydantic
@@ -45,6 +46,8 @@ class FunctionTool:
         if self.name == "<lambda>":
             raise TypeError("a lambda has no name: pass FunctionTool(function, name=...)")
         body = function if inspect.isroutine(function) else type(function).__call__
+        if inspect.isasyncgenfunction(body):
+            raise TypeError(f"{self.name}: an async tool must return its result, not yield it")
         self.is_async = inspect.iscoroutinefunction(body)
 
         self._signature = inspect.signature(self.function)
@@ -103,15 +106,13 @@ class FunctionTool:
 
 def result_of(value: object) -> v1.ToolResult:
     """What a function returned, for the model: text or a `ToolResult` as is, the rest as JSON."""
-    import pydantic_core
-
     result = v1.ToolResult()
     if isinstance(value, v1.ToolResult):
         result.CopyFrom(value)
     elif isinstance(value, str):
         result.content = _encodable(value)
     elif value is not None:
-        result.content = pydantic_core.to_json(value, fallback=str).decode()
+        result.content = _encodable(json_text(value))
     return result
 
 

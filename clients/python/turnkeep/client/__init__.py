@@ -3,7 +3,14 @@
 from turnkeep.client._async import AsyncClient, AsyncTurn
 from turnkeep.client._async_worker import AsyncWorker
 from turnkeep.client._calls import Decision
-from turnkeep.client._errors import CallError, NoOutput, TurnFailed, TurnkeepError, Unavailable
+from turnkeep.client._errors import (
+    CallError,
+    DraftDiscarded,
+    NoOutput,
+    TurnFailed,
+    TurnkeepError,
+    Unavailable,
+)
 from turnkeep.client._requests import TurnOptions
 from turnkeep.client._sync import Client, Turn
 from turnkeep.client._sync_worker import Worker
@@ -16,6 +23,7 @@ __all__ = [
     "CallError",
     "Client",
     "Decision",
+    "DraftDiscarded",
     "FunctionTool",
     "NoOutput",
     "Turn",

@@ -3,40 +3,39 @@
 import asyncio
 import inspect
 from collections.abc import AsyncGenerator, Coroutine
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import grpc
 
 from turnkeep import v1
 from turnkeep.client import _calls
+from turnkeep.client._async_link import AsyncLink, is_cancelling, wait_for
 from turnkeep.client._connection import Retries
 from turnkeep.client._errors import CallError, closed
 from turnkeep.client._events import Position
 from turnkeep.functions import error_result, result_of
-
-if TYPE_CHECKING:
-    from turnkeep.client._async import AsyncClient
 
 
 class Reader:
     """Reads a stream, rejoining it whenever it is cut."""
 
     def __init__(
-        self, client: "AsyncClient", method: Any, request: v1.RunStreamRequest | v1.WatchRequest
+        self, link: AsyncLink, method: Any, request: v1.RunStreamRequest | v1.WatchRequest
     ) -> None:
         self.position = Position(request)
-        self._client = client
+        self._link = link
         self._method = method
         self._call: Any = None
         self._stopped = asyncio.Event()
         self._failure: BaseException | None = None
         # Async tools and approvals under way, by their kind of request and the call's id.
         self._work: dict[tuple[str, str], asyncio.Future[None]] = {}
-        client._readers.add(self)
-        if client._closing.is_set():
-            self.stop(closed())
+        link.attach(self)
+
+    def on_client_close(self) -> None:
+        self.stop(closed())
 
     def stop(self, failure: BaseException | None = None) -> None:
         if self._stopped.is_set():
@@ -48,15 +47,15 @@ class Reader:
                 pending.cancel()
 
     async def events(self) -> AsyncGenerator[v1.Event, None]:
-        client, position = self._client, self.position
-        retries = Retries(client._connection)
+        link, position = self._link, self.position
+        retries = Retries(link.connection)
         while not self._stopped.is_set():
-            self._call = self._method(position.request, metadata=client._connection.metadata)
+            self._call = self._method(position.request, metadata=link.connection.metadata)
             try:
                 while (response := await self._call.read()) is not grpc.aio.EOF:
                     if not response.event.HasField("delta"):
                         retries.progressed()
-                        await client._fill(response.event.session_id, response.event)
+                        await link.fill(response.event.session_id, response.event)
                     for event in position.advance(response.event):
                         retries.progressed()
                         yield event
@@ -78,9 +77,9 @@ class TurnReader(Reader):
     """Also runs the turn's tools and asks for its approvals."""
 
     def __init__(
-        self, client: "AsyncClient", request: v1.RunStreamRequest, duties: _calls.Duties
+        self, link: AsyncLink, request: v1.RunStreamRequest, duties: _calls.Duties
     ) -> None:
-        super().__init__(client, client.stub.RunStream, request)
+        super().__init__(link, link.stub.RunStream, request)
         self._duties = duties
 
     async def serve(self, *, until_others_needed: bool = False) -> AsyncGenerator[v1.Event, None]:
@@ -108,16 +107,16 @@ class TurnReader(Reader):
                 self._work[key].cancel()
 
     async def _answer_pending(self) -> v1.Session:
-        client, duties = self._client, self._duties
+        link, duties = self._link, self._duties
         status = v1.StatusRequest(session_id=self.position.session_id)
-        session = (await client.call(client.stub.Status, status)).session
+        session = (await link.call(link.stub.Status, status)).session
         session = duties.look(session, self.position.turn_id)
         if self._stopped.is_set():
             return session
         for call in duties.claim_tool_calls(session):
             task = self._spawn(self._run_tool(call))
             # A plain function runs on regardless, so its result is worth submitting, even late.
-            if duties.tools[call.name].is_async:
+            if call.name in duties.tools and duties.tools[call.name].is_async:
                 self._track(("tool", call.id), task)
         while gated := duties.claim_approval(session):
             self._track(("approval", gated.id), self._spawn(self._ask(gated)))
@@ -129,7 +128,7 @@ class TurnReader(Reader):
             if error and not _calls.was_overtaken(error):
                 self.stop(error)
 
-        task = self._client._keep(asyncio.create_task(work))
+        task = self._link.keep(asyncio.create_task(work))
         task.add_done_callback(report)
         return task
 
@@ -138,41 +137,28 @@ class TurnReader(Reader):
         task.add_done_callback(lambda _: self._work.pop(key, None))
 
     async def _ask(self, call: v1.ToolCall) -> None:
-        client, session_id, approve = self._client, self.position.session_id, self._duties.approve
+        link, session_id, approve = self._link, self.position.session_id, self._duties.approve
         assert approve is not None
-        await client._fill(session_id, call)
-        answer = await client._settle(approve, call, inspect.iscoroutinefunction(approve))
+        await link.fill(session_id, call)
+        answer = await link.settle(approve, call, inspect.iscoroutinefunction(approve))
         self._work.pop(("approval", call.id), None)
-        await client.call(
-            client.stub.ConfirmToolCall, _calls.confirmation(session_id, call, answer)
-        )
+        await link.call(link.stub.ConfirmToolCall, _calls.confirmation(session_id, call, answer))
 
     async def _run_tool(self, call: v1.ToolCall) -> None:
-        client, session_id = self._client, self.position.session_id
-        tool = self._duties.tools[call.name]
-        await client._fill(session_id, call)
+        link, session_id = self._link, self.position.session_id
+        await link.fill(session_id, call)
         try:
+            tool = self._duties.tool(call.name)
             run = partial(tool.call, call.arguments_json)
             context = self._duties.context(session_id, call)
-            result = result_of(await client._settle(run, context, tool.is_async))
+            result = result_of(await link.settle(run, context, tool.is_async))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if is_cancelling():
                 raise
             result = error_result(error)
         self._work.pop(("tool", call.id), None)  # It has happened: its result must go out.
-        submit = client.stub.SubmitToolResult
+        submit = link.stub.SubmitToolResult
         try:
-            await client.call(submit, _calls.submission(session_id, call, result))
+            await link.call(submit, _calls.submission(session_id, call, result))
         except CallError as error:
-            await client.call(submit, _calls.submission(session_id, call, _calls.stand_in(error)))
-
-
-async def wait_for(event: asyncio.Event, seconds: float) -> None:
-    with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()
-
-
-def is_cancelling() -> bool:
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
+            await link.call(submit, _calls.submission(session_id, call, _calls.stand_in(error)))

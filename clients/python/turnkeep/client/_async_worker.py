@@ -2,29 +2,26 @@
 
 import asyncio
 from functools import partial
-from typing import TYPE_CHECKING
 
 from turnkeep.client import _calls, _tracing
-from turnkeep.client._async_reader import is_cancelling
+from turnkeep.client._async_link import AsyncLink, is_cancelling
 from turnkeep.client._errors import CallError
 from turnkeep.client._work import Assignment, Job, is_withdrawn
 from turnkeep.functions import error_result, result_of
-
-if TYPE_CHECKING:
-    from turnkeep.client._async import AsyncClient
 
 
 class AsyncWorker:
     """Runs the calls of one queue. `AsyncClient.worker` makes it."""
 
-    def __init__(self, client: "AsyncClient", assignment: Assignment) -> None:
-        self._client = client
+    def __init__(self, link: AsyncLink, assignment: Assignment) -> None:
+        self._link = link
         self._assignment = assignment
         self._stopped = False
         self._polling: asyncio.Task[None] | None = None
         self._jobs: dict[asyncio.Task[None], Job] = {}
         # Async tools under way, by token. Anything else runs on, and its result is worth sending.
         self._cancellable: dict[str, asyncio.Task[None]] = {}
+        link.attach(self)
 
     async def run(self) -> None:
         """Serves until `stop`, and returns once the calls that it took are answered.
@@ -50,23 +47,30 @@ class AsyncWorker:
         if self._polling:
             self._polling.cancel()
 
+    def on_client_close(self) -> None:
+        self.stop()
+
+    def _is_serving(self) -> bool:
+        return not self._stopped
+
     async def _drained(self) -> None:
         if self._jobs:
             await asyncio.wait(self._jobs)
 
     async def _poll(self) -> None:
-        client, assignment = self._client, self._assignment
+        link, assignment = self._link, self._assignment
         while not self._stopped:
             if len(self._jobs) >= assignment.concurrency:
                 await asyncio.wait(self._jobs, return_when=asyncio.FIRST_COMPLETED)
                 continue
-            taken = await client.call(client.worker_stub.PollToolCall, assignment.poll)
+            poll = link.worker_stub.PollToolCall
+            taken = await link.call(poll, assignment.poll, persist=self._is_serving)
             if taken.HasField("call"):
                 job = Job(taken)
                 task = asyncio.create_task(self._serve(job))
                 self._jobs[task] = job
                 task.add_done_callback(self._jobs.pop)
-                client._keep(task)
+                link.keep(task)
 
     async def _serve(self, job: Job) -> None:
         beating = asyncio.create_task(self._beat(job))
@@ -80,8 +84,12 @@ class AsyncWorker:
             await asyncio.wait([beating])
 
     async def _answer(self, job: Job) -> None:
-        client = self._client
-        await client._fill(job.context.session_id, job.call)
+        link = self._link
+        await link.fill(job.context.session_id, job.call, self._is_serving)
+        if job.was_delayed():
+            beat = link.worker_stub.HeartbeatToolCall
+            if (await link.call(beat, job.heartbeat, persist=self._is_serving)).cancelled:
+                return
         if job.context.cancelled.is_set():
             return
         try:
@@ -89,26 +97,26 @@ class AsyncWorker:
             if tool.is_async and (task := asyncio.current_task()):
                 self._cancellable[job.heartbeat.token] = task
             run = partial(tool.call, job.call.arguments_json)
-            result = result_of(await client._settle(run, job.context, tool.is_async))
+            result = result_of(await link.settle(run, job.context, tool.is_async))
         except (Exception, SystemExit, asyncio.CancelledError) as error:
             if is_cancelling():
                 raise
             result = error_result(error)
         finally:
             self._cancellable.pop(job.heartbeat.token, None)
-        respond = client.worker_stub.RespondToolCall
+        respond = partial(link.call, link.worker_stub.RespondToolCall, persist=self._is_serving)
         try:
-            await client.call(respond, job.response(result))
+            await respond(job.response(result))
         except CallError as error:
-            await client.call(respond, job.response(_calls.stand_in(error)))
+            await respond(job.response(_calls.stand_in(error)))
 
     async def _beat(self, job: Job) -> None:
-        client = self._client
+        link = self._link
         while not job.context.cancelled.is_set():
             await asyncio.sleep(job.interval)
             try:
-                beat = client.worker_stub.HeartbeatToolCall
-                withdrawn = (await client.call(beat, job.heartbeat, timeout=job.interval)).cancelled
+                beat = link.worker_stub.HeartbeatToolCall
+                withdrawn = (await link.call(beat, job.heartbeat, timeout=job.interval)).cancelled
             except CallError as error:
                 withdrawn = is_withdrawn(error)
             if withdrawn:

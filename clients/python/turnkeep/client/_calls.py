@@ -11,7 +11,7 @@ import grpc
 
 from turnkeep import v1
 from turnkeep.client._errors import CallError
-from turnkeep.context import WorkerContext
+from turnkeep.context import ToolError, WorkerContext
 from turnkeep.functions import FunctionTool
 
 TOOL_THREADS = 512  # As many as one reply may have calls. They start only when needed.
@@ -66,17 +66,30 @@ class Duties:
         tools: Mapping[str, FunctionTool],
         approve: Approver | None,
         claims: Claims,
-        context_json: str,
+        request: v1.RunRequest,
+        *,
+        decline_unknown: bool = False,
     ) -> None:
         self.tools = tools
         self.approve = approve
         self._claims = claims
-        self._context_json = context_json
+        self._context_json = request.context_json
+        self._decline_unknown = decline_unknown
+        self._offered = {tool.name for tool in request.config.client_tools}
         self._asked: set[str] = set()
         self._looked_through = 0
 
     def context(self, session_id: str, call: v1.ToolCall) -> WorkerContext:
         return WorkerContext(call.id, call.origin_session_id or session_id, "", self._context_json)
+
+    def tool(self, name: str) -> FunctionTool:
+        if name not in self.tools:
+            raise ToolError(f"The tool {name} is not available in this turn. It was not run.")
+        return self.tools[name]
+
+    def _answers(self, call: v1.ToolCall) -> bool:
+        """With its function or, where nobody else is expected to, with an error."""
+        return call.name in self.tools or (self._decline_unknown and call.name not in self._offered)
 
     def should_look(self, event: v1.Event, *, for_others_too: bool) -> bool:
         """`for_others_too`: also when the turn may have come to wait for someone else."""
@@ -84,7 +97,7 @@ class Duties:
             return False
         kind = event.WhichOneof("kind")
         if kind == "tool_requested":
-            return for_others_too or event.tool_requested.call.name in self.tools
+            return for_others_too or self._answers(event.tool_requested.call)
         if kind == "approval_requested":
             return for_others_too or self.approve is not None
         if kind == "state_changed":
@@ -98,7 +111,7 @@ class Duties:
 
     def claim_tool_calls(self, session: v1.Session) -> list[v1.ToolCall]:
         calls = session.pending_tool_calls
-        return [call for call in calls if call.name in self.tools and self._claims.take(call.id)]
+        return [call for call in calls if self._answers(call) and self._claims.take(call.id)]
 
     def claim_approval(self, session: v1.Session) -> v1.ToolCall | None:
         for call in session.pending_approvals if self.approve else ():
@@ -109,7 +122,9 @@ class Duties:
 
     def waits_for_others(self, turn: v1.Session | v1.AgentResult) -> bool:
         """Whether the turn waits, and only for what this client cannot give."""
-        if any(call.name in self.tools for call in turn.pending_tool_calls):
+        if isinstance(turn, v1.AgentResult) and turn.blocked_by_turn_id:
+            return True
+        if any(map(self._answers, turn.pending_tool_calls)):
             return False
         if turn.pending_approvals:
             return self.approve is None

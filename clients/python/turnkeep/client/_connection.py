@@ -1,22 +1,38 @@
 """How both clients reach a server, and when they try again."""
 
+import logging
+import os
 import random
 import time
+from collections.abc import Callable
+from typing import Protocol
 
 import grpc
 
 from turnkeep import v1
 from turnkeep.client import _tracing
-from turnkeep.client._errors import CallError, Unavailable, from_status
+from turnkeep.client._errors import CallError, TurnkeepError, Unavailable, from_status
+from turnkeep.client._loopback import must_bypass_proxy
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 FIRST_CONTACT_SECONDS = 2.0
+_LONGEST_BACKOFF_AFTER = 2.0  # Seconds of waiting, from which on tries are up to a second apart.
 # gRPC gives a call that was never sent the same code as one that was cut: only its words differ.
 _NEVER_SENT = ("failed to connect", "errors resolving", "dns resolution failed")
 
+# While it returns true, a call waits for as long as it takes for a server that was once reached.
+Persist = Callable[[], bool]
 
-def channel_options(keepalive: float) -> list[tuple[str, int]]:
+
+class Activity(Protocol):
+    """A stream or a worker, which ends with its client."""
+
+    def on_client_close(self) -> None: ...
+
+
+def channel_options(address: str, keepalive: float) -> list[tuple[str, int]]:
     return [
+        ("grpc.enable_http_proxy", int(not must_bypass_proxy(address))),
         ("grpc.keepalive_time_ms", int(keepalive * 1000)),
         ("grpc.http2.max_pings_without_data", 0),
         # gRPC's own back-off grows to two minutes, and is shared with other channels: a restarted
@@ -43,17 +59,35 @@ class Connection:
         self._authorization = (("authorization", f"Bearer {token}"),) if token else ()
         self.retry_for = retry_for
         self.reached = False
+        self._process = os.getpid()
+
+    @property
+    def is_inherited(self) -> bool:
+        """Whether this process is a fork, which has none of the client's threads."""
+        return os.getpid() != self._process
+
+    def check_process(self) -> None:
+        if self.is_inherited:
+            raise TurnkeepError(
+                "this client was made before os.fork(), and cannot be used in the child: fork"
+                " before making any client, or start processes with the spawn method"
+            )
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
+        self.check_process()
         return self._authorization + _tracing.headers()
 
 
 class Retries:
     """The back-off of one call or stream."""
 
-    def __init__(self, connection: Connection, timeout: float | None = None) -> None:
+    def __init__(
+        self, connection: Connection, timeout: float | None = None, persist: Persist | None = None
+    ) -> None:
         self._connection = connection
+        self._persist = persist
+        self._outage_logged = False
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._waited = 0.0
 
@@ -75,13 +109,24 @@ class Retries:
         patience = self._connection.retry_for
         if not self._connection.reached:
             patience = min(patience, FIRST_CONTACT_SECONDS)
-        backoff = min(max(self._waited / 2, 0.05), 1) * random.uniform(0.5, 1)
+        backoff = max(min(self._waited / _LONGEST_BACKOFF_AFTER, 1), 0.05) * random.uniform(0.5, 1)
         delay = max(backoff, error.retry_after or 0)
         self._waited += delay
+        if self._persist and self._persist() and self._connection.reached:
+            self._ride_out(error)
+            return delay
         left = self.time_left()
         if self._waited > patience or (left is not None and delay >= left):
             raise error from None
         return delay
+
+    def _ride_out(self, error: CallError) -> None:
+        if self._waited > _LONGEST_BACKOFF_AFTER:
+            self._waited = _LONGEST_BACKOFF_AFTER  # So `retry_for` is left for after a stop.
+            if not self._outage_logged:
+                self._outage_logged = True
+                message = "the worker is still waiting for its server: %s"
+                logging.getLogger("turnkeep.client").warning(message, error)
 
 
 def _is_transient(error: CallError) -> bool:

@@ -50,6 +50,21 @@ class NoOutput(TurnkeepError):
         return str(self.args[0])
 
 
+class DraftDiscarded(TurnkeepError):
+    """Text that `text()` yielded is not part of the answer after all. The turn goes on."""
+
+    def __init__(self, session_id: str, turn_id: str) -> None:
+        super().__init__(session_id, turn_id)
+        self.session_id = session_id
+        self.turn_id = turn_id
+
+    def __str__(self) -> str:
+        return (
+            "the reply was begun again, and differs from the text already yielded. The turn goes"
+            " on: call its result() for the answer, or pass on_discard to text() to take text back"
+        )
+
+
 def unless_failed(result: v1.AgentResult) -> v1.AgentResult:
     if result.state == v1.AGENT_STATE_FAILED:
         raise TurnFailed(result)

@@ -1,13 +1,11 @@
 """Makes one unbroken stream of events out of any number of connections. No I/O."""
 
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from google.protobuf.message import Message
 
 from turnkeep import v1
-from turnkeep.client._errors import unless_failed
 
 
 class Position:
@@ -65,32 +63,6 @@ class Position:
                 yield v1.Event(
                     session_id=event.session_id, turn_id=event.turn_id, time=event.time, delta=delta
                 )
-
-
-class AnswerText:
-    """Picks the answer's text out of a turn's events."""
-
-    def __init__(self) -> None:
-        self._draft_characters = 0
-
-    def take(self, event: v1.Event, on_discard: Callable[[int], object] | None) -> str:
-        kind = event.WhichOneof("kind")
-        if kind == "delta" and event.delta.channel == v1.DELTA_CHANNEL_TEXT:
-            text = event.delta.text
-            self._draft_characters += len(text)
-            return text
-        if kind == "draft_discarded" and self._draft_characters:
-            (on_discard or _warn_of_discard)(self._draft_characters)
-        if kind in ("draft_discarded", "assistant_message"):
-            self._draft_characters = 0
-        if kind == "turn_finished":
-            unless_failed(event.turn_finished.result)
-        return ""
-
-
-def _warn_of_discard(characters: int) -> None:
-    message = "the last %d characters were a discarded draft; pass on_discard to take them back"
-    logging.getLogger("turnkeep.client").warning(message, characters)
 
 
 @dataclass(frozen=True)

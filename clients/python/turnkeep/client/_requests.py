@@ -1,23 +1,19 @@
 """Builds a turn's request from keyword arguments."""
 
-import mimetypes
 import os
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, TypedDict, TypeVar
 
 from google.protobuf.message import Message
 
 from turnkeep import v1
+from turnkeep.client._attachments import attachment
 from turnkeep.client._calls import Approver, by_name
 from turnkeep.functions import FunctionTool
 
 M = TypeVar("M", bound=Message)
-
-REQUEST_BYTES = 32 * 1024 * 1024
-_SENT_AS_THEY_ARE = ("image/png", "image/jpeg", "image/gif", "application/pdf", "application/json")
 
 
 class TurnOptions(TypedDict, total=False):
@@ -26,17 +22,20 @@ class TurnOptions(TypedDict, total=False):
     tools: Sequence[Callable[..., Any] | FunctionTool | v1.ToolSpec | str] | None
     handlers: Sequence[Callable[..., Any] | FunctionTool] | None
     approve: Approver | None
+    decline_unknown_tools: bool | None
     # As in `v1.RunRequest`.
     attachments: Sequence[str | os.PathLike[str] | v1.Attachment] | None
     session_id: str | None
     session_key: str | None
     config: v1.AgentConfig | None
+    merge_config: bool | None
     context_json: str | None
     request_id: str | None
     on_busy: v1.OnBusy.ValueType | None
     attempt: v1.Attempt | None
     labels: Mapping[str, str] | None
-    # As in `v1.AgentConfig`. These override `config`.
+    # As in `v1.AgentConfig`. They change only what they name: in `config` or, with none, in the
+    # session's own.
     agent_id: str | None
     model: str | None
     system_prompt: str | None
@@ -65,26 +64,46 @@ def build(task: str, options: TurnOptions) -> tuple[v1.RunRequest, dict[str, Fun
     if isinstance(given.get("workspace"), str):
         given["workspace"] = v1.Workspace(name=given["workspace"])
     given.pop("approve", None)
+    given.pop("decline_unknown_tools", None)
     listed = list(given.pop("tools", ()))
     if names := [each for each in listed if isinstance(each, str)]:
         given["tools"] = names
     offered = by_name(each for each in listed if not isinstance(each, str | v1.ToolSpec))
     specs = [tool.spec for tool in offered.values()]
     specs += [each for each in listed if isinstance(each, v1.ToolSpec)]
+    specs += given.pop("client_tools", ())
     tools = by_name(given.pop("handlers", ())) | offered
-    attachments = [_attachment(each) for each in given.pop("attachments", ())]
+    attachments = [attachment(each) for each in given.pop("attachments", ())]
     config = {k: given.pop(k) for k in list(given) if k in v1.AgentConfig.DESCRIPTOR.fields_by_name}
     for key in given.keys() - v1.RunRequest.DESCRIPTOR.fields_by_name.keys():
         raise TypeError(f"unexpected keyword argument {key!r}")
 
     request = v1.RunRequest(task=task, attachments=attachments, **given)
     if config or specs:
-        request.config.MergeFrom(v1.AgentConfig(**config))
-        request.config.client_tools.extend(specs)
+        request.merge_config |= not request.HasField("config")
+        _apply(v1.AgentConfig(**config, client_tools=specs), request.config)
     if request.on_busy == v1.ON_BUSY_STEER and (tools or options.get("approve")):
         raise ValueError("a message that steers takes no tools or approve: its turn has a caller")
     request.request_id = request.request_id or uuid.uuid4().hex
     return request, tools
+
+
+def may_inherit_tools(request: v1.RunRequest) -> bool:
+    """Whether its turn may be offered client tools that its caller did not ask for."""
+    continues = bool(request.session_id or request.session_key)
+    return request.merge_config and (
+        bool(request.config.client_tools) or (continues and not request.config.agent_id)
+    )
+
+
+def _apply(changes: v1.AgentConfig, config: v1.AgentConfig) -> None:
+    """Sets the fields that `changes` has, and adds to the lists. A tool replaces its namesake."""
+    names = {tool.name for tool in changes.client_tools}
+    for tool in [tool for tool in config.client_tools if tool.name in names]:
+        config.client_tools.remove(tool)
+    if changes.HasField("approval_timeout"):  # Merging would mix its seconds and nanoseconds.
+        config.ClearField("approval_timeout")
+    config.MergeFrom(changes)
 
 
 def recast(request: Message, kind: type[M], **more: object) -> M:
@@ -96,23 +115,3 @@ def with_request_id(request: M) -> M:
     if getattr(request, "request_id", None) != "":
         return request
     return recast(request, type(request), request_id=uuid.uuid4().hex)
-
-
-def _attachment(source: str | os.PathLike[str] | v1.Attachment) -> v1.Attachment:
-    if isinstance(source, v1.Attachment):
-        return source
-    path = Path(source)
-    with path.open("rb") as file:
-        data = file.read(REQUEST_BYTES + 1)
-    if len(data) > REQUEST_BYTES:
-        raise ValueError(f"{path} is too large to attach: a request may have 32 MiB")
-    name = path.name.encode(errors="replace").decode()
-    return v1.Attachment(name=name, media_type=_media_type(path), data=data)
-
-
-def _media_type(path: Path) -> str:
-    if path.suffix.lower() == ".webp":  # Not in every Python's table.
-        return "image/webp"
-    guess = mimetypes.guess_type(f"file{path.suffix}")[0] or ""
-    # The tables call TypeScript a video and know no TOML. The server checks that it is text.
-    return guess if guess in _SENT_AS_THEY_ARE or guess.startswith("text/") else "text/plain"

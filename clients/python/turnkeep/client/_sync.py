@@ -1,9 +1,7 @@
 """The blocking client. Its rules are in the modules that it shares with `_async`."""
 
-import threading
-import weakref
+import inspect
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar, Unpack, overload
 
 import grpc
@@ -11,16 +9,15 @@ from google.protobuf.message import Message
 
 from turnkeep import v1
 from turnkeep.client import _calls, _connection, _requests
-from turnkeep.client._connection import Connection, Retries
-from turnkeep.client._errors import closed, unless_failed
-from turnkeep.client._events import AnswerText, large_fields
+from turnkeep.client._connection import Connection
+from turnkeep.client._errors import unless_failed
 from turnkeep.client._output import OutputType
 from turnkeep.client._requests import TurnOptions
+from turnkeep.client._sync_link import Link
 from turnkeep.client._sync_reader import Reader, TurnReader
 from turnkeep.client._sync_worker import Worker
+from turnkeep.client._text import AnswerText
 from turnkeep.client._work import DEFAULT_CONCURRENCY, Assignment, Functions
-from turnkeep.v1.agent_runtime_pb2_grpc import AgentRuntimeServiceStub
-from turnkeep.v1.tool_worker_pb2_grpc import ToolWorkerServiceStub
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response", bound=Message)
@@ -45,26 +42,20 @@ class Client:
         interceptors: Sequence[Any] = (),
         channel: grpc.Channel | None = None,
     ) -> None:
-        self._connection = Connection(token, retry_for)
+        connection = Connection(token, retry_for)
         self._own_channel = None
         if channel is None:
-            options = _connection.channel_options(keepalive)
+            options = _connection.channel_options(address, keepalive)
             credentials = _connection.credentials(tls)
             channel = self._own_channel = (
                 grpc.secure_channel(address, credentials, options)
                 if credentials
                 else grpc.insecure_channel(address, options)
             )
-        channel = grpc.intercept_channel(channel, *interceptors)
-        self.stub = AgentRuntimeServiceStub(channel)
-        self.worker_stub = ToolWorkerServiceStub(channel)
-        self._workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+        self._link = Link(grpc.intercept_channel(channel, *interceptors), connection)
+        self.stub = self._link.stub
+        self.worker_stub = self._link.worker_stub
         self._claims = _calls.Claims()
-        self._threads = ThreadPoolExecutor(_calls.TOOL_THREADS, "turnkeep-tool")
-        self._readers: weakref.WeakSet[Reader] = weakref.WeakSet()
-        self._lock = threading.Lock()
-        self._closing = threading.Event()
-        self._closed = False
 
     @overload
     def run(self, task: str = "", **options: Unpack[TurnOptions]) -> v1.AgentResult: ...
@@ -79,7 +70,8 @@ class Client:
     ) -> Any:
         """Runs a turn to its end, with its tools and approvals. Raises `TurnFailed` if it fails.
 
-        If it waits for something that was not passed here, it is returned with `done` false.
+        If it waits for something that was not passed here, or behind a turn that waits for its
+        caller, it is returned with `done` false.
         With `output`, the answer is returned as that type instead, or `NoOutput` is raised.
         """
         if output is not None:
@@ -89,11 +81,11 @@ class Client:
         result = self.call(self.stub.Run, request).result
         while not result.done and not duties.waits_for_others(result):
             rest = _requests.recast(request, v1.RunStreamRequest, skip_deltas=True)
-            for _ in TurnReader(self, rest, duties).serve(until_others_needed=True):
+            for _ in TurnReader(self._link, rest, duties).serve(until_others_needed=True):
                 pass
             wait = v1.WaitRequest(session_id=result.session_id, turn_id=result.turn_id)
             result = self.call(self.stub.Wait, wait).result
-        self._fill(result.session_id, result)
+        self._link.fill(result.session_id, result)
         return unless_failed(result)
 
     def stream(
@@ -106,9 +98,11 @@ class Client:
     ) -> "Turn":
         """A turn to iterate over. It starts, and its tools run, as it is read."""
         typed = None if output is None else OutputType(output)
-        request, duties = self._prepare(task, typed.added_to(options) if typed else options)
+        request, duties = self._prepare(
+            task, typed.added_to(options) if typed else options, streamed=True
+        )
         streamed = _requests.recast(request, v1.RunStreamRequest, abort_on_cancel=abort_on_cancel)
-        return Turn(self, request, TurnReader(self, streamed, duties), typed)
+        return Turn(self._link, request, TurnReader(self._link, streamed, duties), typed)
 
     def worker(
         self,
@@ -119,10 +113,7 @@ class Client:
         worker_id: str = "",
     ) -> Worker:
         """A worker for the calls on `queue`. Its `run` serves them."""
-        worker = Worker(self, Assignment(queue, tools, concurrency, worker_id))
-        with self._lock:
-            self._workers.add(worker)
-        return worker
+        return Worker(self._link, Assignment(queue, tools, concurrency, worker_id))
 
     def watch(
         self, session_id: str, *, after_sequence: int = 0, follow: bool = False
@@ -131,7 +122,7 @@ class Client:
         request = v1.WatchRequest(
             session_id=session_id, after_sequence=after_sequence, follow=follow
         )
-        return Reader(self, self.stub.Watch, request).events()
+        return Reader(self._link, self.stub.Watch, request).events()
 
     def call(
         self,
@@ -141,41 +132,17 @@ class Client:
         timeout: float | None = None,
     ) -> Response:
         """Calls a method of `stub`, with the token, a `request_id`, retries and typed errors."""
-        request = _requests.with_request_id(request)
-        retries = Retries(self._connection, timeout)
-        while not self._closed:
-            try:
-                response = method(request, retries.time_left(), self._connection.metadata)
-            except grpc.RpcError as failure:
-                self._pause(retries.delay_after(failure))
-            else:
-                retries.progressed()
-                return response
-        raise closed()
+        return self._link.call(method, request, timeout=timeout)
 
     def read_blob(self, session_id: str, blob_id: str) -> bytes:
         """An attachment, or a field that was too large to show."""
-        request = v1.ReadBlobRequest(session_id=session_id, blob_id=blob_id)
-        retries = Retries(self._connection)
-        while not self._closed:
-            try:
-                pieces = self.stub.ReadBlob(request, metadata=self._connection.metadata)
-                return b"".join(piece.data for piece in pieces)
-            except grpc.RpcError as failure:
-                self._pause(retries.delay_after(failure))
-        raise closed()
+        return self._link.read_blob(session_id, blob_id)
 
     def close(self) -> None:
         """Ends its streams and workers, and waits for running tools to submit their results."""
-        self._closing.set()
-        with self._lock:
-            readers, workers = list(self._readers), list(self._workers)
-        for worker in workers:
-            worker.stop()
-        for reader in readers:
-            reader.stop(closed())
-        self._threads.shutdown()
-        self._closed = True
+        if self._link.connection.is_inherited:
+            return  # The connection is still the parent's.
+        self._link.close()
         if self._own_channel:
             self._own_channel.close()
 
@@ -185,29 +152,35 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _prepare(self, task: str, options: TurnOptions) -> tuple[v1.RunRequest, _calls.Duties]:
+    def _prepare(
+        self, task: str, options: TurnOptions, *, streamed: bool = False
+    ) -> tuple[v1.RunRequest, _calls.Duties]:
         request, tools = _requests.build(task, options)
-        return request, _calls.Duties(
-            tools, options.get("approve"), self._claims, request.context_json
+        callbacks_are_async = inspect.iscoroutinefunction(options.get("approve")) or any(
+            tool.is_async for tool in tools.values()
         )
-
-    def _pause(self, seconds: float) -> None:
-        if self._closing.wait(seconds):
-            raise closed()
-
-    def _fill(self, session_id: str, message: Message) -> None:
-        for field in list(large_fields(message)):
-            field.fill(self.read_blob(session_id, field.blob_id))
+        if callbacks_are_async and self._link.tool_loop.is_current:
+            raise RuntimeError(
+                "this call would block the loop that its own async functions need: from an async"
+                " tool, make it with asyncio.to_thread"
+            )
+        decline = options.get("decline_unknown_tools")
+        if decline is None:  # `run` returns at such a call, but a stream could only wait.
+            decline = streamed and _requests.may_inherit_tools(request)
+        approve = options.get("approve")
+        return request, _calls.Duties(
+            tools, approve, self._claims, request, decline_unknown=decline
+        )
 
 
 class Turn:
     """A streamed turn. Iterate over it for events, or over `text()`. Closing leaves it running."""
 
     def __init__(
-        self, client: Client, request: v1.RunRequest, reader: TurnReader, output: OutputType | None
+        self, link: Link, request: v1.RunRequest, reader: TurnReader, output: OutputType | None
     ) -> None:
         self._output = output
-        self._client = client
+        self._link = link
         self._request = request
         self._reader = reader
         self._events = reader.serve()
@@ -230,6 +203,7 @@ class Turn:
         """The answer, piece by piece. Raises `TurnFailed` if the turn fails.
 
         When a reply is begun again, `on_discard` gets the number of characters to take back.
+        Without it, `DraftDiscarded` is raised unless the new reply repeats what was yielded.
         """
         for event in self._events:
             if text := self._answer.take(event, on_discard):
@@ -240,8 +214,8 @@ class Turn:
         for _ in self._events:
             pass
         wait = v1.WaitRequest(session_id=self.session_id, turn_id=self.turn_id)
-        result = self._client.call(self._client.stub.Wait, wait).result
-        self._client._fill(result.session_id, result)
+        result = self._link.call(self._link.stub.Wait, wait).result
+        self._link.fill(result.session_id, result)
         return unless_failed(result)
 
     def output(self) -> Any:
@@ -252,11 +226,11 @@ class Turn:
 
     def interrupt(self, reason: str = "") -> bool:
         """Ends exactly this turn, from any thread. False if it had already ended."""
-        client = self._client
+        link = self._link
         # A repeat of the request names its turn, even before the stream's first event has come.
-        turn = client.call(client.stub.Start, _requests.recast(self._request, v1.StartRequest))
+        turn = link.call(link.stub.Start, _requests.recast(self._request, v1.StartRequest))
         ask = v1.InterruptRequest(session_id=turn.session_id, turn_id=turn.turn_id, reason=reason)
-        return client.call(client.stub.Interrupt, ask).interrupted
+        return link.call(link.stub.Interrupt, ask).interrupted
 
     def close(self) -> None:
         """Stops reading, from any thread."""

@@ -1,12 +1,10 @@
 """Reads a stream for `Client`, and answers what its turn asks for."""
 
-import asyncio
-import contextvars
-import inspect
 import threading
-from collections.abc import Awaitable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import grpc
 
@@ -15,28 +13,26 @@ from turnkeep.client import _calls
 from turnkeep.client._connection import Retries
 from turnkeep.client._errors import CallError, closed
 from turnkeep.client._events import Position
+from turnkeep.client._sync_link import Link
 from turnkeep.functions import error_result, result_of
-
-if TYPE_CHECKING:
-    from turnkeep.client._sync import Client
 
 
 class Reader:
     """Reads a stream, rejoining it whenever it is cut."""
 
     def __init__(
-        self, client: "Client", method: Any, request: v1.RunStreamRequest | v1.WatchRequest
+        self, link: Link, method: Any, request: v1.RunStreamRequest | v1.WatchRequest
     ) -> None:
         self.position = Position(request)
-        self._client = client
+        self._link = link
         self._method = method
         self._call: Any = None
         self._stopped = threading.Event()
         self._failure: BaseException | None = None
-        with client._lock:
-            client._readers.add(self)
-        if client._closing.is_set():
-            self.stop(closed())
+        link.attach(self)
+
+    def on_client_close(self) -> None:
+        self.stop(closed())
 
     def stop(self, failure: BaseException | None = None) -> None:
         if not self._stopped.is_set():
@@ -46,18 +42,19 @@ class Reader:
             self._call.cancel()
 
     def events(self) -> Generator[v1.Event, None, None]:
-        client, position = self._client, self.position
-        retries = Retries(client._connection)
+        link, position = self._link, self.position
+        retries = Retries(link.connection)
         while not self._stopped.is_set():
-            self._call = self._method(position.request, metadata=client._connection.metadata)
+            self._call = self._method(position.request, metadata=link.connection.metadata)
             try:
                 for response in () if self._stopped.is_set() else self._call:
                     if not response.event.HasField("delta"):
                         retries.progressed()
-                        client._fill(response.event.session_id, response.event)
+                        link.fill(response.event.session_id, response.event)
                     for event in position.advance(response.event):
                         retries.progressed()
                         yield event
+                        link.connection.check_process()
                 break
             except grpc.RpcError as failure:
                 if position.finished or self._stopped.is_set():
@@ -72,10 +69,8 @@ class Reader:
 class TurnReader(Reader):
     """Also runs the turn's tools and asks for its approvals."""
 
-    def __init__(
-        self, client: "Client", request: v1.RunStreamRequest, duties: _calls.Duties
-    ) -> None:
-        super().__init__(client, client.stub.RunStream, request)
+    def __init__(self, link: Link, request: v1.RunStreamRequest, duties: _calls.Duties) -> None:
+        super().__init__(link, link.stub.RunStream, request)
         self._duties = duties
 
     def serve(self, *, until_others_needed: bool = False) -> Iterator[v1.Event]:
@@ -88,51 +83,44 @@ class TurnReader(Reader):
                         return
 
     def _answer_pending(self) -> v1.Session:
-        client, duties = self._client, self._duties
+        link, duties = self._link, self._duties
         status = v1.StatusRequest(session_id=self.position.session_id)
         while not self._stopped.is_set():
-            session = client.call(client.stub.Status, status).session
+            session = link.call(link.stub.Status, status).session
             session = duties.look(session, self.position.turn_id)
             for call in duties.claim_tool_calls(session):
-                client._threads.submit(contextvars.copy_context().run, self._run_tool, call)
+                link.spawn(partial(self._run_tool, call))
             if (gated := duties.claim_approval(session)) is None:
                 return session
             self._ask(gated)
         return v1.Session()
 
     def _ask(self, call: v1.ToolCall) -> None:
-        client, session_id = self._client, self.position.session_id
+        link, session_id = self._link, self.position.session_id
         assert self._duties.approve is not None
-        client._fill(session_id, call)
-        request = _calls.confirmation(session_id, call, settled(self._duties.approve(call)))
+        link.fill(session_id, call)
+        request = _calls.confirmation(session_id, call, link.settled(self._duties.approve(call)))
         try:
-            client.call(client.stub.ConfirmToolCall, request)
+            link.call(link.stub.ConfirmToolCall, request)
         except CallError as error:
             if not _calls.was_overtaken(error):
                 raise
 
     def _run_tool(self, call: v1.ToolCall) -> None:
-        client, session_id = self._client, self.position.session_id
+        link, session_id = self._link, self.position.session_id
         try:
-            client._fill(session_id, call)
+            link.fill(session_id, call)
             try:
-                tool = self._duties.tools[call.name]
+                tool = self._duties.tool(call.name)
                 context = self._duties.context(session_id, call)
-                result = result_of(settled(tool.call(call.arguments_json, context)))
+                result = result_of(link.settled(tool.call(call.arguments_json, context)))
             except BaseException as error:  # On this thread, even `SystemExit` is the tool's own.
                 result = error_result(error)
-            submit = client.stub.SubmitToolResult
+            submit = link.stub.SubmitToolResult
             try:
-                client.call(submit, _calls.submission(session_id, call, result))
+                link.call(submit, _calls.submission(session_id, call, result))
             except CallError as error:
-                client.call(submit, _calls.submission(session_id, call, _calls.stand_in(error)))
+                link.call(submit, _calls.submission(session_id, call, _calls.stand_in(error)))
         except Exception as error:
             if not _calls.was_overtaken(error):
                 self.stop(error)
-
-
-def settled(value: object) -> object:
-    async def awaited(awaitable: Awaitable[object]) -> object:
-        return await awaitable
-
-    return asyncio.run(awaited(value)) if inspect.isawaitable(value) else value

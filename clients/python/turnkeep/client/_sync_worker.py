@@ -1,8 +1,8 @@
 """The blocking tool worker."""
 
-import contextvars
 import threading
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 import grpc
 
@@ -10,24 +10,22 @@ from turnkeep import v1
 from turnkeep.client import _calls, _tracing
 from turnkeep.client._connection import Retries
 from turnkeep.client._errors import CallError
-from turnkeep.client._sync_reader import settled
+from turnkeep.client._sync_link import Link
 from turnkeep.client._work import Assignment, Job, is_withdrawn
 from turnkeep.functions import error_result, result_of
-
-if TYPE_CHECKING:
-    from turnkeep.client._sync import Client
 
 
 class Worker:
     """Runs the calls of one queue. `Client.worker` makes it."""
 
-    def __init__(self, client: "Client", assignment: Assignment) -> None:
-        self._client = client
+    def __init__(self, link: Link, assignment: Assignment) -> None:
+        self._link = link
         self._assignment = assignment
         self._stopped = False
         self._poll: Any = None
         self._running = 0
         self._changed = threading.Condition()  # Reentrant, so a signal handler may call `stop`.
+        link.attach(self)
 
     def run(self) -> None:
         """Serves until `stop`, and returns once the calls that it took are answered."""
@@ -35,8 +33,7 @@ class Worker:
             while self._has_room() and (taken := self._take()) is not None:
                 if taken.HasField("call"):
                     with self._changed:
-                        work = contextvars.copy_context().run
-                        self._client._threads.submit(work, self._serve, Job(taken))
+                        self._link.spawn(partial(self._serve, Job(taken)))
                         self._running += 1
         finally:
             self.stop()
@@ -51,6 +48,12 @@ class Worker:
         if self._poll is not None:
             self._poll.cancel()
 
+    def on_client_close(self) -> None:
+        self.stop()
+
+    def _is_serving(self) -> bool:
+        return not self._stopped
+
     def _has_room(self) -> bool:
         with self._changed:
             limit = self._assignment.concurrency
@@ -58,10 +61,10 @@ class Worker:
         return not self._stopped
 
     def _take(self) -> v1.PollToolCallResponse | None:
-        connection = self._client._connection
-        retries = Retries(connection)
+        connection = self._link.connection
+        retries = Retries(connection, persist=self._is_serving)
         while not self._stopped:
-            poll = self._client.worker_stub.PollToolCall
+            poll = self._link.worker_stub.PollToolCall
             self._poll = poll.future(self._assignment.poll, metadata=connection.metadata)
             if self._stopped:
                 self._poll.cancel()
@@ -95,25 +98,31 @@ class Worker:
                 self._changed.notify_all()
 
     def _answer(self, job: Job) -> None:
-        client = self._client
-        client._fill(job.context.session_id, job.call)
+        link = self._link
+        link.fill(job.context.session_id, job.call, self._is_serving)
+        if job.was_delayed():
+            beat = link.worker_stub.HeartbeatToolCall
+            if link.call(beat, job.heartbeat, persist=self._is_serving).cancelled:
+                return
+        if job.context.cancelled.is_set():
+            return
         try:
             tool = self._assignment.tool(job.call.name)
-            result = result_of(settled(tool.call(job.call.arguments_json, job.context)))
+            result = result_of(link.settled(tool.call(job.call.arguments_json, job.context)))
         except BaseException as error:  # On this thread, even `SystemExit` is the tool's own.
             result = error_result(error)
-        respond = client.worker_stub.RespondToolCall
+        respond = partial(link.call, link.worker_stub.RespondToolCall, persist=self._is_serving)
         try:
-            client.call(respond, job.response(result))
+            respond(job.response(result))
         except CallError as error:
-            client.call(respond, job.response(_calls.stand_in(error)))
+            respond(job.response(_calls.stand_in(error)))
 
     def _beat(self, job: Job, answered: threading.Event) -> None:
-        client, cancelled = self._client, job.context.cancelled
+        link, cancelled = self._link, job.context.cancelled
         while not cancelled.is_set() and not answered.wait(job.interval):
             try:
-                beat = client.worker_stub.HeartbeatToolCall
-                withdrawn = client.call(beat, job.heartbeat, timeout=job.interval).cancelled
+                beat = link.worker_stub.HeartbeatToolCall
+                withdrawn = link.call(beat, job.heartbeat, timeout=job.interval).cancelled
             except CallError as error:
                 withdrawn = is_withdrawn(error)
             if withdrawn:

@@ -1,6 +1,7 @@
 """What the blocking worker and the asyncio one share. No I/O."""
 
 import logging
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ import grpc
 from turnkeep import v1
 from turnkeep.client._calls import TOOL_THREADS, by_name
 from turnkeep.client._errors import CallError
+from turnkeep.client._events import large_fields
 from turnkeep.context import ToolError, WorkerContext
 from turnkeep.functions import FunctionTool
 
@@ -48,6 +50,12 @@ class Job:
         self.context = WorkerContext(taken.call.id, taken.session_id, "", taken.context_json)
         self.interval = taken.heartbeat_interval.ToTimedelta().total_seconds()
         self.heartbeat = v1.HeartbeatToolCallRequest(token=taken.token)
+        self._taken_at = time.monotonic()
+        self._has_blobs = any(large_fields(taken.call))
+
+    def was_delayed(self) -> bool:
+        """Whether the call may have been withdrawn while it waited for a blob or a thread."""
+        return self._has_blobs or time.monotonic() - self._taken_at > self.interval
 
     def response(self, result: v1.ToolResult) -> v1.RespondToolCallRequest:
         return v1.RespondToolCallRequest(token=self.heartbeat.token, result=result)
