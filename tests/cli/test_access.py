@@ -1,3 +1,5 @@
+import codecs
+
 import pytest
 
 from tests.access.issuer import ISSUER
@@ -40,6 +42,18 @@ async def test_an_admin_reaches_another_owners_session_over_mutual_tls(
     (found,) = (await operate(server, "sessions", "--owner=acme", "--json", *tls_flags)).objects
     assert "| echo: hi" in (await operate(server, "show", found["session_id"], *tls_flags)).out
     assert "stopped" in (await operate(server, "stop", found["session_id"], *tls_flags)).out
+
+
+async def test_pem_files_may_start_with_a_byte_order_mark(
+    serve, operate, monkeypatch, tmp_path, tls_flags
+):
+    server, flags = await serve(TOML, environ=SECRETS), []
+    for flag, _, name in (each.partition("=") for each in tls_flags):
+        marked = tmp_path / flag.strip("-")
+        marked.write_bytes(codecs.BOM_UTF8 + (tmp_path / name).read_bytes().replace(b"\n", b"\r\n"))
+        flags += [flag, marked]
+    monkeypatch.setenv("TURNKEEP_TOKEN", "\ufeff" + SECRETS["OPS"])
+    assert (await operate(server, "sessions", "--json", *flags)).objects == []
 
 
 async def test_a_private_server_ignores_what_faces_the_network(turnkeep, server):

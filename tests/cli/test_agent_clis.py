@@ -42,13 +42,21 @@ async def test_the_manuals_commands_bring_a_real_clis_change_home(turnkeep, shop
     assert not [*turnkeep.folder.glob("turnkeep-data"), *turnkeep.folder.glob("tmp/*")]
 
 
-async def test_an_interrupted_turn_still_saves_its_patch(turnkeep, shop):
+@pytest.mark.parametrize("twice", [False, True])
+async def test_an_interrupted_turn_still_saves_its_patch(turnkeep, shop, twice):
     task = EDIT + 'say("working"); hang()'
-    process = await turnkeep.start("run", task, *ON_SHOP, "--ref", "main", "--save-patch", "p")
-    await process.stdout.readuntil(b"working")
-    process.send_signal(signal.SIGINT)
-    assert (await turnkeep.end(process)).status == 130
-    git(shop, "apply", "../p")
+    ours, theirs = os.openpty()
+    flags = (*ON_SHOP, "--ref", "main", "--save-patch", "p")
+    process = await turnkeep.start("run", task, *flags, stdout=theirs)
+    with os.fdopen(ours, "rb", buffering=0) as terminal, os.fdopen(theirs, "rb"):
+        assert await asyncio.to_thread(terminal.read, 7) == b"working"
+        process.send_signal(signal.SIGINT)
+        if twice:
+            process.send_signal(signal.SIGTERM)
+        assert (await turnkeep.end(process)).status in ((130, 143) if twice else (130,))
+    (patch,) = [*turnkeep.folder.glob("p"), *turnkeep.folder.glob("*.patch")]
+    assert twice or patch.name == "p"
+    git(shop, "apply", patch)
     assert (shop / "new.txt").read_text() == "new"
 
 
@@ -63,7 +71,20 @@ async def test_a_clis_permission_prompt_is_asked_at_the_terminal(turnkeep, shop)
         terminal.write(b"y\n")
         ended = await turnkeep.end(process)
     assert (b"Allow Bash" in shown, ended.out) == (True, "allow\n")
-    assert "--save-patch FILE saves them" in ended.err
+
+
+async def test_a_patch_that_nobody_asked_for_is_kept_too(turnkeep, shop):
+    ended = await turnkeep("run", EDIT + 'say("done")', *ON_SHOP)
+    (patch,) = turnkeep.folder.glob("turnkeep-*")
+    assert f" to {patch}]" in ended.err
+    git(shop, "apply", patch)
+    assert (shop / "new.txt").read_text() == "new"
+
+
+async def test_files_made_with_no_workspace_are_kept(turnkeep, shop):
+    ended = await turnkeep("run", EDIT + 'say("done")', "--backend", "fake")
+    (kept,) = turnkeep.folder.glob("turnkeep-*")
+    assert ((kept / "new.txt").read_text(), f" to {kept}]" in ended.err) == ("new", True)
 
 
 async def test_a_patch_with_nowhere_to_go_is_refused_before_the_turn(turnkeep, shop):

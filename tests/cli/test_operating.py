@@ -12,6 +12,7 @@ from tests.cli.manuals import examples
 from tests.support.calls import of_kind, read_until, refused, tool
 from tests.support.scripted import Say, Use
 from turnkeep import v1
+from turnkeep_server.cli.reading import Sessions
 
 TOML = """
 default_agent = "helper"
@@ -234,3 +235,15 @@ async def test_no_server_gets_one_message(operate):
         unheard.bind(("127.0.0.1", 0))
         nowhere = types.SimpleNamespace(address=f"127.0.0.1:{unheard.getsockname()[1]}")
         (await operate(nowhere, "sessions")).assert_refused(f"no answer from {nowhere.address}")
+
+
+async def test_a_release_that_released_nothing_is_a_failure(server, api, operate, monkeypatch):
+    def find_then_lose(sessions, name, find=Sessions.find):
+        found = find(sessions, name)
+        request = v1.ReleaseSessionRequest(session_id=found.session_id)
+        sessions.call(sessions.stub.ReleaseSession, request)
+        return found
+
+    monkeypatch.setattr(Sessions, "find", find_then_lose)
+    await api.CreateSession(session_key="k")
+    (await operate(server, "release", "k")).assert_refused("was not released")

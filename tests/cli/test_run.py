@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from tests.cli.manuals import examples
-from tests.support.scripted import Fail, Gate, Say, Use
+from tests.support.scripted import Drop, Fail, Gate, Say, Use
 from turnkeep import v1
 from turnkeep_server.cli.display import Display
 
@@ -16,23 +16,69 @@ GATED = ("run", "hi", "--tool", "shop:refund", "--require-approval", "refund")
 
 
 async def test_only_the_answer_goes_to_stdout_and_nothing_is_left_behind(turnkeep, model):
-    gate = Gate()
-    model.script(
-        Say(reasoning="Let me think.", calls=[Use("refund", {"order": 7})]), Say("Dö", gate, "ne.")
-    )
-    process = await turnkeep.start("run", "hi", "--tool", "shop:refund")
-    assert await process.stdout.readexactly(3) == "Dö".encode()
-    gate.open()
-    ended = await turnkeep.end(process)
-    assert (ended.status, ended.out) == (0, "ne.\n")
+    checking = Say("Let me check.", reasoning="Let me think.", calls=[Use("refund", {"order": 7})])
+    model.script(checking, Say("Dö", "ne."))
+    ended = await turnkeep("run", "hi", "--tool", "shop:refund")
+    assert (ended.status, ended.out) == (0, "Döne.\n")
     assert ended.err.splitlines() == [
         "| Let me think.",
+        "| Let me check.",
         '-> refund {"order": 7}',
         "a tool's own print",
         "<- refund refunded 7",
         "[openai:scripted: 20 tokens in, 10 out]",
     ]
     assert not [*turnkeep.folder.glob("*.db"), *turnkeep.folder.glob("tmp/*")]
+
+
+async def test_a_terminal_gets_the_answer_as_it_is_written(turnkeep, model, server):
+    gate = Gate()
+    model.script(Say("a", gate, "b"))
+    ours, theirs = os.openpty()
+    process = await turnkeep.start("run", "hi", "--server", server.address, stdout=theirs)
+    with os.fdopen(ours, "rb", buffering=0) as terminal, os.fdopen(theirs, "rb"):
+        assert await asyncio.to_thread(terminal.read, 1) == b"a"
+        gate.open()
+        assert (await turnkeep.end(process)).status == 0
+        assert terminal.read(10) == b"b\r\n"
+
+
+@pytest.mark.parametrize("fails", [False, True])
+async def test_a_pipe_never_gets_a_draft(turnkeep, model, server, fails):
+    gate = Gate()
+    model.script(Say("The total is 1", gate, Drop()), Fail(400) if fails else Say("It is 25"))
+    process = await turnkeep.start("run", "hi", "--server", server.address)
+    await gate.reached()
+    gate.open()
+    ended = await turnkeep.end(process)
+    assert (ended.status, ended.out) == ((1, "") if fails else (0, "It is 25\n"))
+
+
+@pytest.mark.parametrize(
+    ("finish", "words"), [("length", "cut short"), ("content_filter", "refus")]
+)
+async def test_an_answer_that_is_not_whole_is_a_failure(turnkeep, model, server, finish, words):
+    model.script(Say("half", finish=finish))
+    ended = await turnkeep("run", "hi", "--server", server.address)
+    assert (ended.status, ended.out) == (1, "half\n")
+    assert words in ended.err.splitlines()[-1]
+
+
+async def test_a_later_turns_flags_keep_the_gate_and_an_absent_tool_is_declined(
+    turnkeep, model, server
+):
+    session = ("--server", server.address, "--session", "k")
+    model.script(Say("Hello."), Say(calls=[Use("hang"), Use("refund", {"order": 7})]), Say("No."))
+    await turnkeep(*GATED, "--tool", "shop:hang", "--system", "Be brief.", *session)
+    ended = await turnkeep("run", "again", "--tool", "shop:refund", *session)
+    assert (ended.status, ended.out, model.requests[1].system) == (0, "No.\n", "Be brief.")
+    assert "hang is not available" in ended.err
+    assert not (turnkeep.folder / "refunded").exists()
+
+
+async def test_the_command_reaches_loopback_past_a_proxy(turnkeep, server, unused_tcp_port):
+    turnkeep.environ["http_proxy"] = f"http://127.0.0.1:{unused_tcp_port}"
+    assert (await turnkeep("run", "hi", "--server", server.address)).out == "echo: hi\n"
 
 
 async def test_json_is_the_exact_result_of_a_task_from_stdin(turnkeep):
@@ -68,7 +114,7 @@ async def test_ending_early_interrupts_the_turn(turnkeep, model, server, how):
     )
     os.close(writing)
     with os.fdopen(reading, "rb", buffering=0) as out:
-        assert await asyncio.to_thread(out.read, 1) == b"a"
+        await more.reached()
         if how == "ctrl-c":
             process.send_signal(signal.SIGINT)
         else:

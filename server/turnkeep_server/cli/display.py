@@ -1,6 +1,7 @@
 """What `turnkeep run` and `turnkeep chat` show. Only the answer goes to stdout."""
 
 import os
+import select
 from collections.abc import Callable
 from typing import TextIO
 
@@ -12,14 +13,14 @@ _EMBEDDED = (
     "This answer came from the small embedded model, which is for trying things out.",
     "For real work, set OPENAI_API_KEY and add --model openai:NAME (or anthropic:, gemini:).",
 )
-_CUT_SHORT = {
-    v1.STOP_REASON_MAX_TOKENS: "The answer was cut short at the model's token limit.",
-    v1.STOP_REASON_REFUSAL: "The model refused to answer.",
-}
 
 
 class Display:
-    """Shows turns' events. Once stdout's reader has gone, `pipe_closed` is true."""
+    """Shows turns' events. Once stdout's reader has gone, `pipe_closed` is true.
+
+    A terminal gets text as it is written. A pipe or file cannot take text back, so it gets only a
+    completed turn's last reply, and the other replies go to stderr.
+    """
 
     def __init__(self, out: TextIO, err: TextIO, *, as_json: bool) -> None:
         self.pipe_closed = False
@@ -27,6 +28,9 @@ class Display:
         self._err = err
         self._notes = Page(err, dim=err.isatty() and not os.environ.get("NO_COLOR"))
         self._as_json = as_json
+        self._streams = out.isatty() and not as_json
+        self._holds_back = not (out.isatty() or as_json)
+        self._held = ""  # The last reply, until it is known whether it is the answer.
         self._mid_answer = False
         self._model = ""
         self._advice: tuple[str, ...] = _EMBEDDED
@@ -36,23 +40,29 @@ class Display:
         match event.WhichOneof("kind"):
             case "delta" if event.delta.channel == v1.DELTA_CHANNEL_REASONING:
                 self._quote(event.delta.text)
-            case "delta" if event.delta.channel == v1.DELTA_CHANNEL_TEXT and not self._as_json:
+            case "delta" if event.delta.channel == v1.DELTA_CHANNEL_TEXT and self._streams:
                 self._answer(event.delta.text)
             case "draft_discarded":
                 self.note(f"[reply discarded: {brief(event.draft_discarded.reason)}]")
             case "assistant_message":
                 self._model = event.assistant_message.model
                 self.end_line()
+                self._hold(event.assistant_message)
             case "state_changed" if event.state_changed.state == v1.AGENT_STATE_PAUSED:
                 self.note("[paused]")
         self._show_work(event, "")
+        if not self._streams:
+            self.pipe_closed |= _has_no_reader(self._out)
 
     def finish(self, result: v1.AgentResult) -> None:
         self.end_line()
         if self._as_json:
             self._answer(json_line(result))
-        if result.stop_reason in _CUT_SHORT:
-            self.note(_CUT_SHORT[result.stop_reason])
+        elif self._holds_back and result.state == v1.AGENT_STATE_COMPLETED and result.output:
+            self._held = ""
+            self._answer(result.output)
+            self.end_line()
+        self._quote_held()
         if self._model:
             self.note(f"[{brief(self._model)}: {wording.spent(result.usage)}]")
         if self._model.startswith("local:"):
@@ -69,6 +79,18 @@ class Display:
         self._write(self._err, self._notes.end_line)
         if self._mid_answer:
             self._answer("\n")
+
+    def _hold(self, reply: v1.AssistantMessage) -> None:
+        self._quote_held()
+        self._held = reply.text if self._holds_back else ""
+        if reply.tool_calls:
+            self._quote_held()
+
+    def _quote_held(self) -> None:
+        if self._held:
+            self._quote(self._held)
+            self._held = ""
+            self.end_line()
 
     def _show_work(self, event: v1.Event, who: str) -> None:
         """`who` names a subagent. Its replies are shown whole, since several may write at once."""
@@ -112,3 +134,13 @@ class Display:
             self.pipe_closed |= stream is self._out
             # What is still buffered would fail again when Python exits.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _has_no_reader(stream: TextIO) -> bool:
+    """Finds out without writing."""
+    poll = select.poll()
+    try:
+        poll.register(stream, select.POLLERR | select.POLLHUP)
+    except OSError:  # It is not a file.
+        return False
+    return any(found & (select.POLLERR | select.POLLHUP) for _, found in poll.poll(0))

@@ -109,8 +109,8 @@ def _serve(flags: Namespace) -> None:
 
 def _describe_run(parser: ArgumentParser) -> None:
     parser.description = (
-        "Runs one turn. The answer streams to stdout; reasoning, tool calls and usage go to "
-        "stderr. Ctrl-C interrupts the turn. The exit status is 0 only if the turn completed."
+        "Runs one turn. The answer goes to stdout; reasoning, tool calls and usage go to stderr. "
+        "Ctrl-C interrupts the turn. The exit status is 0 only if there is a whole answer."
     )
     flag = parser.add_argument
     flag("task", help="what to ask; a single - reads it from stdin")
@@ -138,7 +138,7 @@ def _describe_turns(parser: ArgumentParser) -> None:
     flag("--backend", metavar="NAME", help="such as codex; --model is then its own name for one")
     flag("--workspace", metavar="NAME", help="the files that it works on")
     flag("--ref", metavar="REF", help="the branch, tag or commit to start from")
-    flag("--save-patch", metavar="FILE", type=Path, help="save its changes, for git apply")
+    flag("--save-patch", metavar="FILE", type=Path, help="default: ./turnkeep-TURN.patch")
 
     flag = parser.add_argument_group("may be repeated").add_argument
     flag("--attach", metavar="FILE", action="append", help="an image, PDF or text file")

@@ -132,6 +132,9 @@ class _Commands:
     def release(self) -> None:
         request = v1.ReleaseSessionRequest(session_id=self._session().session_id)
         response = self._call(self._stub.ReleaseSession, request)
+        if not response.released:
+            cause = "it is gone already, or is not this token's to release"
+            raise SetupError(f"{request.session_id} was not released: {cause}")
         self._say(response, f"{request.session_id}: released")
 
     def agents(self) -> None:

@@ -5,10 +5,12 @@ import tempfile
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 from msgspec.structs import replace
 
 from turnkeep_server.app import serving
+from turnkeep_server.cli.edits import Edits
 from turnkeep_server.config.access import for_private_use
 from turnkeep_server.config.descriptors import within_descriptor_limit
 from turnkeep_server.config.load import load_config
@@ -16,13 +18,16 @@ from turnkeep_server.config.schema import BackendConfig, Config
 
 
 @asynccontextmanager
-async def private_server(flags: Namespace) -> AsyncIterator[str]:
+async def private_server(flags: Namespace, edits: Edits) -> AsyncIterator[str]:
     """Gives its address."""
     with tempfile.TemporaryDirectory(prefix="turnkeep-") as folder:
         # A running `turnkeep serve` may hold the port for metrics.
         environ = {**os.environ, "OTEL_METRICS_EXPORTER": "none"}
-        async with serving(within_descriptor_limit(_config(flags, folder)), environ) as server:
-            yield server.address
+        try:
+            async with serving(within_descriptor_limit(_config(flags, folder)), environ) as server:
+                yield server.address
+        finally:
+            await edits.rescue(Path(folder, "data"))
 
 
 def _config(flags: Namespace, folder: str) -> Config:

@@ -33,7 +33,7 @@ class Remote:
         address = setting(flags, "server") or DEFAULT_ADDRESS
         if re.match(r"(https?|grpcs?)://", address):
             raise SetupError("--server: give HOST:PORT, with no scheme, and --tls for TLS")
-        token = os.environ.get("TURNKEEP_TOKEN", "").strip()
+        token = os.environ.get("TURNKEEP_TOKEN", "").removeprefix("\ufeff").strip()
         if not (token.isascii() and token.isprintable()):
             raise SetupError("TURNKEEP_TOKEN: the token has characters that a header cannot carry")
         return cls(address, token, _tls(flags))
@@ -62,16 +62,16 @@ def _tls(flags: Namespace) -> bool | grpc.ChannelCredentials:
             raise SetupError(f"TURNKEEP_TLS: {quoted(wanted)} is not true or false")
         return wanted in ("true", "1")
     try:
-        contents = [Path(name).read_bytes() if name else None for name in (authorities, key, cert)]
+        contents = [_read_pem(name) if name else None for name in (authorities, key, cert)]
     except OSError as error:
         raise SetupError(f"cannot read {error.filename}: {error.strerror}") from None
     # gRPC would only say that it cannot connect.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if authorities:
-            context.load_verify_locations(authorities)
-    except ssl.SSLError:
-        raise SetupError(f"{authorities} holds no PEM certificate") from None
+            context.load_verify_locations(cadata=(contents[0] or b"").decode())
+    except (ssl.SSLError, ValueError):
+        raise SetupError(f"{authorities} holds no PEM certificate in ASCII or UTF-8") from None
     try:
         if cert:
             context.load_cert_chain(cert, key, password="")
@@ -79,3 +79,8 @@ def _tls(flags: Namespace) -> bool | grpc.ChannelCredentials:
         problem = "are not a PEM certificate and its unencrypted key"
         raise SetupError(f"{cert} and {key} {problem}") from None
     return grpc.ssl_channel_credentials(*contents)
+
+
+def _read_pem(name: str) -> bytes:
+    """PEM is ASCII. The rest of a file is a comment, or a byte order mark that gRPC refuses."""
+    return Path(name).read_bytes().decode("ascii", "ignore").encode()

@@ -24,12 +24,17 @@ from turnkeep.client import (
 from turnkeep_server.cli import files
 from turnkeep_server.cli.asking import Approvals, decoded, typed_messages
 from turnkeep_server.cli.display import Display
+from turnkeep_server.cli.edits import Edits
 from turnkeep_server.cli.remote import Remote, setting
 from turnkeep_server.cli.wording import state_name
 from turnkeep_server.core.errors import SetupError, quoted
 from turnkeep_server.core.limits import REQUEST_BYTES
 
 INTERRUPT_SECONDS = 30  # An agent CLI takes some seconds to stop, and then its patch is made.
+_CUT_SHORT = {
+    v1.STOP_REASON_MAX_TOKENS: "the answer was cut short at the model's token limit",
+    v1.STOP_REASON_REFUSAL: "the model refused to answer",
+}
 
 
 def converse(flags: Namespace) -> int:
@@ -72,16 +77,20 @@ def _options(flags: Namespace) -> TurnOptions:
         "backend": flags.backend,
         "workspace": flags.workspace and v1.Workspace(name=flags.workspace, ref=flags.ref),
         "tools": [_load_tool(each) for each in flags.tool or ()],
+        "decline_unknown_tools": True,
     }
 
 
 @asynccontextmanager
-async def _connected(remote: Remote | None, flags: Namespace) -> AsyncIterator[AsyncClient]:
+async def _connected(
+    remote: Remote | None, flags: Namespace, edits: Edits
+) -> AsyncIterator[AsyncClient]:
     async with AsyncExitStack() as stack:
         if remote is None:
             from turnkeep_server.cli.private import private_server
 
-            remote = Remote(await stack.enter_async_context(private_server(flags)), "", False)
+            address = await stack.enter_async_context(private_server(flags, edits))
+            remote = Remote(address, "", False)
         client = AsyncClient(remote.address, token=remote.token, tls=remote.tls)
         try:
             with remote.explaining_errors():
@@ -96,6 +105,7 @@ class _Command:
         self._flags = flags
         self._out = out
         self._display = Display(out, sys.stderr, as_json=flags.json)
+        self._edits = Edits(flags.save_patch, self._display.note)
         self._turn: AsyncTurn | None = None
         self._signal = 0
         self._interrupting: asyncio.Task[None] | None = None
@@ -108,7 +118,7 @@ class _Command:
             asyncio.get_running_loop().add_signal_handler(number, self._end_early, number)
         problem = ""
         try:
-            async with _connected(remote, self._flags) as client:
+            async with _connected(remote, self._flags, self._edits) as client:
                 if task is None:
                     problem = await self._chat(client, options)
                 else:
@@ -167,22 +177,8 @@ class _Command:
         self._display.finish(result)
         if self._interrupting:
             self._interrupting.cancel()
-        await self._keep_changes(client, result)
+        await self._edits.keep_patch(client, result)
         return result
-
-    async def _keep_changes(self, client: AsyncClient, result: v1.AgentResult) -> None:
-        path, blob_id = self._flags.save_patch, result.changes.patch_blob_id
-        if not result.HasField("changes"):
-            if path:
-                self._display.note(f"[{path} was not written: this turn gave no patch]")
-        elif path:
-            patch = await client.read_blob(result.session_id, blob_id) if blob_id else b""
-            await asyncio.to_thread(files.save, path, [patch])
-            base = result.changes.base_commit[:12]
-            saved = f"saved the patch against {base} to" if patch else "nothing changed: emptied"
-            self._display.note(f"[{saved} {path}]")
-        elif blob_id:
-            self._display.note("[files were changed in a clone; --save-patch FILE saves them]")
 
     def _end_early(self, number: int) -> None:
         if self._turn and not self._signal:
@@ -203,7 +199,7 @@ class _Command:
 
 def _problem(result: v1.AgentResult) -> str:
     if result.state == v1.AGENT_STATE_COMPLETED:
-        return ""
+        return _CUT_SHORT.get(result.stop_reason, "")
     cause = result.error.message or result.interrupt_reason or "no reason was given"
     return f"the turn ended as {state_name(result.state)}: {cause}"
 
