@@ -97,13 +97,23 @@ def f(i: int): return VALUES[i]
     ]
 
 
-async def test_a_result_that_cannot_be_used_is_an_error(tools):
+async def test_a_value_with_no_json_form_costs_only_itself(tools):
     box = await tools("""
+import array
 ring = []
 ring.append(ring)
-def f(i: int): return [object(), ring, itertools.count(), b"\\xff", "x" * 2**25, "é" * 9**7 * 2][i]
+def f(): return {"order": 7, "odd": [array.array("i", [3]), b"\\xff\\xfe", object(), ring]}
 """)
-    for i, words in enumerate(["cannot be written as JSON"] * 4 + ["over the limit of 16 MiB"] * 2):
+    result = await call(box, "f")
+    odd = [[3], "<2 bytes that are not text>", "<object>", ["<circular reference>"]]
+    assert (result.is_error, json.loads(result.content)) == (False, {"order": 7, "odd": odd})
+
+
+async def test_a_result_that_cannot_be_used_is_an_error(tools):
+    box = await tools("""
+def f(i: int): return [(1 / 0 for _ in "a"), "x" * 2**25, "é" * 9**7 * 2][i]
+""")
+    for i, words in enumerate(["cannot be written as JSON"] + ["over the limit of 16 MiB"] * 2):
         result = await call(box, "f", i=i)
         assert (result.is_error, result.outcome) == (True, v1.TOOL_OUTCOME_RETURNED)
         assert words in result.content

@@ -3,9 +3,8 @@
 import asyncio
 import contextvars
 import inspect
-import json
 import traceback
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from typing import Any
 
@@ -14,6 +13,7 @@ import structlog
 
 from turnkeep import v1
 from turnkeep.context import ToolContext, ToolError
+from turnkeep.json_form import json_text
 from turnkeep_server.core.text import mended
 from turnkeep_server.tools import results
 from turnkeep_server.tools.python_import import ImportedFunction
@@ -112,7 +112,7 @@ class PythonTool:
         if value is None or isinstance(value, str):
             return results.returned(value or "")
         try:
-            return results.returned(_json_text(value))
+            return results.returned(json_text(value))
         except Exception as error:
             self._log("a tool's result is not serialisable", error, context)
             return results.failed("The tool ran, but its result cannot be written as JSON.")
@@ -138,18 +138,3 @@ class PythonTool:
             tool_call_id=context.call_id,
             exception=mended(trace),
         )
-
-
-def _json_text(value: object) -> str:
-    # pydantic's own writer refuses lone surrogates.
-    encoder = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_plain)
-    try:
-        return encoder.encode(value)
-    except TypeError:  # A key such as a date or a UUID.
-        return encoder.encode(_plain(value))
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, Iterator):
-        raise ValueError("an iterator may never end: return a list")
-    return pydantic_core.to_jsonable_python(value)
