@@ -12,7 +12,8 @@ from turnkeep_server.models import hosted, retry
 from turnkeep_server.models.local import prompting
 from turnkeep_server.schemas import limits as schema_limits
 from turnkeep_server.sessions import compaction, prompts, reading, runner, trees
-from turnkeep_server.tools import mcp_connection, mcp_wire, results, threads
+from turnkeep_server.tools import results, threads
+from turnkeep_server.tools.mcp import connection, wire
 
 UNITS = {"KiB": 1024, "MiB": 1024**2, "ms": 0.001, "minutes": 60, "hours": 3600, "days": 86_400}
 GRPC = dict(server._OPTIONS)
@@ -64,8 +65,8 @@ FIGURES = {
     "A tool result as the model sees it": [prompts.RESULT_CHARACTERS],
     "A server-side tool's result": [results.RESULT_BYTES],
     "Threads for one Python tool": [threads.THREADS_PER_TOOL],
-    "An MCP message": [mcp_wire.MESSAGE_BYTES],
-    "Tools of one MCP server": [mcp_connection.TOOLS_PER_SERVER],
+    "An MCP message": [wire.MESSAGE_BYTES],
+    "Tools of one MCP server": [connection.TOOLS_PER_SERVER],
     "A call's wait for a worker": [limits.WORKER_QUEUE_WAIT / limits.SECOND],
     "`PollToolCall`": [worker_rpcs.POLL_SECONDS],
     "A worker's heartbeat": [ServerConfig().worker_heartbeat],

@@ -10,7 +10,7 @@ import pytest
 from tests.support.servers import PYTHONPATH
 from tests.tools.calling import CONTEXT, call, names, until
 from turnkeep import v1
-from turnkeep_server.tools import mcp_server, mcp_stdio
+from turnkeep_server.tools.mcp import server, stdio
 from turnkeep_server.tools.toolbox import ToolsUnavailable
 
 SERVER = Path(__file__).with_name("faulty_mcp_server.py")
@@ -95,7 +95,7 @@ async def test_odd_results_are_read_whole_or_explained(toolbox):
 
 
 async def test_an_overlong_message_ends_only_its_connection(toolbox, monkeypatch):
-    monkeypatch.setattr(mcp_stdio, "MESSAGE_BYTES", 2**20)
+    monkeypatch.setattr(stdio, "MESSAGE_BYTES", 2**20)
     box = await toolbox(faulty())
     result = await call(box, "kb.raw", size=2**22)
     assert result.outcome == v1.TOOL_OUTCOME_UNKNOWN
@@ -144,7 +144,7 @@ async def test_a_server_that_is_down_at_start_is_reported_and_comes_back(toolbox
 
 
 async def test_the_wait_for_a_silent_server_is_bounded(toolbox, monkeypatch):
-    monkeypatch.setattr(mcp_server, "WAIT_SECONDS", 0.1)
+    monkeypatch.setattr(server, "WAIT_SECONDS", 0.1)
     box = await toolbox('[mcp.kb]\ncommand = ["sleep", "120"]')
     with pytest.raises(ToolsUnavailable, match="did not answer"):
         await box.offered(["kb.*"])

@@ -13,7 +13,7 @@ from turnkeep import v1
 from turnkeep_server.checkup.everything import check_up
 from turnkeep_server.config.agents import agents_from
 from turnkeep_server.config.load import load_config
-from turnkeep_server.tools.mcp_connection import INSTRUCTIONS_CHARACTERS
+from turnkeep_server.tools.mcp.connection import INSTRUCTIONS_CHARACTERS
 from turnkeep_server.tools.toolbox import ToolsUnavailable
 
 KB = {"tools": ["kb.*"]}

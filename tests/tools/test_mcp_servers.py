@@ -18,7 +18,7 @@ from tests.support.outside import TOOLS, missing
 from tests.tools.calling import call, names, until
 from turnkeep import v1
 from turnkeep_server.schemas.checks import check_schema
-from turnkeep_server.tools import mcp_http
+from turnkeep_server.tools.mcp import http
 from turnkeep_server.tools.toolbox import ToolsUnavailable
 
 
@@ -202,7 +202,7 @@ async def test_the_newest_protocol_with_headers_changes_and_cancellation(toolbox
 
 
 async def test_http_failures_say_whether_the_call_may_have_run(toolbox, monkeypatch):
-    monkeypatch.setattr(mcp_http, "NOTIFY_SECONDS", 0.5)
+    monkeypatch.setattr(http, "NOTIFY_SECONDS", 0.5)
     calls, hung, statuses = [], [], {"initialize": 401}
 
     async def answer(request):

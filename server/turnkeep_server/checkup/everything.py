@@ -22,7 +22,7 @@ from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.provider import FORMATS
 from turnkeep_server.sessions.checker import ConfigChecker
 from turnkeep_server.sessions.toolsets import Toolsets
-from turnkeep_server.tools.python_import import import_function
+from turnkeep_server.tools.python.importing import import_function
 from turnkeep_server.tools.redaction import Redactor
 from turnkeep_server.tools.threads import in_thread
 from turnkeep_server.tools.toolbox import Toolbox

@@ -20,8 +20,8 @@ from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
 from turnkeep_server.tools.threads import ToolLoop, in_thread
 
 if TYPE_CHECKING:
-    from turnkeep_server.tools.mcp_server import McpServer
-    from turnkeep_server.tools.python_tool import PythonTool
+    from turnkeep_server.tools.mcp.server import McpServer
+    from turnkeep_server.tools.python.tool import PythonTool
 
 __all__ = ["ServerTool", "Toolbox", "ToolsUnavailable"]
 
@@ -40,8 +40,8 @@ class Toolbox:
         if self._config.tools:
             await in_thread(self._import_functions)
         if self._config.mcp:
-            await in_thread(importlib.import_module, "turnkeep_server.tools.mcp_server")
-            from turnkeep_server.tools.mcp_server import McpServer
+            await in_thread(importlib.import_module, "turnkeep_server.tools.mcp.server")
+            from turnkeep_server.tools.mcp.server import McpServer
 
             for name, config in self._config.mcp.items():
                 self._servers[name] = McpServer(name, config, self._environ, self._redact)
@@ -124,8 +124,8 @@ class Toolbox:
         return wanted
 
     def _import_functions(self) -> None:
-        from turnkeep_server.tools.python_import import import_function
-        from turnkeep_server.tools.python_tool import PythonTool
+        from turnkeep_server.tools.python.importing import import_function
+        from turnkeep_server.tools.python.tool import PythonTool
 
         for name, config in self._config.tools.items():
             function = import_function(name, config, self._redact)

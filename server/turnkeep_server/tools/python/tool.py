@@ -16,7 +16,7 @@ from turnkeep.context import ToolContext, ToolError
 from turnkeep.json_form import json_text
 from turnkeep_server.core.text import mended
 from turnkeep_server.tools import results
-from turnkeep_server.tools.python_import import ImportedFunction
+from turnkeep_server.tools.python.importing import ImportedFunction
 from turnkeep_server.tools.redaction import Redactor
 from turnkeep_server.tools.threads import THREADS_PER_TOOL, DaemonThreads, ToolLoop
 

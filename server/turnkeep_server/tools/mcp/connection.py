@@ -17,9 +17,9 @@ from pydantic import ValidationError
 
 from turnkeep_server.core.places import without_places
 from turnkeep_server.core.text import mended
-from turnkeep_server.tools.mcp_http import Delivery, HttpTransport, delivery
-from turnkeep_server.tools.mcp_listing import ToolList, ToolLister
-from turnkeep_server.tools.mcp_stdio import StdioTransport
+from turnkeep_server.tools.mcp.http import Delivery, HttpTransport, delivery
+from turnkeep_server.tools.mcp.listing import ToolList, ToolLister
+from turnkeep_server.tools.mcp.stdio import StdioTransport
 from turnkeep_server.tools.redaction import Redactor
 
 OPEN_SECONDS = 120  # A command such as npx may first download the server.

@@ -21,7 +21,7 @@ from mcp.types import jsonrpc_message_adapter
 from turnkeep_server.config.schema import McpConfig
 from turnkeep_server.core.errors import SetupError, quoted
 from turnkeep_server.core.limits import MIB
-from turnkeep_server.tools.mcp_wire import MESSAGE_BYTES, without_strays
+from turnkeep_server.tools.mcp.wire import MESSAGE_BYTES, without_strays
 from turnkeep_server.tools.redaction import Redactor
 from turnkeep_server.tools.threads import in_thread
 

@@ -19,13 +19,13 @@ from turnkeep_server.core import traces
 from turnkeep_server.core.errors import quoted
 from turnkeep_server.telemetry.current import current_span
 from turnkeep_server.tools import results
-from turnkeep_server.tools.mcp_connection import McpConnection, explain, never_connected
-from turnkeep_server.tools.mcp_http import Delivery, HttpTransport, delivery
-from turnkeep_server.tools.mcp_listing import ToolList
-from turnkeep_server.tools.mcp_results import converted
-from turnkeep_server.tools.mcp_rules import Faults, faults_in_rules
-from turnkeep_server.tools.mcp_stdio import StdioTransport
-from turnkeep_server.tools.mcp_wire import without_strays
+from turnkeep_server.tools.mcp.connection import McpConnection, explain, never_connected
+from turnkeep_server.tools.mcp.http import Delivery, HttpTransport, delivery
+from turnkeep_server.tools.mcp.listing import ToolList
+from turnkeep_server.tools.mcp.results import converted
+from turnkeep_server.tools.mcp.rules import Faults, faults_in_rules
+from turnkeep_server.tools.mcp.stdio import StdioTransport
+from turnkeep_server.tools.mcp.wire import without_strays
 from turnkeep_server.tools.redaction import Redactor
 from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
 

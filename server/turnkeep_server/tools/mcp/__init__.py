@@ -1,0 +1,1 @@
+"""Tools that MCP servers offer, over stdio or HTTP."""

@@ -1,0 +1,1 @@
+"""Tools that are the operator's own Python functions."""
