@@ -3,7 +3,7 @@
 import re
 
 from tests.support.outside import ROOT
-from turnkeep_server.api import attachments, server, worker_rpcs
+from turnkeep_server.api import attachment_bytes, attachments, server, worker_rpcs
 from turnkeep_server.api.access import jwks, jwts, pacing, tls
 from turnkeep_server.config import access, owners
 from turnkeep_server.config.schema import ProviderConfig, ServerConfig
@@ -25,7 +25,9 @@ FIGURES = {
     "A `reason`": [limits.REASON_BYTES],
     "Labels": [limits.LABELS],
     "Attachments of a message or result": [limits.ATTACHMENTS],
-    "An image": [attachments.MAX_PIXELS],
+    "An image": [attachment_bytes.MAX_PIXELS],
+    "Decoding one attachment": [attachments.CPU_SECONDS, attachment_bytes.MEMORY_BYTES],
+    "Attachments being decoded": [attachments.DECODED_AT_ONCE, attachments.DECODED_FOR_EACH_OWNER],
     "Tools, and entries of `require_approval`": [limits.TOOLS],
     "A tool's name": [limits.TOOL_NAME_CHARACTERS],
     "Results in one `SubmitToolResult`": [limits.RESULTS_PER_REQUEST],

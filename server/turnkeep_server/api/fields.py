@@ -87,7 +87,7 @@ async def json_text(field: str, value: str, limit: int) -> str:
 
 
 async def attachments(field: str, given: Sequence[v1.Attachment], read_blob: ReadBlob) -> None:
-    """Also puts each media type in its usual spelling."""
+    """Also puts each as it is to be stored: under its usual media type, and text as UTF-8."""
     count(field, len(given), limits.ATTACHMENTS)
     total = 0
     for index, attachment in enumerate(given):
@@ -104,4 +104,10 @@ async def attachments(field: str, given: Sequence[v1.Attachment], read_blob: Rea
             raise invalid(place, "needs data or a blob_id")
         if (total := total + len(data)) > limits.REQUEST_BYTES:
             raise too_large(field, total, limits.REQUEST_BYTES)
-        attachment.media_type = await check_attachment(attachment.media_type, data, place)
+        attachment.media_type, utf8 = await check_attachment(
+            attachment.media_type, data, place, is_stored=attachment.HasField("blob_id")
+        )
+        if utf8 is not None:
+            if (total := total - len(data) + len(utf8)) > limits.REQUEST_BYTES:
+                raise too_large(field, total, limits.REQUEST_BYTES, "bytes as UTF-8")
+            attachment.data = utf8  # This also clears `blob_id`.

@@ -111,7 +111,7 @@ _remembered = functools.lru_cache(maxsize=128)(_compile)
 def _parse(text: str) -> _Json:
     try:
         value = msgspec.json.decode(text)
-    except (msgspec.DecodeError, ValueError, RecursionError):
+    except (msgspec.DecodeError, ValueError, RecursionError, MemoryError):
         raise _Unsure from None
     inner = levels(value)
     values = [value, *(each for level in inner for each in level)]
