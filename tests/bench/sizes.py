@@ -23,6 +23,8 @@ class Size:
     cli_bytes: int
     queued_turns: int
     owner_slots: int
+    image_side: int  # In pixels.
+    imported_messages: int  # Of 2 KB each.
 
 
 SIZES = {
@@ -45,6 +47,8 @@ SIZES = {
         cli_bytes=200_000_000,
         queued_turns=10_000,
         owner_slots=256,  # The default.
+        image_side=8900,
+        imported_messages=10_000,
     ),
     # Only to see that a scenario works.
     "tiny": Size(
@@ -66,5 +70,7 @@ SIZES = {
         cli_bytes=1_000_000,
         queued_turns=100,
         owner_slots=2,
+        image_side=100,
+        imported_messages=10,
     ),
 }

@@ -17,7 +17,7 @@ from tests.support.outside import ROOT
     ("scenarios", "targets"),
     [
         (["burst", "history"], ["relay", "turnkeep"]),
-        (["waiting"], ["turnkeep"]),
+        (["waiting", "neighbours"], ["turnkeep"]),
         (["python-tool", "workers", "window", "cli-flood", "fairness"], ["turnkeep"]),
     ],
 )

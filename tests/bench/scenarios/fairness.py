@@ -4,28 +4,21 @@ The model takes 500 ms to start. Turns that hang fill the busy owner's slots unt
 """
 
 import asyncio
-import secrets
 from statistics import median
 
+from tests.bench import owners
 from tests.bench.script import Turn
 from turnkeep import v1
 
 MOST = {"crowded_over_alone": 2}
-SETTINGS = """
-[auth]
-tokens = [
-    {{ name = "busy", token_env = "BUSY_TOKEN", owner = "busy", scopes = ["run", "read"] }},
-    {{ name = "quiet", token_env = "QUIET_TOKEN", owner = "quiet", scopes = ["run", "read"] }},
-]
-[limits]
-max_running_turns = {slots}
-"""
 AT_ONCE = 200
 
 
 async def measure(stack, load, size):
-    busy, quiet = (_credentials(stack, name) for name in ("BUSY_TOKEN", "QUIET_TOKEN"))
-    server = await stack.launch(SETTINGS.format(slots=size.owner_slots))
+    busy, quiet = owners.busy_and_quiet(stack)
+    server = await stack.launch(
+        f"{owners.SETTINGS}[limits]\nmax_running_turns = {size.owner_slots}"
+    )
     api = server.api
 
     async def first_tokens_ms(count):
@@ -53,8 +46,3 @@ async def measure(stack, load, size):
         "crowded_worst_ms": max(crowded),
         "crowded_over_alone": median(crowded) / alone,
     }
-
-
-def _credentials(stack, variable):
-    token = stack.environ[variable] = secrets.token_hex(32)
-    return {"metadata": [("authorization", f"Bearer {token}")]}
