@@ -29,6 +29,9 @@ class Places:
                     del self._held[owner]
                 self._let_in()
 
+    def held_by(self, owner: str) -> int:
+        return self._held[owner]
+
     def _let_in(self) -> None:
         while self._free and (owner := self._next_owner()) is not None:
             line = self._lines.pop(owner)
