@@ -5,11 +5,14 @@
 package turnkeep
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync"
 	"time"
@@ -47,6 +50,7 @@ type ClientOption func(*clientSettings)
 type clientSettings struct {
 	token     string
 	tls       credentials.TransportCredentials
+	invalid   error // Why an option could not be applied.
 	keepalive time.Duration
 	retryFor  time.Duration
 	dial      []grpc.DialOption
@@ -61,6 +65,19 @@ func WithToken(token string) ClientOption {
 // WithTLS encrypts the connection. A nil config trusts the system's roots.
 func WithTLS(config *tls.Config) ClientOption {
 	return func(s *clientSettings) { s.tls = credentials.NewTLS(config) }
+}
+
+// WithCAFile encrypts the connection, and trusts only the certificates in that PEM file.
+func WithCAFile(path string) ClientOption {
+	return func(s *clientSettings) {
+		pem, err := os.ReadFile(path)
+		roots := x509.NewCertPool()
+		// Some editors start a file with a byte order mark, which would hide its first certificate.
+		if err == nil && !roots.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\uFEFF"))) {
+			err = fmt.Errorf("%s holds no PEM certificate", path)
+		}
+		s.tls, s.invalid = credentials.NewTLS(&tls.Config{RootCAs: roots}), err
+	}
 }
 
 // WithKeepalive sets the time between pings during a call: 30 seconds by default, and 10 at least.
@@ -91,6 +108,9 @@ func NewClient(address string, options ...ClientOption) (*Client, error) {
 	settings := clientSettings{retryFor: time.Minute}
 	for _, option := range options {
 		option(&settings)
+	}
+	if settings.invalid != nil {
+		return nil, fmt.Errorf("turnkeep: %w", settings.invalid)
 	}
 	if strings.ContainsFunc(settings.token, func(r rune) bool { return r < ' ' || r > '~' }) {
 		return nil, errors.New("turnkeep: the token has characters that a header cannot carry")

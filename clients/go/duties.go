@@ -66,7 +66,7 @@ func (d *duties) observe(ctx context.Context, event *turnkeepv1.Event) error {
 	look := d.watchesOthers
 	switch kind := event.GetKind().(type) {
 	case *turnkeepv1.Event_ToolRequested:
-		look = look || d.plan.runs(kind.ToolRequested.GetCall())
+		look = look || d.answers(kind.ToolRequested.GetCall())
 	case *turnkeepv1.Event_ApprovalRequested:
 		look = look || d.plan.approve != nil
 	case *turnkeepv1.Event_ApprovalDecided:
@@ -83,6 +83,12 @@ func (d *duties) observe(ctx context.Context, event *turnkeepv1.Event) error {
 		return nil
 	}
 	return d.startPending(ctx, event.GetSessionId(), event.GetTurnId())
+}
+
+// answers reports whether the call is this reader's. A stream whose options were merged also
+// declines a call to a tool of an earlier turn, for which it would otherwise wait in vain.
+func (d *duties) answers(call *turnkeepv1.ToolCall) bool {
+	return d.plan.runs(call) || d.plan.inheritsTools && !d.watchesOthers && call.GetOriginSessionId() == ""
 }
 
 func settle(jobs map[string]context.CancelCauseFunc, callID string) {
@@ -104,7 +110,7 @@ func (d *duties) startPending(ctx context.Context, sessionID, turnID string) err
 	}
 	d.waitsForOthers = d.plan.waitsForOthers(session)
 	for _, call := range session.GetPendingToolCalls() {
-		if d.plan.runs(call) && d.client.claims.take(call.GetId()) {
+		if d.answers(call) && d.client.claims.take(call.GetId()) {
 			info := CallInfo{Call: call, SessionID: sessionID, ContextJSON: d.plan.request.GetContextJson()}
 			d.running[call.GetId()] = d.start(ctx, func(ctx context.Context) error { return d.runTool(ctx, info) })
 		}
@@ -138,7 +144,9 @@ func (d *duties) start(ctx context.Context, job func(context.Context) error) con
 }
 
 func (d *duties) runTool(ctx context.Context, info CallInfo) error {
-	result := d.client.invoke(ctx, d.plan.tools[info.Call.GetName()], info)
+	result := d.client.invoke(ctx, d.plan.tools[info.Call.GetName()], info, func(ctx context.Context) error {
+		return d.client.fill(ctx, info.SessionID, info.Call)
+	})
 	if result == nil {
 		return nil
 	}

@@ -16,6 +16,10 @@ import (
 // ErrClosed is the cause of a [CallError] when the client or the turn was closed.
 var ErrClosed = errors.New("closed by the caller")
 
+// ErrDraftDiscarded ends [Turn.Text] when it gave part of a reply that was then written differently.
+var ErrDraftDiscarded = errors.New("turnkeep: the text so far ends with a draft that the model has replaced. " +
+	"The turn goes on: call Result for its answer, or read TextWithDiscards to take drafts back")
+
 // A CallError says that a call was refused or did not complete. A turn that was admitted goes on.
 //
 // If the context ended the call, [errors.Is] finds the context's error in it.

@@ -14,18 +14,20 @@ import (
 
 // A TurnOption configures [Client.Run] or [Client.Stream].
 //
-// A turn keeps its session's config unless it has [WithConfig], [WithModel], [WithSystemPrompt],
-// [WithRequireApproval] or [WithTools]. Any of those replaces the whole config, so pass the same
-// set on each turn.
+// [WithAgent], [WithModel], [WithSystemPrompt], [WithRequireApproval] and [WithTools] change only
+// what they name in the session's config. [WithConfig] replaces it whole, and they then apply on top
+// of that.
 type TurnOption func(*plan)
 
 // A plan is a turn's request, and what the client is to do for that turn.
 type plan struct {
-	request  *turnkeepv1.RunStreamRequest
-	offered  []*Tool
-	handlers []*Tool
-	approve  Approver
-	tools    map[string]*Tool // Those that run here, by name.
+	request       *turnkeepv1.RunStreamRequest
+	changes       *turnkeepv1.AgentConfig // What the options that name one field have set.
+	offered       []*Tool
+	handlers      []*Tool
+	approve       Approver
+	tools         map[string]*Tool // Those that run here, by name.
+	inheritsTools bool             // Whether the merged config may hold tools that no one is there to run.
 }
 
 // WithRequest sets any field of the request, such as attachments, labels, on_busy, context_json
@@ -50,24 +52,30 @@ func WithRequestID(id string) TurnOption {
 	return WithRequest(&turnkeepv1.RunStreamRequest{RequestId: id})
 }
 
-// WithConfig sets any field of the agent's config. It merges as [WithRequest] does.
+// WithConfig replaces the session's whole config. To change only the fields that it sets, also set
+// MergeConfig in [WithRequest].
 func WithConfig(config *turnkeepv1.AgentConfig) TurnOption {
 	return WithRequest(&turnkeepv1.RunStreamRequest{Config: config})
 }
 
+// WithAgent chooses one of the server's named agents.
+func WithAgent(id string) TurnOption {
+	return func(p *plan) { p.changes.AgentId = &id }
+}
+
 // WithModel chooses the model, as "provider:name".
 func WithModel(model string) TurnOption {
-	return WithConfig(&turnkeepv1.AgentConfig{Model: &model})
+	return func(p *plan) { p.changes.Model = &model }
 }
 
 // WithSystemPrompt sets the instructions that precede the conversation.
 func WithSystemPrompt(prompt string) TurnOption {
-	return WithConfig(&turnkeepv1.AgentConfig{SystemPrompt: &prompt})
+	return func(p *plan) { p.changes.SystemPrompt = &prompt }
 }
 
 // WithRequireApproval makes calls to these tools, by name or glob, wait for a decision.
 func WithRequireApproval(names ...string) TurnOption {
-	return WithConfig(&turnkeepv1.AgentConfig{RequireApproval: names})
+	return func(p *plan) { p.changes.RequireApproval = append(p.changes.RequireApproval, names...) }
 }
 
 // WithTools offers tools to the model, and runs their calls. A tool with a queue is only offered:
@@ -88,7 +96,7 @@ func WithApprover(approve Approver) TurnOption {
 }
 
 func newPlan(task string, options []TurnOption) (*plan, error) {
-	p := &plan{request: &turnkeepv1.RunStreamRequest{Task: task}}
+	p := &plan{request: &turnkeepv1.RunStreamRequest{Task: task}, changes: &turnkeepv1.AgentConfig{}}
 	for _, option := range options {
 		option(p)
 	}
@@ -98,15 +106,34 @@ func newPlan(task string, options []TurnOption) (*plan, error) {
 		return nil, err
 	}
 	for _, tool := range p.offered {
-		WithConfig(&turnkeepv1.AgentConfig{ClientTools: []*turnkeepv1.ToolSpec{tool.Spec}})(p)
+		p.changes.ClientTools = append(p.changes.ClientTools, tool.Spec)
 		if tool.Spec.GetQueue() != "" {
 			delete(p.tools, tool.Spec.GetName())
 		}
 	}
+	p.applyChanges()
 	if p.request.GetOnBusy() == turnkeepv1.OnBusy_ON_BUSY_STEER && (len(p.tools) > 0 || p.approve != nil) {
 		return nil, errors.New("turnkeep: a message that steers takes no tools or approver: its turn has a caller")
 	}
 	return p, nil
+}
+
+// applyChanges puts them on top of the request's config or, if it has none, has the server put them
+// on top of the session's.
+func (p *plan) applyChanges() {
+	if proto.Size(p.changes) == 0 {
+		return
+	}
+	if p.request.Config == nil {
+		p.request.Config, p.request.MergeConfig = &turnkeepv1.AgentConfig{}, true
+		continues := p.request.SessionId != "" || p.request.SessionKey != ""
+		p.inheritsTools = len(p.offered) > 0 || continues && p.changes.AgentId == nil
+	}
+	for _, tool := range p.changes.ClientTools {
+		p.request.Config.ClientTools = slices.DeleteFunc(p.request.Config.ClientTools,
+			func(declared *turnkeepv1.ToolSpec) bool { return declared.GetName() == tool.GetName() })
+	}
+	proto.Merge(p.request.Config, p.changes)
 }
 
 // recast gives a request the fields of the same name in another.

@@ -107,8 +107,13 @@ func toolsByName(tools []*Tool) (map[string]*Tool, error) {
 	return byName, nil
 }
 
-// invoke runs a tool. It returns nil if the tool only gave up because its call was settled.
-func (c *Client) invoke(ctx context.Context, tool *Tool, info CallInfo) (result *turnkeepv1.ToolResult) {
+// invoke runs a tool, once prepare has made its arguments whole. It returns nil if the call was
+// settled, and the tool did not begin or gave up. A nil tool is answered with an error.
+func (c *Client) invoke(ctx context.Context, tool *Tool, info CallInfo, prepare func(context.Context) error) (result *turnkeepv1.ToolResult) {
+	if tool == nil {
+		content := fmt.Sprintf("The tool %q did not run: the program that was asked has no function for it.", info.Call.GetName())
+		return &turnkeepv1.ToolResult{Content: content, IsError: true}
+	}
 	defer func() {
 		if cause := recover(); cause != nil {
 			slog.Error("turnkeep: a tool panicked", "tool", info.Call.GetName(), "stack", string(debug.Stack()))
@@ -119,7 +124,10 @@ func (c *Client) invoke(ctx context.Context, tool *Tool, info CallInfo) (result 
 		}
 	}()
 	var value any
-	err := c.fill(ctx, info.SessionID, info.Call)
+	err := prepare(ctx)
+	if context.Cause(ctx) == errSettled {
+		return nil
+	}
 	if err != nil {
 		err = fmt.Errorf("the tool did not run, since its arguments could not be read: %w", err)
 	} else if value, err = tool.call(context.WithValue(ctx, callKey{}, info), info.Call.GetArgumentsJson()); err == nil {

@@ -15,7 +15,8 @@ import (
 // a [*TurnError]; an interrupted one is no error.
 //
 // If the turn waits for something that was not passed here (a tool, an approver, or a Resume), it
-// is returned with Done false. Answer it, then call Run again with the same [WithRequestID].
+// is returned with Done false. So is one that is queued behind a turn that needs its caller, with
+// BlockedByTurnId. Answer what is pending, then call Run again with the same [WithRequestID].
 func (c *Client) Run(ctx context.Context, task string, options ...TurnOption) (*turnkeepv1.AgentResult, error) {
 	plan, err := newPlan(task, options)
 	if err != nil {
@@ -31,7 +32,7 @@ func (c *Client) Run(ctx context.Context, task string, options ...TurnOption) (*
 	}
 	response, err := c.Runtime().Run(ctx, recast(plan.request, &turnkeepv1.RunRequest{}))
 	result := response.GetResult()
-	for err == nil && !result.GetDone() && !plan.waitsForOthers(result) {
+	for err == nil && !result.GetDone() && result.GetBlockedByTurnId() == "" && !plan.waitsForOthers(result) {
 		if err = c.serve(ctx, plan); err == nil {
 			result, err = c.wait(ctx, result.GetSessionId(), result.GetTurnId())
 		}
@@ -89,7 +90,7 @@ type Turn struct {
 	reader  *reader
 	duties  *duties
 	ids     atomic.Pointer[turnkeepv1.StartResponse]
-	draft   int   // Bytes of text that a discard would take back.
+	text    transcript
 	err     error // How reading ended: io.EOF at the end of the turn.
 }
 
@@ -118,38 +119,6 @@ func (t *Turn) TurnID() string { return t.ids.Load().GetTurnId() }
 // deltas add up to its text, whatever happens to the connection. Heartbeats and kinds from a newer
 // server are left out. An error is the last thing yielded.
 func (t *Turn) Events() iter.Seq2[*turnkeepv1.Event, error] { return each(t.next) }
-
-// A Piece is a change to the text so far.
-type Piece struct {
-	Text string // More text.
-	// If above 0, a reply is being begun again: remove this many bytes from the end of the text.
-	Discard int
-}
-
-// Text yields the text of each reply in the turn. If the turn fails, it ends with a [*TurnError].
-func (t *Turn) Text() iter.Seq2[Piece, error] {
-	return func(yield func(Piece, error) bool) {
-		for event, err := range t.Events() {
-			var piece Piece
-			switch kind := event.GetKind().(type) {
-			case *turnkeepv1.Event_Delta:
-				if kind.Delta.GetChannel() == turnkeepv1.DeltaChannel_DELTA_CHANNEL_TEXT {
-					piece.Text = kind.Delta.GetText()
-					t.draft += len(piece.Text)
-				}
-			case *turnkeepv1.Event_DraftDiscarded:
-				piece.Discard, t.draft = t.draft, 0
-			case *turnkeepv1.Event_AssistantMessage:
-				t.draft = 0
-			case *turnkeepv1.Event_TurnFinished:
-				err = turnFailure(kind.TurnFinished.GetResult())
-			}
-			if (piece != Piece{} || err != nil) && !yield(piece, err) {
-				return
-			}
-		}
-	}
-}
 
 // Result reads to the end of the turn, and returns what [Client.Run] would.
 func (t *Turn) Result() (*turnkeepv1.AgentResult, error) {

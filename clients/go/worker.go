@@ -5,12 +5,12 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"log/slog"
 	"sync"
 	"time"
 
 	"go.opentelemetry.io/otel/propagation"
+	"google.golang.org/grpc"
 
 	"turnkeep.example/go/turnkeepv1"
 )
@@ -31,8 +31,9 @@ type Worker struct {
 // Work runs the calls that arrive on a queue until the context ends. Then it takes no more, lets
 // those that it has finish, and returns nil.
 //
-// It outlasts any outage of a server that it has once reached. It returns an error if there never
-// was one, if the server refuses it, or if the client is closed.
+// It outlasts any outage of a server that it has once reached, and keeps its results until they
+// can be sent. It returns an error if there never was one, if the server refuses it, or if the
+// client is closed.
 func (c *Client) Work(ctx context.Context, worker Worker) error {
 	tools, err := toolsByName(worker.Tools)
 	if err != nil {
@@ -88,14 +89,24 @@ func (c *Client) workers() turnkeepv1.ToolWorkerServiceClient {
 
 // poll waits for a call, however long that takes.
 func (c *Client) poll(ctx context.Context, request *turnkeepv1.PollToolCallRequest) (*turnkeepv1.PollToolCallResponse, error) {
-	for ctx.Err() == nil {
-		job, err := c.workers().PollToolCall(ctx, request)
-		if failure, ok := c.channel.transient(err); ok && c.channel.reached.Load() {
-			slog.Warn("turnkeep: the worker is still waiting for its server", "queue", request.GetQueue(), "error", err)
-			sleep(ctx, max(time.Second, failure.RetryAfter))
-		} else if err != nil || job.GetCall() != nil {
+	for {
+		job, err := outlast(ctx, c, c.workers().PollToolCall, request)
+		if err != nil || job.GetCall() != nil {
 			return job, err
 		}
+	}
+}
+
+// outlast repeats a worker's call through any outage of a server that the client has once reached.
+func outlast[Q, R any](ctx context.Context, c *Client, call func(context.Context, Q, ...grpc.CallOption) (*R, error), request Q) (*R, error) {
+	for ctx.Err() == nil {
+		response, err := call(ctx, request)
+		failure, transient := c.channel.transient(err)
+		if !transient || !c.channel.reached.Load() {
+			return response, err
+		}
+		slog.Warn("turnkeep: the worker is still waiting for its server", "error", err)
+		sleep(ctx, max(time.Second, failure.RetryAfter))
 	}
 	return nil, ended(ctx)
 }
@@ -113,17 +124,29 @@ func (c *Client) answer(working context.Context, tool *Tool, job *turnkeepv1.Pol
 	defer stopBeating()
 	heartbeats.Go(func() { c.heartbeat(beating, job, cancel) })
 
-	var result *turnkeepv1.ToolResult
-	if tool == nil {
-		result = &turnkeepv1.ToolResult{Content: fmt.Sprintf("The worker has no tool named %q.", info.Call.GetName()), IsError: true}
-	} else if result = c.invoke(ctx, tool, info); result == nil {
+	prepare := func(ctx context.Context) error {
+		if info.Call.GetArgumentsBlobId() == "" {
+			return nil
+		}
+		if err := c.fill(ctx, info.SessionID, info.Call); err != nil {
+			return err
+		}
+		// Reading them may have taken long enough for the call to go to another worker.
+		beat, err := outlast(ctx, c, c.workers().HeartbeatToolCall, &turnkeepv1.HeartbeatToolCallRequest{Token: job.GetToken()})
+		if beat.GetCancelled() || overtaken(err) {
+			cancel(errSettled)
+		}
+		return err
+	}
+	result := c.invoke(ctx, tool, info, prepare)
+	if result == nil {
 		return
 	}
 	sending, stopSending := linger(traced, working, answerGrace)
 	defer stopSending()
 	err := deliver(result, func(result *turnkeepv1.ToolResult) error {
 		result.ToolCallId = info.Call.GetId()
-		_, err := c.workers().RespondToolCall(sending, &turnkeepv1.RespondToolCallRequest{Token: job.GetToken(), Result: result})
+		_, err := outlast(sending, c, c.workers().RespondToolCall, &turnkeepv1.RespondToolCallRequest{Token: job.GetToken(), Result: result})
 		return err
 	})
 	if err != nil {

@@ -12,7 +12,8 @@ const stock = tool({
 const client = new Client(process.env.TURNKEEP_SERVER ?? "127.0.0.1:50051");
 try {
   const turn = client.stream("How many of the item 'kettle' are left?", { tools: [stock] });
-  for await (const text of turn.text()) process.stdout.write(text);
+  const onDiscard = () => console.log("\n[starting again]");
+  for await (const text of turn.text({ onDiscard })) process.stdout.write(text);
   console.log();
 } finally {
   await client.close();

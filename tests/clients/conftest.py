@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.clients.programs import built, running
+from tests.clients.programs import LANGUAGES, built, running
 
 
 @pytest.fixture(scope="session")
@@ -12,6 +12,13 @@ def builds(tmp_path_factory):
     """A folder outside the checkout, which all of a run's test processes share."""
     base = tmp_path_factory.getbasetemp()
     return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(
+    params=[pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in LANGUAGES]
+)
+def language(request):
+    return request.param
 
 
 @pytest.fixture

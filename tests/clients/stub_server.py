@@ -1,11 +1,13 @@
 """A stand-in server, for what the real one cannot be made to do on cue."""
 
+import asyncio
 import contextlib
 
 import grpc
 
 from turnkeep import v1
 from turnkeep.v1 import agent_runtime_pb2_grpc as service
+from turnkeep.v1 import tool_worker_pb2_grpc as worker_service
 
 IDS = {"session_id": "stub-session", "turn_id": "stub-turn"}
 FLOOD_EVENTS = 100_000
@@ -19,6 +21,11 @@ def delta(text, offset=0, message_id="m1"):
 def message(sequence, text, message_id="m1"):
     body = v1.AssistantMessage(message_id=message_id, text=text)
     return v1.Event(sequence=sequence, assistant_message=body, **IDS)
+
+
+def discarded(sequence, message_id="m1"):
+    body = v1.DraftDiscarded(message_id=message_id)
+    return v1.Event(sequence=sequence, draft_discarded=body, **IDS)
 
 
 def started():
@@ -74,6 +81,9 @@ class Stub(service.AgentRuntimeServiceServicer):
         await self._check_token(context)
         return v1.StatusResponse(session=v1.Session(state=v1.AGENT_STATE_RUNNING, **IDS))
 
+    async def ReadBlob(self, request, context):
+        yield v1.ReadBlobResponse(data=b'{"a": 1, "b": 2}')
+
     async def _admit(self, request, context):
         self.requests.append(request)
         await self._check_token(context)
@@ -84,9 +94,55 @@ class Stub(service.AgentRuntimeServiceServicer):
             await context.abort(grpc.StatusCode.UNAUTHENTICATED, "that token is not known here")
 
 
+class PatchyQueue(worker_service.ToolWorkerServiceServicer):
+    """Has one call to `add`, and is away for the poll before it and for its first result."""
+
+    def __init__(self):
+        self.result = asyncio.get_running_loop().create_future()
+        self._polls = self._responses = 0
+
+    async def PollToolCall(self, request, context):
+        self._polls += 1
+        if self._polls == 1:
+            return v1.PollToolCallResponse()
+        if self._polls == 2:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "away on purpose")
+        if self._polls > 3:
+            await asyncio.Event().wait()
+        call = v1.ToolCall(id="c1", name="add", arguments_json='{"a": 1, "b": 2}')
+        return v1.PollToolCallResponse(call=call, token="t", heartbeat_interval={"seconds": 600})
+
+    async def RespondToolCall(self, request, context):
+        self._responses += 1
+        if self._responses == 1:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, "away on purpose")
+        self.result.set_result(request.result.content)
+        return v1.RespondToolCallResponse()
+
+
+class WithdrawingQueue(worker_service.ToolWorkerServiceServicer):
+    """Has one call to `add`, with its arguments in a blob, and withdraws it at once."""
+
+    def __init__(self):
+        call = v1.ToolCall(id="c1", name="add", arguments_blob_id="blob")
+        self._calls = asyncio.Queue()
+        self._calls.put_nowait(call)
+        self.asked = asyncio.Event()
+
+    async def PollToolCall(self, request, context):
+        call = await self._calls.get()
+        return v1.PollToolCallResponse(call=call, token="t", heartbeat_interval={"seconds": 600})
+
+    async def HeartbeatToolCall(self, request, context):
+        self.asked.set()
+        return v1.HeartbeatToolCallResponse(cancelled=True)
+
+
 @contextlib.asynccontextmanager
-async def stub_server(*streams, output="", token=""):
+async def stub_server(*streams, output="", token="", queue=None):
     stub, server = Stub(streams, output, token), grpc.aio.server()
+    if queue:
+        worker_service.add_ToolWorkerServiceServicer_to_server(queue, server)
     service.add_AgentRuntimeServiceServicer_to_server(stub, server)
     stub.address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
     await server.start()

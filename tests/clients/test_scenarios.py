@@ -1,6 +1,7 @@
 """One list of scenarios, for the client of every language."""
 
 import asyncio
+import codecs
 import json
 import socket
 
@@ -11,6 +12,7 @@ from tests.clients import stub_server as stub
 from tests.clients.programs import LANGUAGES, PATIENCE, built, running
 from tests.clients.stub_server import stub_server
 from tests.support.calls import of_kind, read_until, tool
+from tests.support.certificates import Pair
 from tests.support.nginx import nginx
 from tests.support.outside import missing
 from tests.support.scripted import Fail, Gate, Say, Use
@@ -20,13 +22,6 @@ pytestmark = pytest.mark.timeout(900)  # A language's first test builds its prog
 
 LARGE = 5 * 2**20
 PAST_A_DOUBLE = 2**53 + 1
-
-
-@pytest.fixture(
-    params=[pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in LANGUAGES]
-)
-def language(request):
-    return request.param
 
 
 async def only_session(api):
@@ -178,7 +173,7 @@ async def test_the_server_is_killed_mid_reply_and_then_mid_tool(start, spawn, mo
     await server.start()
     assert await program.outcome() == ("COMPLETED", "!")
     shown = "".join(line.get("text", "|" if "discarded" in line else "") for line in program.lines)
-    assert (shown, program.all("ran")) == ("first é|second 語!", ["gate"])
+    assert (shown, program.all("ran")) == ("first é|second 語\n\n!", ["gate"])
     await server.ready()
     assert [each.content for each in await results(server.api)] == ["opened"]
 
@@ -214,6 +209,40 @@ async def test_a_rejoin_neither_loses_nor_repeats_text_and_unknown_events_are_ig
     assert [each.after_sequence for each in server.requests] == [0, 2, 2, 2]
     (request_id,) = {each.request_id for each in server.requests}
     assert request_id
+
+
+async def test_a_worker_outlasts_an_outage_in_polling_and_in_answering(start):
+    queue = stub.PatchyQueue()
+    async with stub_server(queue=queue) as server:
+        # With no time for retries, one failure is as long as any outage.
+        program = await start(server.address, "worker", "jobs", NO_RETRIES="1")
+        await program.until("ran")
+        assert await asyncio.wait_for(queue.result, PATIENCE) == "3"
+        program.process.terminate()
+        await program.finish()
+    assert program.all("ran") == ["add"]
+
+
+async def test_a_worker_does_not_run_a_call_withdrawn_while_it_read_the_arguments(start):
+    queue = stub.WithdrawingQueue()
+    async with stub_server(queue=queue) as server:
+        program = await start(server.address, "worker", "jobs")
+        await asyncio.wait_for(queue.asked.wait(), PATIENCE)
+        program.process.terminate()
+        await program.finish()
+    assert not program.all("ran")
+
+
+async def test_a_ca_file_may_start_with_a_byte_order_mark(start, serve, tmp_path, language):
+    if language == "python":
+        pytest.skip("the Python client reads no CA file: it takes gRPC's own credentials")
+    roots = tmp_path / "roots.pem"
+    roots.write_bytes(
+        codecs.BOM_UTF8 + Pair("server").install(tmp_path).cert.replace(b"\n", b"\r\n")
+    )
+    server = await serve('server.tls = { cert = "tls.crt", key = "tls.key" }')
+    program = await start(server.address, "run", "hi", CA_FILE=str(roots))
+    assert await program.outcome() == ("COMPLETED", "echo: hi")
 
 
 async def test_a_bad_token_is_an_error_and_is_not_retried(start):

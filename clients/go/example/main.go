@@ -26,7 +26,7 @@ func main() {
 			return map[string]int{"kettle": 3}[in.Item], nil
 		})
 	turn := client.Stream(context.Background(), "How many of the item 'kettle' are left?", turnkeep.WithTools(stock))
-	for piece, err := range turn.Text() {
+	for piece, err := range turn.TextWithDiscards() {
 		if err != nil {
 			log.Fatal(err)
 		}

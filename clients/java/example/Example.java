@@ -16,7 +16,7 @@ public class Example {
     var address = System.getenv().getOrDefault("TURNKEEP_SERVER", TurnkeepClient.DEFAULT_ADDRESS);
     try (var client = TurnkeepClient.builder(address).build();
         var turn = client.turn("How many of the item 'kettle' are left?").tools(stock).stream()) {
-      for (var piece : turn.text()) {
+      for (var piece : turn.textWithDiscards()) {
         System.out.print(piece.discard() > 0 ? "\n[starting again]\n" : piece.text());
       }
       System.out.println();

@@ -52,7 +52,8 @@ export class Client implements AsyncDisposable {
 
   /**
    * Runs a turn to its end, with its tools and approvals. Throws `TurnFailedError` if it fails.
-   * If it waits for something that was not passed here, it is returned with `done` false.
+   * If it waits for something that was not passed here, it is returned with `done` false. So is
+   * one that is queued behind a turn that needs its caller, with `blockedByTurnId`.
    */
   async run(task: string, options: TurnOptions = {}): Promise<AgentResult> {
     return runTurn(this.#connection, plan(task, options), this.#claims);

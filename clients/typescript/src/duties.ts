@@ -12,7 +12,7 @@ import {
 } from "./gen/v1.js";
 import type { Plan } from "./request.js";
 import { Scope } from "./scope.js";
-import { answer, type Tool } from "./tool.js";
+import { absent, answer, type Tool } from "./tool.js";
 
 /** The model is told a denial's `reason`. With `allow`, `arguments` replace the model's. */
 export interface Decision {
@@ -67,11 +67,20 @@ export class Duties {
   readonly #plan: Plan;
   readonly #claims: Claims;
   readonly #scope: Scope;
+  readonly #untilOthersNeeded: boolean;
   readonly #asked = new Set<string>();
   readonly #underWay = new Map<string, Scope>();
   #lookedThrough = 0n;
 
-  constructor(connection: Connection, plan: Plan, claims: Claims, scope: Scope) {
+  /** With `untilOthersNeeded`, it also looks when the turn may have come to wait for someone else. */
+  constructor(
+    connection: Connection,
+    plan: Plan,
+    claims: Claims,
+    scope: Scope,
+    untilOthersNeeded: boolean,
+  ) {
+    this.#untilOthersNeeded = untilOthersNeeded;
     this.#connection = connection;
     this.#plan = plan;
     this.#claims = claims;
@@ -88,12 +97,12 @@ export class Duties {
     }
   }
 
-  /** `forOthersToo`: also when the turn may have come to wait for someone else. */
-  shouldLook({ kind, sequence }: Event, forOthersToo: boolean): boolean {
+  shouldLook({ kind, sequence }: Event): boolean {
+    const forOthersToo = this.#untilOthersNeeded;
     if (sequence <= this.#lookedThrough) return false;
     switch (kind.case) {
       case "toolRequested":
-        return forOthersToo || this.#plan.tools.has(kind.value.call?.name ?? "");
+        return forOthersToo || Boolean(kind.value.call && this.#toolFor(kind.value.call));
       case "approvalRequested":
         return forOthersToo || this.#plan.approve !== undefined;
       case "stateChanged":
@@ -109,9 +118,9 @@ export class Duties {
     const { session } = await this.#connection.call(status, { sessionId }, { signal });
     this.#lookedThrough = session?.lastSequence ?? 0n;
     if (session?.turnId !== turnId || signal.aborted) return undefined;
-    const { tools, approve } = this.#plan;
+    const { approve } = this.#plan;
     for (const call of session.pendingToolCalls) {
-      const tool = tools.get(call.name);
+      const tool = this.#toolFor(call);
       if (!tool || !this.#claims.take(call.id)) continue;
       const running = this.#begin(`run ${call.id}`, (own) => this.#run(sessionId, call, tool, own));
       this.#connection.keep(running);
@@ -122,6 +131,15 @@ export class Duties {
       void this.#begin(`ask ${call.id}`, (own) => this.#ask(sessionId, call, approve, own));
     }
     return session;
+  }
+
+  /**
+   * Undefined if the call is not this reader's. A stream whose options were merged declines a
+   * call to a tool of an earlier turn, for which it would otherwise wait in vain.
+   */
+  #toolFor({ name, originSessionId }: ToolCall): Tool | undefined {
+    const declines = this.#plan.inheritsTools && !this.#untilOthersNeeded && !originSessionId;
+    return this.#plan.tools.get(name) ?? (declines ? absent(name) : undefined);
   }
 
   async #begin(key: string, work: (signal: AbortSignal) => Promise<void>): Promise<void> {

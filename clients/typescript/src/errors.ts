@@ -39,6 +39,18 @@ export class TurnFailedError extends TurnkeepError {
   }
 }
 
+/** `text` gave part of a reply that was then written differently. The turn goes on. */
+export class DraftDiscardedError extends TurnkeepError {
+  override name = "DraftDiscardedError";
+
+  constructor() {
+    super(
+      "the text so far ends with a draft that the model has replaced. The turn goes on: " +
+        "call result() for its answer, or pass onDiscard to text() to take drafts back",
+    );
+  }
+}
+
 export function unlessFailed(result: AgentResult): AgentResult {
   if (result.state === AgentState.FAILED) throw new TurnFailedError(result);
   return result;

@@ -1,7 +1,13 @@
 import { randomUUID } from "node:crypto";
-import { clone, create, type MessageInitShape } from "@bufbuild/protobuf";
+import { clone, create, equals, type MessageInitShape, merge } from "@bufbuild/protobuf";
 import type { Approver } from "./duties.js";
-import { AgentConfigSchema, OnBusy, type RunRequest, RunRequestSchema } from "./gen/v1.js";
+import {
+  type AgentConfig,
+  AgentConfigSchema,
+  OnBusy,
+  type RunRequest,
+  RunRequestSchema,
+} from "./gen/v1.js";
 import { byName, type Tool } from "./tool.js";
 
 type RequestFields = Omit<
@@ -9,10 +15,19 @@ type RequestFields = Omit<
   "task" | "$typeName"
 >;
 
-/** The fields of `RunRequest`, and what this program does for the turn. */
-export interface TurnOptions extends RequestFields {
-  /** Added to `config`. A string names one of the server's own. */
+/** Each changes only what it names: in `config` or, with none, in the session's config. */
+interface ConfigChanges {
+  agentId?: string;
+  model?: string;
+  systemPrompt?: string;
+  /** Added to the tools whose calls wait for a decision. */
+  requireApproval?: readonly string[];
+  /** Added to the tools, by name. A string names one of the server's own. */
   tools?: readonly (Tool | string)[];
+}
+
+/** The fields of `RunRequest`, and what this program does for the turn. */
+export interface TurnOptions extends RequestFields, ConfigChanges {
   /** Run if they are called, but not offered: for the client tools of a named agent or subagent. */
   handlers?: readonly Tool[];
   /** Without it, approvals are left to someone else. */
@@ -30,12 +45,15 @@ export interface Plan {
   /** Common to `Run`, `RunStream` and `Start`. */
   fields: Omit<RunRequest, "$typeName">;
   tools: Map<string, Tool>;
+  /** Whether the merged config may hold tools that no one is there to run. */
+  inheritsTools: boolean;
   approve: Approver | undefined;
   signal: AbortSignal | undefined;
 }
 
 export function plan(task: string, options: TurnOptions): Plan {
-  const { tools = [], handlers = [], approve, signal, ...given } = options;
+  const { handlers = [], approve, signal, ...request } = options;
+  const { agentId, model, systemPrompt, requireApproval = [], tools = [], ...given } = request;
   const unknown = Object.keys(given).find((key) => !(key in RunRequestSchema.field));
   if (unknown) {
     const hint = unknown in AgentConfigSchema.field ? ": it belongs in config" : "";
@@ -44,14 +62,35 @@ export function plan(task: string, options: TurnOptions): Plan {
   const { $typeName: _, ...fields } = create(RunRequestSchema, { ...given, task });
   fields.requestId ||= randomUUID();
   const offered = tools.filter((each) => typeof each !== "string");
-  if (tools.length) {
-    fields.config = clone(AgentConfigSchema, fields.config ?? create(AgentConfigSchema));
-    fields.config.clientTools.push(...offered.map((each) => each.spec));
-    fields.config.tools.push(...tools.filter((each) => typeof each === "string"));
-  }
+  applyChanges(
+    fields,
+    create(AgentConfigSchema, {
+      agentId,
+      model,
+      systemPrompt,
+      requireApproval: [...requireApproval],
+      clientTools: offered.map((each) => each.spec),
+      tools: tools.filter((each) => typeof each === "string"),
+    }),
+  );
+  const merged = !given.config && fields.config !== undefined;
+  const continues = Boolean(fields.sessionId || fields.sessionKey);
+  const inheritsTools = merged && (offered.length > 0 || (continues && agentId === undefined));
   const local = byName([...handlers, ...offered]);
   if (fields.onBusy === OnBusy.STEER && (local.size || approve)) {
     throw new TypeError("a message that steers takes no tools or approve: its turn has a caller");
   }
-  return { fields, tools: local, approve, signal };
+  return { fields, tools: local, inheritsTools, approve, signal };
+}
+
+/** Puts changes on top of the request's config or, with none, has the server put them on the session's. */
+function applyChanges(fields: Plan["fields"], changes: AgentConfig): void {
+  const empty = create(AgentConfigSchema);
+  if (equals(AgentConfigSchema, changes, empty)) return;
+  fields.mergeConfig ||= !fields.config;
+  const config = clone(AgentConfigSchema, fields.config ?? empty);
+  const names = changes.clientTools.map(({ name }) => name);
+  config.clientTools = config.clientTools.filter(({ name }) => !names.includes(name));
+  merge(AgentConfigSchema, config, changes);
+  fields.config = config;
 }

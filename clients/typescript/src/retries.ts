@@ -1,5 +1,5 @@
 import { Code, ConnectError } from "@connectrpc/connect";
-import { fromStatus } from "./errors.js";
+import { type CallError, fromStatus } from "./errors.js";
 import { ErrorReason } from "./gen/v1.js";
 
 const FIRST_CONTACT_MS = 2000;
@@ -37,9 +37,7 @@ export class Retries {
   delayAfter(failure: unknown): number {
     if (!(failure instanceof ConnectError)) throw failure;
     const error = fromStatus(failure, wasCut(failure) ? Code.Unavailable : failure.code);
-    // gRPC itself answers CANCELLED while a server stops. The caller's own abort never gets here.
-    const cut = error.code === Code.Unavailable || error.code === Code.Canceled;
-    if (!cut && !THROTTLED.includes(error.reason)) throw error;
+    if (!isTransient(error)) throw error;
     const cause = systemCode(failure);
     if (!cause || CUT_AFTER_CONNECTING.test(cause)) this.#contact.reached = true;
 
@@ -54,6 +52,12 @@ export class Retries {
     if (waited + delay > patience || now + delay >= this.#deadline) throw error;
     return delay;
   }
+}
+
+/** Whether the same call may succeed later. Do not ask it about the caller's own abort. */
+export function isTransient({ code, reason }: CallError): boolean {
+  // gRPC itself answers CANCELLED while a server stops.
+  return code === Code.Unavailable || code === Code.Canceled || THROTTLED.includes(reason);
 }
 
 /** Connect gives a broken connection one of several codes, by where in a frame it broke. */

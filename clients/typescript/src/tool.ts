@@ -53,6 +53,7 @@ export function tool<Input = unknown>(definition: ToolDefinition<Input>): Tool {
     async invoke(argumentsJson, context) {
       const given = parseExactly(argumentsJson || "{}");
       const checked = (await input?.["~standard"].validate(given)) ?? { value: given as Input };
+      context.signal.throwIfAborted(); // A check may take long enough for the call to be withdrawn.
       if (!checked.issues) return definition.run(checked.value, context);
       throw new ToolError(
         `The arguments are not valid: ${checked.issues.map(describe).join("; ")}`,
@@ -68,6 +69,13 @@ export function byName(tools: readonly Tool[]): Map<string, Tool> {
     found.set(each.spec.name, each);
   }
   return found;
+}
+
+/** Stands in for a tool that this program has no function for, and tells the model so. */
+export function absent(name: string): Tool {
+  const message = `The tool "${name}" did not run: the program that was asked has no function for it.`;
+  const invoke = () => Promise.reject(new ToolError(message));
+  return { spec: create(ToolSpecSchema, { name }), invoke };
 }
 
 /** Runs a call and sends what came of it. A tool that gives up when aborted has nothing to send. */

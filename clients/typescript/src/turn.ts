@@ -2,11 +2,10 @@ import { create } from "@bufbuild/protobuf";
 import { Code, type CallOptions as StubOptions } from "@connectrpc/connect";
 import type { CallOptions, Connection } from "./connection.js";
 import { type Claims, Duties, waitsForOthers } from "./duties.js";
-import { CallError, closed, unlessFailed } from "./errors.js";
+import { CallError, closed, DraftDiscardedError, unlessFailed } from "./errors.js";
 import {
   type AgentResult,
   AgentRuntimeService,
-  DeltaChannel,
   type Event,
   RunStreamRequestSchema,
 } from "./gen/v1.js";
@@ -14,13 +13,9 @@ import { Position } from "./position.js";
 import { rejoining } from "./rejoin.js";
 import type { Plan } from "./request.js";
 import { Scope } from "./scope.js";
+import { type TextOptions, Transcript } from "./transcript.js";
 
 const { run, start, wait, interrupt } = AgentRuntimeService.method;
-
-export interface TextOptions {
-  /** A reply is begun again: remove that `length` from the end of the text so far. */
-  onDiscard?: (length: number) => void;
-}
 
 interface Reading {
   abortOnCancel?: boolean;
@@ -34,6 +29,7 @@ export class Turn implements AsyncIterable<Event>, AsyncDisposable {
   readonly #plan: Plan;
   readonly #position: Position;
   readonly #events: AsyncGenerator<Event, void>;
+  readonly #transcript = new Transcript();
   #scope: Scope | undefined;
 
   constructor(connection: Connection, plan: Plan, claims: Claims, reading: Reading) {
@@ -65,19 +61,20 @@ export class Turn implements AsyncIterable<Event>, AsyncDisposable {
     return this.#events;
   }
 
-  /** The text of each reply, piece by piece. Throws `TurnFailedError` if the turn fails. */
-  async *text({ onDiscard = warnOfDiscard }: TextOptions = {}): AsyncGenerator<string, void> {
-    let draft = 0;
-    for await (const { kind } of this.#events) {
-      if (kind.case === "delta" && kind.value.channel === DeltaChannel.TEXT) {
-        draft += kind.value.text.length;
-        yield kind.value.text;
-      } else if (kind.case === "draftDiscarded" || kind.case === "assistantMessage") {
-        if (draft && kind.case === "draftDiscarded") onDiscard(draft);
-        draft = 0;
-      } else if (kind.case === "turnFinished" && kind.value.result) {
-        unlessFailed(kind.value.result);
+  /**
+   * The text of the replies, piece by piece, with a blank line between two. Throws
+   * `TurnFailedError` if the turn fails, and `DraftDiscardedError` rather than join two drafts.
+   */
+  async *text(options: TextOptions = {}): AsyncGenerator<string, void> {
+    if (this.#transcript.diverged) throw new DraftDiscardedError();
+    try {
+      // Not `for await`, which would close the stream that `result` reads after a divergence.
+      for (let next = await this.#events.next(); !next.done; next = await this.#events.next()) {
+        const text = this.#transcript.advance(next.value, options);
+        if (text) yield text;
       }
+    } finally {
+      if (!this.#transcript.diverged) await this.#events.return();
     }
   }
 
@@ -118,12 +115,12 @@ export class Turn implements AsyncIterable<Event>, AsyncDisposable {
   ): AsyncGenerator<Event, void> {
     const scope = new Scope(this.#plan.signal, this.#connection.closing);
     this.#scope = scope;
-    const duties = new Duties(this.#connection, this.#plan, claims, scope);
+    const duties = new Duties(this.#connection, this.#plan, claims, scope, untilOthersNeeded);
     try {
       for await (const event of rejoining(this.#connection, open, this.#position, scope)) {
         duties.withdraw(event);
         yield event;
-        if (!duties.shouldLook(event, untilOthersNeeded)) continue;
+        if (!duties.shouldLook(event)) continue;
         const session = await duties.look(event);
         if (untilOthersNeeded && session && waitsForOthers(session, this.#plan)) return;
       }
@@ -140,7 +137,7 @@ export async function runTurn(
 ): Promise<AgentResult> {
   const { signal } = plan;
   let result = present((await connection.call(run, plan.fields, { signal })).result);
-  while (!result.done && !waitsForOthers(result, plan)) {
+  while (!result.done && !result.blockedByTurnId && !waitsForOthers(result, plan)) {
     for await (const _ of new Turn(connection, plan, claims, { untilOthersNeeded: true }));
     const { sessionId, turnId } = result;
     result = present((await connection.call(wait, { sessionId, turnId }, { signal })).result);
@@ -162,9 +159,4 @@ async function whole(
 ): Promise<AgentResult> {
   await connection.fill(result.sessionId, result, signal);
   return unlessFailed(result);
-}
-
-function warnOfDiscard(length: number): void {
-  const message = `the last ${length} characters were a discarded draft; pass onDiscard to take them back`;
-  process.emitWarning(message, "TurnkeepWarning");
 }

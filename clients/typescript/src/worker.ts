@@ -5,8 +5,9 @@ import { context, propagation } from "@opentelemetry/api";
 import type { Connection } from "./connection.js";
 import { CallError } from "./errors.js";
 import { type PollToolCallResponse, type ToolCall, ToolWorkerService } from "./gen/v1.js";
+import { isTransient } from "./retries.js";
 import { Scope, sleep } from "./scope.js";
-import { answer, byName, type Tool, ToolError } from "./tool.js";
+import { absent, answer, byName, type Tool } from "./tool.js";
 
 const { pollToolCall, heartbeatToolCall, respondToolCall } = ToolWorkerService.method;
 // The token is stale, the session is gone, or another result is stored.
@@ -38,12 +39,16 @@ export async function work(
   let makeRoom = () => {};
   try {
     while (!signal.aborted) {
-      const taken = await connection.call(pollToolCall, { queue, workerId }, { signal });
+      const taken = await outlast(connection, signal, () =>
+        connection.call(pollToolCall, { queue, workerId }, { signal }),
+      );
       const { call } = taken;
       if (!call) continue;
       const trace = propagation.extract(context.active(), taken.traceContext);
       const job = context
-        .with(trace, () => serve(connection, taken, call, named.get(call.name)))
+        .with(trace, () =>
+          serve(connection, taken, call, named.get(call.name) ?? absent(call.name), signal),
+        )
         .finally(() => {
           running.delete(job);
           makeRoom();
@@ -59,8 +64,29 @@ export async function work(
   } catch (error) {
     if (!signal.aborted) throw error;
   } finally {
-    polling.release();
+    polling.abort();
     await Promise.all(running);
+  }
+}
+
+/** Repeats a call through any outage of a server that was once reached, until `stop` aborts. */
+async function outlast<T>(
+  connection: Connection,
+  stop: AbortSignal,
+  attempt: () => Promise<T>,
+): Promise<T> {
+  for (;;) {
+    try {
+      return await attempt();
+    } catch (error) {
+      const outage = error instanceof CallError && isTransient(error) && connection.reached;
+      if (!outage || stop.aborted) throw error;
+      process.emitWarning(
+        `the worker is still waiting for its server: ${error}`,
+        "TurnkeepWarning",
+      );
+      await sleep(Math.max(1000, error.retryAfterMs ?? 0), stop);
+    }
   }
 }
 
@@ -68,20 +94,26 @@ async function serve(
   connection: Connection,
   taken: PollToolCallResponse,
   call: ToolCall,
-  tool: Tool | undefined,
+  tool: Tool,
+  stop: AbortSignal,
 ): Promise<void> {
   const { sessionId, contextJson, token } = taken;
   const wanted = new Scope(connection.closing);
   const answered = new AbortController();
   const beating = beat(connection, taken, wanted, answered.signal);
   const about = { callId: call.id, sessionId, contextJson, signal: wanted.signal };
-  const run = async () => {
-    if (!tool) throw new ToolError(`The worker on this queue has no tool named ${call.name}.`);
-    return tool.invoke(call.argumentsJson, about);
-  };
+  const run = () => tool.invoke(call.argumentsJson, about);
   try {
-    await connection.fill(sessionId, call, wanted.signal);
-    await answer(run, about, (result) => connection.call(respondToolCall, { token, result }));
+    if (call.argumentsBlobId) {
+      const { signal } = wanted;
+      await outlast(connection, stop, () => connection.fill(sessionId, call, signal));
+      // Reading them may have taken long enough for the call to go to another worker.
+      const ask = () => connection.call(heartbeatToolCall, { token }, { signal });
+      if ((await outlast(connection, stop, ask)).cancelled) return;
+    }
+    await answer(run, about, (result) =>
+      outlast(connection, stop, () => connection.call(respondToolCall, { token, result })),
+    );
   } catch (error) {
     // One call's trouble never ends a worker: the server settles the call as unknown.
     if (!isWithdrawn(error) && error !== wanted.signal.reason) {

@@ -128,7 +128,7 @@ test("with no callback, run leaves an approval to someone else", async () => {
 });
 
 test("a config field among the options is an error, and is not dropped", async () => {
-  await assert.rejects(connect({}).run("hi", { model: "x" } as never), /belongs in config/);
+  await assert.rejects(connect({}).run("hi", { temperature: 1 } as never), /belongs in config/);
 });
 
 test("a worker's tool runs in its call's trace, which its own calls carry on", async () => {

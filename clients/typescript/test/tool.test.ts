@@ -39,6 +39,16 @@ test("arguments that fail the schema name their field, and the function does not
   assert.match(`${result}`, /^The arguments are not valid: id: .*,true$/);
 });
 
+test("a call that is withdrawn while its arguments are checked does not run", async () => {
+  const wanted = new AbortController();
+  const input = z.object({}).refine(async () => {
+    wanted.abort(new Error("withdrawn"));
+    return true;
+  });
+  const slow = tool({ name: "t", input, run: () => assert.fail("it ran") });
+  await assert.rejects(slow.invoke("{}", { ...context, signal: wanted.signal }), /withdrawn/);
+});
+
 test("a result that the server refuses for its size is replaced by an error", async () => {
   const results = await sent(async () => "x", [new CallError("too large", Code.ResourceExhausted)]);
   assert.deepEqual(results, [

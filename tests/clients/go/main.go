@@ -99,23 +99,45 @@ func report(result *turnkeepv1.AgentResult, err error) {
 		result, err = failure.Result, nil
 	}
 	check(err)
-	say(line{"result": line{"state": result.State.String(), "output": result.Output, "session_id": result.SessionId}})
+	say(line{"result": line{"state": result.State.String(), "output": result.Output, "session_id": result.SessionId, "blocked_by": result.BlockedByTurnId}})
 }
 
 func show(turn *turnkeep.Turn, afterText func()) {
-	for piece, err := range turn.Text() {
+	for piece, err := range turn.TextWithDiscards() {
 		switch {
 		case err != nil:
 			report(nil, err)
 			return
 		case piece.Discard > 0:
-			say(line{"discarded": true})
+			say(line{"discarded": piece.Discard})
 		default:
 			say(line{"text": piece.Text})
 			afterText()
 		}
 	}
 	report(turn.Result())
+}
+
+func plain(turn *turnkeep.Turn) {
+	for piece, err := range turn.Text() {
+		if errors.Is(err, turnkeep.ErrDraftDiscarded) {
+			say(line{"replaced": err.Error()})
+		} else if err == nil {
+			say(line{"text": piece.Text})
+		}
+	}
+	report(turn.Result())
+}
+
+func connect() *turnkeep.Client {
+	options := []turnkeep.ClientOption{turnkeep.WithToken(os.Getenv("TURNKEEP_TOKEN"))}
+	if os.Getenv("NO_RETRIES") != "" {
+		options = append(options, turnkeep.WithRetryFor(0))
+	}
+	if path := os.Getenv("CA_FILE"); path != "" {
+		options = append(options, turnkeep.WithCAFile(path))
+	}
+	return must(turnkeep.NewClient(os.Args[1], options...))
 }
 
 func decide(_ context.Context, call *turnkeepv1.ToolCall) (turnkeep.Decision, error) {
@@ -203,7 +225,7 @@ func flood(turn *turnkeep.Turn) {
 func main() {
 	goroutines := runtime.NumGoroutine()
 	ctx, argument := context.Background(), strings.Join(os.Args[3:], "")
-	client := must(turnkeep.NewClient(os.Args[1], turnkeep.WithToken(os.Getenv("TURNKEEP_TOKEN"))))
+	client := connect()
 	defer client.Close()
 	offered, gated := turnkeep.WithTools(tools...), turnkeep.WithRequireApproval("add")
 	switch os.Args[2] {
@@ -211,6 +233,17 @@ func main() {
 		report(client.Run(ctx, argument, offered))
 	case "stream":
 		show(client.Stream(ctx, argument, offered), func() {})
+	case "plain":
+		plain(client.Stream(ctx, argument, offered))
+	case "later":
+		report(client.Run(ctx, "hi", turnkeep.WithSessionID(argument), turnkeep.WithTools(add)))
+	case "later_stream":
+		plain(client.Stream(ctx, "hi", turnkeep.WithSessionID(argument), turnkeep.WithTools(add)))
+	case "replace":
+		config := turnkeep.WithConfig(&turnkeepv1.AgentConfig{SystemPrompt: new("Whole."), ClientTools: []*turnkeepv1.ToolSpec{{Name: "add"}}})
+		report(client.Run(ctx, "hi", turnkeep.WithSessionID(argument), turnkeep.WithTools(add), config))
+	case "agent":
+		report(client.Run(ctx, "hi", turnkeep.WithAgent(argument), turnkeep.WithTools(add)))
 	case "approve":
 		show(client.Stream(ctx, argument, offered, gated, turnkeep.WithApprover(decide)), func() {})
 	case "interrupt":

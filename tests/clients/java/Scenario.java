@@ -1,6 +1,7 @@
 import com.fasterxml.jackson.databind.ObjectMapper;
 import dev.turnkeep.client.CallException;
 import dev.turnkeep.client.Decision;
+import dev.turnkeep.client.DraftDiscardedException;
 import dev.turnkeep.client.Tool;
 import dev.turnkeep.client.TurnBuilder;
 import dev.turnkeep.client.TurnFailedException;
@@ -19,6 +20,8 @@ import java.io.FileOutputStream;
 import java.io.IOException;
 import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
+import java.nio.file.Path;
+import java.time.Duration;
 import java.util.Arrays;
 import java.util.Map;
 import java.util.Set;
@@ -89,13 +92,18 @@ public class Scenario {
                 "output",
                 result.getOutput(),
                 "session_id",
-                result.getSessionId())));
+                result.getSessionId(),
+                "blocked_by",
+                result.getBlockedByTurnId())));
   }
 
   static void show(TurnBuilder builder, boolean interrupt) {
     try (var turn = builder.stream()) {
-      for (var piece : turn.text()) {
-        say(piece.discard() > 0 ? Map.of("discarded", true) : Map.of("text", piece.text()));
+      for (var piece : turn.textWithDiscards()) {
+        say(
+            piece.discard() > 0
+                ? Map.of("discarded", piece.discard())
+                : Map.of("text", piece.text()));
         if (interrupt) {
           turn.interrupt("");
           interrupt = false;
@@ -103,6 +111,28 @@ public class Scenario {
       }
       report(turn.result());
     }
+  }
+
+  static void plain(TurnBuilder builder) {
+    try (var turn = builder.stream()) {
+      try {
+        turn.text().forEach(piece -> say(Map.of("text", piece.text())));
+      } catch (DraftDiscardedException replaced) {
+        say(Map.of("replaced", replaced.getMessage()));
+      }
+      report(turn.result());
+    }
+  }
+
+  static TurnkeepClient connect(String address) throws IOException {
+    var builder = TurnkeepClient.builder(address).token(System.getenv("TURNKEEP_TOKEN"));
+    if (System.getenv("NO_RETRIES") != null) {
+      builder.retryFor(Duration.ZERO);
+    }
+    if (System.getenv("CA_FILE") != null) {
+      builder.caFile(Path.of(System.getenv("CA_FILE")));
+    }
+    return builder.build();
   }
 
   static Decision decide(ToolCall call) throws IOException {
@@ -195,14 +225,26 @@ public class Scenario {
     }
   }
 
-  public static void main(String[] arguments) throws InterruptedException {
+  public static void main(String[] arguments) throws InterruptedException, IOException {
     var threads = Thread.getAllStackTraces().keySet();
     var argument = arguments.length > 2 ? arguments[2] : "";
-    try (var client =
-        TurnkeepClient.builder(arguments[0]).token(System.getenv("TURNKEEP_TOKEN")).build()) {
+    try (var client = connect(arguments[0])) {
+      var add = tools(false)[0];
       switch (arguments[1]) {
         case "run" -> report(client.turn(argument).tools(tools(false)).run());
         case "stream" -> show(client.turn(argument).tools(tools(false)), false);
+        case "plain" -> plain(client.turn(argument).tools(tools(false)));
+        case "later" -> report(client.turn("hi").sessionId(argument).tools(add).run());
+        case "later_stream" -> plain(client.turn("hi").sessionId(argument).tools(add));
+        case "replace" ->
+            report(
+                client
+                    .turn("hi")
+                    .sessionId(argument)
+                    .tools(add)
+                    .config(whole -> whole.setSystemPrompt("Whole.").addClientTools(add.spec()))
+                    .run());
+        case "agent" -> report(client.turn("hi").agent(argument).tools(add).run());
         case "approve" ->
             show(
                 client
@@ -219,7 +261,7 @@ public class Scenario {
             show(
                 client
                     .turn("go")
-                    .tools(tools(false)[0].onQueue(argument))
+                    .tools(add.onQueue(argument))
                     .requireApproval("add")
                     .sessionKey("mixed"),
                 false);

@@ -12,7 +12,7 @@ import tracemalloc
 import uuid
 
 from turnkeep import v1
-from turnkeep.client import CallError, Client, Decision, FunctionTool, TurnFailed
+from turnkeep.client import CallError, Client, Decision, DraftDiscarded, FunctionTool, TurnFailed
 from turnkeep.context import WorkerContext
 
 PRINTING = threading.Lock()
@@ -58,11 +58,12 @@ TOOLS = [add, boom, big, size, gate]
 
 def show_result(result):
     state = v1.AgentState.Name(result.state)
-    say(result={"state": state, "output": result.output, "session_id": result.session_id})
+    ids = {"session_id": result.session_id, "blocked_by": result.blocked_by_turn_id}
+    say(result={"state": state, "output": result.output, **ids})
 
 
 def show(turn, after_first_text=None):
-    for text in turn.text(on_discard=lambda _: say(discarded=True)):
+    for text in turn.text(on_discard=lambda length: say(discarded=length)):
         say(text=text)
         if after_first_text:
             after_first_text()
@@ -76,6 +77,36 @@ def run(client, task):
 
 def stream(client, task):
     show(client.stream(task, tools=TOOLS))
+
+
+def show_plain(turn):
+    try:
+        for text in turn.text():
+            say(text=text)
+    except DraftDiscarded as error:
+        say(replaced=str(error))
+    show_result(turn.result())
+
+
+def plain(client, task):
+    show_plain(client.stream(task, tools=TOOLS))
+
+
+def later(client, session_id):
+    show_result(client.run("hi", session_id=session_id, tools=[add]))
+
+
+def later_stream(client, session_id):
+    show_plain(client.stream("hi", session_id=session_id, tools=[add]))
+
+
+def replace(client, session_id):
+    config = v1.AgentConfig(system_prompt="Whole.", client_tools=[v1.ToolSpec(name="add")])
+    show_result(client.run("hi", session_id=session_id, config=config, tools=[add]))
+
+
+def agent(client, agent_id):
+    show_result(client.run("hi", agent_id=agent_id, tools=[add]))
 
 
 def approve(client, task):
@@ -160,8 +191,15 @@ def flood(client, _=""):
             say(events=count, early_bytes=early, late_bytes=heap())
 
 
+def connect(address):
+    options = {"token": os.environ.get("TURNKEEP_TOKEN")}
+    if "NO_RETRIES" in os.environ:
+        options["retry_for"] = 0
+    return Client(address, **options)
+
+
 def main(address, scenario, *arguments):
-    with Client(address, token=os.environ.get("TURNKEEP_TOKEN")) as client:
+    with connect(address) as client:
         try:
             globals()[scenario](client, *arguments)
         except TurnFailed as failure:

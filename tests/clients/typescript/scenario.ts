@@ -1,13 +1,27 @@
 // The scenario program for TypeScript: scenario.js ADDRESS SCENARIO [ARG]. See test_scenarios.py.
 import { randomUUID } from "node:crypto";
 import { once } from "node:events";
+import { readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
-import { CallError, Client, Code, type Turn, TurnFailedError, tool } from "turnkeep-client";
+import {
+  CallError,
+  Client,
+  Code,
+  DraftDiscardedError,
+  type Turn,
+  TurnFailedError,
+  tool,
+} from "turnkeep-client";
 import { type AgentResult, AgentStateSchema, ErrorReasonSchema } from "turnkeep-client/v1";
 import { z } from "zod";
 
 const [address, scenario = "", argument = ""] = process.argv.slice(2);
-const client = new Client(address, { token: process.env.TURNKEEP_TOKEN });
+const { TURNKEEP_TOKEN, NO_RETRIES, CA_FILE } = process.env;
+const client = new Client(address, {
+  token: TURNKEEP_TOKEN,
+  retryForMs: NO_RETRIES ? 0 : undefined,
+  tls: CA_FILE ? { ca: readFileSync(CA_FILE) } : undefined,
+});
 
 const say = (line: object) => console.log(JSON.stringify(line));
 const ran = (name: string, json = "{}") => say({ ran: name, arguments: json });
@@ -58,16 +72,33 @@ const gate = tool({
 });
 const tools = [add, boom, big, size, gate];
 
-function showResult({ state, output, sessionId }: AgentResult) {
-  say({ result: { state: AgentStateSchema.value[state].name, output, session_id: sessionId } });
+function showResult({ state, output, sessionId, blockedByTurnId }: AgentResult) {
+  say({
+    result: {
+      state: AgentStateSchema.value[state].name,
+      output,
+      session_id: sessionId,
+      blocked_by: blockedByTurnId,
+    },
+  });
 }
 
 async function show(turn: Turn, afterFirstText?: () => Promise<unknown>) {
   let pending = afterFirstText;
-  for await (const text of turn.text({ onDiscard: () => say({ discarded: true }) })) {
+  for await (const text of turn.text({ onDiscard: (discarded) => say({ discarded }) })) {
     say({ text });
     await pending?.();
     pending = undefined;
+  }
+  showResult(await turn.result());
+}
+
+async function plain(turn: Turn) {
+  try {
+    for await (const text of turn.text()) say({ text });
+  } catch (error) {
+    if (!(error instanceof DraftDiscardedError)) throw error;
+    say({ replaced: error.message });
   }
   showResult(await turn.result());
 }
@@ -81,6 +112,15 @@ const scenarios: Record<string, () => Promise<void>> = {
   run: async () => showResult(await client.run(argument, { tools })),
   stream: () => show(client.stream(argument, { tools })),
   missing: async () => showResult(await client.run("hi", { sessionId: argument })),
+  plain: () => plain(client.stream(argument, { tools })),
+  later: async () => showResult(await client.run("hi", { sessionId: argument, tools: [add] })),
+  later_stream: () => plain(client.stream("hi", { sessionId: argument, tools: [add] })),
+  agent: async () => showResult(await client.run("hi", { agentId: argument, tools: [add] })),
+
+  async replace() {
+    const config = { systemPrompt: "Whole.", clientTools: [{ name: "add" }] };
+    showResult(await client.run("hi", { sessionId: argument, config, tools: [add] }));
+  },
 
   approve() {
     const turn = client.stream(argument, {

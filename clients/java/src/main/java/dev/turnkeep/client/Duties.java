@@ -48,7 +48,7 @@ final class Duties {
     }
     boolean look =
         switch (event.getKindCase()) {
-          case TOOL_REQUESTED -> watchesOthers || plan.runs(event.getToolRequested().getCall());
+          case TOOL_REQUESTED -> watchesOthers || answers(event.getToolRequested().getCall());
           case APPROVAL_REQUESTED -> watchesOthers || plan.approver() != null;
           case APPROVAL_DECIDED, TOOL_FINISHED -> watchesOthers;
           case STATE_CHANGED ->
@@ -58,6 +58,15 @@ final class Duties {
     if (look && event.getSequence() > lookedThrough) {
       startPending(event.getSessionId(), event.getTurnId());
     }
+  }
+
+  /**
+   * Whether the call is this reader's. A stream whose options were merged also declines a call to a
+   * tool of an earlier turn, for which it would otherwise wait in vain.
+   */
+  private boolean answers(ToolCall call) {
+    return plan.runs(call)
+        || (plan.inheritsTools() && !watchesOthers && call.getOriginSessionId().isEmpty());
   }
 
   private static void settle(Map<String, Scope> jobs, String callId) {
@@ -84,7 +93,7 @@ final class Duties {
             session.getPendingToolCallsList(),
             session.getPendingApprovalsList());
     for (ToolCall call : session.getPendingToolCallsList()) {
-      if (plan.runs(call) && client.claims.take(call.getId())) {
+      if (answers(call) && client.claims.take(call.getId())) {
         var scope = turn.child();
         running.put(call.getId(), scope);
         client.spawn(
@@ -117,7 +126,7 @@ final class Duties {
   }
 
   private void runTool(ToolContext context) {
-    new ToolRun(client, context)
+    new ToolRun(client, context, () -> {})
         .runAndSend(
             plan.tools().get(context.call().getName()),
             client.closing,

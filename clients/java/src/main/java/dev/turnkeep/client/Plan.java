@@ -7,8 +7,12 @@ import dev.turnkeep.v1.ToolCall;
 import java.util.List;
 import java.util.Map;
 
-/** A turn's request, the tools that run here, and its approver, which may be null. */
-record Plan(RunStreamRequest request, Map<String, Tool> tools, Approver approver) {
+/**
+ * A turn's request, the tools that run here, and its approver, which may be null. With {@code
+ * inheritsTools}, the merged config may hold tools that no one is there to run.
+ */
+record Plan(
+    RunStreamRequest request, Map<String, Tool> tools, Approver approver, boolean inheritsTools) {
   boolean runs(ToolCall call) {
     return tools.containsKey(call.getName());
   }

@@ -5,6 +5,6 @@ package dev.turnkeep.client;
  *
  * @param text more text
  * @param discard if above 0, a reply is being begun again: remove this many {@code char}s from the
- *     end of the text
+ *     end of the text. Only {@link Turn#textWithDiscards} sets it.
  */
 public record TextPiece(String text, int discard) {}

@@ -13,8 +13,14 @@ final class ToolRun {
 
   private final TurnkeepClient client;
   private final ToolContext context;
+  private final Runnable recheck;
 
-  ToolRun(TurnkeepClient client, ToolContext context) {
+  /**
+   * {@code recheck} runs after large arguments are read, and settles the scope if the call was
+   * withdrawn meanwhile.
+   */
+  ToolRun(TurnkeepClient client, ToolContext context, Runnable recheck) {
+    this.recheck = recheck;
     this.client = client;
     this.context = context;
   }
@@ -23,7 +29,10 @@ final class ToolRun {
   void runAndSend(Tool tool, Scope closing, BiFunction<Scope, ToolResult, ?> send) {
     var result =
         tool == null
-            ? error("The worker has no tool named \"" + context.call().getName() + "\".")
+            ? error(
+                "The tool \""
+                    + context.call().getName()
+                    + "\" did not run: the program that was asked has no function for it.")
             : run(tool);
     if (result == null) {
       return;
@@ -53,12 +62,18 @@ final class ToolRun {
     }
   }
 
-  /** Null if the tool only gave up because its call was settled. */
+  /** Null if the call was settled, and the tool did not begin or gave up. */
   private ToolResult.Builder run(Tool tool) {
     var scope = context.scope;
     var stage = "The tool did not run, since its arguments could not be read: ";
     try {
       var call = new Blobs(client.transport, scope).fill(context.sessionId(), context.call());
+      if (!context.call().getArgumentsBlobId().isEmpty()) {
+        recheck.run();
+      }
+      if (scope.isSettled()) {
+        return null;
+      }
       stage = "";
       var value =
           scope.interruptibly(

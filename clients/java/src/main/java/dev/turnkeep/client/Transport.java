@@ -152,14 +152,14 @@ final class Transport {
               ThreadLocalRandom.current().nextLong(step / 2, step),
               failure.retryAfter().toMillis());
       waitedMillis += delay;
+      if (managed != null && isTransient(failure)) {
+        // gRPC's own back-off grows to two minutes: a restarted server would go unnoticed.
+        managed.resetConnectBackoff();
+      }
       if (!isTransient(failure)
           || waitedMillis > patience
           || (deadline != null && deadline.timeRemaining(TimeUnit.MILLISECONDS) <= delay)) {
         throw failure;
-      }
-      if (managed != null) {
-        // gRPC's own back-off grows to two minutes: a restarted server would go unnoticed.
-        managed.resetConnectBackoff();
       }
       scope.sleep(Duration.ofMillis(delay));
       scope.check();

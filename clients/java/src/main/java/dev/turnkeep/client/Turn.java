@@ -2,7 +2,6 @@ package dev.turnkeep.client;
 
 import dev.turnkeep.v1.AgentResult;
 import dev.turnkeep.v1.AgentRuntimeServiceGrpc;
-import dev.turnkeep.v1.DeltaChannel;
 import dev.turnkeep.v1.Event;
 import dev.turnkeep.v1.InterruptRequest;
 import dev.turnkeep.v1.RunStreamResponse;
@@ -24,10 +23,13 @@ public final class Turn implements Iterable<Event>, AutoCloseable {
   private final Duties duties;
   private final EventReader<RunStreamResponse> reader;
   private final EventStream events;
-  private final Iterator<TextPiece> pieces = new PullIterator<>(this::nextPiece);
+  private final Transcript transcript = new Transcript();
+  private final Iterator<TextPiece> pieces =
+      new PullIterator<>(() -> transcript.next(iterator(), false));
+  private final Iterator<TextPiece> piecesWithDiscards =
+      new PullIterator<>(() -> transcript.next(iterator(), true));
   private volatile StartResponse ids = StartResponse.getDefaultInstance();
   private boolean finished;
-  private int draft; // The chars that a discard would take back.
 
   Turn(TurnkeepClient client, Plan plan, boolean watchesOthers) {
     this.client = client;
@@ -60,10 +62,22 @@ public final class Turn implements Iterable<Event>, AutoCloseable {
   }
 
   /**
-   * The text of each reply in the turn. If the turn fails, it throws {@link TurnFailedException}.
+   * The text of the turn's replies, with a blank line between two. If the turn fails, it throws
+   * {@link TurnFailedException}.
+   *
+   * <p>It never joins two drafts. When a reply is begun again, it goes on silently if the new one
+   * repeats what was given, and otherwise throws {@link DraftDiscardedException}.
    */
   public Iterable<TextPiece> text() {
     return () -> pieces;
+  }
+
+  /**
+   * As {@link #text}, for a reader that can take text back. When a reply is begun again, a piece's
+   * {@code discard} says how much.
+   */
+  public Iterable<TextPiece> textWithDiscards() {
+    return () -> piecesWithDiscards;
   }
 
   /** Reads to the end of the turn, and returns or throws what {@link TurnBuilder#run} would. */
@@ -138,23 +152,5 @@ public final class Turn implements Iterable<Event>, AutoCloseable {
       scope.settle();
     }
     return event;
-  }
-
-  private TextPiece nextPiece() {
-    for (Event event : this) {
-      if (event.getDelta().getChannel() == DeltaChannel.DELTA_CHANNEL_TEXT) {
-        draft += event.getDelta().getText().length();
-        return new TextPiece(event.getDelta().getText(), 0);
-      } else if (event.hasDraftDiscarded() && draft > 0) {
-        var piece = new TextPiece("", draft);
-        draft = 0;
-        return piece;
-      } else if (event.hasAssistantMessage()) {
-        draft = 0;
-      } else if (event.hasTurnFinished()) {
-        TurnFailedException.unlessFailed(event.getTurnFinished().getResult());
-      }
-    }
-    return null;
   }
 }

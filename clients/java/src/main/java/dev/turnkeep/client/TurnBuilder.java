@@ -6,6 +6,7 @@ import dev.turnkeep.v1.AgentRuntimeServiceGrpc;
 import dev.turnkeep.v1.OnBusy;
 import dev.turnkeep.v1.RunRequest;
 import dev.turnkeep.v1.RunStreamRequest;
+import dev.turnkeep.v1.ToolSpec;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.UUID;
@@ -15,13 +16,14 @@ import java.util.function.Consumer;
  * Describes a turn, to {@link #run} or {@link #stream}. Each of those starts a new turn, unless
  * {@link #requestId} is set.
  *
- * <p>A turn keeps its session's config unless it has {@link #config}, {@link #model}, {@link
- * #systemPrompt}, {@link #requireApproval} or {@link #tools}. Any of those replaces the whole
- * config, so pass the same set on each turn.
+ * <p>{@link #agent}, {@link #model}, {@link #systemPrompt}, {@link #requireApproval} and {@link
+ * #tools} change only what they name in the session's config. {@link #config} replaces it whole,
+ * and they then apply on top of that.
  */
 public final class TurnBuilder {
   private final TurnkeepClient client;
   private final RunStreamRequest.Builder request = RunStreamRequest.newBuilder();
+  private final AgentConfig.Builder changes = AgentConfig.newBuilder();
   private final List<Tool> offered = new ArrayList<>();
   private final List<Tool> handlers = new ArrayList<>();
   private Approver approver;
@@ -55,25 +57,37 @@ public final class TurnBuilder {
     return this;
   }
 
-  /** Sets any field of the agent's config. */
+  /**
+   * Builds a config that replaces the session's whole. To change only the fields that it sets, also
+   * set {@code merge_config} in {@link #request}.
+   */
   public TurnBuilder config(Consumer<AgentConfig.Builder> edit) {
     edit.accept(request.getConfigBuilder());
     return this;
   }
 
+  /** Chooses one of the server's named agents. */
+  public TurnBuilder agent(String id) {
+    changes.setAgentId(id);
+    return this;
+  }
+
   /** Chooses the model, as {@code provider:name}. */
   public TurnBuilder model(String model) {
-    return config(config -> config.setModel(model));
+    changes.setModel(model);
+    return this;
   }
 
   /** Sets the instructions that precede the conversation. */
   public TurnBuilder systemPrompt(String prompt) {
-    return config(config -> config.setSystemPrompt(prompt));
+    changes.setSystemPrompt(prompt);
+    return this;
   }
 
   /** Makes calls to these tools, by name or glob, wait for a decision. */
   public TurnBuilder requireApproval(String... names) {
-    return config(config -> config.addAllRequireApproval(List.of(names)));
+    changes.addAllRequireApproval(List.of(names));
+    return this;
   }
 
   /** Offers tools to the model, and runs their calls. One with a queue is left to a worker. */
@@ -106,8 +120,9 @@ public final class TurnBuilder {
    * Runs the turn to its end, with its tools and approvals. An interrupted turn is returned.
    *
    * <p>If it waits for something that was not passed here (a tool, an approver, or a {@code
-   * Resume}), it is returned with {@code done} false. Answer it, then run it again with the same
-   * {@link #requestId}.
+   * Resume}), it is returned with {@code done} false. So is one that is queued behind a turn that
+   * needs its caller, with {@code blocked_by_turn_id}. Answer what is pending, then run it again
+   * with the same {@link #requestId}.
    *
    * @throws TurnFailedException if the turn fails
    * @throws CallException if it is refused, or the server is lost for good
@@ -126,6 +141,7 @@ public final class TurnBuilder {
                 plan.recast(RunRequest.newBuilder()).build())
             .getResult();
     while (!result.getDone()
+        && result.getBlockedByTurnId().isEmpty()
         && !plan.waitsForOthers(
             result.getState(),
             result.getPendingToolCallsList(),
@@ -141,12 +157,18 @@ public final class TurnBuilder {
     var all = new ArrayList<>(offered);
     all.addAll(handlers);
     var local = Tool.byName(all);
+    var loose = changes.clone();
     for (Tool tool : offered) {
-      fields.getConfigBuilder().addClientTools(tool.spec());
+      loose.addClientTools(tool.spec());
       if (!tool.spec().getQueue().isEmpty()) {
         local.remove(tool.spec().getName());
       }
     }
+    boolean whole = fields.hasConfig();
+    apply(loose.build(), fields);
+    boolean merged = !whole && fields.hasConfig();
+    boolean continues = !fields.getSessionId().isEmpty() || !fields.getSessionKey().isEmpty();
+    boolean inheritsTools = merged && (!offered.isEmpty() || (continues && !loose.hasAgentId()));
     if (fields.getOnBusy() == OnBusy.ON_BUSY_STEER && (!local.isEmpty() || approver != null)) {
       throw new IllegalArgumentException(
           "a message that steers takes no tools or approver: its turn has a caller");
@@ -154,6 +176,25 @@ public final class TurnBuilder {
     if (fields.getRequestId().isEmpty()) {
       fields.setRequestId(UUID.randomUUID().toString());
     }
-    return new Plan(fields.build(), local, approver);
+    return new Plan(fields.build(), local, approver, inheritsTools);
+  }
+
+  /**
+   * Puts changes on top of the request's config or, with none, has the server put them on the
+   * session's.
+   */
+  private static void apply(AgentConfig changes, RunStreamRequest.Builder fields) {
+    if (changes.equals(AgentConfig.getDefaultInstance())) {
+      return;
+    }
+    if (!fields.hasConfig()) {
+      fields.setMergeConfig(true);
+    }
+    var names = changes.getClientToolsList().stream().map(ToolSpec::getName).toList();
+    var kept =
+        fields.getConfig().getClientToolsList().stream()
+            .filter(tool -> !names.contains(tool.getName()))
+            .toList();
+    fields.getConfigBuilder().clearClientTools().addAllClientTools(kept).mergeFrom(changes);
   }
 }

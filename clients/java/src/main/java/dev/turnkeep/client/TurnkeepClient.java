@@ -13,6 +13,11 @@ import io.grpc.InsecureChannelCredentials;
 import io.grpc.ManagedChannel;
 import io.grpc.MethodDescriptor;
 import io.grpc.TlsChannelCredentials;
+import java.io.ByteArrayInputStream;
+import java.io.IOException;
+import java.nio.charset.StandardCharsets;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Iterator;
@@ -206,6 +211,14 @@ public final class TurnkeepClient implements AutoCloseable {
     public Builder tls(ChannelCredentials credentials) {
       tls = Objects.requireNonNull(credentials, "credentials");
       return this;
+    }
+
+    /** Encrypts the connection, and trusts only the certificates in that PEM file. */
+    public Builder caFile(Path path) throws IOException {
+      // Some editors start a file with a byte order mark, which Java's parser refuses.
+      var pem = Files.readString(path).replace("\uFEFF", "").getBytes(StandardCharsets.UTF_8);
+      var roots = new ByteArrayInputStream(pem);
+      return tls(TlsChannelCredentials.newBuilder().trustManager(roots).build());
     }
 
     /** The time between pings during a call: 30 seconds by default, and 10 at least. */

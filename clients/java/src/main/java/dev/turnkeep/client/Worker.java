@@ -5,6 +5,7 @@ import dev.turnkeep.v1.PollToolCallRequest;
 import dev.turnkeep.v1.PollToolCallResponse;
 import dev.turnkeep.v1.RespondToolCallRequest;
 import dev.turnkeep.v1.ToolWorkerServiceGrpc;
+import io.grpc.MethodDescriptor;
 import io.opentelemetry.api.trace.propagation.W3CTraceContextPropagator;
 import io.opentelemetry.context.propagation.TextMapGetter;
 import java.lang.System.Logger.Level;
@@ -55,7 +56,8 @@ public final class Worker implements AutoCloseable {
 
   /**
    * Serves the queue until the worker or its client is closed, or this thread is interrupted. It
-   * outlasts any outage of a server that it has once reached.
+   * outlasts any outage of a server that it has once reached, and keeps its results until they can
+   * be sent.
    *
    * @throws CallException if there never was a server, or it refuses the worker
    */
@@ -107,17 +109,29 @@ public final class Worker implements AutoCloseable {
   /** Empty if no call came. */
   private PollToolCallResponse poll() {
     try {
-      return client.transport.call(polling, ToolWorkerServiceGrpc.getPollToolCallMethod(), request);
+      return outlast(polling, ToolWorkerServiceGrpc.getPollToolCallMethod(), request);
     } catch (CallException failure) {
       if (!polling.isCancelled() && !Thread.currentThread().isInterrupted()) {
+        throw failure;
+      }
+      return PollToolCallResponse.getDefaultInstance();
+    }
+  }
+
+  /** Repeats a call through any outage of a server that was once reached, until the scope ends. */
+  private <Q, R> R outlast(Scope scope, MethodDescriptor<Q, R> method, Q message) {
+    while (true) {
+      try {
+        return client.transport.call(scope, method, message);
+      } catch (CallException failure) {
+        scope.check();
         if (!client.transport.isOutage(failure)) {
           throw failure;
         }
         TurnkeepClient.LOG.log(
             Level.WARNING, "the worker is still waiting for its server: {0}", failure.getMessage());
-        polling.sleep(failure.retryAfter().plusSeconds(1));
+        scope.sleep(failure.retryAfter().plusSeconds(1));
       }
-      return PollToolCallResponse.getDefaultInstance();
     }
   }
 
@@ -131,20 +145,28 @@ public final class Worker implements AutoCloseable {
         var beating = scope.detached()) {
       client.spawn(() -> heartbeat(job, beating, scope));
       var context = new ToolContext(scope, job.getCall(), job.getSessionId(), job.getContextJson());
-      new ToolRun(client, context)
+      new ToolRun(client, context, () -> recheck(job, scope))
           .runAndSend(
               tools.get(job.getCall().getName()),
               working,
               (sending, result) -> {
                 var response =
                     RespondToolCallRequest.newBuilder().setToken(job.getToken()).setResult(result);
-                return client.transport.call(
+                return outlast(
                     sending, ToolWorkerServiceGrpc.getRespondToolCallMethod(), response.build());
               });
     } catch (CallException unsent) {
       // It was logged, and the server settles the call as unknown. Other calls go on.
     } finally {
       slots.release();
+    }
+  }
+
+  /** Reading large arguments may have taken long enough for the call to go to another worker. */
+  private void recheck(PollToolCallResponse job, Scope call) {
+    var beat = HeartbeatToolCallRequest.newBuilder().setToken(job.getToken()).build();
+    if (outlast(call, ToolWorkerServiceGrpc.getHeartbeatToolCallMethod(), beat).getCancelled()) {
+      call.settle();
     }
   }
 
