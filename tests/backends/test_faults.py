@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 from tests.backends.clis import PINS
 from tests.backends.recording import Recording, processes_in
 from tests.support.outside import ROOT
-from turnkeep_server.backends import catalog, link, process
+from turnkeep_server.backends import catalog, link
 from turnkeep_server.backends.backend import BackendError, Failure, Question
-from turnkeep_server.backends.scrubbing import Scrubber
+from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.core.errors import Refusal, SetupError
 
 FAKE = [sys.executable, "-I", "-S", str(Path(__file__).with_name("fake_cli.py"))]
@@ -71,7 +71,7 @@ say("fine")
 
 
 async def test_a_line_over_the_limit_fails_the_turn(start, kind, monkeypatch):
-    monkeypatch.setattr(process, "LINE_BYTES", 100_000)
+    monkeypatch.setattr(link, "LINE_BYTES", 100_000)
     ask = await start(section(kind))
     with pytest.raises(BackendError, match="a line of over"):
         await ask("while True: os.write(1, b'x' * 9999)", Recording())
@@ -137,15 +137,15 @@ async def test_a_deaf_cli_is_killed_however_often_it_is_cancelled(start, kind, t
 
 
 SERVER = """
-import pathlib, sys, grpc, uvloop
-from turnkeep_server.backends import process
+import sys, grpc, uvloop
+from turnkeep_server.base.processes import guarded, launcher
 
 async def main():
     server = grpc.aio.server()
     server.add_insecure_port("127.0.0.1:0")
     await server.start()
     script = "(trap '' TERM; setsid sleep 100 & echo up; sleep 100) & wait"
-    async with process.running(["/bin/sh", "-c", script], pathlib.Path(sys.argv[1]), {}) as cli:
+    async with guarded.running(launcher.Program(["/bin/sh", "-c", script], sys.argv[1], {})) as cli:
         print((await cli.stdout.readline()).decode(), end="", flush=True)
         await cli.wait()
 
@@ -185,9 +185,9 @@ print(os.environ["KEY"], file=sys.stderr)
 
 @given(st.lists(st.text("abx", max_size=4)))
 def test_a_secret_is_hidden_wherever_the_stream_is_cut(pieces):
-    scrubber, shown, held = Scrubber(["abab"]), "", ""
+    redactor, shown, held = Redactor(["abab"], marker="[secret]", shortest=1), "", ""
     for piece in pieces:
-        ready, held = scrubber.split(held + piece)
+        ready, held = redactor.split(held + piece)
         shown += ready
     assert shown + held == "".join(pieces).replace("abab", "[secret]")
 

@@ -6,7 +6,7 @@ import pytest
 
 from tests.backends.recording import ALLOW, DENY, Recording
 from tests.backends.test_faults import ENVIRON, section
-from turnkeep_server.backends import acp
+from turnkeep_server.backends.adapters import acp
 from turnkeep_server.backends.backend import BackendError, Failure, Question
 
 METHODS = "say(json.dumps([each['params'].get('methodId', each['method']) for each in requests]))"

@@ -6,9 +6,9 @@ import pytest
 from tests.access import tenants
 from tests.backends.test_faults import ENVIRON, section
 from tests.tools.test_mcp_faults import faulty
+from turnkeep_server.base.redaction import without_paths_and_hosts
 from turnkeep_server.checkup.everything import check_up
 from turnkeep_server.config.load import load_config
-from turnkeep_server.core.places import without_places
 
 ALLOWED = '[owners.acme]\nallow = ["backend:*", "workspace:*", "tool:*"]\n'
 SAID = "no index in /srv/private/kb, nor at https://kb.corp.example/v1"
@@ -59,7 +59,7 @@ def as_tenant(serve):
     ],
 )
 def test_paths_and_hosts_are_taken_out_and_the_cause_is_kept(said, shown):
-    assert without_places(said) == (shown or said)
+    assert without_paths_and_hosts(said) == (shown or said)
 
 
 async def test_a_refusal_gives_the_cause_alone(as_tenant):

@@ -4,7 +4,7 @@ import codecs
 import io
 from typing import NamedTuple
 
-from turnkeep_server.base.checker_main import answer_questions
+from turnkeep_server.base.processes.checker_main import answer_questions
 
 MAX_PIXELS = 80_000_000
 MEMORY_BYTES = 2 << 30  # Pillow holds four copies of a WebP's pixels.

@@ -6,8 +6,8 @@ import re
 from turnkeep import v1
 from turnkeep_server.api import attachment_bytes
 from turnkeep_server.api.attachment_bytes import IMAGE_TYPES, Found
-from turnkeep_server.base.checkers import Checkers
 from turnkeep_server.base.loop_share import on_loop
+from turnkeep_server.base.processes.checkers import Checkers
 from turnkeep_server.core.errors import Refusal, quoted
 
 CPU_SECONDS = 30

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from turnkeep import v1
+from turnkeep_server.base.redaction import without_paths_and_hosts
 from turnkeep_server.core.messages import Media
-from turnkeep_server.core.places import without_places
 
 Channel = Literal["text", "reasoning", "tool", "tool_result", "log", "result", "error"]
 StopReason = Literal["end", "length", "refusal"]
@@ -34,7 +34,7 @@ class BackendError(Exception):
     """
 
     def __init__(self, kind: Failure, message: str, *, said: str = "", detail: str = "") -> None:
-        shown = without_places(said)
+        shown = without_paths_and_hosts(said)
         super().__init__(": ".join(filter(None, [message, shown])))
         self.kind = kind
         self.problem = message

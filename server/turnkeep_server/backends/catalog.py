@@ -30,7 +30,7 @@ FRESH_SECONDS = 10.0
 @dataclass(frozen=True, slots=True)
 class _Kind:
     display_name: str
-    module: str  # Imported only if enabled: the last two cost a second and 30 MiB.
+    module: str  # In `adapters`. It is imported only if enabled: ACP costs a second and 30 MiB.
     class_name: str
 
 
@@ -60,22 +60,22 @@ class Backends:
         folder = Path(config.server.data_dir).absolute()
         self.workspaces = Workspaces(config.workspaces, folder, environ)
         self._kinds = {name: name for name in _ALWAYS_LISTED}
-        self._enabled: dict[str, _Managed] = {}
+        self._enabled: dict[str, _Probed] = {}
         for name, section in config.backends.items():
             self._kinds[name] = _kind_of(name, section)
             if section.enabled:
                 kind = _KINDS[self._kinds[name]]
-                module = importlib.import_module(f"{__package__}.{kind.module}")
+                module = importlib.import_module(f"{__package__}.adapters.{kind.module}")
                 backend = getattr(module, kind.class_name)(name, section, environ)
-                self._enabled[name] = _Managed(name, backend)
+                self._enabled[name] = _Probed(name, backend)
 
     def get(self, name: str) -> Backend:
         """Raises `Refusal` if unknown, and `BackendError` if disabled."""
-        return self._managed(name)
+        return self._probed(name)
 
     async def require(self, name: str) -> Backend:
         """As `get`, but refuses an unusable one too. It probes only until one probe has passed."""
-        backend = self._managed(name)
+        backend = self._probed(name)
         await backend.require()
         return backend
 
@@ -89,7 +89,7 @@ class Backends:
     async def close(self) -> None:
         await asyncio.gather(*(backend.close() for backend in self._enabled.values()))
 
-    def _managed(self, name: str) -> "_Managed":
+    def _probed(self, name: str) -> "_Probed":
         if name not in self._kinds:
             raise invalid("config.backend", f"there is no backend {quoted(name)}; see ListBackends")
         if name not in self._enabled:
@@ -105,7 +105,9 @@ class Backends:
         return Listing(name, kind, display_name, False, detection, None)
 
 
-class _Managed:
+class _Probed:
+    """A backend, with the result of its latest probe."""
+
     def __init__(self, name: str, backend: Backend) -> None:
         self._name = name
         self._backend = backend

@@ -23,16 +23,16 @@ from turnkeep_server.backends.backend import (
     Supports,
 )
 from turnkeep_server.backends.link import Dialogue, Link
-from turnkeep_server.backends.process import (
-    GRACE_SECONDS,
+from turnkeep_server.backends.relay import ReceiverFailed, Relay
+from turnkeep_server.base.cancellation import despite_cancellation
+from turnkeep_server.base.processes.guarded import (
     Output,
     TooMuchOutput,
-    despite_cancellation,
     run,
     running,
 )
-from turnkeep_server.backends.relay import ReceiverFailed, Relay
-from turnkeep_server.backends.scrubbing import Scrubber
+from turnkeep_server.base.processes.launcher import GRACE_SECONDS, Program
+from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import BackendConfig
 from turnkeep_server.core.errors import quoted
 
@@ -62,7 +62,7 @@ class Cli(abc.ABC):
         self._config = config
         passed = {key: environ[key].strip() for key in config.pass_env if environ.get(key)}
         self.environ = {"PATH": environ.get("PATH", os.defpath), **config.env, **passed}
-        self._scrubber = Scrubber(filter(_may_be_secret, passed.values()))
+        self._redactor = Redactor(filter(_may_be_secret, passed.values()), marker="[secret]")
 
     @abc.abstractmethod
     def prepare(self, question: Question, home: Path) -> Launch:
@@ -79,7 +79,7 @@ class Cli(abc.ABC):
         found = re.search(r"\d+\.\d+\.\d+", output.stdout.decode(errors="replace"))
         if output.status or not found:
             problem = "`--version` failed; reinstall it. It said"
-            said = self._scrubber.text(output.stderr)[-500:] or "nothing"
+            said = self._redactor(output.stderr)[-500:] or "nothing"
             raise BackendError(Failure.NOT_INSTALLED, problem, said=said)
         return found[0]
 
@@ -132,14 +132,14 @@ class Cli(abc.ABC):
         command = self._command()
         arguments, environ = await self._set_up(question)
         edits = self.supports.edited_approvals
-        relay = Relay(receiver, self._scrubber, self._config.auto_approve, edits=edits)
-        command += arguments
-        async with running(command, question.cwd, environ, self.grace_seconds) as process:
-            yield Link(process, relay, self._scrubber)
+        relay = Relay(receiver, self._redactor, self._config.auto_approve, edits=edits)
+        program = Program([*command, *arguments], question.cwd, environ, self.grace_seconds)
+        async with running(program) as process:
+            yield Link(process, relay, self._redactor)
 
     async def call(self, question: Question, *arguments: str) -> Output:
         _, environ = await self._set_up(question)
-        return await run([*self._command(), *arguments], question.cwd, environ)
+        return await run(Program([*self._command(), *arguments], question.cwd, environ))
 
     def borrow(self, folder: Path, *, copy: Sequence[str], link: Sequence[str] = ()) -> None:
         """Brings files from `config_dir`. A login is linked, so that all see it refreshed."""
@@ -183,13 +183,13 @@ class Cli(abc.ABC):
             cause = error.strerror if isinstance(error, OSError) else "it printed too much"
             error = BackendError(Failure.CRASHED, f"cannot start it: {cause}")
         ours, said = (
-            self._scrubber.text(text)[:_MESSAGE_CHARACTERS] for text in (error.problem, error.said)
+            self._redactor(text)[:_MESSAGE_CHARACTERS] for text in (error.problem, error.said)
         )
-        scrubbed = BackendError(error.kind, ours, said=said)
-        problem = str(scrubbed)
+        redacted = BackendError(error.kind, ours, said=said)
+        problem = str(redacted)
         if error.kind is Failure.AUTHENTICATION:
             problem = f"{problem.rstrip('.')}. Under [backends.{self.name}], {self.login_advice}"
-        return BackendError(error.kind, f"backend {self.name}: {problem}", detail=scrubbed.detail)
+        return BackendError(error.kind, f"backend {self.name}: {problem}", detail=redacted.detail)
 
 
 def session_lost(cause: str) -> BackendError:

@@ -7,8 +7,12 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from turnkeep_server.backends.backend import BackendError, Failure
-from turnkeep_server.backends.process import TooMuchOutput, run
-from turnkeep_server.backends.scrubbing import Scrubber
+from turnkeep_server.base.processes.guarded import (
+    TooMuchOutput,
+    run,
+)
+from turnkeep_server.base.processes.launcher import Program
+from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.core.limits import MIB
 
 OUTPUT_BYTES = 64 * MIB  # Also the largest patch.
@@ -19,7 +23,7 @@ _SETTINGS = {
     "gc.auto": "0",
     "maintenance.auto": "false",
 }
-# They would aim a command at the repository that the server was started from.
+# Variables that are not passed on: they would aim a command at the server's own repository.
 _LOCATIONS = (
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -48,7 +52,7 @@ class Git:
         self._environ |= {"GIT_CONFIG_COUNT": str(count), "GIT_TERMINAL_PROMPT": "0"}
         login = source.partition("://")[2].rpartition("@")[0]
         secret = login.partition(":")[2] or (login if source.startswith("http") else "")
-        self._scrubber = Scrubber([source, secret, unquote(secret)])
+        self._redactor = Redactor([source, secret, unquote(secret)], shortest=1)
 
     async def __call__(
         self, cwd: Path, *arguments: str, stdin: bytes = b"", **variables: str | Path
@@ -56,8 +60,9 @@ class Git:
         if not (git := shutil.which("git", path=self._environ["PATH"])):
             raise BackendError(Failure.WORKSPACE, "git is not installed on the server")
         environ = self._environ | {key: str(value) for key, value in variables.items()}
+        program = Program([git, *arguments], cwd, environ)
         try:
-            output = await run([git, *arguments], cwd, environ, stdin=stdin, limit=OUTPUT_BYTES)
+            output = await run(program, stdin=stdin, limit=OUTPUT_BYTES)
         except TooMuchOutput:
             problem = f"its output is over {OUTPUT_BYTES:,} bytes; put large files in .gitignore"
         except OSError as error:
@@ -65,6 +70,6 @@ class Git:
         else:
             if output.status == 0:
                 return output.stdout
-            said = self._scrubber.text(output.stderr)[-1000:]
+            said = self._redactor(output.stderr)[-1000:]
             raise BackendError(Failure.WORKSPACE, f"git {arguments[0]} failed", said=said)
         raise BackendError(Failure.WORKSPACE, f"git {arguments[0]} failed: {problem}")

@@ -9,20 +9,20 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Protocol, TypeVar
 
 from turnkeep_server.backends.backend import Answer, BackendError, Failure
-from turnkeep_server.backends.process import (
-    LINE_BYTES,
+from turnkeep_server.backends.relay import Relay
+from turnkeep_server.base.cancellation import despite_cancellation
+from turnkeep_server.base.processes.guarded import (
     Process,
     TooMuchOutput,
-    despite_cancellation,
     lines,
 )
-from turnkeep_server.backends.relay import Relay
-from turnkeep_server.backends.scrubbing import Scrubber
-from turnkeep_server.core.limits import CALLS_PER_REPLY, KIB
+from turnkeep_server.base.redaction import Redactor
+from turnkeep_server.core.limits import CALLS_PER_REPLY, KIB, MIB
 
 Json = dict[str, Any]
 T = TypeVar("T")
 
+LINE_BYTES = 64 * MIB  # Above a request's 32 MiB in base64, which some CLIs echo.
 INTERRUPT_SECONDS = 1.0  # For a CLI to stop its turn.
 EXIT_SECONDS = 3.0  # For it then to write its transcript and exit.
 _STDERR_END = 1000
@@ -39,11 +39,11 @@ class Dialogue(Protocol):
 
 
 class Link:
-    def __init__(self, process: Process, relay: Relay, scrubber: Scrubber) -> None:
+    def __init__(self, process: Process, relay: Relay, redactor: Redactor) -> None:
         self.relay = relay
         self._process = process
-        self._scrubber = scrubber
-        self._lines = lines(process.stdout)
+        self._redactor = redactor
+        self._lines = lines(process.stdout, LINE_BYTES)
         self._stderr_end = ""
         self._prompts: dict[object, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -56,7 +56,8 @@ class Link:
 
     async def receive(self) -> Json:
         """The next JSON object. Other lines go to the log, and the CLI's exit is an error."""
-        async for line in self._lines:
+        async for data in self._lines:
+            line = data.decode(errors="replace")
             try:
                 message = json.loads(line, parse_constant=_finite, parse_float=_finite)
             except (ValueError, RecursionError):
@@ -93,12 +94,12 @@ class Link:
         try:
             await self._until_done(talk)
             if self._failure.done():
-                raise _blame(self._failure.result())
+                raise _as_backend_error(self._failure.result())
             return talk.result()
         finally:
-            await despite_cancellation(self._wind_down(dialogue, talk))
+            await despite_cancellation(self._shut_down(dialogue, talk))
 
-    async def _wind_down(self, dialogue: Dialogue, talk: asyncio.Task[Answer]) -> None:
+    async def _shut_down(self, dialogue: Dialogue, talk: asyncio.Task[Answer]) -> None:
         self._interrupted = True
         for task in self._prompts.values():
             task.cancel()
@@ -122,7 +123,7 @@ class Link:
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _let_exit(self, seconds: float) -> None:
-        self._process.close_stdin()
+        self._process.stdin.close()
         rest = self._start(self._relay_the_rest())
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), seconds)
@@ -142,11 +143,11 @@ class Link:
             self.fail(error)
 
     async def _relay_stderr(self) -> None:
-        """In pieces as they come, not by line: a progress bar never ends its line."""
+        """Logs stderr in pieces as they come, since a progress bar never ends its line."""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         held = ""
         while data := await self._process.stderr.read(64 * KIB):
-            ready, held = self._scrubber.split(held + decoder.decode(data))
+            ready, held = self._redactor.split(held + decoder.decode(data))
             await self._log(ready)
         await self._log(held)
 
@@ -173,7 +174,7 @@ def _finite(text: str) -> float:
     return number
 
 
-def _blame(error: BaseException) -> BaseException:
+def _as_backend_error(error: BaseException) -> BaseException:
     if isinstance(error, TooMuchOutput):
         return BackendError(Failure.CRASHED, f"the CLI printed a line of over {LINE_BYTES:,} bytes")
     if isinstance(error, _MALFORMED):

@@ -19,7 +19,7 @@ from turnkeep_server.backends.backend import (
     Receiver,
     StopReason,
 )
-from turnkeep_server.backends.scrubbing import Scrubber
+from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.core.limits import REPLY_BYTES
 
 
@@ -32,11 +32,11 @@ class ReceiverFailed(Exception):
 
 class Relay:
     def __init__(
-        self, receiver: Receiver, scrubber: Scrubber, auto_approve: Sequence[str], *, edits: bool
+        self, receiver: Receiver, redactor: Redactor, auto_approve: Sequence[str], *, edits: bool
     ) -> None:
         self.session_id = ""
         self._receiver = receiver
-        self._scrubber = scrubber
+        self._redactor = redactor
         self._auto_approve = auto_approve
         self._edits = edits
         self._one_at_a_time = asyncio.Lock()
@@ -45,17 +45,17 @@ class Relay:
         self._message_size = 0
 
     async def text(self, delta: str) -> None:
-        ready, self._held_text = self._scrubber.split(self._held_text + delta)
+        ready, self._held_text = self._redactor.split(self._held_text + delta)
         await self._deliver(text=ready)
 
     async def reasoning(self, delta: str) -> None:
-        ready, self._held_reasoning = self._scrubber.split(self._held_reasoning + delta)
+        ready, self._held_reasoning = self._redactor.split(self._held_reasoning + delta)
         await self._deliver(reasoning=ready)
 
     async def flush(self) -> None:
         text, reasoning = self._held_text, self._held_reasoning
         self._held_text = self._held_reasoning = ""
-        await self._deliver(self._scrubber.text(text), self._scrubber.text(reasoning))
+        await self._deliver(self._redactor.text(text), self._redactor.text(reasoning))
 
     async def end_message(self) -> None:
         await self.flush()
@@ -68,14 +68,14 @@ class Relay:
     async def event(
         self, channel: Channel, raw: object = None, *, item_id: str = "", text: str = ""
     ) -> None:
-        scrub = self._scrubber
-        raw_json = "" if raw is None else scrub.json(raw)
-        event = BackendEvent(channel, scrub.text(item_id or ""), scrub.text(text or ""), raw_json)
+        redact = self._redactor
+        raw_json = "" if raw is None else redact.json(raw)
+        event = BackendEvent(channel, redact.text(item_id or ""), redact.text(text or ""), raw_json)
         async with self._receiving():
             await self._receiver.event(event)
 
     async def session(self, session_id: str) -> None:
-        session_id = self._scrubber.text(session_id)
+        session_id = self._redactor.text(session_id)
         if session_id != self.session_id:
             self.session_id = session_id
             async with self._receiving():
@@ -100,9 +100,9 @@ class Relay:
         """The decision's `arguments_json` is set only if it differs from what was asked."""
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in self._auto_approve):
             return Decision(allow=True)
-        asked = self._scrubber.json(arguments)
+        asked = self._redactor.json(arguments)
         try:
-            decision = await self._receiver.approve(self._scrubber.text(name), asked)
+            decision = await self._receiver.approve(self._redactor.text(name), asked)
         except Exception as error:
             raise ReceiverFailed(error) from None
         if not decision.arguments_json or json.loads(decision.arguments_json) == json.loads(asked):

@@ -17,7 +17,7 @@ from pathlib import Path
 
 from turnkeep_server.backends.backend import BackendError, Failure
 from turnkeep_server.backends.git import SOURCE, Git
-from turnkeep_server.backends.process import despite_cancellation
+from turnkeep_server.base.cancellation import despite_cancellation
 from turnkeep_server.config.schema import WorkspaceConfig
 from turnkeep_server.core.errors import SetupError, invalid, quoted
 

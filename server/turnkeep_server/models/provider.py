@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from yarl import URL
 
+from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import ProviderConfig
 from turnkeep_server.core.errors import SetupError, quoted
 from turnkeep_server.models.wire import anthropic, gemini, openai_chat, openai_responses
@@ -18,7 +19,6 @@ FORMATS = {
 }
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
-_SHORTEST_SECRET = 6  # Blanking a shorter one, such as a dummy key `x`, would garble messages.
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,18 +30,13 @@ class Provider:
     base_url: URL = field(repr=False)
     proxy: URL | None = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
-    secrets: tuple[str, ...] = field(repr=False)
+    redacted: Redactor = field(repr=False)
 
     def url(self, model: str) -> URL:
         base = self.base_url
         path = self.format.path(base.raw_path.rstrip("/"), model)
         query = "&".join(filter(None, [base.raw_query_string, self.format.query]))
         return URL(f"{base.origin()}{path}{'?' if query else ''}{query}", encoded=True)
-
-    def redacted(self, text: str) -> str:
-        for secret in self.secrets:
-            text = text.replace(secret, "[redacted]")
-        return text
 
 
 def load_provider(name: str, config: ProviderConfig, environ: Mapping[str, str]) -> Provider:
@@ -95,7 +90,7 @@ def load_provider(name: str, config: ProviderConfig, environ: Mapping[str, str])
         base_url=base_url,
         proxy=proxy,
         headers=headers,
-        secrets=tuple(sorted((s for s in secrets if len(s) >= _SHORTEST_SECRET), key=len)[::-1]),
+        redacted=Redactor(secrets),
     )
 
 

@@ -20,7 +20,7 @@ import regex
 from jsonschema.exceptions import ValidationError, best_match
 from jsonschema_specifications import REGISTRY as METASCHEMAS  # type: ignore[import-untyped]
 
-from turnkeep_server.base.checker_main import answer_questions
+from turnkeep_server.base.processes.checker_main import answer_questions
 from turnkeep_server.schemas import quick
 from turnkeep_server.schemas.limits import MAX_DEPTH, MEMORY_BYTES, TOO_EXPENSIVE, levels
 

@@ -1,0 +1,1 @@
+"""The tools that the server itself runs. `toolbox` offers those of every source as one set."""

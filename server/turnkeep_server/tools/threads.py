@@ -18,7 +18,7 @@ _UNWIND_SECONDS = 1
 
 
 class DaemonThreads(ThreadPoolExecutor):
-    """The stock pool joins its threads at exit, hung or not. asyncio accepts only subclasses."""
+    """A pool whose hung threads do not hold up the exit. asyncio accepts only a subclass."""
 
     def __init__(self, name: str, limit: int = THREADS_PER_TOOL) -> None:
         super().__init__(limit)

@@ -12,10 +12,10 @@ import structlog
 from turnkeep import v1
 from turnkeep.context import ToolContext
 from turnkeep_server.config.schema import Config
+from turnkeep_server.config.secrets import redactor_for
 from turnkeep_server.core.agents import is_glob
 from turnkeep_server.core.errors import quoted
 from turnkeep_server.tools import results
-from turnkeep_server.tools.redaction import Redactor
 from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
 from turnkeep_server.tools.threads import ToolLoop, in_thread
 
@@ -30,7 +30,7 @@ class Toolbox:
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
         self._config = config
         self._environ = environ
-        self._redact = Redactor(config, environ)
+        self._redact = redactor_for(config, environ)
         self._loop = ToolLoop()
         self._functions: dict[str, PythonTool] = {}
         self._servers: dict[str, McpServer] = {}

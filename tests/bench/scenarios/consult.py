@@ -14,7 +14,7 @@ from tests.backends.clis import INSTALLED, ClaudeCode, CliModel
 from tests.bench.load import ms_since
 from tests.bench.script import Turn
 from tests.support.scripted import Say
-from turnkeep_server.backends.claude_code import _ARGUMENTS
+from turnkeep_server.backends.adapters.claude_code import _ARGUMENTS
 
 MOST = {"added_percent": 10}
 

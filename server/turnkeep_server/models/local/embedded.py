@@ -2,13 +2,12 @@
 
 import asyncio
 import socket
-import subprocess
-import sys
 from dataclasses import dataclass
 
 import msgspec
 
 from turnkeep import v1
+from turnkeep_server.base.processes.launcher import Child, start_module
 from turnkeep_server.core import limits
 from turnkeep_server.core.replies import Reply
 from turnkeep_server.models.local.prompting import CallSplitter, request_for
@@ -20,7 +19,7 @@ _CAUSE_CHARACTERS = 500
 
 @dataclass(slots=True)
 class _Worker:
-    process: subprocess.Popen[bytes]
+    process: Child
     reader: asyncio.StreamReader
     writer: asyncio.StreamWriter
     knows_tools: bool = False
@@ -30,11 +29,11 @@ class EmbeddedModel:
     def __init__(self, name: str, source: str) -> None:
         self._name = f"local:{name}"
         self._source = source
-        self._turn = asyncio.Lock()
+        self._one_at_a_time = asyncio.Lock()
         self._worker: _Worker | None = None
 
     async def load(self) -> None:
-        async with self._turn:
+        async with self._one_at_a_time:
             await self._loaded()
 
     async def reply(self, prompt: Prompt, draft: Draft) -> Reply:
@@ -46,7 +45,7 @@ class EmbeddedModel:
                 reply.text += text
                 draft.add_text(text)
 
-        async with self._turn:
+        async with self._one_at_a_time:
             worker = await self._loaded()
             request = request_for(prompt, knows_tools=worker.knows_tools)
             try:
@@ -129,17 +128,12 @@ async def _start(source: str) -> _Worker:
     ours, theirs = socket.socketpair()
     with theirs:
         reader, writer = await asyncio.open_unix_connection(sock=ours, limit=limits.REPLY_BYTES)
-        return _Worker(_spawn(source, theirs.fileno()), reader, writer)
-
-
-def _spawn(source: str, descriptor: int) -> subprocess.Popen[bytes]:
-    # Popen uses vfork, where the event loop's own call would fork and set off gRPC's handlers.
-    # It must run on the loop's thread, since the child is killed when its parent thread ends.
-    module = "turnkeep_server.models.local.worker"
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", module, source, str(descriptor)],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        pass_fds=[descriptor],
-        start_new_session=True,  # Ctrl-C is for the server, which may still be draining.
-    )
+        # This must run on the loop's thread: the worker is killed when its parent thread ends.
+        process = start_module(
+            "turnkeep_server.models.local.worker",
+            source,
+            str(theirs.fileno()),
+            socket=theirs.fileno(),
+            shows_stderr=True,  # For the download's progress bar.
+        )
+        return _Worker(process, reader, writer)

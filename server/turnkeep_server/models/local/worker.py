@@ -105,7 +105,7 @@ def _serve(source: str, server: socket.socket) -> None:
 
 
 def main() -> None:
-    # Elsewhere, the process ends when it next reads or writes the socket.
+    # Linux kills the process when the server dies. Elsewhere it ends on next using the socket.
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     os.nice(5)  # Inference takes every core, and the server must still get its turn.

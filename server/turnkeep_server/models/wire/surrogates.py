@@ -6,7 +6,7 @@ digits while its frame is decoded; `mend` then joins neighbours and turns strays
 
 import re
 
-from turnkeep_server.core.text import mended
+from turnkeep_server.base.text import mended
 
 _ESCAPE = re.compile(
     r"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|\\u(d[89a-f][0-9a-f]{2})", re.IGNORECASE

@@ -15,12 +15,11 @@ from mcp.client.subscriptions import ListenNotSupportedError
 from mcp.shared.exceptions import ConnectionClosedError
 from pydantic import ValidationError
 
-from turnkeep_server.core.places import without_places
-from turnkeep_server.core.text import mended
+from turnkeep_server.base.redaction import Redactor, without_paths_and_hosts
+from turnkeep_server.base.text import mended
 from turnkeep_server.tools.mcp.http import Delivery, HttpTransport, delivery
 from turnkeep_server.tools.mcp.listing import ToolList, ToolLister
 from turnkeep_server.tools.mcp.stdio import StdioTransport
-from turnkeep_server.tools.redaction import Redactor
 
 OPEN_SECONDS = 120  # A command such as npx may first download the server.
 LIST_SECONDS = 10
@@ -205,7 +204,7 @@ def explain(error: BaseException, record: Delivery, redact: Redactor) -> tuple[s
     """Why a request failed: for callers, with no address, header or path, and then the rest."""
     error = _first(error)
     said = redact(error.message) if isinstance(error, MCPError) else ""
-    shown = without_places(said)
+    shown = without_paths_and_hosts(said)
     return _cause(error, record, shown), "" if shown == said else said
 
 

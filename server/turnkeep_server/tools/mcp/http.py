@@ -72,7 +72,7 @@ class HttpTransport:
 
 
 class _MendedBody(httpx2.AsyncByteStream):
-    """Passes on whole lines, since no escape spans two."""
+    """A body with no half of a surrogate pair. It goes by lines, since no escape spans two."""
 
     def __init__(self, body: httpx2.AsyncByteStream, *, is_endless: bool) -> None:
         self._body = body

@@ -63,7 +63,7 @@ class ToolLister:
         return ToolList(tools, dict(self._left_out))
 
     async def _problem_with(self, schema: str) -> str:
-        """A provider would refuse every request that offered a tool with an invalid schema."""
+        """Why a tool's schema is invalid. A provider would refuse each request that held it."""
         if schema not in self._sound_schemas:
             try:
                 await check_schema(schema, "", for_arguments=True)

@@ -7,8 +7,8 @@ from mcp import types
 from pydantic import ValidationError
 
 from turnkeep import v1
+from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.tools import results
-from turnkeep_server.tools.redaction import Redactor
 
 _NAME_CHARACTERS = 100
 

@@ -14,6 +14,7 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 from turnkeep import v1
 from turnkeep.context import ToolContext
+from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import McpConfig
 from turnkeep_server.core import traces
 from turnkeep_server.core.errors import quoted
@@ -26,7 +27,6 @@ from turnkeep_server.tools.mcp.results import converted
 from turnkeep_server.tools.mcp.rules import Faults, faults_in_rules
 from turnkeep_server.tools.mcp.stdio import StdioTransport
 from turnkeep_server.tools.mcp.wire import without_strays
-from turnkeep_server.tools.redaction import Redactor
 from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
 
 IDEMPOTENCY_KEY = "dev.turnkeep/idempotency-key"
@@ -64,7 +64,9 @@ class McpServer:
         if not self._is_closed and (self._current is None or self._current.problem):
             delay = max(0, self._next_attempt - time.monotonic())
             self._next_attempt = time.monotonic() + delay + _SECONDS_BETWEEN_ATTEMPTS
-            connection = McpConnection(self._name, self._transport, self._redact, delay, self._take)
+            connection = McpConnection(
+                self._name, self._transport, self._redact, delay, self._use_list
+            )
             connection.task.add_done_callback(lambda _: self._open.discard(connection))
             self._open.add(connection)
             self._current = connection
@@ -85,7 +87,7 @@ class McpServer:
             await self.tools(force=True)
         except ToolsUnavailable as error:
             return f"{error} ({error.detail})" if error.detail else str(error)
-        return "; ".join(self._blemishes())
+        return "; ".join(self._warnings())
 
     async def call(self, tool: str, arguments_json: str, context: ToolContext) -> v1.ToolResult:
         try:
@@ -114,18 +116,18 @@ class McpServer:
         if self._open:
             await asyncio.wait([connection.task for connection in self._open])
 
-    def _take(self, listed: ToolList) -> None:
-        before = {self._faults.unsafe, *self._blemishes()}
+    def _use_list(self, listed: ToolList) -> None:
+        before = {self._faults.unsafe, *self._warnings()}
         self._listed = listed
         self._faults = faults_in_rules(self._name, self._config, [*listed.tools, *listed.left_out])
         log = structlog.get_logger()
         if self._faults.unsafe and self._faults.unsafe not in before:
             log.warning("an MCP server is not used", server=self._name, problem=self._faults.unsafe)
-        for problem in self._blemishes():
+        for problem in self._warnings():
             if problem not in before:
                 log.warning("an MCP server has a fault", server=self._name, problem=problem)
 
-    def _blemishes(self) -> list[str]:
+    def _warnings(self) -> list[str]:
         """What is amiss, though the server's other tools can be used."""
         found = [
             self._redact(f"the tool {quoted(name)} is left out: {why}")

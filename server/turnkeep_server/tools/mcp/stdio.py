@@ -7,10 +7,7 @@ reads lines of any length, and leaves grandchildren behind.
 import asyncio
 import contextlib
 import os
-import signal
-import subprocess
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import IO
 
 import anyio
 import structlog
@@ -18,12 +15,13 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
+from turnkeep_server.base.processes.guarded import Process, TooMuchOutput, lines, running
+from turnkeep_server.base.processes.launcher import Program
+from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import McpConfig
 from turnkeep_server.core.errors import SetupError, quoted
 from turnkeep_server.core.limits import MIB
 from turnkeep_server.tools.mcp.wire import MESSAGE_BYTES, without_strays
-from turnkeep_server.tools.redaction import Redactor
-from turnkeep_server.tools.threads import in_thread
 
 Streams = tuple[
     MemoryObjectReceiveStream[SessionMessage | Exception], MemoryObjectSendStream[SessionMessage]
@@ -31,9 +29,7 @@ Streams = tuple[
 
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR")
 _LOGGED_CHARACTERS = 2000
-_GRACE_SECONDS = 1
-# Leads the server's process group, and ends it if we are killed, since that closes its input.
-_WARDEN = f"trap '' TERM; read -r _; kill -TERM 0; sleep {_GRACE_SECONDS}; kill -KILL 0"
+_EXIT_SECONDS = 1  # For a server to exit by itself, once its input or output has closed.
 
 
 class StdioTransport:
@@ -46,52 +42,40 @@ class StdioTransport:
         passed = {
             each: environ[each] for each in (*_INHERITED, *config.pass_env) if each in environ
         }
-        self._environ = passed | config.env
-        self._command = config.command or []
-        self._folder = config.folder
+        self._program = Program(config.command or [], config.folder, passed | config.env)
         self._name = name
         self._redact = redact
 
     @contextlib.asynccontextmanager
     async def open(self, on_lost: Callable[[str], None]) -> AsyncIterator[Streams]:
         async with contextlib.AsyncExitStack() as stack:
-            warden = _start_warden()
-            stack.callback(_end_group, warden)
-            process = self._start(warden.pid)
-            exited = asyncio.create_task(in_thread(process.wait))
-            assert process.stdin and process.stdout and process.stderr
             with anyio.CancelScope(shield=True):
-                output = await _reader(process.stdout, MESSAGE_BYTES, stack)
-                errors = await _reader(process.stderr, MIB, stack)
-                loop = asyncio.get_running_loop()
-                stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, process.stdin)
-            stack.callback(stdin.close)
+                process = await self._start(stack)
+            exited = asyncio.create_task(process.wait())
 
             to_client, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
             outgoing, from_client = anyio.create_memory_object_stream[SessionMessage]()
             for stream in (to_client, incoming, outgoing, from_client):
                 stack.callback(stream.close)
-            reading = asyncio.create_task(self._read(output, to_client))
-            writing = asyncio.create_task(_write(from_client, stdin))
+            reading = asyncio.create_task(self._read(process.stdout, to_client))
+            writing = asyncio.create_task(_write(from_client, process.stdin))
 
             async def watch() -> None:
                 await asyncio.wait([reading, writing, exited], return_when=asyncio.FIRST_COMPLETED)
-                if exited.done():  # Its last answer may be in a pipe that a grandchild keeps open.
-                    on_lost(f"its process exited with status {exited.result()}")
-                    await asyncio.wait([reading], timeout=_GRACE_SECONDS)
-                elif reading.done() and reading.result():
+                if reading.done() and reading.result():
                     on_lost(reading.result())
                 else:
-                    await asyncio.wait([exited], timeout=0.1)
-                    on_lost(
-                        f"its process exited with status {exited.result()}"
-                        if exited.done()
-                        else "its process stopped reading or writing"
-                    )
+                    await asyncio.wait([exited], timeout=_EXIT_SECONDS)
+                    if exited.done():
+                        on_lost(self._why_ended(process, exited.result()))
+                        # Its last answer may still be in the pipe.
+                        await asyncio.wait([reading], timeout=_EXIT_SECONDS)
+                    else:
+                        on_lost("its process stopped reading or writing")
                 to_client.close()
 
             watching = asyncio.create_task(watch())
-            logging = asyncio.create_task(self._log_errors(errors))
+            logging = asyncio.create_task(self._log_errors(process.stderr))
             for task in (reading, writing, logging):
                 stack.callback(task.cancel)
             try:
@@ -99,28 +83,28 @@ class StdioTransport:
             finally:
                 watching.cancel()  # The exit that we ask for is not the reason for closing.
                 with anyio.CancelScope(shield=True):
-                    stdin.close()
-                    for number in (signal.SIGTERM, signal.SIGKILL):
-                        await asyncio.wait([exited], timeout=_GRACE_SECONDS)
-                        _signal_group(warden, number)
-                    await asyncio.wait([exited, logging], timeout=_GRACE_SECONDS)
+                    process.stdin.close()
+                    await asyncio.wait([exited], timeout=_EXIT_SECONDS)
+                    await process.kill()
+                    await asyncio.wait([exited, logging], timeout=_EXIT_SECONDS)
+                    await stack.aclose()
 
-    def _start(self, group: int) -> subprocess.Popen[bytes]:
+    async def _start(self, stack: contextlib.AsyncExitStack) -> Process:
         try:
-            return subprocess.Popen(
-                self._command,
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                cwd=self._folder,
-                env=self._environ,
-                process_group=group,
-            )
+            return await stack.enter_async_context(running(self._program))
         except OSError as error:
-            is_folder = error.filename == self._folder
-            what = "its folder" if is_folder else quoted(os.path.basename(self._command[0]))
+            is_folder = error.filename == self._program.cwd
+            what = "its folder" if is_folder else self._program_name
             raise ConnectionError(f"cannot start it: {what}: {error.strerror}") from None
+
+    def _why_ended(self, process: Process, status: int) -> str:
+        if process.start_problem:
+            return f"cannot start it: {self._program_name}: {process.start_problem}"
+        return f"its process exited with status {status}"
+
+    @property
+    def _program_name(self) -> str:
+        return quoted(os.path.basename(self._program.command[0]))
 
     async def _read(
         self,
@@ -129,7 +113,7 @@ class StdioTransport:
     ) -> str:
         """Returns what was wrong with the output, if it did not simply end."""
         try:
-            while line := await output.readline():
+            async for line in lines(output, MESSAGE_BYTES):
                 text = without_strays(line).decode(errors="replace")
                 try:
                     message = jsonrpc_message_adapter.validate_json(text, by_name=False)
@@ -138,14 +122,15 @@ class StdioTransport:
                     continue
                 with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
                     await to_client.send(SessionMessage(message))
-        except ValueError:
+        except TooMuchOutput:
             return f"it sent a message of more than {MESSAGE_BYTES // MIB} MiB"
         return ""
 
     async def _log_errors(self, errors: asyncio.StreamReader) -> None:
         while not errors.at_eof():
-            with contextlib.suppress(ValueError):  # An overlong line is dropped.
-                self._log((await errors.readline()).decode(errors="replace"))
+            with contextlib.suppress(TooMuchOutput):  # An overlong line is dropped.
+                async for line in lines(errors, MIB):
+                    self._log(line.decode(errors="replace"))
 
     def _log(self, line: str) -> None:
         if text := self._redact(line).strip()[:_LOGGED_CHARACTERS]:
@@ -161,36 +146,3 @@ async def _write(
                 return
             line = each.message.model_dump_json(by_alias=True, exclude_unset=True)
             stdin.write(f"{line}\n".encode())
-
-
-async def _reader(
-    pipe: IO[bytes], line_bytes: int, stack: contextlib.AsyncExitStack
-) -> asyncio.StreamReader:
-    reader = asyncio.StreamReader(line_bytes)
-    transport, _ = await asyncio.get_running_loop().connect_read_pipe(
-        lambda: asyncio.StreamReaderProtocol(reader), pipe
-    )
-    stack.callback(transport.close)
-    return reader
-
-
-def _start_warden() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        ["/bin/sh", "-c", _WARDEN],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        env={"PATH": os.defpath},
-        process_group=0,
-    )
-
-
-def _signal_group(warden: subprocess.Popen[bytes], number: int) -> None:
-    # Until the warden is reaped, no other group can have this id. macOS refuses a group of zombies.
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(warden.pid, number)
-
-
-def _end_group(warden: subprocess.Popen[bytes]) -> None:
-    with warden:
-        _signal_group(warden, signal.SIGKILL)

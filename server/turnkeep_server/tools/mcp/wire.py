@@ -12,7 +12,7 @@ _ESCAPES = rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(" + _HALF + rb")"
 
 
 def without_strays(json_lines: bytes) -> bytes:
-    """pydantic refuses half a surrogate pair, which JavaScript writes when it cuts a string."""
+    """Replaces half a surrogate pair, which JavaScript can write and pydantic refuses."""
     if not re.search(_HALF, json_lines):
         return json_lines
     return re.sub(_ESCAPES, lambda found: rb"\ufffd" if found[1] else found[0], json_lines)

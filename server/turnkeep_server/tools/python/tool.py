@@ -14,10 +14,10 @@ import structlog
 from turnkeep import v1
 from turnkeep.context import ToolContext, ToolError
 from turnkeep.json_form import json_text
-from turnkeep_server.core.text import mended
+from turnkeep_server.base.redaction import Redactor
+from turnkeep_server.base.text import mended
 from turnkeep_server.tools import results
 from turnkeep_server.tools.python.importing import ImportedFunction
-from turnkeep_server.tools.redaction import Redactor
 from turnkeep_server.tools.threads import THREADS_PER_TOOL, DaemonThreads, ToolLoop
 
 _LOGGED_CHARACTERS = 32_000

@@ -7,7 +7,7 @@ from turnkeep_server.backends.backend import Question
 
 
 class Meter:
-    """Its readings are kept with the session's files, since each turn is a new process."""
+    """Keeps the last totals in the session's folder, since each turn is a new process."""
 
     def __init__(self, question: Question) -> None:
         self._path = question.state / "meter.json"
@@ -20,7 +20,7 @@ class Meter:
         return self._readings.get(name, 0)
 
     def added(self, name: str, total: int) -> int:
-        """A total that has fallen is a count that began again, so all of it is new."""
+        """What a total adds to the last one. One that has fallen began again, so all is new."""
         before = self.last(name)
         self._readings[name] = total
         self._path.write_text(json.dumps(self._readings))

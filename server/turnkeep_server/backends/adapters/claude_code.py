@@ -4,6 +4,7 @@ import functools
 import json
 from pathlib import Path
 
+from turnkeep_server.backends.adapters.meter import Meter
 from turnkeep_server.backends.backend import (
     Answer,
     BackendError,
@@ -14,7 +15,6 @@ from turnkeep_server.backends.backend import (
 )
 from turnkeep_server.backends.cli import Cli, Launch, images, session_lost, texts
 from turnkeep_server.backends.link import Dialogue, Json, Link
-from turnkeep_server.backends.meter import Meter
 
 _ARGUMENTS = (
     "--print",

@@ -13,7 +13,8 @@ import acp
 from acp import schema
 
 from turnkeep import v1
-from turnkeep_server.backends.acp_reports import Reports
+from turnkeep_server.backends.adapters.acp_reports import Reports
+from turnkeep_server.backends.adapters.meter import Meter
 from turnkeep_server.backends.backend import (
     Answer,
     BackendError,
@@ -25,7 +26,6 @@ from turnkeep_server.backends.backend import (
 )
 from turnkeep_server.backends.cli import Cli, Launch, images, session_lost, texts
 from turnkeep_server.backends.link import Dialogue, Json, Link
-from turnkeep_server.backends.meter import Meter
 from turnkeep_server.core.errors import quoted
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class AcpAgent(Cli):
         return AcpDialogue(question, link)
 
     async def version(self, question: Question) -> str:
-        async with self.linked(question, _Nobody()) as link:
+        async with self.linked(question, _SilentReceiver()) as link:
             handshake = _Handshake(question, link)
             version = (await link.conduct(handshake)).text
         self.supports = dataclasses.replace(
@@ -162,7 +162,7 @@ class AcpDialogue:
             sessions = able.session_capabilities
             self.takes_system_prompt = bool(sessions and sessions.system_prompt is not None)
             if self.chooses_login:
-                self._logins = _unattended(self._result.get("authMethods") or [])
+                self._logins = _unattended_logins(self._result.get("authMethods") or [])
             yield agent, hello
         except acp.RequestError as error:
             kind = Failure.AUTHENTICATION if self.is_refusal(error) else Failure.FAILED
@@ -291,7 +291,7 @@ class _Handshake(AcpDialogue):
             return Answer(hello.agent_info.version[:100] if hello.agent_info else "", "")
 
 
-class _Nobody:
+class _SilentReceiver:
     async def text(self, delta: str) -> None: ...
 
     async def reasoning(self, delta: str) -> None: ...
@@ -312,7 +312,7 @@ def _text_block(text: str) -> schema.TextContentBlock:
     return schema.TextContentBlock(type="text", text=text)
 
 
-def _unattended(methods: list[Json]) -> list[str]:
+def _unattended_logins(methods: list[Json]) -> list[str]:
     """The logins to try with nobody there: by a key, or else any that needs no terminal."""
     usable = [each for each in methods if each.get("type") != "terminal"]
     by_key = [

@@ -1,8 +1,11 @@
 """A small process between the server and a program, which sees that nothing outlives either.
 
-Run as `guardian.py LIFELINE GRACE_SECONDS PROGRAM ARGUMENT...`. When the program exits, or the
-server's end of the lifeline closes (as on `kill -9`), every descendant is killed. It starts once
-per consult, so it imports as little as it can, and nothing of the server.
+Run as `guardian.py LIFELINE GRACE_SECONDS LC_CTYPE PROGRAM ARGUMENT...`. The lifeline is a socket
+to the server. When the program exits, or the server's end closes (as on `kill -9`), every
+descendant is killed. The guardian writes the program's exit status to the lifeline, followed by
+the reason if the program could not be run.
+
+One starts for each program, so it imports as little as it can, and nothing of the server.
 """
 
 import ctypes
@@ -27,19 +30,26 @@ def main(lifeline: int, grace: float, command: list[str]) -> None:
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     try:
-        os.write(lifeline, b"%d" % _run(command, lifeline, signals, grace))
+        os.write(lifeline, _run(command, lifeline, signals, grace).encode())
     finally:
         _kill_descendants()
         os.killpg(0, signal.SIGKILL)
 
 
-def _run(command: list[str], lifeline: int, signals: int, grace: float) -> int:
+def _run(command: list[str], lifeline: int, signals: int, grace: float) -> str:
     try:
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-        program = os.posix_spawn(command[0], command, os.environ, setsigdef=ignored_by_python)
+        program = os.posix_spawnp(command[0], command, os.environ, setsigdef=ignored_by_python)
     except OSError as error:
         print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
-        return _CANNOT_RUN
+        return f"{_CANNOT_RUN} {error.strerror}"
+    # With our copies closed, the server notices when the program closes its input or output.
+    os.close(0)
+    os.close(1)
+    return str(_wait(program, lifeline, signals, grace))
+
+
+def _wait(program: int, lifeline: int, signals: int, grace: float) -> int:
     while (status := _reap(program)) is None:
         if lifeline in select.select([lifeline, signals], [], [])[0]:
             break
@@ -62,7 +72,7 @@ def _reap(program: int) -> int | None:
 
 
 def _kill_descendants() -> None:
-    """Each child that dies leaves us its own children, until there are none."""
+    """Kills our children until there are none. Each one that dies leaves us its own."""
     try:
         while sys.platform == "linux":
             if os.waitpid(-1, os.WNOHANG)[0] == 0:
@@ -96,5 +106,14 @@ def _children() -> list[int]:
     return children
 
 
+def _restore_locale(lc_ctype: str) -> None:
+    """Gives the program the `LC_CTYPE` that was meant for it, which Python may have replaced."""
+    if lc_ctype:
+        os.environ["LC_CTYPE"] = lc_ctype
+    else:
+        os.environ.pop("LC_CTYPE", None)
+
+
 if __name__ == "__main__":
-    main(int(sys.argv[1]), float(sys.argv[2]), sys.argv[3:])
+    _restore_locale(sys.argv[3])
+    main(int(sys.argv[1]), float(sys.argv[2]), sys.argv[4:])

@@ -2,9 +2,9 @@
 
 import json
 
+from turnkeep_server.backends.adapters.meter import Meter
 from turnkeep_server.backends.backend import Channel
 from turnkeep_server.backends.link import Json
-from turnkeep_server.backends.meter import Meter
 from turnkeep_server.backends.relay import Relay
 
 _COUNTS = ("inputTokens", "outputTokens", "cachedReadTokens", "thoughtTokens")

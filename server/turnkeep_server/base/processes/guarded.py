@@ -1,24 +1,19 @@
-"""Runs a program under the guardian, with pipes that are read only as fast as they are wanted."""
+"""Runs a program so that nothing outlives it, and reads its output only when it is wanted."""
 
 import asyncio
 import contextlib
 import os
 import signal
 import socket
-import subprocess
-import sys
-from collections.abc import AsyncIterator, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import IO, Any, TypeVar
+from typing import IO
 
-from turnkeep_server.core.limits import KIB, MIB
+from turnkeep_server.base.cancellation import despite_cancellation
+from turnkeep_server.base.processes.launcher import Program, start_guardian
 
-T = TypeVar("T")
-
-LINE_BYTES = 64 * MIB  # Above a request's 32 MiB in base64, which some CLIs echo.
-GRACE_SECONDS = 1.0  # Between SIGTERM and SIGKILL.
-_READ_BYTES = 64 * KIB
+_READ_BYTES = 64 * 1024
+_OUTPUT_BYTES = 1024 * 1024
 
 
 class TooMuchOutput(Exception):
@@ -26,56 +21,42 @@ class TooMuchOutput(Exception):
 
 
 class Process:
+    """A program that `running` has started."""
+
+    stdin: asyncio.WriteTransport
     stdout: asyncio.StreamReader
     stderr: asyncio.StreamReader
-    _stdin: asyncio.WriteTransport
 
-    def __init__(
-        self, command: Sequence[str], cwd: Path, environ: Mapping[str, str], grace: float
-    ) -> None:
+    def __init__(self, program: Program) -> None:
+        self.start_problem = ""  # Once it has ended: why it could not be run, if it could not.
         self._lifeline, theirs = socket.socketpair()
         self._lifeline.setblocking(False)
-        guardian = str(Path(__file__).with_name("guardian.py"))
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.enter_context(self._lifeline)
-            # Popen uses vfork, where the event loop's own call would fork and set off gRPC's
-            # handlers.
-            self._guardian = subprocess.Popen(
-                [sys.executable, "-I", "-S", guardian, str(theirs.fileno()), str(grace), *command],
-                cwd=cwd,
-                env=environ,
-                bufsize=0,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+            self._guardian = start_guardian(program, theirs.fileno())
             on_failure.pop_all()
         self._transports: list[asyncio.BaseTransport] = []
         self._status = asyncio.create_task(self._watch())
 
     def write(self, data: bytes) -> None:
-        """Never waits, so a program that writes before it reads cannot cause a deadlock."""
-        if not self._stdin.is_closing():
-            self._stdin.write(data)
-
-    def close_stdin(self) -> None:
-        self._stdin.close()
+        """Queues input without waiting, so a program that writes first cannot cause a deadlock."""
+        if not self.stdin.is_closing():
+            self.stdin.write(data)
 
     async def wait(self) -> int:
         """The exit status, or minus the signal, once the program and its descendants are gone."""
         return await asyncio.shield(self._status)
 
     async def kill(self) -> None:
+        """Ends the program and its descendants: with SIGTERM, and after its grace with SIGKILL."""
         with contextlib.suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
         await self.wait()
 
     async def _connect(self) -> None:
         loop = asyncio.get_running_loop()
-        self._stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, self._guardian.stdin)
-        self._transports.append(self._stdin)
+        self.stdin, _ = await loop.connect_write_pipe(asyncio.Protocol, self._guardian.stdin)
+        self._transports.append(self.stdin)
         self.stdout = await self._reader(self._guardian.stdout)
         self.stderr = await self._reader(self._guardian.stderr)
 
@@ -90,13 +71,15 @@ class Process:
     async def _watch(self) -> int:
         report = b""
         with self._lifeline:
-            while data := await asyncio.get_running_loop().sock_recv(self._lifeline, 16):
+            while data := await asyncio.get_running_loop().sock_recv(self._lifeline, 256):
                 report += data
-        # In case the guardian was itself killed. Until it is reaped, its id is nobody else's.
+        # This ends the group if the guardian was itself killed. Until the guardian is reaped, no
+        # other group can have its id. macOS refuses to signal a group of zombies.
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self._guardian.pid, signal.SIGKILL)
         own_status = self._guardian.wait()
-        return int(report) if report else own_status
+        status, _, self.start_problem = report.decode(errors="replace").partition(" ")
+        return int(status) if status else own_status
 
     async def _close(self) -> None:
         await self.kill()
@@ -105,11 +88,9 @@ class Process:
 
 
 @contextlib.asynccontextmanager
-async def running(
-    command: Sequence[str], cwd: Path, environ: Mapping[str, str], grace: float = GRACE_SECONDS
-) -> AsyncIterator[Process]:
-    """`command` starts with an absolute path. No process is left after the block."""
-    process = Process(command, cwd, environ, grace)
+async def running(program: Program) -> AsyncIterator[Process]:
+    """Runs the program during the block. None of its processes is left afterwards."""
+    process = Process(program)
     try:
         await despite_cancellation(process._connect())
         yield process
@@ -117,53 +98,34 @@ async def running(
         await despite_cancellation(process._close())
 
 
-async def despite_cancellation(work: Coroutine[Any, Any, T]) -> T:
-    """Finishes `work`, and only then raises a cancellation that came meanwhile."""
-    task = asyncio.create_task(work)
-    cancelled = None
-    while not task.done():
-        try:
-            await asyncio.wait([task])
-        except asyncio.CancelledError as error:
-            cancelled = error
-    if cancelled:
-        raise cancelled from task.exception()
-    return task.result()
-
-
-async def lines(stream: asyncio.StreamReader) -> AsyncIterator[str]:
+async def lines(stream: asyncio.StreamReader, limit: int) -> AsyncIterator[bytes]:
+    """Each line without its end. Holding over `limit` bytes of one is `TooMuchOutput`."""
     pending = bytearray()
     while data := await stream.read(_READ_BYTES):
         *ends, rest = data.split(b"\n")
         for end in ends:
             pending += end
-            line, pending = pending.decode(errors="replace"), bytearray()
+            line, pending = bytes(pending), bytearray()
             yield line
         pending += rest
-        if len(pending) > LINE_BYTES:
+        if len(pending) > limit:
             raise TooMuchOutput
     if pending:
-        yield pending.decode(errors="replace")
+        yield bytes(pending)
 
 
 @dataclass(frozen=True, slots=True)
 class Output:
     status: int
     stdout: bytes
-    stderr: str  # Its end.
+    stderr: str  # Only the end of what it wrote there.
 
 
-async def run(
-    command: Sequence[str],
-    cwd: Path,
-    environ: Mapping[str, str],
-    *,
-    stdin: bytes = b"",
-    limit: int = MIB,
-) -> Output:
-    async with running(command, cwd, environ) as process:
+async def run(program: Program, *, stdin: bytes = b"", limit: int = _OUTPUT_BYTES) -> Output:
+    """Runs the program to its end. Over `limit` bytes of output is `TooMuchOutput`."""
+    async with running(program) as process:
         process.write(stdin)
-        process.close_stdin()
+        process.stdin.close()
         stderr = asyncio.create_task(_end_of(process.stderr))
         try:
             stdout = bytearray()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import acp
 
-from turnkeep_server.backends.acp import AcpDialogue
+from turnkeep_server.backends.adapters.acp import AcpDialogue
 from turnkeep_server.backends.backend import BackendError, Failure, Question, Supports
 from turnkeep_server.backends.cli import Cli, Launch
 from turnkeep_server.backends.link import Dialogue, Link

@@ -10,8 +10,6 @@ import contextlib
 import functools
 import pickle
 import signal
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -19,8 +17,7 @@ from weakref import WeakKeyDictionary
 
 from turnkeep_server.base.owner import current_owner
 from turnkeep_server.base.places import Places
-
-_Process = subprocess.Popen[bytes]
+from turnkeep_server.base.processes.launcher import Child, start_module
 
 
 class Checkers:
@@ -48,11 +45,11 @@ class Checkers:
 
 
 class _Children:
-    """Blocks, so it is for threads."""
+    """The pool of child processes. Its methods block, so they are called on threads."""
 
     def __init__(self, module: str) -> None:
         self._module = module
-        self._idle: list[_Process] = []
+        self._idle: list[Child] = []
         self._lock = threading.Lock()
         atexit.register(self._close)
 
@@ -80,7 +77,7 @@ class _Children:
                 raise RuntimeError(f"{self._module} exited with status {status}")
             process, is_retry = self._start(), True
 
-    def _take(self) -> _Process:
+    def _take(self) -> Child:
         """Leaves a spare, so that another owner need not wait for a child to start."""
         with self._lock:
             for gone in [each for each in self._idle if each.poll() is not None]:
@@ -90,18 +87,12 @@ class _Children:
                 self._idle.insert(0, self._start())
             return self._idle.pop()
 
-    def _put_back(self, process: _Process) -> None:
+    def _put_back(self, process: Child) -> None:
         with self._lock:
             self._idle.append(process)
 
-    def _start(self) -> _Process:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", self._module],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # Ctrl-C is for the server, which may still be draining.
-        )
+    def _start(self) -> Child:
+        return start_module(self._module)
 
     def _close(self) -> None:
         for process in self._idle:
@@ -109,7 +100,7 @@ class _Children:
             _reap(process)
 
 
-def _reap(process: _Process) -> int:
+def _reap(process: Child) -> int:
     with contextlib.suppress(BrokenPipeError), process:
         pass
     return process.returncode
