@@ -32,10 +32,12 @@ class Checkers:
         """The child's answer, unless it runs out of CPU time, memory or stack."""
         loop = asyncio.get_running_loop()
         places = self._places.setdefault(loop, self._new_places())
+        owner = current_owner.get()
         with contextlib.ExitStack() as waiting:
-            await waiting.enter_context(places.in_line(current_owner.get()))
+            await waiting.enter_context(places.in_line(owner))
+            ask = functools.partial(self._children.ask, may_take_spare=places.held_by(owner) == 1)
             answer = loop.run_in_executor(
-                self._threads, self._children.ask, question, cpu_seconds, if_too_expensive
+                self._threads, ask, question, cpu_seconds, if_too_expensive
             )
             place = waiting.pop_all()
 
@@ -54,9 +56,13 @@ class _Children:
         atexit.register(self._close)
 
     def ask(
-        self, question: tuple[object, ...], cpu_seconds: float, if_too_expensive: object
+        self,
+        question: tuple[object, ...],
+        cpu_seconds: float,
+        if_too_expensive: object,
+        may_take_spare: bool,
     ) -> Any:
-        process, is_retry = self._take(), False
+        process, is_retry = self._take(may_take_spare), False
         while True:
             assert process.stdin and process.stdout
             try:
@@ -77,12 +83,14 @@ class _Children:
                 raise RuntimeError(f"{self._module} exited with status {status}")
             process, is_retry = self._start(), True
 
-    def _take(self) -> Child:
+    def _take(self, may_take_spare: bool) -> Child:
         """Leaves a spare, so that another owner need not wait for a child to start."""
         with self._lock:
             for gone in [each for each in self._idle if each.poll() is not None]:
                 self._idle.remove(gone)
                 _reap(gone)
+            if len(self._idle) < 2 and not may_take_spare:
+                return self._start()
             while len(self._idle) < 2:
                 self._idle.insert(0, self._start())
             return self._idle.pop()
