@@ -7,7 +7,9 @@ from typing import NamedTuple
 from turnkeep_server.base.processes.checker_main import answer_questions
 
 MAX_PIXELS = 80_000_000
-MEMORY_BYTES = 2 << 30  # Pillow holds four copies of a WebP's pixels.
+MEMORY_BYTES = 1 << 30
+# Pillow holds four copies of a WebP's pixels, so of a larger one only the container is checked.
+_DECODED_WEBP_PIXELS = MAX_PIXELS // 4
 IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 # Each byte-order mark, and the codecs that read it. UTF-32's first: one begins like UTF-16's.
@@ -64,7 +66,8 @@ def read_image(data: bytes) -> Found:
             if image.width * image.height > MAX_PIXELS:
                 return too_large
             image.draft(None, (1, 1))  # A JPEG is then read whole, but kept at an eighth the size.
-            image.load()
+            if found != "WEBP" or image.width * image.height <= _DECODED_WEBP_PIXELS:
+                image.load()
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         return too_large
     except Exception:  # Pillow's decoders raise many types.
