@@ -120,12 +120,16 @@ class Stack:
         variables = NO_TELEMETRY if peer else {"PYTHONPATH": PYTHONPATH}
         async with asyncio.timeout(180):
             server = await self._spawn(Server, [program, *arguments], port, **variables)
-            server.client = self.target.client(server.address)
-            self._cleanup.push_async_callback(server.client.close)
+            server.client = self.connect(server)
             while not await server.client.ready():  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
         server.ready = time.monotonic()
         return server
+
+    def connect(self, server):
+        client = self.target.client(server.address)
+        self._cleanup.push_async_callback(client.close)
+        return client
 
     def database_cpu_ms(self):
         """Of PostgreSQL and Redis. SQLite counts as the server."""

@@ -25,7 +25,8 @@ PAUSE_SECONDS = 0.03  # Between the quiet owner's turns.
 
 async def measure(stack, load, size):
     busy, quiet = owners.busy_and_quiet(stack)
-    api = (await stack.launch(owners.SETTINGS)).api
+    server = await stack.launch(owners.SETTINGS)
+    api, busy_api = server.api, stack.connect(server).api  # Owners do not share a connection.
     small_image, large_image = _image(64), _image(size.image_side)
     roles = [v1.ROLE_USER, v1.ROLE_ASSISTANT] * (size.imported_messages // 2)
     history = [v1.AgentMessage(role=role, text="word " * 400) for role in roles]
@@ -44,7 +45,7 @@ async def measure(stack, load, size):
     async def slow_schema():
         try:
             config = _config_with_pattern("((a{9999}){9999}){9999}")
-            await api.CreateSession(config=config, **busy)
+            await busy_api.CreateSession(config=config, **busy)
         except grpc.RpcError as error:
             if "too expensive" not in error.details():
                 raise
@@ -53,13 +54,13 @@ async def measure(stack, load, size):
 
     async def image():
         message = v1.AgentMessage(role=v1.ROLE_USER, attachments=[large_image])
-        await api.CreateSession(messages=[message, history[1]], **busy)
+        await busy_api.CreateSession(messages=[message, history[1]], **busy)
 
     async def import_history():
-        return (await api.CreateSession(messages=history, **busy)).session.session_id
+        return (await busy_api.CreateSession(messages=history, **busy)).session.session_id
 
     async def fork():
-        await api.ForkSession(session_id=source, **busy)
+        await busy_api.ForkSession(session_id=source, **busy)
 
     async def beside(trouble, callers):
         """Samples until there are enough, and they span at least one of the busy owner's calls."""
@@ -81,7 +82,7 @@ async def measure(stack, load, size):
         return samples
 
     source = await import_history()
-    await api.Run(task=Turn().message, session_id=source, **busy)  # A fork needs an ended turn.
+    await busy_api.Run(task=Turn().message, session_id=source, **busy)  # A fork needs a turn.
     figures = {"first_turn_ms": await quiet_turn_ms()}
     for name, trouble, callers in (
         ("alone", None, 0),
