@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import signal
 import socket
 
@@ -205,6 +206,13 @@ def running_checkers():
     return found
 
 
+def cut_off_checkers():
+    for checker in running_checkers():
+        checker.send_signal(signal.SIGPROF)
+        with contextlib.suppress(ChildProcessError):  # Its status is left for its parent.
+            os.waitid(os.P_PID, checker.pid, os.WEXITED | os.WNOWAIT)
+
+
 def as_owner(owner, check):
     async def run():
         current_owner.set(owner)
@@ -229,8 +237,7 @@ async def test_one_owners_costly_checks_do_not_hold_up_another(cancels, monkeypa
     finally:
         for each in costly:
             each.cancel()
-        for checker in running_checkers():
-            checker.send_signal(signal.SIGPROF)
+        cut_off_checkers()
 
 
 async def test_many_small_checks_let_another_owner_in():
