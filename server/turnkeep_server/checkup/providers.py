@@ -30,7 +30,7 @@ async def check_provider(name: str, section: ProviderConfig, environ: Mapping[st
     except (aiohttp.ClientError, OSError) as error:
         # Other errors quote the URL, whose query may hold a key.
         cause = str(error) if isinstance(error, OSError) else type(error).__name__
-        return Finding("problem", subject, provider.redacted(f"cannot reach {host}: {cause}"))
+        return Finding("problem", subject, provider.redact(f"cannot reach {host}: {cause}"))
     said = f"{host} answers HTTP {status}"
     if status < 300:
         return Finding("ok", subject, f"{host} lists its models")

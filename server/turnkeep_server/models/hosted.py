@@ -133,7 +133,7 @@ class HostedModel:
 
     def _for_callers(self, error: ModelError, prompt: Prompt) -> ModelError:
         reason, retryable = error.reason, error.retryable
-        said = self._provider.redacted(str(error))
+        said = self._provider.redact(str(error))
         if len(said) > _MESSAGE_CHARACTERS:
             said = said[:_MESSAGE_CHARACTERS] + "…"
         said = " ".join("".join(c if c.isprintable() else " " for c in said).split())
@@ -150,7 +150,7 @@ class HostedModel:
         elif reason == v1.ERROR_REASON_ATTACHMENT_REJECTED:
             retryable = False
         message = f"{self.name} {said}"
-        detail = self._provider.redacted(error.detail)
+        detail = self._provider.redact(error.detail)
         return ModelError(
             reason, message, retryable=retryable, retry_after=error.retry_after, detail=detail
         )

@@ -30,7 +30,7 @@ class Provider:
     base_url: URL = field(repr=False)
     proxy: URL | None = field(repr=False)
     headers: Mapping[str, str] = field(repr=False)
-    redacted: Redactor = field(repr=False)
+    redact: Redactor = field(repr=False)
 
     def url(self, model: str) -> URL:
         base = self.base_url
@@ -90,7 +90,7 @@ def load_provider(name: str, config: ProviderConfig, environ: Mapping[str, str])
         base_url=base_url,
         proxy=proxy,
         headers=headers,
-        redacted=Redactor(secrets),
+        redact=Redactor(secrets),
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import asyncpg
 import structlog
 
+from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.store.postgres.address import Address, Host
 
 Connection = Any  # asyncpg has no type annotations.
@@ -104,4 +105,4 @@ def cause_of(error: BaseException, address: Address) -> str:
     cause = str(error).partition("\n")[0] or "it did not answer in time"
     if isinstance(error, SSLCertVerificationError):
         cause += "; if it has a private authority, name that with sslrootcert=FILE"
-    return cause.replace(address.password, "***") if address.password else cause
+    return Redactor([address.password or ""], shortest=1)(cause)
