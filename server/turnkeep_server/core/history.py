@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from turnkeep import v1
-from turnkeep_server.core.messages import Call, Media, Message
+from turnkeep_server.core import limits
+from turnkeep_server.core.messages import Call, Media, Message, clipped
 from turnkeep_server.stored.v1.record_pb2 import MESSAGE_FATE_KEPT, MESSAGE_FATE_WITHDRAWN, Record
 
-# Fewer characters than any preview holds, so a cut is the same with the blob loaded or not.
+ARGUMENTS_LEFT_OUT = '{"note":"These arguments were too long to include."}'
+# Fewer characters than any preview holds, so a text's beginning is known without its blob.
 _KEPT = 1000
+_LONG = 2 * _KEPT  # A shorter text is not worth cutting to its beginning.
 _LATE_CHARACTERS = 100_000
 _OF_A_CONSULT = ("user_message", "turn_started", "iteration_started", "turn_finished")
 
@@ -16,6 +19,9 @@ _OF_A_CONSULT = ("user_message", "turn_started", "iteration_started", "turn_fini
 class History:
     def __init__(self) -> None:
         self.messages: list[Message] = []
+        self.has_blobs = False
+        self.characters = 0  # That the messages hold, apart from their blobs.
+        self._shorten_at = limits.PROMPT_CHARACTERS
         # The last word from a provider on its size: so many messages came to so many tokens.
         self.measured = (0, 0)
         self.last_compaction: tuple[v1.Compacted, int] | None = None
@@ -84,7 +90,31 @@ class History:
     def _place(self, sequence: int, messages: Iterable[Message]) -> None:
         for message in messages:
             message.sequence = sequence
+            _clip(message)
             self.messages.append(message)
+            self.has_blobs = self.has_blobs or message.has_blobs
+            self.characters += _characters(message)
+            if self.characters > self._shorten_at:
+                self._shorten_oldest()
+
+    def _shorten_oldest(self) -> None:
+        """Down to half of the limit, so that the prompt's start then stays the same for a while."""
+        half = limits.PROMPT_CHARACTERS // 2
+        for message in self.messages[:-1]:
+            if self.characters <= half:
+                break
+            self.characters -= _characters(message)
+            _shorten(message)
+            self.characters += _characters(message)
+        self.measured = (0, 0)
+        self._shorten_at = max(self.characters, half) + half
+
+    def _replace_messages(self, messages: list[Message]) -> None:
+        self.messages = messages
+        self.has_blobs = any(message.has_blobs for message in messages)
+        self.characters = sum(map(_characters, messages))
+        half = limits.PROMPT_CHARACTERS // 2
+        self._shorten_at = min(self._shorten_at, max(self.characters, half) + half)
 
     def _place_asides(self, sequence: int) -> None:
         self._place(sequence, self._asides)
@@ -155,8 +185,8 @@ class History:
         kept = [each for each in self.messages if each.sequence > compacted.through_sequence]
         if result_characters:
             kept = [
-                replace(each, limit=result_characters, loaded=False, encoded={})
-                if each.role == "tool" and not 0 < each.limit <= result_characters
+                _clip(replace(each, limit=result_characters, encoded={}))
+                if each.role == "tool" and each.limit > result_characters
                 else each
                 for each in kept
             ]
@@ -164,7 +194,8 @@ class History:
             text = f"[A summary of the conversation so far:]\n{compacted.summary}"
             kept.insert(0, Message("user", text, sequence=compacted.through_sequence))
         self._accepted = max(0, self._accepted - (len(self.messages) - len(kept)))
-        self.messages, self.measured = kept, (0, 0)
+        self._replace_messages(kept)
+        self.measured = (0, 0)
         self.last_compaction = (compacted, result_characters)
         self._provider_ids = {call.provider_id for each in kept for call in each.calls}
 
@@ -187,10 +218,10 @@ class History:
         self._asides = [each for each in self._asides if each is not self._repair]
         self._place_asides(event.sequence)
         if record.message_fate == MESSAGE_FATE_WITHDRAWN:
-            self.messages = [each for each in self.messages if each not in self._sent]
+            self._replace_messages([each for each in self.messages if each not in self._sent])
         self._sent = []
         if self._is_consult:
-            self.messages = []
+            self._replace_messages([])
         reason = event.turn_finished.result.error.reason
         if reason == v1.ERROR_REASON_PROVIDER_REJECTED:
             if self._config_answered or self._config_rejected:
@@ -209,10 +240,9 @@ class History:
             start = 0  # The model may have changed to one that cannot read earlier ones either.
         for index in range(start, len(self.messages)):
             message = self.messages[index]
-            overflows = reason == v1.ERROR_REASON_CONTEXT_OVERFLOW and len(message.text) > 2 * _KEPT
+            overflows = reason == v1.ERROR_REASON_CONTEXT_OVERFLOW and len(message.text) > _LONG
             if overflows or (message.blob_id and not unreadable):
-                text = f"{message.text[:_KEPT]}\n[The rest was too long to include.]"
-                message = replace(message, text=text, blob_id="", loaded=False, encoded={})
+                message = replace(message, text=beginning_of(message.text), blob_id="", encoded={})
             if lost := [each for each in message.attachments if not (unreadable and each.is_text)]:
                 placeholders = "".join(map(_placeholder, lost))
                 message = replace(
@@ -223,6 +253,32 @@ class History:
                     encoded={},
                 )
             self.messages[index] = message
+        self._replace_messages(self.messages)
+
+
+def beginning_of(text: str) -> str:
+    return f"{text[:_KEPT]}\n[The rest was too long to include.]"
+
+
+def _characters(message: Message) -> int:
+    arguments = sum(len(call.arguments) for call in message.calls) if message.calls else 0
+    return len(message.text) + len(message.native) + arguments
+
+
+def _clip(message: Message) -> Message:
+    """A blob's text is cut when it is loaded."""
+    if message.limit and not message.blob_id:
+        message.text = clipped(message.text, message.limit)
+    return message
+
+
+def _shorten(message: Message) -> None:
+    """In place, because the results of its calls refer to them too."""
+    if len(message.text) - len(message.suffix) > _LONG and not message.blob_id:
+        message.text, message.encoded = beginning_of(message.text) + message.suffix, {}
+    for call in message.calls:
+        if len(call.arguments) > _LONG:
+            call.arguments, message.encoded = ARGUMENTS_LEFT_OUT, {}
 
 
 def _is_mirrored(event: v1.Event) -> bool:
@@ -254,4 +310,5 @@ def _result_message(result: v1.ToolResult) -> Message:
         _media(result.attachments),
         is_error=result.is_error,
         blob_id=result.content_blob_id,
+        limit=limits.RESULT_CHARACTERS,
     )

@@ -35,6 +35,22 @@ WORKER_QUEUE_WAIT = 3600 * SECOND
 REPLY_BYTES = 32 * MIB
 CALLS_PER_REPLY = 512
 
+# What one prompt may hold. Past these, its oldest attachments and long texts give way.
+PROMPT_ATTACHMENT_BYTES = 32 * MIB
+PROMPT_TEXT_BYTES = 16 * MIB  # Of texts that are blobs.
+PROMPT_CHARACTERS = 16_000_000  # Of all other texts.
+# A tool result is cut to this. A cut to fit a window is a compaction's, so the log records it.
+RESULT_CHARACTERS = 200_000
+
+# One owner's share of each part of the memory budget. All owners together have twice as much.
+MEMORY_FOR_TREES = 192 * MIB
+MEMORY_FOR_WORK = 256 * MIB  # Prompts, tools' arguments, forks and imports.
+MEMORY_FOR_REPLIES = 128 * MIB
+MEMORY_ASSURED = 8 * MIB  # An owner has this much of each part, whatever the others hold.
+MEMORY_UNCOUNTED = 128 * KIB  # Work that needs no more than this never waits.
+LARGE_TREE_BYTES = 1 * MIB  # Smaller trees are not counted.
+LONG_REPLY_BYTES = 512 * KIB  # Nor are shorter replies.
+
 # These keep every response under a stock client's 4 MiB.
 INLINE_FIELD_BYTES = 256 * KIB
 INLINE_ARGUMENTS_BYTES = 512 * KIB

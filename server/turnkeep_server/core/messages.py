@@ -5,6 +5,8 @@ from typing import Literal
 
 Role = Literal["user", "assistant", "tool"]
 
+_CUT = "\n[... The middle of this text was cut, because it is too long to show. ...]\n"
+
 
 @dataclass(slots=True)
 class Media:
@@ -31,7 +33,7 @@ class Call:
 
 @dataclass(slots=True, eq=False)
 class Message:
-    """Once handed to a model, its blobs are loaded and it never changes."""
+    """A history holds no blob's content. A model is handed a copy that has it loaded."""
 
     role: Role
     text: str = ""
@@ -48,7 +50,17 @@ class Message:
     sequence: int = 0  # Of the event that gave it its place in the history.
     blob_id: str = ""  # Holds the whole text, of which `text` is a preview until it is loaded.
     suffix: str = ""  # What follows that blob's text.
-    limit: int = 0  # If not 0, the text is cut to this many characters when it is loaded.
-    loaded: bool = False
+    limit: int = 0  # If not 0, the text is cut to this many characters.
     # Adapters keep their encoding here, so that a turn does not encode the whole history again.
     encoded: dict[str, bytes] = field(default_factory=dict)
+
+    @property
+    def has_blobs(self) -> bool:
+        return bool(self.blob_id or self.attachments) or any(call.blob_id for call in self.calls)
+
+
+def clipped(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    kept = limit - len(_CUT)
+    return text[: kept - kept // 4] + _CUT + text[-(kept // 4) :]

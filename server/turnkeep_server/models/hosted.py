@@ -8,13 +8,14 @@ import io
 import math
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 
 import aiohttp
 import msgspec
 
 from turnkeep import v1
 from turnkeep_server.core.replies import Reply
+from turnkeep_server.models.allowance import Allowance, current_allowance
 from turnkeep_server.models.merging import Merger
 from turnkeep_server.models.model import Draft, ModelError, Prompt
 from turnkeep_server.models.provider import Provider
@@ -72,18 +73,27 @@ class HostedModel:
         self._connections = connections
 
     async def attempt(self, prompt: Prompt, draft: Draft, alive: Callable[[], None]) -> Reply:
+        if allowance := current_allowance.get():
+            allowance.holds_body(True)
         try:
             async with await self._open(prompt) as response:
                 alive()
+                if allowance:
+                    allowance.holds_body(False)
                 stream = ReplyStream(self._provider.format, draft)
-                await _read(response, stream, alive, self._connections.merger)
+                await _read(response, stream, alive, self._connections.merger, allowance)
             return stream.finish(self.name, prompt.tools)
         except ModelError as error:
-            failure = error
+            failure = self._for_callers(error, prompt)
         except (aiohttp.ClientError, OSError) as error:
-            failure = _unreachable(error)
-        # Raised out here, so that no unredacted error is chained to it.
-        raise self._for_callers(failure, prompt)
+            failure = self._for_callers(_unreachable(error), prompt)
+        finally:
+            if allowance:
+                allowance.reply_ended()
+        try:
+            raise failure  # Out here, so that no unredacted error is chained to it.
+        finally:
+            del failure  # Or a cycle through this frame would keep the reply alive.
 
     async def _open(self, prompt: Prompt) -> aiohttp.ClientResponse:
         body = self._body(prompt)
@@ -172,7 +182,11 @@ def _without_what_was_refused(prompt: Prompt, complaint: str) -> Prompt:
 
 
 async def _read(
-    response: aiohttp.ClientResponse, stream: ReplyStream, alive: Callable[[], None], merger: Merger
+    response: aiohttp.ClientResponse,
+    stream: ReplyStream,
+    alive: Callable[[], None],
+    merger: Merger,
+    allowance: Allowance | None,
 ) -> None:
     content = response.content
     connection = response.connection
@@ -182,6 +196,9 @@ async def _read(
             alive()
             is_first = not stream.has_begun
             stream.feed(chunk)
+            if allowance and stream.is_long:
+                await _with_signs_of_life(allowance.room_for_long_reply(), alive)
+                allowance = None
             if is_first and stream.has_begun:
                 await asyncio.sleep(0)  # Readers get the first text before anything else is done.
             if stream.has_begun and connection is not None and connection.transport is not None:
@@ -191,6 +208,21 @@ async def _read(
             # The body's end lets the connection be used again, but is not worth a long wait.
             async with asyncio.timeout(_LINGER_SECONDS):
                 await content.wait_eof()
+
+
+async def _with_signs_of_life(wait: Coroutine[None, None, None], alive: Callable[[], None]) -> None:
+    """A provider is not silent while it is we who have stopped reading."""
+
+    async def keep_alive() -> None:
+        while True:
+            await asyncio.sleep(_LINGER_SECONDS)
+            alive()
+
+    keeping = asyncio.create_task(keep_alive())
+    try:
+        await wait
+    finally:
+        keeping.cancel()
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> ModelError:

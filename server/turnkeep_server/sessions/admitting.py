@@ -8,15 +8,16 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
 from turnkeep import v1
-from turnkeep_server.core import admission, consults, imports, merging
+from turnkeep_server.core import admission, consults, imports, limits, merging
 from turnkeep_server.core.admission import Incoming
 from turnkeep_server.core.agents import MESSAGE_PEER
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import draining, session_not_found
 from turnkeep_server.sessions.controlling import Controlling
 from turnkeep_server.sessions.engine import Engine
-from turnkeep_server.sessions.forking import ForkSource
+from turnkeep_server.sessions.forking import RECORD_COPIES, ForkSource
 from turnkeep_server.sessions.live import LiveTree
+from turnkeep_server.sessions.memory import Claim
 from turnkeep_server.sessions.reading import Reading, check_cursor
 from turnkeep_server.sessions.receipts import Caller, ConfigMoved, fingerprint, once, require_same
 from turnkeep_server.sessions.slices import in_slices
@@ -83,6 +84,7 @@ class Admitting:
             # A peer's message is part of a call in flight, which a draining server finishes.
             if not message.sender:
                 self._refuse_if_draining()
+                await self._engine.trees.room_to_grow(caller.owner, _bytes_in_tree(message))
             async with self._session_for(caller, target) as live:
                 session_id = target.session_id or live.root_id
                 exists = bool(live.head.version)
@@ -148,11 +150,13 @@ class Admitting:
         async def build(change: Change) -> None:
             caller.permit(config or v1.AgentConfig())
             await self._check_config(config or v1.AgentConfig())
+            await claim.take(RECORD_COPIES * sum([m.ByteSize() async for m in in_slices(messages)]))
             self._create(change, caller, target, config)
             async for _ in in_slices(imports.import_messages(change, change.root, messages)):
                 pass
 
-        return await self._make(caller, target, digest, build)
+        with Claim(self._engine.memory.work, caller.owner) as claim:
+            return await self._make(caller, target, digest, build)
 
     async def fork(
         self, caller: Caller, source_id: str, through_turn_id: str, config: v1.AgentConfig | None
@@ -165,10 +169,12 @@ class Admitting:
                 if config is not None:
                     await self._check_config(config)
                     consults.check_fixed(v1.AgentConfig(), self._engine.agents.resolve(config))
+                await claim.take(await source.memory_needed())
                 await source.copy_into(change, requested)
 
         digest = fingerprint("fork", source_id, through_turn_id, _encoded(config))
-        return await self._make(caller, Target(), digest, build)
+        with Claim(self._engine.memory.work, caller.owner) as claim:
+            return await self._make(caller, Target(), digest, build)
 
     async def _make(
         self,
@@ -237,6 +243,11 @@ class Admitting:
 
 def _encoded(config: v1.AgentConfig | None) -> bytes:
     return b"" if config is None else b"+" + config.SerializeToString(deterministic=True)
+
+
+def _bytes_in_tree(message: Incoming) -> int:
+    config = 0 if message.config is None else message.config.ByteSize()
+    return min(len(message.text), limits.INLINE_FIELD_BYTES) + len(message.context_json) + config
 
 
 def _with_whole_config(message: Incoming, last: v1.AgentConfig) -> Incoming:

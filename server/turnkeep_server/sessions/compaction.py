@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from turnkeep import v1
-from turnkeep_server.core.messages import Message
+from turnkeep_server.core.messages import Message, clipped
 from turnkeep_server.core.state import Tokens
 from turnkeep_server.models.model import Draft, Model, ModelError, Prompt
-from turnkeep_server.sessions.prompts import clipped
 
 CHARACTERS_PER_TOKEN = 4
 TOKENS_PER_PICTURE = 1600

@@ -24,6 +24,7 @@ from turnkeep_server.sessions.commits import commit_for, tallies_for_release
 from turnkeep_server.sessions.job import STORE_RETRY_SECONDS, STORE_TROUBLE, Job
 from turnkeep_server.sessions.leases import Leases
 from turnkeep_server.sessions.live import Lease, LiveTree
+from turnkeep_server.sessions.memory import Memory
 from turnkeep_server.sessions.quotas import QUEUED, Quotas
 from turnkeep_server.sessions.retries import before_retry
 from turnkeep_server.sessions.trees import Trees, Unreadable
@@ -50,7 +51,8 @@ class Engine:
         self.is_operators_own = config.auth is None  # So errors may name paths and hosts.
         self.store = store
         self.agents = agents
-        self.trees = Trees(store)
+        self.memory = Memory()
+        self.trees = Trees(store, self.memory.trees)
         self.leases = Leases(store, self.trees, config.server.max_running_sessions)
         self.quotas = Quotas(store, config)
         self.background = Background()
@@ -341,6 +343,7 @@ class Engine:
         for edit in change.edits.values():
             for record, data in zip(edit.records, edit.encoded, strict=True):
                 live.note(record.event, len(data))
+        self.trees.weigh(live)
         live.align_drafts()
         if taking:
             self.leases.take(live, commit.head.generation, asked_at)

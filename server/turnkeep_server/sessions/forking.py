@@ -7,11 +7,16 @@ from turnkeep_server.core import admission, consults, forks, limits
 from turnkeep_server.core.change import Change
 from turnkeep_server.core.errors import session_not_found, too_large
 from turnkeep_server.core.records import parse_record
-from turnkeep_server.sessions.blobs import read_blob
+from turnkeep_server.sessions.blobs import blob_size, read_blob
 from turnkeep_server.sessions.live import LiveTree
 from turnkeep_server.sessions.slices import in_slices
 from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Origin, Record
+
+# How many times a commit holds each, until the store has it.
+RECORD_COPIES = 3
+BLOB_COPIES = 2
+_PAGE_BYTES = 256 * limits.KIB  # Small, as many forks may be reading before any has its memory.
 
 
 class ForkSource:
@@ -29,6 +34,18 @@ class ForkSource:
             requested.read(record)
         return requested.config
 
+    async def memory_needed(self) -> int:
+        """Refuses a source that is too large, before any of it is held."""
+        size, blob_ids = _Size(), set[str]()
+        finished = forks.finished_turns(self._folded.ledger, self._last)
+        async for record in self._records(size):
+            if record.event.turn_id in finished:
+                blob_ids.update(forks.blob_ids(record.event))
+        records = size.bytes
+        for blob_id in blob_ids:
+            size.add(await blob_size(self._store, self._live, self._id, blob_id))
+        return RECORD_COPIES * records + BLOB_COPIES * (size.bytes - records)
+
     async def copy_into(self, change: Change, config: v1.AgentConfig) -> None:
         source = self._folded.state.origin
         origin = Origin(
@@ -36,12 +53,11 @@ class ForkSource:
         )
         admission.create_session(change, change.root, origin)
         copier = forks.Copier(change, forks.finished_turns(self._folded.ledger, self._last))
-        size = _Size()
-        async for record in self._records(size):
+        async for record in self._records(_Size()):
             copier.copy(record)
         copier.finish(
             {
-                blob_id: size.count(await read_blob(self._store, self._live, self._id, blob_id))
+                blob_id: await read_blob(self._store, self._live, self._id, blob_id)
                 for blob_id in copier.blob_ids
             }
         )
@@ -50,20 +66,20 @@ class ForkSource:
         sequence = 0
         while sequence < self._last:
             limit = min(self._last - sequence, limits.PAGE_SIZE)
-            page = await self._store.records(self._id, sequence, limit, limits.PAGE_BYTES)
+            page = await self._store.records(self._id, sequence, limit, _PAGE_BYTES)
             if not page:
                 raise session_not_found()
             async for data in in_slices(page):
                 sequence += 1
-                yield parse_record(size.count(data), self._id, sequence)
+                size.add(len(data))
+                yield parse_record(data, self._id, sequence)
 
 
 class _Size:
     def __init__(self) -> None:
-        self._bytes = 0
+        self.bytes = 0
 
-    def count(self, data: bytes) -> bytes:
-        self._bytes += len(data)
-        if self._bytes > limits.FORK_BYTES:
-            raise too_large("session_id", self._bytes, limits.FORK_BYTES, "bytes or more to copy")
-        return data
+    def add(self, size: int) -> None:
+        self.bytes += size
+        if self.bytes > limits.FORK_BYTES:
+            raise too_large("session_id", self.bytes, limits.FORK_BYTES, "bytes or more to copy")

@@ -10,9 +10,12 @@ from turnkeep_server.core.errors import session_not_found
 from turnkeep_server.core.tree import Folded, Tree
 from turnkeep_server.core.work import Work
 from turnkeep_server.sessions.draft import LiveDraft
+from turnkeep_server.sessions.memory import Claim
 from turnkeep_server.store.rows import Head
 
 RECENT_EVENTS = 32
+_BYTES_PER_EVENT = 200
+_NOTABLE_RECORD_BYTES = 2000
 
 
 @dataclass(eq=False)
@@ -43,7 +46,10 @@ class LiveTree:
         self._waiters: dict[asyncio.Future[None], None] = {}
         self.head = Head(root_id, owner="")
         self.tree = Tree(root_id)
-        self.size = 0  # Roughly, in bytes.
+        self.size = 0  # Of its log, in bytes.
+        self.claim: Claim | None = None  # On the memory budget, while it is large and in use.
+        self.blob_sizes: dict[str, int] = {}
+        self._open_turns: dict[str, int] = {}  # The bytes of their messages' records.
         self.drafts: dict[str, LiveDraft] = {}
         self.recent: dict[str, deque[v1.Event]] = {}  # So readers that keep up need no query.
 
@@ -51,6 +57,7 @@ class LiveTree:
         """Takes the other's fold. Readers of the old `tree` see that it was replaced."""
         self.head, self.tree, self.size = other.head, other.tree, other.size
         self.drafts, self.recent = {}, other.recent
+        self._open_turns = other._open_turns
 
     def folded(self, session_id: str) -> Folded:
         if self.gone or session_id not in self.tree.sessions:
@@ -59,9 +66,19 @@ class LiveTree:
 
     def note(self, event: v1.Event, size: int) -> None:
         self.size += size
+        if size > _NOTABLE_RECORD_BYTES and event.HasField("user_message"):
+            self._open_turns[event.turn_id] = self._open_turns.get(event.turn_id, 0) + size
+        elif self._open_turns and event.HasField("turn_finished"):
+            self._open_turns.pop(event.turn_id, None)
         if event.session_id not in self.recent:
             self.recent[event.session_id] = deque(maxlen=RECENT_EVENTS)
         self.recent[event.session_id].append(event)
+
+    def footprint(self) -> int:
+        """Roughly the bytes that it holds. A text is held twice: as it is, and encoded."""
+        sessions = self.tree.sessions.values()
+        texts = sum(self._open_turns.values()) + sum(each.history.characters for each in sessions)
+        return 2 * texts + _BYTES_PER_EVENT * sum(each.state.sequence for each in sessions)
 
     def align_drafts(self) -> None:
         """Keeps one draft for each reply that the log says is being written."""

@@ -1,16 +1,18 @@
 """Builds what a model is sent from a session's config and history."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
-from turnkeep_server.core.messages import Message
+from turnkeep_server.core import shedding
+from turnkeep_server.core.limits import RESULT_CHARACTERS
+from turnkeep_server.core.messages import Message, clipped
 from turnkeep_server.core.state import SessionState
 from turnkeep_server.models.model import Prompt, ToolDefinition
-from turnkeep_server.sessions.blobs import whole_blob
-from turnkeep_server.sessions.job import Job
+from turnkeep_server.sessions.blobs import blob_part, blob_size, whole_blob
+from turnkeep_server.sessions.job import Job, outlasting_trouble
 
-# A tool result is cut to this. A cut to fit a window is a compaction's, so the log records it.
-RESULT_CHARACTERS = 200_000
-_CUT = "\n[... The middle of this text was cut, because it is too long to show. ...]\n"
+_END_BYTES = 4 * RESULT_CHARACTERS  # Holds all that a cut keeps of either end of a text.
 
 
 def prompt_for(
@@ -36,32 +38,53 @@ def prompt_for(
 
 
 async def loaded_history(job: Job, session_id: str) -> list[Message]:
-    messages = list(job.live.folded(session_id).history.messages)
-    for message in messages:
-        if not message.loaded:
-            await _load(job, session_id, message)
-    return messages
+    return await with_blobs(job, session_id, await bounded_history(job, session_id))
 
 
-async def _load(job: Job, session_id: str, message: Message) -> None:
-    if message.blob_id:
-        message.text = (
-            await whole_blob(job, session_id, message.blob_id)
-        ).decode() + message.suffix
-    if message.role == "tool" or message.limit:
-        message.text = clipped(
-            message.text, min(RESULT_CHARACTERS, message.limit or RESULT_CHARACTERS)
+async def bounded_history(job: Job, session_id: str) -> list[Message]:
+    """What is to be sent, with no blob loaded yet. The tree then knows the size of each."""
+    history = job.live.folded(session_id).history
+    messages = list(history.messages)
+    if not history.has_blobs:
+        return messages
+    for blob_id in [each for message in messages for each in shedding.blob_ids(message)]:
+        await outlasting_trouble(
+            partial(blob_size, job.engine.store, job.live, session_id, blob_id)
         )
-    for media in message.attachments:
-        media.data = await whole_blob(job, session_id, media.blob_id)
-    for call in message.calls:
-        if call.blob_id:
-            call.arguments = (await whole_blob(job, session_id, call.blob_id)).decode()
-    message.loaded = True
+    return shedding.bounded(messages, job.live.blob_sizes)
 
 
-def clipped(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    kept = limit - len(_CUT)
-    return text[: kept - kept // 4] + _CUT + text[-(kept // 4) :]
+async def with_blobs(job: Job, session_id: str, messages: Sequence[Message]) -> list[Message]:
+    """Loads into copies, so that the history keeps none of it alive."""
+    files: dict[str, bytes] = {}
+
+    async def loaded(message: Message) -> Message:
+        for media in message.attachments:
+            if media.blob_id not in files:
+                files[media.blob_id] = await whole_blob(job, session_id, media.blob_id)
+        attachments = [replace(media, data=files[media.blob_id]) for media in message.attachments]
+        calls = [
+            replace(call, arguments=(await whole_blob(job, session_id, call.blob_id)).decode())
+            if call.blob_id
+            else call
+            for call in message.calls
+        ]
+        text = await _stored_text(job, session_id, message) if message.blob_id else message.text
+        return replace(
+            message, text=text, attachments=tuple(attachments), calls=tuple(calls), encoded={}
+        )
+
+    return [await loaded(message) if message.has_blobs else message for message in messages]
+
+
+async def _stored_text(job: Job, session_id: str, message: Message) -> str:
+    size, end = job.live.blob_sizes[message.blob_id], _END_BYTES
+    if message.limit and size > 2 * end:  # Its middle will be cut, so that is not read.
+        ends = [
+            await blob_part(job, session_id, message.blob_id, at, end) for at in (0, size - end)
+        ]
+        text = "".join(each.decode(errors="ignore") for each in ends)
+    else:
+        text = (await whole_blob(job, session_id, message.blob_id)).decode()
+    text += message.suffix
+    return clipped(text, message.limit) if message.limit else text

@@ -13,12 +13,14 @@ from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.fallback import Fallback
 from turnkeep_server.models.model import Model, ModelError, Prompt
 from turnkeep_server.sessions import compaction
-from turnkeep_server.sessions.blobs import whole_blob
-from turnkeep_server.sessions.job import Job
+from turnkeep_server.sessions.blobs import blob_size, whole_blob
+from turnkeep_server.sessions.call_memory import TEXT_COPIES, CallMemory
+from turnkeep_server.sessions.job import Job, outlasting_trouble
+from turnkeep_server.sessions.memory import Claim
 from turnkeep_server.sessions.metered_model import MeteredModel
 from turnkeep_server.sessions.observed_model import ObservedModel
 from turnkeep_server.sessions.peers import Peers
-from turnkeep_server.sessions.prompts import loaded_history, prompt_for
+from turnkeep_server.sessions.prompts import prompt_for
 from turnkeep_server.sessions.reply_checks import check_reply
 from turnkeep_server.sessions.spending import Spending
 from turnkeep_server.sessions.toolsets import Toolsets
@@ -51,12 +53,17 @@ class TurnRunner:
 
     async def perform(self, job: Job, item: work.ModelCall | work.ToolRun) -> None:
         if isinstance(item, work.ToolRun):
-            result = await self._run_tool(job, item)
-            await job.record(lambda change: work.tool_returned(change, item, result))
-            return
+            with Claim(job.engine.memory.work, job.live.head.owner) as claim:
+                result = await self._run_tool(job, item, claim)
+                await job.record(lambda change: work.tool_returned(change, item, result))
+        else:
+            with CallMemory(job, item.session_id) as memory:
+                await self._answer(job, item, memory)
+
+    async def _answer(self, job: Job, item: work.ModelCall, memory: CallMemory) -> None:
         writer = DraftWriter(job, item.session_id)
         try:
-            reply = await self._call_model(job, item, writer)
+            reply = await self._call_model(job, item, writer, memory)
         except (ModelError, Refusal) as failure:
             error = _agent_error(failure)
             if failure.detail:
@@ -71,7 +78,9 @@ class TurnRunner:
                 lambda change, at, draft: work.model_replied(change, at, draft, reply)
             )
 
-    async def _call_model(self, job: Job, item: work.ModelCall, writer: DraftWriter) -> Reply:
+    async def _call_model(
+        self, job: Job, item: work.ModelCall, writer: DraftWriter, memory: CallMemory
+    ) -> Reply:
         folded = job.live.folded(item.session_id)
         config = folded.state.config
         model, window = (
@@ -81,7 +90,7 @@ class TurnRunner:
         tools = await self._toolsets.of(config)
 
         async def current_prompt() -> Prompt:
-            return prompt_for(folded.state, await loaded_history(job, item.session_id), tools)
+            return prompt_for(folded.state, await memory.load_history(writer.waiting), tools)
 
         prompt = await current_prompt()
         if window and (size := compaction.estimate(prompt, folded.history.measured)) > (
@@ -108,6 +117,7 @@ class TurnRunner:
                     raise
                 prompt = await current_prompt()
             else:
+                memory.holds_reply(reply)
                 await check_reply(reply, prompt)
                 return reply
 
@@ -146,14 +156,18 @@ class TurnRunner:
             ]
         return Fallback(models) if config.fallback_models else models[0]
 
-    async def _run_tool(self, job: Job, item: work.ToolRun) -> v1.ToolResult:
+    async def _run_tool(self, job: Job, item: work.ToolRun, claim: Claim) -> v1.ToolResult:
         session = job.live.folded(item.session_id).state
         assert session.active is not None
         turn = session.active
         call = turn.calls[item.call_id].call
         arguments = call.arguments_json
-        if call.arguments_blob_id:
-            arguments = (await whole_blob(job, session.id, call.arguments_blob_id)).decode()
+        if blob_id := call.arguments_blob_id:
+            size = await outlasting_trouble(
+                lambda: blob_size(job.engine.store, job.live, session.id, blob_id)
+            )
+            await claim.take(size * TEXT_COPIES)
+            arguments = (await whole_blob(job, session.id, blob_id)).decode()
         await job.wait_until_trusted()
         if call.name == MESSAGE_PEER:
             return await self._peers.send(session, turn, call.id, arguments)

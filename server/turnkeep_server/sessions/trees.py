@@ -13,6 +13,7 @@ from turnkeep_server.core.errors import Refusal, session_not_found
 from turnkeep_server.core.records import FORMAT, micros, parse_record
 from turnkeep_server.core.state import SessionState
 from turnkeep_server.sessions.live import LiveTree
+from turnkeep_server.sessions.memory import Claim, Pool
 from turnkeep_server.sessions.slices import in_slices
 from turnkeep_server.store.rows import Head
 from turnkeep_server.store.store import Store
@@ -22,6 +23,8 @@ log = structlog.get_logger()
 
 IDLE_TREES = 512
 IDLE_BYTES = 48 * limits.MIB
+# Claimed to fold a long log, whose size is not known until it has been read.
+FOLDING_BYTES = 48 * limits.MIB
 
 
 _Stored = tuple[str, int, bytes]  # A session's id, a sequence, and the record there.
@@ -37,8 +40,9 @@ class Unreadable(Refusal):
 
 
 class Trees:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, memory: Pool) -> None:
         self._store = store
+        self._memory = memory
         self.in_use: dict[str, LiveTree] = {}
         self._idle: OrderedDict[str, LiveTree] = OrderedDict()
         self._idle_bytes = 0
@@ -47,6 +51,7 @@ class Trees:
         live = self.in_use.get(root_id)
         if live is None:
             live = self.in_use[root_id] = self.forget(root_id) or LiveTree(root_id)
+            self.weigh(live)
         live.pins += 1
         return live
 
@@ -55,6 +60,8 @@ class Trees:
         if live.pins:
             return
         del self.in_use[live.root_id]
+        if live.claim is not None:
+            live.claim.resize(0)
         if live.gone or not live.head.version:
             return
         live.recent.clear()
@@ -62,6 +69,18 @@ class Trees:
         self._idle_bytes += live.size
         while len(self._idle) > (1 if self._idle_bytes > IDLE_BYTES else IDLE_TREES):
             self.forget(next(iter(self._idle)))
+
+    def weigh(self, live: LiveTree) -> None:
+        """Counts a tree that is in use against the memory budget, if it is large."""
+        if live.size > limits.LARGE_TREE_BYTES and live.pins:
+            live.claim = live.claim or Claim(self._memory, live.head.owner)
+            size = live.footprint()
+            live.claim.resize(size if size > limits.LARGE_TREE_BYTES else 0)
+
+    async def room_to_grow(self, owner: str, size: int) -> None:
+        """Holds a large message back while its owner's trees have taken their share."""
+        with Claim(self._memory, owner) as claim:
+            await claim.take(2 * size)
 
     @contextmanager
     def pinned(self, root_id: str) -> Iterator[LiveTree]:
@@ -103,6 +122,7 @@ class Trees:
             await self._fold_news(live, head)
         else:
             await self._load(live, head)
+        self.weigh(live)
         live.align_drafts()
         live.stale = False
         live.wake()
@@ -125,10 +145,29 @@ class Trees:
 
     async def _load(self, live: LiveTree, head: Head) -> None:
         """Folds the whole log aside, a page at a time, so that none but a whole fold is seen."""
-        loaded = LiveTree(live.root_id)
-        async for page in self._pages(loaded, head):
+        with Claim(self._memory, head.owner) as claim:
+            loaded = await self._folded(head, None)
+            if loaded is None:
+                await claim.take(FOLDING_BYTES)
+                loaded = await self._folded(head, claim)
+            assert loaded is not None
+            await self._adopt(live, loaded, head)
+            self.weigh(live)
+
+    async def _folded(self, head: Head, claim: Claim | None) -> LiveTree | None:
+        """With no claim, it gives up on a log that turns out to be large."""
+        loaded = LiveTree(head.root_id)
+        page_bytes = limits.PAGE_BYTES if claim else limits.LARGE_TREE_BYTES // 4
+        async for page in self._pages(loaded, head, page_bytes):
             async for stored in in_slices(page):
                 _fold(loaded, head, stored)
+            if claim is not None:
+                claim.resize(max(FOLDING_BYTES, loaded.footprint()))
+            elif loaded.size > limits.LARGE_TREE_BYTES:
+                return None
+        return loaded
+
+    async def _adopt(self, live: LiveTree, loaded: LiveTree, head: Head) -> None:
         if {
             key: each.state.sequence for key, each in loaded.tree.sessions.items()
         } == head.sequences:
@@ -141,7 +180,9 @@ class Trees:
 
     async def _fold_news(self, live: LiveTree, head: Head) -> None:
         """Reads all before it folds any, since the tree's readers must not see half a commit."""
-        news = [stored async for page in self._pages(live, head) for stored in page]
+        news = [
+            stored async for page in self._pages(live, head, limits.PAGE_BYTES) for stored in page
+        ]
         known = sum(folded.state.sequence for folded in live.tree.sessions.values())
         if known + len(news) < sum(head.sequences.values()):
             await self._load(live, head)
@@ -154,13 +195,15 @@ class Trees:
             raise
         live.head = head
 
-    async def _pages(self, live: LiveTree, head: Head) -> AsyncIterator[list[_Stored]]:
+    async def _pages(
+        self, live: LiveTree, head: Head, page_bytes: int
+    ) -> AsyncIterator[list[_Stored]]:
         for session_id, last in head.sequences.items():
             folded = live.tree.sessions.get(session_id)
             sequence = folded.state.sequence if folded else 0
             while sequence < last:
                 limit = min(last - sequence, limits.PAGE_SIZE)
-                page = await self._store.records(session_id, sequence, limit, limits.PAGE_BYTES)
+                page = await self._store.records(session_id, sequence, limit, page_bytes)
                 if not page:
                     return
                 yield [(session_id, n, data) for n, data in enumerate(page, sequence + 1)]

@@ -63,7 +63,7 @@ class Assembly:
         self.ending: Ending | None = None
         self.closed = False  # The provider has sent its last frame.
         self.has_halves = False  # Some frame went through `surrogates.disguise`.
-        self._size = 0
+        self.size = 0
 
     @property
     def has_begun(self) -> bool:
@@ -92,8 +92,8 @@ class Assembly:
             call.fragments.append(fragment)
 
     def count(self, size: int) -> None:
-        self._size += size
-        if self._size > limits.REPLY_BYTES:
+        self.size += size
+        if self.size > limits.REPLY_BYTES:
             raise oversized(f"a reply of more than {limits.REPLY_BYTES:,} bytes")
 
     def text_length(self) -> int:

@@ -19,6 +19,8 @@ Encoder = Callable[[Message, str], list[Any]]
 
 def encoded(message: Message, model: str, encode: Encoder, variant: str = "") -> bytes:
     """The items that `encode` makes of a message, joined by commas. They are made only once."""
+    if message.attachments:  # Their base64 is too large to keep beside the body that holds it.
+        return msgspec.json.encode(encode(message, model))[1:-1]
     key = variant + model
     found = message.encoded.get(key)
     if found is None:
@@ -46,8 +48,9 @@ def with_tool_media(
     yield from media
 
 
-def array(items: Iterable[bytes]) -> msgspec.Raw:
-    return msgspec.Raw(b"[%b]" % b",".join(items))
+def array(items: Iterable[bytes]) -> list[msgspec.Raw]:
+    """The items are copied only once, into the body."""
+    return list(map(msgspec.Raw, items))
 
 
 def full_text(message: Message) -> str:

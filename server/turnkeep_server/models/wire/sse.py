@@ -16,6 +16,10 @@ class EventStream:
         self._unended = bytearray()
         self._after_carriage_return = False
 
+    @property
+    def unended_bytes(self) -> int:
+        return len(self._unended)
+
     def feed(self, chunk: bytes) -> list[bytes]:
         if self._after_carriage_return or b"\r" in chunk:
             chunk = self._with_line_feeds(chunk)

@@ -34,6 +34,10 @@ class ReplyStream:
     def has_begun(self) -> bool:
         return self._assembly.has_begun
 
+    @property
+    def is_long(self) -> bool:
+        return self._assembly.size + self._events.unended_bytes > limits.LONG_REPLY_BYTES
+
     def feed(self, chunk: bytes) -> None:
         self._size += len(chunk)
         if self._size > _STREAM_BYTES:
