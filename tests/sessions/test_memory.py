@@ -151,6 +151,29 @@ async def test_a_long_log_is_read_even_if_another_never_leaves_memory(
     assert live.claim.size == 0
 
 
+async def test_a_large_queue_takes_no_more_messages_until_it_has_shrunk(
+    serve, model, lowered, monkeypatch
+):
+    lowered(LARGE_TREE_BYTES=100 * KIB, MEMORY_FOR_TREES=1200 * KIB, MEMORY_ASSURED=0)
+    monkeypatch.setattr(memory, "TREE_PATIENCE_SECONDS", 3600)
+    api = (await serve()).api
+    model.script(Say(gate := Gate(), "first"))
+    model.respond = lambda _: Say("ok")
+    first = api.RunStream(task="first")
+    session_id = (await read_until(first, "turn_started"))[0].session_id
+    await gate.reached()
+    large = {"session_id": session_id, "context_json": json.dumps({"a": "x" * 240 * KIB})}
+    queued = []
+    for _ in range(2):
+        queued.append(api.RunStream(task="queued", **large))
+        await read_until(queued[-1], "user_message")
+    held_back = api.Run(task="held back", **large)
+    assert (await api.run("small")).output == "ok"
+    assert (await api.status(session_id)).queued_turns == 2
+    gate.open()
+    assert (await held_back).result.output == "ok"
+
+
 async def owner_of(server, session_id):
     return (await server.manager.engine.store.head(session_id)).owner
 

@@ -84,8 +84,11 @@ class Admitting:
             # A peer's message is part of a call in flight, which a draining server finishes.
             if not message.sender:
                 self._refuse_if_draining()
-                await self._engine.trees.room_to_grow(caller.owner, _bytes_in_tree(message))
             async with self._session_for(caller, target) as live:
+                if not message.sender:
+                    trees = self._engine.trees
+                    await trees.room_to_grow(live, caller.owner, _bytes_in_tree(message))
+                    self._refuse_if_draining()
                 session_id = target.session_id or live.root_id
                 exists = bool(live.head.version)
                 last = live.folded(session_id).state.last_requested if exists else v1.AgentConfig()

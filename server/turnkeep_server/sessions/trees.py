@@ -77,10 +77,17 @@ class Trees:
             size = live.footprint()
             live.claim.resize(size if size > limits.LARGE_TREE_BYTES else 0)
 
-    async def room_to_grow(self, owner: str, size: int) -> None:
-        """Holds a large message back while its owner's trees have taken their share."""
-        with Claim(self._memory, owner) as claim:
-            await claim.take(2 * size)
+    async def room_to_grow(self, live: LiveTree, owner: str, size: int) -> None:
+        """Holds a message back while its owner's trees have taken their share.
+
+        A small one waits only if it would lengthen the queue of a tree that is large.
+        """
+        size *= 2
+        if live.claim is not None and live.claim.size and live.tree.root.queued:
+            size += limits.MEMORY_UNCOUNTED
+        if size > limits.MEMORY_UNCOUNTED:
+            with Claim(self._memory, owner) as claim:
+                await claim.take(size)
 
     @contextmanager
     def pinned(self, root_id: str) -> Iterator[LiveTree]:
