@@ -69,6 +69,7 @@ FIGURES = {
     "Threads for one Python tool": [threads.THREADS_PER_TOOL],
     "An MCP message": [wire.MESSAGE_BYTES],
     "Tools of one MCP server": [connection.TOOLS_PER_SERVER],
+    "An MCP server's `instructions`": [connection.INSTRUCTIONS_CHARACTERS],
     "A call's wait for a worker": [limits.WORKER_QUEUE_WAIT / limits.SECOND],
     "`PollToolCall`": [worker_rpcs.POLL_SECONDS],
     "A worker's heartbeat": [ServerConfig().worker_heartbeat],

@@ -154,3 +154,13 @@ async def test_instructions_are_bounded_and_only_of_the_servers_in_use(toolbox, 
     found = await box.instructions(["kb.echo", "other.absent*"])
     assert list(found) == ["kb"]
     assert found["kb"] == ("Search first. " * 10_000)[:INSTRUCTIONS_CHARACTERS] + "… [cut]"
+
+
+async def test_instructions_follow_the_system_prompt(serve, model, tmp_path):
+    (tmp_path / "instructions.txt").write_text("Search first.")
+    api = (await serve(faulty())).api
+    await api.run(config={"system_prompt": "Be brief.", **KB})
+    await api.run(config={"system_prompt": "Be brief."})
+    with_tools, without = (request.system for request in model.requests)
+    assert with_tools == "Be brief.\n\nThe MCP server kb says this about its tools:\nSearch first."
+    assert without == "Be brief."

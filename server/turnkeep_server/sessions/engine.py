@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import structlog
 
 from turnkeep import v1
+from turnkeep_server.base.owner import current_owner
 from turnkeep_server.config.schema import Config
 from turnkeep_server.core import lifecycle, limits, progress, traces, views, work, workers
 from turnkeep_server.core.agents import Agents
@@ -374,6 +375,7 @@ class Engine:
             lease.alarm = asyncio.get_running_loop().call_later(max(delay, 0.001), self.nudge, live)
 
     async def _run(self, job: Job, item: work.Work) -> None:
+        current_owner.set(job.live.head.owner)
         with self.trees.pinned(job.live.root_id):
             try:
                 await self._perform(job, item)

@@ -16,10 +16,15 @@ _END_BYTES = 4 * RESULT_CHARACTERS  # Holds all that a cut keeps of either end o
 
 
 def prompt_for(
-    session: SessionState, messages: Sequence[Message], tools: Sequence[ToolDefinition]
+    session: SessionState,
+    messages: Sequence[Message],
+    tools: Sequence[ToolDefinition],
+    tool_instructions: str,
 ) -> Prompt:
     config = session.config
     system = config.system_prompt
+    if tool_instructions:
+        system += f"\n\n{tool_instructions}"
     if schema := config.output_schema_json:
         system += f"\n\nYour final answer must be only JSON that matches this schema:\n{schema}"
     is_first_call = session.active is not None and session.active.iteration == 1

@@ -88,9 +88,11 @@ class TurnRunner:
             self._models.context_window(config.model),
         )
         tools = await self._toolsets.of(config)
+        instructions = await self._toolsets.instructions(config) if config.tools else ""
 
         async def current_prompt() -> Prompt:
-            return prompt_for(folded.state, await memory.load_history(writer.waiting), tools)
+            messages = await memory.load_history(writer.waiting)
+            return prompt_for(folded.state, messages, tools, instructions)
 
         prompt = await current_prompt()
         if window and (size := compaction.estimate(prompt, folded.history.measured)) > (

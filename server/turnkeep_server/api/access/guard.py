@@ -22,6 +22,7 @@ from turnkeep_server.api.access.tokens import Tokens
 from turnkeep_server.api.errors import forget_frames
 from turnkeep_server.api.receiving import receive
 from turnkeep_server.api.rpc import Rpc
+from turnkeep_server.base.owner import current_owner
 from turnkeep_server.config.schema import Config
 from turnkeep_server.core.errors import Refusal
 from turnkeep_server.sessions.engine import Engine
@@ -59,6 +60,7 @@ class Guard:
             _require_scope(name, rule, identity)
             if rate := limits.requests_per_second:
                 self._pacing.count_call(owner, rate, name if rule.urgent else "")
+            current_owner.set(owner)
             rpc = Rpc(context, Share(self._lines, owner, rule.lane), identity, owner)
             if self._tokens is not None:
                 rpc.allowance = self._allowances.get(owner, self._least_allowance)
