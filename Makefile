@@ -71,7 +71,7 @@ constraints: | $(BIN)/pip ## Pin what pyproject.toml now needs; ARGS=--upgrade m
 		pyproject.toml clients/python/pyproject.toml
 
 chaos: setup ## Check the guarantees under 1,000 injected faults
-	$(DEV) python -m tests.chaos --faults 1000 --seed 1 $(ARGS)
+	$(DEV) python -m tests.faults.chaos --faults 1000 --seed 1 $(ARGS)
 
 bench: setup ## Measure turnkeep beside a bare relay and its peers
 	$(DEV) python -m tests.bench $(ARGS)

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from turnkeep import v1
-from turnkeep_server.core.lifecycle import GROUPS, TRANSITIONS
+from turnkeep_server.core.log.lifecycle import GROUPS, TRANSITIONS
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "guarantees.md"
 

@@ -26,7 +26,7 @@ import (
 	v1 "turnkeep.example/go/turnkeepv1"
 )
 
-// These tests use a stand-in server. The repository's tests/clients has those with a real one.
+// These tests use a stand-in server. The repository's tests/clients/languages has those with a real one.
 
 const traceparent = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
 

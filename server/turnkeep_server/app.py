@@ -11,18 +11,18 @@ import structlog
 from turnkeep import v1
 from turnkeep_server.api.access.guard import Guard
 from turnkeep_server.api.access.tokens import Tokens
-from turnkeep_server.api.configs import check_named_agent
-from turnkeep_server.api.listening import check_address
-from turnkeep_server.api.server import ApiServer
+from turnkeep_server.api.checks.configs import check_named_agent
+from turnkeep_server.api.grpc.listening import check_address
+from turnkeep_server.api.grpc.server import ApiServer
 from turnkeep_server.backends.catalog import Backends
+from turnkeep_server.base import limits
+from turnkeep_server.base.errors import Refusal, SetupError
 from turnkeep_server.config.agents import agents_from, needs_default_model
 from turnkeep_server.config.schema import Config
-from turnkeep_server.core import limits
-from turnkeep_server.core.errors import Refusal, SetupError
 from turnkeep_server.models.catalog import Models
-from turnkeep_server.sessions.checker import ConfigChecker
+from turnkeep_server.runners.config_checks import ConfigChecker
+from turnkeep_server.runners.toolsets import Toolsets
 from turnkeep_server.sessions.manager import SessionManager
-from turnkeep_server.sessions.toolsets import Toolsets
 from turnkeep_server.store.opening import open_store
 from turnkeep_server.telemetry.settings import destinations
 from turnkeep_server.telemetry.signals import start_telemetry

@@ -27,7 +27,7 @@ from tests.bench.sizes import SIZES
 from tests.bench.stack import Stack
 from tests.bench.targets import TARGETS
 from tests.support.outside import TOOLS
-from turnkeep_server.api.event_loop import EventLoop
+from turnkeep_server.api.grpc.event_loop import EventLoop
 
 RUN_LIMIT_SECONDS = 900  # Besides the soak's own time.
 CLIENTS = "clients"  # Named like a scenario, but a program of its own.
@@ -132,7 +132,9 @@ def main():
         if CLIENTS in options.scenarios:
             # Before the isolation, since it builds each client with its own language's tools.
             flags = ["--pairs", "5"] if options.size == "tiny" else []
-            status = subprocess.call([sys.executable, "-m", "tests.clients.bench", *flags])
+            status = subprocess.call(
+                [sys.executable, "-m", "tests.clients.languages.bench", *flags]
+            )
             if status or not plan(options):
                 sys.exit(status)
         for peer in sorted({TARGETS[name].peer for _, name in plan(options)} - {None}):

@@ -16,7 +16,7 @@ import msgspec
 import uvloop
 from google.protobuf.wrappers_pb2 import StringValue
 
-from turnkeep_server.api.event_loop import EventLoop
+from turnkeep_server.api.grpc.event_loop import EventLoop
 
 
 class Delta(msgspec.Struct):

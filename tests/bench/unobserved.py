@@ -5,7 +5,7 @@ from turnkeep_server.telemetry.logs import configure_logging
 
 if __name__ == "__main__":
     configure_logging()
-    from turnkeep_server.sessions.observing import Observer
+    from turnkeep_server.engine.observing import Observer
 
     Observer.committed = lambda *_: None
     main()

@@ -1,0 +1,1 @@
+"""The API: what every call passes through, whichever transport brings it."""

@@ -6,11 +6,11 @@ from typing import Any
 
 import grpc
 
-from turnkeep_server.api import fields
 from turnkeep_server.api.access.allowance import Allowance
 from turnkeep_server.api.access.identity import ANYONE, Identity
-from turnkeep_server.api.access.intake import Share
-from turnkeep_server.sessions.receipts import Caller
+from turnkeep_server.api.access.lanes import Share
+from turnkeep_server.api.checks import fields
+from turnkeep_server.sessions.request_ids import Caller
 
 
 @dataclass(slots=True)

@@ -20,8 +20,8 @@ from turnkeep_server.backends.backend import (
     Supports,
 )
 from turnkeep_server.backends.workspaces import Workspaces
+from turnkeep_server.base.errors import SetupError, invalid, quoted
 from turnkeep_server.config.schema import BackendConfig, Config
-from turnkeep_server.core.errors import SetupError, invalid, quoted
 
 PROBE_SECONDS = 20.0
 FRESH_SECONDS = 10.0

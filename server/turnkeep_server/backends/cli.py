@@ -25,6 +25,7 @@ from turnkeep_server.backends.backend import (
 from turnkeep_server.backends.link import Dialogue, Link
 from turnkeep_server.backends.relay import ReceiverFailed, Relay
 from turnkeep_server.base.cancellation import despite_cancellation
+from turnkeep_server.base.errors import quoted
 from turnkeep_server.base.processes.guarded import (
     Output,
     TooMuchOutput,
@@ -34,7 +35,6 @@ from turnkeep_server.base.processes.guarded import (
 from turnkeep_server.base.processes.launcher import GRACE_SECONDS, Program
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import BackendConfig
-from turnkeep_server.core.errors import quoted
 
 _SHORTEST_SECRET = 8
 _MESSAGE_CHARACTERS = 1500

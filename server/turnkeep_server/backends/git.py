@@ -7,13 +7,13 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from turnkeep_server.backends.backend import BackendError, Failure
+from turnkeep_server.base.limits import MIB
 from turnkeep_server.base.processes.guarded import (
     TooMuchOutput,
     run,
 )
 from turnkeep_server.base.processes.launcher import Program
 from turnkeep_server.base.redaction import Redactor
-from turnkeep_server.core.limits import MIB
 
 OUTPUT_BYTES = 64 * MIB  # Also the largest patch.
 SOURCE = "turnkeep-source"

@@ -11,13 +11,13 @@ from typing import Any, Protocol, TypeVar
 from turnkeep_server.backends.backend import Answer, BackendError, Failure
 from turnkeep_server.backends.relay import Relay
 from turnkeep_server.base.cancellation import despite_cancellation
+from turnkeep_server.base.limits import CALLS_PER_REPLY, KIB, MIB
 from turnkeep_server.base.processes.guarded import (
     Process,
     TooMuchOutput,
     lines,
 )
 from turnkeep_server.base.redaction import Redactor
-from turnkeep_server.core.limits import CALLS_PER_REPLY, KIB, MIB
 
 Json = dict[str, Any]
 T = TypeVar("T")

@@ -19,8 +19,8 @@ from turnkeep_server.backends.backend import (
     Receiver,
     StopReason,
 )
+from turnkeep_server.base.limits import REPLY_BYTES
 from turnkeep_server.base.redaction import Redactor
-from turnkeep_server.core.limits import REPLY_BYTES
 
 
 class ReceiverFailed(Exception):

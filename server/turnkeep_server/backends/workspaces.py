@@ -18,8 +18,8 @@ from pathlib import Path
 from turnkeep_server.backends.backend import BackendError, Failure
 from turnkeep_server.backends.git import SOURCE, Git
 from turnkeep_server.base.cancellation import despite_cancellation
+from turnkeep_server.base.errors import SetupError, invalid, quoted
 from turnkeep_server.config.schema import WorkspaceConfig
-from turnkeep_server.core.errors import SetupError, invalid, quoted
 
 CHECK_SECONDS = 20.0
 CLONE_SECONDS = 1800.0

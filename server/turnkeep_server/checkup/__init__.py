@@ -1,0 +1,1 @@
+"""`turnkeep check`: tries all that a configuration names."""

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from turnkeep_server.api.configs import check_named_agent
+from turnkeep_server.api.checks.configs import check_named_agent
 from turnkeep_server.backends.backend import BackendError
 from turnkeep_server.backends.catalog import Backends
+from turnkeep_server.base.errors import Refusal, SetupError
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.checkup.exposure import check_exposure
 from turnkeep_server.checkup.finding import Finding
@@ -19,11 +20,10 @@ from turnkeep_server.checkup.store import check_store
 from turnkeep_server.config.agents import agents_from, default_model, needs_default_model
 from turnkeep_server.config.schema import Config, ProviderConfig, ToolConfig
 from turnkeep_server.config.secrets import redactor_for
-from turnkeep_server.core.errors import Refusal, SetupError
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.provider import FORMATS
-from turnkeep_server.sessions.checker import ConfigChecker
-from turnkeep_server.sessions.toolsets import Toolsets
+from turnkeep_server.runners.config_checks import ConfigChecker
+from turnkeep_server.runners.toolsets import Toolsets
 from turnkeep_server.tools.python.importing import import_function
 from turnkeep_server.tools.threads import in_thread
 from turnkeep_server.tools.toolbox import Toolbox

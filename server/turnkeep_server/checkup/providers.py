@@ -6,9 +6,9 @@ from collections.abc import Mapping
 import aiohttp
 from yarl import URL
 
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.checkup.finding import Finding
 from turnkeep_server.config.schema import ProviderConfig
-from turnkeep_server.core.errors import SetupError
 from turnkeep_server.models.provider import Provider, load_provider
 
 ANSWER_SECONDS = 15

@@ -4,8 +4,8 @@ import asyncio
 import sqlite3
 from contextlib import closing
 
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.checkup.finding import Finding
-from turnkeep_server.core.errors import SetupError
 from turnkeep_server.store.migrations import migration_scripts
 from turnkeep_server.store.postgres import startup
 from turnkeep_server.store.postgres.address import parse_address

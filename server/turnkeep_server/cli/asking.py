@@ -12,10 +12,10 @@ from typing import TextIO
 
 from turnkeep import v1
 from turnkeep.client import Decision
+from turnkeep_server.base.errors import SetupError
+from turnkeep_server.base.limits import REQUEST_BYTES
 from turnkeep_server.cli.display import Display
 from turnkeep_server.cli.text import Page, brief
-from turnkeep_server.core.errors import SetupError
-from turnkeep_server.core.limits import REQUEST_BYTES
 
 
 class Approvals:

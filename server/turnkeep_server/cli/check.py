@@ -8,11 +8,11 @@ from contextlib import redirect_stdout
 
 import uvloop
 
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.checkup.everything import check_up
 from turnkeep_server.checkup.finding import Finding
 from turnkeep_server.cli.text import Page, json_line
 from turnkeep_server.config.load import load_config
-from turnkeep_server.core.errors import SetupError
 
 
 def check(flags: Namespace) -> bool:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from turnkeep import v1
 from turnkeep.client import AsyncClient
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.cli import files
-from turnkeep_server.core.errors import SetupError
 
 
 class Edits:

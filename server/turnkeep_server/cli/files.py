@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-from turnkeep_server.core.errors import SetupError
+from turnkeep_server.base.errors import SetupError
 
 
 def check_writable(path: Path) -> None:

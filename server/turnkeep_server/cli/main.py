@@ -10,9 +10,9 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.cli.operator_flags import describe_connection, describe_operations
 from turnkeep_server.config.load import OVERRIDES, load_config
-from turnkeep_server.core.errors import SetupError
 from turnkeep_server.telemetry.logs import configure_logging
 
 LOG_LEVELS = ("debug", "info", "warning", "error")

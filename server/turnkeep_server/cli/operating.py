@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 
 from turnkeep import v1
 from turnkeep.client import Client
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.cli import wording
 from turnkeep_server.cli.export import exported
 from turnkeep_server.cli.files import save
@@ -18,7 +19,6 @@ from turnkeep_server.cli.reading import Sessions
 from turnkeep_server.cli.remote import Remote
 from turnkeep_server.cli.text import Page, brief, fields_of, json_line
 from turnkeep_server.cli.transcript import Transcript, describe
-from turnkeep_server.core.errors import SetupError
 
 _KEY_CHARACTERS = 40
 

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from turnkeep import v1
 from turnkeep.client import CallError, Client
 from turnkeep.client._events import large_fields
-from turnkeep_server.core.errors import SetupError, quoted
+from turnkeep_server.base.errors import SetupError, quoted
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response", bound=Message)

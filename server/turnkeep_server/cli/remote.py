@@ -12,7 +12,7 @@ from pathlib import Path
 import grpc
 
 from turnkeep.client import CallError, TurnkeepError, Unavailable
-from turnkeep_server.core.errors import SetupError, quoted
+from turnkeep_server.base.errors import SetupError, quoted
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 

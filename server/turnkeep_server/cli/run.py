@@ -21,14 +21,14 @@ from turnkeep.client import (
     TurnkeepError,
     TurnOptions,
 )
+from turnkeep_server.base.errors import SetupError, quoted
+from turnkeep_server.base.limits import REQUEST_BYTES
 from turnkeep_server.cli import files
 from turnkeep_server.cli.asking import Approvals, decoded, typed_messages
 from turnkeep_server.cli.display import Display
 from turnkeep_server.cli.edits import Edits
 from turnkeep_server.cli.remote import Remote, setting
 from turnkeep_server.cli.wording import state_name
-from turnkeep_server.core.errors import SetupError, quoted
-from turnkeep_server.core.limits import REQUEST_BYTES
 
 INTERRUPT_SECONDS = 30  # An agent CLI takes some seconds to stop, and then its patch is made.
 _CUT_SHORT = {

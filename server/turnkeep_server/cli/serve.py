@@ -9,7 +9,7 @@ import signal
 import structlog
 import uvloop
 
-from turnkeep_server.api.event_loop import EventLoop
+from turnkeep_server.api.grpc.event_loop import EventLoop
 from turnkeep_server.app import serving
 from turnkeep_server.config.descriptors import within_descriptor_limit
 from turnkeep_server.config.schema import Config

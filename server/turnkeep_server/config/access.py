@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
+from turnkeep_server.base.errors import quoted
 from turnkeep_server.config.decode import BadValue
 from turnkeep_server.config.schema import AuthConfig, Config
-from turnkeep_server.core.errors import quoted
 
 NAME_CHARACTERS = 128
 NAME_RULE = f"1 to {NAME_CHARACTERS} printable characters"

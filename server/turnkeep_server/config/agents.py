@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 
 from turnkeep import v1
+from turnkeep_server.base.errors import SetupError, quoted
+from turnkeep_server.base.limits import SECOND
 from turnkeep_server.config.schema import Config, NamedAgentConfig, Seconds
 from turnkeep_server.config.tools import readings
-from turnkeep_server.core.agents import Agents, NamedAgent
-from turnkeep_server.core.errors import SetupError, quoted
-from turnkeep_server.core.limits import SECOND
+from turnkeep_server.core.rules.agents import Agents, NamedAgent
 
 
 def default_model(config: Config) -> str | None:

@@ -5,9 +5,9 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
+from turnkeep_server.base.errors import SetupError
+from turnkeep_server.base.limits import MIB
 from turnkeep_server.config.paths import BACKSLASH_ADVICE
-from turnkeep_server.core.errors import SetupError
-from turnkeep_server.core.limits import MIB
 
 FILE_BYTES = 4 * MIB
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from turnkeep_server.base.errors import SetupError, quoted
 from turnkeep_server.config.access import check_access
 from turnkeep_server.config.decode import BadValue, decode
 from turnkeep_server.config.file import read_toml
 from turnkeep_server.config.paths import anchor_paths
 from turnkeep_server.config.schema import Config
 from turnkeep_server.config.tools import check_tools
-from turnkeep_server.core.errors import SetupError, quoted
 
 DEFAULT_FILE = Path("turnkeep.toml")
 

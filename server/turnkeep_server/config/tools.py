@@ -2,9 +2,9 @@
 
 import re
 
+from turnkeep_server.base.errors import quoted
 from turnkeep_server.config.decode import BadValue
 from turnkeep_server.config.schema import Config, McpConfig
-from turnkeep_server.core.errors import quoted
 
 
 def check_tools(config: Config) -> None:

@@ -1,0 +1,1 @@
+"""What a session is, with no I/O, clock or randomness."""

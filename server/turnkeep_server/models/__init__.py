@@ -1,0 +1,1 @@
+"""Calls to models: each provider's wire format, retries, prices, and the embedded model."""

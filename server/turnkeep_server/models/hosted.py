@@ -14,7 +14,7 @@ import aiohttp
 import msgspec
 
 from turnkeep import v1
-from turnkeep_server.core.replies import Reply
+from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.models.allowance import Allowance, current_allowance
 from turnkeep_server.models.merging import Merger
 from turnkeep_server.models.model import Draft, ModelError, Prompt

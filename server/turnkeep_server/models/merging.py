@@ -7,7 +7,7 @@ import asyncio
 import time
 from collections import deque
 
-from turnkeep_server.core.limits import KIB, MERGE_SECONDS
+from turnkeep_server.base.limits import KIB, MERGE_SECONDS
 
 PILE_BYTES = 64 * KIB
 # gRPC needs several rounds of the event loop to take in each new call, so rounds must stay short.

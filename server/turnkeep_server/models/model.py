@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from turnkeep import v1
-from turnkeep_server.core.messages import Message
-from turnkeep_server.core.replies import Reply
+from turnkeep_server.core.log.messages import Message
+from turnkeep_server.core.log.replies import Reply
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,7 +2,7 @@
 
 from turnkeep import v1
 from turnkeep_server.config.schema import Price
-from turnkeep_server.core.replies import Reply
+from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.models.model import Draft, Model, Prompt
 
 FREE = Price(input=0, output=0)

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from turnkeep import v1
 from turnkeep_server.config.schema import ProviderConfig
-from turnkeep_server.core.replies import Reply
+from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.models.gate import NOTICEABLE_SECONDS, Gate
 from turnkeep_server.models.model import Draft, ModelError, Prompt
 

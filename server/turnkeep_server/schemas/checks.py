@@ -5,9 +5,9 @@ import hashlib
 from collections import OrderedDict
 
 from turnkeep import v1
+from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.loop_share import on_loop
 from turnkeep_server.base.processes.checkers import Checkers
-from turnkeep_server.core.errors import Refusal
 from turnkeep_server.schemas import limits, quick
 
 _REMEMBERED_SCHEMAS = 4096

@@ -3,13 +3,14 @@
 from collections.abc import AsyncIterator
 
 from turnkeep import v1
-from turnkeep_server.core import admission, consults, forks, limits
-from turnkeep_server.core.change import Change
-from turnkeep_server.core.errors import session_not_found, too_large
-from turnkeep_server.core.records import parse_record
-from turnkeep_server.sessions.blobs import blob_size, read_blob
-from turnkeep_server.sessions.live import LiveTree
-from turnkeep_server.sessions.slices import in_slices
+from turnkeep_server.base import limits
+from turnkeep_server.base.errors import session_not_found, too_large
+from turnkeep_server.base.slices import in_slices
+from turnkeep_server.core.log.records import parse_record
+from turnkeep_server.core.rules import admission, consults, forks
+from turnkeep_server.core.rules.change import Change
+from turnkeep_server.engine.blobs import blob_size, read_blob
+from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Origin, Record
 

@@ -6,28 +6,29 @@ from collections.abc import Awaitable, Callable, Collection
 
 import structlog
 
+from turnkeep_server.base import limits
+from turnkeep_server.base.errors import Refusal
 from turnkeep_server.config.schema import Config
-from turnkeep_server.core import consults, limits
-from turnkeep_server.core.errors import Refusal
-from turnkeep_server.core.state import active_turns
-from turnkeep_server.core.work import Consult, ToolRun, Work, in_flight
-from turnkeep_server.sessions.admitting import Admitting
-from turnkeep_server.sessions.checker import ConfigChecker
-from turnkeep_server.sessions.cli_files import CliFiles
-from turnkeep_server.sessions.consulting import Consulting
-from turnkeep_server.sessions.controlling import Controlling
-from turnkeep_server.sessions.engine import Engine
-from turnkeep_server.sessions.job import Job
-from turnkeep_server.sessions.live import LiveTree
-from turnkeep_server.sessions.observing import Observer
+from turnkeep_server.core.log.state import active_turns
+from turnkeep_server.core.rules import consults
+from turnkeep_server.core.rules.work import Consult, ToolRun, Work, in_flight
+from turnkeep_server.engine.cluster.replicas import Replicas
+from turnkeep_server.engine.engine import Engine
+from turnkeep_server.engine.job import Job
+from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.observing import Observer
+from turnkeep_server.engine.retention import Retention
+from turnkeep_server.engine.scheduler import Scheduler
+from turnkeep_server.runners.cli.consult import Consulting
+from turnkeep_server.runners.cli.files import CliFiles
+from turnkeep_server.runners.config_checks import ConfigChecker
+from turnkeep_server.runners.runner import TurnRunner
+from turnkeep_server.runners.spending import Spending
+from turnkeep_server.sessions.commands import Controlling
+from turnkeep_server.sessions.intake import Admitting
 from turnkeep_server.sessions.peers import Peers
-from turnkeep_server.sessions.queues import WorkerQueues
-from turnkeep_server.sessions.reading import Reading
-from turnkeep_server.sessions.replicas import Replicas
-from turnkeep_server.sessions.retention import Retention
-from turnkeep_server.sessions.runner import TurnRunner
-from turnkeep_server.sessions.scheduler import Scheduler
-from turnkeep_server.sessions.spending import Spending
+from turnkeep_server.sessions.queries import Reading
+from turnkeep_server.sessions.worker_queues import WorkerQueues
 from turnkeep_server.store.rows import Commit
 from turnkeep_server.store.store import Store
 from turnkeep_server.telemetry.signals import Telemetry

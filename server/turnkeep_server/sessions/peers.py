@@ -4,13 +4,14 @@ import asyncio
 import json
 
 from turnkeep import v1
-from turnkeep_server.core import limits, traces
-from turnkeep_server.core.admission import Incoming
-from turnkeep_server.core.errors import Refusal, quoted
-from turnkeep_server.core.state import SessionState, Turn
-from turnkeep_server.sessions.admitting import Admitting, Target, new_id
-from turnkeep_server.sessions.job import STORE_RETRY_SECONDS, STORE_TROUBLE
-from turnkeep_server.sessions.receipts import Caller
+from turnkeep_server.base import limits
+from turnkeep_server.base.errors import Refusal, quoted
+from turnkeep_server.core.log import traces
+from turnkeep_server.core.log.state import SessionState, Turn
+from turnkeep_server.core.rules.admission import Incoming
+from turnkeep_server.engine.job import STORE_RETRY_SECONDS, STORE_TROUBLE
+from turnkeep_server.sessions.intake import Admitting, Target, new_id
+from turnkeep_server.sessions.request_ids import Caller
 from turnkeep_server.stored.v1.record_pb2 import Chain
 
 _TAKEN = (v1.ERROR_REASON_REQUEST_ID_REUSED, v1.ERROR_REASON_REQUEST_RELEASED)

@@ -1,0 +1,1 @@
+"""Where logs are kept: one protocol, on SQLite and on PostgreSQL."""

@@ -1,7 +1,7 @@
 """The refusals that both stores raise."""
 
 from turnkeep import v1
-from turnkeep_server.core.errors import Refusal
+from turnkeep_server.base.errors import Refusal
 
 
 def store_full() -> Refusal:

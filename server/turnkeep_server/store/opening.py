@@ -1,6 +1,6 @@
 """Opens the store that a URL names."""
 
-from turnkeep_server.core.errors import SetupError
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.store.sqlite.store import open_sqlite
 from turnkeep_server.store.store import Store
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from turnkeep_server.core.workers import QueuedCall as QueuedCall
+from turnkeep_server.core.rules.workers import QueuedCall as QueuedCall
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
-from turnkeep_server.core.errors import SetupError
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.store.postgres.address import Address, parse_address
 from turnkeep_server.store.postgres.connector import Connection
 from turnkeep_server.store.postgres.startup import first_connection, prepare_schema

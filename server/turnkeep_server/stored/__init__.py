@@ -1,0 +1,1 @@
+"""The envelope around each stored event, for what clients must not see."""

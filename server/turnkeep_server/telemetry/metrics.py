@@ -15,7 +15,7 @@ from opentelemetry.sdk.metrics.export import (
 from opentelemetry.sdk.resources import Resource
 
 from turnkeep import v1
-from turnkeep_server.core.errors import Refusal, SetupError
+from turnkeep_server.base.errors import Refusal, SetupError
 from turnkeep_server.telemetry import conventions as names
 from turnkeep_server.telemetry.settings import Collector, Destinations
 

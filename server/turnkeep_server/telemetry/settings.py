@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from turnkeep_server.core.errors import SetupError, quoted
+from turnkeep_server.base.errors import SetupError, quoted
 
 _OTLP = "OTEL_EXPORTER_OTLP"
 _FOR_SIGNALS = (_OTLP, f"{_OTLP}_TRACES", f"{_OTLP}_METRICS")

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from email.message import Message
 
 from turnkeep import v1
+from turnkeep_server.base import limits
+from turnkeep_server.base.errors import quoted
 from turnkeep_server.base.text import mended
-from turnkeep_server.core import limits
-from turnkeep_server.core.errors import quoted
 
 RESULT_BYTES = 16 * limits.MIB
 ERROR_CHARACTERS = 16_000

@@ -11,10 +11,10 @@ import structlog
 
 from turnkeep import v1
 from turnkeep.context import ToolContext
+from turnkeep_server.base.errors import quoted
 from turnkeep_server.config.schema import Config
 from turnkeep_server.config.secrets import redactor_for
-from turnkeep_server.core.agents import is_glob
-from turnkeep_server.core.errors import quoted
+from turnkeep_server.core.rules.agents import is_glob
 from turnkeep_server.tools import results
 from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
 from turnkeep_server.tools.threads import ToolLoop, in_thread

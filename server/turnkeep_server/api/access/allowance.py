@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from turnkeep import v1
-from turnkeep_server.core.agents import DELEGATING, SUBAGENT_PREFIX, Agents
-from turnkeep_server.core.errors import Refusal, quoted
+from turnkeep_server.base.errors import Refusal, quoted
+from turnkeep_server.core.rules.agents import DELEGATING, SUBAGENT_PREFIX, Agents
 
 
 class Allowance:

@@ -2,9 +2,9 @@
 
 from turnkeep import v1
 from turnkeep_server.api.rpc import Rpc
-from turnkeep_server.core.errors import Refusal, quoted
-from turnkeep_server.core.state import Phase
-from turnkeep_server.sessions.reading import Reading
+from turnkeep_server.base.errors import Refusal, quoted
+from turnkeep_server.core.log.state import Phase
+from turnkeep_server.sessions.queries import Reading
 
 
 async def check_blob_is_visible(reading: Reading, rpc: Rpc, session_id: str, blob_id: str) -> None:

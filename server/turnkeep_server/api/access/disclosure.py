@@ -6,7 +6,7 @@ import structlog
 
 from turnkeep import v1
 from turnkeep_server.api.rpc import Rpc
-from turnkeep_server.core.errors import Refusal
+from turnkeep_server.base.errors import Refusal
 
 log = structlog.get_logger()
 

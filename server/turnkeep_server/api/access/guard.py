@@ -11,21 +11,21 @@ import grpc
 from google.protobuf.message import Message
 
 from turnkeep import v1
-from turnkeep_server.api import fields
 from turnkeep_server.api.access.allowance import Allowance
 from turnkeep_server.api.access.disclosure import Disclosure
 from turnkeep_server.api.access.identity import ANYONE, Identity, expired_token
-from turnkeep_server.api.access.intake import Lines, Share
+from turnkeep_server.api.access.lanes import Lines, Share
 from turnkeep_server.api.access.pacing import Pacing
 from turnkeep_server.api.access.rules import RULES, Rule
 from turnkeep_server.api.access.tokens import Tokens
-from turnkeep_server.api.errors import forget_frames
-from turnkeep_server.api.receiving import receive
+from turnkeep_server.api.checks import fields
+from turnkeep_server.api.grpc.receiving import receive
+from turnkeep_server.api.grpc.statuses import forget_frames
 from turnkeep_server.api.rpc import Rpc
+from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.owner import current_owner
 from turnkeep_server.config.schema import Config
-from turnkeep_server.core.errors import Refusal
-from turnkeep_server.sessions.engine import Engine
+from turnkeep_server.engine.engine import Engine
 
 Serve = Callable[[Any, Rpc], Awaitable[Message | None]]
 Parse = Callable[[bytes], Message]

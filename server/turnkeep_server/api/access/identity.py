@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from turnkeep import v1
+from turnkeep_server.base.errors import Refusal
 from turnkeep_server.config.schema import Scope
-from turnkeep_server.core.errors import Refusal
 
 _INCLUDED: dict[str, tuple[Scope, ...]] = {
     "read": ("read",),

@@ -13,9 +13,9 @@ import jwt
 import structlog
 
 from turnkeep import v1
+from turnkeep_server.base.errors import Refusal, SetupError
+from turnkeep_server.base.limits import MIB
 from turnkeep_server.config.access import is_loopback
-from turnkeep_server.core.errors import Refusal, SetupError
-from turnkeep_server.core.limits import MIB
 
 log = structlog.get_logger()
 

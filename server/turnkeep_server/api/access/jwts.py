@@ -8,9 +8,9 @@ import jwt
 
 from turnkeep_server.api.access.identity import Identity, bad_token, expired_token, scopes_from
 from turnkeep_server.api.access.jwks import ALGORITHMS, IssuerKeys
+from turnkeep_server.base.limits import IDENTIFIER_BYTES
 from turnkeep_server.config.access import NAME_RULE, as_list, is_name
 from turnkeep_server.config.schema import JwtConfig
-from turnkeep_server.core.limits import IDENTIFIER_BYTES
 
 VERIFIED_KEPT = 10_000
 EARLY_SECONDS = 60  # The issuer's clock may be ahead of ours. Expiry gets no such grace.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from turnkeep import v1
-from turnkeep_server.core.errors import Refusal
+from turnkeep_server.base.errors import Refusal
 
 URGENT_PER_SECOND = 1000.0
 RATES_KEPT = 100_000

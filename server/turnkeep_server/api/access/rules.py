@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from turnkeep_server.api.access.intake import MESSAGES, RESULTS, SMALL, Lane
+from turnkeep_server.api.access.lanes import MESSAGES, RESULTS, SMALL, Lane
 from turnkeep_server.config.schema import Scope
 
 

@@ -10,9 +10,9 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import Encoding
 
+from turnkeep_server.base.errors import SetupError
+from turnkeep_server.base.limits import MIB
 from turnkeep_server.config.schema import TlsConfig
-from turnkeep_server.core.errors import SetupError
-from turnkeep_server.core.limits import MIB
 
 log = structlog.get_logger()
 

@@ -9,8 +9,8 @@ import structlog
 
 from turnkeep import v1
 from turnkeep_server.api.access.identity import Identity, bad_token, scopes_from
+from turnkeep_server.base.errors import Refusal, SetupError
 from turnkeep_server.config.schema import AuthConfig
-from turnkeep_server.core.errors import Refusal, SetupError
 
 if TYPE_CHECKING:
     from turnkeep_server.api.access.jwts import Jwts

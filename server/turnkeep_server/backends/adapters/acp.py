@@ -26,7 +26,7 @@ from turnkeep_server.backends.backend import (
 )
 from turnkeep_server.backends.cli import Cli, Launch, images, session_lost, texts
 from turnkeep_server.backends.link import Dialogue, Json, Link
-from turnkeep_server.core.errors import quoted
+from turnkeep_server.base.errors import quoted
 
 T = TypeVar("T")
 

@@ -4,8 +4,8 @@ import importlib.util
 from collections.abc import Mapping
 
 from turnkeep import v1
+from turnkeep_server.base.errors import Refusal, SetupError, quoted
 from turnkeep_server.config.schema import LocalConfig
-from turnkeep_server.core.errors import Refusal, SetupError, quoted
 from turnkeep_server.models.local.embedded import EmbeddedModel
 from turnkeep_server.models.model import Model, ModelError
 

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import msgspec
 
 from turnkeep import v1
-from turnkeep_server.core import limits
-from turnkeep_server.core.replies import Reply, RequestedCall
+from turnkeep_server.base import limits
+from turnkeep_server.core.log.replies import Reply, RequestedCall
 from turnkeep_server.models.model import Draft, ToolDefinition
 from turnkeep_server.models.wire import surrogates
 from turnkeep_server.models.wire.failures import malformed, oversized

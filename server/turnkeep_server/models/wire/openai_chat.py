@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from turnkeep import v1
-from turnkeep_server.core.messages import Call, Media, Message
+from turnkeep_server.core.log.messages import Call, Media, Message
 from turnkeep_server.models.model import Prompt
 from turnkeep_server.models.wire import history, schemas
 from turnkeep_server.models.wire.assembly import Assembly, Ending, OpenCall, argument_text

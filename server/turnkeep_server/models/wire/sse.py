@@ -2,7 +2,7 @@
 
 import codecs
 
-from turnkeep_server.core import limits
+from turnkeep_server.base import limits
 from turnkeep_server.models.wire.failures import ERROR_BODY_BYTES, oversized
 
 _EVENT_BYTES = 2 * limits.REPLY_BYTES  # A whole reply may come as one event, with escapes.

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from turnkeep_server.core import limits
-from turnkeep_server.core.replies import Reply
+from turnkeep_server.base import limits
+from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.models.model import Draft, ModelError, ToolDefinition
 from turnkeep_server.models.wire import failures, surrogates
 from turnkeep_server.models.wire.assembly import Assembly

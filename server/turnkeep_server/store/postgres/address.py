@@ -6,7 +6,7 @@ import ssl
 from dataclasses import dataclass, field
 from urllib.parse import SplitResult, parse_qsl, unquote, urlencode, urlsplit
 
-from turnkeep_server.core.errors import SetupError
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.store.postgres.routines import routines_prefix
 
 _PASSED_ON = {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from turnkeep_server.core.limits import SECOND
+from turnkeep_server.base.limits import SECOND
 from turnkeep_server.store.postgres.clock import Clock, ticks
 from turnkeep_server.store.postgres.connector import IDENTITY, Connector
 from turnkeep_server.store.postgres.notices import Announcer, Hearer

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from turnkeep_server.core.limits import MIB
+from turnkeep_server.base.limits import MIB
 from turnkeep_server.store.postgres.pool import Pool, refusal_for
 from turnkeep_server.store.rows import Append, Commit
 from turnkeep_server.store.store import Conflict

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from turnkeep_server.core.errors import Refusal
+from turnkeep_server.base.errors import Refusal
 from turnkeep_server.store.postgres.connector import Connection, Connector
 from turnkeep_server.store.postgres.pool import Pool
 from turnkeep_server.store.store import Listener

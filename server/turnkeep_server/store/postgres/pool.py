@@ -6,7 +6,7 @@ from typing import Any
 
 import asyncpg
 
-from turnkeep_server.core.errors import Refusal
+from turnkeep_server.base.errors import Refusal
 from turnkeep_server.store.failures import store_full, store_unavailable
 from turnkeep_server.store.postgres.connector import DRIVER_ERRORS, Connection, Connector, cause_of
 

@@ -6,7 +6,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 import asyncpg
 
-from turnkeep_server.core.errors import SetupError
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.store.migrations import migration_scripts
 from turnkeep_server.store.postgres.address import Address
 from turnkeep_server.store.postgres.connector import DRIVER_ERRORS, Connection, Connector, cause_of

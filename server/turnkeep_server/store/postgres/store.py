@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 import msgspec
 import structlog
 
-from turnkeep_server.core.limits import SECOND, SUSPECT_CRASHES
-from turnkeep_server.core.records import FORMAT
+from turnkeep_server.base.limits import SECOND, SUSPECT_CRASHES
+from turnkeep_server.core.log.records import FORMAT
 from turnkeep_server.store.postgres import commits
 from turnkeep_server.store.postgres.address import parse_address
 from turnkeep_server.store.postgres.clock import Clock, ticks

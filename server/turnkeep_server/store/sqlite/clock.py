@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import structlog
 
-from turnkeep_server.core.limits import SECOND
+from turnkeep_server.base.limits import SECOND
 
 log = structlog.get_logger()
 

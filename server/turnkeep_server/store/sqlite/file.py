@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from turnkeep_server.core.errors import SetupError
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.store.migrations import migration_scripts
 from turnkeep_server.store.sqlite.reserve import free_for_start
 

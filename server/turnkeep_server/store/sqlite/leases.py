@@ -8,8 +8,8 @@ import sqlite3
 from collections.abc import Collection
 from itertools import zip_longest
 
-from turnkeep_server.core.limits import SUSPECT_CRASHES
-from turnkeep_server.core.records import FORMAT
+from turnkeep_server.base.limits import SUSPECT_CRASHES
+from turnkeep_server.core.log.records import FORMAT
 from turnkeep_server.store.rows import ClaimRules, Head
 
 _WAITING = "holder = '' AND wake_time NOT NULL AND NOT due"

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any
 
 from turnkeep import v1
-from turnkeep_server.core.errors import Refusal
+from turnkeep_server.base.errors import Refusal
 from turnkeep_server.store.failures import store_full, store_unavailable
 from turnkeep_server.store.rows import Commit
 from turnkeep_server.store.sqlite.clock import Clock

@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from turnkeep import v1
-from turnkeep_server.core.errors import Refusal
+from turnkeep_server.base.errors import Refusal
 from turnkeep_server.store.failures import store_unavailable
 from turnkeep_server.store.sqlite.clock import Clock
 from turnkeep_server.store.sqlite.file import WAL_BYTES

@@ -10,8 +10,8 @@ from typing import Any
 import httpx2
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.config.schema import McpConfig
-from turnkeep_server.core.errors import SetupError
 from turnkeep_server.tools.mcp.wire import MESSAGE_BYTES, without_strays
 
 NOTIFY_SECONDS = 5

@@ -9,7 +9,7 @@ from mcp.client import MCPMessage, SendNext
 from mcp.shared.exceptions import ConnectionClosedError
 
 from turnkeep import v1
-from turnkeep_server.core.errors import Refusal
+from turnkeep_server.base.errors import Refusal
 from turnkeep_server.schemas.checks import check_schema
 from turnkeep_server.tools.source import ServerTool
 

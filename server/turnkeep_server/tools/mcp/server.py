@@ -14,10 +14,10 @@ from mcp.shared.exceptions import ConnectionClosedError
 
 from turnkeep import v1
 from turnkeep.context import ToolContext
+from turnkeep_server.base.errors import quoted
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import McpConfig
-from turnkeep_server.core import traces
-from turnkeep_server.core.errors import quoted
+from turnkeep_server.core.log import traces
 from turnkeep_server.telemetry.current import current_span
 from turnkeep_server.tools import results
 from turnkeep_server.tools.mcp.connection import McpConnection, explain, never_connected

@@ -15,12 +15,12 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
+from turnkeep_server.base.errors import SetupError, quoted
+from turnkeep_server.base.limits import MIB
 from turnkeep_server.base.processes.guarded import Process, TooMuchOutput, lines, running
 from turnkeep_server.base.processes.launcher import Program
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import McpConfig
-from turnkeep_server.core.errors import SetupError, quoted
-from turnkeep_server.core.limits import MIB
 from turnkeep_server.tools.mcp.wire import MESSAGE_BYTES, without_strays
 
 Streams = tuple[

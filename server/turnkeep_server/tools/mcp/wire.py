@@ -2,7 +2,7 @@
 
 import re
 
-from turnkeep_server.core.limits import MIB
+from turnkeep_server.base.limits import MIB
 
 MESSAGE_BYTES = 64 * MIB
 

@@ -13,9 +13,9 @@ from typing import Any, get_type_hints
 
 from turnkeep.context import ToolContext
 from turnkeep.functions import FunctionTool
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import ToolConfig
-from turnkeep_server.core.errors import SetupError
 from turnkeep_server.tools.source import ServerTool
 
 

@@ -1,0 +1,1 @@
+"""Checks of what a request holds. Each refusal names its field."""

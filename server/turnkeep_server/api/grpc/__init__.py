@@ -1,0 +1,1 @@
+"""The gRPC transport: the server, with health and reflection."""

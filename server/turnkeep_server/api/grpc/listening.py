@@ -1,0 +1,38 @@
+"""Checks an address to listen on, so that a bad one gets a message of ours and not gRPC's."""
+
+import errno
+import ipaddress
+import socket
+
+from turnkeep_server.base.errors import SetupError, quoted
+
+
+def check_address(address: str, *, loopback_only: bool, setting: str = "--listen") -> None:
+    host, _, port = address.rpartition(":")
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), int(port), type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        raise SetupError(f"Cannot listen on {quoted(address)}: the host is unknown") from None
+    if loopback_only and not all(ipaddress.ip_address(each[4][0]).is_loopback for each in found):
+        raise SetupError(
+            f"Refusing to listen on {address} with no auth: anyone who can reach it could run "
+            "agents on your keys. Set up [auth], listen on 127.0.0.1, or waive this with "
+            "--allow-unauthenticated."
+        )
+    failures = [failure for family, *_, place in found if (failure := _try_bind(family, place))]
+    if any(failure.errno == errno.EADDRINUSE for failure in failures):
+        raise SetupError(
+            f"Cannot listen on {address}: the port is in use. Choose one with {setting}."
+        )
+    if len(failures) == len(found):
+        raise SetupError(f"Cannot listen on {address}: {failures[0].strerror}")
+
+
+def _try_bind(family: int, place: tuple[object, ...]) -> OSError | None:
+    try:
+        with socket.socket(family) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(place)
+    except OSError as error:
+        return error
+    return None

@@ -1,0 +1,1 @@
+"""What has happened: a session's records, and all that is folded from them."""

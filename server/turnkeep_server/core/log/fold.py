@@ -1,0 +1,281 @@
+"""Applies a record to a session's state. It applies facts, and decides nothing."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from turnkeep import v1
+from turnkeep_server.core.log.lifecycle import WORKS
+from turnkeep_server.core.log.records import micros
+from turnkeep_server.core.log.state import OpenCall, Phase, SessionState, State, Turn
+from turnkeep_server.core.rules.agents import DELEGATING
+from turnkeep_server.stored.v1.record_pb2 import Record
+
+T = TypeVar("T")
+_END_OF_WAIT = ("turn_started", "iteration_started", "iteration_finished", "assistant_message")
+
+
+def apply(session: SessionState, record: Record) -> None:
+    event = record.event
+    session.sequence = event.sequence
+    session.update_time = micros(event.time)
+    kind = event.WhichOneof("kind") or ""
+    if session.wait_reason and kind in _END_OF_WAIT:
+        session.wait_reason = ""
+    if on_session := _SESSION_FACTS.get(kind):
+        on_session(session, event, record)
+    turn = session.active
+    if turn is not None and turn.id == event.turn_id:
+        turn.last_sequence = event.sequence
+        if turn.is_consult:
+            turn.batch = record.batch or turn.batch
+        if on_turn := (_CONSULT_FACTS if turn.is_consult else _TURN_FACTS).get(kind):
+            on_turn(turn, event, record)
+
+
+def _enter(session: SessionState, state: State) -> None:
+    if state != session.state:
+        if session.active is not None and session.state in WORKS:
+            session.active.worked += session.update_time - session.state_time
+        session.state = state
+        session.state_time = session.update_time
+
+
+def _session_created(session: SessionState, event: v1.Event, record: Record) -> None:
+    session.origin = record.origin
+    session.requested_config = record.origin.config
+    session.config = event.session_created.config
+    session.config_sequence = event.sequence
+    session.create_time = session.state_time = session.update_time
+
+
+def _config_changed(session: SessionState, event: v1.Event, _: Record) -> None:
+    session.config = event.config_changed.config
+    session.config_sequence = event.sequence
+
+
+def _user_message(session: SessionState, event: v1.Event, record: Record) -> None:
+    if session.active is not None and session.active.id == event.turn_id:
+        session.active.unheard_steers += 1
+        return
+    admission, message = record.admission, event.user_message
+    turn = Turn(
+        id=event.turn_id,
+        config=admission.config if admission.HasField("config") else None,
+        context_json=admission.context_json,
+        attempt=message.attempt if message.HasField("attempt") else None,
+        last_sequence=event.sequence,
+        chain=admission.chain if admission.HasField("chain") else None,
+        trace=admission.trace if admission.HasField("trace") else None,
+        admit_time=session.update_time,
+    )
+    session.queued += (turn,)
+    session.last_admitted_id = turn.id
+
+
+def _turn_started(session: SessionState, _event: v1.Event, _record: Record) -> None:
+    session.active = turn = session.queued[0].copy()
+    session.queued = session.queued[1:]
+    session.trace, turn.start_time, turn.ran_with = turn.trace, session.update_time, session.config
+    session.has_run, turn.is_consult = True, bool(session.config.backend)
+    if turn.config is not None:
+        session.requested_config = turn.config
+    _enter(session, v1.AGENT_STATE_RUNNING)
+
+
+def _spend(session: SessionState, usage: v1.Usage) -> None:
+    session.tokens = session.tokens.plus(usage)
+    if session.active is not None:
+        session.active.tokens = session.active.tokens.plus(usage)
+
+
+def _pay_for_reply(session: SessionState, event: v1.Event, _: Record) -> None:
+    _spend(session, event.assistant_message.usage)
+
+
+def _pay_for_summary(session: SessionState, event: v1.Event, _: Record) -> None:
+    _spend(session, event.compacted.usage)
+
+
+def _stick_to_worker(session: SessionState, event: v1.Event, record: Record) -> None:
+    if queue := record.handout.sticky_queue:
+        session.sticky_workers = {**session.sticky_workers, queue: event.tool_started.worker_id}
+
+
+def _settlement(session: SessionState, _: v1.Event, record: Record) -> None:
+    if not record.HasField("settlement"):
+        return
+    settlement = record.settlement
+    _spend(session, settlement.usage)
+    session.sticky_workers = _without(session.sticky_workers, settlement.lost_queue)
+    if session.active is not None:
+        session.active.subagent_calls += settlement.subagent_calls
+        session.active.subagents_model_calls += settlement.model_calls
+        session.active.tool_crashes += settlement.crashed
+        if settlement.HasField("changes"):
+            session.active.changes = settlement.changes
+
+
+def _without(mapping: Mapping[str, T], key: str) -> Mapping[str, T]:
+    return {other: value for other, value in mapping.items() if other != key}
+
+
+def _state_changed(session: SessionState, event: v1.Event, record: Record) -> None:
+    session.wait_reason = event.state_changed.wait_reason
+    session.stopped |= record.control.stop
+    session.backend_session_id = record.control.backend_session_id or session.backend_session_id
+    _spend(session, record.control.usage)
+    _enter(session, event.state_changed.state)
+
+
+def _turn_finished(session: SessionState, event: v1.Event, _: Record) -> None:
+    if session.active is not None and session.active.id == event.turn_id:
+        session.active = None
+    else:
+        if session.active is None and (ended := session.open_turn(event.turn_id)):
+            session.trace = ended.trace
+        session.queued = tuple(turn for turn in session.queued if turn.id != event.turn_id)
+    if session.active is None:
+        session.wait_reason = ""
+        session.last_result = event.turn_finished.result
+        _enter(session, session.last_result.state)
+
+
+def _iteration_started(turn: Turn, event: v1.Event, _: Record) -> None:
+    turn.iteration = event.iteration_started.iteration
+    turn.in_iteration = True
+    turn.unheard_steers = 0
+    turn.step_granted = False
+    _begin_draft(turn, event, _)
+
+
+def _begin_draft(turn: Turn, event: v1.Event, _: Record) -> None:
+    # Derived from the log, so that a server that takes over can name the draft it discards.
+    turn.message_id = f"msg_{turn.id[-16:]}_{event.sequence}"
+
+
+def _assistant_message(turn: Turn, event: v1.Event, record: Record) -> None:
+    turn.last_reply = reply = event.assistant_message
+    turn.message_id = ""
+    turn.calls = {call.id: OpenCall(call, ask_time=micros(event.time)) for call in reply.tool_calls}
+    turn.subagent_calls += sum(call.name.startswith(DELEGATING) for call in reply.tool_calls)
+    turn.output = record.output if record.HasField("output") else None
+    turn.invalid_outputs += bool(record.output.problem)
+
+
+def _move(turn: Turn, event: v1.Event, call: v1.ToolCall, phase: Phase) -> None:
+    deadline = micros(call.expire_time) if call.HasField("expire_time") else None
+    if call.origin_session_id:
+        turn.mirrored = {**turn.mirrored, call.id: OpenCall(call, phase)}
+        return
+    was = turn.calls[call.id]
+    starts = was.starts + event.HasField("tool_started")
+    moved = OpenCall(
+        call,
+        phase,
+        deadline,
+        micros(event.time),
+        starts,
+        event.tool_started.worker_id,
+        was.ask_time,
+    )
+    turn.calls = {**turn.calls, call.id: moved}
+
+
+def _approval_requested(turn: Turn, event: v1.Event, _: Record) -> None:
+    _move(turn, event, event.approval_requested.call, Phase.AWAITING_APPROVAL)
+
+
+def _approval_decided(turn: Turn, event: v1.Event, _: Record) -> None:
+    if event.approval_decided.allow:
+        _move(turn, event, event.approval_decided.call, Phase.ALLOWED)
+
+
+def _tool_requested(turn: Turn, event: v1.Event, _: Record) -> None:
+    _move(turn, event, event.tool_requested.call, Phase.WITH_CALLER)
+
+
+def _tool_queued(turn: Turn, event: v1.Event, _: Record) -> None:
+    _move(turn, event, event.tool_queued.call, Phase.QUEUED)
+
+
+def _tool_started(turn: Turn, event: v1.Event, record: Record) -> None:
+    call = event.tool_started.call
+    if call.child_session_id:
+        _move(turn, event, call, Phase.DELEGATED)
+    else:
+        _move(turn, event, call, Phase.WITH_WORKER if record.HasField("handout") else Phase.RUNNING)
+
+
+def _tool_finished(turn: Turn, event: v1.Event, _: Record) -> None:
+    result = event.tool_finished.result
+    if result.origin_session_id:
+        turn.mirrored = _without(turn.mirrored, result.tool_call_id)
+    else:
+        turn.calls = _without(turn.calls, result.tool_call_id)
+
+
+def _iteration_finished(turn: Turn, _event: v1.Event, _record: Record) -> None:
+    turn.in_iteration = False
+    turn.message_id = ""
+
+
+def _control(turn: Turn, event: v1.Event, record: Record) -> None:
+    turn.pause_requested = event.state_changed.pause_requested
+    turn.step_granted |= record.control.step
+    if record.control.HasField("ending"):
+        turn.ending = record.control.ending
+    if record.control.HasField("reservation"):
+        turn.reservation = record.control.reservation
+
+
+def _consult_message(turn: Turn, event: v1.Event, record: Record) -> None:
+    if event.assistant_message.text:
+        turn.last_reply = event.assistant_message
+    _begin_draft(turn, event, record)
+
+
+def _consult_asks(turn: Turn, event: v1.Event, _: Record) -> None:
+    call = event.approval_requested.call
+    asked = OpenCall(
+        call, Phase.AWAITING_APPROVAL, micros(call.expire_time), ask_time=micros(event.time)
+    )
+    turn.calls = {**turn.calls, call.id: asked}
+
+
+def _consult_decided(turn: Turn, event: v1.Event, _: Record) -> None:
+    decision = event.approval_decided
+    turn.decisions = {**turn.decisions, decision.call.id: decision}
+    if decision.allow:  # The CLI runs it, and reports on it in its own events.
+        turn.calls = _without(turn.calls, decision.call.id)
+
+
+_SESSION_FACTS: dict[str, Callable[[SessionState, v1.Event, Record], None]] = {
+    "session_created": _session_created,
+    "config_changed": _config_changed,
+    "user_message": _user_message,
+    "turn_started": _turn_started,
+    "assistant_message": _pay_for_reply,
+    "compacted": _pay_for_summary,
+    "tool_started": _stick_to_worker,
+    "tool_finished": _settlement,
+    "state_changed": _state_changed,
+    "turn_finished": _turn_finished,
+}
+_TURN_FACTS: dict[str, Callable[[Turn, v1.Event, Record], None]] = {
+    "iteration_started": _iteration_started,
+    "draft_discarded": _begin_draft,
+    "assistant_message": _assistant_message,
+    "approval_requested": _approval_requested,
+    "approval_decided": _approval_decided,
+    "tool_requested": _tool_requested,
+    "tool_queued": _tool_queued,
+    "tool_started": _tool_started,
+    "tool_finished": _tool_finished,
+    "iteration_finished": _iteration_finished,
+    "state_changed": _control,
+}
+_CONSULT_FACTS = _TURN_FACTS | {
+    "assistant_message": _consult_message,
+    "approval_requested": _consult_asks,
+    "approval_decided": _consult_decided,
+}

@@ -1,0 +1,314 @@
+"""Folds the log into the conversation that a model is sent: ordered by turn, and always valid."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from turnkeep import v1
+from turnkeep_server.base import limits
+from turnkeep_server.core.log.messages import Call, Media, Message, clipped
+from turnkeep_server.stored.v1.record_pb2 import MESSAGE_FATE_KEPT, MESSAGE_FATE_WITHDRAWN, Record
+
+ARGUMENTS_LEFT_OUT = '{"note":"These arguments were too long to include."}'
+# Fewer characters than any preview holds, so a text's beginning is known without its blob.
+_KEPT = 1000
+_LONG = 2 * _KEPT  # A shorter text is not worth cutting to its beginning.
+_LATE_CHARACTERS = 100_000
+_OF_A_CONSULT = ("user_message", "turn_started", "iteration_started", "turn_finished")
+
+
+class History:
+    def __init__(self) -> None:
+        self.messages: list[Message] = []
+        self.has_blobs = False
+        self.characters = 0  # That the messages hold, apart from their blobs.
+        self._shorten_at = limits.PROMPT_CHARACTERS
+        # The last word from a provider on its size: so many messages came to so many tokens.
+        self.measured = (0, 0)
+        self.last_compaction: tuple[v1.Compacted, int] | None = None
+        self._accepted = 0  # How many of them a model has answered.
+        # What the provider has made of the present config, to tell its faults from the input's.
+        self._config_answered = self._config_rejected = False
+        self._is_consult = False  # An agent CLI keeps its own history, and needs only the question.
+        self._active_turn = ""
+        self._queued: dict[str, Message] = {}
+        self._sent: list[Message] = []  # The active turn's message, and its steers.
+        self._asker: Message | None = None
+        self._results: dict[str, Message] = {}
+        self._asides: list[Message] = []  # Steers and notes, which wait for a gap between calls.
+        self._repair: Message | None = None  # The aside that asks for a valid answer.
+        self._provider_ids: set[str] = set()
+
+    def apply(self, kind: str, record: Record) -> None:
+        event = record.event
+        if kind in ("session_created", "config_changed"):
+            self._is_consult = bool(getattr(event, kind).config.backend)
+        if self._is_consult and kind not in _OF_A_CONSULT:
+            return
+        match kind:
+            case "user_message":
+                self._user_message(event.turn_id, event.user_message)
+            case "turn_started":
+                self._active_turn = event.turn_id
+                self._sent = [self._queued.pop(event.turn_id)]
+                self._asides += self._sent
+            case "iteration_started":
+                self.last_compaction = None
+                self._place_asides(event.sequence)
+            case "assistant_message":
+                self._assistant_message(event.sequence, event.assistant_message, record)
+                if problem := record.output.problem:
+                    text = f"[That answer is not valid: {problem}. Try again, with only the JSON.]"
+                    self._repair = Message("user", text)
+                    self._asides.append(self._repair)
+            case "config_changed":
+                self._config_answered = self._config_rejected = False
+            case "message_imported":
+                self._imported(event.sequence, event.message_imported.message)
+            case "compacted":
+                self._compacted(event.compacted, record.result_characters)
+            case "approval_decided" | "tool_finished" | "late_tool_result" if _is_mirrored(event):
+                pass
+            case "approval_decided" if event.approval_decided.edited:
+                call = event.approval_decided.call
+                heading = f"A person changed the arguments of your {call.name} call to these"
+                self._note(
+                    heading, Message("user", call.arguments_json, blob_id=call.arguments_blob_id)
+                )
+            case "tool_finished":
+                self._tool_finished(event.sequence, event.tool_finished.result)
+            case "late_tool_result":
+                result = event.late_tool_result.result
+                heading = (
+                    f"Your earlier {result.name} call, whose outcome was unknown, has now "
+                    f"{'failed' if result.is_error else 'returned'}. This is the tool's output"
+                )
+                body = replace(_result_message(result), role="user", limit=_LATE_CHARACTERS)
+                self._note(heading, body)
+            case "turn_finished":
+                self._turn_finished(event, record)
+
+    def _place(self, sequence: int, messages: Iterable[Message]) -> None:
+        for message in messages:
+            message.sequence = sequence
+            _clip(message)
+            self.messages.append(message)
+            self.has_blobs = self.has_blobs or message.has_blobs
+            self.characters += _characters(message)
+            if self.characters > self._shorten_at:
+                self._shorten_oldest()
+
+    def _shorten_oldest(self) -> None:
+        """Down to half of the limit, so that the prompt's start then stays the same for a while."""
+        half = limits.PROMPT_CHARACTERS // 2
+        for message in self.messages[:-1]:
+            if self.characters <= half:
+                break
+            self.characters -= _characters(message)
+            _shorten(message)
+            self.characters += _characters(message)
+        self.measured = (0, 0)
+        self._shorten_at = max(self.characters, half) + half
+
+    def _replace_messages(self, messages: list[Message]) -> None:
+        self.messages = messages
+        self.has_blobs = any(message.has_blobs for message in messages)
+        self.characters = sum(map(_characters, messages))
+        half = limits.PROMPT_CHARACTERS // 2
+        self._shorten_at = min(self._shorten_at, max(self.characters, half) + half)
+
+    def _place_asides(self, sequence: int) -> None:
+        self._place(sequence, self._asides)
+        self._asides = []
+
+    def _note(self, heading: str, body: Message) -> None:
+        if _is_empty(body):
+            self._asides.append(Message("user", f"[{heading}: nothing.]"))
+        else:
+            self._asides += [Message("user", f"[{heading}:]"), body]
+
+    def _user_message(self, turn_id: str, sent: v1.UserMessage) -> None:
+        message = Message("user", sent.text, _media(sent.attachments), blob_id=sent.text_blob_id)
+        if turn_id == self._active_turn:
+            self._sent.append(message)
+            self._asides.append(message)
+        else:
+            self._queued[turn_id] = message
+
+    def _assistant_message(self, sequence: int, reply: v1.AssistantMessage, record: Record) -> None:
+        calls = []
+        for call, provider_id in zip(reply.tool_calls, record.provider.call_ids, strict=True):
+            fresh_id = "" if provider_id in self._provider_ids else provider_id
+            self._provider_ids.add(provider_id)
+            calls.append(
+                Call(call.id, call.name, call.arguments_json, fresh_id, call.arguments_blob_id)
+            )
+        message = Message(
+            "assistant",
+            reply.text,
+            calls=tuple(calls),
+            model=reply.model,
+            native=record.provider.native,
+            blob_id=reply.text_blob_id,
+        )
+        if calls or not _is_empty(message):
+            self._place(sequence, [message])
+        self._accepted, self._config_answered = len(self.messages), True
+        self._asker = message if calls else None
+        if reply.usage.input_tokens:
+            self.measured = (
+                len(self.messages),
+                reply.usage.input_tokens + reply.usage.output_tokens,
+            )
+
+    def _imported(self, sequence: int, given: v1.AgentMessage) -> None:
+        if given.role == v1.ROLE_TOOL:
+            result = v1.ToolResult(
+                tool_call_id=given.tool_call_id,
+                content=given.text,
+                content_blob_id=given.text_blob_id,
+                attachments=given.attachments,
+            )
+            self._tool_finished(sequence, result)
+            return
+        message = Message("user", given.text, _media(given.attachments), blob_id=given.text_blob_id)
+        if given.role == v1.ROLE_ASSISTANT:
+            if not self.messages:  # Some providers refuse a conversation that the model opens.
+                self._place(sequence, [Message("user", "[The conversation begins.]")])
+            message.role, self._asker = "assistant", message
+            message.calls = tuple(
+                Call(call.id, call.name, call.arguments_json, blob_id=call.arguments_blob_id)
+                for call in given.tool_calls
+            )
+        self._place(sequence, [message])
+
+    def _compacted(self, compacted: v1.Compacted, result_characters: int) -> None:
+        kept = [each for each in self.messages if each.sequence > compacted.through_sequence]
+        if result_characters:
+            kept = [
+                _clip(replace(each, limit=result_characters, encoded={}))
+                if each.role == "tool" and each.limit > result_characters
+                else each
+                for each in kept
+            ]
+        if compacted.summary:
+            text = f"[A summary of the conversation so far:]\n{compacted.summary}"
+            kept.insert(0, Message("user", text, sequence=compacted.through_sequence))
+        self._accepted = max(0, self._accepted - (len(self.messages) - len(kept)))
+        self._replace_messages(kept)
+        self.measured = (0, 0)
+        self.last_compaction = (compacted, result_characters)
+        self._provider_ids = {call.provider_id for each in kept for call in each.calls}
+
+    def _tool_finished(self, sequence: int, result: v1.ToolResult) -> None:
+        asker = self._asker
+        assert asker is not None
+        self._results[result.tool_call_id] = _result_message(result)
+        if len(self._results) == len(asker.calls):
+            for call in asker.calls:
+                message = self._results.pop(call.id)
+                message.answers, message.model = call, asker.model
+                self._place(sequence, [message])
+
+    def _turn_finished(self, event: v1.Event, record: Record) -> None:
+        if (never_started := self._queued.pop(event.turn_id, None)) is not None:
+            if record.message_fate == MESSAGE_FATE_KEPT:
+                self._asides.append(never_started)
+            return
+        self._active_turn = ""
+        self._asides = [each for each in self._asides if each is not self._repair]
+        self._place_asides(event.sequence)
+        if record.message_fate == MESSAGE_FATE_WITHDRAWN:
+            self._replace_messages([each for each in self.messages if each not in self._sent])
+        self._sent = []
+        if self._is_consult:
+            self._replace_messages([])
+        reason = event.turn_finished.result.error.reason
+        if reason == v1.ERROR_REASON_PROVIDER_REJECTED:
+            if self._config_answered or self._config_rejected:
+                self._drop_refused_input(reason)
+            self._config_rejected = True
+        elif reason in (v1.ERROR_REASON_CONTEXT_OVERFLOW, v1.ERROR_REASON_ATTACHMENT_REJECTED):
+            self._drop_refused_input(reason)
+
+    def _drop_refused_input(self, reason: v1.ErrorReason.ValueType) -> None:
+        """Takes out what a provider may have refused, or it would fail every later turn too."""
+        unreadable = reason == v1.ERROR_REASON_ATTACHMENT_REJECTED
+        start = self._accepted
+        if unreadable and not (
+            self._config_answered and any(each.attachments for each in self.messages[start:])
+        ):
+            start = 0  # The model may have changed to one that cannot read earlier ones either.
+        for index in range(start, len(self.messages)):
+            message = self.messages[index]
+            overflows = reason == v1.ERROR_REASON_CONTEXT_OVERFLOW and len(message.text) > _LONG
+            if overflows or (message.blob_id and not unreadable):
+                message = replace(message, text=beginning_of(message.text), blob_id="", encoded={})
+            if lost := [each for each in message.attachments if not (unreadable and each.is_text)]:
+                placeholders = "".join(map(_placeholder, lost))
+                message = replace(
+                    message,
+                    attachments=tuple(each for each in message.attachments if each not in lost),
+                    suffix=message.suffix + placeholders,
+                    text=message.text + placeholders,
+                    encoded={},
+                )
+            self.messages[index] = message
+        self._replace_messages(self.messages)
+
+
+def beginning_of(text: str) -> str:
+    return f"{text[:_KEPT]}\n[The rest was too long to include.]"
+
+
+def _characters(message: Message) -> int:
+    arguments = sum(len(call.arguments) for call in message.calls) if message.calls else 0
+    return len(message.text) + len(message.native) + arguments
+
+
+def _clip(message: Message) -> Message:
+    """A blob's text is cut when it is loaded."""
+    if message.limit and not message.blob_id:
+        message.text = clipped(message.text, message.limit)
+    return message
+
+
+def _shorten(message: Message) -> None:
+    """In place, because the results of its calls refer to them too."""
+    if len(message.text) - len(message.suffix) > _LONG and not message.blob_id:
+        message.text, message.encoded = beginning_of(message.text) + message.suffix, {}
+    for call in message.calls:
+        if len(call.arguments) > _LONG:
+            call.arguments, message.encoded = ARGUMENTS_LEFT_OUT, {}
+
+
+def _is_mirrored(event: v1.Event) -> bool:
+    return bool(
+        event.approval_decided.call.origin_session_id
+        or event.tool_finished.result.origin_session_id
+        or event.late_tool_result.result.origin_session_id
+    )
+
+
+def _is_empty(message: Message) -> bool:
+    return not (message.text.strip() or message.attachments or message.blob_id)
+
+
+def _media(attachments: Iterable[v1.Attachment]) -> tuple[Media, ...]:
+    return tuple(Media(each.media_type, each.name, each.blob_id) for each in attachments)
+
+
+def _placeholder(media: Media) -> str:
+    return (
+        f"\n[An attachment ({media.name or media.media_type}) could not be read, and is left out.]"
+    )
+
+
+def _result_message(result: v1.ToolResult) -> Message:
+    return Message(
+        "tool",
+        result.content,
+        _media(result.attachments),
+        is_error=result.is_error,
+        blob_id=result.content_blob_id,
+        limit=limits.RESULT_CHARACTERS,
+    )

@@ -1,0 +1,1 @@
+"""What may happen: each rule appends events to a `Change`, or refuses."""

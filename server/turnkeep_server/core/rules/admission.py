@@ -1,0 +1,136 @@
+"""Making sessions, and letting messages into them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from turnkeep import v1
+from turnkeep_server.base import limits
+from turnkeep_server.base.errors import Refusal, quoted
+from turnkeep_server.core.log.state import SessionState, Turn
+from turnkeep_server.core.rules import consults, endings
+from turnkeep_server.core.rules.change import Change
+from turnkeep_server.stored.v1.record_pb2 import Admission, Chain, Origin, TraceContext
+
+
+@dataclass(frozen=True, slots=True)
+class Incoming:
+    """A message whose fields have been checked."""
+
+    turn_id: str  # Used if it starts a turn.
+    text: str
+    attachments: Sequence[v1.Attachment] = ()
+    config: v1.AgentConfig | None = None
+    context_json: str = ""
+    on_busy: v1.OnBusy.ValueType = v1.ON_BUSY_UNSPECIFIED
+    attempt: v1.Attempt | None = None
+    chain: Chain | None = None
+    sender: str = ""  # For a message from a peer, the call that sent it.
+    trace: TraceContext | None = None
+    merge_config: bool = False
+
+
+def create_session(change: Change, session: SessionState, origin: Origin) -> None:
+    created = v1.SessionCreated(config=change.world.agents.resolve(origin.config))
+    change.emit(session, "", v1.Event(session_created=created), origin=origin)
+
+
+def admit(change: Change, session: SessionState, message: Incoming) -> str:
+    """Records the message, and returns the id of the turn that it starts or joins."""
+    if session.stopped:
+        text = "the session is stopped and takes no more messages; start a new session"
+        raise Refusal(v1.ERROR_REASON_SESSION_STOPPED, text)
+    _check_backend(change, session, message)
+    if message.attempt is not None:
+        _fence(change, session, message.attempt)
+    joined = _apply_on_busy(change, session, message)
+
+    waiting = len(session.queued) + (session.active.unheard_steers if session.active else 0)
+    if waiting >= limits.WAITING_MESSAGES:
+        text = f"{waiting:,} messages already wait in this session; let some finish first"
+        raise Refusal(v1.ERROR_REASON_QUEUE_FULL, text, retry_after=1.0)
+
+    text, blob_id = change.store_text(session, message.text)
+    sent = v1.UserMessage(
+        text=text,
+        text_blob_id=blob_id,
+        attachments=change.store_attachments(session, message.attachments),
+        on_busy=message.on_busy,
+        attempt=message.attempt,
+    )
+    turn_id = joined.id if joined else message.turn_id
+    admission = None if joined else _admission(session, message)
+    change.emit(session, turn_id, v1.Event(user_message=sent), admission=admission)
+    return turn_id
+
+
+def _check_backend(change: Change, session: SessionState, message: Incoming) -> None:
+    config = session.config
+    if not session.has_run and session.queued and (first := session.queued[0].config) is not None:
+        config = change.world.agents.resolve(first)
+    if message.config is not None and message.config != session.requested_config:
+        before, config = config, change.world.agents.resolve(message.config)
+        if session.has_run or session.queued:
+            consults.check_fixed(before, config)
+        elif config.backend and session.sequence > 1:
+            raise consults.unsupported("cannot take over a conversation", "config.backend")
+    if config.backend:
+        for index, attachment in enumerate(message.attachments):
+            if attachment.media_type == "application/pdf":
+                raise consults.unsupported(
+                    "takes images and text files, but no PDF", f"attachments[{index}]"
+                )
+
+
+def _admission(session: SessionState, message: Incoming) -> Admission | None:
+    config = message.config
+    # Many callers send the same config with every message, and it need not be stored each time.
+    if config == session.requested_config and all(turn.config is None for turn in session.queued):
+        config = None
+    if config is None and not message.context_json and not (message.chain or message.trace):
+        return None
+    return Admission(
+        config=config, context_json=message.context_json, chain=message.chain, trace=message.trace
+    )
+
+
+def _fence(change: Change, session: SessionState, attempt: v1.Attempt) -> None:
+    ledger, generation = change.ledger(session), attempt.dispatch_generation
+    dispatch = f"generation {generation} of task {quoted(attempt.task_id)}"
+    if ledger.is_aborted(attempt):
+        text = f"{dispatch} was aborted; dispatch it again with a higher generation"
+        raise Refusal(v1.ERROR_REASON_ATTEMPT_ABORTED, text)
+    if generation < (seen := ledger.dispatches.get(attempt.task_id, 0)):
+        text = f"{dispatch} is stale: this session has seen generation {seen}"
+        raise Refusal(v1.ERROR_REASON_ATTEMPT_STALE, text)
+    for turn in session.open_turns:
+        older = turn.attempt
+        if older and older.task_id == attempt.task_id and older.dispatch_generation < generation:
+            endings.interrupt(change, session, turn, f"displaced by {dispatch}")
+
+
+def _apply_on_busy(change: Change, session: SessionState, message: Incoming) -> Turn | None:
+    """Returns the turn that the message joins, if it joins one."""
+    active = session.active if session.active and session.active.ending is None else None
+    if message.on_busy == v1.ON_BUSY_REJECT and (active or session.queued):
+        busy_with = (active or session.queued[0]).id
+        text = f"the session is busy with {busy_with}; wait for it, or send with another on_busy"
+        raise Refusal(v1.ERROR_REASON_SESSION_BUSY, text)
+    if message.on_busy == v1.ON_BUSY_INTERRUPT and session.open_turns:
+        endings.displace(change, session, session.open_turns[0])
+    elif message.on_busy == v1.ON_BUSY_STEER and active is not None:
+        if active.is_consult:
+            raise consults.unsupported(
+                "cannot be steered; queue the message, or interrupt", "on_busy"
+            )
+        if message.config is not None and message.config != session.requested_config:
+            raise _steer_mismatch("config")
+        if message.context_json not in ("", active.context_json):
+            raise _steer_mismatch("context_json")
+        if active.iteration < session.config.max_iterations:
+            return active
+    return None
+
+
+def _steer_mismatch(field: str) -> Refusal:
+    text = "differs from that of the turn to be steered; leave it unset, or queue the message"
+    return Refusal(v1.ERROR_REASON_STEER_MISMATCH, text, field=field)

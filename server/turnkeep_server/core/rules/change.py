@@ -1,0 +1,182 @@
+"""One decision in the making: the records of a commit, and the state that they lead to."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from turnkeep import v1
+from turnkeep_server.base import limits
+from turnkeep_server.base.errors import Refusal
+from turnkeep_server.core.log import fold, lifecycle
+from turnkeep_server.core.log.ledger import Ledger
+from turnkeep_server.core.log.records import locate, set_time
+from turnkeep_server.core.log.state import OpenCall, SessionState, Turn
+from turnkeep_server.core.log.tree import Tree
+from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.stored.v1.record_pb2 import Control, Record
+
+
+@dataclass(frozen=True, slots=True)
+class Beats:
+    """Workers' heartbeats, which are kept beside the log."""
+
+    read_time: int = 0
+    times: Mapping[str, int] = field(default_factory=dict)  # By call id.
+    audible_since: int = 0  # Before this, no server may have been there to hear one.
+
+
+@dataclass(slots=True)
+class Circumstances:
+    """All that the core is told about the world outside the log."""
+
+    now: int
+    agents: Agents
+    generation: int  # The one that work started by this change runs under.
+    can_run: bool  # This server has the lease or may take it, and may start more work.
+    leased_elsewhere: bool
+    # The text and reasoning so far of a reply, or None if this server is not receiving it.
+    draft: Callable[[str], tuple[str, str] | None]
+    holds_lease: bool = False
+    cannot_run_because: str = "capacity"
+    beats: Beats = field(default_factory=Beats)
+
+
+@dataclass(slots=True)
+class Edit:
+    """What a change does to one session."""
+
+    state: SessionState
+    records: list[Record] = field(default_factory=list)
+    encoded: list[bytes] = field(default_factory=list)
+    blobs: dict[str, bytes] = field(default_factory=dict)
+    batch: int = 0  # If it records what this session's CLI reported.
+
+
+class Change:
+    """Works on copies, so a change that is refused or never stored leaves its tree as it was."""
+
+    def __init__(self, tree: Tree, world: Circumstances) -> None:
+        self.tree = tree
+        self.world = world
+        self.edits: dict[str, Edit] = {}
+        self.wants_to_run = False  # Work could start, if only this server could run it.
+        self.progressed = False  # A model call, a tool call or a turn has finished.
+        self.tallies = defaultdict[str, int](int)  # What it adds to its owner's, by name.
+        self.ended: dict[str, tuple[Turn, v1.AgentResult]] = {}
+        self.settled: list[tuple[SessionState, Turn, OpenCall, v1.ToolResult]] = []
+        self.taken_over: tuple[Turn, bool] | None = None  # True if its last server crashed.
+
+    @property
+    def root(self) -> SessionState:
+        return self.session(self.tree.root_id)
+
+    def session(self, session_id: str) -> SessionState:
+        if session_id not in self.edits:
+            folded = self.tree.sessions.get(session_id)
+            state = folded.state.copy() if folded else SessionState(session_id)
+            self.edits[session_id] = Edit(state)
+        return self.edits[session_id].state
+
+    def records(self) -> Iterator[Record]:
+        return (record for edit in self.edits.values() for record in edit.records)
+
+    def commanded(self, session_id: str) -> SessionState:
+        """The session that a caller's command is for."""
+        if session_id != self.tree.root_id:
+            text = f"this is a subagent's session; send commands to its root, {self.tree.root_id}"
+            raise Refusal(v1.ERROR_REASON_SUBAGENT_SESSION, text)
+        return self.root
+
+    def ledger(self, session: SessionState) -> Ledger:
+        """The session's past, without this change."""
+        folded = self.tree.sessions.get(session.id)
+        return folded.ledger if folded else Ledger()
+
+    def may_start_work(self) -> bool:
+        self.wants_to_run |= not self.world.can_run
+        return self.world.can_run
+
+    def emit(self, session: SessionState, turn_id: str, event: v1.Event, **private: Any) -> None:
+        """Appends an event, with the fields of `Record` that go beside it."""
+        edit = self.edits[session.id]
+        event.turn_id = turn_id
+        set_time(event.time, max(self.world.now, session.update_time))
+        record = Record(event=event, **private)
+        if self.world.holds_lease and not edit.records:
+            record.generation, record.batch = self.world.generation, edit.batch
+        edit.encoded.append(record.SerializeToString())
+        edit.records.append(record)
+        locate(record.event, session.id, session.sequence + 1)
+        fold.apply(session, record)
+
+    def announce(
+        self,
+        session: SessionState,
+        *,
+        pause_requested: bool | None = None,
+        control: Control | None = None,
+        wait_reason: str | None = None,
+    ) -> None:
+        """Appends `state_changed`, unless there is nothing new to say."""
+        turn = session.active
+        was_requested = turn is not None and turn.pause_requested
+        requested = was_requested if pause_requested is None else pause_requested
+        if control is not None and control.stop:
+            session.stopped = True
+        state = lifecycle.state_of(
+            session, self.session, pause_requested=requested, can_run=self.world.can_run
+        )
+        if state == lifecycle.QUEUED:
+            wait_reason = session.wait_reason or self.world.cannot_run_because
+        elif wait_reason is None:
+            wait_reason = session.wait_reason if turn is not None and turn.message_id else ""
+        announced = (session.state, was_requested, session.wait_reason)
+        if control is not None or (state, requested, wait_reason) != announced:
+            changed = v1.StateChanged(
+                state=state, pause_requested=requested, wait_reason=wait_reason
+            )
+            event = v1.Event(state_changed=changed)
+            turn_id = session.open_turns[0].id if session.open_turns else ""
+            self.emit(session, turn_id, event, control=control)
+
+    def store_blob(self, session: SessionState, data: bytes) -> str:
+        blob_id = "blob_" + hashlib.sha256(data).hexdigest()[:32]
+        self.edits[session.id].blobs[blob_id] = data
+        return blob_id
+
+    def store_text(self, session: SessionState, text: str) -> tuple[str, str]:
+        """What an event shows of a text, and the blob that holds it if that is not all."""
+        data = text.encode()
+        if len(data) <= limits.INLINE_FIELD_BYTES:
+            return text, ""
+        return data[: limits.PREVIEW_BYTES].decode(errors="ignore"), self.store_blob(session, data)
+
+    def store_json(self, session: SessionState, text: str, room: int) -> tuple[str, str]:
+        """Like `store_text`, but cut JSON is of no use, so there is no preview."""
+        data = text.encode()
+        if len(data) <= min(room, limits.INLINE_FIELD_BYTES):
+            return text, ""
+        return "", self.store_blob(session, data)
+
+    def store_attachments(
+        self, session: SessionState, attachments: Iterable[v1.Attachment]
+    ) -> list[v1.Attachment]:
+        return [
+            v1.Attachment(
+                media_type=each.media_type,
+                name=each.name,
+                blob_id=each.blob_id or self.store_blob(session, each.data),
+            )
+            for each in attachments
+        ]
+
+    def adopt(self) -> None:
+        """Makes the tree show this change. Call it once the change is stored."""
+        for session_id, edit in self.edits.items():
+            if edit.records:
+                folded = self.tree.folded(session_id)
+                folded.state = edit.state
+                for record in edit.records:
+                    folded.remember(record)

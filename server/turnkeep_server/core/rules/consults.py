@@ -1,0 +1,77 @@
+"""Turns that an agent CLI does: what it cannot do, and how what it reports is recorded."""
+
+from turnkeep import v1
+from turnkeep_server.base import limits
+from turnkeep_server.base.errors import Refusal
+from turnkeep_server.core.log.state import SessionState, Turn
+from turnkeep_server.core.rules import calls, endings, spend
+from turnkeep_server.core.rules.change import Change
+from turnkeep_server.stored.v1.record_pb2 import Control
+
+# While this is a consult's stored `wait_reason`, its question has not been put.
+CLI_CAPACITY = "cli_capacity"
+_NEVER_BEGAN = (v1.ERROR_REASON_BACKEND_UNAVAILABLE, v1.ERROR_REASON_BACKEND_AUTHENTICATION)
+
+
+def unsupported(what: str, field: str = "") -> Refusal:
+    return Refusal(v1.ERROR_REASON_BACKEND_UNSUPPORTED, f"an agent CLI {what}", field=field)
+
+
+def check_fixed(before: v1.AgentConfig, after: v1.AgentConfig) -> None:
+    if (before.backend or after.backend) and (
+        before.backend != after.backend or before.workspace != after.workspace
+    ):
+        text = "a session's backend and workspace are fixed by its first turn; start a new session"
+        raise Refusal(v1.ERROR_REASON_BACKEND_UNSUPPORTED, text, field="config")
+
+
+def report(change: Change, session: SessionState, turn: Turn, given: v1.BackendEvent) -> None:
+    event = v1.BackendEvent(channel=given.channel, item_id=given.item_id[: limits.IDENTIFIER_BYTES])
+    event.text, event.text_blob_id = change.store_text(session, given.text)
+    event.raw_json, event.raw_blob_id = change.store_json(
+        session, given.raw_json, limits.INLINE_FIELD_BYTES
+    )
+    change.emit(session, turn.id, v1.Event(backend_event=event))
+
+
+def note(change: Change, session: SessionState, turn: Turn, control: Control) -> None:
+    change.announce(session, control=control)
+    spend.count(change, turn, control.usage.cost_micros)
+
+
+def end_message(change: Change, session: SessionState, turn: Turn) -> None:
+    draft = change.world.draft(turn.message_id)
+    if draft is not None and any(draft):
+        endings.keep_draft(change, session, turn, draft, v1.STOP_REASON_END_TURN, partial=False)
+
+
+def ask(change: Change, session: SessionState, turn: Turn, given: v1.ToolCall) -> None:
+    call = v1.ToolCall(id=given.id, name=given.name[: limits.TOOL_NAME_CHARACTERS])
+    room = limits.INLINE_ARGUMENTS_BYTES - sum(each.call.ByteSize() for each in turn.calls.values())
+    call.arguments_json, call.arguments_blob_id = change.store_json(
+        session, given.arguments_json, room
+    )
+    calls.request_approval(change, session, turn, call)
+
+
+def withdraw(change: Change, session: SessionState, turn: Turn, call_id: str) -> None:
+    if call_id in turn.calls:
+        calls.abandon(change, session, turn, turn.calls[call_id], "the CLI withdrew its request")
+
+
+def conclude(
+    change: Change,
+    session: SessionState,
+    turn: Turn,
+    outcome: v1.AgentResult,
+    changes: tuple[str, bytes] | None,
+) -> None:
+    """`changes` is a base commit and a patch. A request to end the turn outweighs `outcome`."""
+    result = v1.AgentResult()
+    result.CopyFrom(endings.outcome_of(turn.ending) if turn.ending else outcome)
+    if outcome.error.reason in _NEVER_BEGAN:
+        spend.settle(change, session, turn, 0)
+    if changes is not None:
+        result.changes.base_commit, patch = changes
+        result.changes.patch_blob_id = change.store_blob(session, patch) if patch else ""
+    endings.finish(change, session, turn, result)

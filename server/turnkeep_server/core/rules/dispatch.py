@@ -1,0 +1,51 @@
+"""Sends each tool call on its way: to its approval, and then to whoever runs it."""
+
+from turnkeep import v1
+from turnkeep_server.base import limits
+from turnkeep_server.core.log.records import micros
+from turnkeep_server.core.log.state import Phase, SessionState, Turn
+from turnkeep_server.core.rules import calls, subagents, workers
+from turnkeep_server.core.rules.agents import DELEGATING, matches
+from turnkeep_server.core.rules.change import Change
+
+
+def dispatch(change: Change, session: SessionState, turn: Turn) -> None:
+    config = session.config
+    for open_call in list(turn.calls.values()):
+        call = open_call.call
+        if open_call.phase is Phase.ASKED and any(
+            matches(call.name, pattern) for pattern in config.require_approval
+        ):
+            calls.request_approval(change, session, turn, call)
+        elif open_call.phase in (Phase.ASKED, Phase.ALLOWED):
+            _hand_out(change, session, turn, call)
+
+
+def _hand_out(change: Change, session: SessionState, turn: Turn, call: v1.ToolCall) -> None:
+    tool = calls.client_tool(session.config, call.name)
+    if tool is not None and tool.queue:
+        workers.enqueue(change, session, turn, call, tool)
+    elif tool is not None:
+        wait = micros(tool.timeout) or limits.DEFAULT_TOOL_TIMEOUT
+        requested = v1.ToolRequested(call=calls.expiring(change, call, wait))
+        calls.record(change, session, turn.id, v1.Event(tool_requested=requested))
+    elif call.name.startswith(DELEGATING):
+        subagents.delegate(change, session, turn, call)
+    elif change.may_start_work():
+        change.emit(session, turn.id, v1.Event(tool_started=v1.ToolStarted(call=call)))
+
+
+def expire(change: Change, session: SessionState, turn: Turn) -> None:
+    for call_id in list(turn.calls):
+        open_call = turn.calls.get(call_id)
+        if open_call is None or open_call.deadline is None:
+            continue
+        if open_call.phase in (Phase.QUEUED, Phase.WITH_WORKER):
+            workers.expire(change, session, turn, open_call)
+        elif open_call.deadline > change.world.now:
+            continue
+        elif open_call.phase is Phase.AWAITING_APPROVAL:
+            decision = v1.ApprovalDecided(reason="nobody approved it in time", timed_out=True)
+            calls.decide(change, session, turn, open_call.call, decision)
+        else:
+            calls.abandon(change, session, turn, open_call, "it timed out")

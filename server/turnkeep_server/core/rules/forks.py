@@ -1,0 +1,98 @@
+"""A fork: a copy of a session's finished turns, renumbered in a log of its own."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Mapping
+
+from google.protobuf.message import Message
+
+from turnkeep import v1
+from turnkeep_server.base.errors import Refusal, quoted
+from turnkeep_server.core.log.ledger import Ledger
+from turnkeep_server.core.rules.change import Change
+from turnkeep_server.stored.v1.record_pb2 import Record
+
+# These say how the source was run, and would rename, pause or stop the fork.
+_LEFT_OUT = ("session_created", "state_changed")
+
+
+def last_sequence(ledger: Ledger, through_turn_id: str) -> int:
+    if through_turn_id and through_turn_id not in ledger.turns:
+        text = f"this session has no turn {quoted(through_turn_id)}"
+        raise Refusal(v1.ERROR_REASON_TURN_NOT_FOUND, text, field="through_turn_id")
+    spans = [ledger.turns[through_turn_id]] if through_turn_id else ledger.turns.values()
+    if last := max((span.last for span in spans), default=0):
+        return last
+    text = f"{through_turn_id or 'no turn'} has {'not ' if through_turn_id else ''}ended yet"
+    raise Refusal(v1.ERROR_REASON_TURN_NOT_FINISHED, f"{text}, and only finished turns are forked")
+
+
+def finished_turns(ledger: Ledger, last: int) -> set[str]:
+    """The ids of the turns that had ended by that sequence, and the empty id of events in none."""
+    return {"", *(turn for turn, span in ledger.turns.items() if 0 < span.last <= last)}
+
+
+class RequestedConfig:
+    """Follows a log, to find the config that was last requested in it."""
+
+    def __init__(self) -> None:
+        self.config = v1.AgentConfig()
+        self._waiting: dict[str, v1.AgentConfig] = {}
+
+    def read(self, record: Record) -> None:
+        if record.HasField("origin"):
+            self.config = record.origin.config
+        elif record.admission.HasField("config"):
+            self._waiting[record.event.turn_id] = record.admission.config
+        elif record.event.HasField("turn_started"):
+            self.config = self._waiting.pop(record.event.turn_id, self.config)
+
+
+def blob_ids(message: Message) -> Iterator[str]:
+    for field, value in message.ListFields():
+        if field.name.endswith("blob_id"):
+            yield value
+        elif field.message_type is not None:
+            for each in value if field.is_repeated else [value]:
+                yield from blob_ids(each)
+
+
+class Copier:
+    """Copies records into a fork that has just been created."""
+
+    def __init__(self, change: Change, finished: Collection[str]) -> None:
+        self._change, self._fork, self._finished = change, change.root, finished
+        self._first, self._own_config = self._fork.sequence, self._fork.config
+        self._sources: list[int] = []
+        self.blob_ids: set[str] = set()
+
+    def copy(self, record: Record) -> None:
+        event, fork = record.event, self._fork
+        if event.turn_id not in self._finished or event.WhichOneof("kind") in _LEFT_OUT:
+            return
+        self._sources.append(event.sequence)
+        self.blob_ids.update(blob_ids(event))
+        event.ClearField("session_id")
+        event.ClearField("sequence")
+        if event.compacted.through_sequence:
+            covered = bisect_right(self._sources, event.compacted.through_sequence)
+            event.compacted.through_sequence = self._first + covered
+        if event.HasField("turn_finished"):
+            result = event.turn_finished.result
+            result.session_id, result.last_sequence = fork.id, fork.sequence + 1
+            if result.state == v1.AGENT_STATE_STOPPED:
+                result.state = v1.AGENT_STATE_INTERRUPTED
+        self._change.emit(
+            fork,
+            event.turn_id,
+            event,
+            provider=record.provider if record.HasField("provider") else None,
+            output=record.output if record.HasField("output") else None,
+            result_characters=record.result_characters,
+            settlement=record.settlement if record.HasField("settlement") else None,
+            message_fate=record.message_fate,
+        )
+
+    def finish(self, blobs: Mapping[str, bytes]) -> None:
+        self._change.edits[self._fork.id].blobs.update(blobs)
+        changed = v1.ConfigChanged(config=self._own_config)
+        self._change.emit(self._fork, "", v1.Event(config_changed=changed))

@@ -1,0 +1,129 @@
+"""The agent loop's rules: what follows from where a turn stands."""
+
+from turnkeep import v1
+from turnkeep_server.base import limits
+from turnkeep_server.base.errors import Refusal
+from turnkeep_server.core.log.state import SessionState, Turn, is_consulting, subagents_of
+from turnkeep_server.core.rules import budgets, consults, dispatch, endings, subagents
+from turnkeep_server.core.rules.change import Change
+
+
+def advance(change: Change, session: SessionState, *, held: bool = False) -> None:
+    """Takes every step that needs nothing from outside. Each change ends with this.
+
+    `held` says that the turn which this subagent works for is paused.
+    """
+    while _step(change, session, held):
+        pass
+    change.announce(session)
+
+
+def _step(change: Change, session: SessionState, held: bool) -> bool:
+    """Returns whether another step may follow."""
+    turn = session.active
+    if turn is None:
+        return bool(session.queued) and not held and _start_turn(change, session)
+    if turn.ending is not None:
+        if not change.world.leased_elsewhere and is_consulting(session, change.session):
+            _end_subagents(change, session, turn)
+        endings.end_early(change, session, turn, turn.ending)
+        return session.active is None
+    if session.origin.parent_session_id and turn.pause_requested != held and not turn.is_consult:
+        change.announce(session, pause_requested=held)
+    if _has_answered(turn):
+        endings.complete(change, session, turn)
+        return True
+    # Only the lease's holder can end a turn that has work in flight, so it is left to notice.
+    if not change.world.leased_elsewhere and (
+        error := budgets.exceeded(session, turn, change.session, change.world.now)
+    ):
+        endings.end_early(change, session, turn, endings.failing(error))
+        return True
+    if turn.message_id:
+        dispatch.expire(change, session, turn)  # A consult's approvals.
+        return False
+    if turn.calls:
+        return _tend_calls(change, session, turn)
+    if turn.in_iteration:
+        _conclude_iteration(change, session, turn)
+        return True
+    if error := budgets.no_more_model_calls(session, change.session):
+        endings.fail(change, session, turn, error)
+        return True
+    _start_iteration(change, session, turn)
+    return False
+
+
+def _end_subagents(change: Change, session: SessionState, turn: Turn) -> None:
+    """They end one by one, as each CLI among them stops."""
+    for child in subagents_of(turn, change.session):
+        if child.active is not None:
+            endings.end_early(change, child, child.active, endings.WITH_ITS_CALLER)
+        advance(change, child, held=True)
+    subagents.collect(change, session, turn)
+
+
+def _has_answered(turn: Turn) -> bool:
+    return (
+        turn.in_iteration
+        and not turn.message_id
+        and turn.last_reply is not None
+        and not turn.last_reply.tool_calls
+        and not turn.unheard_steers
+        and not (turn.output is not None and turn.output.problem)
+    )
+
+
+def _start_turn(change: Change, session: SessionState) -> bool:
+    if not change.may_start_work():
+        return False
+    turn = session.queued[0]
+    requested = session.requested_config if turn.config is None else turn.config
+    try:
+        config = change.world.agents.resolve(requested)
+        if session.has_run:
+            consults.check_fixed(session.config, config)
+    except Refusal as refusal:  # The operator has changed its agent since it was admitted.
+        error = v1.AgentError(reason=refusal.reason, message=str(refusal))
+        endings.fail(change, session, turn, error)
+        return True
+    if config != session.config:
+        change.emit(session, turn.id, v1.Event(config_changed=v1.ConfigChanged(config=config)))
+    started = v1.TurnStarted(generation=change.world.generation, attempt=turn.attempt)
+    change.emit(session, turn.id, v1.Event(turn_started=started))
+    return True
+
+
+def _start_iteration(change: Change, session: SessionState, turn: Turn) -> None:
+    if session.config.step_mode and not turn.step_granted:
+        change.announce(session, pause_requested=True)
+    if not turn.pause_requested and change.may_start_work():
+        started = v1.IterationStarted(iteration=turn.iteration + 1)
+        change.emit(session, turn.id, v1.Event(iteration_started=started))
+
+
+def _tend_calls(change: Change, session: SessionState, turn: Turn) -> bool:
+    """Returns whether any was settled."""
+    open_before = len(turn.calls)
+    dispatch.expire(change, session, turn)
+    if not turn.pause_requested:
+        dispatch.dispatch(change, session, turn)
+    for child in subagents_of(turn, change.session):
+        advance(change, child, held=turn.pause_requested)
+    subagents.collect(change, session, turn)
+    return len(turn.calls) < open_before
+
+
+def _conclude_iteration(change: Change, session: SessionState, turn: Turn) -> None:
+    problem = turn.output.problem if turn.output is not None and not turn.unheard_steers else ""
+    is_last = turn.iteration >= session.config.max_iterations
+    if problem and (is_last or turn.invalid_outputs > limits.OUTPUT_REPAIRS):
+        text = f"the model's answer does not match output_schema_json: {problem}"
+        error = v1.AgentError(reason=v1.ERROR_REASON_INVALID_OUTPUT, message=text, retryable=True)
+        endings.fail(change, session, turn, error)
+    elif is_last:
+        text = f"the model had no final answer after {turn.iteration} calls; raise max_iterations"
+        error = v1.AgentError(reason=v1.ERROR_REASON_MAX_ITERATIONS, message=text)
+        endings.fail(change, session, turn, error)
+    else:
+        endings.finish_iteration(change, session, turn, will_continue=True)

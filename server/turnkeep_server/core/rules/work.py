@@ -1,0 +1,202 @@
+"""The work that the log says is in flight, and what to record when it comes back or is lost.
+
+An outcome for work that is no longer in flight is ignored, so reporting one twice is harmless.
+"""
+
+from dataclasses import dataclass
+
+from turnkeep import v1
+from turnkeep_server.base import limits
+from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.state import (
+    Phase,
+    Sessions,
+    SessionState,
+    Turn,
+    active_turns,
+    is_consulting,
+)
+from turnkeep_server.core.rules import budgets, calls, consults, endings, spend, workers
+from turnkeep_server.core.rules.change import Change, Circumstances
+from turnkeep_server.stored.v1.record_pb2 import OutputCheck, ProviderData, Settlement
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCall:
+    session_id: str
+    turn_id: str
+    iteration: int
+
+
+@dataclass(frozen=True, slots=True)
+class ToolRun:
+    session_id: str
+    turn_id: str
+    call_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Consult:
+    session_id: str
+    turn_id: str
+
+
+Work = ModelCall | ToolRun | Consult
+
+
+def in_flight(root: SessionState, sessions: Sessions) -> list[Work]:
+    found: list[Work] = []
+    for session, turn in active_turns(root, sessions):
+        if turn.message_id and turn.is_consult:
+            found.append(Consult(session.id, turn.id))
+        elif turn.message_id:
+            found.append(ModelCall(session.id, turn.id, turn.iteration))
+        found += [ToolRun(session.id, turn.id, call.id) for call in turn.calls_in(Phase.RUNNING)]
+    return found
+
+
+def next_deadline(root: SessionState, sessions: Sessions, world: Circumstances) -> int | None:
+    if root.active is None or root.active.ending is not None:
+        return None
+    times = [workers.next_lapse(root, sessions, world.beats, world.agents.heartbeat_interval)]
+    for session, turn in active_turns(root, sessions):
+        if turn.ending is not None:
+            continue
+        times.append(budgets.time_runs_out(session, turn))
+        times += [each.deadline for each in turn.calls.values()]
+    return min((time for time in times if time is not None), default=None)
+
+
+def _calling_turn(session: SessionState, message_id: str) -> Turn | None:
+    turn = session.active
+    return turn if turn is not None and turn.message_id == message_id else None
+
+
+def model_replied(change: Change, session: SessionState, message_id: str, reply: Reply) -> None:
+    if (turn := _calling_turn(session, message_id)) is None:
+        return
+    message = v1.AssistantMessage(
+        message_id=message_id, model=reply.model, usage=reply.usage, stop_reason=reply.stop_reason
+    )
+    message.text, message.text_blob_id = change.store_text(session, reply.text)
+    message.reasoning, message.reasoning_blob_id = change.store_text(session, reply.reasoning)
+    room = limits.INLINE_ARGUMENTS_BYTES
+    for index, requested in enumerate(reply.calls):
+        call = message.tool_calls.add(
+            id=f"call_{message_id.removeprefix('msg_')}_{index}",
+            name=requested.name[: limits.TOOL_NAME_CHARACTERS],
+        )
+        call.arguments_json, call.arguments_blob_id = change.store_json(
+            session, requested.arguments, room
+        )
+        room -= len(call.arguments_json.encode())
+    provider = None
+    if reply.native or reply.calls:
+        call_ids = [requested.provider_id for requested in reply.calls]
+        provider = ProviderData(native=reply.native, call_ids=call_ids)
+    output = None
+    if reply.output_json or reply.output_problem:
+        output = OutputCheck(problem=reply.output_problem)
+        output.json, output.blob_id = change.store_json(
+            session, reply.output_json, limits.INLINE_FIELD_BYTES
+        )
+    event = v1.Event(assistant_message=message)
+    change.emit(session, turn.id, event, provider=provider, output=output)
+    spend.count(change, turn, reply.usage.cost_micros)
+    change.progressed = True
+    for call, requested in zip(message.tool_calls, reply.calls, strict=True):
+        if requested.problem:
+            calls.abandon(change, session, turn, turn.calls[call.id], requested.problem)
+
+
+def model_failed(
+    change: Change, session: SessionState, message_id: str, error: v1.AgentError
+) -> None:
+    if turn := _calling_turn(session, message_id):
+        endings.fail(change, session, turn, error)
+
+
+def waiting(change: Change, session: SessionState, message_id: str, reason: str) -> None:
+    if _calling_turn(session, message_id):
+        change.announce(session, wait_reason=reason)
+
+
+def discard_draft(change: Change, session: SessionState, message_id: str, reason: str) -> None:
+    if turn := _calling_turn(session, message_id):
+        discarded = v1.DraftDiscarded(message_id=message_id, reason=reason)
+        change.emit(session, turn.id, v1.Event(draft_discarded=discarded))
+
+
+def compacted(
+    change: Change, item: ModelCall, compaction: v1.Compacted, result_characters: int
+) -> None:
+    session = change.session(item.session_id)
+    done = change.tree.sessions[session.id].history.last_compaction
+    if item in in_flight(session, change.session) and done != (compaction, result_characters):
+        event = v1.Event(compacted=compaction)
+        change.emit(session, item.turn_id, event, result_characters=result_characters)
+        assert session.active is not None
+        spend.count(change, session.active, compaction.usage.cost_micros)
+        change.progressed = True
+
+
+def tool_returned(change: Change, item: ToolRun, given: v1.ToolResult) -> None:
+    session = change.session(item.session_id)
+    turn = session.active
+    if turn is not None and item.call_id in turn.calls:
+        result = calls.returned(change, session, turn.calls[item.call_id].call.name, given)
+        result.tool_call_id, result.outcome = item.call_id, given.outcome or result.outcome
+        calls.settle(change, session, turn, result)
+        change.progressed = True
+
+
+def recover(change: Change, crashes: int) -> None:
+    """Picks up after a server that died or gave up its lease with work in flight."""
+    root = change.root
+    if root.active is None or not in_flight(root, change.session):
+        return
+    change.taken_over = root.active, bool(crashes)
+    is_ending = root.active.ending is not None
+    if is_ending and not is_consulting(root, change.session):
+        return
+    turns = list(active_turns(root, change.session))
+    # A tool that kills the server is settled each time, so those deaths are not in a row.
+    deaths = max(crashes, bool(crashes) + sum(turn.tool_crashes for _, turn in turns))
+    if deaths >= limits.FATAL_CRASHES:
+        text = f"the server died {deaths} times while it ran this turn; see its log"
+        error = v1.AgentError(reason=v1.ERROR_REASON_RECOVERY_EXHAUSTED, message=text)
+        endings.fail(change, root, root.active, error)
+        return
+    blame = Settlement(crashed=True) if crashes else None
+    for session, turn in turns:
+        if turn.is_consult and session.wait_reason == consults.CLI_CAPACITY:
+            continue
+        if turn.message_id:
+            spend.settle_unreported(change, session, turn)
+            reason = "the server that was receiving it stopped"
+            discard_draft(change, session, turn.message_id, reason)
+        if turn.message_id and turn.is_consult:
+            text = "the server that ran the CLI stopped; the question was not put again"
+            error = v1.AgentError(reason=v1.ERROR_REASON_BACKEND_LOST, message=text, retryable=True)
+            endings.end_early(change, session, turn, endings.failing(error))
+        for call in turn.calls_in(Phase.RUNNING):
+            if change.world.agents.is_idempotent(call.name) and not is_ending:
+                change.emit(session, turn.id, v1.Event(tool_started=v1.ToolStarted(call=call)))
+            else:
+                why = "the server stopped while it ran"
+                calls.abandon(change, session, turn, turn.calls[call.id], why, blame)
+                blame = None
+
+
+def broke(change: Change, item: Work) -> None:
+    """The work raised an error that nobody foresaw. Its turn must still end."""
+    session = change.session(item.session_id)
+    if session.active is not None and session.active.id == item.turn_id:
+        give_up(change, session)
+
+
+def give_up(change: Change, session: SessionState) -> None:
+    if session.active is not None:
+        text = "the turn failed on a fault in the server; its log has the details"
+        error = v1.AgentError(reason=v1.ERROR_REASON_INTERNAL, message=text)
+        endings.fail(change, session, session.active, error)

@@ -1,0 +1,1 @@
+"""Changes sessions: decide, commit, then start and stop work to match."""

@@ -1,0 +1,1 @@
+"""What the engine needs besides when several replicas share a database."""

@@ -1,0 +1,118 @@
+"""Each owner's limits on running turns and queued turns, counted in the store.
+
+Counts are read before a commit, not inside it. A server allows for its own commits that are under
+way, so one server is exact, but calls that reach several at the same instant can each be let in.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from weakref import WeakValueDictionary
+
+from turnkeep import v1
+from turnkeep_server.base.errors import Refusal
+from turnkeep_server.config.owners import limits_of
+from turnkeep_server.config.schema import Config, LimitsConfig
+from turnkeep_server.store.rows import ClaimRules, Head
+from turnkeep_server.store.store import Store
+
+QUEUED = "queued"
+WAITING = "waiting"
+
+
+class _Commits:
+    """Those that raise a count. One that had not ended when a read began may be missing from it."""
+
+    def __init__(self) -> None:
+        self.begun = self.ended = 0
+        self._under_way: set[asyncio.Future[None]] = set()
+
+    @contextmanager
+    def one_more(self) -> Iterator[None]:
+        self._under_way.add(end := asyncio.get_running_loop().create_future())
+        self.begun += 1
+        try:
+            yield
+        finally:
+            self.ended += 1
+            self._under_way.remove(end)
+            end.set_result(None)
+
+    async def settled(self) -> None:
+        if self._under_way:
+            await asyncio.wait(self._under_way)
+
+
+class Quotas:
+    def __init__(self, store: Store, config: Config) -> None:
+        self._store = store
+        self._anyones = limits_of(config, None)
+        self._by_owner = {owner: limits_of(config, owner) for owner in config.owners}
+        self._starting = WeakValueDictionary[str, _Commits]()
+        self._queueing = WeakValueDictionary[str, _Commits]()
+        self._all_starting = _Commits()
+        self._claim_lock = asyncio.Lock()
+        self._claiming = 0  # The most that the claim under way can take.
+
+    def limits(self, owner: str) -> LimitsConfig:
+        return self._by_owner.get(owner, self._anyones)
+
+    def claim_rules(self, home: str, patience: int) -> ClaimRules:
+        by_owner = {owner: each.max_running_turns for owner, each in self._by_owner.items()}
+        return ClaimRules(
+            max_running=self._anyones.max_running_turns,
+            max_running_by_owner={owner: most for owner, most in by_owner.items() if most},
+            home=home,
+            patience=patience,
+        )
+
+    async def claim(self, limit: int, *, suspects: bool, rules: ClaimRules) -> list[Head]:
+        """The store's `claim`, kept apart from this server's own commits that start a tree."""
+        async with self._claim_lock:
+            self._claiming = limit
+            try:
+                await self._all_starting.settled()
+                heads = await self._store.claim(limit, suspects=suspects, rules=rules)
+            finally:
+                self._claiming = 0
+            for head in heads:
+                if starting := self._starting.get(head.owner):
+                    starting.begun += 1
+                    starting.ended += 1
+            return heads
+
+    @asynccontextmanager
+    async def room_to_run(self, owner: str, most: int) -> AsyncIterator[bool]:
+        """Whether one more of the owner's trees may run. Commit it before leaving this."""
+        starting = self._starting.setdefault(owner, _Commits())
+        while True:
+            ended = starting.ended
+            running, others_wait = await self._store.occupancy(owner)
+            if running >= most or others_wait:
+                yield False
+                return
+            if running + starting.begun - ended + self._claiming < most:
+                break
+            async with self._claim_lock:
+                if running + starting.begun - ended < most:
+                    break
+            await starting.settled()
+        with starting.one_more(), self._all_starting.one_more():
+            yield True
+
+    @asynccontextmanager
+    async def room_to_queue(self, owner: str) -> AsyncIterator[None]:
+        """Refuses unless one more of the owner's turns may wait. Commit it before leaving this."""
+        most = self.limits(owner).max_queued_turns
+        queueing = self._queueing.setdefault(owner, _Commits())
+        while most is not None:
+            ended = queueing.ended
+            queued = await self._store.tally(QUEUED, owner)
+            if queued >= most:
+                text = f"you have {most:,} turns queued, which is the limit; let some finish first"
+                raise Refusal(v1.ERROR_REASON_OWNER_QUEUE_FULL, text, retry_after=1.0)
+            if queued + queueing.begun - ended < most:
+                break
+            await queueing.settled()
+        with queueing.one_more():
+            yield

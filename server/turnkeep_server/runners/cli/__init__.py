@@ -1,0 +1,1 @@
+"""A turn that an agent CLI does."""

@@ -1,0 +1,154 @@
+"""Runs a turn that an agent CLI does: puts the question, and then makes the patch."""
+
+import asyncio
+import contextlib
+from functools import partial
+
+import structlog
+
+from turnkeep import v1
+from turnkeep_server.backends.backend import Answer, BackendError, Failure, Question
+from turnkeep_server.backends.catalog import Backends
+from turnkeep_server.base.errors import Refusal
+from turnkeep_server.core.log import traces
+from turnkeep_server.core.rules import consults, endings, work
+from turnkeep_server.engine.job import Job
+from turnkeep_server.models.gate import Gate
+from turnkeep_server.runners.cli.consult_log import ConsultLog
+from turnkeep_server.runners.cli.files import CliFiles
+from turnkeep_server.runners.model.prompts import loaded_history
+from turnkeep_server.runners.spending import Spending
+
+_REASONS = {
+    Failure.DISABLED: v1.ERROR_REASON_BACKEND_UNAVAILABLE,
+    Failure.NOT_INSTALLED: v1.ERROR_REASON_BACKEND_UNAVAILABLE,
+    Failure.TOO_OLD: v1.ERROR_REASON_BACKEND_UNAVAILABLE,
+    Failure.UNSUPPORTED: v1.ERROR_REASON_BACKEND_UNSUPPORTED,
+    Failure.AUTHENTICATION: v1.ERROR_REASON_BACKEND_AUTHENTICATION,
+    Failure.SESSION_LOST: v1.ERROR_REASON_BACKEND_FILES_MISSING,
+    Failure.CRASHED: v1.ERROR_REASON_BACKEND_CRASHED,
+    Failure.FAILED: v1.ERROR_REASON_BACKEND_FAILED,
+    Failure.WORKSPACE: v1.ERROR_REASON_WORKSPACE_UNAVAILABLE,
+}
+_STOP_REASONS = {
+    "end": v1.STOP_REASON_END_TURN,
+    "length": v1.STOP_REASON_MAX_TOKENS,
+    "refusal": v1.STOP_REASON_REFUSAL,
+}
+
+
+def refusal_for(error: BackendError) -> Refusal:
+    """For admission, where a CLI that fails its probe in any way is one that is not set up."""
+    reason = _REASONS[error.kind]
+    if error.kind in (Failure.CRASHED, Failure.FAILED, Failure.SESSION_LOST):
+        reason = v1.ERROR_REASON_BACKEND_UNAVAILABLE
+    return Refusal(reason, str(error), detail=error.detail)
+
+
+class Consulting:
+    def __init__(
+        self, backends: Backends, files: CliFiles, spending: Spending, most_at_once: int
+    ) -> None:
+        self._backends = backends
+        self._files = files
+        self._spending = spending
+        self._slots = Gate(most_at_once)
+
+    async def perform(self, job: Job, item: work.Consult) -> None:
+        await job.wait_until_trusted()
+        config = job.live.tree.session(item.session_id).config
+        log = ConsultLog(job, item, self._spending.price_of_cli_model(config))
+        async with asyncio.TaskGroup() as tasks:
+            writing = tasks.create_task(log.write())
+            outcome = await self._outcome(job, item, log)
+            changes = None
+            try:
+                if made := await self._backends.workspaces.changes(item.session_id):
+                    changes = (made.base_commit, made.patch)
+            except BackendError as error:
+                failure = _failure(error, item)
+                outcome = failure if outcome.state == v1.AGENT_STATE_COMPLETED else outcome
+            log.add(partial(consults.conclude, outcome=outcome, changes=changes))
+            await log.flush()
+            writing.cancel()
+
+    async def _outcome(self, job: Job, item: work.Consult, log: ConsultLog) -> v1.AgentResult:
+        """Empty if the turn was asked to end, as it is before this starts if it is recovered."""
+
+        async def asked_to_end() -> None:
+            while log.turn is not None and log.turn.ending is None:
+                await job.live.changed()
+
+        if log.turn is None or log.turn.ending is not None:
+            return v1.AgentResult()
+        asking = asyncio.create_task(self._ask_in_turn(job, item, log))
+        racing = [asking, asyncio.create_task(asked_to_end())]
+        try:
+            await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in racing:
+                task.cancel()
+            await asyncio.wait(racing)
+        try:
+            with contextlib.suppress(asyncio.CancelledError):
+                stop_reason = _STOP_REASONS[asking.result().stop_reason]
+                return v1.AgentResult(state=v1.AGENT_STATE_COMPLETED, stop_reason=stop_reason)
+        except (BackendError, Refusal) as error:
+            return _failure(error, item)
+        return v1.AgentResult()
+
+    async def _ask_in_turn(self, job: Job, item: work.Consult, log: ConsultLog) -> Answer:
+        """Waits before anything is checked or cloned, so a turn that waits has nothing to lose."""
+        with self._slots.in_line(job.live.head.owner) as slot:
+            if not slot.done():
+                log.waiting(consults.CLI_CAPACITY)
+                await slot
+                if job.engine.leases.draining:
+                    await asyncio.Event().wait()  # Until it is handed back, for the next server.
+            log.waiting("")
+            await log.flush()
+            return await self._ask(job, item, log)
+
+    async def _ask(self, job: Job, item: work.Consult, log: ConsultLog) -> Answer:
+        session = job.live.tree.session(item.session_id)
+        config, workspaces = session.config, self._backends.workspaces
+        backend = self._backends.get(config.backend)
+        if session.backend_session_id and not workspaces.holds(session.id):
+            text = (
+                "no server that has this session's clone and transcript took the turn; "
+                "bring that server back, or start a new session"
+            )
+            raise BackendError(Failure.SESSION_LOST, text)
+        self._files.note(session.id)
+        place = await workspaces.open(session.id, config.workspace.name, config.workspace.ref)
+        message = (await loaded_history(job, session.id))[-1]
+        trace = traces.headers(traces.of_turn(session.active) if session.active else None)
+        question = Question(
+            text=message.text,
+            cwd=place.cwd,
+            state=place.state,
+            attachments=message.attachments,
+            model=config.model,
+            system_prompt=config.system_prompt,
+            reasoning_effort=config.reasoning_effort,
+            resume=session.backend_session_id,
+            environ={name.upper(): value for name, value in trace.items()},
+        )
+        await self._spending.reserve_for_cli(job, session)
+        await job.wait_for_lease()
+        return await backend.consult(question, log)
+
+
+def _failure(error: BackendError | Refusal, item: work.Consult) -> v1.AgentResult:
+    if error.detail:
+        structlog.get_logger().warning(
+            "an agent CLI's turn failed",
+            session_id=item.session_id,
+            turn_id=item.turn_id,
+            why=str(error),
+            detail=error.detail,
+        )
+    reason = error.reason if isinstance(error, Refusal) else _REASONS[error.kind]
+    retryable = reason in (v1.ERROR_REASON_BACKEND_CRASHED, v1.ERROR_REASON_BACKEND_FAILED)
+    failed = v1.AgentError(reason=reason, message=str(error), retryable=retryable)
+    return endings.outcome_of(endings.failing(failed))

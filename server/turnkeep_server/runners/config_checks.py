@@ -1,0 +1,60 @@
+"""Whether this server can run a config: its agent, models and tools must all exist."""
+
+from dataclasses import dataclass
+
+from turnkeep import v1
+from turnkeep_server.backends.backend import BackendError
+from turnkeep_server.backends.catalog import Backends
+from turnkeep_server.base.errors import Refusal, invalid
+from turnkeep_server.core.rules import consults
+from turnkeep_server.core.rules.agents import BACKEND_PREFIX, Agents
+from turnkeep_server.models.catalog import Models
+from turnkeep_server.runners.cli.consult import refusal_for
+from turnkeep_server.runners.toolsets import Toolsets
+
+_FOR_ANY_CLI = ("agent_id", "backend", "workspace", "approval_timeout", "budget")
+
+
+@dataclass(frozen=True)
+class ConfigChecker:
+    agents: Agents
+    models: Models
+    toolsets: Toolsets
+    backends: Backends
+
+    async def check(self, requested: v1.AgentConfig) -> None:
+        config = self.agents.resolve(requested)
+        try:
+            await self._check_backends(config)
+        except BackendError as error:
+            raise refusal_for(error) from None
+        if config.backend:
+            return
+        self.models.check(config.model)
+        for index, name in enumerate(config.fallback_models):
+            try:
+                self.models.check(name)
+            except Refusal as refusal:
+                raise refusal.at(f"config.fallback_models[{index}]") from None
+        await self.toolsets.check(config, requested)
+
+    async def _check_backends(self, config: v1.AgentConfig) -> None:
+        if config.backend:
+            supports = (await self.backends.require(config.backend)).supports
+            for field, value in config.ListFields():
+                is_taken = field.name in _FOR_ANY_CLI or getattr(supports, field.name, False)
+                if not is_taken and value is not False:
+                    text = f"such as {config.backend} does not take this; leave it unset"
+                    raise consults.unsupported(text, f"config.{field.name}")
+        consulted = False
+        for index, name in enumerate(config.tools):
+            if name.startswith(BACKEND_PREFIX):
+                consulted = True
+                try:
+                    await self.backends.require(name.removeprefix(BACKEND_PREFIX))
+                except Refusal as refusal:
+                    raise refusal.at(f"config.tools[{index}]") from None
+        if config.HasField("workspace"):
+            if not (config.backend or consulted):
+                raise invalid("config.workspace", "needs a backend, or a backend:NAME tool")
+            await self.backends.workspaces.check(config.workspace.name, config.workspace.ref)

@@ -1,0 +1,95 @@
+"""Builds what a model is sent from a session's config and history."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from turnkeep_server.base.limits import RESULT_CHARACTERS
+from turnkeep_server.core.log import shedding
+from turnkeep_server.core.log.messages import Message, clipped
+from turnkeep_server.core.log.state import SessionState
+from turnkeep_server.engine.blobs import blob_part, blob_size, whole_blob
+from turnkeep_server.engine.job import Job, outlasting_trouble
+from turnkeep_server.models.model import Prompt, ToolDefinition
+
+_END_BYTES = 4 * RESULT_CHARACTERS  # Holds all that a cut keeps of either end of a text.
+
+
+def prompt_for(
+    session: SessionState,
+    messages: Sequence[Message],
+    tools: Sequence[ToolDefinition],
+    tool_instructions: str,
+) -> Prompt:
+    config = session.config
+    system = config.system_prompt
+    if tool_instructions:
+        system += f"\n\n{tool_instructions}"
+    if schema := config.output_schema_json:
+        system += f"\n\nYour final answer must be only JSON that matches this schema:\n{schema}"
+    is_first_call = session.active is not None and session.active.iteration == 1
+    return Prompt(
+        messages=messages,
+        system=system.removeprefix("\n\n"),
+        tools=tools,
+        tool_choice=(is_first_call and config.tool_choice) or "auto",
+        temperature=config.temperature if config.HasField("temperature") else None,
+        max_output_tokens=config.max_output_tokens or None,
+        reasoning_effort=config.reasoning_effort,
+        output_schema_json=schema,
+        cache_key=session.id,
+        owner=session.origin.owner,
+    )
+
+
+async def loaded_history(job: Job, session_id: str) -> list[Message]:
+    return await with_blobs(job, session_id, await bounded_history(job, session_id))
+
+
+async def bounded_history(job: Job, session_id: str) -> list[Message]:
+    """What is to be sent, with no blob loaded yet. The tree then knows the size of each."""
+    history = job.live.folded(session_id).history
+    messages = list(history.messages)
+    if not history.has_blobs:
+        return messages
+    for blob_id in [each for message in messages for each in shedding.blob_ids(message)]:
+        await outlasting_trouble(
+            partial(blob_size, job.engine.store, job.live, session_id, blob_id)
+        )
+    return shedding.bounded(messages, job.live.blob_sizes)
+
+
+async def with_blobs(job: Job, session_id: str, messages: Sequence[Message]) -> list[Message]:
+    """Loads into copies, so that the history keeps none of it alive."""
+    files: dict[str, bytes] = {}
+
+    async def loaded(message: Message) -> Message:
+        for media in message.attachments:
+            if media.blob_id not in files:
+                files[media.blob_id] = await whole_blob(job, session_id, media.blob_id)
+        attachments = [replace(media, data=files[media.blob_id]) for media in message.attachments]
+        calls = [
+            replace(call, arguments=(await whole_blob(job, session_id, call.blob_id)).decode())
+            if call.blob_id
+            else call
+            for call in message.calls
+        ]
+        text = await _stored_text(job, session_id, message) if message.blob_id else message.text
+        return replace(
+            message, text=text, attachments=tuple(attachments), calls=tuple(calls), encoded={}
+        )
+
+    return [await loaded(message) if message.has_blobs else message for message in messages]
+
+
+async def _stored_text(job: Job, session_id: str, message: Message) -> str:
+    size, end = job.live.blob_sizes[message.blob_id], _END_BYTES
+    if message.limit and size > 2 * end:  # Its middle will be cut, so that is not read.
+        ends = [
+            await blob_part(job, session_id, message.blob_id, at, end) for at in (0, size - end)
+        ]
+        text = "".join(each.decode(errors="ignore") for each in ends)
+    else:
+        text = (await whole_blob(job, session_id, message.blob_id)).decode()
+    text += message.suffix
+    return clipped(text, message.limit) if message.limit else text

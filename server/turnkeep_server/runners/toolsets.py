@@ -1,0 +1,161 @@
+"""The tools that a config gives its model, and whether all that the config names exists."""
+
+from collections.abc import Collection
+
+from turnkeep import v1
+from turnkeep_server.base.errors import Refusal, invalid, quoted
+from turnkeep_server.core.rules import subagents
+from turnkeep_server.core.rules.agents import (
+    BACKEND_PREFIX,
+    DELEGATING,
+    MESSAGE_PEER,
+    SUBAGENT_PREFIX,
+    Agents,
+    is_glob,
+    matches,
+)
+from turnkeep_server.models.model import ToolDefinition
+from turnkeep_server.tools.toolbox import Toolbox, ToolsUnavailable
+
+ANY_OBJECT = '{"type":"object","properties":{}}'
+_MODES = ("auto", "none", "required")
+_MESSAGE_PEER = ToolDefinition(
+    MESSAGE_PEER,
+    "Sends a message to another member of your team. It returns at once; any answer comes later, "
+    "as a message to you.",
+    '{"type":"object","properties":{"to":{"type":"string","description":"The member\'s name."},'
+    '"message":{"type":"string"}},"required":["to","message"]}',
+)
+
+
+class Toolsets:
+    def __init__(self, agents: Agents, toolbox: Toolbox, mcp_servers: Collection[str]) -> None:
+        self._agents = agents
+        self._toolbox = toolbox
+        self._mcp_servers = mcp_servers
+
+    async def of(self, config: v1.AgentConfig) -> list[ToolDefinition]:
+        """Raises a `Refusal` rather than leave out a tool, or offer one whose gate has slipped."""
+        tools = await self._definitions(config)
+        await self._check_agents_gates(config, {tool.name for tool in tools})
+        return tools
+
+    async def instructions(self, config: v1.AgentConfig) -> str:
+        """What the config's MCP servers say about their own use, for the system prompt."""
+        try:
+            found = await self._toolbox.instructions(config.tools)
+        except ToolsUnavailable as problem:
+            raise _unavailable(problem) from None
+        return "\n\n".join(
+            f"The MCP server {name} says this about its tools:\n{text}"
+            for name, text in found.items()
+        )
+
+    async def _definitions(self, config: v1.AgentConfig) -> list[ToolDefinition]:
+        tools = {
+            tool.name: ToolDefinition(
+                tool.name, tool.description, tool.input_schema_json or ANY_OBJECT
+            )
+            for tool in config.client_tools
+        }
+        for tool in await self._server_tools(config.tools) if config.tools else ():
+            tools.setdefault(tool.name, tool)
+        return list(tools.values())
+
+    async def check(self, config: v1.AgentConfig, requested: v1.AgentConfig) -> None:
+        """`config` is `requested`, resolved."""
+        names = {tool.name for tool in config.client_tools}
+        own = set(names)
+        for index, pattern in enumerate(config.tools):
+            found = await self._names_for(pattern, f"config.tools[{index}]")
+            if twice := own.intersection(found):
+                raise invalid("config.client_tools", f"two tools are named {quoted(min(twice))}")
+            names.update(found)
+
+        choice = config.tool_choice
+        if choice == "required" and not names:
+            raise invalid("config.tool_choice", "is `required`, but the agent has no tools")
+        if config.HasField("tool_choice") and choice not in _MODES and choice not in names:
+            text = f"{quoted(choice)} is not {', '.join(_MODES)} or one of the agent's tools"
+            raise Refusal(v1.ERROR_REASON_UNKNOWN_TOOL, text, field="config.tool_choice")
+
+        for index, pattern in enumerate(requested.require_approval):
+            if not await self._gates_something(pattern, names, config):
+                text = f"{quoted(pattern)} matches none of the agent's tools, so it gates nothing"
+                field = f"config.require_approval[{index}]"
+                raise Refusal(v1.ERROR_REASON_UNKNOWN_TOOL, text, field=field)
+        await self._check_agents_gates(config, names)
+
+    async def _check_agents_gates(self, config: v1.AgentConfig, names: set[str]) -> None:
+        """Start-up checks a named agent's, but an MCP server may have been down, or changed."""
+        if (agent := self._agents.named.get(config.agent_id)) is None:
+            return
+        for pattern in agent.config.require_approval:
+            if not await self._gates_something(pattern, names, agent.config):
+                key = f"agents.{config.agent_id}.require_approval"
+                text = f"{quoted(pattern)} in {key} matches none of the agent's tools"
+                raise Refusal(v1.ERROR_REASON_TOOLS_UNAVAILABLE, text)
+
+    async def _gates_something(self, pattern: str, names: set[str], config: v1.AgentConfig) -> bool:
+        if pattern == "*" or pattern in self._agents.gated:
+            return True
+        if any(matches(name, pattern) for name in names):
+            return True
+        for reached in self._agents.with_subagents(config):
+            if any(matches(tool.name, pattern) for tool in await self._definitions(reached)):
+                return True
+        return False
+
+    async def _names_for(self, pattern: str, field: str) -> list[str]:
+        if pattern.startswith(SUBAGENT_PREFIX):
+            self._agents.agent(pattern.removeprefix(SUBAGENT_PREFIX), field)
+        if pattern.startswith(DELEGATING) or pattern == MESSAGE_PEER:
+            return [pattern]
+        server, dot, _ = pattern.partition(".")
+        if dot and server in self._mcp_servers:
+            await self._server_tools([f"{server}.*"])  # So that one which is down says so.
+        try:
+            found = [tool.name for tool in await self._toolbox.offered([pattern])]
+        except ToolsUnavailable as problem:
+            reason = v1.ERROR_REASON_UNKNOWN_TOOL
+            if is_glob(pattern):
+                reason = v1.ERROR_REASON_TOOLS_UNAVAILABLE
+            raise Refusal(reason, str(problem), field=field, detail=problem.detail) from None
+        # An MCP server may well have no tools, and offer only resources or instructions.
+        is_whole_server = any(pattern in ("*", "*.*", f"{each}.*") for each in self._mcp_servers)
+        if not found and not is_whole_server:
+            text = f"{quoted(pattern)} matches none of this server's tools"
+            raise Refusal(v1.ERROR_REASON_UNKNOWN_TOOL, text, field=field)
+        return found
+
+    async def _server_tools(self, patterns: Collection[str]) -> list[ToolDefinition]:
+        built_in, operators = [], []
+        for pattern in patterns:
+            if pattern.startswith(SUBAGENT_PREFIX):
+                agent_id = pattern.removeprefix(SUBAGENT_PREFIX)
+                purpose = self._agents.agent(agent_id, "config.tools").description
+                description = (
+                    f"Hands a task to the agent {agent_id}, and returns its answer. {purpose}"
+                )
+                built_in.append(
+                    ToolDefinition(pattern, description.strip(), subagents.ARGUMENTS_SCHEMA)
+                )
+            elif pattern.startswith(BACKEND_PREFIX):
+                description = (
+                    f"Hands a task to the coding agent {pattern.removeprefix(BACKEND_PREFIX)}, "
+                    "which can read and change files and run commands, and returns its answer."
+                )
+                built_in.append(ToolDefinition(pattern, description, subagents.ARGUMENTS_SCHEMA))
+            elif pattern == MESSAGE_PEER:
+                built_in.append(_MESSAGE_PEER)
+            else:
+                operators.append(pattern)
+        try:
+            offered = await self._toolbox.offered(operators)
+        except ToolsUnavailable as problem:
+            raise _unavailable(problem) from None
+        return [ToolDefinition(t.name, t.description, t.schema_json) for t in offered] + built_in
+
+
+def _unavailable(problem: ToolsUnavailable) -> Refusal:
+    return Refusal(v1.ERROR_REASON_TOOLS_UNAVAILABLE, str(problem), detail=problem.detail)

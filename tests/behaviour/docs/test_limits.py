@@ -1,0 +1,131 @@
+"""The figures in docs/limits.md are the source's."""
+
+import re
+
+from tests.support.outside import ROOT
+from turnkeep_server.api import attachment_bytes
+from turnkeep_server.api.access import jwks, jwts, pacing, tls
+from turnkeep_server.api.checks import attachments
+from turnkeep_server.api.grpc import server
+from turnkeep_server.api.handlers import workers
+from turnkeep_server.base import limits
+from turnkeep_server.config import access, owners
+from turnkeep_server.config.schema import ProviderConfig, ServerConfig
+from turnkeep_server.core.log import history
+from turnkeep_server.engine import trees
+from turnkeep_server.models import hosted, retry
+from turnkeep_server.models.local import prompting
+from turnkeep_server.runners import runner
+from turnkeep_server.runners.model import compaction, prompts
+from turnkeep_server.schemas import limits as schema_limits
+from turnkeep_server.sessions import queries
+from turnkeep_server.tools import results, threads
+from turnkeep_server.tools.mcp import connection, wire
+
+UNITS = {"KiB": 1024, "MiB": 1024**2, "ms": 0.001, "minutes": 60, "hours": 3600, "days": 86_400}
+GRPC = dict(server._OPTIONS)
+FIGURES = {
+    "A request": [limits.REQUEST_BYTES],
+    "A `config`": [limits.CONFIG_BYTES],
+    "`context_json`": [limits.CONTEXT_BYTES],
+    "An id, key, label, model name, file name or `actor`": [limits.IDENTIFIER_BYTES],
+    "A `reason`": [limits.REASON_BYTES],
+    "Labels": [limits.LABELS],
+    "Attachments of a message or result": [limits.ATTACHMENTS],
+    "An image": [attachment_bytes.MAX_PIXELS],
+    "Decoding one attachment": [attachments.CPU_SECONDS, attachment_bytes.MEMORY_BYTES],
+    "Attachments being decoded": [attachments.DECODED_AT_ONCE, attachments.DECODED_FOR_EACH_OWNER],
+    "Tools, and entries of `require_approval`": [limits.TOOLS],
+    "A tool's name": [limits.TOOL_NAME_CHARACTERS],
+    "Results in one `SubmitToolResult`": [limits.RESULTS_PER_REQUEST],
+    "Messages waiting in a session": [limits.WAITING_MESSAGES],
+    "Depth of JSON": [schema_limits.MAX_DEPTH],
+    "CPU for one schema check": [
+        schema_limits.BASE_CPU_SECONDS,
+        schema_limits.CPU_SECONDS_PER_CHARACTER * limits.MIB,
+        schema_limits.MAX_CPU_SECONDS,
+    ],
+    "Memory for one schema check": [schema_limits.MEMORY_BYTES],
+    "Costly schema checks at once": [
+        schema_limits.CHECKS_AT_ONCE,
+        schema_limits.CHECKS_FOR_EACH_OWNER,
+    ],
+    "`max_iterations`": [limits.DEFAULT_ITERATIONS, limits.ITERATIONS],
+    "A tool's `timeout`": [limits.DEFAULT_TOOL_TIMEOUT / limits.SECOND],
+    "`approval_timeout`": [limits.DEFAULT_APPROVAL_TIMEOUT / limits.SECOND],
+    "The longest time-out": [limits.LONGEST_WAIT / limits.SECOND],
+    "Crashes in a row that a turn survives": [limits.FATAL_CRASHES - 1],
+    "A released session's `request_id`s": [limits.RELEASED_REQUEST_MEMORY / limits.SECOND],
+    "A reply": [limits.REPLY_BYTES],
+    "Tool calls in a reply": [limits.CALLS_PER_REPLY],
+    "Attempts at a model call": [ProviderConfig().max_attempts],
+    "Back-off": [ProviderConfig().first_backoff, retry.LONGEST_BACKOFF],
+    "The longest `Retry-After`": [retry.LONGEST_RETRY_AFTER],
+    "Connecting to a provider": [hosted._CONNECT_SECONDS],
+    "A provider's silence": [ProviderConfig().idle_timeout],
+    "A provider's words in an error": [hosted._MESSAGE_CHARACTERS],
+    "What is kept of input that overflowed": [history._KEPT],
+    "The embedded model's prompt": [prompting.PROMPT_CHARACTERS],
+    "The embedded model's reply": [prompting.DEFAULT_OUTPUT_TOKENS],
+    "Messages imported by `CreateSession`": [limits.IMPORTED_MESSAGES],
+    "A fork": [limits.FORK_BYTES],
+    "`fallback_models`": [limits.FALLBACK_MODELS],
+    "Repairs of an answer that fails `output_schema_json`": [limits.OUTPUT_REPAIRS],
+    "A tool result as the model sees it": [prompts.RESULT_CHARACTERS],
+    "A server-side tool's result": [results.RESULT_BYTES],
+    "Threads for one Python tool": [threads.THREADS_PER_TOOL],
+    "An MCP message": [wire.MESSAGE_BYTES],
+    "Tools of one MCP server": [connection.TOOLS_PER_SERVER],
+    "An MCP server's `instructions`": [connection.INSTRUCTIONS_CHARACTERS],
+    "A call's wait for a worker": [limits.WORKER_QUEUE_WAIT / limits.SECOND],
+    "`PollToolCall`": [workers.POLL_SECONDS],
+    "A worker's heartbeat": [ServerConfig().worker_heartbeat],
+    "Heartbeats missed before a worker is lost": [limits.MISSED_HEARTBEATS],
+    "Hand-outs of an idempotent call": [limits.HANDOUTS_PER_CALL],
+    "Depth of subagents": [limits.SUBAGENT_DEPTH],
+    "Subagents at once in a turn": [limits.SUBAGENTS_AT_ONCE],
+    "Subagents of one root session": [limits.SUBAGENTS_PER_ROOT],
+    "Peer messages in a chain": [limits.PEER_MESSAGES_PER_CHAIN],
+    "Compaction starts": [compaction.FULL * 100],
+    "Retries after an overflow": [runner.OVERFLOW_RETRIES],
+    "A summary": [compaction.SUMMARY_CHARACTERS],
+    "A field shown whole": [limits.INLINE_FIELD_BYTES],
+    "Arguments shown whole in one reply": [limits.INLINE_ARGUMENTS_BYTES],
+    "A blob's preview": [limits.PREVIEW_BYTES],
+    "A piece from `ReadBlob`": [limits.BLOB_CHUNK_BYTES],
+    "A page, or an `AgentResult`": [limits.PAGE_BYTES],
+    "Entries in a page": [limits.PAGE_SIZE],
+    "A delta": [limits.DELTA_BYTES],
+    "Text merged into one delta": [limits.MERGE_SECONDS],
+    "Running turns": [owners._WITH_AUTH.max_running_turns],
+    "Queued turns": [owners._DEFAULTS.max_queued_turns],
+    "Open streams": [owners._WITH_AUTH.max_open_streams],
+    "Calls a second to each urgent RPC": [pacing.URGENT_PER_SECOND],
+    "An owner's or static token's name": [access.NAME_CHARACTERS],
+    "A JWT's `nbf` or `iat` in the future": [jwts.EARLY_SECONDS],
+    "The issuer's keys are fetched": [jwks.REFRESH_SECONDS],
+    "Fetches for an unknown key": [jwks.UNKNOWN_KEY_SECONDS],
+    "A fetch of keys": [jwks.FETCH_SECONDS, jwks.DOCUMENT_BYTES],
+    "Verified JWTs kept in memory": [jwts.VERIFIED_KEPT],
+    "A certificate or key file": [tls.FILE_BYTES],
+    "Sessions running at once": [ServerConfig().max_running_sessions],
+    "Calls waiting to be served": [GRPC["grpc.server.max_pending_requests"]],
+    "Idle sessions kept in memory": [trees.IDLE_TREES, trees.IDLE_BYTES],
+    "Silence before a `heartbeat`": [queries.HEARTBEAT_SECONDS],
+    "Time between a client's pings": [GRPC["grpc.http2.min_ping_interval_without_data_ms"] / 1000],
+    "The server's own pings": [GRPC["grpc.keepalive_time_ms"] / 1000],
+    "A lease": [ServerConfig().lease_seconds],
+    "Draining at shutdown": [limits.DRAIN_SECONDS],
+}
+
+
+def test_the_page_states_the_sources_figures():
+    rows = re.findall(r"^\| (.*?) \| (.*?) \|", (ROOT / "docs/limits.md").read_text(), re.MULTILINE)
+    stated = {
+        subject: [
+            float(number.replace(",", "")) * UNITS.get(unit, 1)
+            for number, unit in re.findall(r"(\d[\d,.]*) ?(\w*)", cell)
+        ]
+        for subject, cell in rows
+    }
+    assert {subject: stated.get(subject) for subject in FIGURES} == FIGURES

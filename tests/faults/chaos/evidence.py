@@ -1,0 +1,79 @@
+"""What the clients, their tools and the database hold at the end of a fault run."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+
+import asyncpg
+
+from turnkeep_server.core.log.records import parse_record
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One run of a tool. `deed` names what the model asked for, whatever the call's id."""
+
+    tool: str
+    deed: str
+    call_id: str
+    session_id: str  # Whose model asked: a root, or a subagent.
+
+
+@dataclass
+class Stream:
+    """The events of one call to `Watch`, `RunStream` or `ListEvents`, serialised."""
+
+    after: int
+    turn_id: str = ""  # Set if it shows that turn alone.
+    events: list[bytes] = field(default_factory=list)
+
+
+@dataclass
+class Diary:
+    """The clients' own record of one session."""
+
+    session_id: str = ""
+    acknowledged: dict[str, str] = field(default_factory=dict)  # Each message's turn.
+    refused: list[str] = field(default_factory=list)
+    results: list[tuple[str, int, str]] = field(default_factory=list)  # Turn, state and output.
+    streams: list[Stream] = field(default_factory=list)
+    allowed: set[str] = field(default_factory=set)  # Its subagents' calls too.
+    released: bool = False
+    signs_of_life: list[str] = field(default_factory=list)  # After its release.
+
+
+@dataclass
+class Evidence:
+    diaries: list[Diary] = field(default_factory=list)
+    logs: dict[str, list] = field(default_factory=dict)  # Stored records, by session id.
+    effects: list[Effect] = field(default_factory=list)
+    invalid_histories: list[str] = field(default_factory=list)
+    # Whatever else must not happen: an error in a server's log, a status that no doc promises.
+    surprises: list[str] = field(default_factory=list)
+    faults: Counter = field(default_factory=Counter)
+    calls: Counter = field(default_factory=Counter)
+    retries: int = 0
+
+
+def read_effects(journal):
+    lines = journal.read_text().splitlines() if journal.exists() else []
+    return [Effect(*json.loads(line)) for line in lines]
+
+
+async def read_logs(url):
+    """Straight from the tables. Records that have lost their session are under the empty id."""
+    connection = await asyncpg.connect(url)
+    try:
+        rows = await connection.fetch(
+            """SELECT coalesce(id, ''), sequence, data
+            FROM turnkeep.records FULL JOIN turnkeep.sessions ON session = position
+            ORDER BY session, sequence"""
+        )
+    finally:
+        await connection.close()
+    logs = {}
+    for session_id, sequence, data in rows:
+        log = logs.setdefault(session_id, [])
+        if data is not None:
+            log.append(parse_record(data, session_id, sequence))
+    return logs

@@ -1,0 +1,106 @@
+"""One fault run: three servers, PostgreSQL and its standby, a scripted model, clients, faults."""
+
+import asyncio
+import collections
+import contextlib
+import itertools
+import random
+import signal
+
+from tests.faults.chaos.agents import SECTIONS
+from tests.faults.chaos.client import Client
+from tests.faults.chaos.evidence import Evidence, read_effects, read_logs
+from tests.faults.chaos.faults import FAULTS, LEASE_SECONDS, Database, Replica, inject
+from tests.faults.chaos.model import Responder
+from tests.faults.chaos.server_tools import JOURNAL
+from tests.faults.chaos.workers import work
+from tests.faults.chaos.workload import Conversation
+from tests.support.postgres import PostgresCluster, with_ports
+from tests.support.proxy import DatabaseProxy
+from tests.support.scripted import ScriptedModel
+from tests.support.servers import Process, write_config
+
+REPLICAS = 3
+CLIENTS = 32
+WORKERS = 12
+# Room is short, so that turns queue and move. So is the grace, so that some leases are handed back.
+SETTINGS = """
+[server]
+max_running_sessions = 10
+drain = "500ms"
+worker_heartbeat = "500ms"
+"""
+
+
+async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience=60):
+    """Gives the evidence. Once the faults are over, clients get `patience` seconds to finish."""
+    evidence = Evidence()
+    async with contextlib.AsyncExitStack() as stack:
+        primary = stack.enter_context(PostgresCluster(synchronous_standby_names="*"))
+        database = Database(primary, stack.enter_context(PostgresCluster(standby_of=primary)))
+        url = with_ports(primary.url(), primary.port, database.standby.port)
+        model = await stack.enter_async_context(ScriptedModel())
+        model.respond, model.requests = Responder(seed), collections.deque(maxlen=1)
+        config = write_config(folder / "turnkeep.toml", SETTINGS + SECTIONS)
+        flags = ["--lease-seconds", str(LEASE_SECONDS)]
+        replicas = []
+        for _ in range(REPLICAS):
+            proxy = await stack.enter_async_context(DatabaseProxy(url))
+            server = Process(config, model.environ, proxy.url, flags, command)
+            stack.push_async_callback(server.close)
+            replicas.append(Replica(server, proxy, evidence.surprises))
+        await asyncio.gather(*(replica.server.start() for replica in replicas))
+
+        apis, over = [replica.server.api for replica in replicas], asyncio.Event()
+        clients = [
+            asyncio.create_task(_converse(f"c{number}", seed, apis, evidence, over))
+            for number in range(CLIENTS)
+        ]
+        workers = [
+            asyncio.create_task(_work(f"w{number}", seed, apis, evidence))
+            for number in range(WORKERS)
+        ]
+        try:
+            await inject(faults, seed, deck, replicas, database, evidence.faults)
+            over.set()
+            _, stuck = await asyncio.wait(clients, timeout=patience)
+        finally:
+            for task in clients + workers:
+                task.cancel()
+            await asyncio.wait(clients + workers)
+        if stuck:
+            evidence.surprises.append(f"{len(stuck)} clients still waited after {patience} s")
+
+        await asyncio.gather(*(replica.end(signal.SIGTERM, 0) for replica in replicas))
+        for replica in replicas:
+            evidence.surprises += filter(_is_error, replica.server.log)
+        evidence.invalid_histories = model.violations
+        evidence.effects += read_effects(folder / JOURNAL)
+        evidence.logs = await read_logs(database.primary.url())
+    return evidence
+
+
+async def _converse(name, seed, apis, evidence, over):
+    for number in itertools.count():
+        dice = random.Random(f"{seed} {name} {number}")
+        client = Client(apis, dice, evidence)
+        conversation = Conversation(f"{name}-{number}", client, dice, evidence.effects)
+        evidence.diaries.append(conversation.diary)
+        try:
+            await conversation.hold()
+        except Exception as error:
+            evidence.surprises.append(f"{conversation.diary.session_id}: {error!r}")
+        if over.is_set():
+            return
+
+
+async def _work(name, seed, apis, evidence):
+    dice = random.Random(f"{seed} {name}")
+    try:
+        await work(name, Client(apis, dice, evidence), dice, evidence)
+    except Exception as error:
+        evidence.surprises.append(f"{name}: {error!r}")
+
+
+def _is_error(line):
+    return '"level":"error"' in line.replace(" ", "") or line.startswith("Traceback")

@@ -1,3 +1,0 @@
-from tests.cli.conftest import turnkeep
-
-__all__ = ["turnkeep"]

@@ -1,0 +1,154 @@
+import os
+import shutil
+
+import pytest
+from aiohttp import web
+
+from tests.unit.backends.clis import git, make_repository
+from turnkeep_server.backends.backend import BackendError
+from turnkeep_server.base.errors import Refusal, SetupError
+
+ENVIRON = {"PATH": os.environ["PATH"]}
+POEM = "".join(f"line {number}\n" for number in range(50))
+
+
+@pytest.fixture
+def source(tmp_path):
+    files = {"keep.txt": "keep\n", "gone.txt": "gone\n", "poem.txt": POEM, "dir/in.txt": "in\n"}
+    make_repository(tmp_path / "source", files | {".gitignore": "*.log\n", "old.bin": b"\0\1"})
+    return tmp_path / "source"
+
+
+@pytest.fixture
+def workspaces(configure, source):
+    toml = '[workspaces.shop]\ngit = "source"\n[workspaces.shared]\npath = "source"'
+    return configure(toml, ENVIRON).workspaces
+
+
+def contents(folder):
+    paths = [path for path in folder.rglob("*") if ".git" not in path.parts and not path.is_dir()]
+    return {str(p.relative_to(folder)): (p.read_bytes(), os.access(p, os.X_OK)) for p in paths}
+
+
+async def test_the_patch_recreates_every_kind_of_change(workspaces, source):
+    work = (await workspaces.open("s1", "shop")).cwd
+    assert (await workspaces.changes("s1")).patch == b""
+    (work / "gone.txt").unlink()
+    (work / "poem.txt").rename(work / "-renamed é.txt")
+    (work / "forced.log").write_text("forced\n")
+    git(work, "add", "--all")
+    git(work, "add", "--force", "forced.log")
+    git(work, "commit", "-m", "by the CLI")
+    (work / "old.bin").write_bytes(bytes(range(256)))
+    (work / "latin.txt").write_bytes(b"caf\xe9\r\n")
+    (work / "keep.txt").chmod(0o755)
+    shutil.rmtree(work / "dir")
+    (work / "dir").symlink_to("keep.txt")
+    make_repository(work / "nested", {"inner.txt": "inner\n"})
+    expected = contents(work)
+    (work / "ignored.log").write_text("ignored\n")
+
+    changes = await workspaces.changes("s1")
+    assert changes == await workspaces.changes("s1")
+    assert changes.base_commit == git(source, "rev-parse", "HEAD")
+    assert b"rename from poem.txt" in changes.patch
+    git(source, "apply", stdin=changes.patch)
+    assert contents(source) == expected
+
+
+async def test_nothing_written_into_the_clone_is_run(workspaces, source, tmp_path):
+    commit = git(source, "rev-parse", "HEAD")
+    git(source, "update-index", "--add", "--cacheinfo", f"160000,{commit},module")
+    git(source, "commit", "-m", "a submodule")
+    work = (await workspaces.open("s1", "shop")).cwd
+    make_repository(work / "module", {"m.txt": "m\n"})
+    trap = tmp_path / "trap"
+    trap.write_text(f"#!/bin/sh\ntouch {tmp_path}/sprung\n")
+    trap.chmod(0o755)
+    for repository in (work, work / "module"):
+        for key in ("core.fsmonitor", "filter.x.clean", "diff.x.textconv", "diff.external"):
+            git(repository, "config", key, str(trap))
+        (repository / ".git/hooks").mkdir(exist_ok=True)
+        shutil.copy(trap, repository / ".git/hooks/post-index-change")
+        (repository / ".gitattributes").write_text("* filter=x diff=x text eol=crlf\n")
+    (work / "module/m.txt").write_text("n\n")
+    (work / "keep.txt").write_bytes(b"changed\r\n")
+
+    assert b"+changed\r\n" in (await workspaces.changes("s1")).patch
+    assert not (tmp_path / "sprung").exists()
+    shutil.rmtree(work / ".git")
+    assert b"+changed\r\n" in (await workspaces.changes("s1")).patch
+
+
+async def test_a_clone_is_at_its_ref_and_is_kept_between_turns(workspaces, source):
+    first = git(source, "rev-parse", "HEAD")
+    git(source, "tag", "-a", "v1", "-m", "v1")
+    git(source, "branch", "old/branch")
+    git(source, "commit", "--allow-empty", "-m", "later")
+    for number, ref in enumerate(["v1", "old/branch", first[:9]]):
+        work = (await workspaces.open(f"s{number}", "shop", ref)).cwd
+        assert git(work, "rev-parse", "HEAD") == first
+        assert git(work, "status", "--short") == ""
+    (work / "mine.txt").touch()
+    assert ((await workspaces.open("s2", "shop", first[:9])).cwd / "mine.txt").exists()
+
+
+@pytest.mark.parametrize("ref", ["nope", "--upload-pack=false", "main:x", "*", "main~1", "a\0"])
+async def test_an_unknown_ref_is_refused(workspaces, ref):
+    with pytest.raises(Refusal, match="no branch, tag or commit"):
+        await workspaces.check("shop", ref)
+
+
+async def test_a_failed_clone_leaves_the_session_usable(workspaces):
+    with pytest.raises(Refusal, match="has no commit"):
+        await workspaces.open("s1", "shop", "0123456789")
+    assert not workspaces.holds("s1")
+    assert ((await workspaces.open("s1", "shop")).cwd / "keep.txt").exists()
+
+
+async def test_shared_and_empty_folders(workspaces, source):
+    with pytest.raises(Refusal, match="no workspace 'nope'"):
+        await workspaces.check("nope")
+    with pytest.raises(Refusal, match="only a git workspace"):
+        await workspaces.check("shared", "main")
+    shared, empty = await workspaces.open("s1", "shared"), await workspaces.open("../s2")
+    assert (shared.cwd, list(empty.cwd.iterdir())) == (source, [])
+    assert await workspaces.changes("s1") is None
+    (empty.cwd / "link").symlink_to(source)
+    for session in ("s1", "../s2", "never-opened"):
+        await workspaces.delete(session)
+    assert list(shared.state.parents[1].iterdir()) == []
+    assert (source / "keep.txt").exists()
+
+
+async def test_a_password_reaches_the_remote_and_nothing_else(configure, source, tmp_path):
+    @web.middleware
+    async def guard(request, handler):
+        if request.headers.get("Authorization") != "Basic bWU6aHVudGVyMg==":
+            return web.Response(status=401, headers={"WWW-Authenticate": 'Basic realm="git"'})
+        return await handler(request)
+
+    git(source, "update-server-info")
+    app = web.Application(middlewares=[guard])
+    app.router.add_static("/shop.git", source / ".git")
+    runner = web.AppRunner(app)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    url = f"http://me:hunter2@127.0.0.1:{runner.addresses[0][1]}/shop.git"
+    workspaces = configure('[workspaces.shop]\ngit_env = "URL"', ENVIRON | {"URL": url}).workspaces
+    try:
+        assert ((await workspaces.open("s1", "shop")).cwd / "keep.txt").exists()
+        files = [path for path in (tmp_path / "data").rglob("*") if path.is_file()]
+        assert [path for path in files if b"hunter2" in path.read_bytes()] == []
+        (source / ".git/info/refs").unlink()
+        with pytest.raises(BackendError, match="not found") as caught:
+            await workspaces.check("shop")
+        assert "hunter2" not in str(caught.value)
+    finally:
+        await runner.cleanup()
+
+
+@pytest.mark.parametrize("keys", ["", 'git = "a"\npath = "b"', 'git_env = "UNSET"'])
+async def test_a_bad_section_stops_the_server(configure, keys):
+    with pytest.raises(SetupError, match=r"workspaces\.shop"):
+        configure(f"[workspaces.shop]\n{keys}", ENVIRON)

@@ -1,0 +1,92 @@
+"""A store that the first release wrote, opened by this server. `make.py` says what is in it."""
+
+import json
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from tests.behaviour.agents.plans import Follower, allow
+from tests.support.calls import of_kind, refused
+from turnkeep import v1
+
+HERE = Path(__file__).parent
+
+
+@pytest.fixture
+def old():
+    return json.loads((HERE / "answers.json").read_text())
+
+
+@pytest.fixture
+async def api(old, serve, model, tmp_path, monkeypatch):
+    """It starts a minute after the old server stopped, so that no deadline has passed."""
+    with closing(sqlite3.connect(tmp_path / "turnkeep.db")) as db:
+        db.executescript((HERE / "store.sql").read_text("utf-8"))
+    real_time = time.time_ns
+    shift = old["time_ns"] + 60 * 10**9 - real_time()
+    monkeypatch.setattr(time, "time_ns", lambda: real_time() + shift)
+    model.respond = Follower()
+    return (await serve(old["config"])).api
+
+
+def ids(old, request_id):
+    response = old["starts"][request_id]["response"]
+    return {"session_id": response["sessionId"], "turn_id": response["turnId"]}
+
+
+async def test_every_session_and_event_reads_as_it_did(api, old):
+    listed = [session.session_id for session in (await api.ListSessions()).sessions]
+    sessions = [ParseDict(each["session"], v1.Session()) for each in old["sessions"]]
+    assert listed == [each.session_id for each in sessions if not each.parent_session_id]
+    for was, events in zip(sessions, (each["events"] for each in old["sessions"]), strict=True):
+        log = [MessageToDict(event) for event in await api.log(was.session_id)]
+        assert log[: len(events)] == events
+        if was.session_id != ids(old, "cut-off")["session_id"]:
+            assert len(log) == len(events)
+            # The server may say more than it used to.
+            now = MessageToDict(await api.status(was.session_id))
+            said = {k: v for k, v in MessageToDict(was).items() if k != "config"}
+            assert {name: now.get(name) for name in said} == said
+
+
+async def test_a_waiting_approval_goes_on_and_then_the_turn_queued_behind_it(api, old):
+    session_id = ids(old, "approval")["session_id"]
+    [call] = (await api.status(session_id)).pending_approvals
+    await allow(api, session_id, call)
+    await api.answer(session_id, call, "refunded")
+    assert (await api.wait(**ids(old, "approval"))).output == "refunded"
+    assert (await api.wait(**ids(old, "queued"))).output == "echo: and then"
+
+
+async def test_a_turn_that_the_upgrade_cut_off_ends_once(api, old, model):
+    model.respond.gates["on"].open()
+    cut_off = ids(old, "cut-off")
+    assert (await api.wait(**cut_off)).output == "held on"
+    assert len(of_kind(await api.log(cut_off["session_id"]), "turn_finished")) == 1
+
+
+@pytest.mark.parametrize(
+    ("session_key", "remembered"),
+    [("chat", "héllo"), ("attachment", "é,2"), ("compacted", "THE SUMMARY")],
+)
+async def test_the_model_is_sent_a_sessions_old_history(api, model, session_key, remembered):
+    assert (await api.run("next", session_key=session_key)).output == "echo: next"
+    [request] = [each for each in model.requests if each.last_user_text == "next"]
+    assert remembered in str(json.loads(request.body))
+
+
+async def test_retries_of_old_requests_still_match(api, old):
+    for request_id, start in old["starts"].items():
+        if request_id != "released":
+            again = await api.Start(request_id=request_id, **start["request"])
+            assert {"session_id": again.session_id, "turn_id": again.turn_id} == ids(
+                old, request_id
+            )
+    with refused("ALREADY_EXISTS", "REQUEST_ID_REUSED"):
+        await api.Start(request_id="plain", task="something else", session_key="chat")
+    with refused("NOT_FOUND", "REQUEST_RELEASED"):
+        await api.Start(request_id="released", **old["starts"]["released"]["request"])
