@@ -1,155 +1,258 @@
 """The one place where the parts are wired together."""
 
-import asyncio
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
-import grpc
-import structlog
-
-from turnkeep import v1
+from turnkeep_server.api.access.allowance import Allowances
 from turnkeep_server.api.access.guard import Guard
 from turnkeep_server.api.access.tokens import Tokens
-from turnkeep_server.api.checks.configs import check_named_agent
-from turnkeep_server.api.grpc.listening import check_address
-from turnkeep_server.api.grpc.server import ApiServer
+from turnkeep_server.api.checks.named_agents import check_at_start
+from turnkeep_server.api.grpc.health import Health
+from turnkeep_server.api.grpc.listening import check_addresses, tls_credentials
+from turnkeep_server.api.grpc.server import GrpcServer
+from turnkeep_server.api.handlers.services import Services
+from turnkeep_server.api.invoke import Invoker
+from turnkeep_server.api.methods import all_methods
+from turnkeep_server.api.observing import CallObserver
 from turnkeep_server.backends.catalog import Backends
-from turnkeep_server.base import limits
-from turnkeep_server.base.errors import Refusal, SetupError
+from turnkeep_server.base.places import Places
 from turnkeep_server.config.agents import agents_from, needs_default_model
 from turnkeep_server.config.schema import Config
+from turnkeep_server.engine.alarm import Alarm
+from turnkeep_server.engine.background import Background
+from turnkeep_server.engine.cluster.mirror import DraftMirror
+from turnkeep_server.engine.cluster.notices import Notices
+from turnkeep_server.engine.cluster.renewals import Renewals
+from turnkeep_server.engine.commits import Committer
+from turnkeep_server.engine.endings import PendingEndings
+from turnkeep_server.engine.engine import Engine
+from turnkeep_server.engine.leases import Leases
+from turnkeep_server.engine.loading import Loader
+from turnkeep_server.engine.memory import Memory
+from turnkeep_server.engine.observing import Observer
+from turnkeep_server.engine.quotas import Quotas
+from turnkeep_server.engine.readiness import Readiness
+from turnkeep_server.engine.releases import Releases
+from turnkeep_server.engine.retention import Retention
+from turnkeep_server.engine.scheduler import Scheduler
+from turnkeep_server.engine.shutdown import Shutdown
+from turnkeep_server.engine.surroundings import Surroundings
+from turnkeep_server.engine.tasks import Tasks
+from turnkeep_server.engine.trees import Trees
 from turnkeep_server.models.catalog import Models
+from turnkeep_server.runners.cli.consult import ConsultRunner
+from turnkeep_server.runners.cli.files import CliFiles
 from turnkeep_server.runners.config_checks import ConfigChecker
+from turnkeep_server.runners.dispatch import Runners
+from turnkeep_server.runners.failures import Failures
+from turnkeep_server.runners.model.call import ModelRunner
+from turnkeep_server.runners.spending import Spending
+from turnkeep_server.runners.tool_call import ToolRunner
 from turnkeep_server.runners.toolsets import Toolsets
-from turnkeep_server.sessions.manager import SessionManager
+from turnkeep_server.sessions.commands import Commands
+from turnkeep_server.sessions.creation import Creation
+from turnkeep_server.sessions.front import Sessions
+from turnkeep_server.sessions.intake import Intake
+from turnkeep_server.sessions.peers import Peers
+from turnkeep_server.sessions.policy import ConfigPolicy
+from turnkeep_server.sessions.queries import Queries
+from turnkeep_server.sessions.queue_notices import QueueNotices
+from turnkeep_server.sessions.streams import Streams
+from turnkeep_server.sessions.views import Views
+from turnkeep_server.sessions.worker_queues import WorkerQueues
 from turnkeep_server.store.opening import open_store
+from turnkeep_server.store.store import Store
 from turnkeep_server.telemetry.settings import destinations
-from turnkeep_server.telemetry.signals import start_telemetry
+from turnkeep_server.telemetry.signals import Telemetry, start_telemetry
 from turnkeep_server.tools.toolbox import Toolbox
-
-log = structlog.get_logger()
-
-# A replica that is draining says that it is not ready for this long before it closes its port.
-NOT_READY_SECONDS = 1.0
-# For the last responses to reach their clients.
-FAREWELL_SECONDS = 1.0
-# An agent that fails its check for one of these may work later, and others work now.
-_MAY_MEND = (
-    v1.ERROR_REASON_TOOLS_UNAVAILABLE,
-    v1.ERROR_REASON_BACKEND_UNAVAILABLE,
-    v1.ERROR_REASON_BACKEND_AUTHENTICATION,
-    v1.ERROR_REASON_WORKSPACE_UNAVAILABLE,
-)
 
 
 @dataclass(frozen=True)
 class Server:
     address: str
-    manager: SessionManager
     health_address: str | None
+    parts: "Parts"
 
 
 @asynccontextmanager
 async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[Server]:
     """Raises `SetupError` if it cannot start. Leaving drains it; cancelling that stops it now."""
     settings = config.server
-    _check_addresses(config)
-    credentials = _tls_credentials(config)
+    check_addresses(config)
+    credentials = tls_credentials(config)
     tokens = None if config.auth is None else Tokens(config.auth, environ)
     send_to = destinations(environ, config.telemetry.metrics_listen)
     async with AsyncExitStack() as stack:
         if tokens is not None:
             stack.push_async_callback(tokens.close)
             await tokens.start()
-        models = Models(config, environ)
-        stack.push_async_callback(models.close)
-        agents = agents_from(config, models.default)
-        if needs_default_model(config):
-            await models.start()
-        toolbox = Toolbox(config, environ)
-        stack.push_async_callback(toolbox.close)
-        await toolbox.start()
-        backends = Backends(config, environ)
-        stack.push_async_callback(backends.close)
-        checker = ConfigChecker(agents, models, Toolsets(agents, toolbox, config.mcp), backends)
-        await _check_agents(checker)
-
+        checker, toolbox = await _start_agents(config, environ, stack)
         store = await open_store(config.store.url, lease_seconds=settings.lease_seconds)
         stack.push_async_callback(store.close)
-        named = [models.default, *(agent.config.model for agent in agents.named.values())]
+        agents = checker.agents
+        models = [agents.default_model, *(agent.config.model for agent in agents.named.values())]
         telemetry = start_telemetry(
-            send_to, store.replica, named, capture_content=config.telemetry.capture_content
+            send_to, store.replica, models, capture_content=config.telemetry.capture_content
         )
         if telemetry is not None:
             stack.push_async_callback(telemetry.close)
-        manager = SessionManager(store, checker, toolbox, config, telemetry)
-        stack.push_async_callback(manager.close)
-        api = ApiServer(manager, Guard(config, tokens, manager.engine))
+        parts = Parts(config, store, checker, toolbox, tokens, telemetry)
+        stack.push_async_callback(parts.background.close)
         health_address = None
         if settings.health_listen is not None:
-            health_address = await stack.enter_async_context(
-                api.health_apart(settings.health_listen)
-            )
-        stack.push_async_callback(api.stop, FAREWELL_SECONDS)
-        stack.push_async_callback(manager.hand_back)
-        address = await api.start(settings.listen, credentials)
-        manager.start(api.set_ready)
-        yield Server(address, manager, health_address)
-        if settings.drain is not None:
-            await _drain(manager, api, settings.drain)
-        else:
-            await _drain(manager, api, limits.DRAIN_SECONDS)
-            timeouts = [tool.timeout for tool in config.tools.values()]
-            timeouts += [server.timeout for server in config.mcp.values()]
-            await manager.finish_tools(max(timeouts, default=0))
-
-
-def _check_addresses(config: Config) -> None:
-    settings = config.server
-    is_open = config.auth is None and not settings.allow_unauthenticated
-    check_address(settings.listen, loopback_only=is_open)
-    if settings.health_listen is not None:
-        check_address(settings.health_listen, loopback_only=False, setting="server.health_listen")
-
-
-def _tls_credentials(config: Config) -> grpc.ServerCredentials | None:
-    if config.server.tls is None:
-        return None
-    from turnkeep_server.api.access import tls
-
-    return tls.server_credentials(config.server.tls)
-
-
-async def _check_agents(checker: ConfigChecker) -> None:
-    """Side by side, since each may wait for an MCP server or a CLI."""
-
-    async def check(name: str) -> None:
-        try:
-            await check_named_agent(name, checker)
-        except Refusal as refusal:
-            key = f"agents.{name}{refusal.field.removeprefix('config')}"
-            if refusal.reason not in _MAY_MEND:
-                raise SetupError(f"{key}: {refusal.whole_problem}") from None
-            log.warning("an agent cannot run yet", agent=name, why=refusal.whole_problem)
-
-    for failure in await asyncio.gather(*map(check, checker.agents.named), return_exceptions=True):
-        if failure is not None:
-            raise failure
-
-
-async def _drain(manager: SessionManager, api: ApiServer, grace: float) -> None:
-    async def send_clients_elsewhere() -> None:
-        await asyncio.sleep(NOT_READY_SECONDS)
-        await asyncio.shield(api.stop(grace + FAREWELL_SECONDS))
-
-    manager.begin_drain()
-    await api.set_ready(False)
-    # A lone server keeps its port to the end, since its clients have nowhere else to go.
-    if manager.engine.store.cluster is None:
-        await manager.finish_calls(grace)
-    else:
-        manager.engine.background.spawn(send_clients_elsewhere())
-        await asyncio.gather(
-            manager.finish_calls(grace), asyncio.sleep(min(NOT_READY_SECONDS, grace))
+            apart = parts.grpc.health_apart(settings.health_listen)
+            health_address = await stack.enter_async_context(apart)
+        stack.push_async_callback(parts.grpc.stop)
+        stack.push_async_callback(parts.shutdown.hand_back)
+        address = await parts.grpc.start(settings.listen, credentials)
+        parts.start()
+        yield Server(address, health_address, parts)
+        await parts.shutdown.drain(
+            config, lambda grace: parts.background.spawn(parts.grpc.stop(grace))
         )
+
+
+async def _start_agents(
+    config: Config, environ: Mapping[str, str], stack: AsyncExitStack
+) -> tuple[ConfigChecker, Toolbox]:
+    """Starts the models, tools and CLIs, and checks the named agents against them."""
+    models = Models(config, environ)
+    stack.push_async_callback(models.close)
+    agents = agents_from(config, models.default)
+    if needs_default_model(config):
+        await models.start()
+    toolbox = Toolbox(config, environ)
+    stack.push_async_callback(toolbox.close)
+    await toolbox.start()
+    backends = Backends(config, environ)
+    stack.push_async_callback(backends.close)
+    checker = ConfigChecker(agents, models, Toolsets(agents, toolbox, config.mcp), backends)
+    await check_at_start(checker)
+    return checker, toolbox
+
+
+class Parts:
+    """The server's parts. Each is made once, after all that it uses, and is handed only those."""
+
+    def __init__(
+        self,
+        config: Config,
+        store: Store,
+        checker: ConfigChecker,
+        toolbox: Toolbox,
+        tokens: Tokens | None,
+        telemetry: Telemetry | None,
+    ) -> None:
+        self.store = store
+        self._config, self._checker, self._telemetry = config, checker, telemetry
+        self._methods = all_methods()
+        self._make_state()
+        self._make_engine(self._make_runners(toolbox))
+        self._make_sessions()
+        self._make_api(tokens)
+
+    def _make_state(self) -> None:
+        """What the server holds in memory, and those who listen for changes to it."""
+        config, store, checker = self._config, self.store, self._checker
+        self.background = Background()
+        self.health = Health({method.service for method in self._methods}, self.background)
+        self.readiness = Readiness(store.now, self.health.set_ready)
+        self.memory = Memory()
+        self.trees = Trees(self.memory.trees)
+        self.alarm = Alarm()
+        capacity = config.server.max_running_sessions
+        self.leases = Leases(store, self.trees, capacity, self.alarm.room_made)
+        self.quotas = Quotas(store, config)
+        self.spending = Spending(
+            store, self.quotas.limits, checker.agents, checker.models, checker.backends
+        )
+        self.allowances = Allowances(config, checker.agents)
+        self.files = CliFiles(config, checker.backends, store, self.background)
+        self.queue_notices = QueueNotices()
+        self.observer = Observer(self._telemetry)
+        self.mirror = store.cluster and DraftMirror(
+            store.cluster, self.trees, self.leases, self.background
+        )
+
+    def _make_runners(self, toolbox: Toolbox) -> Runners:
+        checker, spending = self._checker, self.spending
+        failures = Failures(caller_is_operator=self._config.auth is None)
+        # The one loop in the wiring: a tool call admits a message, which the engine then runs.
+        peers = Peers(lambda *message: self.sessions.intake.admit(*message))
+        slots = Places(self._config.server.max_cli_processes)
+        return Runners(
+            ModelRunner(
+                checker.models, checker.toolsets, spending, self.memory, failures, self._telemetry
+            ),
+            ToolRunner(toolbox, peers, self.memory.work),
+            ConsultRunner(checker.backends, self.files, spending, slots, self.leases, failures),
+        )
+
+    def _make_engine(self, runners: Runners) -> None:
+        store, trees, leases, home = self.store, self.trees, self.leases, self.files.home
+        agents = self._checker.agents
+        listeners = [self.alarm.committed, self.queue_notices.committed, self.observer.committed]
+        self.engine = Engine(
+            store,
+            trees,
+            Loader(store, trees, self.memory.trees),
+            leases,
+            Surroundings(store, leases, self.readiness, agents, home),
+            Committer(store, trees, leases, self.quotas, home, listeners),
+            Tasks(trees, self.background, runners.perform),
+            self.background,
+        )
+        self.releases = Releases(store, trees, leases, self.engine, self.files.delete)
+        self.shutdown = Shutdown(
+            store, trees, leases, self.readiness, agents, self.queue_notices.notify_all
+        )
+
+    def _make_sessions(self) -> None:
+        store, trees, engine, background = self.store, self.trees, self.engine, self.background
+        endings = PendingEndings(trees, engine, background)
+        policy = ConfigPolicy(self.allowances.check, self._checker.check, self.spending.check)
+        views = Views(self._config.store.retention)
+        self.sessions: Sessions = Sessions(
+            Intake(store, trees, self.leases, engine, endings, policy),
+            Creation(store, self.leases, engine, self.memory.work, policy, views),
+            Commands(store, engine, endings, self.releases, background, views),
+            Queries(store, engine, views),
+            Streams(store, trees, engine, self.mirror.follow if self.mirror else lambda _: None),
+            WorkerQueues(store, trees, engine, background, self.queue_notices),
+        )
+
+    def _make_api(self, tokens: Tokens | None) -> None:
+        checker = self._checker
+        guard = Guard(tokens, self.allowances, self.quotas.limits)
+        services = Services(self.sessions, checker.agents, checker.backends, checker)
+        observer = CallObserver(self._telemetry) if self._telemetry else None
+        self.invoker = Invoker(services, guard, observer)
+        self.grpc = GrpcServer(self._methods, self.invoker, guard, self.health)
+
+    def start(self) -> None:
+        """Starts the loops that run for as long as the server does."""
+        store, leases, spawn = self.store, self.leases, self.background.spawn
+        store.watch_disk(self.readiness.disk_changed)
+        rules = self.quotas.claim_rules(self.files.home, self._config.server.lease_seconds)
+        spawn(Scheduler(store, leases, self.quotas, self.engine, self.alarm, rules).run())
+        spawn(self.sessions.streams.keep_alive())
+        spawn(self.observer.watch(store, leases))
+        spawn(self.files.sweep())
+        if (kept := self._config.store.retention) is not None:
+            spawn(Retention(store, leases, self.releases, kept).run())
+        if (cluster := store.cluster) and self.mirror:
+            notices = Notices(
+                cluster,
+                self.trees,
+                self.engine,
+                self.mirror,
+                self.alarm,
+                self.background,
+                self.queue_notices.notify_all,
+                self.files.trees_changed,
+            )
+            cluster.listen(notices)
+            spawn(notices.poll())
+            spawn(Renewals(cluster, leases, self.readiness, notices.trees_changed).run())
+            spawn(self.mirror.publish())

@@ -70,7 +70,8 @@ async def record(stack, waiting=False):
         )
         try:
             await server.start()
-            server.manager.engine.on_commit = commits.append
+            store, commit = server.parts.store, server.parts.store.commit
+            store.commit = lambda made: commits.append(made) or commit(made)
             result = await server.api.run(turn.message, config=with_tool() if waiting else None)
         finally:
             await server.close()

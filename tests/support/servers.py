@@ -46,7 +46,7 @@ class InProcess:
 
     async def start(self):
         server = await self._stack.enter_async_context(serving(self._config, self._environ))
-        self.address, self.manager = server.address, server.manager
+        self.address, self.parts = server.address, server.parts
         self.api = Api(self.address)
         self.stub = AgentRuntimeServiceStub(self.api.channel)
         return self

@@ -1,89 +1,78 @@
-"""A span and a measurement for each of our RPCs. The stock interceptor breaks on our streams."""
+"""A span and a measurement for each call."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
 
-import grpc
+from google.protobuf.message import Message
+from google.rpc import code_pb2
 
+from turnkeep_server.api.call import Call
+from turnkeep_server.api.methods import Method
+from turnkeep_server.api.statuses import code_for
+from turnkeep_server.base.errors import Refusal
+from turnkeep_server.stored.v1.record_pb2 import TraceContext
 from turnkeep_server.telemetry import conventions as names
 from turnkeep_server.telemetry.current import current_span
 from turnkeep_server.telemetry.signals import Telemetry
 from turnkeep_server.telemetry.spans import Span
 
-_OURS = "/turnkeep."
 # Idle workers poll for ever, and a trace for each poll would bury those of turns.
-_TRACED_ONLY_IF_ASKED = "turnkeep.v1.ToolWorkerService/"
+_TRACED_ONLY_IF_ASKED = "turnkeep.v1.ToolWorkerService"
+_TRACE_HEADERS = ("traceparent", "tracestate")
 
-_Serve = Callable[[object, Any], Awaitable[Any]]
 
-
-class ObservedRpcs(grpc.aio.ServerInterceptor):
+class CallObserver:
     def __init__(self, telemetry: Telemetry) -> None:
         self._tracer = telemetry.tracer
         self._metrics = telemetry.metrics
-        self._handlers: dict[str, Any] = {}
 
-    async def intercept_service(
-        self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
-    ) -> Any:
-        path = handler_call_details.method
-        if path not in self._handlers:
-            handler = await continuation(handler_call_details)
-            if handler is None or not path.startswith(_OURS):
-                return handler
-            kind = "stream_stream" if handler.response_streaming else "stream_unary"
-            observed = self._observed(path[1:], getattr(handler, kind))
-            self._handlers[path] = handler._replace(**{kind: observed})
-        return self._handlers[path]
+    async def observed(
+        self,
+        method: Method,
+        call: Call,
+        answer: Callable[[Method, Call], Awaitable[Message | None]],
+    ) -> Message | None:
+        name = f"{method.service}/{method.name}"
+        start, began = time.time_ns() // 1000, time.monotonic()
+        span, parent_id = self._join_trace(name, method, call)
+        status = "OK"
+        cut_off: tuple[type[BaseException], ...] = (asyncio.CancelledError, *call.disconnects)
+        try:
+            return await answer(method, call)
+        except Refusal as refusal:
+            status = code_pb2.Code.Name(code_for(refusal.reason))
+            raise
+        except cut_off:
+            status = "DEADLINE_EXCEEDED" if call.time_remaining() == 0 else "CANCELLED"
+            raise
+        finally:
+            seconds = time.monotonic() - began
+            attributes: names.Attributes = {
+                names.RPC_SYSTEM: "grpc",
+                names.RPC_METHOD: name,
+                names.RPC_STATUS: status,
+            }
+            error = status if status in names.SERVER_FAULTS else ""
+            if error:
+                attributes[names.ERROR_TYPE] = error
+            if self._metrics is not None:
+                self._metrics.rpc_ended(attributes, seconds)
+            if self._tracer is not None and span is not None:
+                end = start + int(seconds * 1e6)
+                self._tracer.emit(
+                    Span(name, span, parent_id, start, end, attributes, "SERVER", error)
+                )
 
-    def _observed(self, method: str, serve: _Serve) -> _Serve:
-        tracer, metrics = self._tracer, self._metrics
-        starts_traces = not method.startswith(_TRACED_ONLY_IF_ASKED)
-
-        async def observed(requests: object, context: Any) -> Any:
-            start, began = time.time_ns() // 1000, time.monotonic()
-            span, parent_id = None, b""
-            if tracer is not None and ((headers := _trace_headers(context)) or starts_traces):
-                span, parent_id = tracer.join(method, headers)
-                current_span.set(span)
-            status = "UNKNOWN"
-            try:
-                response = await serve(requests, context)
-                status = _status_of(context)
-                return response
-            except asyncio.CancelledError:
-                status = "DEADLINE_EXCEEDED" if context.time_remaining() == 0 else "CANCELLED"
-                raise
-            finally:
-                seconds = time.monotonic() - began
-                attributes: names.Attributes = {
-                    names.RPC_SYSTEM: "grpc",
-                    names.RPC_METHOD: method,
-                    names.RPC_STATUS: status,
-                }
-                error = status if status in names.SERVER_FAULTS else ""
-                if error:
-                    attributes[names.ERROR_TYPE] = error
-                if metrics is not None:
-                    metrics.rpc_ended(attributes, seconds)
-                if tracer is not None and span is not None:
-                    end = start + int(seconds * 1e6)
-                    tracer.emit(
-                        Span(method, span, parent_id, start, end, attributes, "SERVER", error)
-                    )
-
-        return observed
-
-
-def _status_of(context: Any) -> str:
-    code = context.code()
-    if isinstance(code, grpc.StatusCode) and code is not grpc.StatusCode.OK:
-        return code.name
-    return "CANCELLED" if context.cancelled() else "OK"
-
-
-def _trace_headers(context: Any) -> dict[str, str]:
-    metadata = context.invocation_metadata() or ()
-    return {key: value for key, value in metadata if key in ("traceparent", "tracestate")}
+    def _join_trace(
+        self, name: str, method: Method, call: Call
+    ) -> tuple[TraceContext | None, bytes]:
+        """The call's span, which becomes the current one, and the id of its parent."""
+        if self._tracer is None:
+            return None, b""
+        headers = {key: str(value) for key, value in call.metadata() if key in _TRACE_HEADERS}
+        if method.service == _TRACED_ONLY_IF_ASKED and not headers:
+            return None, b""
+        span, parent_id = self._tracer.join(name, headers)
+        current_span.set(span)
+        return span, parent_id

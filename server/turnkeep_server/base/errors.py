@@ -4,7 +4,7 @@ from turnkeep import v1
 
 
 class Refusal(Exception):
-    """A call that the server will not carry out. `api.errors` turns it into a status.
+    """A call that the server will not carry out. `api.statuses` turns it into a status.
 
     Any owner may see the message. `detail` is for the operator alone: it may name the server's
     paths and hosts, or quote a program's output, but it holds no secret.
@@ -63,3 +63,16 @@ def draining() -> Refusal:
 def quoted(text: str, limit: int = 120) -> str:
     """Someone's text, escaped and shortened for use in a message."""
     return repr(text if len(text) <= limit else text[:limit] + "…")
+
+
+def forget_frames(error: BaseException) -> None:
+    """Frees the request, which an error's frames hold.
+
+    Often one of those frames holds the error in turn, through a task or through gRPC. Such a cycle
+    waits for the collector, which counts objects and not bytes, and so comes gigabytes too late.
+    """
+    causes = (error.__cause__, error.__context__)
+    error.__traceback__ = error.__cause__ = error.__context__ = None
+    for cause in causes:
+        if cause is not None:
+            forget_frames(cause)

@@ -62,6 +62,8 @@ BLOB_CHUNK_BYTES = 1 * MIB
 
 # A gRPC message for each token would cost more than all the rest of a turn.
 MERGE_SECONDS = 0.045
+# Saying why a call waits costs two commits, so a shorter wait goes unmentioned.
+NOTICEABLE_SECONDS = 0.2
 
 DRAIN_SECONDS = 20.0
 DEFAULT_ITERATIONS = 100

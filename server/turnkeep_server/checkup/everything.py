@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from turnkeep_server.api.checks.configs import check_named_agent
+from turnkeep_server.api.checks.named_agents import check_named_agent
 from turnkeep_server.backends.backend import BackendError
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.errors import Refusal, SetupError

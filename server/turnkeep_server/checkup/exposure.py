@@ -4,9 +4,9 @@ import asyncio
 import ipaddress
 from collections.abc import Mapping
 
-from turnkeep_server.api.access import tls
 from turnkeep_server.api.access.jwts import Jwts
 from turnkeep_server.api.access.tokens import Tokens
+from turnkeep_server.api.grpc import tls
 from turnkeep_server.base.errors import Refusal, SetupError
 from turnkeep_server.checkup.finding import Finding
 from turnkeep_server.config.schema import AuthConfig, Config

@@ -47,5 +47,5 @@ async def blob_part(
     job: Job, session_id: str, blob_id: str, offset: int, size: int | None
 ) -> bytes:
     return await outlasting_trouble(
-        lambda: read_blob(job.engine.store, job.live, session_id, blob_id, offset, size)
+        lambda: read_blob(job.store, job.live, session_id, blob_id, offset, size)
     )

@@ -1,88 +1,103 @@
-"""Turns the core's change into the store's commit."""
+"""Stores a change in one commit, and then makes the live tree and its lease show it."""
 
-from turnkeep import v1
+import time
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+
 from turnkeep_server.core.log import views
-from turnkeep_server.core.log.lifecycle import NEEDS_CALLER
-from turnkeep_server.core.log.records import format_for
-from turnkeep_server.core.log.state import SessionState
-from turnkeep_server.core.rules import work, workers
+from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.rules import control, heads, tallies, workers
 from turnkeep_server.core.rules.change import Change, Edit
-from turnkeep_server.engine.quotas import QUEUED, WAITING
-from turnkeep_server.store.rows import Append, Commit, Head, NewSession
+from turnkeep_server.engine.leases import Leases
+from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.quotas import Quotas
+from turnkeep_server.engine.trees import Trees
+from turnkeep_server.store.rows import Append, Commit, NewSession, Receipt
+from turnkeep_server.store.store import Store
 
 
-def commit_for(change: Change, before: Head, replica: str, home: str, *, revoking: bool) -> Commit:
-    """The lease follows the work: a tree is held for just as long as something is in flight."""
-    world = change.world
-    busy = work.in_flight(change.root, change.session)
-    generation, holder = before.generation, before.holder
-    if busy and (world.holds_lease or world.can_run):
-        generation, holder = world.generation, replica
-    elif not busy or revoking:
-        generation, holder = generation + revoking, ""
-
-    wake_time = None
-    if not holder:
-        is_due = busy or change.wants_to_run
-        wake_time = world.now if is_due else work.next_deadline(change.root, change.session, world)
-    head = Head(
-        root_id=before.root_id,
-        owner=change.root.origin.owner,
-        version=before.version + 1,
-        generation=generation,
-        holder=holder,
-        crashes=0 if change.progressed else before.crashes,
-        format=max([before.format, *map(format_for, change.records())]),
-        home=_home(change, busy, before.home, home),
-    )
-    appends = [_append_for(edit) for edit in change.edits.values() if edit.records]
-    queued = workers.queued_calls(change.root, change.session)
-    was_queued = (
-        workers.queued_calls(change.tree.root, change.tree.session) if before.version else []
-    )
-    return Commit(
-        head,
-        appends,
-        wake_time,
-        queued_calls=None if queued == was_queued else queued,
-        tallies=_tallies(change, before),
-        winds_down=_winds_down(change, before),
-    )
+@dataclass(slots=True)
+class Committed:
+    change: Change
+    commit: Commit
+    seconds: float  # That the store took.
 
 
-def _winds_down(change: Change, before: Head) -> bool:
-    if not before.version or change.root.last_admitted_id != change.tree.root.last_admitted_id:
-        return False
-    turn = change.root.active
-    return bool(change.ended or change.root.stopped or (turn and turn.ending))
+CommitListener = Callable[[Committed], None]
 
 
-def _home(change: Change, busy: list[work.Work], before: str, here: str) -> str:
-    """Where its first consult begins. It moves only once a CLI has really run somewhere else."""
-    if not before:
-        return here if any(isinstance(item, work.Consult) for item in busy) else ""
-    return here if any(each.control.backend_session_id for each in change.records()) else before
+class OwnerAtLimit(Exception):
+    """Nothing was stored, because the change would start more work than its owner may have."""
 
 
-def _tallies(change: Change, before: Head) -> dict[str, int]:
-    was = change.tree.root if before.version else SessionState(change.root.id)
-    return _counted(was, change.root) | {
-        name: total for name, total in change.tallies.items() if total
-    }
+class Committer:
+    def __init__(
+        self,
+        store: Store,
+        trees: Trees,
+        leases: Leases,
+        quotas: Quotas,
+        home: str,
+        listeners: Sequence[CommitListener],
+    ) -> None:
+        self._store = store
+        self._trees = trees
+        self._leases = leases
+        self._quotas = quotas
+        self._home = home
+        self._listeners = listeners
 
+    async def commit(self, live: LiveTree, change: Change, receipt: Receipt | None) -> bool:
+        """False if there was nothing to store. Raises `Conflict` and `OwnerAtLimit`."""
+        commit = self._commit_for(change, live.head, receipt)
+        head = commit.head
+        if not (commit.appends or receipt or head.holder != live.head.holder):
+            return False
+        takes_lease = live.lease is None and change.circumstances.can_run and bool(head.holder)
+        most = takes_lease and self._quotas.limits(head.owner).max_running_turns
+        queues = commit.tallies.get(tallies.QUEUED, 0) > 0
+        to_queue = self._quotas.room_to_queue(head.owner) if queues else nullcontext()
+        to_run = self._quotas.room_to_run(head.owner, most) if most else nullcontext(True)
+        with self._leases.reserving(takes_lease):
+            async with to_queue, to_run as has_room:
+                if not has_room:
+                    raise OwnerAtLimit
+                asked_at = time.monotonic()
+                try:
+                    await self._store.commit(commit)
+                except BaseException:
+                    live.stale = not change.is_first  # It may have landed all the same.
+                    raise
+                live.adopt(change, head)
+                self._trees.weigh(live)
+                if takes_lease:
+                    self._leases.take(live, head.generation, asked_at)
+                elif not head.holder:
+                    self._leases.drop(live)
+        committed = Committed(change, commit, time.monotonic() - asked_at)
+        for listener in self._listeners:
+            listener(committed)
+        return True
 
-def tallies_for_release(root: v1.Session) -> dict[str, int]:
-    """Takes back what the session still counts for, if it could not be stopped first."""
-    taken_back = {QUEUED: -root.queued_turns, WAITING: -(root.state in NEEDS_CALLER)}
-    return {name: value for name, value in taken_back.items() if value}
+    async def commit_idle(self, change: Change, receipt: Receipt | None) -> None:
+        """Stores a new tree that has no turn, and so needs no lease and no place in memory."""
+        await self._store.commit(self._commit_for(change, Head(change.tree.root_id, ""), receipt))
 
-
-def _counted(was: SessionState, after: SessionState) -> dict[str, int]:
-    added = {
-        QUEUED: len(after.queued) - len(was.queued),
-        WAITING: (after.state in NEEDS_CALLER) - (was.state in NEEDS_CALLER),
-    }
-    return {name: value for name, value in added.items() if value}
+    def _commit_for(self, change: Change, before: Head, receipt: Receipt | None) -> Commit:
+        head, wake_time = heads.after(change, before, self._store.replica, self._home)
+        tree = change.tree
+        queued = workers.queued_calls(change.root, change.session)
+        was_queued = [] if change.is_first else workers.queued_calls(tree.root, tree.session)
+        return Commit(
+            head,
+            [_append_for(edit) for edit in change.edits.values() if edit.records],
+            wake_time,
+            receipt,
+            queued_calls=None if queued == was_queued else queued,
+            tallies=tallies.added_by(change),
+            winds_down=control.winds_down(change),
+        )
 
 
 def _append_for(edit: Edit) -> Append:

@@ -2,79 +2,83 @@
 
 import asyncio
 import itertools
-import math
-import time
-from collections.abc import Awaitable, Callable, Coroutine
-from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import structlog
 
 from turnkeep import v1
-from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, session_not_found
-from turnkeep_server.base.owner import current_owner
-from turnkeep_server.config.schema import Config
-from turnkeep_server.core.log import lifecycle, traces, views
+from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.state import SessionState
-from turnkeep_server.core.rules import progress, work, workers
-from turnkeep_server.core.rules.agents import Agents
-from turnkeep_server.core.rules.change import Beats, Change, Circumstances
+from turnkeep_server.core.log.tree import root_of
+from turnkeep_server.core.rules import progress, work
+from turnkeep_server.core.rules.change import Change, Circumstances
 from turnkeep_server.engine.background import Background
-from turnkeep_server.engine.commits import commit_for, tallies_for_release
-from turnkeep_server.engine.job import STORE_RETRY_SECONDS, STORE_TROUBLE, Job
+from turnkeep_server.engine.commits import Committer, OwnerAtLimit
+from turnkeep_server.engine.job import STORE_RETRY_SECONDS, STORE_TROUBLE, Decide, Job
 from turnkeep_server.engine.leases import Leases
 from turnkeep_server.engine.live import Lease, LiveTree
-from turnkeep_server.engine.memory import Memory
-from turnkeep_server.engine.quotas import QUEUED, Quotas
+from turnkeep_server.engine.loading import Loader
 from turnkeep_server.engine.retries import before_retry
-from turnkeep_server.engine.trees import Trees, Unreadable
-from turnkeep_server.store.rows import Commit, Head, Receipt, SessionQuery
+from turnkeep_server.engine.surroundings import Surroundings
+from turnkeep_server.engine.tasks import Tasks
+from turnkeep_server.engine.trees import Trees
+from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.store import Conflict, Store
 
 T = TypeVar("T")
 log = structlog.get_logger()
 
-FAULT_RETRY_SECONDS = 10.0
 
-Perform = Callable[[Job, work.Work], Coroutine[Any, Any, None]]
+@dataclass(slots=True)
+class Command(Generic[T]):
+    decide: Callable[[Change], T]  # It may be called several times, so it changes nothing else.
+    receipt: Callable[[T], Receipt] | None = None  # Stored with the change, for its `request_id`.
+    may_revoke: bool = False  # Takes the tree from a holder that has stopped answering.
 
 
-def _nothing(_: Change) -> None:
-    """A decision that only lets time and other servers' commands take their course."""
+class _Unconfirmed(Exception):
+    """The decision stored nothing, so no commit has shown that it was made on the latest log."""
 
 
+class _LeaseLost(Exception):
+    pass
+
+
+@dataclass(frozen=True)
 class Engine:
-    def __init__(
-        self, store: Store, agents: Agents, perform: Perform, config: Config, home: str
-    ) -> None:
-        self.home = home
-        self.is_operators_own = config.auth is None  # So errors may name paths and hosts.
-        self.store = store
-        self.agents = agents
-        self.memory = Memory()
-        self.trees = Trees(store, self.memory.trees)
-        self.leases = Leases(store, self.trees, config.server.max_running_sessions)
-        self.quotas = Quotas(store, config)
-        self.background = Background()
-        self.closed = False  # Streams and waits are to end, so that their callers go elsewhere.
-        self.on_commit: Callable[[Commit], None] = lambda _: None
-        self.observe: Callable[[Change, float], None] = lambda _change, _seconds: None
-        self.on_delete: Callable[[str], Awaitable[None]] | None = None
-        self.reachable_since = store.now()
-        self._perform = perform
+    _store: Store
+    _trees: Trees
+    _loader: Loader
+    _leases: Leases
+    _surroundings: Surroundings
+    _committer: Committer
+    _tasks: Tasks
+    _background: Background
 
-    async def command(
-        self,
-        live: LiveTree,
-        decide: Callable[[Change], T],
-        *,
-        receipt: Callable[[T], Receipt] | None = None,
-        revoke_lease: bool = False,
-    ) -> T:
-        """Runs in its own task, so cancelling the caller cannot part a commit from its effects.
+    @asynccontextmanager
+    async def opened(
+        self, owner: str, session_id: str, *, current: bool = True
+    ) -> AsyncIterator[LiveTree]:
+        """Pins an owner's session's tree. A command need not have it `current`; a read must."""
+        with self._trees.pinned(root_of(session_id)) as live:
+            if live.head.version and live.head.owner != owner:
+                raise session_not_found()
+            # A commit can be found in the store a moment before its tree has adopted it.
+            may_be_behind = self._store.cluster is not None or live.lock.locked()
+            if live.stale or session_id not in live.tree.sessions or (current and may_be_behind):
+                async with live.lock:
+                    await self.refresh(live, owner)
+            if live.head.owner != owner:
+                raise session_not_found()
+            live.folded(session_id)
+            yield live
+
+    async def run(self, live: LiveTree, command: Command[T]) -> T:
+        """Carries out a caller's command. Cancelling the caller cannot part it from its effects.
 
         Raises `Conflict` if the request id or a new session's key may have been taken meanwhile.
         """
@@ -82,316 +86,141 @@ class Engine:
         async def locked() -> T:
             try:
                 async with live.lock:
-                    return await self._change(live, decide, receipt, revoke_lease)
+                    return await self._change(live, command)
             finally:
-                self.trees.unpin(live)
+                self._trees.unpin(live)
 
-        self.trees.pin(live.root_id)
-        return await self.background.shielded(locked())
+        self._trees.pin(live.root_id)
+        return await self._background.shielded(locked())
 
-    async def record(
-        self, live: LiveTree, lease: Lease, decide: Callable[[Change], object]
-    ) -> None:
-        """A write by the lease's holder. It outlasts the store's troubles, but not the lease."""
-
-        def fenced(change: Change) -> None:
-            if live.lease is not lease:
-                raise _LeaseLost
-            decide(change)
-
-        warned = False
-        while live.lease is lease:
+    async def _change(self, live: LiveTree, command: Command[T]) -> T:
+        """Tries the command until it holds. Each `except` is one reason to decide again."""
+        is_latest = self._store.cluster is None or not live.head.version
+        owner_has_room = True
+        for attempt in itertools.count():
+            if attempt:
+                await before_retry(attempt)
+            is_latest |= live.stale
+            await self._prepare(live)
+            circumstances = self._surroundings.of(
+                live, owner_has_room=owner_has_room, may_revoke=command.may_revoke
+            )
             try:
-                with self.trees.pinned(live.root_id):
-                    async with live.lock:
-                        await self._change(live, fenced, None, False)
-                return
-            except _LeaseLost:
-                return
-            except Refusal as refusal:
-                if refusal.reason not in STORE_TROUBLE:
-                    self._abandon(live, lease, refusal)
-                    return
-                if not warned:
-                    log.warning("waiting for the store", session_id=live.root_id, why=str(refusal))
-                    warned = True
-            await asyncio.sleep(STORE_RETRY_SECONDS)
+                outcome = await self._decide_and_commit(live, command, circumstances, is_latest)
+                break
+            except Conflict:  # Another server's commit came first.
+                if command.receipt is not None or not live.head.version:
+                    raise
+            except OwnerAtLimit:  # The turn must wait, not start.
+                owner_has_room = False
+            except _Unconfirmed:
+                live.stale = True
+        if live.lease is not None:
+            self._tasks.match(self._job(live, live.lease), circumstances)
+        return outcome
+
+    async def _prepare(self, live: LiveTree) -> None:
+        if live.stale:
+            await self.refresh(live)
+        if live.gone:
+            raise session_not_found()
+        if live.head.version and (turn := live.tree.root.active) and turn.calls:
+            await self._surroundings.read_heartbeats(live)
+
+    async def _decide_and_commit(
+        self, live: LiveTree, command: Command[T], circumstances: Circumstances, is_latest: bool
+    ) -> T:
+        # A decision that stores a partial reply freezes its draft, which flows again afterwards.
+        flowing = [draft for draft in live.drafts.values() if not draft.frozen]
+        change = Change(live.tree, circumstances)
+        try:
+            outcome = _decide(live, change, command)
+            receipt = command.receipt(outcome) if command.receipt else None
+            if not await self._committer.commit(live, change, receipt) and not is_latest:
+                raise _Unconfirmed
+            return outcome
+        except Refusal as refusal:
+            if refusal.reason == v1.ERROR_REASON_STORE_UNAVAILABLE and self._store.cluster:
+                flowing = []  # The commit may yet land, with the partial reply in it.
+            if is_latest or refusal.reason in STORE_TROUBLE:
+                raise
+            raise _Unconfirmed from None
+        finally:
+            for draft in flowing:
+                draft.frozen = False
 
     async def create(
         self, root_id: str, build: Callable[[Change], Awaitable[None]], receipt: Receipt | None
     ) -> SessionState:
         """Makes an idle session. Nobody else knows its id yet, so `build` may take its time."""
         live = LiveTree(root_id)
-        change = Change(live.tree, self._circumstances(live, False))
+        change = Change(live.tree, self._surroundings.of(live))
         await build(change)
         progress.advance(change, change.root)
-        commit = commit_for(change, live.head, self.store.replica, self.home, revoking=False)
-        commit.receipt = receipt
-        await self.store.commit(commit)
+        await self._committer.commit_idle(change, receipt)
         return change.root
 
-    async def catch_up(self, live: LiveTree, owner: str | None = None) -> None:
-        """Reads what other servers have written."""
-        async with live.lock:
-            await self._refresh(live, owner)
-
-    def nudge(self, live: LiveTree) -> None:
-        if live.lease is not None:
-            self.background.spawn(self._record_or_break(live, live.lease, _nothing))
-
-    async def _record_or_break(
-        self, live: LiveTree, lease: Lease, decide: Callable[[Change], object]
-    ) -> None:
-        """For a decision that nobody waits for. Left failed, it would hang the turn."""
-        while True:
-            try:
-                return await self.record(live, lease, decide)
-            except Exception:
-                log.exception("a session met a fault in the server", session_id=live.root_id)
-            was_broken, lease.broken, decide = lease.broken, True, _nothing
-            if was_broken:
-                await asyncio.sleep(FAULT_RETRY_SECONDS)
+    async def refresh(self, live: LiveTree, owner: str | None = None) -> None:
+        """Reads what other servers have written, and acts on it. Hold the tree's lock."""
+        version, tree = live.head.version, live.tree
+        await self._loader.refresh(live, owner)
+        if version and live.tree is not tree:
+            self._leases.drop(live)  # Its tasks do work that the store no longer knows of.
+        if self._leases.follow_head(live) or live.head.version != version:
+            self.advance_soon(live)
 
     async def take_claimed(self, head: Head, asked_at: float) -> None:
-        with self.trees.pinned(head.root_id) as live:
+        """Goes on with a tree whose lease the scheduler has claimed."""
+        with self._trees.pinned(head.root_id) as live:
             async with live.lock:
                 if live.lease is None or live.lease.generation < head.generation:
                     live.stale = True
-                    self._recover(live, head.generation, asked_at)
+                    self._leases.take(live, head.generation, asked_at).recovering = True
+                    self.advance_soon(live)
 
-    def _recover(self, live: LiveTree, generation: int, asked_at: float) -> None:
-        self.leases.take(live, generation, asked_at).recovering = True
-        self.nudge(live)
-
-    async def delete(
-        self,
-        live: LiveTree,
-        owner: str | None = None,
-        only_if: Callable[[SessionState], bool] = lambda _: True,
-    ) -> bool:
-        """Returns false if the tree was already gone, or its root fails the test."""
-        async with live.lock:
-            for conflicts in itertools.count():
-                await before_retry(conflicts)
-                try:
-                    await self._refresh(live, owner)
-                    if live.gone or not only_if(live.tree.root):
-                        return False
-                    head, root = live.head, views.summary_of(live.tree.root)
-                except Unreadable as damage:
-                    head, root = damage.head, await self._as_listed(damage.head)
-                try:
-                    await self.store.release(live.root_id, head.version, tallies_for_release(root))
-                except Conflict:
-                    continue
-                except BaseException:
-                    live.stale = True
-                    raise
-                live.gone = True
-                self.leases.drop(live)
-                live.wake()
-                if self.on_delete is not None:
-                    await self.on_delete(live.root_id)
-                break
-        return True
-
-    async def _as_listed(self, head: Head) -> v1.Session:
-        """The root of a tree that cannot be folded, if it has a turn that has not ended."""
-        busy = sorted(lifecycle.GROUPS["Working"] | lifecycle.NEEDS_CALLER)
-        query, has_more = SessionQuery(head.owner, limits.PAGE_SIZE, limits.PAGE_BYTES, busy), True
-        while has_more:
-            rows, has_more = await self.store.sessions(query)
-            for row in rows:
-                if (root := v1.Session.FromString(row.summary)).session_id == head.root_id:
-                    return root
-                query = replace(query, before_position=row.position)
-        return v1.Session()
-
-    async def _refresh(self, live: LiveTree, owner: str | None = None) -> None:
-        version, tree = live.head.version, live.tree
-        await self.trees.refresh(live, owner)
-        if version and live.tree is not tree:
-            self.leases.drop(live)  # Its tasks do work that the store no longer knows of.
-        self.leases.drop_if_lost(live)
+    def advance_soon(self, live: LiveTree) -> None:
         if live.lease is not None:
-            if live.head.version != version:
-                self.nudge(live)
-        elif live.head.holder == self.store.replica and not (live.gone or self.leases.draining):
-            # The commit or claim that took this lease got no reply.
-            self._recover(live, live.head.generation, -math.inf)
+            self._tasks.advance_soon(self._job(live, live.lease))
 
-    async def _hear_workers(self, live: LiveTree) -> None:
-        """Reads heartbeats only once those that are known would make a worker count as lost."""
-        beats = live.beats = replace(live.beats, audible_since=self.reachable_since)
-        now, interval = self.store.now(), self.agents.heartbeat_interval
-        lapse = workers.next_lapse(live.tree.root, live.tree.session, beats, interval)
-        if lapse is not None and lapse <= now:
-            live.beats = Beats(now, await self.store.beats(live.root_id), beats.audible_since)
+    def _job(self, live: LiveTree, lease: Lease) -> Job:
+        return Job(live, lease, self._store, self._record)
 
-    async def _change(
-        self,
-        live: LiveTree,
-        decide: Callable[[Change], T],
-        receipt: Callable[[T], Receipt] | None,
-        revoke_lease: bool,
-    ) -> T:
-        # On a shared store a commit shows whether the fold was current. A refusal or a no-op
-        # shows nothing, so it counts only once the log has been read again.
-        current = self.store.cluster is None or not live.head.version
-        owner_has_room, failures = True, -1
-        while True:
-            if failures := failures + 1:
-                await before_retry(failures)
-            if live.stale:
-                await self._refresh(live)
-                current = True
-            if live.gone:
-                raise session_not_found()
-            if live.head.version and (turn := live.tree.root.active) and turn.calls:
-                await self._hear_workers(live)
-            flowing = [draft for draft in live.drafts.values() if not draft.frozen]
-            revoking = revoke_lease and live.lease is None and bool(live.head.holder)
-            change = Change(live.tree, self._circumstances(live, revoking))
-            if not owner_has_room:
-                change.world.can_run, change.world.cannot_run_because = False, "owner_limit"
+    async def _record(self, live: LiveTree, lease: Lease, decide: Decide) -> None:
+        """A change by the lease's holder, which has no caller to retry it."""
+
+        def fenced(change: Change) -> None:
+            if live.lease is not lease:
+                raise _LeaseLost
+            decide(change)
+
+        has_warned = False
+        while live.lease is lease:
             try:
-                if live.lease is not None and live.lease.broken:
-                    work.give_up(change, change.root)
-                elif live.lease is not None and live.lease.recovering:
-                    work.recover(change, live.head.crashes)
-                outcome = decide(change)
-                progress.advance(change, change.root)
-                commit = commit_for(
-                    change, live.head, self.store.replica, self.home, revoking=revoking
-                )
-                commit.receipt = receipt(outcome) if receipt else None
-                if commit.appends or commit.receipt or commit.head.holder != live.head.holder:
-                    if not await self._commit_within_quotas(live, change, commit):
-                        owner_has_room = False
-                        continue
-                elif not current:
-                    live.stale = True
-                    continue
-            except Conflict:
-                if receipt is not None or not live.head.version:
-                    raise
-                continue
+                with self._trees.pinned(live.root_id):
+                    async with live.lock:
+                        await self._change(live, Command(fenced))
+                return
+            except _LeaseLost:
+                return
             except Refusal as refusal:
-                if refusal.reason == v1.ERROR_REASON_STORE_UNAVAILABLE and self.store.cluster:
-                    flowing = []  # The commit may yet land, with a partial reply in it.
-                if current or refusal.reason in STORE_TROUBLE:
-                    raise
-                live.stale = True
-                continue
-            finally:
-                for draft in flowing:
-                    draft.frozen = False
-            self._match_work(live, change.world)
-            return outcome
-
-    def _circumstances(self, live: LiveTree, revoking: bool) -> Circumstances:
-        lease, head = live.lease, live.head
-        # With no holder, work in flight needs recovery, which only a claim does.
-        busy = lease is None and head.version and work.in_flight(live.tree.root, live.tree.session)
-        elsewhere = bool(busy and head.holder and not revoking)
-        away = self.store.cluster is not None and head.home not in ("", self.home)
-        if lease is not None:
-            can_run = not self.leases.draining
-        else:
-            can_run = self.leases.may_take and not (head.holder or busy or away)
-
-        def draft(message_id: str) -> tuple[str, str] | None:
-            if lease is None or lease.recovering:
-                return None
-            return next(
-                (each.freeze() for each in live.drafts.values() if each.message_id == message_id),
-                None,
-            )
-
-        return Circumstances(
-            now=self.store.now(),
-            agents=self.agents,
-            generation=lease.generation if lease else head.generation + 1,
-            can_run=can_run,
-            leased_elsewhere=elsewhere,
-            draft=draft,
-            holds_lease=lease is not None,
-            beats=live.beats,
-            cannot_run_because="files_elsewhere" if away else "capacity",
-        )
-
-    async def _commit_within_quotas(self, live: LiveTree, change: Change, commit: Commit) -> bool:
-        """False, with nothing stored, if it would start more work than its owner may have."""
-        owner = commit.head.owner
-        taking = live.lease is None and change.world.can_run and bool(commit.head.holder)
-        most = self.quotas.limits(owner).max_running_turns
-        queues = commit.tallies.get(QUEUED, 0) > 0
-        to_queue = self.quotas.room_to_queue(owner) if queues else nullcontext()
-        to_run = self.quotas.room_to_run(owner, most) if taking and most else nullcontext(True)
-        with self.leases.reserving(taking):
-            async with to_queue, to_run as has_room:
-                if has_room:
-                    await self._commit(live, change, commit, taking)
-                return has_room
-
-    async def _commit(self, live: LiveTree, change: Change, commit: Commit, taking: bool) -> None:
-        asked_at = time.monotonic()
-        try:
-            await self.store.commit(commit)
-        except BaseException:
-            live.stale = bool(live.head.version)
-            raise
-        change.adopt()
-        live.head = commit.head
-        for edit in change.edits.values():
-            for record, data in zip(edit.records, edit.encoded, strict=True):
-                live.note(record.event, len(data))
-        self.trees.weigh(live)
-        live.align_drafts()
-        if taking:
-            self.leases.take(live, commit.head.generation, asked_at)
-        elif not commit.head.holder:
-            self.leases.drop(live)
-        live.wake()
-        self.on_commit(commit)
-        self.observe(change, time.monotonic() - asked_at)
-
-    def _match_work(self, live: LiveTree, world: Circumstances) -> None:
-        """Makes the tasks, and the alarm for the next deadline, match what the log says."""
-        lease = live.lease
-        if lease is None:
-            return
-        lease.recovering = lease.broken = False
-        wanted = work.in_flight(live.tree.root, live.tree.session)
-        for finished in lease.tasks.keys() - wanted:
-            task = lease.tasks.pop(finished)
-            if task is not asyncio.current_task():
-                task.cancel()
-        for item in wanted:
-            if item not in lease.tasks:
-                lease.tasks[item] = self.background.spawn(self._run(Job(self, live, lease), item))
-        if lease.alarm is not None:
-            lease.alarm.cancel()
-        if (deadline := work.next_deadline(live.tree.root, live.tree.session, world)) is not None:
-            delay = (deadline - self.store.now()) / limits.SECOND
-            lease.alarm = asyncio.get_running_loop().call_later(max(delay, 0.001), self.nudge, live)
-
-    async def _run(self, job: Job, item: work.Work) -> None:
-        current_owner.set(job.live.head.owner)
-        with self.trees.pinned(job.live.root_id):
-            try:
-                await self._perform(job, item)
-            except Exception:
-                ids = {"session_id": item.session_id, "turn_id": item.turn_id}
-                ids |= traces.log_id(job.live.tree.session(item.session_id).trace)
-                log.exception("a turn met a fault in the server", **ids)
-                await self._record_or_break(job.live, job.lease, partial(work.broke, item=item))
-
-    def _abandon(self, live: LiveTree, lease: Lease, refusal: Refusal) -> None:
-        if live.lease is lease:
-            log.warning("gave up a lease", session_id=live.root_id, why=str(refusal))
-            self.leases.drop(live)
+                about = {"session_id": live.root_id, "why": refusal.whole_problem}
+                if refusal.reason not in STORE_TROUBLE:
+                    if live.lease is lease:
+                        log.warning("gave up a lease", **about)
+                        self._leases.drop(live)
+                    return
+                if not has_warned:
+                    log.warning("waiting for the store", **about)
+                    has_warned = True
+            await asyncio.sleep(STORE_RETRY_SECONDS)
 
 
-class _LeaseLost(Exception):
-    pass
+def _decide(live: LiveTree, change: Change, command: Command[T]) -> T:
+    """Settles what an earlier failure left, applies the command, and takes the next steps."""
+    if live.lease is not None and live.lease.broken:
+        work.give_up(change, change.root)
+    elif live.lease is not None and live.lease.recovering:
+        work.recover(change, live.head.crashes)
+    outcome = command.decide(change)
+    progress.advance(change, change.root)
+    return outcome

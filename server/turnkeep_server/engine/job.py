@@ -4,17 +4,16 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.engine.live import Lease, LiveTree
-
-if TYPE_CHECKING:
-    from turnkeep_server.engine.engine import Engine
+from turnkeep_server.store.store import Store
 
 T = TypeVar("T")
+Decide = Callable[[Change], object]
 
 STORE_TROUBLE = frozenset({v1.ERROR_REASON_STORE_UNAVAILABLE, v1.ERROR_REASON_STORE_FULL})
 STORE_RETRY_SECONDS = 0.25
@@ -35,16 +34,18 @@ async def outlasting_trouble(call: Callable[[], Awaitable[T]]) -> T:
 class Job:
     """A task's right to do one piece of work, and to record its outcome."""
 
-    engine: "Engine"
     live: LiveTree
     lease: Lease
+    store: Store  # To read blobs from.
+    commit: Callable[[LiveTree, Lease, Decide], Awaitable[None]]
 
     @property
     def is_current(self) -> bool:
         return self.live.lease is self.lease
 
-    async def record(self, decide: Callable[[Change], object]) -> None:
-        await self.engine.record(self.live, self.lease, decide)
+    async def record(self, decide: Decide) -> None:
+        """Commits the decision. It outlasts the store's troubles, but not the lease."""
+        await self.commit(self.live, self.lease, decide)
 
     async def wait_until_trusted(self) -> None:
         """Call it before each model or tool call. It ends a task whose work is no longer its own.

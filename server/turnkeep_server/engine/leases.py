@@ -11,33 +11,48 @@ from turnkeep_server.store.store import Store
 
 
 class Leases:
-    def __init__(self, store: Store, trees: Trees, capacity: int) -> None:
+    def __init__(
+        self, store: Store, trees: Trees, capacity: int, on_drop: Callable[[], None]
+    ) -> None:
         self._store = store
         self._trees = trees
         self._capacity = capacity
         self.held: dict[str, LiveTree] = {}
-        self.reserved = 0  # Being taken: the store has not answered yet.
-        self.fewer = asyncio.Event()  # Set when a lease or a reservation ends.
-        self.backlog = False  # Trees may be waiting for room, and they come first.
-        self.draining = False
-        self.on_drop: Callable[[], None] = lambda: None
+        self.is_draining = False
+        self._reserved = 0  # Being taken: the store has not answered yet.
+        self._fewer = asyncio.Event()  # Set when a lease or a reservation ends.
+        self._has_backlog = False  # Trees may be waiting for room, and they come first.
+        self._on_drop = on_drop
 
     @property
     def room(self) -> int:
-        return 0 if self.draining else max(0, self._capacity - len(self.held) - self.reserved)
+        return 0 if self.is_draining else max(0, self._capacity - len(self.held) - self._reserved)
 
     @property
     def may_take(self) -> bool:
-        return self.room > 0 and not self.backlog
+        return self.room > 0 and not self._has_backlog
+
+    def note_backlog(self) -> bool:
+        """Called once all that fits has been claimed. Returns whether more may be waiting."""
+        self._has_backlog = not self.room
+        return self._has_backlog
+
+    def stop_taking(self) -> None:
+        self.is_draining = True
+
+    async def all_ended(self) -> None:
+        while self.held or self._reserved:
+            await self._fewer.wait()
+            self._fewer.clear()
 
     @contextmanager
     def reserving(self, count: int) -> Iterator[None]:
-        self.reserved += count
+        self._reserved += count
         try:
             yield
         finally:
-            self.reserved -= count
-            self.fewer.set()
+            self._reserved -= count
+            self._fewer.set()
 
     def trust_from(self, asked_at: float) -> float:
         """How long a lease is surely ours, if the store granted it on a request made then."""
@@ -59,18 +74,25 @@ class Leases:
         for task in lease.tasks.values():
             if task is not asyncio.current_task():
                 task.cancel()
-        if lease.alarm is not None:
-            lease.alarm.cancel()
+        if lease.timer is not None:
+            lease.timer.cancel()
         del self.held[live.root_id]
         live.wake()
         self._trees.unpin(live)
-        self.fewer.set()
-        self.on_drop()
+        self._fewer.set()
+        self._on_drop()
 
-    def drop_if_lost(self, live: LiveTree) -> None:
-        """The fence. Every commit follows the version at which this was last checked."""
-        lease, head = live.lease, live.head
-        if lease is not None and (
-            live.gone or (head.holder, head.generation) != (self._store.replica, lease.generation)
-        ):
+    def follow_head(self, live: LiveTree) -> bool:
+        """Makes the lease agree with a head that was just read. True if that takes it to recover.
+
+        This is the fence: every commit follows the version at which this was last called.
+        """
+        head, lease = live.head, live.lease
+        is_ours = head.holder == self._store.replica and not live.gone
+        if lease is not None and not (is_ours and head.generation == lease.generation):
             self.drop(live)
+        if live.lease is None and is_ours and not self.is_draining:
+            # The commit or claim that took this lease got no reply.
+            self.take(live, head.generation, -math.inf).recovering = True
+            return True
+        return False

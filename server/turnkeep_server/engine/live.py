@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from turnkeep import v1
 from turnkeep_server.base.errors import session_not_found
+from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.tree import Folded, Tree
-from turnkeep_server.core.rules.change import Beats
+from turnkeep_server.core.rules.change import Change, Heartbeats
 from turnkeep_server.core.rules.work import Work
 from turnkeep_server.engine.draft import LiveDraft
 from turnkeep_server.engine.memory import Claim
-from turnkeep_server.store.rows import Head
 
 RECENT_EVENTS = 32
 _BYTES_PER_EVENT = 200
@@ -29,19 +29,19 @@ class Lease:
     recovering: bool = False
     broken: bool = False  # A decision with no caller failed, so the next one fails the turn.
     tasks: dict[Work, asyncio.Task[None]] = field(default_factory=dict)
-    alarm: asyncio.TimerHandle | None = None
+    timer: asyncio.TimerHandle | None = None  # For the next deadline.
 
 
 class LiveTree:
     def __init__(self, root_id: str) -> None:
         self.root_id = root_id
         self.lock = asyncio.Lock()  # Held for each read of the log and each decision.
-        self.stale = True
-        self.gone = False
+        self.stale = True  # The store must be read before the next decision.
+        self.gone = False  # It was released, or never existed.
         self.doubted = False  # The database has failed over, and may have lost what was folded.
         self.lease: Lease | None = None
-        self.beats = Beats()
-        self.pins = 0
+        self.heartbeats = Heartbeats()
+        self.pins = 0  # How many calls and tasks are using it.
         self.delta_readers = 0
         self._waiters: dict[asyncio.Future[None], None] = {}
         self.head = Head(root_id, owner="")
@@ -64,7 +64,18 @@ class LiveTree:
             raise session_not_found()
         return self.tree.sessions[session_id]
 
+    def adopt(self, change: Change, head: Head) -> None:
+        """Shows a change that has just been stored."""
+        change.adopt()
+        self.head = head
+        for edit in change.edits.values():
+            for record, data in zip(edit.records, edit.encoded, strict=True):
+                self.note(record.event, len(data))
+        self.align_drafts()
+        self.wake()
+
     def note(self, event: v1.Event, size: int) -> None:
+        """Counts a stored event toward the tree's size, and keeps it for readers that keep up."""
         self.size += size
         if size > _NOTABLE_RECORD_BYTES and event.HasField("user_message"):
             self._open_turns[event.turn_id] = self._open_turns.get(event.turn_id, 0) + size
@@ -92,6 +103,13 @@ class LiveTree:
                 draft.frozen = False  # The log has moved on without storing it.
                 drafts[session_id] = draft
         self.drafts = drafts
+
+    def freeze_draft(self, message_id: str) -> tuple[str, str] | None:
+        """The text and reasoning of a reply that this server is receiving, for a commit."""
+        if self.lease is None or self.lease.recovering:
+            return None
+        drafts = (each for each in self.drafts.values() if each.message_id == message_id)
+        return next((draft.freeze() for draft in drafts), None)
 
     def wake(self) -> None:
         waiters, self._waiters = self._waiters, {}

@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 
 from turnkeep_server.base import limits
-from turnkeep_server.models.gate import NOTICEABLE_SECONDS
+from turnkeep_server.base.limits import NOTICEABLE_SECONDS
 
 # A tree stays in use for as long as a client likes, so a wait for one to leave might never end.
 # When the line for trees has stood still for this long, its first is let in.

@@ -13,8 +13,10 @@ from turnkeep_server.base.limits import SECOND
 from turnkeep_server.core.log import traces
 from turnkeep_server.core.log.state import UNDER_WAY, OpenCall, SessionState, Turn
 from turnkeep_server.core.rules.change import Change
-from turnkeep_server.engine.engine import Engine
-from turnkeep_server.engine.quotas import QUEUED, WAITING
+from turnkeep_server.core.rules.tallies import QUEUED, WAITING
+from turnkeep_server.engine.commits import Committed
+from turnkeep_server.engine.leases import Leases
+from turnkeep_server.store.store import Store
 from turnkeep_server.telemetry import content
 from turnkeep_server.telemetry import conventions as names
 from turnkeep_server.telemetry.signals import Telemetry
@@ -28,20 +30,22 @@ class Observer:
         self._tracer = telemetry.tracer if telemetry else None
         self._metrics = telemetry.metrics if telemetry else None
 
-    def watch(self, engine: Engine) -> None:
+    async def watch(self, store: Store, leases: Leases) -> None:
+        """Reports the gauges, until it is cancelled."""
         if (metrics := self._metrics) is None:
             return
 
         async def running() -> int:
-            return len(engine.leases.held)
+            return len(leases.held)
 
-        tally = functools.partial(engine.store.tally, owner=None)
+        tally = functools.partial(store.tally, owner=None)
         metrics.gauge_turns("running", "On this server", running)
         metrics.gauge_turns("queued", "Not yet started, on all servers", lambda: tally(QUEUED))
         metrics.gauge_turns("waiting", "For their callers, on all servers", lambda: tally(WAITING))
-        engine.background.spawn(metrics.watch_event_loop())
+        await metrics.watch_event_loop()
 
-    def committed(self, change: Change, seconds: float) -> None:
+    def committed(self, committed: Committed) -> None:
+        change, seconds = committed.change, committed.seconds
         try:
             if change.taken_over is not None:
                 self._took_over(change, *change.taken_over)
@@ -49,7 +53,7 @@ class Observer:
                 self._metrics.committed(seconds)
             if self._tracer is not None:
                 for settled in change.settled:
-                    self._call_ended(change.world.now, *settled)
+                    self._call_ended(change.now, *settled)
             for turn, result in change.ended.values():
                 self._turn_ended(change, turn, result)
         except Exception:  # The commit stands, and the work that it starts must go on.
@@ -62,7 +66,7 @@ class Observer:
         if self._metrics is not None:
             self._metrics.took_over(cause)
         if self._tracer is not None and (parent := traces.of_turn(turn)):
-            own, now = traces.beside(parent, self._tracer.new_span_id()), change.world.now
+            own, now = traces.beside(parent, self._tracer.new_span_id()), change.now
             attributes: names.Attributes = {names.CONVERSATION: session_id, names.CAUSE: cause}
             self._tracer.emit(Span(names.TAKEOVER, own, parent.span_id, now, now, attributes))
 
@@ -75,7 +79,7 @@ class Observer:
         if self._metrics is None and self._tracer is None:
             return
         outcome = v1.AgentState.Name(result.state).removeprefix("AGENT_STATE_").lower()
-        now = change.world.now
+        now = change.now
         if self._metrics is not None and result.session_id == change.tree.root_id:
             self._metrics.turn_ended(outcome, error, (now - turn.admit_time) / SECOND)
         if self._metrics is not None and turn.is_consult and turn.ran_with is not None:

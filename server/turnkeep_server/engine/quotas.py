@@ -11,17 +11,20 @@ from weakref import WeakValueDictionary
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
+from turnkeep_server.base.limits import SECOND
 from turnkeep_server.config.owners import limits_of
 from turnkeep_server.config.schema import Config, LimitsConfig
-from turnkeep_server.store.rows import ClaimRules, Head
+from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.rules.tallies import QUEUED
+from turnkeep_server.store.rows import ClaimRules
 from turnkeep_server.store.store import Store
 
-QUEUED = "queued"
-WAITING = "waiting"
+# How long the server that has a session's files gets to take its turn, before another fails it.
+LEASES_TO_WAIT_FOR_HOME = 6
 
 
 class _Commits:
-    """Those that raise a count. One that had not ended when a read began may be missing from it."""
+    """This server's commits that raise a count. A read of the count may miss those under way."""
 
     def __init__(self) -> None:
         self.begun = self.ended = 0
@@ -57,13 +60,13 @@ class Quotas:
     def limits(self, owner: str) -> LimitsConfig:
         return self._by_owner.get(owner, self._anyones)
 
-    def claim_rules(self, home: str, patience: int) -> ClaimRules:
+    def claim_rules(self, home: str, lease_seconds: float) -> ClaimRules:
         by_owner = {owner: each.max_running_turns for owner, each in self._by_owner.items()}
         return ClaimRules(
             max_running=self._anyones.max_running_turns,
             max_running_by_owner={owner: most for owner, most in by_owner.items() if most},
             home=home,
-            patience=patience,
+            patience=round(LEASES_TO_WAIT_FOR_HOME * lease_seconds * SECOND),
         )
 
     async def claim(self, limit: int, *, suspects: bool, rules: ClaimRules) -> list[Head]:

@@ -11,31 +11,28 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log import lifecycle
-from turnkeep_server.core.log.records import micros, set_time
 from turnkeep_server.core.log.state import SessionState
-from turnkeep_server.engine.engine import Engine
+from turnkeep_server.engine.leases import Leases
+from turnkeep_server.engine.releases import Releases
 from turnkeep_server.store.rows import SessionQuery
+from turnkeep_server.store.store import Store
 
 log = structlog.get_logger()
 
 BATCH = 32
 BETWEEN_BATCHES_SECONDS = 0.05
 LONGEST_NAP_SECONDS = 60.0
-_AT_REST = sorted({lifecycle.IDLE, lifecycle.STOPPED, *lifecycle.GROUPS["Ended"]})
 
 
 class Retention:
-    def __init__(self, engine: Engine, seconds: float) -> None:
-        self._engine = engine
+    def __init__(self, store: Store, leases: Leases, releases: Releases, seconds: float) -> None:
+        self._store = store
+        self._leases = leases
+        self._releases = releases
         self._seconds = seconds
-        self._kept = round(seconds * limits.SECOND)
-
-    def show_expiry(self, session: v1.Session) -> None:
-        if session.state in _AT_REST and not session.parent_session_id:
-            set_time(session.expire_time, micros(session.state_time) + self._kept)
 
     async def run(self) -> None:
-        while not self._engine.leases.draining:
+        while not self._leases.is_draining:
             try:
                 await self._sweep()
             except Refusal:
@@ -46,13 +43,15 @@ class Retention:
 
     async def _sweep(self) -> None:
         """A batch for each owner in turn, going on past any session that will not go."""
-        store = self._engine.store
-        cutoff = store.now() - self._kept
+        store = self._store
+        cutoff = store.now() - round(self._seconds * limits.SECOND)
         queries = deque(
-            SessionQuery(owner, BATCH, limits.PAGE_BYTES, _AT_REST, state_before=cutoff)
+            SessionQuery(
+                owner, BATCH, limits.PAGE_BYTES, sorted(lifecycle.AT_REST), state_before=cutoff
+            )
             for owner in await store.owners()
         )
-        while queries and not self._engine.leases.draining:
+        while queries and not self._leases.is_draining:
             rows, has_more = await store.sessions(query := queries.popleft())
             if has_more:
                 queries.append(replace(query, before_position=rows[-1].position))
@@ -65,6 +64,6 @@ class Retention:
         def is_expired(root: SessionState) -> bool:
             return not root.open_turns and root.state_time < cutoff
 
-        with self._engine.trees.pinned(session_id) as live, contextlib.suppress(Refusal):
-            return await self._engine.delete(live, only_if=is_expired)
+        with contextlib.suppress(Refusal):
+            return await self._releases.release(session_id, only_if=is_expired)
         return False

@@ -9,8 +9,13 @@ import structlog
 
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
+from turnkeep_server.core.log.head import Head
+from turnkeep_server.engine.alarm import Alarm
 from turnkeep_server.engine.engine import Engine
-from turnkeep_server.store.rows import ClaimRules, Head
+from turnkeep_server.engine.leases import Leases
+from turnkeep_server.engine.quotas import Quotas
+from turnkeep_server.store.rows import ClaimRules
+from turnkeep_server.store.store import Store
 
 log = structlog.get_logger()
 
@@ -26,29 +31,29 @@ TIDY_SECONDS = 3600.0
 
 
 class Scheduler:
-    def __init__(self, engine: Engine, rules: ClaimRules) -> None:
-        self._rules = rules
-        self._passed_over = False  # Trees are due that the rules keep from this server.
+    def __init__(
+        self,
+        store: Store,
+        leases: Leases,
+        quotas: Quotas,
+        engine: Engine,
+        alarm: Alarm,
+        rules: ClaimRules,
+    ) -> None:
+        self._store = store
+        self._leases = leases
+        self._quotas = quotas
         self._engine = engine
-        self._store = engine.store
-        self._woken = asyncio.Event()
-        self._planned: float = math.inf
+        self._alarm = alarm
+        self._rules = rules
+        self._left_some = False  # Trees may be due that this server had no room or right to take.
         self._suspect = ""
         self._probation_ends = 0.0
         self._tidied = -math.inf
-        engine.leases.on_drop = self._room_made
-
-    def wake(self) -> None:
-        self._woken.set()
-
-    def expect(self, wake_time: int) -> None:
-        if wake_time < self._planned:
-            self.wake()
 
     async def run(self) -> None:
-        while not self._engine.leases.draining:
-            self._woken.clear()
-            self._planned = math.inf
+        while not self._leases.is_draining:
+            self._alarm.reset()
             try:
                 nap = await self._pass()
             except Refusal:
@@ -57,13 +62,11 @@ class Scheduler:
             except Exception:
                 log.exception("could not claim work")
                 nap = POLL_SECONDS
-            self._planned = self._store.now() + nap * limits.SECOND
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(nap):
-                    await self._woken.wait()
+            until = self._store.now() + nap * limits.SECOND
+            await self._alarm.sleep(nap, until, wants_room=self._left_some or bool(self._suspect))
 
     async def _outlast_outage(self) -> None:
-        """Leases run out while the database is away, though their holders are alive and well."""
+        """Waits for the database, and then for the other replicas to renew their lapsed leases."""
         cluster = self._store.cluster
         while cluster is not None:
             await asyncio.sleep(OUTAGE_POLL_SECONDS)
@@ -78,16 +81,12 @@ class Scheduler:
             min(AFTER_OUTAGE_SECONDS, cluster.lease_seconds if cluster else math.inf)
         )
 
-    def _room_made(self) -> None:
-        if self._engine.leases.backlog or self._passed_over or self._suspect:
-            self.wake()
-
     async def _pass(self) -> float:
         """Returns how long the next pass can wait."""
         if time.monotonic() > self._tidied + TIDY_SECONDS:
             await self._store.forget_receipts(self._store.now() - limits.RELEASED_REQUEST_MEMORY)
             self._tidied = time.monotonic()
-        leases = self._engine.leases
+        leases = self._leases
         if leases.room and not self._on_probation():
             for head in await self._claim(1, suspects=True):
                 self._suspect = head.root_id
@@ -95,17 +94,19 @@ class Scheduler:
         wanted, began = min(leases.room, BATCH), self._store.now()
         if wanted and len(await self._claim(wanted, suspects=False)) == wanted:
             return 0
-        leases.backlog = not leases.room
-        wake_time = None if leases.backlog else await self._store.next_wake_time()
-        self._passed_over = wake_time is not None and wake_time < began
-        if wake_time is None or self._passed_over:
-            return PASSED_OVER_SECONDS if self._passed_over else POLL_SECONDS
+        has_backlog = leases.note_backlog()
+        wake_time = None if has_backlog else await self._store.next_wake_time()
+        is_passed_over = wake_time is not None and wake_time < began
+        self._left_some = has_backlog or is_passed_over
+        if wake_time is None or is_passed_over:
+            return PASSED_OVER_SECONDS if is_passed_over else POLL_SECONDS
         nap = (wake_time - self._store.now()) / limits.SECOND
         return min(max(nap, SHORTEST_NAP_SECONDS), POLL_SECONDS)
 
     def _on_probation(self) -> bool:
-        """Trees that were there at several crashes run one at a time, to find the guilty one."""
-        live = self._engine.leases.held.get(self._suspect)
+        """Whether a tree that several crashes interrupted is running. Only one such runs at once,
+        so that the next crash is counted against the tree that causes it."""
+        live = self._leases.held.get(self._suspect)
         cleared = live is None or not (live.stale or live.head.crashes)
         if cleared or time.monotonic() > self._probation_ends:
             self._suspect = ""
@@ -115,7 +116,7 @@ class Scheduler:
         # No room is reserved meanwhile: on a small server that would make every new turn queue.
         asked_at = time.monotonic()
         claiming = asyncio.ensure_future(
-            self._engine.quotas.claim(limit, suspects=suspects, rules=self._rules)
+            self._quotas.claim(limit, suspects=suspects, rules=self._rules)
         )
         try:
             heads = await asyncio.shield(claiming)
@@ -124,9 +125,9 @@ class Scheduler:
             with contextlib.suppress(Refusal):
                 await self._store.hand_back([head.root_id for head in await claiming])
             raise
-        spare = heads[self._engine.leases.room :]
+        spare = heads[self._leases.room :]
         taken = heads[: len(heads) - len(spare)]
-        with self._engine.leases.reserving(len(taken)):
+        with self._leases.reserving(len(taken)):
             for head in taken:
                 await self._engine.take_claimed(head, asked_at)
         if spare:

@@ -4,11 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from turnkeep_server.base.limits import NOTICEABLE_SECONDS
 from turnkeep_server.base.places import Places
 from turnkeep_server.models.model import Draft
-
-# Saying why a call waits costs two commits, so a shorter wait goes unmentioned.
-NOTICEABLE_SECONDS = 0.2
 
 
 class Gate(Places):

@@ -8,9 +8,10 @@ from contextlib import nullcontext
 from typing import Protocol
 
 from turnkeep import v1
+from turnkeep_server.base.limits import NOTICEABLE_SECONDS
 from turnkeep_server.config.schema import ProviderConfig
 from turnkeep_server.core.log.replies import Reply
-from turnkeep_server.models.gate import NOTICEABLE_SECONDS, Gate
+from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.model import Draft, ModelError, Prompt
 
 LONGEST_BACKOFF = 30.0

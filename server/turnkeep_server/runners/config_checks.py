@@ -6,8 +6,9 @@ from turnkeep import v1
 from turnkeep_server.backends.backend import BackendError
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.errors import Refusal, invalid
+from turnkeep_server.core.log.tool_names import BACKEND_PREFIX
 from turnkeep_server.core.rules import consults
-from turnkeep_server.core.rules.agents import BACKEND_PREFIX, Agents
+from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.runners.cli.consult import refusal_for
 from turnkeep_server.runners.toolsets import Toolsets
@@ -37,6 +38,16 @@ class ConfigChecker:
             except Refusal as refusal:
                 raise refusal.at(f"config.fallback_models[{index}]") from None
         await self.toolsets.check(config, requested)
+
+    async def schema_for_edit(self, config: v1.AgentConfig, tool: str) -> str:
+        """The schema that an approver's edit of a call must match. Empty takes any object."""
+        if not config.backend:
+            tools = await self.toolsets.of(config)
+            return next((each.schema_json for each in tools if each.name == tool), "")
+        if not self.backends.get(config.backend).supports.edited_approvals:
+            text = "of this kind takes no edit; allow the call as it is, or deny it"
+            raise consults.unsupported(text, "arguments_json")
+        return ""
 
     async def _check_backends(self, config: v1.AgentConfig) -> None:
         if config.backend:

@@ -14,15 +14,15 @@ from weakref import WeakValueDictionary
 from turnkeep import v1
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.errors import Refusal, quoted
-from turnkeep_server.base.limits import DAY, SECOND
-from turnkeep_server.config.schema import Price
+from turnkeep_server.base.limits import DAY, NOTICEABLE_SECONDS, SECOND
+from turnkeep_server.config.schema import LimitsConfig, Price
 from turnkeep_server.core.log.state import SessionState, Turn
+from turnkeep_server.core.log.tool_names import BACKEND_PREFIX
 from turnkeep_server.core.rules import spend
-from turnkeep_server.core.rules.agents import BACKEND_PREFIX, Agents
+from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.engine.job import Job, outlasting_trouble
 from turnkeep_server.models.catalog import Models
-from turnkeep_server.models.gate import NOTICEABLE_SECONDS
 from turnkeep_server.models.prices import FREE, cost_of
 from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Reservation
@@ -46,20 +46,20 @@ class Spending:
     def __init__(
         self,
         store: Store,
-        usd_per_day: Callable[[str], float | None],
+        limits_of: Callable[[str], LimitsConfig],
         agents: Agents,
         models: Models,
         backends: Backends,
     ) -> None:
         self._store = store
-        self._usd_per_day = usd_per_day
+        self._limits_of = limits_of
         self._agents = agents
         self._models = models
         self._backends = backends
         self._lines = WeakValueDictionary[str, _Line]()
 
     def is_limited(self, owner: str) -> bool:
-        return self._usd_per_day(owner) is not None
+        return self._limits_of(owner).usd_per_day is not None
 
     async def check(self, owner: str, requested: v1.AgentConfig) -> None:
         """Refuses a message whose turn could not be counted, or for which no money is left."""
@@ -145,7 +145,7 @@ class Spending:
 
     async def _left(self, owner: str) -> int:
         """What the owner has not yet spent today. Refuses if that is nothing."""
-        dollars, now = self._usd_per_day(owner) or 0, self._store.now()
+        dollars, now = self._limits_of(owner).usd_per_day or 0, self._store.now()
         left = round(dollars * 1e6) - await self._store.tally(spend.spent_tally(now // DAY), owner)
         if left <= 0:
             text = (

@@ -4,16 +4,14 @@ from collections.abc import Collection
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, invalid, quoted
-from turnkeep_server.core.rules import subagents
-from turnkeep_server.core.rules.agents import (
+from turnkeep_server.core.log.tool_names import (
     BACKEND_PREFIX,
     DELEGATING,
     MESSAGE_PEER,
     SUBAGENT_PREFIX,
-    Agents,
-    is_glob,
-    matches,
 )
+from turnkeep_server.core.rules import subagents
+from turnkeep_server.core.rules.agents import Agents, is_glob, matches
 from turnkeep_server.models.model import ToolDefinition
 from turnkeep_server.tools.toolbox import Toolbox, ToolsUnavailable
 

@@ -1,58 +1,64 @@
 """Commands for a session that exists. Each returns once its effect is stored."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.core.log.state import SessionState, is_consulting
+from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.log.tree import root_of
 from turnkeep_server.core.rules import control
 from turnkeep_server.core.rules.change import Change
-from turnkeep_server.engine.engine import Engine
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.trees import Unreadable
-from turnkeep_server.sessions.queries import Reading
+from turnkeep_server.engine.background import Background
+from turnkeep_server.engine.endings import PendingEndings
+from turnkeep_server.engine.engine import Command, Engine
+from turnkeep_server.engine.job import outlasting_trouble
+from turnkeep_server.engine.loading import Unreadable
+from turnkeep_server.engine.releases import Releases
+from turnkeep_server.sessions.intake import Admitted
 from turnkeep_server.sessions.request_ids import Caller, fingerprint, once, require_same
+from turnkeep_server.sessions.views import Views
 from turnkeep_server.store.rows import Receipt
+from turnkeep_server.store.store import Store
 
 T = TypeVar("T")
-Command = Callable[[Change, SessionState], T]
-
-# How long the server that runs a turn gets to end it, with its partial text, when another asks.
-PATIENCE_SECONDS = 2.0
-CONSULT_PATIENCE_SECONDS = 60.0  # It has a CLI to stop and a patch to make.
+Rule = Callable[[Change, SessionState], T]
 
 
-class Controlling:
-    def __init__(self, engine: Engine, reading: Reading) -> None:
-        self._engine = engine
-        self._reading = reading
+@dataclass(frozen=True)
+class Commands:
+    _store: Store
+    _engine: Engine
+    _endings: PendingEndings
+    _releases: Releases
+    _background: Background
+    _views: Views
 
     async def apply(
         self,
         caller: Caller,
         session_id: str,
-        command: Command[T],
+        rule: Rule[T],
         receipt: Callable[[T], Receipt] | None = None,
     ) -> tuple[T, v1.Session]:
-        """Runs one of the core's commands. Gives its outcome, and the session afterwards."""
-        async with self._reading.opened(caller.owner, session_id, current=False) as live:
-            outcome = await self._engine.command(
-                live, lambda change: command(change, change.commanded(session_id)), receipt=receipt
-            )
-            await self._endings_stored(live)
-            return outcome, self._reading.view(live, session_id)
+        """Applies one of the core's rules. Gives its outcome, and the session afterwards."""
+        command = Command(lambda change: rule(change, change.commanded(session_id)), receipt)
+        async with self._engine.opened(caller.owner, session_id, current=False) as live:
+            outcome = await self._engine.run(live, command)
+            await self._endings.wait(live)
+            return outcome, self._views.of(live, session_id)
 
     async def resume(self, caller: Caller, session_id: str) -> v1.Session:
-        def command(change: Change, session: SessionState) -> str:
+        def rule(change: Change, session: SessionState) -> str:
             control.resume(change, session)
             return ""
 
         digest = fingerprint("resume", session_id)
-        return (await self._apply_once(caller, session_id, digest, command))[1]
+        return (await self._apply_once(caller, session_id, digest, rule))[1]
 
     async def interrupt(self, caller: Caller, session_id: str, turn_id: str, reason: str) -> bool:
         ended, _ = await self._apply_once(
@@ -65,71 +71,67 @@ class Controlling:
 
     async def release(self, caller: Caller, session_id: str) -> bool:
         async def stop_and_delete() -> bool:
-            with self._engine.trees.pinned(root_of(session_id)) as live:
-                try:
-                    await self.apply(caller, session_id, control.stop)
-                except Refusal as refusal:
-                    # Neither a full disk nor a damaged log may stand in the way of a release.
-                    is_damaged = isinstance(refusal, Unreadable) and session_id == live.root_id
-                    if not is_damaged and refusal.reason != v1.ERROR_REASON_STORE_FULL:
-                        raise
-                return await self._engine.delete(live, caller.owner)
+            try:
+                await self.apply(caller, session_id, control.stop)
+            except Refusal as refusal:
+                # Neither a full disk nor a damaged log may stand in the way of a release.
+                is_damaged = isinstance(refusal, Unreadable)
+                may_go_on = is_damaged or refusal.reason == v1.ERROR_REASON_STORE_FULL
+                if not may_go_on or session_id != root_of(session_id):
+                    raise
+            return await self._releases.release(session_id, caller.owner)
 
         try:
-            return await self._engine.background.shielded(stop_and_delete())
+            return await self._background.shielded(stop_and_delete())
         except Refusal as refusal:
             if refusal.reason != v1.ERROR_REASON_SESSION_NOT_FOUND:
                 raise
             return False
 
-    def follow_up(self, live: LiveTree) -> asyncio.Task[None] | None:
-        """If the server that runs the turn was asked to end it, sees to it that the turn ends."""
-        turn = live.tree.root.active
-        if turn is None or turn.ending is None:
-            return None
-        self._engine.trees.pin(live.root_id)
-        task = self._engine.background.spawn(self._insist(live, turn.id))
-        task.add_done_callback(lambda _: self._engine.trees.unpin(live))
-        return task
-
-    async def _endings_stored(self, live: LiveTree) -> None:
-        if task := self.follow_up(live):
-            await asyncio.wait([task])
-            task.result()
-
-    async def _insist(self, live: LiveTree, turn_id: str) -> None:
-        def still_open(change: Change) -> None:
-            if change.root.open_turn(turn_id) is None:
-                raise Refusal(v1.ERROR_REASON_NO_ACTIVE_TURN, "it ended just in time")
-
-        patience: float | None = PATIENCE_SECONDS
-        if is_consulting(live.tree.root, live.tree.session):
-            patience = None if live.lease else CONSULT_PATIENCE_SECONDS
+    @asynccontextmanager
+    async def interrupting_on_cancel(
+        self, caller: Caller, admission: Coroutine[None, None, Admitted], unless: Callable[[], bool]
+    ) -> AsyncIterator[Admitted]:
+        """Gives the admitted turn, and interrupts it if the block is left by a cancellation."""
+        # A cancel may come while the admission is being stored, and must still find the turn.
+        admitting = self._background.spawn(admission)
+        is_cancelled = True
         try:
-            async with asyncio.timeout(patience):
-                await self._reading.until(live, lambda: live.tree.root.open_turn(turn_id) is None)
-        except TimeoutError:
-            try:
-                await self._engine.command(live, still_open, revoke_lease=True)
-            except Refusal as refusal:
-                if refusal.reason != v1.ERROR_REASON_NO_ACTIVE_TURN:
-                    raise
+            await asyncio.wait([admitting])
+            yield admitting.result()
+            is_cancelled = False
+        except Refusal:
+            is_cancelled = False
+            raise
+        finally:
+            self._background.spawn(self._leave(caller, admitting, is_cancelled and not unless()))
+
+    async def _leave(self, caller: Caller, admitting: asyncio.Task[Admitted], abort: bool) -> None:
+        await asyncio.wait([admitting])
+        if admitting.exception():  # The caller has been told.
+            return
+        with admitting.result() as turn:
+            if abort and not turn.trees.is_closed:
+                reason = "the stream was cancelled, and had abort_on_cancel"
+                await outlasting_trouble(
+                    lambda: self.interrupt(caller, turn.session_id, turn.turn_id, reason)
+                )
 
     async def _apply_once(
-        self, caller: Caller, session_id: str, digest: bytes, command: Command[str]
+        self, caller: Caller, session_id: str, digest: bytes, rule: Rule[str]
     ) -> tuple[str, v1.Session]:
-        """For a command whose outcome is a turn's id, or empty."""
+        """For a rule whose outcome is a turn's id, or empty."""
         if not caller.request_id:
-            return await self.apply(caller, session_id, command)
+            return await self.apply(caller, session_id, rule)
 
         async def first() -> tuple[str, v1.Session]:
             receipt = partial(Receipt, caller.request_id, digest, session_id)
-            return await self.apply(caller, session_id, command, receipt)
+            return await self.apply(caller, session_id, rule, receipt)
 
         async def repeat(receipt: Receipt) -> tuple[str, v1.Session]:
             require_same(receipt, receipt.digest == digest)
-            async with self._reading.opened(caller.owner, session_id) as live:
-                await self._endings_stored(live)
-                return receipt.turn_id, self._reading.view(live, session_id)
+            async with self._engine.opened(caller.owner, session_id) as live:
+                await self._endings.wait(live)
+                return receipt.turn_id, self._views.of(live, session_id)
 
-        return await once(self._engine.store, caller, first, repeat)
+        return await once(self._store, caller, first, repeat)

@@ -1,13 +1,13 @@
-"""Streams of events. A reader is only a cursor, so a slow one slows nobody and costs no memory."""
+"""A reader's place in a session. With no queue, a slow one slows nobody and costs no memory."""
 
 from collections.abc import Awaitable, Callable
 from itertools import islice
 
 from turnkeep import v1
-from turnkeep_server.base.errors import session_not_found
+from turnkeep_server.base.errors import Refusal, session_not_found
 from turnkeep_server.base.limits import DELTA_BYTES, KIB
 from turnkeep_server.core.log.records import parse_record, set_time
-from turnkeep_server.core.log.state import Phase, child_turn_id
+from turnkeep_server.core.log.state import Phase, SessionState, child_turn_id
 from turnkeep_server.engine.draft import REASONING, TEXT
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.store.store import Store
@@ -17,6 +17,12 @@ STREAM_PAGE_EVENTS = 256
 STREAM_PAGE_BYTES = 64 * KIB
 
 Send = Callable[[v1.Event], Awaitable[None]]
+
+
+def check_cursor(session: SessionState, after: int) -> None:
+    if after > session.sequence:
+        text = f"is {after}, but the session's log ends at {session.sequence}"
+        raise Refusal(v1.ERROR_REASON_CURSOR_OUT_OF_RANGE, text, field="after_sequence")
 
 
 async def events_after(

@@ -28,24 +28,21 @@ class ForkSource:
             raise consults.unsupported("keeps its own history, so its session cannot be forked")
         self._last = forks.last_sequence(self._folded.ledger, through_turn_id)
 
-    async def requested_config(self) -> v1.AgentConfig:
-        """As it stood at the end of the last turn to copy."""
-        requested = forks.RequestedConfig()
-        async for record in self._records(_Size()):
-            requested.read(record)
-        return requested.config
+    async def survey(self) -> tuple[v1.AgentConfig, int]:
+        """The config as last requested in the turns to copy, and the memory that copying needs.
 
-    async def memory_needed(self) -> int:
-        """Refuses a source that is too large, before any of it is held."""
-        size, blob_ids = _Size(), set[str]()
+        It refuses a source that is too large, before any of it is held.
+        """
+        size, blob_ids, requested = _Size(), set[str](), forks.RequestedConfig()
         finished = forks.finished_turns(self._folded.ledger, self._last)
         async for record in self._records(size):
+            requested.read(record)
             if record.event.turn_id in finished:
                 blob_ids.update(forks.blob_ids(record.event))
         records = size.bytes
         for blob_id in blob_ids:
             size.add(await blob_size(self._store, self._live, self._id, blob_id))
-        return RECORD_COPIES * records + BLOB_COPIES * (size.bytes - records)
+        return requested.config, RECORD_COPIES * records + BLOB_COPIES * (size.bytes - records)
 
     async def copy_into(self, change: Change, config: v1.AgentConfig) -> None:
         source = self._folded.state.origin

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Awaitable, Callable
 
 from turnkeep import v1
 from turnkeep_server.base import limits
@@ -10,7 +11,8 @@ from turnkeep_server.core.log import traces
 from turnkeep_server.core.log.state import SessionState, Turn
 from turnkeep_server.core.rules.admission import Incoming
 from turnkeep_server.engine.job import STORE_RETRY_SECONDS, STORE_TROUBLE
-from turnkeep_server.sessions.intake import Admitting, Target, new_id
+from turnkeep_server.sessions.ids import new_id
+from turnkeep_server.sessions.intake import Admitted, Target
 from turnkeep_server.sessions.request_ids import Caller
 from turnkeep_server.stored.v1.record_pb2 import Chain
 
@@ -18,8 +20,8 @@ _TAKEN = (v1.ERROR_REASON_REQUEST_ID_REUSED, v1.ERROR_REASON_REQUEST_RELEASED)
 
 
 class Peers:
-    def __init__(self, admitting: Admitting) -> None:
-        self._admitting = admitting
+    def __init__(self, admit: Callable[[Caller, Target, Incoming], Awaitable[Admitted]]) -> None:
+        self._admit = admit
 
     async def send(
         self, session: SessionState, turn: Turn, call_id: str, arguments_json: str
@@ -50,7 +52,7 @@ class Peers:
                 trace=traces.of_call(turn, call_id),
             )
             try:
-                with await self._admitting.admit(caller, target, message):
+                with await self._admit(caller, target, message):
                     return v1.ToolResult(content=f"Your message was delivered to {member}.")
             except Refusal as refusal:
                 if refusal.reason in STORE_TROUBLE:

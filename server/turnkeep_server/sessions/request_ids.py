@@ -19,8 +19,6 @@ class Caller:
     owner: str
     principal: str = ""
     request_id: str = ""
-    # Refuses a config that names what the owner may not use.
-    permit: Callable[[v1.AgentConfig], None] = lambda _: None
 
 
 class ConfigMoved(Refusal):
@@ -39,13 +37,21 @@ def fingerprint(*parts: str | bytes) -> bytes:
     return digest.digest()[:16]
 
 
+def encoded(config: v1.AgentConfig | None) -> bytes:
+    """For a fingerprint, in which an empty config differs from none."""
+    return b"" if config is None else b"+" + config.SerializeToString(deterministic=True)
+
+
 async def once(
     store: Store,
     caller: Caller,
     first: Callable[[], Awaitable[T]],
     repeat: Callable[[Receipt], Awaitable[T]],
 ) -> T:
-    """`first` commits its receipt with its change, and raises `Conflict` if it lost a race."""
+    """Calls `first`, or `repeat` if the request id has a receipt.
+
+    `first` commits the receipt with its change, and raises `Conflict` if it lost a race.
+    """
 
     async def earlier() -> Receipt | None:
         receipt = (

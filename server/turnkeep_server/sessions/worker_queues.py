@@ -14,8 +14,11 @@ from turnkeep_server.core.log.state import Phase
 from turnkeep_server.core.rules import answers, workers
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.core.rules.workers import ANY_NAMED_WORKER, QueuedCall
-from turnkeep_server.engine.engine import Engine
-from turnkeep_server.sessions.queries import Reading
+from turnkeep_server.engine.background import Background
+from turnkeep_server.engine.engine import Command, Engine
+from turnkeep_server.engine.trees import Trees
+from turnkeep_server.sessions.queue_notices import QueueNotices
+from turnkeep_server.store.store import Store
 
 log = structlog.get_logger()
 
@@ -57,24 +60,19 @@ class _Queue:
     """One task looks in the store for all the polls of a queue, however many there are."""
 
     polls: dict[_Poll, None] = field(default_factory=dict)
-    stirred: asyncio.Event = field(default_factory=asyncio.Event)
-    # The worker ids that the latest look covers, unless it found a call. New calls stir the queue.
+    notice: asyncio.Event = field(default_factory=asyncio.Event)
+    # The worker ids for which the latest look found nothing. A new call sets `notice`.
     nothing_for: set[str] = field(default_factory=set)
 
 
+@dataclass(frozen=True)
 class WorkerQueues:
-    def __init__(self, engine: Engine, reading: Reading) -> None:
-        self._engine = engine
-        self._reading = reading
-        self._queues: dict[tuple[str, str], _Queue] = {}
-
-    def stir(self, owner: str, name: str) -> None:
-        if queue := self._queues.get((owner, name)):
-            queue.stirred.set()
-
-    def stir_all(self) -> None:
-        for queue in self._queues.values():
-            queue.stirred.set()
+    _store: Store
+    _trees: Trees
+    _engine: Engine
+    _background: Background
+    _notices: QueueNotices
+    _queues: dict[tuple[str, str], _Queue] = field(default_factory=dict)
 
     async def poll(
         self, owner: str, name: str, worker_id: str, seconds: float
@@ -84,12 +82,12 @@ class WorkerQueues:
         queue = self._queues.get((owner, name))
         if queue is None:
             queue = self._queues[owner, name] = _Queue()
-            self._engine.background.spawn(self._serve(owner, name, queue))
+            self._background.spawn(self._serve(owner, name, queue))
         poll = _Poll(worker_id, asyncio.get_running_loop().create_future())
         poll.idle.set()
         queue.polls[poll] = None
         if worker_id not in queue.nothing_for:
-            queue.stirred.set()
+            queue.notice.set()
         try:
             await asyncio.wait([poll.answer], timeout=seconds)
             queue.polls.pop(poll, None)
@@ -100,12 +98,12 @@ class WorkerQueues:
         finally:
             queue.polls.pop(poll, None)
             if not queue.polls:
-                queue.stirred.set()
+                queue.notice.set()
 
     async def heartbeat(self, owner: str, token: Token) -> bool:
         """Returns whether the call is still this worker's."""
         try:
-            async with self._reading.opened(owner, token.session_id) as live:
+            async with self._engine.opened(owner, token.session_id) as live:
                 folded = live.folded(token.session_id)
                 is_latest = workers.is_latest_token(folded.ledger, token.call_id, token.secret)
                 turn = folded.state.active
@@ -116,41 +114,41 @@ class WorkerQueues:
             return False
         if not is_latest or open_call is None or open_call.phase is not Phase.WITH_WORKER:
             return False
-        await self._engine.store.beat(token.call_id)
+        await self._store.note_heartbeat(token.call_id)
         return True
 
     async def respond(self, owner: str, token: Token, result: v1.ToolResult) -> None:
-        async with self._reading.opened(owner, token.session_id, current=False) as live:
-            await self._engine.command(
-                live,
-                lambda change: answers.respond(
-                    change, change.session(token.session_id), token.secret, result
-                ),
-            )
+        def decide(change: Change) -> None:
+            answers.respond(change, change.session(token.session_id), token.secret, result)
+
+        async with self._engine.opened(owner, token.session_id, current=False) as live:
+            await self._engine.run(live, Command(decide))
 
     async def _serve(self, owner: str, name: str, queue: _Queue) -> None:
-        missed: set[QueuedCall] = set()
         try:
-            while queue.polls:
-                queue.stirred.clear()
-                try:
-                    if self._engine.closed:
-                        raise draining()
-                    if await self._hand_out(owner, name, queue, missed):
-                        continue
-                except Exception as error:  # Each poll fails with it, and a new one starts afresh.
-                    for poll in queue.polls:
-                        poll.failure = error
-                        poll.answer.set_result(v1.PollToolCallResponse())
-                    queue.polls.clear()
-                    break
-                recheck = RECHECK_SECONDS if missed or self._engine.store.cluster else None
-                missed.clear()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(recheck):
-                        await queue.stirred.wait()
+            with self._notices.listening(owner, name, queue.notice):
+                await self._hand_out_while_polled(owner, name, queue)
+        except Exception as error:  # Each poll fails with it, and a new one starts afresh.
+            for poll in queue.polls:
+                poll.failure = error
+                poll.answer.set_result(v1.PollToolCallResponse())
+            queue.polls.clear()
         finally:
             del self._queues[owner, name]
+
+    async def _hand_out_while_polled(self, owner: str, name: str, queue: _Queue) -> None:
+        missed: set[QueuedCall] = set()
+        while queue.polls:
+            queue.notice.clear()
+            if self._trees.is_closed:
+                raise draining()
+            if await self._hand_out(owner, name, queue, missed):
+                continue
+            recheck = RECHECK_SECONDS if missed or self._store.cluster else None
+            missed.clear()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(recheck):
+                    await queue.notice.wait()
 
     async def _hand_out(
         self, owner: str, name: str, queue: _Queue, missed: set[QueuedCall]
@@ -158,7 +156,7 @@ class WorkerQueues:
         """Returns whether to look again at once. Calls that it fails to take join `missed`."""
         ids = {poll.worker_id for poll in queue.polls if poll.worker_id}
         queue.nothing_for = {"", *ids}
-        calls = await self._engine.store.waiting_calls(
+        calls = await self._store.waiting_calls(
             owner, name, [*ids, ANY_NAMED_WORKER] if ids else [], BATCH
         )
         if calls:
@@ -191,14 +189,14 @@ class WorkerQueues:
                 context_json=session.active.context_json,
                 trace_context=traces.headers(traces.of_call(session.active, call.id)),
             )
-            response.heartbeat_interval.FromMicroseconds(change.world.agents.heartbeat_interval)
+            response.heartbeat_interval.FromMicroseconds(change.agents.heartbeat_interval)
             return response
 
         response = None
         # One session's trouble must not fail the polls that others' calls could answer.
         try:
-            async with self._reading.opened(owner, queued.session_id, current=False) as live:
-                response = await self._engine.command(live, take)
+            async with self._engine.opened(owner, queued.session_id, current=False) as live:
+                response = await self._engine.run(live, Command(take))
         except Refusal:
             pass
         except Exception:

@@ -3,24 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from turnkeep_server.core.rules.workers import QueuedCall as QueuedCall
-
-
-@dataclass(slots=True)
-class Head:
-    """Where a tree stands: a root session with its subagents' sessions, under one lease."""
-
-    root_id: str
-    owner: str
-    # Raised by one with every commit, claim and hand-back; 0 until the tree is first stored.
-    version: int = 0
-    generation: int = 0
-    holder: str = ""  # The replica that has the lease.
-    crashes: int = 0  # Leases lost in a row with nothing finished.
-    format: int = 0  # The lowest format that can fold the tree.
-    home: str = ""  # The server that has the files of its CLIs, if it has any.
-    # Each session's last sequence, oldest session first. Only `Store.head` fills this in.
-    sequences: Mapping[str, int] = field(default_factory=dict)
+from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.rules.workers import QueuedCall
 
 
 @dataclass(slots=True)

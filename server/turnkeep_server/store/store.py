@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol
 
+from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.rows import (
     ANY_TREE,
     ClaimRules,
     Commit,
     DraftPiece,
-    Head,
     ListedSession,
-    QueuedCall,
     Receipt,
     SessionQuery,
 )
@@ -103,10 +103,10 @@ class Store(Protocol):
     ) -> list[QueuedCall]:
         """Calls that are not taken and that any worker, or one of these, may take; oldest first."""
 
-    async def beat(self, call_id: str) -> None:
+    async def note_heartbeat(self, call_id: str) -> None:
         """Notes a heartbeat for a call that is taken. It need not reach the disk."""
 
-    async def beats(self, root_id: str) -> Mapping[str, int]:
+    async def heartbeats(self, root_id: str) -> Mapping[str, int]:
         """When each of the tree's worker calls last had a sign of its worker, by call id.
 
         For a taken call, that is when it was taken or its last heartbeat. For one that waits for

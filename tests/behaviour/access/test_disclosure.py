@@ -19,7 +19,7 @@ def break_store(monkeypatch):
         async def fail(owner, key):
             raise Refusal(v1.ERROR_REASON_STORE_UNAVAILABLE, "it is down", detail=f"/srv/{key}")
 
-        monkeypatch.setattr(server.manager.engine.store, "session_for_key", fail)
+        monkeypatch.setattr(server.parts.store, "session_for_key", fail)
         return server
 
     return break_it

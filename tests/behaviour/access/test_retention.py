@@ -66,7 +66,7 @@ async def test_sessions_that_cannot_be_released_do_not_hold_up_the_rest(
 ):
     monkeypatch.setattr(retention, "BATCH", 2)
     server = await serve('[store]\nretention = "200ms"')
-    stuck, release = set(), server.manager.engine.store.release
+    stuck, release = set(), server.parts.store.release
 
     async def release_unless_stuck(root_id, version, tallies):
         if root_id in stuck:
@@ -75,7 +75,7 @@ async def test_sessions_that_cannot_be_released_do_not_hold_up_the_rest(
             raise RuntimeError("a fault")
         await release(root_id, version, tallies)
 
-    monkeypatch.setattr(server.manager.engine.store, "release", release_unless_stuck)
+    monkeypatch.setattr(server.parts.store, "release", release_unless_stuck)
     ids = [(await server.api.CreateSession()).session.session_id for _ in range(4)]
 
     async def has_failed():

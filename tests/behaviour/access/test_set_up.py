@@ -14,6 +14,7 @@ from tests.support.certificates import Pair
 from tests.support.scripted import Gate, Say
 from tests.support.servers import MODEL, PYTHONPATH
 from turnkeep_server import app
+from turnkeep_server.api.grpc import listening
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.config.load import load_config
 from turnkeep_server.config.owners import limits_of
@@ -78,7 +79,9 @@ async def test_the_header_is_read_as_people_send_it(serve):
 
 async def test_auth_lifts_the_rule_of_loopback_only(serve, guarded, monkeypatch):
     asked = []
-    monkeypatch.setattr(app, "check_address", lambda _, loopback_only: asked.append(loopback_only))
+    monkeypatch.setattr(
+        listening, "check_address", lambda _, loopback_only: asked.append(loopback_only)
+    )
     await (await serve()).stop()
     await guarded()
     assert asked == [True, False]

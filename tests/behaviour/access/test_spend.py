@@ -74,7 +74,7 @@ async def test_a_subagents_spend_and_a_forks_count_once(guarded, model):
     model.respond = lambda _: Say("ok", usage=A_DOLLAR)
     result = await acme.run(config={"agent_id": "helper", "tools": ["agent:helper"]})
     await acme.ForkSession(session_id=result.session_id)
-    store = server.manager.engine.store
+    store = server.parts.store
     assert await store.tally(spent_tally(store.now() // DAY), "acme") == 3_000_000
 
 
@@ -85,7 +85,7 @@ async def test_spend_outlasts_a_restart_but_not_the_day(guarded, model, monkeypa
     acme = tenant(server := await guarded(LIMITED), "acme")
     with refused("RESOURCE_EXHAUSTED", "SPEND_LIMIT"):
         await acme.run()
-    store = server.manager.engine.store
+    store = server.parts.store
     monkeypatch.setattr(store, "now", lambda now=store.now: now() + 86_400 * SECOND)
     assert (await acme.run()).state == v1.AGENT_STATE_COMPLETED
 
@@ -105,7 +105,7 @@ async def test_calls_that_wait_for_a_provider_are_held_to_the_limit(guarded, mod
 
 async def books(server, owner="default"):
     """What the owner has spent today, and what is held for calls in flight, in whole cents."""
-    store = server.manager.engine.store
+    store = server.parts.store
     tallies = (name(store.now() // DAY) for name in (spent_tally, held_tally))
     return [await store.tally(name, owner) // 10_000 for name in tallies]
 

@@ -122,7 +122,7 @@ async def test_a_full_queue_refuses_with_no_trace_until_there_is_room(deploy, mo
     last = await start(first)
     gate.open()
     await all_complete(first, [running, last])
-    assert await servers[0].manager.engine.store.tally("queued", "acme") == 0
+    assert await servers[0].parts.store.tally("queued", "acme") == 0
 
 
 async def test_a_burst_does_not_overfill_the_queue(guarded, either_store, model):

@@ -11,8 +11,8 @@ from tests.support.scripted import Say, Use
 from tests.unit.backends.test_faults import ENVIRON, section
 from turnkeep import v1
 from turnkeep_server.backends import link
+from turnkeep_server.engine import quotas
 from turnkeep_server.runners.cli import files
-from turnkeep_server.sessions import manager
 from turnkeep_server.stored.v1.record_pb2 import Record
 
 CONFIG = v1.AgentConfig(backend="fake", workspace={"name": "shop"})
@@ -35,7 +35,7 @@ def short_interrupts(monkeypatch):
 
 @pytest.fixture
 def short_wait_for_home(monkeypatch):
-    monkeypatch.setattr(manager, "LEASES_TO_WAIT_FOR_HOME", 1)
+    monkeypatch.setattr(quotas, "LEASES_TO_WAIT_FOR_HOME", 1)
 
 
 @pytest.fixture
@@ -235,7 +235,7 @@ async def test_a_turn_that_waits_for_a_cli_outlives_a_deploy_and_moves_home(
     stream, first = await working(old.api)
     stream.cancel()
     second = await waiting_for_a_cli(old.api, 'say("at last")')
-    old.manager.begin_drain()
+    old.parts.shutdown.begin()
     await old.api.Interrupt(session_id=first)
     await old.stop()
     new = await serve(toml, environ=ENVIRON, data_dir=str(tmp_path / "new"), lease_seconds=0.5)
@@ -265,7 +265,7 @@ async def test_a_clis_commits_are_numbered_in_its_own_session_alone(serve, toml,
     (child,) = (await server.api.ListSessions(parent_session_id=root)).sessions
 
     async def is_numbered(session_id):
-        page = await server.manager.engine.store.records(session_id, 0, 1000, 2**20)
+        page = await server.parts.store.records(session_id, 0, 1000, 2**20)
         return any(Record.FromString(data).batch for data in page)
 
     assert (await is_numbered(child.session_id), await is_numbered(root)) == (True, False)
@@ -385,7 +385,7 @@ async def test_turns_go_to_the_replica_that_has_the_files(serve, toml, tmp_path)
     await home.stop()
     await away.ReleaseSession(session_id=session_id)
     returned = await serve(toml, environ=ENVIRON)
-    await returned.manager.files.delete_if_released([session_id])
+    await returned.parts.files.delete_if_released([session_id])
     assert [*(tmp_path / "data" / "sessions").iterdir()] == []
 
 

@@ -85,7 +85,7 @@ async def test_a_slow_reader_misses_no_event_of_a_nested_subagent(serve, model):
     server = await serve(AGENTS)
     session = (await server.api.Start(task=TWO_DEEP, config={"step_mode": True})).session_id
     await server.api.wait(session)
-    reading, gate, events = server.manager.reading, model.respond.gates["deep"], []
+    streams, gate, events = server.parts.sessions.streams, model.respond.gates["deep"], []
 
     async def read_slowly(event):
         if not events:
@@ -95,8 +95,7 @@ async def test_a_slow_reader_misses_no_event_of_a_nested_subagent(serve, model):
         if kind(innermost(event)) == "delta":
             await server.api.Interrupt(session_id=session)
 
-    async with reading.opened("default", session) as live:
-        await reading.stream_session(live, session, read_slowly, after=0, follow=False, deltas=True)
+    await streams.watch("default", session, read_slowly, after=0, follow=False, deltas=True)
     assert kinds(map(innermost, events)).count("turn_started") == 3
 
 

@@ -139,7 +139,7 @@ async def test_ending_a_turn_cancels_its_calls(api, command, both_stores):
 async def test_a_call_that_is_withdrawn_just_as_it_is_found_holds_up_no_other(
     server, monkeypatch, long_polls
 ):
-    api, store = server.api, server.manager.engine.store
+    api, store = server.api, server.parts.store
     withdrawn, other = await start(api), await start(api)
     look = store.waiting_calls
 
@@ -233,14 +233,14 @@ async def test_a_subagents_call_goes_to_a_worker(serve):
 
 
 async def test_a_thousand_idle_workers_cause_no_query_each(server, monkeypatch, long_polls):
-    api, store, queries = server.api, server.manager.engine.store, []
+    api, store, queries = server.api, server.parts.store, []
     look = store.waiting_calls
     monkeypatch.setattr(store, "waiting_calls", lambda *given: queries.append(1) or look(*given))
     polls = [asyncio.ensure_future(api.PollToolCall(queue="q")) for _ in range(1000)]
     try:
         await api.ListAgents()  # Sent behind them all.
         for _ in range(3):  # One by one, as when idle workers' polls time out and are renewed.
-            assert not (await server.manager.queues.poll("default", "q", "", 0.2)).token
+            assert not (await server.parts.sessions.workers.poll("default", "q", "", 0.2)).token
         assert len(queries) == 1
         await start(api)
         done, _ = await asyncio.wait(polls, return_when=asyncio.FIRST_COMPLETED)
@@ -252,7 +252,7 @@ async def test_a_thousand_idle_workers_cause_no_query_each(server, monkeypatch, 
 
 @pytest.mark.parametrize("broken", ["waiting_calls", "commit"])
 async def test_a_fault_in_a_queue_leaves_no_poll_hanging(server, server_log, monkeypatch, broken):
-    api, store = server.api, server.manager.engine.store
+    api, store = server.api, server.parts.store
     config = {"client_tools": [tool("job", queue="q")]}
     stream = api.RunStream(task=plan(use("job")), config=config)
     await read_until(stream, "tool_queued")

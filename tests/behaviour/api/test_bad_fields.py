@@ -11,7 +11,7 @@ from google.rpc import error_details_pb2
 from tests.support.calls import details, read_all, refused, tool
 from tests.support.outside import ROOT
 from turnkeep import v1
-from turnkeep_server.api.grpc.statuses import code_for
+from turnkeep_server.api.statuses import code_for
 from turnkeep_server.base import limits
 
 INVALID = ("INVALID_ARGUMENT", "INVALID_FIELD")
@@ -203,7 +203,7 @@ async def test_an_error_that_quotes_a_long_input_keeps_its_code_and_stays_under_
 async def test_a_fault_in_the_server_is_internal_and_its_details_stay_in_the_log(
     server, server_log, monkeypatch
 ):
-    monkeypatch.setattr(server.manager.reading, "session_named", lambda *_: {}["a secret"])
+    monkeypatch.setattr(server.parts.store, "head", lambda *_: {}["a secret"])
     with refused("INTERNAL", "INTERNAL") as caught:
         await server.api.status("ses_1")
     assert "secret" not in caught.value.details()

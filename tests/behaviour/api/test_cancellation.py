@@ -60,7 +60,7 @@ async def test_otherwise_the_turn_goes_on(server, model, leave):
     model.script(Say("so far", gate := Gate(), ", and on"))
     await leave(server, task="hi", session_key="k")
     session_id = await session_id_of(server.api, "k")
-    await until(lambda: not server.manager.engine.trees.in_use[session_id].delta_readers)
+    await until(lambda: not server.parts.trees.in_use[session_id].delta_readers)
     gate.open()
     assert (await server.api.wait(session_id)).output == "so far, and on"
 
@@ -86,8 +86,8 @@ async def test_abort_on_cancel_ends_only_its_own_turn(api, model):
 
 
 async def test_a_cancel_that_comes_during_admission_still_aborts(server, model, monkeypatch):
-    store, storing, cancelled = server.manager.engine.store, Gate(), asyncio.Event()
-    commit, spawn = store.commit, server.manager.engine.background.spawn
+    store, storing, cancelled = server.parts.store, Gate(), asyncio.Event()
+    commit, spawn = store.commit, server.parts.background.spawn
 
     async def slow_commit(change):
         await storing.hold()
@@ -101,11 +101,11 @@ async def test_a_cancel_that_comes_during_admission_still_aborts(server, model, 
     model.respond = lambda _: Say(Gate())
     stream = server.api.RunStream(task="hi", session_key="k", abort_on_cancel=True)
     await storing.reached()
-    monkeypatch.setattr(server.manager.engine.background, "spawn", note_the_cancel)
+    monkeypatch.setattr(server.parts.background, "spawn", note_the_cancel)
     stream.cancel()
     await cancelled.wait()
     storing.open()
-    await until(lambda: not server.manager.engine.trees.in_use)
+    await until(lambda: not server.parts.trees.in_use)
     assert (await server.api.Status(session_key="k")).session.state == v1.AGENT_STATE_INTERRUPTED
 
 
@@ -124,11 +124,11 @@ async def test_a_shutdown_cuts_streams_with_an_error_and_aborts_nothing(serve, m
 
 
 async def test_cancelled_calls_leave_no_pin_task_or_waiter(server, model):
-    api, engine = server.api, server.manager.engine
+    api, parts = server.api, server.parts
     model.script(Say("x" * 300_000, calls=[Use("add")]))
     waiting = await api.run(config={"client_tools": [tool()]})
     named = {"session_id": waiting.session_id}
-    live = engine.trees.pin(waiting.session_id)
+    live = parts.trees.pin(waiting.session_id)
     tasks = len(asyncio.all_tasks())
 
     async def begin_and_cancel(number):
@@ -151,8 +151,8 @@ async def test_cancelled_calls_leave_no_pin_task_or_waiter(server, model):
     assert (live.pins, live.delta_readers, live._waiters) == (1, 0, {})
     assert len(asyncio.all_tasks()) <= tasks
     assert live.tree.root.queued == ()
-    engine.trees.unpin(live)
-    assert engine.trees.in_use == {}
+    parts.trees.unpin(live)
+    assert parts.trees.in_use == {}
 
 
 async def test_more_interrupts_than_a_pool_has_connections_close_every_one(api, model):

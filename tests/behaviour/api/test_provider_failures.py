@@ -67,7 +67,7 @@ async def test_a_silent_provider_is_given_up_on_and_called_again(serve, model):
 
 async def test_a_fault_while_a_turn_runs_still_ends_it(api, server_log, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("turnkeep_server.runners.runner.prompt_for", lambda *_: {}["a secret"])
+        patch.setattr("turnkeep_server.runners.model.call.prompt_for", lambda *_: {}["a secret"])
         result = await api.run(session_key="k")
     assert result.error.reason == v1.ERROR_REASON_INTERNAL and "secret" not in result.error.message
     (fault,) = [entry for entry in server_log if entry["log_level"] == "error"]

@@ -11,8 +11,9 @@ from tests.support.scripted import Gate, Say, Use
 from turnkeep import v1
 from turnkeep_server.api.grpc import server as api_server
 from turnkeep_server.base.errors import Refusal, SetupError
-from turnkeep_server.engine import commits, quotas
-from turnkeep_server.sessions import queries
+from turnkeep_server.core.rules import heads, tallies
+from turnkeep_server.engine import quotas
+from turnkeep_server.sessions import streams
 
 SERVING = health_pb2.HealthCheckResponse.SERVING
 NOT_SERVING = health_pb2.HealthCheckResponse.NOT_SERVING
@@ -81,7 +82,7 @@ async def test_a_client_may_ping_every_10_seconds_but_not_flood(
 async def test_a_quiet_stream_gets_heartbeats_that_leave_its_cursor_alone(
     serve, model, monkeypatch
 ):
-    monkeypatch.setattr(queries, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(streams, "HEARTBEAT_SECONDS", 0.05)
     api = (await serve()).api
     model.script(Say(calls=[Use("add")]))
     stream = api.RunStream(task="hi", config={"client_tools": [tool()]}, skip_deltas=True)
@@ -107,7 +108,7 @@ async def test_run_sends_no_headers_before_its_result(api, model):
 async def test_a_session_from_a_newer_server_is_left_alone(serve, monkeypatch):
     newer = await serve()
     with monkeypatch.context() as patch:
-        patch.setattr(commits, "format_for", lambda _: 99)
+        patch.setattr(heads, "format_for", lambda _: 99)
         session_id = (await newer.api.run()).session_id
     await newer.stop()
     api = (await serve()).api
@@ -118,7 +119,7 @@ async def test_a_session_from_a_newer_server_is_left_alone(serve, monkeypatch):
 
 
 async def limit_pages(server, pages):
-    writer = server.manager.engine.store._writer
+    writer = server.parts.store._writer
     await writer.submit(lambda db: db.execute(f"PRAGMA max_page_count = {pages}").fetchall())
 
 
@@ -137,13 +138,13 @@ async def test_a_full_disk_refuses_the_call_and_changes_nothing(server):
 
 
 async def test_a_release_on_a_full_disk_takes_its_turns_off_the_counts(server, model, monkeypatch):
-    api, store = server.api, server.manager.engine.store
+    api, store = server.api, server.parts.store
     model.script(Say(calls=[Use("lookup")]))
     session_id = (await api.run(config={"client_tools": [tool("lookup")]})).session_id
     await api.SendMessage(session_id=session_id, message="queued")
 
     async def counts():
-        return [await store.tally(name, None) for name in (quotas.QUEUED, quotas.WAITING)]
+        return [await store.tally(name, None) for name in (quotas.QUEUED, tallies.WAITING)]
 
     async def full(_):
         raise Refusal(v1.ERROR_REASON_STORE_FULL, "the disk is full")
@@ -155,7 +156,7 @@ async def test_a_release_on_a_full_disk_takes_its_turns_off_the_counts(server, m
 
 
 async def test_a_reply_that_does_not_fit_is_kept_until_there_is_room(server, model, monkeypatch):
-    store, failed = server.manager.engine.store, asyncio.Event()
+    store, failed = server.parts.store, asyncio.Event()
     commit = store.commit
 
     async def watched_commit(change):

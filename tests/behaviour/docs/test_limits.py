@@ -3,10 +3,9 @@
 import re
 
 from tests.support.outside import ROOT
-from turnkeep_server.api import attachment_bytes
-from turnkeep_server.api.access import jwks, jwts, pacing, tls
-from turnkeep_server.api.checks import attachments
-from turnkeep_server.api.grpc import server
+from turnkeep_server.api.access import jwks, jwts, pacing
+from turnkeep_server.api.checks import attachment_bytes, attachments
+from turnkeep_server.api.grpc import server, tls
 from turnkeep_server.api.handlers import workers
 from turnkeep_server.base import limits
 from turnkeep_server.config import access, owners
@@ -15,10 +14,9 @@ from turnkeep_server.core.log import history
 from turnkeep_server.engine import trees
 from turnkeep_server.models import hosted, retry
 from turnkeep_server.models.local import prompting
-from turnkeep_server.runners import runner
-from turnkeep_server.runners.model import compaction, prompts
+from turnkeep_server.runners.model import call, compaction, prompts
 from turnkeep_server.schemas import limits as schema_limits
-from turnkeep_server.sessions import queries
+from turnkeep_server.sessions import streams
 from turnkeep_server.tools import results, threads
 from turnkeep_server.tools.mcp import connection, wire
 
@@ -87,7 +85,7 @@ FIGURES = {
     "Subagents of one root session": [limits.SUBAGENTS_PER_ROOT],
     "Peer messages in a chain": [limits.PEER_MESSAGES_PER_CHAIN],
     "Compaction starts": [compaction.FULL * 100],
-    "Retries after an overflow": [runner.OVERFLOW_RETRIES],
+    "Retries after an overflow": [call.OVERFLOW_RETRIES],
     "A summary": [compaction.SUMMARY_CHARACTERS],
     "A field shown whole": [limits.INLINE_FIELD_BYTES],
     "Arguments shown whole in one reply": [limits.INLINE_ARGUMENTS_BYTES],
@@ -111,7 +109,7 @@ FIGURES = {
     "Sessions running at once": [ServerConfig().max_running_sessions],
     "Calls waiting to be served": [GRPC["grpc.server.max_pending_requests"]],
     "Idle sessions kept in memory": [trees.IDLE_TREES, trees.IDLE_BYTES],
-    "Silence before a `heartbeat`": [queries.HEARTBEAT_SECONDS],
+    "Silence before a `heartbeat`": [streams.HEARTBEAT_SECONDS],
     "Time between a client's pings": [GRPC["grpc.http2.min_ping_interval_without_data_ms"] / 1000],
     "The server's own pings": [GRPC["grpc.keepalive_time_ms"] / 1000],
     "A lease": [ServerConfig().lease_seconds],

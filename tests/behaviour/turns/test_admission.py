@@ -174,7 +174,7 @@ async def test_turns_queued_for_capacity_all_run_and_never_too_many_at_once(serv
     api, running = server.api, []
 
     def respond(received):
-        running.append(len(server.manager.engine.leases.held))
+        running.append(len(server.parts.leases.held))
         return Say(gate, received.last_user_text)
 
     model.respond = respond

@@ -69,7 +69,7 @@ async def test_a_pause_and_a_steer_outlive_a_crash_mid_reply(serve, model):
 
 
 async def test_a_plain_turn_takes_two_commits(server, monkeypatch):
-    store, commits = server.manager.engine.store, []
+    store, commits = server.parts.store, []
     commit = store.commit
     monkeypatch.setattr(store, "commit", lambda change: commits.append(change) or commit(change))
     for turns in (1, 2):

@@ -10,11 +10,11 @@ from tests.support.scripted import Gate
 
 @pytest.mark.parametrize("found_by", ["a new key", "a new request_id", "a later request_id"])
 async def test_a_call_that_finds_such_a_commit_waits_for_it(server, monkeypatch, found_by):
-    api, engine, stored = server.api, server.manager.engine, Gate()
+    api, parts, stored = server.api, server.parts, Gate()
     request = {"session_key": "k"} if found_by == "a new key" else {"request_id": "r"}
     if found_by == "a later request_id":
         request["session_id"] = (await api.run()).session_id
-    commit, pin = engine.store.commit, engine.trees.pin
+    commit, pin = parts.store.commit, parts.trees.pin
 
     async def slow_to_answer(change):
         await commit(change)
@@ -24,10 +24,10 @@ async def test_a_call_that_finds_such_a_commit_waits_for_it(server, monkeypatch,
         asyncio.get_running_loop().call_soon(stored.open)
         return pin(root_id)
 
-    monkeypatch.setattr(engine.store, "commit", slow_to_answer)
+    monkeypatch.setattr(parts.store, "commit", slow_to_answer)
     first = api.Run(task="hi", **request)
     await stored.reached()
-    monkeypatch.setattr(engine.trees, "pin", answer_once_it_is_found)
+    monkeypatch.setattr(parts.trees, "pin", answer_once_it_is_found)
     try:
         events = await read_all(api.RunStream(task="hi", **request))
     finally:

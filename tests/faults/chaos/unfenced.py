@@ -10,7 +10,8 @@ async def _always_trusted(*_):
 
 
 if __name__ == "__main__":
-    assert callable(Leases.drop_if_lost) and callable(Job.wait_until_trusted)
-    Leases.drop_if_lost = lambda *_: None
+    follow_head = Leases.follow_head
+    assert callable(Job.wait_until_trusted)
+    Leases.follow_head = lambda leases, live: live.lease is None and follow_head(leases, live)
     Job.wait_until_trusted = _always_trusted
     main()

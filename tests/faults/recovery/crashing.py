@@ -11,7 +11,7 @@ def cut_off(server):
     async def dead(*_, **__):
         raise store_unavailable("the server has crashed")
 
-    store = server.manager.engine.store
+    store = server.parts.store
     for name, _ in inspect.getmembers(type(store), inspect.iscoroutinefunction):
         if not name.startswith("_") and name != "close":
             setattr(store, name, dead)

@@ -7,14 +7,14 @@ from tests.support.calls import refused, tool
 from tests.support.scripted import Gate, Say, Use
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.sessions import commands
+from turnkeep_server.engine import endings
 
 
 async def test_an_interrupt_between_a_claim_and_its_first_commit_ends_the_turn_at_once(
     server, model, monkeypatch
 ):
-    monkeypatch.setattr(commands, "PATIENCE_SECONDS", 3600)
-    store, claimed, proceed = server.manager.engine.store, asyncio.Event(), asyncio.Event()
+    monkeypatch.setattr(endings, "PATIENCE_SECONDS", 3600)
+    store, claimed, proceed = server.parts.store, asyncio.Event(), asyncio.Event()
     claim = store.claim
 
     async def slow_claim(limit, **options):
@@ -43,7 +43,7 @@ async def test_an_expired_approval_cannot_be_allowed_while_the_server_is_full(
     )
     await server.api.Start(task="takes the only place")
     await gate.reached()
-    store = server.manager.engine.store
+    store = server.parts.store
     now = store.now
     monkeypatch.setattr(store, "now", lambda: now() + limits.DEFAULT_APPROVAL_TIMEOUT)
     with refused("FAILED_PRECONDITION", "DECISION_CONFLICT"):

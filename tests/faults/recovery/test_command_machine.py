@@ -207,7 +207,7 @@ class Commands(RuleBasedStateMachine):
     def teardown(self):
         if hasattr(self, "session_id"):
             assert self.call("ReleaseSession").released
-            assert not self.rig.server.manager.engine.leases.held
+            assert not self.rig.server.parts.leases.held
 
 
 async def test_any_sequence_of_commands_follows_the_rules(serve, server, model):

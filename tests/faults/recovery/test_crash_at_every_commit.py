@@ -35,7 +35,7 @@ class Rig:
 
     async def start(self):
         self.server = await self._serve(store=self._store_url, lease_seconds=1)
-        store = self.server.manager.engine.store
+        store = self.server.parts.store
         real = store.commit
 
         async def commit(change):

@@ -26,7 +26,7 @@ async def test_a_turn_that_keeps_crashing_the_server_fails_and_its_neighbours_fi
             poisoned.put_nowait(None)
         elif received.last_user_text.endswith("queued"):
             return Say("fine")
-        return Say(Gate() if sessions["poison"] in server.manager.engine.leases.held else "fine")
+        return Say(Gate() if sessions["poison"] in server.parts.leases.held else "fine")
 
     model.respond = respond
     for _ in range(limits.SUSPECT_CRASHES, limits.FATAL_CRASHES):

@@ -46,7 +46,7 @@ async def test_a_damaged_session_says_so_and_can_be_released(
     assert len((await server.api.ListSessions()).sessions) == 1
     assert (await server.api.ReleaseSession(session_id=session_id)).released
     assert not (await server.api.ListSessions()).sessions
-    store = server.manager.engine.store
+    store = server.parts.store
     assert [await store.tally(name, None) for name in ("queued", "waiting")] == [0, 0]
 
 
@@ -63,7 +63,7 @@ async def test_another_owners_log_is_not_read_and_seems_not_to_exist(
     execute(store_url, *change)
 
     server = await serve(tenants.TOML, environ=tenants.ENVIRON)
-    monkeypatch.delattr(type(server.manager.engine.store), "records")
+    monkeypatch.delattr(type(server.parts.store), "records")
     bolt = tenants.tenant(server, "bolt")
     for call in (bolt.Status, bolt.ListEvents, bolt.Interrupt, bolt.ForkSession):
         with refused("NOT_FOUND", "SESSION_NOT_FOUND"):

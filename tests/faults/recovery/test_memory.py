@@ -97,10 +97,10 @@ async def test_a_blob_is_measured_exactly_and_no_history_keeps_it(server):
     sizes = [100, 128 * KIB - 1, 128 * KIB, 128 * KIB + 1, 256 * KIB, 3 * MIB + 7]
     result = await server.api.run(attachments=[pdf("a", size) for size in sizes])
     (sent,) = of_kind(await server.api.log(result.session_id), "user_message")
-    engine = server.manager.engine
-    with engine.trees.pinned(result.session_id) as live:
+    parts = server.parts
+    with parts.trees.pinned(result.session_id) as live:
         ids = [each.blob_id for each in sent.attachments]
-        assert [await blob_size(engine.store, live, live.root_id, each) for each in ids] == sizes
+        assert [await blob_size(parts.store, live, live.root_id, each) for each in ids] == sizes
         message = live.folded(live.root_id).history.messages[0]
         assert not message.encoded and not any(media.data for media in message.attachments)
 
@@ -145,7 +145,7 @@ async def test_a_long_log_is_read_even_if_another_never_leaves_memory(
     ids = [await converse(server.api, [{"task": "x" * 100 * KIB}] * 2) for _ in range(2)]
     await server.stop()
     server = await serve()
-    async with server.manager.reading.opened(await owner_of(server, ids[0]), ids[0]) as live:
+    async with server.parts.engine.opened(await owner_of(server, ids[0]), ids[0]) as live:
         assert live.claim.size > 400 * KIB
         assert (await server.api.run(session_id=ids[1])).output == "echo: hi"
     assert live.claim.size == 0
@@ -175,7 +175,7 @@ async def test_a_large_queue_takes_no_more_messages_until_it_has_shrunk(
 
 
 async def owner_of(server, session_id):
-    return (await server.manager.engine.store.head(session_id)).owner
+    return (await server.parts.store.head(session_id)).owner
 
 
 async def test_owners_take_turns_and_a_large_claim_is_not_starved():

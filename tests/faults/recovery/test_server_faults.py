@@ -6,8 +6,8 @@ from tests.faults.recovery.crashing import crash
 from tests.support.scripted import Gate, Say
 from turnkeep import v1
 from turnkeep_server.core.rules import budgets, work
-from turnkeep_server.engine import engine
-from turnkeep_server.runners import runner
+from turnkeep_server.engine import tasks
+from turnkeep_server.runners.model import call
 
 pytestmark = pytest.mark.parametrize("store_url", ["sqlite", "postgres"], indirect=True)
 
@@ -44,7 +44,7 @@ async def test_a_fault_in_recovery(serve, model, monkeypatch, fails_alone):
 
 
 async def test_a_fault_in_recording_a_fault(api, monkeypatch, fails_alone):
-    monkeypatch.setattr(runner, "prompt_for", faulty)
+    monkeypatch.setattr(call, "prompt_for", faulty)
     monkeypatch.setattr(work, "broke", faulty)
     await fails_alone(api, (await api.Start(task="hi")).session_id)
 
@@ -54,14 +54,14 @@ async def test_a_fault_at_a_deadline_stops_the_call(server, model, monkeypatch, 
     session_id = (await server.api.Start(task="hi")).session_id
     await gate.reached()
     monkeypatch.setattr(budgets, "exceeded", faulty)
-    server.manager.engine.nudge(server.manager.engine.leases.held[session_id])
+    server.parts.engine.advance_soon(server.parts.leases.held[session_id])
     await fails_alone(server.api, session_id)
     await gate.abandoned()
 
 
 async def test_giving_up_is_tried_until_it_works(api, monkeypatch, fails_alone):
     attempts = iter([faulty, faulty, faulty, work.give_up])
-    monkeypatch.setattr(engine, "FAULT_RETRY_SECONDS", 0)
-    monkeypatch.setattr(runner, "prompt_for", faulty)
+    monkeypatch.setattr(tasks, "FAULT_RETRY_SECONDS", 0)
+    monkeypatch.setattr(call, "prompt_for", faulty)
     monkeypatch.setattr(work, "give_up", lambda *arguments: next(attempts)(*arguments))
     await fails_alone(api, (await api.Start(task="hi")).session_id)

@@ -22,7 +22,7 @@ def our_tasks():
 async def test_a_waiting_turn_holds_no_task_lease_or_pin(serve, model, monkeypatch):
     monkeypatch.setattr(trees, "IDLE_TREES", 0)
     server = await serve(max_running_sessions=1)
-    api, engine = server.api, server.manager.engine
+    api, parts = server.api, server.parts
     await api.run()
     idle = our_tasks()
     assert idle
@@ -30,6 +30,6 @@ async def test_a_waiting_turn_holds_no_task_lease_or_pin(serve, model, monkeypat
         model.respond = lambda _: Say(calls=[Use("add")])
         waiting = await api.run(config=config)
         assert waiting.state == (await api.status(waiting.session_id)).state == state
-        assert (await engine.store.head(waiting.session_id)).holder == ""
-        assert (engine.leases.held, engine.trees.in_use, our_tasks()) == ({}, {}, idle)
-        assert engine.trees.forget(waiting.session_id) is None
+        assert (await parts.store.head(waiting.session_id)).holder == ""
+        assert (parts.leases.held, parts.trees.in_use, our_tasks()) == ({}, {}, idle)
+        assert parts.trees.forget(waiting.session_id) is None

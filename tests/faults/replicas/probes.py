@@ -35,7 +35,7 @@ async def eventually(probe):
 
 
 def name_of(server):
-    return server.manager.engine.store.replica
+    return server.parts.store.replica
 
 
 def callers(model):

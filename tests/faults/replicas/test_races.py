@@ -8,7 +8,7 @@ from tests.faults.replicas.probes import health_becomes, mid_reply
 from tests.support.calls import of_kind, read_all, read_until, refused
 from tests.support.scripted import Drop, Gate
 from turnkeep import v1
-from turnkeep_server.engine.cluster import replicas
+from turnkeep_server.engine.cluster import notices
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def no_polling(monkeypatch):
     async def never(_self):
         pass
 
-    monkeypatch.setattr(replicas.Replicas, "_poll", never)
+    monkeypatch.setattr(notices.Replicas, "_poll", never)
 
 
 async def test_a_retry_that_finds_its_turn_interrupted_calls_no_model(

@@ -56,7 +56,7 @@ async def test_connections_do_not_grow_with_streams(serve, model, postgres, stor
         stream.cancel()
 
     async def nothing_is_pinned():
-        return not there.manager.engine.trees.in_use
+        return not there.parts.trees.in_use
 
     await eventually(nothing_is_pinned)
 

@@ -71,7 +71,7 @@ class Session(RuleBasedStateMachine):
     def change(self, seat, decide):
         """As the engine does it. Returns whether the command was taken."""
         holds = self.calling() and seat in ("able", "unable")
-        self.world = world = Circumstances(
+        self.circumstances = circumstances = Circumstances(
             now=self.now,
             agents=Agents("some:model"),
             generation=1,
@@ -80,7 +80,7 @@ class Session(RuleBasedStateMachine):
             draft=lambda _: (self.draft, "") if holds else None,
             holds_lease=holds,
         )
-        change = Change(self.tree, world)
+        change = Change(self.tree, circumstances)
         try:
             decide(change, change.root)
         except Refusal:
@@ -104,7 +104,7 @@ class Session(RuleBasedStateMachine):
             not session.open_turns
             or self.calling()
             or change.wants_to_run
-            or work.next_deadline(session, self.tree.session, change.world)
+            or work.next_deadline(session, self.tree.session, change.circumstances)
             or session.state == v1.AGENT_STATE_PAUSED
         )
 
@@ -251,7 +251,7 @@ class Session(RuleBasedStateMachine):
     def let_time_pass(self, seat, seconds):
         self.now += seconds * limits.SECOND
         self.change(seat, lambda *_: None)
-        deadline = work.next_deadline(self.tree.root, self.tree.session, self.world)
+        deadline = work.next_deadline(self.tree.root, self.tree.session, self.circumstances)
         assert (deadline or float("inf")) > self.now
 
     @invariant()

@@ -23,7 +23,7 @@ from turnkeep_server.core.log.state import active_turns
 from turnkeep_server.core.log.tree import Tree
 from turnkeep_server.core.rules import admission, answers, control, progress, work, workers
 from turnkeep_server.core.rules.agents import Agents, NamedAgent
-from turnkeep_server.core.rules.change import Beats, Change, Circumstances
+from turnkeep_server.core.rules.change import Change, Circumstances, Heartbeats
 from turnkeep_server.stored.v1.record_pb2 import Origin
 
 ROOT = "ses_1"
@@ -122,7 +122,7 @@ class Trees(RuleBasedStateMachine):
         """As the engine does it. Returns what was decided, or None for a refusal."""
         busy = bool(self.in_flight())
         holds = busy and seat in ("able", "unable")
-        world = Circumstances(
+        circumstances = Circumstances(
             now=self.now,
             agents=AGENTS,
             generation=1,
@@ -130,9 +130,9 @@ class Trees(RuleBasedStateMachine):
             leased_elsewhere=busy and seat == "elsewhere",
             draft=lambda _: ("so far", "") if holds else None,
             holds_lease=holds,
-            beats=Beats(read_time=self.now),
+            heartbeats=Heartbeats(read_time=self.now),
         )
-        change = Change(self.tree, world)
+        change = Change(self.tree, circumstances)
         try:
             outcome = decide(change, change.root)
         except Refusal:
@@ -148,11 +148,11 @@ class Trees(RuleBasedStateMachine):
                     self.shown.insert(0, getattr(event, kind(event)).call.id)
 
         root = self.tree.root
-        deadline = work.next_deadline(root, self.tree.session, world)
+        deadline = work.next_deadline(root, self.tree.session, circumstances)
         goes_on = self.in_flight() or change.wants_to_run or deadline
         assert goes_on or not root.open_turns or root.state == v1.AGENT_STATE_PAUSED
         # An alarm that is due and changes nothing would ring for ever.
-        assert world.leased_elsewhere or deadline is None or deadline > self.now
+        assert circumstances.leased_elsewhere or deadline is None or deadline > self.now
         return outcome
 
     @initialize(config=configs)

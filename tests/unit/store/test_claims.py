@@ -8,7 +8,7 @@ import pytest
 from tests.unit.store.trees import Tree
 from turnkeep_server.base.limits import SECOND, SUSPECT_CRASHES
 from turnkeep_server.core.log.records import FORMAT
-from turnkeep_server.store.rows import QueuedCall
+from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.store import Conflict
 
 
@@ -95,14 +95,14 @@ async def test_calls_wait_in_order_for_the_workers_that_may_take_them(store):
 async def test_a_heartbeat_vouches_for_the_calls_that_wait_for_that_worker(store):
     busy = await Tree(store).commit(calls=[call("a")])
     waiting = await Tree(store).commit(calls=[call("b", "w"), call("c"), call("d", "absent")])
-    assert await store.beats(waiting.id) == {}
+    assert await store.heartbeats(waiting.id) == {}
     before = store.now()
     await busy.commit(calls=[call("a", "w", True)])
-    taken = (await store.beats(busy.id))["a"]
+    taken = (await store.heartbeats(busy.id))["a"]
     assert taken >= before
     await busy.commit(calls=[call("a", "w", True), call("e")])
-    assert await store.beats(busy.id) == {"a": taken}
-    await store.beat("a")
-    beat = (await store.beats(busy.id))["a"]
+    assert await store.heartbeats(busy.id) == {"a": taken}
+    await store.note_heartbeat("a")
+    beat = (await store.heartbeats(busy.id))["a"]
     assert beat > taken
-    assert await store.beats(waiting.id) == {"b": beat}
+    assert await store.heartbeats(waiting.id) == {"b": beat}

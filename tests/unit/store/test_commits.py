@@ -9,7 +9,8 @@ import pytest
 
 from tests.unit.store.trees import EVERYTHING, Tree, listed
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.store.rows import QueuedCall, Receipt
+from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.store import Conflict
 
 

@@ -8,7 +8,8 @@ import sqlite3
 from contextlib import closing
 
 from tests.unit.store.trees import Tree, listed
-from turnkeep_server.store.rows import QueuedCall, Receipt
+from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.sqlite import file
 
 MANY = 100_000
@@ -55,8 +56,8 @@ async def use_everything(store):
         await listed(store, limit=20, **filters)
     assert await store.head(tree.id) and await tree.records() and await store.blob(tree.id, "b")
     assert await store.session_for_key("ann", "k") and await store.receipt("ann", "r")
-    assert await store.waiting_calls("ann", "q", ["w"], 9) and await store.beats(tree.id)
-    await store.beat("c")
+    assert await store.waiting_calls("ann", "q", ["w"], 9) and await store.heartbeats(tree.id)
+    await store.note_heartbeat("c")
     claimed = [head.root_id for head in await store.claim(9)]
     assert len(claimed) == 5 and not await store.claim(1, suspects=True)
     assert await store.next_wake_time()

@@ -8,7 +8,8 @@ import pytest
 
 from tests.unit.store.trees import EVERYTHING, Tree, listed
 from turnkeep_server.base.errors import SetupError
-from turnkeep_server.store.rows import QueuedCall, Receipt, SessionQuery
+from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.rows import Receipt, SessionQuery
 from turnkeep_server.store.transfer import TABLES, copy_store
 
 
@@ -41,7 +42,7 @@ async def everything(store, trees):
             await store.head(tree.id),
             await store.records(tree.id, 0, 999, EVERYTHING),
             await store.blob(f"child {n}", "b"),
-            await store.beats(tree.id),
+            await store.heartbeats(tree.id),
             await store.session_for_key("änn", tree.root.session_key),
             await store.receipt("änn", tree.root.session_key),
         ]

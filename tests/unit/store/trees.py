@@ -3,7 +3,8 @@
 import uuid
 from dataclasses import replace
 
-from turnkeep_server.store.rows import Append, Commit, Head, NewSession, SessionQuery
+from turnkeep_server.core.log.head import Head
+from turnkeep_server.store.rows import Append, Commit, NewSession, SessionQuery
 
 EVERYTHING = 1 << 40
 

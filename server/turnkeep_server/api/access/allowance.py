@@ -9,7 +9,9 @@ from collections.abc import Iterator, Sequence
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, quoted
-from turnkeep_server.core.rules.agents import DELEGATING, SUBAGENT_PREFIX, Agents
+from turnkeep_server.config.schema import Config
+from turnkeep_server.core.log.tool_names import DELEGATING, SUBAGENT_PREFIX
+from turnkeep_server.core.rules.agents import Agents
 
 
 class Allowance:
@@ -42,6 +44,24 @@ class Allowance:
         for field, needed in _needs(requested):
             if ("tools" in field, needed) not in granted and not self.has(needed):
                 raise _not_allowed(field, needed)
+
+
+class Allowances:
+    """Each owner's, from its own section and `[auth] allow`."""
+
+    def __init__(self, config: Config, agents: Agents) -> None:
+        everyones = config.auth.allow if config.auth else ()
+        sections = config.owners.items() if config.auth else ()
+        self._own = {name: Allowance([*everyones, *each.allow], agents) for name, each in sections}
+        self._least = Allowance(everyones, agents) if config.auth else None
+
+    def of(self, owner: str) -> Allowance | None:
+        """None with auth off, when anything may be used."""
+        return self._own.get(owner, self._least)
+
+    def check(self, owner: str, requested: v1.AgentConfig) -> None:
+        if allowance := self.of(owner):
+            allowance.check(requested)
 
 
 def _not_allowed(field: str, needed: str) -> Refusal:

@@ -5,7 +5,7 @@ import time
 import structlog
 
 from turnkeep import v1
-from turnkeep_server.api.rpc import Rpc
+from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.base.errors import Refusal
 
 log = structlog.get_logger()

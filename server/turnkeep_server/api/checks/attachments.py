@@ -4,8 +4,8 @@ import functools
 import re
 
 from turnkeep import v1
-from turnkeep_server.api import attachment_bytes
-from turnkeep_server.api.attachment_bytes import IMAGE_TYPES, Found
+from turnkeep_server.api.checks import attachment_bytes
+from turnkeep_server.api.checks.attachment_bytes import IMAGE_TYPES, Found
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.base.loop_share import on_loop
 from turnkeep_server.base.processes.checkers import Checkers

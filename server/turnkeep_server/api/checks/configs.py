@@ -4,7 +4,6 @@ from turnkeep import v1
 from turnkeep_server.api.checks import fields
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import invalid, quoted, too_large
-from turnkeep_server.runners.config_checks import ConfigChecker
 from turnkeep_server.schemas.checks import check_schema
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -51,12 +50,6 @@ async def check_config(config: v1.AgentConfig) -> v1.AgentConfig:
     _check_budget(config.budget)
     await _check_client_tools(config)
     return config
-
-
-async def check_named_agent(name: str, checker: ConfigChecker) -> None:
-    """As if a request had sent its config, and then named it."""
-    config = await check_config(checker.agents.named[name].config)
-    await checker.check(v1.AgentConfig(agent_id=name, require_approval=config.require_approval))
 
 
 def _check_budget(budget: v1.Budget) -> None:

@@ -1,8 +1,8 @@
-"""Health on the main port, where it is the one service that receives a stranger's request."""
+"""Health. On the main port it is the one service that receives a stranger's request."""
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 import grpc
@@ -10,15 +10,40 @@ from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2
 
 from turnkeep import v1
-from turnkeep_server.api.grpc.receiving import late_request, receive
-from turnkeep_server.api.grpc.statuses import abort
+from turnkeep_server.api.grpc.calls import GrpcCall, abort, late_request
 from turnkeep_server.base.errors import Refusal, too_large
+from turnkeep_server.engine.background import Background
 
 REQUEST_BYTES = 4096
 # It runs from a call's start, so calls that send nothing delay a probe by no more than this.
 ARRIVAL_SECONDS = 2.0
 
 _Serve = Callable[[Any, Any], Awaitable[Any]]
+
+
+class Health:
+    """What probes are told. `liveness` is always serving, and the rest follow readiness."""
+
+    def __init__(self, services: Iterable[str], background: Background) -> None:
+        self.servicer = health.aio.HealthServicer()
+        self._names = ("", *services)
+        self._background = background
+        self._is_ready = True
+
+    async def start(self) -> None:
+        await self.servicer.set("liveness", health_pb2.HealthCheckResponse.SERVING)
+        await self._publish()
+
+    def set_ready(self, is_ready: bool) -> None:
+        self._is_ready = is_ready
+        self._background.spawn(self._publish())
+
+    async def _publish(self) -> None:
+        statuses = health_pb2.HealthCheckResponse
+        for name in self._names:
+            await self.servicer.set(
+                name, statuses.SERVING if self._is_ready else statuses.NOT_SERVING
+            )
 
 
 def add_health(server: grpc.aio.Server, servicer: Any) -> None:
@@ -29,7 +54,7 @@ def add_health(server: grpc.aio.Server, servicer: Any) -> None:
         async with one_at_a_time:
             if (left := deadline - time.monotonic()) <= 0:
                 raise late_request()
-            data = await receive(context, left)
+            data = await GrpcCall(context).receive(left)
         if len(data) > REQUEST_BYTES:
             raise too_large("request", len(data), REQUEST_BYTES)
         try:

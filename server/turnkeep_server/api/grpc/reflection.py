@@ -9,7 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, text_format
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 from turnkeep_server.api.access.guard import Guard
-from turnkeep_server.api.grpc.statuses import abort
+from turnkeep_server.api.grpc.calls import abort
 from turnkeep_server.base.errors import Refusal, too_large
 
 REQUEST_BYTES = 4096
@@ -26,13 +26,13 @@ def add_reflection(server: grpc.aio.Server, services: Iterable[str], guard: Guar
     async def reflect(requests: AsyncIterator[Any], context: Any) -> None:
         async def while_valid() -> AsyncIterator[Any]:
             async for request in requests:
-                await guard.identify(context)
+                await guard.identify(context.invocation_metadata)
                 if request.ByteSize() > REQUEST_BYTES:
                     raise too_large("request", request.ByteSize(), REQUEST_BYTES)
                 yield request
 
         try:
-            with guard.reflecting(await guard.identify(context)):
+            with guard.reflecting(await guard.identify(context.invocation_metadata)):
                 async for response in servicer.ServerReflectionInfo(while_valid(), context):
                     await context.write(response)
         except Refusal as refusal:

@@ -1,27 +1,24 @@
 """The gRPC server: our services, with health and reflection."""
 
-from collections.abc import AsyncIterator
+import asyncio
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_health.v1 import health_pb2_grpc
+from grpc_health.v1.health import SERVICE_NAME as HEALTH_SERVICE
 
-from turnkeep.v1 import agent_runtime_pb2, tool_worker_pb2
 from turnkeep_server.api.access.guard import Guard
 from turnkeep_server.api.access.lanes import UNREAD_BYTES
 from turnkeep_server.api.grpc.binding import bind
-from turnkeep_server.api.grpc.health import add_health
+from turnkeep_server.api.grpc.health import Health, add_health
 from turnkeep_server.api.grpc.reflection import add_reflection
-from turnkeep_server.api.handlers.catalog import CatalogRpcs
-from turnkeep_server.api.handlers.control import ControlRpcs
-from turnkeep_server.api.handlers.reads import ReadRpcs
-from turnkeep_server.api.handlers.turns import TurnRpcs
-from turnkeep_server.api.handlers.workers import ToolWorker
-from turnkeep_server.api.observing import ObservedRpcs
+from turnkeep_server.api.invoke import Invoker
+from turnkeep_server.api.methods import Method
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import SetupError
-from turnkeep_server.sessions.manager import SessionManager
 
+FAREWELL_SECONDS = 1.0  # For the last responses to reach their clients.
 _HEADER_BYTES = 40 * limits.KIB  # A token of 32 KiB, and the rest.
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # Or a second server would share the port silently.
@@ -47,29 +44,21 @@ _OPTIONS = (
 _HEALTH_OPTIONS = (("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 4096))
 
 
-class AgentRuntime(TurnRpcs, ControlRpcs, ReadRpcs, CatalogRpcs):
-    def __init__(self, manager: SessionManager) -> None:
-        self._manager = manager
-
-
-class ApiServer:
-    def __init__(self, manager: SessionManager, guard: Guard) -> None:
-        observed = [ObservedRpcs(manager.telemetry)] if manager.telemetry else []
-        self._server = grpc.aio.server(options=_OPTIONS, interceptors=observed)
-        self._health = health.aio.HealthServicer()
-        runtime = agent_runtime_pb2.DESCRIPTOR.services_by_name["AgentRuntimeService"]
-        bind(self._server, runtime, AgentRuntime(manager), guard)
-        worker = tool_worker_pb2.DESCRIPTOR.services_by_name["ToolWorkerService"]
-        bind(self._server, worker, ToolWorker(manager), guard)
-        self._services = [runtime.full_name, worker.full_name]
-        add_health(self._server, self._health)
-        add_reflection(self._server, [*self._services, health.SERVICE_NAME], guard)
+class GrpcServer:
+    def __init__(
+        self, methods: Sequence[Method], invoker: Invoker, guard: Guard, health: Health
+    ) -> None:
+        self._server = grpc.aio.server(options=_OPTIONS)
+        self._health = health
+        bind(self._server, methods, invoker)
+        add_health(self._server, health.servicer)
+        services = dict.fromkeys(method.service for method in methods)
+        add_reflection(self._server, [*services, HEALTH_SERVICE], guard)
 
     async def start(self, address: str, credentials: grpc.ServerCredentials | None) -> str:
         """Returns the address with the port that it got."""
         address = _listen(self._server, address, credentials)
-        await self._health.set("liveness", health_pb2.HealthCheckResponse.SERVING)
-        await self.set_ready(True)
+        await self._health.start()
         await self._server.start()
         return address
 
@@ -77,7 +66,7 @@ class ApiServer:
     async def health_apart(self, address: str) -> AsyncIterator[str]:
         """Health alone, in plaintext. It answers through a drain, when the main port is shut."""
         server = grpc.aio.server(options=_HEALTH_OPTIONS)
-        health_pb2_grpc.add_HealthServicer_to_server(self._health, server)
+        health_pb2_grpc.add_HealthServicer_to_server(self._health.servicer, server)
         address = _listen(server, address, None)
         await server.start()
         try:
@@ -85,14 +74,9 @@ class ApiServer:
         finally:
             await server.stop(0)
 
-    async def set_ready(self, ready: bool) -> None:
-        statuses = health_pb2.HealthCheckResponse
-        for name in ("", *self._services):
-            await self._health.set(name, statuses.SERVING if ready else statuses.NOT_SERVING)
-
-    async def stop(self, grace: float) -> None:
+    async def stop(self, grace: float = 0) -> None:
         """Sends clients elsewhere for new calls. A later call may shorten the grace."""
-        await self._server.stop(grace)
+        await asyncio.shield(self._server.stop(grace + FAREWELL_SECONDS))
 
 
 def _listen(server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None) -> str:

@@ -1,1 +1,1 @@
-"""One function for each RPC: a message in, and a message or a stream out. They know no transport."""
+"""One function for each RPC: a message in, and a message or a stream out, with no transport."""

@@ -5,87 +5,94 @@ from dataclasses import asdict
 
 from turnkeep import v1
 from turnkeep_server.api.access.disclosure import problem_for
-from turnkeep_server.api.rpc import Rpc
+from turnkeep_server.api.access.rpc import Rpc
+from turnkeep_server.api.handlers.services import Services
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.core.rules.agents import SUBAGENT_PREFIX, NamedAgent
-from turnkeep_server.sessions.manager import SessionManager
+from turnkeep_server.core.log.tool_names import SUBAGENT_PREFIX
+from turnkeep_server.core.rules.agents import NamedAgent
 
 
-class CatalogRpcs:
-    _manager: SessionManager
-
-    async def ListAgents(self, _: v1.ListAgentsRequest, rpc: Rpc) -> v1.ListAgentsResponse:
-        agents = self._manager.engine.agents
-        return v1.ListAgentsResponse(
-            agents=[
-                v1.AgentInfo(
-                    agent_id=name,
-                    description=agent.description,
-                    model=agents.resolve(v1.AgentConfig(agent_id=name)).model,
-                    tools=[*agent.config.tools, *(tool.name for tool in agent.config.client_tools)],
-                    is_default=name == agents.default_agent,
-                )
-                for name, agent in self._agents_for(rpc).items()
-            ]
-        )
-
-    async def ListBackends(self, _: v1.ListBackendsRequest, rpc: Rpc) -> v1.ListBackendsResponse:
-        named = self._agents_for(rpc)
-        clis, agents = await asyncio.gather(
-            self._clis(),
-            asyncio.gather(*(self._as_backend(name, agent, rpc) for name, agent in named.items())),
-        )
-        allowed = [cli for cli in clis if rpc.may_use(f"backend:{cli.name}")]
-        for cli in allowed:
-            config = v1.AgentConfig(backend=cli.name)
-            if not cli.available and (refusal := await self._refusal(config)):
-                cli.detail = problem_for(refusal, rpc)
-        return v1.ListBackendsResponse(backends=[*allowed, *agents])
-
-    def _agents_for(self, rpc: Rpc) -> dict[str, NamedAgent]:
-        named = self._manager.engine.agents.named
-        return {
-            name: agent
-            for name, agent in named.items()
-            if rpc.is_operator or rpc.may_use(SUBAGENT_PREFIX + name)
-        }
-
-    async def _refusal(self, config: v1.AgentConfig) -> Refusal | None:
-        """What a turn would be refused with."""
-        try:
-            await self._manager.check_config(config)
-        except Refusal as refusal:
-            return refusal
-        return None
-
-    async def _clis(self) -> list[v1.BackendInfo]:
-        return [
-            v1.BackendInfo(
-                name=each.name,
-                kind=each.kind,
-                display_name=each.display_name,
-                local_cli=True,
-                available=each.detection.available,
-                enabled=each.enabled,
-                version=each.detection.version,
-                detail=each.detection.detail,
-                supports=v1.BackendSupport(**asdict(each.supports)) if each.supports else None,
+async def list_agents(
+    services: Services, _: v1.ListAgentsRequest, rpc: Rpc
+) -> v1.ListAgentsResponse:
+    agents = services.agents
+    return v1.ListAgentsResponse(
+        agents=[
+            v1.AgentInfo(
+                agent_id=name,
+                description=agent.description,
+                model=agents.resolve(v1.AgentConfig(agent_id=name)).model,
+                tools=[*agent.config.tools, *(tool.name for tool in agent.config.client_tools)],
+                is_default=name == agents.default_agent,
             )
-            for each in await self._manager.backends.list()
+            for name, agent in _agents_for(services, rpc).items()
         ]
+    )
 
-    async def _as_backend(self, name: str, agent: NamedAgent, rpc: Rpc) -> v1.BackendInfo:
-        info = v1.BackendInfo(name=name, kind="agent", display_name=name, enabled=True)
-        if refusal := await self._refusal(v1.AgentConfig(agent_id=name)):
-            info.detail = _why_unusable(refusal, rpc)
-            return info
-        info.available, info.detail = True, agent.description
-        if backend := agent.config.backend:
-            supported = asdict(self._manager.backends.get(backend).supports)
-        else:
-            supported = dict.fromkeys(info.supports.DESCRIPTOR.fields_by_name, True)
-        info.supports.CopyFrom(v1.BackendSupport(**supported))
+
+async def list_backends(
+    services: Services, _: v1.ListBackendsRequest, rpc: Rpc
+) -> v1.ListBackendsResponse:
+    named = _agents_for(services, rpc)
+    clis, agents = await asyncio.gather(
+        _clis(services),
+        asyncio.gather(*(_as_backend(services, name, agent, rpc) for name, agent in named.items())),
+    )
+    allowed = [cli for cli in clis if rpc.may_use(f"backend:{cli.name}")]
+    for cli in allowed:
+        config = v1.AgentConfig(backend=cli.name)
+        if not cli.available and (refusal := await _refusal(services, config)):
+            cli.detail = problem_for(refusal, rpc)
+    return v1.ListBackendsResponse(backends=[*allowed, *agents])
+
+
+def _agents_for(services: Services, rpc: Rpc) -> dict[str, NamedAgent]:
+    named = services.agents.named
+    return {
+        name: agent
+        for name, agent in named.items()
+        if rpc.is_operator or rpc.may_use(SUBAGENT_PREFIX + name)
+    }
+
+
+async def _refusal(services: Services, config: v1.AgentConfig) -> Refusal | None:
+    """What a turn would be refused with."""
+    try:
+        await services.checker.check(config)
+    except Refusal as refusal:
+        return refusal
+    return None
+
+
+async def _clis(services: Services) -> list[v1.BackendInfo]:
+    return [
+        v1.BackendInfo(
+            name=each.name,
+            kind=each.kind,
+            display_name=each.display_name,
+            local_cli=True,
+            available=each.detection.available,
+            enabled=each.enabled,
+            version=each.detection.version,
+            detail=each.detection.detail,
+            supports=v1.BackendSupport(**asdict(each.supports)) if each.supports else None,
+        )
+        for each in await services.backends.list()
+    ]
+
+
+async def _as_backend(services: Services, name: str, agent: NamedAgent, rpc: Rpc) -> v1.BackendInfo:
+    info = v1.BackendInfo(name=name, kind="agent", display_name=name, enabled=True)
+    if refusal := await _refusal(services, v1.AgentConfig(agent_id=name)):
+        info.detail = _why_unusable(refusal, rpc)
         return info
+    info.available, info.detail = True, agent.description
+    if backend := agent.config.backend:
+        supported = asdict(services.backends.get(backend).supports)
+    else:
+        supported = dict.fromkeys(info.supports.DESCRIPTOR.fields_by_name, True)
+    info.supports.CopyFrom(v1.BackendSupport(**supported))
+    return info
 
 
 def _why_unusable(refusal: Refusal, rpc: Rpc) -> str:

@@ -4,73 +4,84 @@ from collections.abc import Awaitable
 
 from turnkeep import v1
 from turnkeep_server.api.access.blobs import check_blob_is_visible
-from turnkeep_server.api.checks import fields, listing
-from turnkeep_server.api.rpc import Rpc
+from turnkeep_server.api.access.rpc import Rpc
+from turnkeep_server.api.checks import fields
+from turnkeep_server.api.handlers import listing
+from turnkeep_server.api.handlers.services import Services
 from turnkeep_server.base import limits
-from turnkeep_server.sessions.manager import SessionManager
+from turnkeep_server.sessions.cursors import Send
 
 
-class ReadRpcs:
-    _manager: SessionManager
+async def status(services: Services, request: v1.StatusRequest, rpc: Rpc) -> v1.StatusResponse:
+    fields.session_names(request.session_id, request.session_key, required=True)
+    queries = services.sessions.queries
+    session = await queries.status(rpc.owner, request.session_id, request.session_key)
+    return v1.StatusResponse(session=session)
 
-    async def Status(self, request: v1.StatusRequest, rpc: Rpc) -> v1.StatusResponse:
-        fields.session_names(request.session_id, request.session_key, required=True)
-        reading = self._manager.reading
-        session_id = await reading.session_named(rpc.owner, request.session_id, request.session_key)
-        async with reading.opened(rpc.owner, session_id) as live:
-            return v1.StatusResponse(session=reading.view(live, session_id))
 
-    async def Wait(self, request: v1.WaitRequest, rpc: Rpc) -> v1.WaitResponse:
-        session_id = fields.session_id(request.session_id)
-        turn_id = fields.identifier("turn_id", request.turn_id)
-        after = fields.not_negative("after_sequence", request.after_sequence)
-        reading = self._manager.reading
-        async with reading.opened(rpc.owner, session_id) as live:
-            return v1.WaitResponse(result=await reading.wait(live, session_id, turn_id, after))
+async def wait(services: Services, request: v1.WaitRequest, rpc: Rpc) -> v1.WaitResponse:
+    result = await services.sessions.streams.wait(
+        rpc.owner,
+        fields.session_id(request.session_id),
+        fields.identifier("turn_id", request.turn_id),
+        fields.not_negative("after_sequence", request.after_sequence),
+    )
+    return v1.WaitResponse(result=result)
 
-    async def Watch(self, request: v1.WatchRequest, rpc: Rpc) -> None:
-        session_id = fields.session_id(request.session_id)
-        cursor = fields.not_negative("after_sequence", request.after_sequence)
 
-        def send(event: v1.Event) -> Awaitable[None]:
-            nonlocal cursor
-            cursor = event.sequence or cursor
-            return rpc.context.write(v1.WatchResponse(event=event, cursor=cursor))
+async def watch(services: Services, request: v1.WatchRequest, rpc: Rpc) -> None:
+    session_id = fields.session_id(request.session_id)
+    after = fields.not_negative("after_sequence", request.after_sequence)
+    await services.sessions.streams.watch(
+        rpc.owner,
+        session_id,
+        event_sender(rpc, v1.WatchResponse, after),
+        after=after,
+        follow=request.follow,
+        deltas=not request.skip_deltas,
+    )
 
-        reading = self._manager.reading
-        async with reading.opened(rpc.owner, session_id) as live:
-            await reading.stream_session(
-                live,
-                session_id,
-                send,
-                after=cursor,
-                follow=request.follow,
-                deltas=not request.skip_deltas,
-            )
 
-    async def ListEvents(self, request: v1.ListEventsRequest, rpc: Rpc) -> v1.ListEventsResponse:
-        session_id = fields.session_id(request.session_id)
-        after = fields.not_negative("after_sequence", request.after_sequence)
-        limit = fields.page_size(request.page_size, limits.PAGE_SIZE)
-        reading = self._manager.reading
-        async with reading.opened(rpc.owner, session_id) as live:
-            events, has_more = await reading.events(live, session_id, after, limit)
-        return v1.ListEventsResponse(events=events, has_more=has_more)
+def event_sender(
+    rpc: Rpc, response: type[v1.WatchResponse | v1.RunStreamResponse], cursor: int
+) -> Send:
+    """Sends each event with the cursor from which its stream could be rejoined."""
 
-    async def ReadBlob(self, request: v1.ReadBlobRequest, rpc: Rpc) -> None:
-        session_id = fields.session_id(request.session_id)
-        blob_id = fields.identifier("blob_id", request.blob_id, required=True)
-        reading = self._manager.reading
-        await check_blob_is_visible(reading, rpc, session_id, blob_id)
-        async with reading.opened(rpc.owner, session_id) as live:
-            async for data in reading.blob_pieces(live, session_id, blob_id):
-                await rpc.context.write(v1.ReadBlobResponse(data=data))
+    def send(event: v1.Event) -> Awaitable[None]:
+        nonlocal cursor
+        cursor = event.sequence or cursor
+        return rpc.call.send(response(event=event, cursor=cursor))
 
-    async def ListSessions(
-        self, request: v1.ListSessionsRequest, rpc: Rpc
-    ) -> v1.ListSessionsResponse:
-        owner = listing.owner_listed(rpc.identity, request)
-        query = listing.query_for(owner, request)
-        sessions, position = await self._manager.reading.sessions(query)
-        token = "" if position is None else listing.page_token(owner, request, position)
-        return v1.ListSessionsResponse(sessions=sessions, next_page_token=token)
+    return send
+
+
+async def list_events(
+    services: Services, request: v1.ListEventsRequest, rpc: Rpc
+) -> v1.ListEventsResponse:
+    events, has_more = await services.sessions.queries.events(
+        rpc.owner,
+        fields.session_id(request.session_id),
+        fields.not_negative("after_sequence", request.after_sequence),
+        fields.page_size(request.page_size, limits.PAGE_SIZE),
+    )
+    return v1.ListEventsResponse(events=events, has_more=has_more)
+
+
+async def read_blob(services: Services, request: v1.ReadBlobRequest, rpc: Rpc) -> None:
+    session_id = fields.session_id(request.session_id)
+    blob_id = fields.identifier("blob_id", request.blob_id, required=True)
+    queries = services.sessions.queries
+    await check_blob_is_visible(queries, rpc, session_id, blob_id)
+    await queries.send_blob(
+        rpc.owner, session_id, blob_id, lambda data: rpc.call.send(v1.ReadBlobResponse(data=data))
+    )
+
+
+async def list_sessions(
+    services: Services, request: v1.ListSessionsRequest, rpc: Rpc
+) -> v1.ListSessionsResponse:
+    owner = listing.owner_listed(rpc.identity, request)
+    query = listing.query_for(owner, request)
+    sessions, position = await services.sessions.queries.sessions(query)
+    token = "" if position is None else listing.page_token(owner, request, position)
+    return v1.ListSessionsResponse(sessions=sessions, next_page_token=token)

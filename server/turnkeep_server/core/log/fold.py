@@ -7,7 +7,7 @@ from turnkeep import v1
 from turnkeep_server.core.log.lifecycle import WORKS
 from turnkeep_server.core.log.records import micros
 from turnkeep_server.core.log.state import OpenCall, Phase, SessionState, State, Turn
-from turnkeep_server.core.rules.agents import DELEGATING
+from turnkeep_server.core.log.tool_names import DELEGATING
 from turnkeep_server.stored.v1.record_pb2 import Record
 
 T = TypeVar("T")

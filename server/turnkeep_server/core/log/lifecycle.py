@@ -27,6 +27,8 @@ GROUPS: dict[str, frozenset[State]] = {
     "Ended": frozenset({COMPLETED, INTERRUPTED, FAILED}),
     "Stopped": frozenset({STOPPED}),
 }
+AT_REST = GROUPS["New"] | GROUPS["Ended"] | GROUPS["Stopped"]
+UNFINISHED = GROUPS["Working"] | NEEDS_CALLER
 TRANSITIONS: dict[tuple[str, str], str] = {
     ("New", "Working"): "a message",
     ("New", "Stopped"): "Stop",

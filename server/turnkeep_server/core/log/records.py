@@ -5,26 +5,10 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from turnkeep import v1
 from turnkeep_server.base.limits import SECOND
-from turnkeep_server.core.rules import merging
 from turnkeep_server.stored.v1.record_pb2 import Record
 
-# The newest format that this server can fold.
+# The newest format that this server can fold. `rules.heads.format_for` says which a tree needs.
 FORMAT = 2
-
-
-def format_for(record: Record) -> int:
-    """The oldest format whose servers understand the record.
-
-    Protobuf skips unknown fields silently, so a server leaves a tree of a newer format alone. A
-    tree that uses nothing new keeps its format, and both releases serve it during a deploy.
-    """
-    if record.message_fate or record.control.HasField("reservation"):
-        return 2
-    if record.HasField("origin") or record.HasField("admission"):
-        for config in (record.origin.config, record.admission.config):
-            if merging.adds_to_agent(config) or config.budget.HasField("max_model_calls"):
-                return 2
-    return 1
 
 
 def parse_record(data: bytes, session_id: str, sequence: int) -> Record:

@@ -30,7 +30,7 @@ class Incoming:
 
 
 def create_session(change: Change, session: SessionState, origin: Origin) -> None:
-    created = v1.SessionCreated(config=change.world.agents.resolve(origin.config))
+    created = v1.SessionCreated(config=change.agents.resolve(origin.config))
     change.emit(session, "", v1.Event(session_created=created), origin=origin)
 
 
@@ -66,9 +66,9 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
 def _check_backend(change: Change, session: SessionState, message: Incoming) -> None:
     config = session.config
     if not session.has_run and session.queued and (first := session.queued[0].config) is not None:
-        config = change.world.agents.resolve(first)
+        config = change.agents.resolve(first)
     if message.config is not None and message.config != session.requested_config:
-        before, config = config, change.world.agents.resolve(message.config)
+        before, config = config, change.agents.resolve(message.config)
         if session.has_run or session.queued:
             consults.check_fixed(before, config)
         elif config.backend and session.sequence > 1:

@@ -9,12 +9,9 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.core.log.records import micros
+from turnkeep_server.core.log.tool_names import MESSAGE_PEER, SUBAGENT_PREFIX
 from turnkeep_server.core.rules import merging
 
-SUBAGENT_PREFIX = "agent:"
-BACKEND_PREFIX = "backend:"
-DELEGATING = (SUBAGENT_PREFIX, BACKEND_PREFIX)
-MESSAGE_PEER = "message_peer"
 _ADDED_UP = ("require_approval", "budget")
 _NO_AGENT = v1.AgentConfig()
 

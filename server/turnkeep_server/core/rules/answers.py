@@ -96,7 +96,7 @@ def confirm(
         raise Refusal(v1.ERROR_REASON_APPROVAL_NOT_REQUESTED, text)
 
     # The time-out itself may be recorded late, if every server is full.
-    if decision.allow and (_open_call(session, call_id).deadline or 0) <= change.world.now:
+    if decision.allow and (_open_call(session, call_id).deadline or 0) <= change.now:
         text = f"the approval of tool call {call_id} has timed out, which counts as a denial"
         raise Refusal(v1.ERROR_REASON_DECISION_CONFLICT, text)
 

@@ -17,7 +17,7 @@ def client_tool(config: v1.AgentConfig, name: str) -> v1.ToolSpec | None:
 def expiring(change: Change, call: v1.ToolCall, wait: int) -> v1.ToolCall:
     timed = v1.ToolCall()
     timed.CopyFrom(call)
-    set_time(timed.expire_time, change.world.now + wait)
+    set_time(timed.expire_time, change.now + wait)
     return timed
 
 

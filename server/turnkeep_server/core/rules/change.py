@@ -19,7 +19,7 @@ from turnkeep_server.stored.v1.record_pb2 import Control, Record
 
 
 @dataclass(frozen=True, slots=True)
-class Beats:
+class Heartbeats:
     """Workers' heartbeats, which are kept beside the log."""
 
     read_time: int = 0
@@ -40,7 +40,8 @@ class Circumstances:
     draft: Callable[[str], tuple[str, str] | None]
     holds_lease: bool = False
     cannot_run_because: str = "capacity"
-    beats: Beats = field(default_factory=Beats)
+    revokes_lease: bool = False  # It takes the tree from a holder that has stopped answering.
+    heartbeats: Heartbeats = field(default_factory=Heartbeats)
 
 
 @dataclass(slots=True)
@@ -57,9 +58,11 @@ class Edit:
 class Change:
     """Works on copies, so a change that is refused or never stored leaves its tree as it was."""
 
-    def __init__(self, tree: Tree, world: Circumstances) -> None:
+    def __init__(self, tree: Tree, circumstances: Circumstances) -> None:
         self.tree = tree
-        self.world = world
+        self.circumstances = circumstances
+        self.now = circumstances.now
+        self.agents = circumstances.agents
         self.edits: dict[str, Edit] = {}
         self.wants_to_run = False  # Work could start, if only this server could run it.
         self.progressed = False  # A model call, a tool call or a turn has finished.
@@ -67,6 +70,11 @@ class Change:
         self.ended: dict[str, tuple[Turn, v1.AgentResult]] = {}
         self.settled: list[tuple[SessionState, Turn, OpenCall, v1.ToolResult]] = []
         self.taken_over: tuple[Turn, bool] | None = None  # True if its last server crashed.
+
+    @property
+    def is_first(self) -> bool:
+        """Whether this change makes the tree."""
+        return not self.tree.sessions
 
     @property
     def root(self) -> SessionState:
@@ -95,17 +103,17 @@ class Change:
         return folded.ledger if folded else Ledger()
 
     def may_start_work(self) -> bool:
-        self.wants_to_run |= not self.world.can_run
-        return self.world.can_run
+        self.wants_to_run |= not self.circumstances.can_run
+        return self.circumstances.can_run
 
     def emit(self, session: SessionState, turn_id: str, event: v1.Event, **private: Any) -> None:
         """Appends an event, with the fields of `Record` that go beside it."""
         edit = self.edits[session.id]
         event.turn_id = turn_id
-        set_time(event.time, max(self.world.now, session.update_time))
+        set_time(event.time, max(self.now, session.update_time))
         record = Record(event=event, **private)
-        if self.world.holds_lease and not edit.records:
-            record.generation, record.batch = self.world.generation, edit.batch
+        if self.circumstances.holds_lease and not edit.records:
+            record.generation, record.batch = self.circumstances.generation, edit.batch
         edit.encoded.append(record.SerializeToString())
         edit.records.append(record)
         locate(record.event, session.id, session.sequence + 1)
@@ -126,10 +134,10 @@ class Change:
         if control is not None and control.stop:
             session.stopped = True
         state = lifecycle.state_of(
-            session, self.session, pause_requested=requested, can_run=self.world.can_run
+            session, self.session, pause_requested=requested, can_run=self.circumstances.can_run
         )
         if state == lifecycle.QUEUED:
-            wait_reason = session.wait_reason or self.world.cannot_run_because
+            wait_reason = session.wait_reason or self.circumstances.cannot_run_because
         elif wait_reason is None:
             wait_reason = session.wait_reason if turn is not None and turn.message_id else ""
         announced = (session.state, was_requested, session.wait_reason)

@@ -40,7 +40,7 @@ def note(change: Change, session: SessionState, turn: Turn, control: Control) ->
 
 
 def end_message(change: Change, session: SessionState, turn: Turn) -> None:
-    draft = change.world.draft(turn.message_id)
+    draft = change.circumstances.draft(turn.message_id)
     if draft is not None and any(draft):
         endings.keep_draft(change, session, turn, draft, v1.STOP_REASON_END_TURN, partial=False)
 

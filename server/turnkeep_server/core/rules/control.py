@@ -61,6 +61,14 @@ def stop(change: Change, session: SessionState) -> None:
     change.announce(session, control=Control(stop=True))
 
 
+def winds_down(change: Change) -> bool:
+    """Whether the change ends a turn or a session, and brings no new message."""
+    root = change.root
+    if change.is_first or root.last_admitted_id != change.tree.root.last_admitted_id:
+        return False
+    return bool(change.ended or root.stopped or (root.active and root.active.ending))
+
+
 def _active_turn(session: SessionState, action: str) -> Turn:
     if session.active is None:
         reason = v1.ERROR_REASON_NO_ACTIVE_TURN

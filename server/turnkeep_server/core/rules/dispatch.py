@@ -4,8 +4,9 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.core.log.records import micros
 from turnkeep_server.core.log.state import Phase, SessionState, Turn
+from turnkeep_server.core.log.tool_names import DELEGATING
 from turnkeep_server.core.rules import calls, subagents, workers
-from turnkeep_server.core.rules.agents import DELEGATING, matches
+from turnkeep_server.core.rules.agents import matches
 from turnkeep_server.core.rules.change import Change
 
 
@@ -42,7 +43,7 @@ def expire(change: Change, session: SessionState, turn: Turn) -> None:
             continue
         if open_call.phase in (Phase.QUEUED, Phase.WITH_WORKER):
             workers.expire(change, session, turn, open_call)
-        elif open_call.deadline > change.world.now:
+        elif open_call.deadline > change.now:
             continue
         elif open_call.phase is Phase.AWAITING_APPROVAL:
             decision = v1.ApprovalDecided(reason="nobody approved it in time", timed_out=True)

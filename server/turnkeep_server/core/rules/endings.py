@@ -66,9 +66,10 @@ def end_early(change: Change, session: SessionState, turn: Turn, ending: Ending)
 
     The server that runs it has its partial text, and a consult must stop its CLI and make a patch.
     """
-    world = change.world
+    circumstances = change.circumstances
     if turn is session.active and (
-        world.leased_elsewhere or (world.holds_lease and is_consulting(session, change.session))
+        circumstances.leased_elsewhere
+        or (circumstances.holds_lease and is_consulting(session, change.session))
     ):
         if turn.ending is None:
             change.announce(session, control=Control(ending=ending))
@@ -141,7 +142,7 @@ def _end_subagent(change: Change, call: v1.ToolCall) -> Settlement | None:
 def _keep_partial_reply(
     change: Change, session: SessionState, turn: Turn, stop_reason: v1.StopReason.ValueType
 ) -> None:
-    draft = change.world.draft(turn.message_id)
+    draft = change.circumstances.draft(turn.message_id)
     if draft is None:
         # Readers may have seen deltas from a server that is gone, so they are told to drop them.
         reason = "the server that was receiving this reply did not answer"

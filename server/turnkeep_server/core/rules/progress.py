@@ -24,7 +24,7 @@ def _step(change: Change, session: SessionState, held: bool) -> bool:
     if turn is None:
         return bool(session.queued) and not held and _start_turn(change, session)
     if turn.ending is not None:
-        if not change.world.leased_elsewhere and is_consulting(session, change.session):
+        if not change.circumstances.leased_elsewhere and is_consulting(session, change.session):
             _end_subagents(change, session, turn)
         endings.end_early(change, session, turn, turn.ending)
         return session.active is None
@@ -34,8 +34,8 @@ def _step(change: Change, session: SessionState, held: bool) -> bool:
         endings.complete(change, session, turn)
         return True
     # Only the lease's holder can end a turn that has work in flight, so it is left to notice.
-    if not change.world.leased_elsewhere and (
-        error := budgets.exceeded(session, turn, change.session, change.world.now)
+    if not change.circumstances.leased_elsewhere and (
+        error := budgets.exceeded(session, turn, change.session, change.now)
     ):
         endings.end_early(change, session, turn, endings.failing(error))
         return True
@@ -55,7 +55,7 @@ def _step(change: Change, session: SessionState, held: bool) -> bool:
 
 
 def _end_subagents(change: Change, session: SessionState, turn: Turn) -> None:
-    """They end one by one, as each CLI among them stops."""
+    """Ends the subagents of a turn that is ending. One that is a CLI ends once it has stopped."""
     for child in subagents_of(turn, change.session):
         if child.active is not None:
             endings.end_early(change, child, child.active, endings.WITH_ITS_CALLER)
@@ -80,7 +80,7 @@ def _start_turn(change: Change, session: SessionState) -> bool:
     turn = session.queued[0]
     requested = session.requested_config if turn.config is None else turn.config
     try:
-        config = change.world.agents.resolve(requested)
+        config = change.agents.resolve(requested)
         if session.has_run:
             consults.check_fixed(session.config, config)
     except Refusal as refusal:  # The operator has changed its agent since it was admitted.
@@ -89,7 +89,7 @@ def _start_turn(change: Change, session: SessionState) -> bool:
         return True
     if config != session.config:
         change.emit(session, turn.id, v1.Event(config_changed=v1.ConfigChanged(config=config)))
-    started = v1.TurnStarted(generation=change.world.generation, attempt=turn.attempt)
+    started = v1.TurnStarted(generation=change.circumstances.generation, attempt=turn.attempt)
     change.emit(session, turn.id, v1.Event(turn_started=started))
     return True
 

@@ -21,7 +21,7 @@ def held_tally(day: int) -> str:
 def count(change: Change, turn: Turn, cost: int) -> None:
     """For the cost that a reply states. A call that had a reservation is counted by `settle`."""
     if turn.is_consult or turn.reservation is None:
-        change.tallies[spent_tally(change.world.now // limits.DAY)] += cost
+        change.tallies[spent_tally(change.now // limits.DAY)] += cost
 
 
 def reserve(change: Change, session: SessionState, turn: Turn, reservation: Reservation) -> None:

@@ -8,8 +8,8 @@ from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log import traces
 from turnkeep_server.core.log.state import Phase, SessionState, Turn, child_turn_id
+from turnkeep_server.core.log.tool_names import BACKEND_PREFIX, SUBAGENT_PREFIX
 from turnkeep_server.core.rules import admission, calls
-from turnkeep_server.core.rules.agents import BACKEND_PREFIX, SUBAGENT_PREFIX
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.core.rules.endings import settlement_for
 from turnkeep_server.stored.v1.record_pb2 import Origin

@@ -55,10 +55,16 @@ def in_flight(root: SessionState, sessions: Sessions) -> list[Work]:
     return found
 
 
-def next_deadline(root: SessionState, sessions: Sessions, world: Circumstances) -> int | None:
+def next_deadline(
+    root: SessionState, sessions: Sessions, circumstances: Circumstances
+) -> int | None:
     if root.active is None or root.active.ending is not None:
         return None
-    times = [workers.next_lapse(root, sessions, world.beats, world.agents.heartbeat_interval)]
+    times = [
+        workers.next_lapse(
+            root, sessions, circumstances.heartbeats, circumstances.agents.heartbeat_interval
+        )
+    ]
     for session, turn in active_turns(root, sessions):
         if turn.ending is not None:
             continue
@@ -180,7 +186,7 @@ def recover(change: Change, crashes: int) -> None:
             error = v1.AgentError(reason=v1.ERROR_REASON_BACKEND_LOST, message=text, retryable=True)
             endings.end_early(change, session, turn, endings.failing(error))
         for call in turn.calls_in(Phase.RUNNING):
-            if change.world.agents.is_idempotent(call.name) and not is_ending:
+            if change.agents.is_idempotent(call.name) and not is_ending:
                 change.emit(session, turn.id, v1.Event(tool_started=v1.ToolStarted(call=call)))
             else:
                 why = "the server stopped while it ran"

@@ -17,7 +17,7 @@ from turnkeep_server.core.log.state import (
     active_turns,
 )
 from turnkeep_server.core.rules import calls
-from turnkeep_server.core.rules.change import Beats, Change
+from turnkeep_server.core.rules.change import Change, Heartbeats
 from turnkeep_server.stored.v1.record_pb2 import Handout, Settlement
 
 # Stands for the worker of a sticky call that any worker with an id may take.
@@ -110,32 +110,41 @@ def stale_token(why: str) -> Refusal:
     return Refusal(v1.ERROR_REASON_STALE_WORKER_TOKEN, text, field="token")
 
 
-def next_lapse(root: SessionState, sessions: Sessions, beats: Beats, interval: int) -> int | None:
+def next_lapse(
+    root: SessionState, sessions: Sessions, heartbeats: Heartbeats, interval: int
+) -> int | None:
     """When the first worker will count as lost, unless it has been heard from since."""
     times = (
-        _lapse(session, each, beats, interval) for session, each in _worker_calls(root, sessions)
+        _lapse(session, each, heartbeats, interval)
+        for session, each in _worker_calls(root, sessions)
     )
     return min((time for time in times if time is not None), default=None)
 
 
-def _lapse(session: SessionState, open_call: OpenCall, beats: Beats, interval: int) -> int | None:
+def _lapse(
+    session: SessionState, open_call: OpenCall, heartbeats: Heartbeats, interval: int
+) -> int | None:
     if open_call.phase is Phase.QUEUED and _bound_to(session, open_call) in ("", ANY_NAMED_WORKER):
         return None
-    heard = max(open_call.since, beats.audible_since, beats.times.get(open_call.call.id, 0))
+    heard = max(
+        open_call.since, heartbeats.audible_since, heartbeats.times.get(open_call.call.id, 0)
+    )
     if open_call.phase is Phase.QUEUED:
         heard = max(heard, session.update_time)  # It may only now have come off a pause.
     return heard + limits.MISSED_HEARTBEATS * interval
 
 
 def expire(change: Change, session: SessionState, turn: Turn, open_call: OpenCall) -> None:
-    world, tool = change.world, _tool(session, open_call)
+    circumstances, tool = change.circumstances, _tool(session, open_call)
     is_taken = open_call.phase is Phase.WITH_WORKER
-    lapse = _lapse(session, open_call, world.beats, world.agents.heartbeat_interval)
-    lost = lapse is not None and lapse <= world.beats.read_time
+    lapse = _lapse(
+        session, open_call, circumstances.heartbeats, circumstances.agents.heartbeat_interval
+    )
+    lost = lapse is not None and lapse <= circumstances.heartbeats.read_time
     lost &= is_taken or not turn.pause_requested
     if lost and tool.sticky:
         _lose_sticky_worker(change, session, turn, open_call, tool.queue)
-    elif lost or (open_call.deadline or 0) <= world.now:
+    elif lost or (open_call.deadline or 0) <= circumstances.now:
         if is_taken and tool.idempotent and open_call.starts < limits.HANDOUTS_PER_CALL:
             enqueue(change, session, turn, open_call.call, tool)
         elif is_taken:

@@ -7,8 +7,10 @@ from collections.abc import Collection
 import structlog
 
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.engine.engine import Engine
+from turnkeep_server.engine.background import Background
+from turnkeep_server.engine.leases import Leases
 from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.trees import Trees
 from turnkeep_server.store.rows import DraftPiece
 from turnkeep_server.store.store import Cluster
 
@@ -19,8 +21,12 @@ INTEREST_SECONDS = 3.0  # Readers say again once a second that they are still th
 
 
 class DraftMirror:
-    def __init__(self, engine: Engine, cluster: Cluster) -> None:
-        self._engine = engine
+    def __init__(
+        self, cluster: Cluster, trees: Trees, leases: Leases, background: Background
+    ) -> None:
+        self._trees = trees
+        self._leases = leases
+        self._background = background
         self._cluster = cluster
         self._wanted_until: dict[str, float] = {}
         self._interest = asyncio.Event()
@@ -35,18 +41,18 @@ class DraftMirror:
 
     def wanted(self, root_ids: Collection[str]) -> None:
         for root_id in root_ids:
-            if root_id in self._engine.trees.in_use:  # Its lease may be a moment away.
+            if root_id in self._trees.in_use:  # Its lease may be a moment away.
                 self._wanted_until[root_id] = time.monotonic() + INTEREST_SECONDS
                 self._interest.set()
 
     def changed(self, root_ids: Collection[str]) -> None:
         for root_id in root_ids:
-            live = self._engine.trees.in_use.get(root_id)
+            live = self._trees.in_use.get(root_id)
             if live is not None and self._is_followed(live):
                 is_fetching = root_id in self._fetching
                 self._fetching[root_id] = True
                 if not is_fetching:
-                    self._engine.background.spawn(self._fetch(live))
+                    self._background.spawn(self._fetch(live))
 
     @staticmethod
     def _is_followed(live: LiveTree) -> bool:
@@ -90,7 +96,7 @@ class DraftMirror:
     async def _copy_new_text(self) -> None:
         pieces: dict[str, list[DraftPiece]] = {}
         for root_id in self._wanted_until:
-            live = self._engine.leases.held.get(root_id)
+            live = self._leases.held.get(root_id)
             if live is None or live.lease is None or live.lease.recovering:
                 continue
             for draft in live.drafts.values():
@@ -108,7 +114,7 @@ class DraftMirror:
 
     async def _drop_finished(self) -> None:
         def is_live(message_id: str, root_id: str) -> bool:
-            live = self._engine.leases.held.get(root_id)
+            live = self._leases.held.get(root_id)
             drafts = live.drafts.values() if live else ()
             return any(draft.message_id == message_id for draft in drafts)
 

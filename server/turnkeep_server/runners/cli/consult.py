@@ -2,20 +2,21 @@
 
 import asyncio
 import contextlib
+from dataclasses import dataclass
 from functools import partial
-
-import structlog
 
 from turnkeep import v1
 from turnkeep_server.backends.backend import Answer, BackendError, Failure, Question
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.errors import Refusal
+from turnkeep_server.base.places import Places
 from turnkeep_server.core.log import traces
 from turnkeep_server.core.rules import consults, endings, work
 from turnkeep_server.engine.job import Job
-from turnkeep_server.models.gate import Gate
+from turnkeep_server.engine.leases import Leases
 from turnkeep_server.runners.cli.consult_log import ConsultLog
 from turnkeep_server.runners.cli.files import CliFiles
+from turnkeep_server.runners.failures import Failures
 from turnkeep_server.runners.model.prompts import loaded_history
 from turnkeep_server.runners.spending import Spending
 
@@ -45,14 +46,14 @@ def refusal_for(error: BackendError) -> Refusal:
     return Refusal(reason, str(error), detail=error.detail)
 
 
-class Consulting:
-    def __init__(
-        self, backends: Backends, files: CliFiles, spending: Spending, most_at_once: int
-    ) -> None:
-        self._backends = backends
-        self._files = files
-        self._spending = spending
-        self._slots = Gate(most_at_once)
+@dataclass(frozen=True)
+class ConsultRunner:
+    _backends: Backends
+    _files: CliFiles
+    _spending: Spending
+    _slots: Places
+    _leases: Leases
+    _failures: Failures
 
     async def perform(self, job: Job, item: work.Consult) -> None:
         await job.wait_until_trusted()
@@ -66,14 +67,14 @@ class Consulting:
                 if made := await self._backends.workspaces.changes(item.session_id):
                     changes = (made.base_commit, made.patch)
             except BackendError as error:
-                failure = _failure(error, item)
+                failure = self._failure(error, item)
                 outcome = failure if outcome.state == v1.AGENT_STATE_COMPLETED else outcome
             log.add(partial(consults.conclude, outcome=outcome, changes=changes))
             await log.flush()
             writing.cancel()
 
     async def _outcome(self, job: Job, item: work.Consult, log: ConsultLog) -> v1.AgentResult:
-        """Empty if the turn was asked to end, as it is before this starts if it is recovered."""
+        """Asks the CLI. The result is empty if the turn is asked to end first, or already was."""
 
         async def asked_to_end() -> None:
             while log.turn is not None and log.turn.ending is None:
@@ -94,16 +95,16 @@ class Consulting:
                 stop_reason = _STOP_REASONS[asking.result().stop_reason]
                 return v1.AgentResult(state=v1.AGENT_STATE_COMPLETED, stop_reason=stop_reason)
         except (BackendError, Refusal) as error:
-            return _failure(error, item)
+            return self._failure(error, item)
         return v1.AgentResult()
 
     async def _ask_in_turn(self, job: Job, item: work.Consult, log: ConsultLog) -> Answer:
-        """Waits before anything is checked or cloned, so a turn that waits has nothing to lose."""
+        """Asks once a CLI may start. Nothing is cloned before, so a waiting turn loses nothing."""
         with self._slots.in_line(job.live.head.owner) as slot:
             if not slot.done():
                 log.waiting(consults.CLI_CAPACITY)
                 await slot
-                if job.engine.leases.draining:
+                if self._leases.is_draining:
                     await asyncio.Event().wait()  # Until it is handed back, for the next server.
             log.waiting("")
             await log.flush()
@@ -138,17 +139,8 @@ class Consulting:
         await job.wait_for_lease()
         return await backend.consult(question, log)
 
-
-def _failure(error: BackendError | Refusal, item: work.Consult) -> v1.AgentResult:
-    if error.detail:
-        structlog.get_logger().warning(
-            "an agent CLI's turn failed",
-            session_id=item.session_id,
-            turn_id=item.turn_id,
-            why=str(error),
-            detail=error.detail,
-        )
-    reason = error.reason if isinstance(error, Refusal) else _REASONS[error.kind]
-    retryable = reason in (v1.ERROR_REASON_BACKEND_CRASHED, v1.ERROR_REASON_BACKEND_FAILED)
-    failed = v1.AgentError(reason=reason, message=str(error), retryable=retryable)
-    return endings.outcome_of(endings.failing(failed))
+    def _failure(self, error: BackendError | Refusal, item: work.Consult) -> v1.AgentResult:
+        reason = error.reason if isinstance(error, Refusal) else _REASONS[error.kind]
+        retryable = reason in (v1.ERROR_REASON_BACKEND_CRASHED, v1.ERROR_REASON_BACKEND_FAILED)
+        failed = self._failures.error(item, reason, str(error), error.detail, retryable=retryable)
+        return endings.outcome_of(endings.failing(failed))

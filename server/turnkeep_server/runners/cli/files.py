@@ -14,6 +14,7 @@ from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.errors import Refusal, SetupError
 from turnkeep_server.config.schema import Config
 from turnkeep_server.core.log.tree import root_of
+from turnkeep_server.engine.background import Background
 from turnkeep_server.store.store import Store
 
 log = structlog.get_logger()
@@ -22,9 +23,12 @@ SWEEP_SECONDS = 600.0
 
 
 class CliFiles:
-    def __init__(self, config: Config, backends: Backends, store: Store) -> None:
+    def __init__(
+        self, config: Config, backends: Backends, store: Store, background: Background
+    ) -> None:
         self._backends = backends
         self._store = store
+        self._background = background
         folder = Path(config.server.data_dir).absolute()
         # An empty file for each session, by store: another store's sessions are not released ones.
         place = config.store.url.rpartition("@")[2]
@@ -57,8 +61,10 @@ class CliFiles:
         for session_id in session_ids:
             self._by_root.setdefault(root_of(session_id), set()).add(session_id)
 
-    def among(self, root_ids: Collection[str]) -> list[str]:
-        return [root_id for root_id in root_ids if root_id in self._by_root]
+    def trees_changed(self, root_ids: Collection[str]) -> None:
+        """Another replica may have released them."""
+        if with_files := [root_id for root_id in root_ids if root_id in self._by_root]:
+            self._background.spawn(self.delete_if_released(with_files))
 
     async def delete(self, root_id: str) -> None:
         """Returns once the files are gone, even if another call began to delete them."""

@@ -7,7 +7,7 @@ from turnkeep_server.core.log import shedding
 from turnkeep_server.core.log.messages import Message
 from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.engine.job import Job
-from turnkeep_server.engine.memory import Claim
+from turnkeep_server.engine.memory import Claim, Memory
 from turnkeep_server.models.allowance import current_allowance
 from turnkeep_server.runners.model import prompts
 
@@ -18,11 +18,11 @@ TEXT_COPIES = 4
 class CallMemory:
     """A context manager, and the `Allowance` of the calls made inside it."""
 
-    def __init__(self, job: Job, session_id: str) -> None:
+    def __init__(self, memory: Memory, job: Job, session_id: str) -> None:
         self._job = job
         self._session_id = session_id
-        self._prompt = Claim(job.engine.memory.work, job.live.head.owner)
-        self._reply = Claim(job.engine.memory.replies, job.live.head.owner)
+        self._prompt = Claim(memory.work, job.live.head.owner)
+        self._reply = Claim(memory.replies, job.live.head.owner)
         self._messages: list[Message] = []
         self._loaded_bytes = self._body_bytes = 0
 

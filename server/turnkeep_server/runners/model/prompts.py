@@ -53,9 +53,7 @@ async def bounded_history(job: Job, session_id: str) -> list[Message]:
     if not history.has_blobs:
         return messages
     for blob_id in [each for message in messages for each in shedding.blob_ids(message)]:
-        await outlasting_trouble(
-            partial(blob_size, job.engine.store, job.live, session_id, blob_id)
-        )
+        await outlasting_trouble(partial(blob_size, job.store, job.live, session_id, blob_id))
     return shedding.bounded(messages, job.live.blob_sizes)
 
 

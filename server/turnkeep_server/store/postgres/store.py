@@ -7,7 +7,9 @@ import msgspec
 import structlog
 
 from turnkeep_server.base.limits import SECOND, SUSPECT_CRASHES
+from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.records import FORMAT
+from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.postgres import commits
 from turnkeep_server.store.postgres.address import parse_address
 from turnkeep_server.store.postgres.clock import Clock, ticks
@@ -21,9 +23,7 @@ from turnkeep_server.store.rows import (
     ANY_TREE,
     ClaimRules,
     Commit,
-    Head,
     ListedSession,
-    QueuedCall,
     Receipt,
     SessionQuery,
 )
@@ -277,10 +277,10 @@ class PostgresStore:
         )
         return [QueuedCall(*row) for row in rows]
 
-    async def beat(self, call_id: str) -> None:
+    async def note_heartbeat(self, call_id: str) -> None:
         await self._pool.fetch("CALL $routine.beat($1, $2)", self._lease, call_id)
 
-    async def beats(self, root_id: str) -> Mapping[str, int]:
+    async def heartbeats(self, root_id: str) -> Mapping[str, int]:
         rows = await self._pool.fetch(
             """SELECT call_id, CASE WHEN taken THEN beat_time WHEN worker_id <> '' THEN (
                 SELECT max(beat_time) FROM $schema.calls AS other WHERE other.owner = c.owner

@@ -8,7 +8,9 @@ import sqlite3
 from collections.abc import Sequence
 from itertools import chain
 
-from turnkeep_server.store.rows import Commit, Head, QueuedCall
+from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.rows import Commit
 from turnkeep_server.store.store import Conflict
 
 Row = tuple[object, ...]

@@ -9,8 +9,9 @@ from collections.abc import Collection
 from itertools import zip_longest
 
 from turnkeep_server.base.limits import SUSPECT_CRASHES
+from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.records import FORMAT
-from turnkeep_server.store.rows import ClaimRules, Head
+from turnkeep_server.store.rows import ClaimRules
 
 _WAITING = "holder = '' AND wake_time NOT NULL AND NOT due"
 _ORDINARY = f"crashes < {SUSPECT_CRASHES} AND format <= {FORMAT}"

@@ -4,7 +4,9 @@ import sqlite3
 from collections.abc import Collection
 from contextlib import closing
 
-from turnkeep_server.store.rows import Head, QueuedCall, Receipt
+from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.rows import Receipt
 
 _LAST_SEQUENCE = 0xFFFF_FFFF
 
@@ -99,7 +101,7 @@ def waiting_calls(
     return [QueuedCall(call, session, queue, worker, False) for call, session, worker in rows]
 
 
-def beats(db: sqlite3.Connection, root_id: str) -> dict[str, int]:
+def heartbeats(db: sqlite3.Connection, root_id: str) -> dict[str, int]:
     rows = db.execute(
         """SELECT call_id, CASE WHEN taken THEN beat_time WHEN worker_id != '' THEN (
             SELECT max(beat_time) FROM calls AS other WHERE other.owner = c.owner

@@ -9,14 +9,14 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
+from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.failures import store_unavailable
 from turnkeep_server.store.rows import (
     ANY_TREE,
     ClaimRules,
     Commit,
-    Head,
     ListedSession,
-    QueuedCall,
     Receipt,
     SessionQuery,
 )
@@ -158,12 +158,12 @@ class SqliteStore:
     ) -> list[QueuedCall]:
         return await self._read(reads.waiting_calls, owner, queue, list(worker_ids), limit)
 
-    async def beat(self, call_id: str) -> None:
+    async def note_heartbeat(self, call_id: str) -> None:
         statement = "UPDATE calls SET beat_time = ? WHERE call_id = ? AND taken"
         await self._writer.submit(lambda db: db.execute(statement, (self.now(), call_id)).rowcount)
 
-    async def beats(self, root_id: str) -> Mapping[str, int]:
-        return self._look_up(reads.beats, root_id)
+    async def heartbeats(self, root_id: str) -> Mapping[str, int]:
+        return self._look_up(reads.heartbeats, root_id)
 
     async def close(self) -> None:
         if not self._closing:

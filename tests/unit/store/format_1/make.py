@@ -2,7 +2,8 @@
 server that wrote it answered. Users have such stores, so never write them with newer code.
 
     git worktree add /tmp/old 4fd3797
-    PYTHONPATH=/tmp/old:/tmp/old/server:/tmp/old/clients/python python tests/unit/store/format_1/make.py
+    PYTHONPATH=/tmp/old:/tmp/old/server:/tmp/old/clients/python \\
+        python tests/unit/store/format_1/make.py
 """
 
 import asyncio

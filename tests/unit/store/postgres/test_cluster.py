@@ -17,8 +17,9 @@ from tests.unit.store.trees import Tree, listed
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.limits import SECOND, SUSPECT_CRASHES
+from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.postgres import clock
-from turnkeep_server.store.rows import DraftPiece, QueuedCall
+from turnkeep_server.store.rows import DraftPiece
 from turnkeep_server.store.store import Conflict
 
 

@@ -127,7 +127,8 @@ async def test_a_migration_runs_whole_or_not_at_all(opened, sqlite_url, monkeypa
 
 async def test_after_a_kill_commits_are_there_and_leases_are_void(opened, sqlite_url):
     run_and_die(
-        "from tests.unit.store.trees import Tree; from turnkeep_server.store.opening import open_store; "
+        "from tests.unit.store.trees import Tree; "
+        "from turnkeep_server.store.opening import open_store; "
         f"store = await open_store('{sqlite_url}', lease_seconds=999); "
         "await Tree(store).commit(); await Tree(store).commit(holder=store.replica, generation=1)"
     )

@@ -139,7 +139,8 @@ async def test_a_release_says_so_if_the_reader_stays(opened, sqlite_url, path, m
 
 def crash_in_a_release(sqlite_url, step):
     run_and_die(
-        "from tests.unit.store.trees import Tree; from turnkeep_server.store.opening import open_store; "
+        "from tests.unit.store.trees import Tree; "
+        "from turnkeep_server.store.opening import open_store; "
         "from turnkeep_server.store.rows import Receipt; "
         f"store = await open_store('{sqlite_url}', lease_seconds=9); tree = Tree(store); "
         "await tree.commit(tree.append(b'secret'), receipt=Receipt('r', b'd', tree.id, 't')); "

@@ -1,23 +1,21 @@
-"""Does the work that the core says is in flight, and records how it came out."""
+"""Makes a turn's model call, compacting its prompt if need be, and records how it came out."""
 
-import structlog
+from dataclasses import dataclass
+from functools import partial
 
 from turnkeep import v1
-from turnkeep.context import ToolContext
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.core.log import traces
 from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.rules import work
-from turnkeep_server.core.rules.agents import MESSAGE_PEER
-from turnkeep_server.engine.blobs import blob_size, whole_blob
-from turnkeep_server.engine.job import Job, outlasting_trouble
-from turnkeep_server.engine.memory import Claim
+from turnkeep_server.engine.job import Job
+from turnkeep_server.engine.memory import Memory
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.fallback import Fallback
 from turnkeep_server.models.model import Model, ModelError, Prompt
+from turnkeep_server.runners.failures import Failures
 from turnkeep_server.runners.model import compaction
-from turnkeep_server.runners.model.call_memory import TEXT_COPIES, CallMemory
+from turnkeep_server.runners.model.call_memory import CallMemory
 from turnkeep_server.runners.model.metered import MeteredModel
 from turnkeep_server.runners.model.observed import ObservedModel
 from turnkeep_server.runners.model.prompts import prompt_for
@@ -25,69 +23,40 @@ from turnkeep_server.runners.model.reply_checks import check_reply
 from turnkeep_server.runners.model.writers import DraftWriter, SilentWriter
 from turnkeep_server.runners.spending import Spending
 from turnkeep_server.runners.toolsets import Toolsets
-from turnkeep_server.sessions.peers import Peers
-from turnkeep_server.telemetry.current import current_span
 from turnkeep_server.telemetry.signals import Telemetry
-from turnkeep_server.tools.toolbox import Toolbox
-
-log = structlog.get_logger()
 
 OVERFLOW_RETRIES = 3
 
 
-class TurnRunner:
-    def __init__(
-        self,
-        models: Models,
-        toolsets: Toolsets,
-        toolbox: Toolbox,
-        peers: Peers,
-        spending: Spending,
-        telemetry: Telemetry | None,
-    ) -> None:
-        self._telemetry = telemetry
-        self._models = models
-        self._toolsets = toolsets
-        self._toolbox = toolbox
-        self._peers = peers
-        self._spending = spending
+@dataclass(frozen=True)
+class ModelRunner:
+    _models: Models
+    _toolsets: Toolsets
+    _spending: Spending
+    _memory: Memory
+    _failures: Failures
+    _telemetry: Telemetry | None
 
-    async def perform(self, job: Job, item: work.ModelCall | work.ToolRun) -> None:
-        if isinstance(item, work.ToolRun):
-            with Claim(job.engine.memory.work, job.live.head.owner) as claim:
-                result = await self._run_tool(job, item, claim)
-                await job.record(lambda change: work.tool_returned(change, item, result))
-        else:
-            with CallMemory(job, item.session_id) as memory:
-                await self._answer(job, item, memory)
-
-    async def _answer(self, job: Job, item: work.ModelCall, memory: CallMemory) -> None:
+    async def perform(self, job: Job, item: work.ModelCall) -> None:
         writer = DraftWriter(job, item.session_id)
-        try:
-            reply = await self._call_model(job, item, writer, memory)
-        except (ModelError, Refusal) as failure:
-            error = _agent_error(failure)
-            if failure.detail:
-                log.warning("a model call failed", session_id=item.session_id, why=failure.detail)
-                if job.engine.is_operators_own:
-                    error.message += f" ({failure.detail})"
-            await writer.record(
-                lambda change, at, draft: work.model_failed(change, at, draft, error)
-            )
-        else:
-            await writer.record(
-                lambda change, at, draft: work.model_replied(change, at, draft, reply)
-            )
+        with CallMemory(self._memory, job, item.session_id) as memory:
+            try:
+                reply = await self._call_model(job, item, writer, memory)
+            except (ModelError, Refusal) as failure:
+                error = self._failures.error(
+                    item, failure.reason, str(failure), failure.detail, retryable=_may_pass(failure)
+                )
+                await writer.record(partial(work.model_failed, error=error))
+            else:
+                await writer.record(partial(work.model_replied, reply=reply))
 
     async def _call_model(
         self, job: Job, item: work.ModelCall, writer: DraftWriter, memory: CallMemory
     ) -> Reply:
         folded = job.live.folded(item.session_id)
         config = folded.state.config
-        model, window = (
-            self._model_for(job, folded.state),
-            self._models.context_window(config.model),
-        )
+        model = self._model_for(job, folded.state)
+        window = self._models.context_window(config.model)
         tools = await self._toolsets.of(config)
         instructions = await self._toolsets.instructions(config) if config.tools else ""
 
@@ -159,34 +128,8 @@ class TurnRunner:
             ]
         return Fallback(models) if config.fallback_models else models[0]
 
-    async def _run_tool(self, job: Job, item: work.ToolRun, claim: Claim) -> v1.ToolResult:
-        session = job.live.folded(item.session_id).state
-        assert session.active is not None
-        turn = session.active
-        call = turn.calls[item.call_id].call
-        arguments = call.arguments_json
-        if blob_id := call.arguments_blob_id:
-            size = await outlasting_trouble(
-                lambda: blob_size(job.engine.store, job.live, session.id, blob_id)
-            )
-            await claim.take(size * TEXT_COPIES)
-            arguments = (await whole_blob(job, session.id, blob_id)).decode()
-        await job.wait_until_trusted()
-        if call.name == MESSAGE_PEER:
-            return await self._peers.send(session, turn, call.id, arguments)
-        context = ToolContext(
-            call_id=call.id,
-            session_id=session.id,
-            owner=session.origin.owner,
-            context_json=turn.context_json,
-        )
-        current_span.set(traces.of_call(turn, call.id))
-        return await self._toolbox.call(call.name, arguments, context)
 
-
-def _agent_error(failure: ModelError | Refusal) -> v1.AgentError:
+def _may_pass(failure: ModelError | Refusal) -> bool:
     if isinstance(failure, ModelError):
-        retryable = failure.retryable
-    else:
-        retryable = failure.reason == v1.ERROR_REASON_TOOLS_UNAVAILABLE
-    return v1.AgentError(reason=failure.reason, message=str(failure), retryable=retryable)
+        return failure.retryable
+    return failure.reason == v1.ERROR_REASON_TOOLS_UNAVAILABLE

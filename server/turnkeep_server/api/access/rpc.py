@@ -2,20 +2,18 @@
 
 import asyncio
 from dataclasses import dataclass
-from typing import Any
-
-import grpc
 
 from turnkeep_server.api.access.allowance import Allowance
 from turnkeep_server.api.access.identity import ANYONE, Identity
 from turnkeep_server.api.access.lanes import Share
+from turnkeep_server.api.call import Call
 from turnkeep_server.api.checks import fields
 from turnkeep_server.sessions.request_ids import Caller
 
 
 @dataclass(slots=True)
 class Rpc:
-    context: "grpc.aio.ServicerContext[bytes, Any]"
+    call: Call
     # A handler that goes on waiting drops its request and releases this, to make room for others.
     share: Share
     identity: Identity = ANYONE
@@ -38,6 +36,4 @@ class Rpc:
     def caller(self, request_id: str = "") -> Caller:
         if fields.identifier("request_id", request_id) and self.owner != self.identity.owner:
             request_id = f"admin {self.identity.owner} {request_id}"  # Apart from the owner's own.
-        if self.allowance is None:
-            return Caller(self.owner, request_id=request_id)
-        return Caller(self.owner, self.identity.principal, request_id, self.allowance.check)
+        return Caller(self.owner, self.identity.principal, request_id)

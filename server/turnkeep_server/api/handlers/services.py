@@ -1,0 +1,16 @@
+"""What the handlers work with."""
+
+from dataclasses import dataclass
+
+from turnkeep_server.backends.catalog import Backends
+from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.runners.config_checks import ConfigChecker
+from turnkeep_server.sessions.front import Sessions
+
+
+@dataclass(frozen=True)
+class Services:
+    sessions: Sessions
+    agents: Agents
+    backends: Backends
+    checker: ConfigChecker

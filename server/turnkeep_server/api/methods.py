@@ -1,0 +1,73 @@
+"""Every RPC, with its handler. One that lacks a handler or an access rule stops start-up."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
+
+from turnkeep.v1 import agent_runtime_pb2, tool_worker_pb2
+from turnkeep_server.api.access.rpc import Rpc
+from turnkeep_server.api.access.rules import RULES, Rule
+from turnkeep_server.api.handlers import catalog, control, reads, turns, workers
+from turnkeep_server.api.handlers.services import Services
+
+Handler = Callable[[Services, Any, Rpc], Awaitable[Message | None]]
+
+_HANDLERS: dict[str, Handler] = {
+    "Run": turns.run,
+    "RunStream": turns.run_stream,
+    "Start": turns.start,
+    "SendMessage": turns.send_message,
+    "CreateSession": turns.create_session,
+    "ForkSession": turns.fork_session,
+    "Pause": control.pause,
+    "Resume": control.resume,
+    "Interrupt": control.interrupt,
+    "AbortAttempt": control.abort_attempt,
+    "Stop": control.stop,
+    "ReleaseSession": control.release_session,
+    "SubmitToolResult": control.submit_tool_result,
+    "ConfirmToolCall": control.confirm_tool_call,
+    "Status": reads.status,
+    "Wait": reads.wait,
+    "Watch": reads.watch,
+    "ListEvents": reads.list_events,
+    "ReadBlob": reads.read_blob,
+    "ListSessions": reads.list_sessions,
+    "ListAgents": catalog.list_agents,
+    "ListBackends": catalog.list_backends,
+    "PollToolCall": workers.poll_tool_call,
+    "HeartbeatToolCall": workers.heartbeat_tool_call,
+    "RespondToolCall": workers.respond_tool_call,
+}
+_FILES = (agent_runtime_pb2.DESCRIPTOR, tool_worker_pb2.DESCRIPTOR)
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    service: str  # Such as `turnkeep.v1.AgentRuntimeService`.
+    name: str
+    request_type: type[Message]
+    response_type: type[Message]
+    streams: bool
+    rule: Rule
+    handler: Handler
+
+
+def all_methods() -> list[Method]:
+    return [
+        Method(
+            service=service.full_name,
+            name=method.name,
+            request_type=GetMessageClass(method.input_type),
+            response_type=GetMessageClass(method.output_type),
+            streams=method.server_streaming,
+            rule=RULES[method.name],
+            handler=_HANDLERS[method.name],
+        )
+        for file in _FILES
+        for service in file.services_by_name.values()
+        for method in service.methods
+    ]

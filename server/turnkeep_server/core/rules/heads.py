@@ -1,0 +1,105 @@
+"""A tree's head: what it lets this server do, and what it becomes after a change.
+
+The lease follows the work: a tree is held for just as long as something is in flight.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.rules import merging, work
+from turnkeep_server.core.rules.change import Change
+from turnkeep_server.stored.v1.record_pb2 import Record
+
+
+@dataclass(slots=True)
+class Decider:
+    """The server that is about to decide a change."""
+
+    lease_generation: int = 0  # Of its lease on the tree; 0 if it has none.
+    has_room: bool = True  # For one more lease.
+    is_draining: bool = False
+    home: str | None = None  # None if no other server can share its store.
+    owner_has_room: bool = True
+    may_revoke: bool = False  # It has waited long enough for the lease's holder.
+
+
+class Standing(NamedTuple):
+    """The fields of `Circumstances` that follow from the head."""
+
+    generation: int
+    holds_lease: bool
+    can_run: bool
+    cannot_run_because: str
+    leased_elsewhere: bool
+    revokes_lease: bool
+
+
+def standing(head: Head, has_work_in_flight: bool, decider: Decider) -> Standing:
+    holds_lease = bool(decider.lease_generation)
+    is_away = decider.home is not None and head.home not in ("", decider.home)
+    if holds_lease:
+        can_run = not decider.is_draining
+    else:
+        # Work in flight with no holder needs recovery, which only a claim does.
+        can_run = decider.has_room and not (head.holder or has_work_in_flight or is_away)
+    because = "files_elsewhere" if is_away else "capacity"
+    has_other_holder = bool(head.holder) and not holds_lease
+    return Standing(
+        generation=decider.lease_generation or head.generation + 1,
+        holds_lease=holds_lease,
+        can_run=can_run and decider.owner_has_room,
+        cannot_run_because=because if decider.owner_has_room else "owner_limit",
+        leased_elsewhere=has_other_holder and has_work_in_flight and not decider.may_revoke,
+        revokes_lease=has_other_holder and decider.may_revoke,
+    )
+
+
+def after(change: Change, before: Head, replica: str, home: str) -> tuple[Head, int | None]:
+    """The head once the change is stored and, if nobody then holds the tree, its wake time."""
+    circumstances = change.circumstances
+    in_flight = work.in_flight(change.root, change.session)
+    generation, holder = before.generation, before.holder
+    if in_flight and (circumstances.holds_lease or circumstances.can_run):
+        generation, holder = circumstances.generation, replica
+    elif circumstances.revokes_lease:
+        generation, holder = generation + 1, ""
+    elif not in_flight:
+        holder = ""
+    head = Head(
+        root_id=before.root_id,
+        owner=change.root.origin.owner,
+        version=before.version + 1,
+        generation=generation,
+        holder=holder,
+        crashes=0 if change.progressed else before.crashes,
+        format=max([before.format, *map(format_for, change.records())]),
+        home=_home(change, in_flight, before.home, home),
+    )
+    if holder:
+        return head, None
+    if in_flight or change.wants_to_run:
+        return head, change.now
+    return head, work.next_deadline(change.root, change.session, circumstances)
+
+
+def _home(change: Change, in_flight: list[work.Work], before: str, here: str) -> str:
+    """A tree's home is where its first consult begins, until a CLI has run for it elsewhere."""
+    if not before:
+        return here if any(isinstance(item, work.Consult) for item in in_flight) else ""
+    return here if any(each.control.backend_session_id for each in change.records()) else before
+
+
+def format_for(record: Record) -> int:
+    """The oldest format whose servers understand the record.
+
+    Protobuf skips unknown fields silently, so a server leaves a tree of a newer format alone. A
+    tree that uses nothing new keeps its format, and both releases serve it during a deploy.
+    """
+    if record.message_fate or record.control.HasField("reservation"):
+        return 2
+    if record.HasField("origin") or record.HasField("admission"):
+        for config in (record.origin.config, record.admission.config):
+            if merging.adds_to_agent(config) or config.budget.HasField("max_model_calls"):
+                return 2
+    return 1

@@ -1,0 +1,52 @@
+"""Gathers what the core must be told of the world outside the log: its `Circumstances`."""
+
+from dataclasses import replace
+
+from turnkeep_server.core.rules import heads, work, workers
+from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.core.rules.change import Circumstances, Heartbeats
+from turnkeep_server.engine.leases import Leases
+from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.readiness import Readiness
+from turnkeep_server.store.store import Store
+
+
+class Surroundings:
+    def __init__(
+        self, store: Store, leases: Leases, readiness: Readiness, agents: Agents, home: str
+    ) -> None:
+        self._store = store
+        self._leases = leases
+        self._readiness = readiness
+        self._agents = agents
+        self._home = home if store.cluster else None
+
+    def of(
+        self, live: LiveTree, *, owner_has_room: bool = True, may_revoke: bool = False
+    ) -> Circumstances:
+        lease, tree = live.lease, live.tree
+        decider = heads.Decider(
+            lease_generation=lease.generation if lease else 0,
+            has_room=self._leases.may_take,
+            is_draining=self._leases.is_draining,
+            home=self._home,
+            owner_has_room=owner_has_room,
+            may_revoke=may_revoke,
+        )
+        is_busy = bool(lease or (live.head.version and work.in_flight(tree.root, tree.session)))
+        return Circumstances(
+            now=self._store.now(),
+            agents=self._agents,
+            draft=live.freeze_draft,
+            heartbeats=live.heartbeats,
+            **heads.standing(live.head, is_busy, decider)._asdict(),
+        )
+
+    async def read_heartbeats(self, live: LiveTree) -> None:
+        """Reads workers' heartbeats, but only once those that are known would lose a worker."""
+        now, tree = self._store.now(), live.tree
+        since = min(self._readiness.reachable_since, now)
+        live.heartbeats = known = replace(live.heartbeats, audible_since=since)
+        lapse = workers.next_lapse(tree.root, tree.session, known, self._agents.heartbeat_interval)
+        if lapse is not None and lapse <= now:
+            live.heartbeats = Heartbeats(now, await self._store.heartbeats(live.root_id), since)

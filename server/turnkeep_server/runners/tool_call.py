@@ -1,0 +1,52 @@
+"""Runs a call to one of the server's own tools, and records its result."""
+
+from dataclasses import dataclass
+
+from turnkeep import v1
+from turnkeep.context import ToolContext
+from turnkeep_server.core.log import traces
+from turnkeep_server.core.log.tool_names import MESSAGE_PEER
+from turnkeep_server.core.rules import work
+from turnkeep_server.engine.blobs import blob_size, whole_blob
+from turnkeep_server.engine.job import Job, outlasting_trouble
+from turnkeep_server.engine.memory import Claim, Pool
+from turnkeep_server.runners.model.call_memory import TEXT_COPIES
+from turnkeep_server.sessions.peers import Peers
+from turnkeep_server.telemetry.current import current_span
+from turnkeep_server.tools.toolbox import Toolbox
+
+
+@dataclass(frozen=True)
+class ToolRunner:
+    _toolbox: Toolbox
+    _peers: Peers
+    _memory: Pool
+
+    async def perform(self, job: Job, item: work.ToolRun) -> None:
+        with Claim(self._memory, job.live.head.owner) as claim:
+            result = await self._run(job, item, claim)
+            await job.record(lambda change: work.tool_returned(change, item, result))
+
+    async def _run(self, job: Job, item: work.ToolRun, claim: Claim) -> v1.ToolResult:
+        session = job.live.folded(item.session_id).state
+        assert session.active is not None
+        turn = session.active
+        call = turn.calls[item.call_id].call
+        arguments = call.arguments_json
+        if blob_id := call.arguments_blob_id:
+            size = await outlasting_trouble(
+                lambda: blob_size(job.store, job.live, session.id, blob_id)
+            )
+            await claim.take(size * TEXT_COPIES)
+            arguments = (await whole_blob(job, session.id, blob_id)).decode()
+        await job.wait_until_trusted()
+        if call.name == MESSAGE_PEER:
+            return await self._peers.send(session, turn, call.id, arguments)
+        context = ToolContext(
+            call_id=call.id,
+            session_id=session.id,
+            owner=session.origin.owner,
+            context_json=turn.context_json,
+        )
+        current_span.set(traces.of_call(turn, call.id))
+        return await self._toolbox.call(call.name, arguments, context)

@@ -1,0 +1,107 @@
+"""Makes idle sessions: empty, from a history that a caller brings, or as a fork of another."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from turnkeep import v1
+from turnkeep_server.base.errors import draining
+from turnkeep_server.base.slices import in_slices
+from turnkeep_server.core.rules import admission, consults, imports
+from turnkeep_server.core.rules.change import Change
+from turnkeep_server.engine.engine import Command, Engine
+from turnkeep_server.engine.leases import Leases
+from turnkeep_server.engine.memory import Claim, Pool
+from turnkeep_server.sessions.forking import RECORD_COPIES, ForkSource
+from turnkeep_server.sessions.ids import new_id
+from turnkeep_server.sessions.intake import Target
+from turnkeep_server.sessions.policy import ConfigPolicy
+from turnkeep_server.sessions.request_ids import Caller, encoded, fingerprint, once, require_same
+from turnkeep_server.sessions.views import Views
+from turnkeep_server.store.rows import Receipt
+from turnkeep_server.store.store import Store
+
+Build = Callable[[Change, Claim], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Creation:
+    _store: Store
+    _leases: Leases
+    _engine: Engine
+    _memory: Pool
+    _policy: ConfigPolicy
+    _views: Views
+
+    async def create(
+        self,
+        caller: Caller,
+        target: Target,
+        config: v1.AgentConfig | None,
+        messages: Sequence[v1.AgentMessage],
+    ) -> v1.Session:
+        async def build(change: Change, claim: Claim) -> None:
+            self._policy.check_allowed(caller.owner, config or v1.AgentConfig())
+            await self._policy.check_runnable(config or v1.AgentConfig())
+            await claim.take(RECORD_COPIES * sum([m.ByteSize() async for m in in_slices(messages)]))
+            admission.create_session(change, change.root, target.origin(caller.owner, config))
+            async for _ in in_slices(imports.import_messages(change, change.root, messages)):
+                pass
+
+        digest = await _digest(target, config, messages) if caller.request_id else b""
+        return await self._make(caller, target.session_key, digest, build)
+
+    async def fork(
+        self, caller: Caller, source_id: str, through_turn_id: str, config: v1.AgentConfig | None
+    ) -> v1.Session:
+        async def build(change: Change, claim: Claim) -> None:
+            async with self._engine.opened(caller.owner, source_id) as live:
+                source = ForkSource(self._store, live, source_id, through_turn_id)
+                last_config, memory_needed = await source.survey()
+                requested = last_config if config is None else config
+                self._policy.check_allowed(caller.owner, requested)
+                if config is not None:
+                    await self._policy.check_runnable(config)
+                    consults.check_fixed(v1.AgentConfig(), change.agents.resolve(config))
+                await claim.take(memory_needed)
+                await source.copy_into(change, requested)
+
+        digest = fingerprint("fork", source_id, through_turn_id, encoded(config))
+        return await self._make(caller, "", digest, build)
+
+    async def _make(self, caller: Caller, key: str, digest: bytes, build: Build) -> v1.Session:
+        """Makes the session, unless its key already names one."""
+
+        async def first() -> v1.Session:
+            if self._leases.is_draining:
+                raise draining()
+            existing = key and await self._store.session_for_key(caller.owner, key)
+            receipt = Receipt(caller.request_id, digest, existing or new_id("ses"), "")
+            if existing:
+                async with self._engine.opened(caller.owner, existing) as live:
+                    if caller.request_id:
+                        await self._engine.run(live, Command(lambda _: None, lambda _: receipt))
+                    return self._views.of(live, existing)
+            with Claim(self._memory, caller.owner) as claim:
+                made = await self._engine.create(
+                    receipt.session_id,
+                    lambda change: build(change, claim),
+                    receipt if caller.request_id else None,
+                )
+            return self._views.of_state(made)
+
+        async def repeat(receipt: Receipt) -> v1.Session:
+            require_same(receipt, receipt.digest == digest)
+            async with self._engine.opened(caller.owner, receipt.session_id) as live:
+                return self._views.of(live, receipt.session_id)
+
+        return await once(self._store, caller, first, repeat)
+
+
+async def _digest(
+    target: Target, config: v1.AgentConfig | None, messages: Sequence[v1.AgentMessage]
+) -> bytes:
+    labels = [part for label in sorted(target.labels.items()) for part in label]
+    history = [each.SerializeToString(deterministic=True) async for each in in_slices(messages)]
+    start = ("create", target.session_key, encoded(config))
+    return await asyncio.to_thread(lambda: fingerprint(*start, *labels, "", *history))

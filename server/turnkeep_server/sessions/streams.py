@@ -1,0 +1,153 @@
+"""Reads that follow a session as it changes: a turn's result, and streams of events."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from turnkeep import v1
+from turnkeep_server.base import limits
+from turnkeep_server.base.errors import Refusal, quoted
+from turnkeep_server.core.log import lifecycle, views
+from turnkeep_server.core.log.records import set_time
+from turnkeep_server.core.log.tree import Folded
+from turnkeep_server.engine.engine import Engine
+from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.trees import Trees
+from turnkeep_server.sessions.cursors import Cursor, Send, check_cursor, events_after
+from turnkeep_server.sessions.intake import Admitted
+from turnkeep_server.store.store import Store
+
+HEARTBEAT_SECONDS = 15.0
+
+
+@dataclass(frozen=True)
+class Streams:
+    _store: Store
+    _trees: Trees
+    _engine: Engine
+    _on_delta_reader: Callable[[LiveTree], None]
+
+    async def result_of(self, turn: Admitted) -> v1.AgentResult:
+        """Waits until the turn ends or needs its caller, or a turn ahead of it does."""
+        return await self._wait(turn.live, turn.session_id, turn.turn_id, 0, unless_blocked=True)
+
+    async def wait(self, owner: str, session_id: str, turn_id: str, after: int) -> v1.AgentResult:
+        """Waits until the turn ends, or needs its caller for something newer than `after`."""
+        async with self._engine.opened(owner, session_id) as live:
+            return await self._wait(live, session_id, turn_id, after, unless_blocked=False)
+
+    def stream_turn(
+        self, turn: Admitted, send: Send, *, after: int, deltas: bool
+    ) -> Awaitable[None]:
+        live, session_id = turn.live, turn.session_id
+        span = live.tree.sessions[session_id].ledger.turns[turn.turn_id]
+        cursor = Cursor(
+            self._store,
+            live,
+            session_id,
+            max(after, span.first - 1),
+            live_after=turn.sequence,
+            deltas=deltas,
+            turn_id=turn.turn_id,
+        )
+        return self._stream(live, session_id, cursor, send, deltas, lambda: bool(span.last))
+
+    async def watch(
+        self, owner: str, session_id: str, send: Send, *, after: int, follow: bool, deltas: bool
+    ) -> None:
+        async with self._engine.opened(owner, session_id) as live:
+            folded = live.folded(session_id)
+            check_cursor(folded.state, after)
+
+            def is_over() -> bool:
+                return not (folded.state.active or folded.state.queued) and (
+                    live.tree.root.stopped or not follow
+                )
+
+            cursor = Cursor(
+                self._store,
+                live,
+                session_id,
+                after,
+                live_after=folded.state.sequence,
+                deltas=deltas,
+            )
+            await self._stream(live, session_id, cursor, send, deltas, is_over)
+
+    async def keep_alive(self) -> None:
+        """Wakes every stream now and then, so that none needs a timer for its heartbeat."""
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS / 3)
+            self._trees.wake_all()
+
+    async def _stream(
+        self,
+        live: LiveTree,
+        session_id: str,
+        cursor: Cursor,
+        send: Send,
+        deltas: bool,
+        is_over: Callable[[], bool],
+    ) -> None:
+        tree, last_sent = live.tree, time.monotonic()
+
+        def send_and_note(event: v1.Event) -> Awaitable[None]:
+            nonlocal last_sent
+            last_sent = time.monotonic()
+            return send(event)
+
+        live.delta_readers += deltas
+        try:
+            if deltas:
+                self._on_delta_reader(live)
+            while True:
+                await cursor.send_available(send_and_note)
+                if is_over():
+                    return
+                if time.monotonic() - last_sent < HEARTBEAT_SECONDS:
+                    await self._trees.next_change(live, tree)
+                else:
+                    heartbeat = v1.Event(session_id=session_id, heartbeat=v1.Heartbeat())
+                    set_time(heartbeat.time, self._store.now())
+                    await send_and_note(heartbeat)
+        finally:
+            live.delta_readers -= deltas
+
+    async def _wait(
+        self, live: LiveTree, session_id: str, turn_id: str, after: int, *, unless_blocked: bool
+    ) -> v1.AgentResult:
+        folded = live.tree.sessions[session_id]
+        check_cursor(folded.state, after)
+        turn_id = turn_id or folded.state.last_admitted_id
+        span = folded.ledger.turns.get(turn_id)
+        if span is None:
+            text = f"this session has no turn {quoted(turn_id) if turn_id else 'yet'}"
+            raise Refusal(v1.ERROR_REASON_TURN_NOT_FOUND, text)
+
+        def is_ready() -> bool:
+            active = folded.state.active
+            if span.last or active is None or folded.state.state not in lifecycle.NEEDS_CALLER:
+                return bool(span.last)
+            return active.last_sequence > after if active.id == turn_id else unless_blocked
+
+        await self._trees.until(live, is_ready)
+        return await self._result(live, folded, turn_id)
+
+    async def _result(self, live: LiveTree, folded: Folded, turn_id: str) -> v1.AgentResult:
+        session, span = folded.state, folded.ledger.turns[turn_id]
+        if turn := session.open_turn(turn_id):
+            result, end = views.result_so_far(session, turn), turn.last_sequence
+        else:
+            result, end = v1.AgentResult(), span.last
+            (finished,) = await events_after(self._store, live, session.id, end - 1, 1)
+            result.CopyFrom(finished.turn_finished.result)
+        lists, sequence = views.TurnLists(result), span.first - 1
+        while sequence < end:
+            limit = min(end - sequence, limits.PAGE_SIZE)
+            for event in await events_after(
+                self._store, live, session.id, sequence, limit, limits.PAGE_BYTES
+            ):
+                lists.add(event)
+                sequence = event.sequence
+        return lists.result()
