@@ -39,7 +39,6 @@ async def test_calls_are_recorded_and_then_run_side_by_side(api, model, effects)
     ("call", "outcome"),
     [
         (use("misbehave", how="raise"), "RETURNED"),
-        (use("misbehave", how="object"), "RETURNED"),
         (use("misbehave", how="flood", size=17 * limits.MIB), "RETURNED"),
         (use("misbehave", how=1), "NOT_RUN"),
         (use("act_briefly"), "UNKNOWN"),

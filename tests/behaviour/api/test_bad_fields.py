@@ -6,7 +6,7 @@ import socket
 
 import grpc
 import pytest
-from google.rpc import error_details_pb2
+from google.rpc import code_pb2, error_details_pb2
 
 from tests.support.calls import details, read_all, refused, tool
 from tests.support.outside import ROOT
@@ -217,4 +217,5 @@ def test_each_reason_has_the_code_that_its_comment_names():
     assert [name for _, name in comments] == v1.ErrorReason.keys()
     for comment, name in comments[1:]:
         if not comment.startswith("A failed turn"):
-            assert re.match(rf"{code_for(v1.ErrorReason.Value(name)).name}[:,]", comment), name
+            code = code_pb2.Code.Name(code_for(v1.ErrorReason.Value(name)))
+            assert re.match(rf"{code}[:,]", comment), name

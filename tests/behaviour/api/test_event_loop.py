@@ -7,7 +7,7 @@ from tests.support.servers import PYTHONPATH
 # In a process of its own, since gRPC's poller serves every loop that a process has.
 PROGRAM = """
 import grpc, uvloop
-from turnkeep_server.api import event_loop
+from turnkeep_server.api.grpc import event_loop
 
 emptied, after_emptying = [], event_loop._after_emptying
 event_loop._after_emptying = lambda *arguments: emptied.append(after_emptying(*arguments))

@@ -1,6 +1,6 @@
 # For `promtool test rules`.
 rule_files:
-  - ../../deploy/alerts.yml
+  - ../../../deploy/alerts.yml
 
 tests:
   - name: ordinary trouble, one crash and a backlog that drains raise nothing

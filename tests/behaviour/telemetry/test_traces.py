@@ -202,9 +202,9 @@ async def test_the_trace_reaches_an_mcp_server_a_cli_and_a_peer(collector, serve
         [server]
         data_dir = "data"
         [mcp.m]
-        command = {command("tools/faulty_mcp_server.py")}
+        command = {command("unit/tools/faulty_mcp_server.py")}
         [backends.claude-code]
-        command = {command("backends/fake_cli.py")}
+        command = {command("unit/backends/fake_cli.py")}
     """
     server = await serve(toml, environ=collector.environ())
     peer = v1.AgentConfig(tools=["message_peer"])

@@ -18,7 +18,7 @@ def no_polling(monkeypatch):
     async def never(_self):
         pass
 
-    monkeypatch.setattr(notices.Replicas, "_poll", never)
+    monkeypatch.setattr(notices.Notices, "poll", never)
 
 
 async def test_a_retry_that_finds_its_turn_interrupted_calls_no_model(
