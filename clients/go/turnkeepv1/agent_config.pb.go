@@ -47,7 +47,8 @@ type AgentConfig struct {
 	// Tools that the caller runs.
 	ClientTools []*ToolSpec `protobuf:"bytes,9,rep,name=client_tools,json=clientTools,proto3" json:"client_tools,omitempty"`
 	// Tools that the server runs: the operator's Python tools by name, MCP tools as `server.tool` (globs work for both),
-	// subagents as `agent:ID` or `backend:NAME`, and the built-in `message_peer`. An unknown one is INVALID_ARGUMENT.
+	// subagents as `agent:ID` or `backend:NAME`, and built-in tools such as `message_peer`, `web_search` and `shell` by their
+	// exact names. An unknown one is INVALID_ARGUMENT.
 	Tools []string `protobuf:"bytes,10,rep,name=tools,proto3" json:"tools,omitempty"`
 	// Tools whose calls wait for `ConfirmToolCall`, by name or glob, in subagents too. An entry other than `*` that
 	// matches no tool is INVALID_ARGUMENT.
@@ -67,10 +68,17 @@ type AgentConfig struct {
 	// `system_prompt` is appended to its own. A field that it cannot honour is FAILED_PRECONDITION, as is a change of
 	// backend or workspace after the first turn. Unset is the server's own loop.
 	Backend *string `protobuf:"bytes,17,opt,name=backend,proto3,oneof" json:"backend,omitempty"`
-	// Where the CLI works, or those of the `backend:NAME` tools. Unset is an empty folder of the session's own.
-	Workspace     *Workspace `protobuf:"bytes,18,opt,name=workspace,proto3" json:"workspace,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// Where the CLI works, or those of the `backend:NAME` tools, or the built-in `shell` and file tools. Unset is an empty
+	// folder of the session's own.
+	Workspace *Workspace `protobuf:"bytes,18,opt,name=workspace,proto3" json:"workspace,omitempty"`
+	// How long a model call waits for a provider that is down or throttling. 0 does not wait. Unset is 1 hour. A
+	// `max_attempts` that the operator wrote still ends it sooner.
+	OutageTimeout *durationpb.Duration `protobuf:"bytes,19,opt,name=outage_timeout,json=outageTimeout,proto3" json:"outage_timeout,omitempty"`
+	// A JSON object that is merged into each request to `model`'s provider, but not to its fallbacks. With auth on, each
+	// of its keys needs the `allow` entry `option:KEY`. Unset adds nothing.
+	ProviderOptionsJson *string `protobuf:"bytes,20,opt,name=provider_options_json,json=providerOptionsJson,proto3,oneof" json:"provider_options_json,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *AgentConfig) Reset() {
@@ -229,13 +237,28 @@ func (x *AgentConfig) GetWorkspace() *Workspace {
 	return nil
 }
 
+func (x *AgentConfig) GetOutageTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.OutageTimeout
+	}
+	return nil
+}
+
+func (x *AgentConfig) GetProviderOptionsJson() string {
+	if x != nil && x.ProviderOptionsJson != nil {
+		return *x.ProviderOptionsJson
+	}
+	return ""
+}
+
 // Limits on one turn, its subagents included. A turn that needs more fails. Unset fields set no limit, except
 // `max_model_calls`.
 type Budget struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Input and output tokens, above 0. It is checked after each model call, so the last call may overshoot it.
 	MaxTotalTokens *int64 `protobuf:"varint,1,opt,name=max_total_tokens,json=maxTotalTokens,proto3,oneof" json:"max_total_tokens,omitempty"`
-	// Time spent running models and tools. Time spent queued, paused or waiting for the caller does not count.
+	// Time spent running models and tools, or waiting for a provider. Time spent queued, paused or waiting for the caller
+	// does not count.
 	MaxDuration *durationpb.Duration `protobuf:"bytes,2,opt,name=max_duration,json=maxDuration,proto3" json:"max_duration,omitempty"`
 	// Calls to subagents, 0 or more.
 	MaxSubagentCalls *int32 `protobuf:"varint,3,opt,name=max_subagent_calls,json=maxSubagentCalls,proto3,oneof" json:"max_subagent_calls,omitempty"`
@@ -304,7 +327,7 @@ func (x *Budget) GetMaxModelCalls() int32 {
 	return 0
 }
 
-// Files for an agent CLI to work on. A git workspace is cloned for each session; a clone is not a sandbox.
+// Files for an agent to work on. A git workspace is cloned for each session.
 type Workspace struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One of the operator's workspaces. Required; an unknown one is INVALID_ARGUMENT.
@@ -363,7 +386,7 @@ var File_turnkeep_v1_agent_config_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_agent_config_proto_rawDesc = "" +
 	"\n" +
-	"\x1eturnkeep/v1/agent_config.proto\x12\vturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17turnkeep/v1/tools.proto\"\xc5\a\n" +
+	"\x1eturnkeep/v1/agent_config.proto\x12\vturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17turnkeep/v1/tools.proto\"\xda\b\n" +
 	"\vAgentConfig\x12\x1e\n" +
 	"\bagent_id\x18\x01 \x01(\tH\x00R\aagentId\x88\x01\x01\x12\x19\n" +
 	"\x05model\x18\x02 \x01(\tH\x01R\x05model\x88\x01\x01\x12(\n" +
@@ -385,7 +408,9 @@ const file_turnkeep_v1_agent_config_proto_rawDesc = "" +
 	"\x0ffallback_models\x18\x10 \x03(\tR\x0efallbackModels\x12\x1d\n" +
 	"\abackend\x18\x11 \x01(\tH\n" +
 	"R\abackend\x88\x01\x01\x124\n" +
-	"\tworkspace\x18\x12 \x01(\v2\x16.turnkeep.v1.WorkspaceR\tworkspaceB\v\n" +
+	"\tworkspace\x18\x12 \x01(\v2\x16.turnkeep.v1.WorkspaceR\tworkspace\x12@\n" +
+	"\x0eoutage_timeout\x18\x13 \x01(\v2\x19.google.protobuf.DurationR\routageTimeout\x127\n" +
+	"\x15provider_options_json\x18\x14 \x01(\tH\vR\x13providerOptionsJson\x88\x01\x01B\v\n" +
 	"\t_agent_idB\b\n" +
 	"\x06_modelB\x10\n" +
 	"\x0e_system_promptB\x0e\n" +
@@ -398,7 +423,8 @@ const file_turnkeep_v1_agent_config_proto_rawDesc = "" +
 	"_step_modeB\x15\n" +
 	"\x13_output_schema_jsonB\n" +
 	"\n" +
-	"\b_backend\"\x95\x02\n" +
+	"\b_backendB\x18\n" +
+	"\x16_provider_options_json\"\x95\x02\n" +
 	"\x06Budget\x12-\n" +
 	"\x10max_total_tokens\x18\x01 \x01(\x03H\x00R\x0emaxTotalTokens\x88\x01\x01\x12<\n" +
 	"\fmax_duration\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\vmaxDuration\x121\n" +
@@ -437,12 +463,13 @@ var file_turnkeep_v1_agent_config_proto_depIdxs = []int32{
 	4, // 1: turnkeep.v1.AgentConfig.approval_timeout:type_name -> google.protobuf.Duration
 	1, // 2: turnkeep.v1.AgentConfig.budget:type_name -> turnkeep.v1.Budget
 	2, // 3: turnkeep.v1.AgentConfig.workspace:type_name -> turnkeep.v1.Workspace
-	4, // 4: turnkeep.v1.Budget.max_duration:type_name -> google.protobuf.Duration
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	4, // 4: turnkeep.v1.AgentConfig.outage_timeout:type_name -> google.protobuf.Duration
+	4, // 5: turnkeep.v1.Budget.max_duration:type_name -> google.protobuf.Duration
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_agent_config_proto_init() }

@@ -306,7 +306,11 @@ type BackendInfo struct {
 	// Why it is unusable, and the cure. For a usable named agent, its description.
 	Detail string `protobuf:"bytes,8,opt,name=detail,proto3" json:"detail,omitempty"`
 	// What it can do.
-	Supports      *BackendSupport `protobuf:"bytes,9,opt,name=supports,proto3" json:"supports,omitempty"`
+	Supports *BackendSupport `protobuf:"bytes,9,opt,name=supports,proto3" json:"supports,omitempty"`
+	// What confines the CLI: `bubblewrap`, `landlock` or `none`. Empty if it runs no code, or cannot run.
+	Sandbox string `protobuf:"bytes,10,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
+	// What that confinement leaves open, for people. May be empty.
+	SandboxDetail string `protobuf:"bytes,11,opt,name=sandbox_detail,json=sandboxDetail,proto3" json:"sandbox_detail,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -402,6 +406,20 @@ func (x *BackendInfo) GetSupports() *BackendSupport {
 		return x.Supports
 	}
 	return nil
+}
+
+func (x *BackendInfo) GetSandbox() string {
+	if x != nil {
+		return x.Sandbox
+	}
+	return ""
+}
+
+func (x *BackendInfo) GetSandboxDetail() string {
+	if x != nil {
+		return x.SandboxDetail
+	}
+	return ""
 }
 
 // Asks what can run a turn.
@@ -509,7 +527,7 @@ const file_turnkeep_v1_agents_proto_rawDesc = "" +
 	"\x10reasoning_effort\x18\x04 \x01(\bR\x0freasoningEffort\x12)\n" +
 	"\x10edited_approvals\x18\x05 \x01(\bR\x0feditedApprovals\x12\x14\n" +
 	"\x05usage\x18\x06 \x01(\bR\x05usage\x12!\n" +
-	"\fturn_control\x18\a \x01(\bR\vturnControl\"\x98\x02\n" +
+	"\fturn_control\x18\a \x01(\bR\vturnControl\"\xd9\x02\n" +
 	"\vBackendInfo\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04kind\x18\x02 \x01(\tR\x04kind\x12!\n" +
@@ -519,7 +537,10 @@ const file_turnkeep_v1_agents_proto_rawDesc = "" +
 	"\aenabled\x18\x06 \x01(\bR\aenabled\x12\x18\n" +
 	"\aversion\x18\a \x01(\tR\aversion\x12\x16\n" +
 	"\x06detail\x18\b \x01(\tR\x06detail\x127\n" +
-	"\bsupports\x18\t \x01(\v2\x1b.turnkeep.v1.BackendSupportR\bsupports\"\x15\n" +
+	"\bsupports\x18\t \x01(\v2\x1b.turnkeep.v1.BackendSupportR\bsupports\x12\x18\n" +
+	"\asandbox\x18\n" +
+	" \x01(\tR\asandbox\x12%\n" +
+	"\x0esandbox_detail\x18\v \x01(\tR\rsandboxDetail\"\x15\n" +
 	"\x13ListBackendsRequest\"L\n" +
 	"\x14ListBackendsResponse\x124\n" +
 	"\bbackends\x18\x01 \x03(\v2\x18.turnkeep.v1.BackendInfoR\bbackendsB>\n" +

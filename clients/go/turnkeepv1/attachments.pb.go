@@ -26,8 +26,9 @@ const (
 // The server stores its bytes once, as a blob: events always show `blob_id`, never `data`.
 type Attachment struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// `image/png`, `image/jpeg`, `image/gif`, `image/webp`, `application/pdf`, or a type of UTF-8 text such as
-	// `text/*` or `application/json`. Anything else, or bytes that are not of this type, is INVALID_ARGUMENT.
+	// `image/png`, `image/jpeg`, `image/gif`, `image/webp`, `application/pdf`, or a type of text such as `text/*` or
+	// `application/json`. Text is UTF-8 unless a `charset` parameter says otherwise, and is stored as UTF-8. An image is
+	// stored under the type of its bytes. Anything else is INVALID_ARGUMENT.
 	MediaType string `protobuf:"bytes,1,opt,name=media_type,json=mediaType,proto3" json:"media_type,omitempty"`
 	// A file name to show to the model. May be empty.
 	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`

@@ -94,6 +94,8 @@ const (
 	ErrorReason_ERROR_REASON_BACKEND_AUTHENTICATION ErrorReason = 45
 	// FAILED_PRECONDITION, or a failed turn: the owner has a `usd_per_day`, and the model or CLI has no price to count.
 	ErrorReason_ERROR_REASON_PRICE_UNKNOWN ErrorReason = 46
+	// FAILED_PRECONDITION: the turn did not fail and was not interrupted, was retried already, or has later turns.
+	ErrorReason_ERROR_REASON_TURN_NOT_RETRYABLE ErrorReason = 47
 	// ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`.
 	ErrorReason_ERROR_REASON_SESSION_BUSY ErrorReason = 50
 	// ABORTED: the session has seen a higher `dispatch_generation` for this task.
@@ -126,7 +128,8 @@ const (
 	ErrorReason_ERROR_REASON_OWNER_QUEUE_FULL ErrorReason = 83
 	// RESOURCE_EXHAUSTED, or a failed turn: the owner has spent its `usd_per_day`, until midnight UTC.
 	ErrorReason_ERROR_REASON_SPEND_LIMIT ErrorReason = 84
-	// RESOURCE_EXHAUSTED: the owner is over its `requests_per_second`. `RetryInfo` says how long to wait.
+	// RESOURCE_EXHAUSTED: the owner is over its `requests_per_second`, too many of its requests wait to be received, or
+	// one took too long to arrive. `RetryInfo` says how long to wait.
 	ErrorReason_ERROR_REASON_RATE_LIMIT ErrorReason = 85
 	// RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server.
 	ErrorReason_ERROR_REASON_STREAM_LIMIT ErrorReason = 86
@@ -143,9 +146,10 @@ const (
 	ErrorReason_ERROR_REASON_INTERNAL ErrorReason = 99
 	// A failed turn: the model still wanted tools after `max_iterations`.
 	ErrorReason_ERROR_REASON_MAX_ITERATIONS ErrorReason = 100
-	// A failed turn: the provider stayed unreachable, overloaded or silent through every retry.
+	// A failed turn: the provider stayed unreachable, overloaded or silent for the whole `outage_timeout`, or has never
+	// answered at its address.
 	ErrorReason_ERROR_REASON_PROVIDER_UNAVAILABLE ErrorReason = 101
-	// A failed turn: the provider's rate limit held through every retry.
+	// A failed turn: the provider's rate limit held for the whole `outage_timeout`.
 	ErrorReason_ERROR_REASON_PROVIDER_RATE_LIMITED ErrorReason = 102
 	// A failed turn: the provider refused the server's key.
 	ErrorReason_ERROR_REASON_PROVIDER_AUTHENTICATION ErrorReason = 103
@@ -217,6 +221,7 @@ var (
 		44:  "ERROR_REASON_WORKSPACE_UNAVAILABLE",
 		45:  "ERROR_REASON_BACKEND_AUTHENTICATION",
 		46:  "ERROR_REASON_PRICE_UNKNOWN",
+		47:  "ERROR_REASON_TURN_NOT_RETRYABLE",
 		50:  "ERROR_REASON_SESSION_BUSY",
 		51:  "ERROR_REASON_ATTEMPT_STALE",
 		52:  "ERROR_REASON_ATTEMPT_ABORTED",
@@ -294,6 +299,7 @@ var (
 		"ERROR_REASON_WORKSPACE_UNAVAILABLE":    44,
 		"ERROR_REASON_BACKEND_AUTHENTICATION":   45,
 		"ERROR_REASON_PRICE_UNKNOWN":            46,
+		"ERROR_REASON_TURN_NOT_RETRYABLE":       47,
 		"ERROR_REASON_SESSION_BUSY":             50,
 		"ERROR_REASON_ATTEMPT_STALE":            51,
 		"ERROR_REASON_ATTEMPT_ABORTED":          52,
@@ -439,7 +445,7 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"AgentError\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.turnkeep.v1.ErrorReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xbe\x14\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xe3\x14\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1e\n" +
@@ -474,7 +480,8 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	" ERROR_REASON_BACKEND_UNSUPPORTED\x10+\x12&\n" +
 	"\"ERROR_REASON_WORKSPACE_UNAVAILABLE\x10,\x12'\n" +
 	"#ERROR_REASON_BACKEND_AUTHENTICATION\x10-\x12\x1e\n" +
-	"\x1aERROR_REASON_PRICE_UNKNOWN\x10.\x12\x1d\n" +
+	"\x1aERROR_REASON_PRICE_UNKNOWN\x10.\x12#\n" +
+	"\x1fERROR_REASON_TURN_NOT_RETRYABLE\x10/\x12\x1d\n" +
 	"\x19ERROR_REASON_SESSION_BUSY\x102\x12\x1e\n" +
 	"\x1aERROR_REASON_ATTEMPT_STALE\x103\x12 \n" +
 	"\x1cERROR_REASON_ATTEMPT_ABORTED\x104\x12\"\n" +

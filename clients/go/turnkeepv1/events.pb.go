@@ -187,6 +187,7 @@ type Event struct {
 	//	*Event_ChildEvent
 	//	*Event_Compacted
 	//	*Event_BackendEvent
+	//	*Event_ToolCallDelta
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -464,6 +465,15 @@ func (x *Event) GetBackendEvent() *BackendEvent {
 	return nil
 }
 
+func (x *Event) GetToolCallDelta() *ToolCallDelta {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ToolCallDelta); ok {
+			return x.ToolCallDelta
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -583,6 +593,11 @@ type Event_BackendEvent struct {
 	BackendEvent *BackendEvent `protobuf:"bytes,27,opt,name=backend_event,json=backendEvent,proto3,oneof"`
 }
 
+type Event_ToolCallDelta struct {
+	// Live only: more of the arguments of a call that is being written.
+	ToolCallDelta *ToolCallDelta `protobuf:"bytes,28,opt,name=tool_call_delta,json=toolCallDelta,proto3,oneof"`
+}
+
 func (*Event_SessionCreated) isEvent_Kind() {}
 
 func (*Event_ConfigChanged) isEvent_Kind() {}
@@ -628,6 +643,8 @@ func (*Event_ChildEvent) isEvent_Kind() {}
 func (*Event_Compacted) isEvent_Kind() {}
 
 func (*Event_BackendEvent) isEvent_Kind() {}
+
+func (*Event_ToolCallDelta) isEvent_Kind() {}
 
 // The first event of every session.
 type SessionCreated struct {
@@ -733,7 +750,11 @@ type UserMessage struct {
 	// The attempt that it was sent with, if any.
 	Attempt *Attempt `protobuf:"bytes,4,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// Set if the text was too large to show: read it with `ReadBlob`.
-	TextBlobId    string `protobuf:"bytes,5,opt,name=text_blob_id,json=textBlobId,proto3" json:"text_blob_id,omitempty"`
+	TextBlobId string `protobuf:"bytes,5,opt,name=text_blob_id,json=textBlobId,proto3" json:"text_blob_id,omitempty"`
+	// The priority that it was sent with.
+	Priority Priority `protobuf:"varint,6,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
+	// For `RetryTurn`, the turn that this one goes on from. There is then no text.
+	RetryOfTurnId string `protobuf:"bytes,7,opt,name=retry_of_turn_id,json=retryOfTurnId,proto3" json:"retry_of_turn_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -799,6 +820,20 @@ func (x *UserMessage) GetAttempt() *Attempt {
 func (x *UserMessage) GetTextBlobId() string {
 	if x != nil {
 		return x.TextBlobId
+	}
+	return ""
+}
+
+func (x *UserMessage) GetPriority() Priority {
+	if x != nil {
+		return x.Priority
+	}
+	return Priority_PRIORITY_UNSPECIFIED
+}
+
+func (x *UserMessage) GetRetryOfTurnId() string {
+	if x != nil {
+		return x.RetryOfTurnId
 	}
 	return ""
 }
@@ -1033,6 +1068,89 @@ func (x *Delta) GetText() string {
 	return ""
 }
 
+// More of a call's arguments, to show as they are written. Never run a call from these: `assistant_message` is the
+// authority, and its arguments may differ. They are not sent once the reply is stored.
+type ToolCallDelta struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The reply that this belongs to.
+	MessageId string `protobuf:"bytes,1,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	// The call's place among the reply's calls, from 0.
+	Index int32 `protobuf:"varint,2,opt,name=index,proto3" json:"index,omitempty"`
+	// The tool's name.
+	Name string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// How many UTF-8 bytes of this call's arguments come before `arguments`.
+	Offset int64 `protobuf:"varint,4,opt,name=offset,proto3" json:"offset,omitempty"`
+	// Whole characters of JSON that is not yet complete, 64 KiB at most. The first piece may be empty.
+	Arguments     string `protobuf:"bytes,5,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolCallDelta) Reset() {
+	*x = ToolCallDelta{}
+	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolCallDelta) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolCallDelta) ProtoMessage() {}
+
+func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
+func (*ToolCallDelta) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *ToolCallDelta) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+func (x *ToolCallDelta) GetIndex() int32 {
+	if x != nil {
+		return x.Index
+	}
+	return 0
+}
+
+func (x *ToolCallDelta) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ToolCallDelta) GetOffset() int64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *ToolCallDelta) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
 // A reply was abandoned. Drop its deltas; any that follow have another `message_id`.
 type DraftDiscarded struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1046,7 +1164,7 @@ type DraftDiscarded struct {
 
 func (x *DraftDiscarded) Reset() {
 	*x = DraftDiscarded{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1058,7 +1176,7 @@ func (x *DraftDiscarded) String() string {
 func (*DraftDiscarded) ProtoMessage() {}
 
 func (x *DraftDiscarded) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1071,7 +1189,7 @@ func (x *DraftDiscarded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DraftDiscarded.ProtoReflect.Descriptor instead.
 func (*DraftDiscarded) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{8}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *DraftDiscarded) GetMessageId() string {
@@ -1111,13 +1229,17 @@ type AssistantMessage struct {
 	TextBlobId string `protobuf:"bytes,9,opt,name=text_blob_id,json=textBlobId,proto3" json:"text_blob_id,omitempty"`
 	// Set if the reasoning was too large to show: read it with `ReadBlob`.
 	ReasoningBlobId string `protobuf:"bytes,10,opt,name=reasoning_blob_id,json=reasoningBlobId,proto3" json:"reasoning_blob_id,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The sources of the answer. At most 200 are kept.
+	Citations []*Citation `protobuf:"bytes,11,rep,name=citations,proto3" json:"citations,omitempty"`
+	// The provider's explanation of a refusal, if it gave one.
+	StopDetail    string `protobuf:"bytes,12,opt,name=stop_detail,json=stopDetail,proto3" json:"stop_detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AssistantMessage) Reset() {
 	*x = AssistantMessage{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1129,7 +1251,7 @@ func (x *AssistantMessage) String() string {
 func (*AssistantMessage) ProtoMessage() {}
 
 func (x *AssistantMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1142,7 +1264,7 @@ func (x *AssistantMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AssistantMessage.ProtoReflect.Descriptor instead.
 func (*AssistantMessage) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{9}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AssistantMessage) GetMessageId() string {
@@ -1215,6 +1337,20 @@ func (x *AssistantMessage) GetReasoningBlobId() string {
 	return ""
 }
 
+func (x *AssistantMessage) GetCitations() []*Citation {
+	if x != nil {
+		return x.Citations
+	}
+	return nil
+}
+
+func (x *AssistantMessage) GetStopDetail() string {
+	if x != nil {
+		return x.StopDetail
+	}
+	return ""
+}
+
 // A call waits for `ConfirmToolCall`.
 type ApprovalRequested struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1226,7 +1362,7 @@ type ApprovalRequested struct {
 
 func (x *ApprovalRequested) Reset() {
 	*x = ApprovalRequested{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1238,7 +1374,7 @@ func (x *ApprovalRequested) String() string {
 func (*ApprovalRequested) ProtoMessage() {}
 
 func (x *ApprovalRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1251,7 +1387,7 @@ func (x *ApprovalRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalRequested.ProtoReflect.Descriptor instead.
 func (*ApprovalRequested) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{10}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ApprovalRequested) GetCall() *ToolCall {
@@ -1284,7 +1420,7 @@ type ApprovalDecided struct {
 
 func (x *ApprovalDecided) Reset() {
 	*x = ApprovalDecided{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1296,7 +1432,7 @@ func (x *ApprovalDecided) String() string {
 func (*ApprovalDecided) ProtoMessage() {}
 
 func (x *ApprovalDecided) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1309,7 +1445,7 @@ func (x *ApprovalDecided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalDecided.ProtoReflect.Descriptor instead.
 func (*ApprovalDecided) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{11}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ApprovalDecided) GetCall() *ToolCall {
@@ -1372,7 +1508,7 @@ type ToolRequested struct {
 
 func (x *ToolRequested) Reset() {
 	*x = ToolRequested{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1384,7 +1520,7 @@ func (x *ToolRequested) String() string {
 func (*ToolRequested) ProtoMessage() {}
 
 func (x *ToolRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1397,7 +1533,7 @@ func (x *ToolRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRequested.ProtoReflect.Descriptor instead.
 func (*ToolRequested) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{12}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ToolRequested) GetCall() *ToolCall {
@@ -1418,7 +1554,7 @@ type ToolFinished struct {
 
 func (x *ToolFinished) Reset() {
 	*x = ToolFinished{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1430,7 +1566,7 @@ func (x *ToolFinished) String() string {
 func (*ToolFinished) ProtoMessage() {}
 
 func (x *ToolFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1579,7 @@ func (x *ToolFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolFinished.ProtoReflect.Descriptor instead.
 func (*ToolFinished) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{13}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ToolFinished) GetResult() *ToolResult {
@@ -1464,7 +1600,7 @@ type LateToolResult struct {
 
 func (x *LateToolResult) Reset() {
 	*x = LateToolResult{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1476,7 +1612,7 @@ func (x *LateToolResult) String() string {
 func (*LateToolResult) ProtoMessage() {}
 
 func (x *LateToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1489,7 +1625,7 @@ func (x *LateToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LateToolResult.ProtoReflect.Descriptor instead.
 func (*LateToolResult) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{14}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *LateToolResult) GetResult() *ToolResult {
@@ -1507,14 +1643,18 @@ type StateChanged struct {
 	// Whether a `Pause` is in force, reached or not.
 	PauseRequested bool `protobuf:"varint,2,opt,name=pause_requested,json=pauseRequested,proto3" json:"pause_requested,omitempty"`
 	// As in `Session`.
-	WaitReason    string `protobuf:"bytes,3,opt,name=wait_reason,json=waitReason,proto3" json:"wait_reason,omitempty"`
+	WaitReason string `protobuf:"bytes,3,opt,name=wait_reason,json=waitReason,proto3" json:"wait_reason,omitempty"`
+	// As in `Session`.
+	WaitDetail string `protobuf:"bytes,4,opt,name=wait_detail,json=waitDetail,proto3" json:"wait_detail,omitempty"`
+	// As in `Session`.
+	RetryTime     *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=retry_time,json=retryTime,proto3" json:"retry_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StateChanged) Reset() {
 	*x = StateChanged{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1526,7 +1666,7 @@ func (x *StateChanged) String() string {
 func (*StateChanged) ProtoMessage() {}
 
 func (x *StateChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1539,7 +1679,7 @@ func (x *StateChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StateChanged.ProtoReflect.Descriptor instead.
 func (*StateChanged) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{15}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StateChanged) GetState() AgentState {
@@ -1563,6 +1703,20 @@ func (x *StateChanged) GetWaitReason() string {
 	return ""
 }
 
+func (x *StateChanged) GetWaitDetail() string {
+	if x != nil {
+		return x.WaitDetail
+	}
+	return ""
+}
+
+func (x *StateChanged) GetRetryTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RetryTime
+	}
+	return nil
+}
+
 // A turn ended.
 type TurnFinished struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1574,7 +1728,7 @@ type TurnFinished struct {
 
 func (x *TurnFinished) Reset() {
 	*x = TurnFinished{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1586,7 +1740,7 @@ func (x *TurnFinished) String() string {
 func (*TurnFinished) ProtoMessage() {}
 
 func (x *TurnFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1599,7 +1753,7 @@ func (x *TurnFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnFinished.ProtoReflect.Descriptor instead.
 func (*TurnFinished) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{16}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *TurnFinished) GetResult() *AgentResult {
@@ -1618,7 +1772,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1630,7 +1784,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1797,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{17}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{18}
 }
 
 // A message of a history that `CreateSession` brought along.
@@ -1657,7 +1811,7 @@ type MessageImported struct {
 
 func (x *MessageImported) Reset() {
 	*x = MessageImported{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1669,7 +1823,7 @@ func (x *MessageImported) String() string {
 func (*MessageImported) ProtoMessage() {}
 
 func (x *MessageImported) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1682,7 +1836,7 @@ func (x *MessageImported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MessageImported.ProtoReflect.Descriptor instead.
 func (*MessageImported) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{18}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *MessageImported) GetMessage() *AgentMessage {
@@ -1705,7 +1859,7 @@ type ToolQueued struct {
 
 func (x *ToolQueued) Reset() {
 	*x = ToolQueued{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1717,7 +1871,7 @@ func (x *ToolQueued) String() string {
 func (*ToolQueued) ProtoMessage() {}
 
 func (x *ToolQueued) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1730,7 +1884,7 @@ func (x *ToolQueued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolQueued.ProtoReflect.Descriptor instead.
 func (*ToolQueued) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{19}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ToolQueued) GetCall() *ToolCall {
@@ -1760,7 +1914,7 @@ type ToolStarted struct {
 
 func (x *ToolStarted) Reset() {
 	*x = ToolStarted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1772,7 +1926,7 @@ func (x *ToolStarted) String() string {
 func (*ToolStarted) ProtoMessage() {}
 
 func (x *ToolStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1785,7 +1939,7 @@ func (x *ToolStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolStarted.ProtoReflect.Descriptor instead.
 func (*ToolStarted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{20}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ToolStarted) GetCall() *ToolCall {
@@ -1815,7 +1969,7 @@ type ChildEvent struct {
 
 func (x *ChildEvent) Reset() {
 	*x = ChildEvent{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1827,7 +1981,7 @@ func (x *ChildEvent) String() string {
 func (*ChildEvent) ProtoMessage() {}
 
 func (x *ChildEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1840,7 +1994,7 @@ func (x *ChildEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildEvent.ProtoReflect.Descriptor instead.
 func (*ChildEvent) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{21}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ChildEvent) GetToolCallId() string {
@@ -1872,7 +2026,7 @@ type Compacted struct {
 
 func (x *Compacted) Reset() {
 	*x = Compacted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1884,7 +2038,7 @@ func (x *Compacted) String() string {
 func (*Compacted) ProtoMessage() {}
 
 func (x *Compacted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1897,7 +2051,7 @@ func (x *Compacted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compacted.ProtoReflect.Descriptor instead.
 func (*Compacted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{22}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Compacted) GetSummary() string {
@@ -1943,7 +2097,7 @@ type BackendEvent struct {
 
 func (x *BackendEvent) Reset() {
 	*x = BackendEvent{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1955,7 +2109,7 @@ func (x *BackendEvent) String() string {
 func (*BackendEvent) ProtoMessage() {}
 
 func (x *BackendEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1968,7 +2122,7 @@ func (x *BackendEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackendEvent.ProtoReflect.Descriptor instead.
 func (*BackendEvent) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{23}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *BackendEvent) GetChannel() BackendChannel {
@@ -2017,7 +2171,7 @@ var File_turnkeep_v1_events_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\n" +
-	"\x18turnkeep/v1/events.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xa3\r\n" +
+	"\x18turnkeep/v1/events.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xe9\r\n" +
 	"\x05Event\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
@@ -2049,19 +2203,22 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\vchild_event\x18\x19 \x01(\v2\x17.turnkeep.v1.ChildEventH\x00R\n" +
 	"childEvent\x126\n" +
 	"\tcompacted\x18\x1a \x01(\v2\x16.turnkeep.v1.CompactedH\x00R\tcompacted\x12@\n" +
-	"\rbackend_event\x18\x1b \x01(\v2\x19.turnkeep.v1.BackendEventH\x00R\fbackendEventB\x06\n" +
+	"\rbackend_event\x18\x1b \x01(\v2\x19.turnkeep.v1.BackendEventH\x00R\fbackendEvent\x12D\n" +
+	"\x0ftool_call_delta\x18\x1c \x01(\v2\x1a.turnkeep.v1.ToolCallDeltaH\x00R\rtoolCallDeltaB\x06\n" +
 	"\x04kind\"B\n" +
 	"\x0eSessionCreated\x120\n" +
 	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"A\n" +
 	"\rConfigChanged\x120\n" +
-	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"\xdc\x01\n" +
+	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"\xb8\x02\n" +
 	"\vUserMessage\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12,\n" +
 	"\aon_busy\x18\x03 \x01(\x0e2\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n" +
 	"\aattempt\x18\x04 \x01(\v2\x14.turnkeep.v1.AttemptR\aattempt\x12 \n" +
 	"\ftext_blob_id\x18\x05 \x01(\tR\n" +
-	"textBlobId\"]\n" +
+	"textBlobId\x121\n" +
+	"\bpriority\x18\x06 \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x12'\n" +
+	"\x10retry_of_turn_id\x18\a \x01(\tR\rretryOfTurnId\"]\n" +
 	"\vTurnStarted\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x03R\n" +
@@ -2077,11 +2234,18 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x123\n" +
 	"\achannel\x18\x02 \x01(\x0e2\x19.turnkeep.v1.DeltaChannelR\achannel\x12\x16\n" +
 	"\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n" +
-	"\x04text\x18\x04 \x01(\tR\x04text\"G\n" +
+	"\x04text\x18\x04 \x01(\tR\x04text\"\x8e\x01\n" +
+	"\rToolCallDelta\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n" +
+	"\x05index\x18\x02 \x01(\x05R\x05index\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x16\n" +
+	"\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x1c\n" +
+	"\targuments\x18\x05 \x01(\tR\targuments\"G\n" +
 	"\x0eDraftDiscarded\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xfb\x02\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xd1\x03\n" +
 	"\x10AssistantMessage\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n" +
@@ -2097,7 +2261,10 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\ftext_blob_id\x18\t \x01(\tR\n" +
 	"textBlobId\x12*\n" +
 	"\x11reasoning_blob_id\x18\n" +
-	" \x01(\tR\x0freasoningBlobId\">\n" +
+	" \x01(\tR\x0freasoningBlobId\x123\n" +
+	"\tcitations\x18\v \x03(\v2\x15.turnkeep.v1.CitationR\tcitations\x12\x1f\n" +
+	"\vstop_detail\x18\f \x01(\tR\n" +
+	"stopDetail\">\n" +
 	"\x11ApprovalRequested\x12)\n" +
 	"\x04call\x18\x01 \x01(\v2\x15.turnkeep.v1.ToolCallR\x04call\"\xd3\x01\n" +
 	"\x0fApprovalDecided\x12)\n" +
@@ -2113,12 +2280,16 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\fToolFinished\x12/\n" +
 	"\x06result\x18\x01 \x01(\v2\x17.turnkeep.v1.ToolResultR\x06result\"A\n" +
 	"\x0eLateToolResult\x12/\n" +
-	"\x06result\x18\x01 \x01(\v2\x17.turnkeep.v1.ToolResultR\x06result\"\x87\x01\n" +
+	"\x06result\x18\x01 \x01(\v2\x17.turnkeep.v1.ToolResultR\x06result\"\xe3\x01\n" +
 	"\fStateChanged\x12-\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x17.turnkeep.v1.AgentStateR\x05state\x12'\n" +
 	"\x0fpause_requested\x18\x02 \x01(\bR\x0epauseRequested\x12\x1f\n" +
 	"\vwait_reason\x18\x03 \x01(\tR\n" +
-	"waitReason\"@\n" +
+	"waitReason\x12\x1f\n" +
+	"\vwait_detail\x18\x04 \x01(\tR\n" +
+	"waitDetail\x129\n" +
+	"\n" +
+	"retry_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\"@\n" +
 	"\fTurnFinished\x120\n" +
 	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\v\n" +
 	"\tHeartbeat\"F\n" +
@@ -2176,7 +2347,7 @@ func file_turnkeep_v1_events_proto_rawDescGZIP() []byte {
 }
 
 var file_turnkeep_v1_events_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_turnkeep_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_turnkeep_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_turnkeep_v1_events_proto_goTypes = []any{
 	(DeltaChannel)(0),             // 0: turnkeep.v1.DeltaChannel
 	(BackendChannel)(0),           // 1: turnkeep.v1.BackendChannel
@@ -2188,37 +2359,40 @@ var file_turnkeep_v1_events_proto_goTypes = []any{
 	(*IterationStarted)(nil),      // 7: turnkeep.v1.IterationStarted
 	(*IterationFinished)(nil),     // 8: turnkeep.v1.IterationFinished
 	(*Delta)(nil),                 // 9: turnkeep.v1.Delta
-	(*DraftDiscarded)(nil),        // 10: turnkeep.v1.DraftDiscarded
-	(*AssistantMessage)(nil),      // 11: turnkeep.v1.AssistantMessage
-	(*ApprovalRequested)(nil),     // 12: turnkeep.v1.ApprovalRequested
-	(*ApprovalDecided)(nil),       // 13: turnkeep.v1.ApprovalDecided
-	(*ToolRequested)(nil),         // 14: turnkeep.v1.ToolRequested
-	(*ToolFinished)(nil),          // 15: turnkeep.v1.ToolFinished
-	(*LateToolResult)(nil),        // 16: turnkeep.v1.LateToolResult
-	(*StateChanged)(nil),          // 17: turnkeep.v1.StateChanged
-	(*TurnFinished)(nil),          // 18: turnkeep.v1.TurnFinished
-	(*Heartbeat)(nil),             // 19: turnkeep.v1.Heartbeat
-	(*MessageImported)(nil),       // 20: turnkeep.v1.MessageImported
-	(*ToolQueued)(nil),            // 21: turnkeep.v1.ToolQueued
-	(*ToolStarted)(nil),           // 22: turnkeep.v1.ToolStarted
-	(*ChildEvent)(nil),            // 23: turnkeep.v1.ChildEvent
-	(*Compacted)(nil),             // 24: turnkeep.v1.Compacted
-	(*BackendEvent)(nil),          // 25: turnkeep.v1.BackendEvent
-	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
-	(*AgentConfig)(nil),           // 27: turnkeep.v1.AgentConfig
-	(*Attachment)(nil),            // 28: turnkeep.v1.Attachment
-	(OnBusy)(0),                   // 29: turnkeep.v1.OnBusy
-	(*Attempt)(nil),               // 30: turnkeep.v1.Attempt
-	(*ToolCall)(nil),              // 31: turnkeep.v1.ToolCall
-	(*Usage)(nil),                 // 32: turnkeep.v1.Usage
-	(StopReason)(0),               // 33: turnkeep.v1.StopReason
-	(*ToolResult)(nil),            // 34: turnkeep.v1.ToolResult
-	(AgentState)(0),               // 35: turnkeep.v1.AgentState
-	(*AgentResult)(nil),           // 36: turnkeep.v1.AgentResult
-	(*AgentMessage)(nil),          // 37: turnkeep.v1.AgentMessage
+	(*ToolCallDelta)(nil),         // 10: turnkeep.v1.ToolCallDelta
+	(*DraftDiscarded)(nil),        // 11: turnkeep.v1.DraftDiscarded
+	(*AssistantMessage)(nil),      // 12: turnkeep.v1.AssistantMessage
+	(*ApprovalRequested)(nil),     // 13: turnkeep.v1.ApprovalRequested
+	(*ApprovalDecided)(nil),       // 14: turnkeep.v1.ApprovalDecided
+	(*ToolRequested)(nil),         // 15: turnkeep.v1.ToolRequested
+	(*ToolFinished)(nil),          // 16: turnkeep.v1.ToolFinished
+	(*LateToolResult)(nil),        // 17: turnkeep.v1.LateToolResult
+	(*StateChanged)(nil),          // 18: turnkeep.v1.StateChanged
+	(*TurnFinished)(nil),          // 19: turnkeep.v1.TurnFinished
+	(*Heartbeat)(nil),             // 20: turnkeep.v1.Heartbeat
+	(*MessageImported)(nil),       // 21: turnkeep.v1.MessageImported
+	(*ToolQueued)(nil),            // 22: turnkeep.v1.ToolQueued
+	(*ToolStarted)(nil),           // 23: turnkeep.v1.ToolStarted
+	(*ChildEvent)(nil),            // 24: turnkeep.v1.ChildEvent
+	(*Compacted)(nil),             // 25: turnkeep.v1.Compacted
+	(*BackendEvent)(nil),          // 26: turnkeep.v1.BackendEvent
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*AgentConfig)(nil),           // 28: turnkeep.v1.AgentConfig
+	(*Attachment)(nil),            // 29: turnkeep.v1.Attachment
+	(OnBusy)(0),                   // 30: turnkeep.v1.OnBusy
+	(*Attempt)(nil),               // 31: turnkeep.v1.Attempt
+	(Priority)(0),                 // 32: turnkeep.v1.Priority
+	(*ToolCall)(nil),              // 33: turnkeep.v1.ToolCall
+	(*Usage)(nil),                 // 34: turnkeep.v1.Usage
+	(StopReason)(0),               // 35: turnkeep.v1.StopReason
+	(*Citation)(nil),              // 36: turnkeep.v1.Citation
+	(*ToolResult)(nil),            // 37: turnkeep.v1.ToolResult
+	(AgentState)(0),               // 38: turnkeep.v1.AgentState
+	(*AgentResult)(nil),           // 39: turnkeep.v1.AgentResult
+	(*AgentMessage)(nil),          // 40: turnkeep.v1.AgentMessage
 }
 var file_turnkeep_v1_events_proto_depIdxs = []int32{
-	26, // 0: turnkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	27, // 0: turnkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
 	3,  // 1: turnkeep.v1.Event.session_created:type_name -> turnkeep.v1.SessionCreated
 	4,  // 2: turnkeep.v1.Event.config_changed:type_name -> turnkeep.v1.ConfigChanged
 	5,  // 3: turnkeep.v1.Event.user_message:type_name -> turnkeep.v1.UserMessage
@@ -2226,50 +2400,54 @@ var file_turnkeep_v1_events_proto_depIdxs = []int32{
 	7,  // 5: turnkeep.v1.Event.iteration_started:type_name -> turnkeep.v1.IterationStarted
 	8,  // 6: turnkeep.v1.Event.iteration_finished:type_name -> turnkeep.v1.IterationFinished
 	9,  // 7: turnkeep.v1.Event.delta:type_name -> turnkeep.v1.Delta
-	10, // 8: turnkeep.v1.Event.draft_discarded:type_name -> turnkeep.v1.DraftDiscarded
-	11, // 9: turnkeep.v1.Event.assistant_message:type_name -> turnkeep.v1.AssistantMessage
-	12, // 10: turnkeep.v1.Event.approval_requested:type_name -> turnkeep.v1.ApprovalRequested
-	13, // 11: turnkeep.v1.Event.approval_decided:type_name -> turnkeep.v1.ApprovalDecided
-	14, // 12: turnkeep.v1.Event.tool_requested:type_name -> turnkeep.v1.ToolRequested
-	22, // 13: turnkeep.v1.Event.tool_started:type_name -> turnkeep.v1.ToolStarted
-	15, // 14: turnkeep.v1.Event.tool_finished:type_name -> turnkeep.v1.ToolFinished
-	16, // 15: turnkeep.v1.Event.late_tool_result:type_name -> turnkeep.v1.LateToolResult
-	17, // 16: turnkeep.v1.Event.state_changed:type_name -> turnkeep.v1.StateChanged
-	18, // 17: turnkeep.v1.Event.turn_finished:type_name -> turnkeep.v1.TurnFinished
-	19, // 18: turnkeep.v1.Event.heartbeat:type_name -> turnkeep.v1.Heartbeat
-	20, // 19: turnkeep.v1.Event.message_imported:type_name -> turnkeep.v1.MessageImported
-	21, // 20: turnkeep.v1.Event.tool_queued:type_name -> turnkeep.v1.ToolQueued
-	23, // 21: turnkeep.v1.Event.child_event:type_name -> turnkeep.v1.ChildEvent
-	24, // 22: turnkeep.v1.Event.compacted:type_name -> turnkeep.v1.Compacted
-	25, // 23: turnkeep.v1.Event.backend_event:type_name -> turnkeep.v1.BackendEvent
-	27, // 24: turnkeep.v1.SessionCreated.config:type_name -> turnkeep.v1.AgentConfig
-	27, // 25: turnkeep.v1.ConfigChanged.config:type_name -> turnkeep.v1.AgentConfig
-	28, // 26: turnkeep.v1.UserMessage.attachments:type_name -> turnkeep.v1.Attachment
-	29, // 27: turnkeep.v1.UserMessage.on_busy:type_name -> turnkeep.v1.OnBusy
-	30, // 28: turnkeep.v1.UserMessage.attempt:type_name -> turnkeep.v1.Attempt
-	30, // 29: turnkeep.v1.TurnStarted.attempt:type_name -> turnkeep.v1.Attempt
-	0,  // 30: turnkeep.v1.Delta.channel:type_name -> turnkeep.v1.DeltaChannel
-	31, // 31: turnkeep.v1.AssistantMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
-	32, // 32: turnkeep.v1.AssistantMessage.usage:type_name -> turnkeep.v1.Usage
-	33, // 33: turnkeep.v1.AssistantMessage.stop_reason:type_name -> turnkeep.v1.StopReason
-	31, // 34: turnkeep.v1.ApprovalRequested.call:type_name -> turnkeep.v1.ToolCall
-	31, // 35: turnkeep.v1.ApprovalDecided.call:type_name -> turnkeep.v1.ToolCall
-	31, // 36: turnkeep.v1.ToolRequested.call:type_name -> turnkeep.v1.ToolCall
-	34, // 37: turnkeep.v1.ToolFinished.result:type_name -> turnkeep.v1.ToolResult
-	34, // 38: turnkeep.v1.LateToolResult.result:type_name -> turnkeep.v1.ToolResult
-	35, // 39: turnkeep.v1.StateChanged.state:type_name -> turnkeep.v1.AgentState
-	36, // 40: turnkeep.v1.TurnFinished.result:type_name -> turnkeep.v1.AgentResult
-	37, // 41: turnkeep.v1.MessageImported.message:type_name -> turnkeep.v1.AgentMessage
-	31, // 42: turnkeep.v1.ToolQueued.call:type_name -> turnkeep.v1.ToolCall
-	31, // 43: turnkeep.v1.ToolStarted.call:type_name -> turnkeep.v1.ToolCall
-	2,  // 44: turnkeep.v1.ChildEvent.event:type_name -> turnkeep.v1.Event
-	32, // 45: turnkeep.v1.Compacted.usage:type_name -> turnkeep.v1.Usage
-	1,  // 46: turnkeep.v1.BackendEvent.channel:type_name -> turnkeep.v1.BackendChannel
-	47, // [47:47] is the sub-list for method output_type
-	47, // [47:47] is the sub-list for method input_type
-	47, // [47:47] is the sub-list for extension type_name
-	47, // [47:47] is the sub-list for extension extendee
-	0,  // [0:47] is the sub-list for field type_name
+	11, // 8: turnkeep.v1.Event.draft_discarded:type_name -> turnkeep.v1.DraftDiscarded
+	12, // 9: turnkeep.v1.Event.assistant_message:type_name -> turnkeep.v1.AssistantMessage
+	13, // 10: turnkeep.v1.Event.approval_requested:type_name -> turnkeep.v1.ApprovalRequested
+	14, // 11: turnkeep.v1.Event.approval_decided:type_name -> turnkeep.v1.ApprovalDecided
+	15, // 12: turnkeep.v1.Event.tool_requested:type_name -> turnkeep.v1.ToolRequested
+	23, // 13: turnkeep.v1.Event.tool_started:type_name -> turnkeep.v1.ToolStarted
+	16, // 14: turnkeep.v1.Event.tool_finished:type_name -> turnkeep.v1.ToolFinished
+	17, // 15: turnkeep.v1.Event.late_tool_result:type_name -> turnkeep.v1.LateToolResult
+	18, // 16: turnkeep.v1.Event.state_changed:type_name -> turnkeep.v1.StateChanged
+	19, // 17: turnkeep.v1.Event.turn_finished:type_name -> turnkeep.v1.TurnFinished
+	20, // 18: turnkeep.v1.Event.heartbeat:type_name -> turnkeep.v1.Heartbeat
+	21, // 19: turnkeep.v1.Event.message_imported:type_name -> turnkeep.v1.MessageImported
+	22, // 20: turnkeep.v1.Event.tool_queued:type_name -> turnkeep.v1.ToolQueued
+	24, // 21: turnkeep.v1.Event.child_event:type_name -> turnkeep.v1.ChildEvent
+	25, // 22: turnkeep.v1.Event.compacted:type_name -> turnkeep.v1.Compacted
+	26, // 23: turnkeep.v1.Event.backend_event:type_name -> turnkeep.v1.BackendEvent
+	10, // 24: turnkeep.v1.Event.tool_call_delta:type_name -> turnkeep.v1.ToolCallDelta
+	28, // 25: turnkeep.v1.SessionCreated.config:type_name -> turnkeep.v1.AgentConfig
+	28, // 26: turnkeep.v1.ConfigChanged.config:type_name -> turnkeep.v1.AgentConfig
+	29, // 27: turnkeep.v1.UserMessage.attachments:type_name -> turnkeep.v1.Attachment
+	30, // 28: turnkeep.v1.UserMessage.on_busy:type_name -> turnkeep.v1.OnBusy
+	31, // 29: turnkeep.v1.UserMessage.attempt:type_name -> turnkeep.v1.Attempt
+	32, // 30: turnkeep.v1.UserMessage.priority:type_name -> turnkeep.v1.Priority
+	31, // 31: turnkeep.v1.TurnStarted.attempt:type_name -> turnkeep.v1.Attempt
+	0,  // 32: turnkeep.v1.Delta.channel:type_name -> turnkeep.v1.DeltaChannel
+	33, // 33: turnkeep.v1.AssistantMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
+	34, // 34: turnkeep.v1.AssistantMessage.usage:type_name -> turnkeep.v1.Usage
+	35, // 35: turnkeep.v1.AssistantMessage.stop_reason:type_name -> turnkeep.v1.StopReason
+	36, // 36: turnkeep.v1.AssistantMessage.citations:type_name -> turnkeep.v1.Citation
+	33, // 37: turnkeep.v1.ApprovalRequested.call:type_name -> turnkeep.v1.ToolCall
+	33, // 38: turnkeep.v1.ApprovalDecided.call:type_name -> turnkeep.v1.ToolCall
+	33, // 39: turnkeep.v1.ToolRequested.call:type_name -> turnkeep.v1.ToolCall
+	37, // 40: turnkeep.v1.ToolFinished.result:type_name -> turnkeep.v1.ToolResult
+	37, // 41: turnkeep.v1.LateToolResult.result:type_name -> turnkeep.v1.ToolResult
+	38, // 42: turnkeep.v1.StateChanged.state:type_name -> turnkeep.v1.AgentState
+	27, // 43: turnkeep.v1.StateChanged.retry_time:type_name -> google.protobuf.Timestamp
+	39, // 44: turnkeep.v1.TurnFinished.result:type_name -> turnkeep.v1.AgentResult
+	40, // 45: turnkeep.v1.MessageImported.message:type_name -> turnkeep.v1.AgentMessage
+	33, // 46: turnkeep.v1.ToolQueued.call:type_name -> turnkeep.v1.ToolCall
+	33, // 47: turnkeep.v1.ToolStarted.call:type_name -> turnkeep.v1.ToolCall
+	2,  // 48: turnkeep.v1.ChildEvent.event:type_name -> turnkeep.v1.Event
+	34, // 49: turnkeep.v1.Compacted.usage:type_name -> turnkeep.v1.Usage
+	1,  // 50: turnkeep.v1.BackendEvent.channel:type_name -> turnkeep.v1.BackendChannel
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_events_proto_init() }
@@ -2305,6 +2483,7 @@ func file_turnkeep_v1_events_proto_init() {
 		(*Event_ChildEvent)(nil),
 		(*Event_Compacted)(nil),
 		(*Event_BackendEvent)(nil),
+		(*Event_ToolCallDelta)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2312,7 +2491,7 @@ func file_turnkeep_v1_events_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnkeep_v1_events_proto_rawDesc), len(file_turnkeep_v1_events_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -47,7 +47,9 @@ type RunRequest struct {
 	Labels map[string]string `protobuf:"bytes,10,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
 	// `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
-	MergeConfig   bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
+	MergeConfig bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
+	// Unset is normal. A message that steers a turn leaves its priority as it is.
+	Priority      Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -159,6 +161,13 @@ func (x *RunRequest) GetMergeConfig() bool {
 	return false
 }
 
+func (x *RunRequest) GetPriority() Priority {
+	if x != nil {
+		return x.Priority
+	}
+	return Priority_PRIORITY_UNSPECIFIED
+}
+
 // The turn has ended or needs the caller.
 type RunResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -238,7 +247,9 @@ type RunStreamRequest struct {
 	SkipDeltas bool `protobuf:"varint,13,opt,name=skip_deltas,json=skipDeltas,proto3" json:"skip_deltas,omitempty"`
 	// `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
 	// `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
-	MergeConfig   bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
+	MergeConfig bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
+	// Unset is normal. A message that steers a turn leaves its priority as it is.
+	Priority      Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -371,6 +382,13 @@ func (x *RunStreamRequest) GetMergeConfig() bool {
 	return false
 }
 
+func (x *RunStreamRequest) GetPriority() Priority {
+	if x != nil {
+		return x.Priority
+	}
+	return Priority_PRIORITY_UNSPECIFIED
+}
+
 // One event of the turn.
 type RunStreamResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -452,7 +470,9 @@ type StartRequest struct {
 	Labels map[string]string `protobuf:"bytes,10,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
 	// `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
-	MergeConfig   bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
+	MergeConfig bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
+	// Unset is normal. A message that steers a turn leaves its priority as it is.
+	Priority      Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -564,6 +584,13 @@ func (x *StartRequest) GetMergeConfig() bool {
 	return false
 }
 
+func (x *StartRequest) GetPriority() Priority {
+	if x != nil {
+		return x.Priority
+	}
+	return Priority_PRIORITY_UNSPECIFIED
+}
+
 // The turn is admitted and stored.
 type StartResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -641,7 +668,9 @@ type SendMessageRequest struct {
 	// As in `RunRequest`.
 	Config *AgentConfig `protobuf:"bytes,9,opt,name=config,proto3" json:"config,omitempty"`
 	// As in `RunRequest`.
-	MergeConfig   bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
+	MergeConfig bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
+	// Unset is normal. A message that steers a turn leaves its priority as it is.
+	Priority      Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -746,6 +775,13 @@ func (x *SendMessageRequest) GetMergeConfig() bool {
 	return false
 }
 
+func (x *SendMessageRequest) GetPriority() Priority {
+	if x != nil {
+		return x.Priority
+	}
+	return Priority_PRIORITY_UNSPECIFIED
+}
+
 // The message is admitted and stored.
 type SendMessageResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -801,6 +837,152 @@ func (x *SendMessageResponse) GetSessionId() string {
 	return ""
 }
 
+// Goes on from a turn that failed or was interrupted.
+type RetryTurnRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session. Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The turn. Empty is the one admitted last.
+	TurnId string `protobuf:"bytes,2,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
+	// As in `RunRequest`. Unset is the config that the turn had.
+	Config *AgentConfig `protobuf:"bytes,3,opt,name=config,proto3" json:"config,omitempty"`
+	// Makes a retry of this call safe: a repeat gives the same new turn.
+	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// As in `RunRequest`.
+	MergeConfig bool `protobuf:"varint,5,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
+	// Unset is the priority that the turn had.
+	Priority      Priority `protobuf:"varint,6,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryTurnRequest) Reset() {
+	*x = RetryTurnRequest{}
+	mi := &file_turnkeep_v1_run_requests_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryTurnRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryTurnRequest) ProtoMessage() {}
+
+func (x *RetryTurnRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_run_requests_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryTurnRequest.ProtoReflect.Descriptor instead.
+func (*RetryTurnRequest) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_run_requests_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *RetryTurnRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *RetryTurnRequest) GetTurnId() string {
+	if x != nil {
+		return x.TurnId
+	}
+	return ""
+}
+
+func (x *RetryTurnRequest) GetConfig() *AgentConfig {
+	if x != nil {
+		return x.Config
+	}
+	return nil
+}
+
+func (x *RetryTurnRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+func (x *RetryTurnRequest) GetMergeConfig() bool {
+	if x != nil {
+		return x.MergeConfig
+	}
+	return false
+}
+
+func (x *RetryTurnRequest) GetPriority() Priority {
+	if x != nil {
+		return x.Priority
+	}
+	return Priority_PRIORITY_UNSPECIFIED
+}
+
+// The new turn is admitted and stored.
+type RetryTurnResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its session.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// The new turn.
+	TurnId        string `protobuf:"bytes,2,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RetryTurnResponse) Reset() {
+	*x = RetryTurnResponse{}
+	mi := &file_turnkeep_v1_run_requests_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RetryTurnResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RetryTurnResponse) ProtoMessage() {}
+
+func (x *RetryTurnResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_run_requests_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RetryTurnResponse.ProtoReflect.Descriptor instead.
+func (*RetryTurnResponse) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_run_requests_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RetryTurnResponse) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *RetryTurnResponse) GetTurnId() string {
+	if x != nil {
+		return x.TurnId
+	}
+	return ""
+}
+
 // Waits for a turn.
 type WaitRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -816,7 +998,7 @@ type WaitRequest struct {
 
 func (x *WaitRequest) Reset() {
 	*x = WaitRequest{}
-	mi := &file_turnkeep_v1_run_requests_proto_msgTypes[8]
+	mi := &file_turnkeep_v1_run_requests_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +1010,7 @@ func (x *WaitRequest) String() string {
 func (*WaitRequest) ProtoMessage() {}
 
 func (x *WaitRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_run_requests_proto_msgTypes[8]
+	mi := &file_turnkeep_v1_run_requests_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +1023,7 @@ func (x *WaitRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitRequest.ProtoReflect.Descriptor instead.
 func (*WaitRequest) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_run_requests_proto_rawDescGZIP(), []int{8}
+	return file_turnkeep_v1_run_requests_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *WaitRequest) GetSessionId() string {
@@ -876,7 +1058,7 @@ type WaitResponse struct {
 
 func (x *WaitResponse) Reset() {
 	*x = WaitResponse{}
-	mi := &file_turnkeep_v1_run_requests_proto_msgTypes[9]
+	mi := &file_turnkeep_v1_run_requests_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -888,7 +1070,7 @@ func (x *WaitResponse) String() string {
 func (*WaitResponse) ProtoMessage() {}
 
 func (x *WaitResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_run_requests_proto_msgTypes[9]
+	mi := &file_turnkeep_v1_run_requests_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -901,7 +1083,7 @@ func (x *WaitResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitResponse.ProtoReflect.Descriptor instead.
 func (*WaitResponse) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_run_requests_proto_rawDescGZIP(), []int{9}
+	return file_turnkeep_v1_run_requests_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *WaitResponse) GetResult() *AgentResult {
@@ -915,7 +1097,7 @@ var File_turnkeep_v1_run_requests_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\n" +
-	"\x1eturnkeep/v1/run_requests.proto\x12\vturnkeep.v1\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\x88\x04\n" +
+	"\x1eturnkeep/v1/run_requests.proto\x12\vturnkeep.v1\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xbb\x04\n" +
 	"\n" +
 	"RunRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
@@ -932,12 +1114,13 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\aattempt\x18\t \x01(\v2\x14.turnkeep.v1.AttemptR\aattempt\x12;\n" +
 	"\x06labels\x18\n" +
 	" \x03(\v2#.turnkeep.v1.RunRequest.LabelsEntryR\x06labels\x12!\n" +
-	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x1a9\n" +
+	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
+	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"?\n" +
 	"\vRunResponse\x120\n" +
-	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\x84\x05\n" +
+	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\xb7\x05\n" +
 	"\x10RunStreamRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12\x1d\n" +
@@ -957,13 +1140,14 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\x0eafter_sequence\x18\f \x01(\x03R\rafterSequence\x12\x1f\n" +
 	"\vskip_deltas\x18\r \x01(\bR\n" +
 	"skipDeltas\x12!\n" +
-	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x1a9\n" +
+	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
+	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +
 	"\x11RunStreamResponse\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x12.turnkeep.v1.EventR\x05event\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\x8c\x04\n" +
+	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\xbf\x04\n" +
 	"\fStartRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12\x1d\n" +
@@ -979,14 +1163,15 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\aattempt\x18\t \x01(\v2\x14.turnkeep.v1.AttemptR\aattempt\x12=\n" +
 	"\x06labels\x18\n" +
 	" \x03(\v2%.turnkeep.v1.StartRequest.LabelsEntryR\x06labels\x12!\n" +
-	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x1a9\n" +
+	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
+	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"G\n" +
 	"\rStartResponse\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
-	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"\x9e\x03\n" +
+	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"\xd1\x03\n" +
 	"\x12SendMessageRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n" +
@@ -1000,11 +1185,25 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\aon_busy\x18\a \x01(\x0e2\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n" +
 	"\aattempt\x18\b \x01(\v2\x14.turnkeep.v1.AttemptR\aattempt\x120\n" +
 	"\x06config\x18\t \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\x12!\n" +
-	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\"M\n" +
+	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
+	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\"M\n" +
 	"\x13SendMessageResponse\x12\x17\n" +
 	"\aturn_id\x18\x01 \x01(\tR\x06turnId\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x02 \x01(\tR\tsessionId\"l\n" +
+	"session_id\x18\x02 \x01(\tR\tsessionId\"\xf1\x01\n" +
+	"\x10RetryTurnRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
+	"\aturn_id\x18\x02 \x01(\tR\x06turnId\x120\n" +
+	"\x06config\x18\x03 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12!\n" +
+	"\fmerge_config\x18\x05 \x01(\bR\vmergeConfig\x121\n" +
+	"\bpriority\x18\x06 \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\"K\n" +
+	"\x11RetryTurnResponse\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
+	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"l\n" +
 	"\vWaitRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
@@ -1026,7 +1225,7 @@ func file_turnkeep_v1_run_requests_proto_rawDescGZIP() []byte {
 	return file_turnkeep_v1_run_requests_proto_rawDescData
 }
 
-var file_turnkeep_v1_run_requests_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_turnkeep_v1_run_requests_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_turnkeep_v1_run_requests_proto_goTypes = []any{
 	(*RunRequest)(nil),          // 0: turnkeep.v1.RunRequest
 	(*RunResponse)(nil),         // 1: turnkeep.v1.RunResponse
@@ -1036,46 +1235,55 @@ var file_turnkeep_v1_run_requests_proto_goTypes = []any{
 	(*StartResponse)(nil),       // 5: turnkeep.v1.StartResponse
 	(*SendMessageRequest)(nil),  // 6: turnkeep.v1.SendMessageRequest
 	(*SendMessageResponse)(nil), // 7: turnkeep.v1.SendMessageResponse
-	(*WaitRequest)(nil),         // 8: turnkeep.v1.WaitRequest
-	(*WaitResponse)(nil),        // 9: turnkeep.v1.WaitResponse
-	nil,                         // 10: turnkeep.v1.RunRequest.LabelsEntry
-	nil,                         // 11: turnkeep.v1.RunStreamRequest.LabelsEntry
-	nil,                         // 12: turnkeep.v1.StartRequest.LabelsEntry
-	(*Attachment)(nil),          // 13: turnkeep.v1.Attachment
-	(*AgentConfig)(nil),         // 14: turnkeep.v1.AgentConfig
-	(OnBusy)(0),                 // 15: turnkeep.v1.OnBusy
-	(*Attempt)(nil),             // 16: turnkeep.v1.Attempt
-	(*AgentResult)(nil),         // 17: turnkeep.v1.AgentResult
-	(*Event)(nil),               // 18: turnkeep.v1.Event
+	(*RetryTurnRequest)(nil),    // 8: turnkeep.v1.RetryTurnRequest
+	(*RetryTurnResponse)(nil),   // 9: turnkeep.v1.RetryTurnResponse
+	(*WaitRequest)(nil),         // 10: turnkeep.v1.WaitRequest
+	(*WaitResponse)(nil),        // 11: turnkeep.v1.WaitResponse
+	nil,                         // 12: turnkeep.v1.RunRequest.LabelsEntry
+	nil,                         // 13: turnkeep.v1.RunStreamRequest.LabelsEntry
+	nil,                         // 14: turnkeep.v1.StartRequest.LabelsEntry
+	(*Attachment)(nil),          // 15: turnkeep.v1.Attachment
+	(*AgentConfig)(nil),         // 16: turnkeep.v1.AgentConfig
+	(OnBusy)(0),                 // 17: turnkeep.v1.OnBusy
+	(*Attempt)(nil),             // 18: turnkeep.v1.Attempt
+	(Priority)(0),               // 19: turnkeep.v1.Priority
+	(*AgentResult)(nil),         // 20: turnkeep.v1.AgentResult
+	(*Event)(nil),               // 21: turnkeep.v1.Event
 }
 var file_turnkeep_v1_run_requests_proto_depIdxs = []int32{
-	13, // 0: turnkeep.v1.RunRequest.attachments:type_name -> turnkeep.v1.Attachment
-	14, // 1: turnkeep.v1.RunRequest.config:type_name -> turnkeep.v1.AgentConfig
-	15, // 2: turnkeep.v1.RunRequest.on_busy:type_name -> turnkeep.v1.OnBusy
-	16, // 3: turnkeep.v1.RunRequest.attempt:type_name -> turnkeep.v1.Attempt
-	10, // 4: turnkeep.v1.RunRequest.labels:type_name -> turnkeep.v1.RunRequest.LabelsEntry
-	17, // 5: turnkeep.v1.RunResponse.result:type_name -> turnkeep.v1.AgentResult
-	13, // 6: turnkeep.v1.RunStreamRequest.attachments:type_name -> turnkeep.v1.Attachment
-	14, // 7: turnkeep.v1.RunStreamRequest.config:type_name -> turnkeep.v1.AgentConfig
-	15, // 8: turnkeep.v1.RunStreamRequest.on_busy:type_name -> turnkeep.v1.OnBusy
-	16, // 9: turnkeep.v1.RunStreamRequest.attempt:type_name -> turnkeep.v1.Attempt
-	11, // 10: turnkeep.v1.RunStreamRequest.labels:type_name -> turnkeep.v1.RunStreamRequest.LabelsEntry
-	18, // 11: turnkeep.v1.RunStreamResponse.event:type_name -> turnkeep.v1.Event
-	13, // 12: turnkeep.v1.StartRequest.attachments:type_name -> turnkeep.v1.Attachment
-	14, // 13: turnkeep.v1.StartRequest.config:type_name -> turnkeep.v1.AgentConfig
-	15, // 14: turnkeep.v1.StartRequest.on_busy:type_name -> turnkeep.v1.OnBusy
-	16, // 15: turnkeep.v1.StartRequest.attempt:type_name -> turnkeep.v1.Attempt
-	12, // 16: turnkeep.v1.StartRequest.labels:type_name -> turnkeep.v1.StartRequest.LabelsEntry
-	13, // 17: turnkeep.v1.SendMessageRequest.attachments:type_name -> turnkeep.v1.Attachment
-	15, // 18: turnkeep.v1.SendMessageRequest.on_busy:type_name -> turnkeep.v1.OnBusy
-	16, // 19: turnkeep.v1.SendMessageRequest.attempt:type_name -> turnkeep.v1.Attempt
-	14, // 20: turnkeep.v1.SendMessageRequest.config:type_name -> turnkeep.v1.AgentConfig
-	17, // 21: turnkeep.v1.WaitResponse.result:type_name -> turnkeep.v1.AgentResult
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	15, // 0: turnkeep.v1.RunRequest.attachments:type_name -> turnkeep.v1.Attachment
+	16, // 1: turnkeep.v1.RunRequest.config:type_name -> turnkeep.v1.AgentConfig
+	17, // 2: turnkeep.v1.RunRequest.on_busy:type_name -> turnkeep.v1.OnBusy
+	18, // 3: turnkeep.v1.RunRequest.attempt:type_name -> turnkeep.v1.Attempt
+	12, // 4: turnkeep.v1.RunRequest.labels:type_name -> turnkeep.v1.RunRequest.LabelsEntry
+	19, // 5: turnkeep.v1.RunRequest.priority:type_name -> turnkeep.v1.Priority
+	20, // 6: turnkeep.v1.RunResponse.result:type_name -> turnkeep.v1.AgentResult
+	15, // 7: turnkeep.v1.RunStreamRequest.attachments:type_name -> turnkeep.v1.Attachment
+	16, // 8: turnkeep.v1.RunStreamRequest.config:type_name -> turnkeep.v1.AgentConfig
+	17, // 9: turnkeep.v1.RunStreamRequest.on_busy:type_name -> turnkeep.v1.OnBusy
+	18, // 10: turnkeep.v1.RunStreamRequest.attempt:type_name -> turnkeep.v1.Attempt
+	13, // 11: turnkeep.v1.RunStreamRequest.labels:type_name -> turnkeep.v1.RunStreamRequest.LabelsEntry
+	19, // 12: turnkeep.v1.RunStreamRequest.priority:type_name -> turnkeep.v1.Priority
+	21, // 13: turnkeep.v1.RunStreamResponse.event:type_name -> turnkeep.v1.Event
+	15, // 14: turnkeep.v1.StartRequest.attachments:type_name -> turnkeep.v1.Attachment
+	16, // 15: turnkeep.v1.StartRequest.config:type_name -> turnkeep.v1.AgentConfig
+	17, // 16: turnkeep.v1.StartRequest.on_busy:type_name -> turnkeep.v1.OnBusy
+	18, // 17: turnkeep.v1.StartRequest.attempt:type_name -> turnkeep.v1.Attempt
+	14, // 18: turnkeep.v1.StartRequest.labels:type_name -> turnkeep.v1.StartRequest.LabelsEntry
+	19, // 19: turnkeep.v1.StartRequest.priority:type_name -> turnkeep.v1.Priority
+	15, // 20: turnkeep.v1.SendMessageRequest.attachments:type_name -> turnkeep.v1.Attachment
+	17, // 21: turnkeep.v1.SendMessageRequest.on_busy:type_name -> turnkeep.v1.OnBusy
+	18, // 22: turnkeep.v1.SendMessageRequest.attempt:type_name -> turnkeep.v1.Attempt
+	16, // 23: turnkeep.v1.SendMessageRequest.config:type_name -> turnkeep.v1.AgentConfig
+	19, // 24: turnkeep.v1.SendMessageRequest.priority:type_name -> turnkeep.v1.Priority
+	16, // 25: turnkeep.v1.RetryTurnRequest.config:type_name -> turnkeep.v1.AgentConfig
+	19, // 26: turnkeep.v1.RetryTurnRequest.priority:type_name -> turnkeep.v1.Priority
+	20, // 27: turnkeep.v1.WaitResponse.result:type_name -> turnkeep.v1.AgentResult
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_run_requests_proto_init() }
@@ -1093,7 +1301,7 @@ func file_turnkeep_v1_run_requests_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnkeep_v1_run_requests_proto_rawDesc), len(file_turnkeep_v1_run_requests_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

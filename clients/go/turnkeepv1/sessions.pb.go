@@ -36,9 +36,10 @@ type Session struct {
 	// When it entered that state.
 	StateTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=state_time,json=stateTime,proto3" json:"state_time,omitempty"`
 	// Why nothing is happening: `capacity` (the servers are full or draining), `owner_limit` (the owner's
-	// `max_running_turns`), `provider_capacity` (its `max_concurrent`), `provider_backoff`, `cli_capacity`
-	// (`max_cli_processes`) or `files_elsewhere` (for the server that has its CLI's files). Empty otherwise. More may
-	// be added.
+	// `max_running_turns`), `provider_capacity` (its `max_concurrent`), `provider_backoff` (a retry in a moment),
+	// `provider_outage`, `provider_rate_limit`, `spend_limit` (the owner's other calls hold the rest of the day's money),
+	// `memory` (other large work is using it), `cli_capacity` (`max_cli_processes`) or `files_elsewhere` (for the server
+	// that has its CLI's files). Empty otherwise. More may be added.
 	WaitReason string `protobuf:"bytes,6,opt,name=wait_reason,json=waitReason,proto3" json:"wait_reason,omitempty"`
 	// The active turn or, between turns, the one that ran last. Empty before any has started.
 	TurnId string `protobuf:"bytes,7,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
@@ -73,7 +74,11 @@ type Session struct {
 	// When its last event was stored.
 	UpdateTime *timestamppb.Timestamp `protobuf:"bytes,22,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
 	// When the operator's retention will release it. Unset if it is kept for ever, or has a turn that has not ended.
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	// While the turn waits for its provider, what last went wrong there, for people. Otherwise empty.
+	WaitDetail string `protobuf:"bytes,24,opt,name=wait_detail,json=waitDetail,proto3" json:"wait_detail,omitempty"`
+	// While the turn waits for its provider, when it will next try. Otherwise unset.
+	RetryTime     *timestamppb.Timestamp `protobuf:"bytes,25,opt,name=retry_time,json=retryTime,proto3" json:"retry_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -269,11 +274,25 @@ func (x *Session) GetExpireTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Session) GetWaitDetail() string {
+	if x != nil {
+		return x.WaitDetail
+	}
+	return ""
+}
+
+func (x *Session) GetRetryTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RetryTime
+	}
+	return nil
+}
+
 var File_turnkeep_v1_sessions_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_sessions_proto_rawDesc = "" +
 	"\n" +
-	"\x1aturnkeep/v1/sessions.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xca\b\n" +
+	"\x1aturnkeep/v1/sessions.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xa6\t\n" +
 	"\aSession\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n" +
@@ -305,7 +324,11 @@ const file_turnkeep_v1_sessions_proto_rawDesc = "" +
 	"\vupdate_time\x18\x16 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"updateTime\x12;\n" +
 	"\vexpire_time\x18\x17 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\x1a9\n" +
+	"expireTime\x12\x1f\n" +
+	"\vwait_detail\x18\x18 \x01(\tR\n" +
+	"waitDetail\x129\n" +
+	"\n" +
+	"retry_time\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B>\n" +
@@ -346,11 +369,12 @@ var file_turnkeep_v1_sessions_proto_depIdxs = []int32{
 	3,  // 8: turnkeep.v1.Session.create_time:type_name -> google.protobuf.Timestamp
 	3,  // 9: turnkeep.v1.Session.update_time:type_name -> google.protobuf.Timestamp
 	3,  // 10: turnkeep.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
-	11, // [11:11] is the sub-list for method output_type
-	11, // [11:11] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	3,  // 11: turnkeep.v1.Session.retry_time:type_name -> google.protobuf.Timestamp
+	12, // [12:12] is the sub-list for method output_type
+	12, // [12:12] is the sub-list for method input_type
+	12, // [12:12] is the sub-list for extension type_name
+	12, // [12:12] is the sub-list for extension extendee
+	0,  // [0:12] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_sessions_proto_init() }

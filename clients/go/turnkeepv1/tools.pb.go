@@ -104,7 +104,9 @@ type ToolSpec struct {
 	// model is told. It needs a `queue`.
 	Sticky bool `protobuf:"varint,6,opt,name=sticky,proto3" json:"sticky,omitempty"`
 	// Lets a call whose worker timed out or was lost be handed out again, up to three times in all.
-	Idempotent    bool `protobuf:"varint,7,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
+	Idempotent bool `protobuf:"varint,7,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
+	// Hands out a reply's calls to this tool, and to others that set this, one at a time and in order.
+	Sequential    bool `protobuf:"varint,8,opt,name=sequential,proto3" json:"sequential,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -184,6 +186,13 @@ func (x *ToolSpec) GetSticky() bool {
 func (x *ToolSpec) GetIdempotent() bool {
 	if x != nil {
 		return x.Idempotent
+	}
+	return false
+}
+
+func (x *ToolSpec) GetSequential() bool {
+	if x != nil {
+		return x.Sequential
 	}
 	return false
 }
@@ -401,7 +410,7 @@ var File_turnkeep_v1_tools_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"\n" +
-	"\x17turnkeep/v1/tools.proto\x12\vturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dturnkeep/v1/attachments.proto\"\xef\x01\n" +
+	"\x17turnkeep/v1/tools.proto\x12\vturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dturnkeep/v1/attachments.proto\"\x8f\x02\n" +
 	"\bToolSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12*\n" +
@@ -411,7 +420,10 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"\x06sticky\x18\x06 \x01(\bR\x06sticky\x12\x1e\n" +
 	"\n" +
 	"idempotent\x18\a \x01(\bR\n" +
-	"idempotent\"\x94\x02\n" +
+	"idempotent\x12\x1e\n" +
+	"\n" +
+	"sequential\x18\b \x01(\bR\n" +
+	"sequential\"\x94\x02\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +

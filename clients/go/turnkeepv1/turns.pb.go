@@ -174,6 +174,59 @@ func (OnBusy) EnumDescriptor() ([]byte, []int) {
 	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{1}
 }
 
+// How a turn competes for the server's and its provider's capacity.
+type Priority int32
+
+const (
+	// The same as `PRIORITY_NORMAL`.
+	Priority_PRIORITY_UNSPECIFIED Priority = 0
+	// Someone is waiting for the answer.
+	Priority_PRIORITY_NORMAL Priority = 1
+	// It yields to every turn of normal priority, as a batch should.
+	Priority_PRIORITY_LOW Priority = 2
+)
+
+// Enum value maps for Priority.
+var (
+	Priority_name = map[int32]string{
+		0: "PRIORITY_UNSPECIFIED",
+		1: "PRIORITY_NORMAL",
+		2: "PRIORITY_LOW",
+	}
+	Priority_value = map[string]int32{
+		"PRIORITY_UNSPECIFIED": 0,
+		"PRIORITY_NORMAL":      1,
+		"PRIORITY_LOW":         2,
+	}
+)
+
+func (x Priority) Enum() *Priority {
+	p := new(Priority)
+	*p = x
+	return p
+}
+
+func (x Priority) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Priority) Descriptor() protoreflect.EnumDescriptor {
+	return file_turnkeep_v1_turns_proto_enumTypes[2].Descriptor()
+}
+
+func (Priority) Type() protoreflect.EnumType {
+	return &file_turnkeep_v1_turns_proto_enumTypes[2]
+}
+
+func (x Priority) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Priority.Descriptor instead.
+func (Priority) EnumDescriptor() ([]byte, []int) {
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{2}
+}
+
 // Why a reply or a turn ended.
 type StopReason int32
 
@@ -227,11 +280,11 @@ func (x StopReason) String() string {
 }
 
 func (StopReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_turnkeep_v1_turns_proto_enumTypes[2].Descriptor()
+	return file_turnkeep_v1_turns_proto_enumTypes[3].Descriptor()
 }
 
 func (StopReason) Type() protoreflect.EnumType {
-	return &file_turnkeep_v1_turns_proto_enumTypes[2]
+	return &file_turnkeep_v1_turns_proto_enumTypes[3]
 }
 
 func (x StopReason) Number() protoreflect.EnumNumber {
@@ -240,7 +293,7 @@ func (x StopReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use StopReason.Descriptor instead.
 func (StopReason) EnumDescriptor() ([]byte, []int) {
-	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{2}
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{3}
 }
 
 // Who wrote a message.
@@ -284,11 +337,11 @@ func (x Role) String() string {
 }
 
 func (Role) Descriptor() protoreflect.EnumDescriptor {
-	return file_turnkeep_v1_turns_proto_enumTypes[3].Descriptor()
+	return file_turnkeep_v1_turns_proto_enumTypes[4].Descriptor()
 }
 
 func (Role) Type() protoreflect.EnumType {
-	return &file_turnkeep_v1_turns_proto_enumTypes[3]
+	return &file_turnkeep_v1_turns_proto_enumTypes[4]
 }
 
 func (x Role) Number() protoreflect.EnumNumber {
@@ -297,7 +350,68 @@ func (x Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Role.Descriptor instead.
 func (Role) EnumDescriptor() ([]byte, []int) {
-	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{3}
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{4}
+}
+
+// What happened to a path.
+type ChangeKind int32
+
+const (
+	// Never sent.
+	ChangeKind_CHANGE_KIND_UNSPECIFIED ChangeKind = 0
+	// It is new.
+	ChangeKind_CHANGE_KIND_ADDED ChangeKind = 1
+	// Its content, mode or type changed.
+	ChangeKind_CHANGE_KIND_MODIFIED ChangeKind = 2
+	// It is gone.
+	ChangeKind_CHANGE_KIND_DELETED ChangeKind = 3
+	// It was moved from `old_path`, and may have changed too.
+	ChangeKind_CHANGE_KIND_RENAMED ChangeKind = 4
+)
+
+// Enum value maps for ChangeKind.
+var (
+	ChangeKind_name = map[int32]string{
+		0: "CHANGE_KIND_UNSPECIFIED",
+		1: "CHANGE_KIND_ADDED",
+		2: "CHANGE_KIND_MODIFIED",
+		3: "CHANGE_KIND_DELETED",
+		4: "CHANGE_KIND_RENAMED",
+	}
+	ChangeKind_value = map[string]int32{
+		"CHANGE_KIND_UNSPECIFIED": 0,
+		"CHANGE_KIND_ADDED":       1,
+		"CHANGE_KIND_MODIFIED":    2,
+		"CHANGE_KIND_DELETED":     3,
+		"CHANGE_KIND_RENAMED":     4,
+	}
+)
+
+func (x ChangeKind) Enum() *ChangeKind {
+	p := new(ChangeKind)
+	*p = x
+	return p
+}
+
+func (x ChangeKind) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ChangeKind) Descriptor() protoreflect.EnumDescriptor {
+	return file_turnkeep_v1_turns_proto_enumTypes[5].Descriptor()
+}
+
+func (ChangeKind) Type() protoreflect.EnumType {
+	return &file_turnkeep_v1_turns_proto_enumTypes[5]
+}
+
+func (x ChangeKind) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ChangeKind.Descriptor instead.
+func (ChangeKind) EnumDescriptor() ([]byte, []int) {
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{5}
 }
 
 // Tokens, as the provider reported them. Zero where it reported none.
@@ -311,8 +425,12 @@ type Usage struct {
 	CachedInputTokens int64 `protobuf:"varint,3,opt,name=cached_input_tokens,json=cachedInputTokens,proto3" json:"cached_input_tokens,omitempty"`
 	// The part of `output_tokens` that was reasoning.
 	ReasoningTokens int64 `protobuf:"varint,4,opt,name=reasoning_tokens,json=reasoningTokens,proto3" json:"reasoning_tokens,omitempty"`
-	// In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither.
-	CostMicros    *int64 `protobuf:"varint,5,opt,name=cost_micros,json=costMicros,proto3,oneof" json:"cost_micros,omitempty"`
+	// In millionths of a US dollar, from the model's price or as an agent CLI reported. Unset if there is neither.
+	CostMicros *int64 `protobuf:"varint,5,opt,name=cost_micros,json=costMicros,proto3,oneof" json:"cost_micros,omitempty"`
+	// The part of `input_tokens` that was written to the provider's cache.
+	CacheWriteTokens int64 `protobuf:"varint,6,opt,name=cache_write_tokens,json=cacheWriteTokens,proto3" json:"cache_write_tokens,omitempty"`
+	// How many searches the built-in `web_search` made.
+	WebSearches   int32 `protobuf:"varint,7,opt,name=web_searches,json=webSearches,proto3" json:"web_searches,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -382,6 +500,102 @@ func (x *Usage) GetCostMicros() int64 {
 	return 0
 }
 
+func (x *Usage) GetCacheWriteTokens() int64 {
+	if x != nil {
+		return x.CacheWriteTokens
+	}
+	return 0
+}
+
+func (x *Usage) GetWebSearches() int32 {
+	if x != nil {
+		return x.WebSearches
+	}
+	return 0
+}
+
+// A source that the built-in `web_search` found for part of an answer.
+type Citation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The page.
+	Url string `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	// Its title. May be empty.
+	Title string `protobuf:"bytes,2,opt,name=title,proto3" json:"title,omitempty"`
+	// What it says. May be empty.
+	Quote string `protobuf:"bytes,3,opt,name=quote,proto3" json:"quote,omitempty"`
+	// Where the part of the answer that it supports begins, in UTF-8 bytes.
+	StartOffset int64 `protobuf:"varint,4,opt,name=start_offset,json=startOffset,proto3" json:"start_offset,omitempty"`
+	// Where that part ends, in UTF-8 bytes. Both offsets are 0 if the provider gave no place.
+	EndOffset     int64 `protobuf:"varint,5,opt,name=end_offset,json=endOffset,proto3" json:"end_offset,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Citation) Reset() {
+	*x = Citation{}
+	mi := &file_turnkeep_v1_turns_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Citation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Citation) ProtoMessage() {}
+
+func (x *Citation) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_turns_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Citation.ProtoReflect.Descriptor instead.
+func (*Citation) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Citation) GetUrl() string {
+	if x != nil {
+		return x.Url
+	}
+	return ""
+}
+
+func (x *Citation) GetTitle() string {
+	if x != nil {
+		return x.Title
+	}
+	return ""
+}
+
+func (x *Citation) GetQuote() string {
+	if x != nil {
+		return x.Quote
+	}
+	return ""
+}
+
+func (x *Citation) GetStartOffset() int64 {
+	if x != nil {
+		return x.StartOffset
+	}
+	return 0
+}
+
+func (x *Citation) GetEndOffset() int64 {
+	if x != nil {
+		return x.EndOffset
+	}
+	return 0
+}
+
 // One dispatch of a scheduler's task. For one task, a lower generation than the session has seen is ABORTED, and a
 // higher one interrupts the lower.
 type Attempt struct {
@@ -398,7 +612,7 @@ type Attempt struct {
 
 func (x *Attempt) Reset() {
 	*x = Attempt{}
-	mi := &file_turnkeep_v1_turns_proto_msgTypes[1]
+	mi := &file_turnkeep_v1_turns_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -410,7 +624,7 @@ func (x *Attempt) String() string {
 func (*Attempt) ProtoMessage() {}
 
 func (x *Attempt) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_turns_proto_msgTypes[1]
+	mi := &file_turnkeep_v1_turns_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -423,7 +637,7 @@ func (x *Attempt) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Attempt.ProtoReflect.Descriptor instead.
 func (*Attempt) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{1}
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *Attempt) GetTaskId() string {
@@ -472,7 +686,7 @@ type AgentMessage struct {
 
 func (x *AgentMessage) Reset() {
 	*x = AgentMessage{}
-	mi := &file_turnkeep_v1_turns_proto_msgTypes[2]
+	mi := &file_turnkeep_v1_turns_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -484,7 +698,7 @@ func (x *AgentMessage) String() string {
 func (*AgentMessage) ProtoMessage() {}
 
 func (x *AgentMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_turns_proto_msgTypes[2]
+	mi := &file_turnkeep_v1_turns_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -497,7 +711,7 @@ func (x *AgentMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentMessage.ProtoReflect.Descriptor instead.
 func (*AgentMessage) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{2}
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *AgentMessage) GetRole() Role {
@@ -610,13 +824,17 @@ type AgentResult struct {
 	OutputJsonBlobId string `protobuf:"bytes,23,opt,name=output_json_blob_id,json=outputJsonBlobId,proto3" json:"output_json_blob_id,omitempty"`
 	// For an interrupted turn, the `reason` that was given, or the server's own. Otherwise empty.
 	InterruptReason string `protobuf:"bytes,24,opt,name=interrupt_reason,json=interruptReason,proto3" json:"interrupt_reason,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The sources of `output`.
+	Citations []*Citation `protobuf:"bytes,25,rep,name=citations,proto3" json:"citations,omitempty"`
+	// The provider's explanation of a refusal, if it gave one.
+	StopDetail    string `protobuf:"bytes,26,opt,name=stop_detail,json=stopDetail,proto3" json:"stop_detail,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AgentResult) Reset() {
 	*x = AgentResult{}
-	mi := &file_turnkeep_v1_turns_proto_msgTypes[3]
+	mi := &file_turnkeep_v1_turns_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -628,7 +846,7 @@ func (x *AgentResult) String() string {
 func (*AgentResult) ProtoMessage() {}
 
 func (x *AgentResult) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_turns_proto_msgTypes[3]
+	mi := &file_turnkeep_v1_turns_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -641,7 +859,7 @@ func (x *AgentResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AgentResult.ProtoReflect.Descriptor instead.
 func (*AgentResult) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{3}
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *AgentResult) GetSessionId() string {
@@ -812,20 +1030,40 @@ func (x *AgentResult) GetInterruptReason() string {
 	return ""
 }
 
-// What an agent CLI has changed in its clone, over all of the session's turns.
+func (x *AgentResult) GetCitations() []*Citation {
+	if x != nil {
+		return x.Citations
+	}
+	return nil
+}
+
+func (x *AgentResult) GetStopDetail() string {
+	if x != nil {
+		return x.StopDetail
+	}
+	return ""
+}
+
+// What an agent has changed in its clone, over all of the session's turns.
 type Changes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The commit that was cloned.
 	BaseCommit string `protobuf:"bytes,1,opt,name=base_commit,json=baseCommit,proto3" json:"base_commit,omitempty"`
 	// A patch for `git apply`, new and binary files too: read it with `ReadBlob`. Empty if nothing changed.
-	PatchBlobId   string `protobuf:"bytes,2,opt,name=patch_blob_id,json=patchBlobId,proto3" json:"patch_blob_id,omitempty"`
+	PatchBlobId string `protobuf:"bytes,2,opt,name=patch_blob_id,json=patchBlobId,proto3" json:"patch_blob_id,omitempty"`
+	// Each changed path, in order. At most 1,000 are listed.
+	Files []*ChangedFile `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty"`
+	// Whether `files` leaves some out. The patch has them all.
+	FilesTruncated bool `protobuf:"varint,4,opt,name=files_truncated,json=filesTruncated,proto3" json:"files_truncated,omitempty"`
+	// Whether the patch holds a secret that the server knows. The patch is never altered, so check it before you apply it.
+	HoldsSecret   bool `protobuf:"varint,5,opt,name=holds_secret,json=holdsSecret,proto3" json:"holds_secret,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Changes) Reset() {
 	*x = Changes{}
-	mi := &file_turnkeep_v1_turns_proto_msgTypes[4]
+	mi := &file_turnkeep_v1_turns_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -837,7 +1075,7 @@ func (x *Changes) String() string {
 func (*Changes) ProtoMessage() {}
 
 func (x *Changes) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_turns_proto_msgTypes[4]
+	mi := &file_turnkeep_v1_turns_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -850,7 +1088,7 @@ func (x *Changes) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Changes.ProtoReflect.Descriptor instead.
 func (*Changes) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{4}
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Changes) GetBaseCommit() string {
@@ -867,19 +1105,131 @@ func (x *Changes) GetPatchBlobId() string {
 	return ""
 }
 
+func (x *Changes) GetFiles() []*ChangedFile {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+func (x *Changes) GetFilesTruncated() bool {
+	if x != nil {
+		return x.FilesTruncated
+	}
+	return false
+}
+
+func (x *Changes) GetHoldsSecret() bool {
+	if x != nil {
+		return x.HoldsSecret
+	}
+	return false
+}
+
+// One path of a patch.
+type ChangedFile struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Relative to the workspace.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// What happened to it.
+	Kind ChangeKind `protobuf:"varint,2,opt,name=kind,proto3,enum=turnkeep.v1.ChangeKind" json:"kind,omitempty"`
+	// 0 for a binary file.
+	LinesAdded int64 `protobuf:"varint,3,opt,name=lines_added,json=linesAdded,proto3" json:"lines_added,omitempty"`
+	// 0 for a binary file.
+	LinesRemoved int64 `protobuf:"varint,4,opt,name=lines_removed,json=linesRemoved,proto3" json:"lines_removed,omitempty"`
+	// Where a renamed file was. Otherwise empty.
+	OldPath       string `protobuf:"bytes,5,opt,name=old_path,json=oldPath,proto3" json:"old_path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChangedFile) Reset() {
+	*x = ChangedFile{}
+	mi := &file_turnkeep_v1_turns_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChangedFile) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChangedFile) ProtoMessage() {}
+
+func (x *ChangedFile) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_turns_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChangedFile.ProtoReflect.Descriptor instead.
+func (*ChangedFile) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ChangedFile) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *ChangedFile) GetKind() ChangeKind {
+	if x != nil {
+		return x.Kind
+	}
+	return ChangeKind_CHANGE_KIND_UNSPECIFIED
+}
+
+func (x *ChangedFile) GetLinesAdded() int64 {
+	if x != nil {
+		return x.LinesAdded
+	}
+	return 0
+}
+
+func (x *ChangedFile) GetLinesRemoved() int64 {
+	if x != nil {
+		return x.LinesRemoved
+	}
+	return 0
+}
+
+func (x *ChangedFile) GetOldPath() string {
+	if x != nil {
+		return x.OldPath
+	}
+	return ""
+}
+
 var File_turnkeep_v1_turns_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_turns_proto_rawDesc = "" +
 	"\n" +
-	"\x17turnkeep/v1/turns.proto\x12\vturnkeep.v1\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/tools.proto\"\xe0\x01\n" +
+	"\x17turnkeep/v1/turns.proto\x12\vturnkeep.v1\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/tools.proto\"\xb1\x02\n" +
 	"\x05Usage\x12!\n" +
 	"\finput_tokens\x18\x01 \x01(\x03R\vinputTokens\x12#\n" +
 	"\routput_tokens\x18\x02 \x01(\x03R\foutputTokens\x12.\n" +
 	"\x13cached_input_tokens\x18\x03 \x01(\x03R\x11cachedInputTokens\x12)\n" +
 	"\x10reasoning_tokens\x18\x04 \x01(\x03R\x0freasoningTokens\x12$\n" +
 	"\vcost_micros\x18\x05 \x01(\x03H\x00R\n" +
-	"costMicros\x88\x01\x01B\x0e\n" +
-	"\f_cost_micros\"r\n" +
+	"costMicros\x88\x01\x01\x12,\n" +
+	"\x12cache_write_tokens\x18\x06 \x01(\x03R\x10cacheWriteTokens\x12!\n" +
+	"\fweb_searches\x18\a \x01(\x05R\vwebSearchesB\x0e\n" +
+	"\f_cost_micros\"\x8a\x01\n" +
+	"\bCitation\x12\x10\n" +
+	"\x03url\x18\x01 \x01(\tR\x03url\x12\x14\n" +
+	"\x05title\x18\x02 \x01(\tR\x05title\x12\x14\n" +
+	"\x05quote\x18\x03 \x01(\tR\x05quote\x12!\n" +
+	"\fstart_offset\x18\x04 \x01(\x03R\vstartOffset\x12\x1d\n" +
+	"\n" +
+	"end_offset\x18\x05 \x01(\x03R\tendOffset\"r\n" +
 	"\aAttempt\x12\x17\n" +
 	"\atask_id\x18\x01 \x01(\tR\x06taskId\x12\x1d\n" +
 	"\n" +
@@ -896,7 +1246,7 @@ const file_turnkeep_v1_turns_proto_rawDesc = "" +
 	"\vattachments\x18\x06 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12 \n" +
 	"\ftext_blob_id\x18\a \x01(\tR\n" +
 	"textBlobId\x12*\n" +
-	"\x11reasoning_blob_id\x18\b \x01(\tR\x0freasoningBlobId\"\xa4\b\n" +
+	"\x11reasoning_blob_id\x18\b \x01(\tR\x0freasoningBlobId\"\xfa\b\n" +
 	"\vAgentResult\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
@@ -928,11 +1278,24 @@ const file_turnkeep_v1_turns_proto_rawDesc = "" +
 	"\ttruncated\x18\x15 \x01(\bR\ttruncated\x12$\n" +
 	"\x0eoutput_blob_id\x18\x16 \x01(\tR\foutputBlobId\x12-\n" +
 	"\x13output_json_blob_id\x18\x17 \x01(\tR\x10outputJsonBlobId\x12)\n" +
-	"\x10interrupt_reason\x18\x18 \x01(\tR\x0finterruptReason\"N\n" +
+	"\x10interrupt_reason\x18\x18 \x01(\tR\x0finterruptReason\x123\n" +
+	"\tcitations\x18\x19 \x03(\v2\x15.turnkeep.v1.CitationR\tcitations\x12\x1f\n" +
+	"\vstop_detail\x18\x1a \x01(\tR\n" +
+	"stopDetail\"\xca\x01\n" +
 	"\aChanges\x12\x1f\n" +
 	"\vbase_commit\x18\x01 \x01(\tR\n" +
 	"baseCommit\x12\"\n" +
-	"\rpatch_blob_id\x18\x02 \x01(\tR\vpatchBlobId*\xcf\x02\n" +
+	"\rpatch_blob_id\x18\x02 \x01(\tR\vpatchBlobId\x12.\n" +
+	"\x05files\x18\x03 \x03(\v2\x18.turnkeep.v1.ChangedFileR\x05files\x12'\n" +
+	"\x0ffiles_truncated\x18\x04 \x01(\bR\x0efilesTruncated\x12!\n" +
+	"\fholds_secret\x18\x05 \x01(\bR\vholdsSecret\"\xaf\x01\n" +
+	"\vChangedFile\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x12+\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x17.turnkeep.v1.ChangeKindR\x04kind\x12\x1f\n" +
+	"\vlines_added\x18\x03 \x01(\x03R\n" +
+	"linesAdded\x12#\n" +
+	"\rlines_removed\x18\x04 \x01(\x03R\flinesRemoved\x12\x19\n" +
+	"\bold_path\x18\x05 \x01(\tR\aoldPath*\xcf\x02\n" +
 	"\n" +
 	"AgentState\x12\x1b\n" +
 	"\x17AGENT_STATE_UNSPECIFIED\x10\x00\x12\x14\n" +
@@ -953,7 +1316,11 @@ const file_turnkeep_v1_turns_proto_rawDesc = "" +
 	"\rON_BUSY_QUEUE\x10\x01\x12\x11\n" +
 	"\rON_BUSY_STEER\x10\x02\x12\x15\n" +
 	"\x11ON_BUSY_INTERRUPT\x10\x03\x12\x12\n" +
-	"\x0eON_BUSY_REJECT\x10\x04*\xc8\x01\n" +
+	"\x0eON_BUSY_REJECT\x10\x04*K\n" +
+	"\bPriority\x12\x18\n" +
+	"\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fPRIORITY_NORMAL\x10\x01\x12\x10\n" +
+	"\fPRIORITY_LOW\x10\x02*\xc8\x01\n" +
 	"\n" +
 	"StopReason\x12\x1b\n" +
 	"\x17STOP_REASON_UNSPECIFIED\x10\x00\x12\x18\n" +
@@ -967,7 +1334,14 @@ const file_turnkeep_v1_turns_proto_rawDesc = "" +
 	"\x10ROLE_UNSPECIFIED\x10\x00\x12\r\n" +
 	"\tROLE_USER\x10\x01\x12\x12\n" +
 	"\x0eROLE_ASSISTANT\x10\x02\x12\r\n" +
-	"\tROLE_TOOL\x10\x03B>\n" +
+	"\tROLE_TOOL\x10\x03*\x8c\x01\n" +
+	"\n" +
+	"ChangeKind\x12\x1b\n" +
+	"\x17CHANGE_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
+	"\x11CHANGE_KIND_ADDED\x10\x01\x12\x18\n" +
+	"\x14CHANGE_KIND_MODIFIED\x10\x02\x12\x17\n" +
+	"\x13CHANGE_KIND_DELETED\x10\x03\x12\x17\n" +
+	"\x13CHANGE_KIND_RENAMED\x10\x04B>\n" +
 	"\x0fdev.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3"
 
 var (
@@ -982,43 +1356,50 @@ func file_turnkeep_v1_turns_proto_rawDescGZIP() []byte {
 	return file_turnkeep_v1_turns_proto_rawDescData
 }
 
-var file_turnkeep_v1_turns_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_turnkeep_v1_turns_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
+var file_turnkeep_v1_turns_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_turnkeep_v1_turns_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_turnkeep_v1_turns_proto_goTypes = []any{
 	(AgentState)(0),      // 0: turnkeep.v1.AgentState
 	(OnBusy)(0),          // 1: turnkeep.v1.OnBusy
-	(StopReason)(0),      // 2: turnkeep.v1.StopReason
-	(Role)(0),            // 3: turnkeep.v1.Role
-	(*Usage)(nil),        // 4: turnkeep.v1.Usage
-	(*Attempt)(nil),      // 5: turnkeep.v1.Attempt
-	(*AgentMessage)(nil), // 6: turnkeep.v1.AgentMessage
-	(*AgentResult)(nil),  // 7: turnkeep.v1.AgentResult
-	(*Changes)(nil),      // 8: turnkeep.v1.Changes
-	(*ToolCall)(nil),     // 9: turnkeep.v1.ToolCall
-	(*Attachment)(nil),   // 10: turnkeep.v1.Attachment
-	(*ToolResult)(nil),   // 11: turnkeep.v1.ToolResult
-	(*AgentError)(nil),   // 12: turnkeep.v1.AgentError
+	(Priority)(0),        // 2: turnkeep.v1.Priority
+	(StopReason)(0),      // 3: turnkeep.v1.StopReason
+	(Role)(0),            // 4: turnkeep.v1.Role
+	(ChangeKind)(0),      // 5: turnkeep.v1.ChangeKind
+	(*Usage)(nil),        // 6: turnkeep.v1.Usage
+	(*Citation)(nil),     // 7: turnkeep.v1.Citation
+	(*Attempt)(nil),      // 8: turnkeep.v1.Attempt
+	(*AgentMessage)(nil), // 9: turnkeep.v1.AgentMessage
+	(*AgentResult)(nil),  // 10: turnkeep.v1.AgentResult
+	(*Changes)(nil),      // 11: turnkeep.v1.Changes
+	(*ChangedFile)(nil),  // 12: turnkeep.v1.ChangedFile
+	(*ToolCall)(nil),     // 13: turnkeep.v1.ToolCall
+	(*Attachment)(nil),   // 14: turnkeep.v1.Attachment
+	(*ToolResult)(nil),   // 15: turnkeep.v1.ToolResult
+	(*AgentError)(nil),   // 16: turnkeep.v1.AgentError
 }
 var file_turnkeep_v1_turns_proto_depIdxs = []int32{
-	3,  // 0: turnkeep.v1.AgentMessage.role:type_name -> turnkeep.v1.Role
-	9,  // 1: turnkeep.v1.AgentMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
-	10, // 2: turnkeep.v1.AgentMessage.attachments:type_name -> turnkeep.v1.Attachment
+	4,  // 0: turnkeep.v1.AgentMessage.role:type_name -> turnkeep.v1.Role
+	13, // 1: turnkeep.v1.AgentMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
+	14, // 2: turnkeep.v1.AgentMessage.attachments:type_name -> turnkeep.v1.Attachment
 	0,  // 3: turnkeep.v1.AgentResult.state:type_name -> turnkeep.v1.AgentState
-	2,  // 4: turnkeep.v1.AgentResult.stop_reason:type_name -> turnkeep.v1.StopReason
-	6,  // 5: turnkeep.v1.AgentResult.messages:type_name -> turnkeep.v1.AgentMessage
-	9,  // 6: turnkeep.v1.AgentResult.tool_calls:type_name -> turnkeep.v1.ToolCall
-	11, // 7: turnkeep.v1.AgentResult.tool_results:type_name -> turnkeep.v1.ToolResult
-	9,  // 8: turnkeep.v1.AgentResult.pending_tool_calls:type_name -> turnkeep.v1.ToolCall
-	9,  // 9: turnkeep.v1.AgentResult.pending_approvals:type_name -> turnkeep.v1.ToolCall
-	4,  // 10: turnkeep.v1.AgentResult.usage:type_name -> turnkeep.v1.Usage
-	12, // 11: turnkeep.v1.AgentResult.error:type_name -> turnkeep.v1.AgentError
-	5,  // 12: turnkeep.v1.AgentResult.attempt:type_name -> turnkeep.v1.Attempt
-	8,  // 13: turnkeep.v1.AgentResult.changes:type_name -> turnkeep.v1.Changes
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	3,  // 4: turnkeep.v1.AgentResult.stop_reason:type_name -> turnkeep.v1.StopReason
+	9,  // 5: turnkeep.v1.AgentResult.messages:type_name -> turnkeep.v1.AgentMessage
+	13, // 6: turnkeep.v1.AgentResult.tool_calls:type_name -> turnkeep.v1.ToolCall
+	15, // 7: turnkeep.v1.AgentResult.tool_results:type_name -> turnkeep.v1.ToolResult
+	13, // 8: turnkeep.v1.AgentResult.pending_tool_calls:type_name -> turnkeep.v1.ToolCall
+	13, // 9: turnkeep.v1.AgentResult.pending_approvals:type_name -> turnkeep.v1.ToolCall
+	6,  // 10: turnkeep.v1.AgentResult.usage:type_name -> turnkeep.v1.Usage
+	16, // 11: turnkeep.v1.AgentResult.error:type_name -> turnkeep.v1.AgentError
+	8,  // 12: turnkeep.v1.AgentResult.attempt:type_name -> turnkeep.v1.Attempt
+	11, // 13: turnkeep.v1.AgentResult.changes:type_name -> turnkeep.v1.Changes
+	7,  // 14: turnkeep.v1.AgentResult.citations:type_name -> turnkeep.v1.Citation
+	12, // 15: turnkeep.v1.Changes.files:type_name -> turnkeep.v1.ChangedFile
+	5,  // 16: turnkeep.v1.ChangedFile.kind:type_name -> turnkeep.v1.ChangeKind
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_turns_proto_init() }
@@ -1035,8 +1416,8 @@ func file_turnkeep_v1_turns_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnkeep_v1_turns_proto_rawDesc), len(file_turnkeep_v1_turns_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   5,
+			NumEnums:      6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

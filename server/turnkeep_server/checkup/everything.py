@@ -18,7 +18,8 @@ from turnkeep_server.checkup.finding import Finding
 from turnkeep_server.checkup.providers import check_provider
 from turnkeep_server.checkup.store import check_store
 from turnkeep_server.config.agents import agents_from, default_model, needs_default_model
-from turnkeep_server.config.schema import Config, ProviderConfig, ToolConfig
+from turnkeep_server.config.providers import ProviderConfig
+from turnkeep_server.config.schema import Config, ToolConfig
 from turnkeep_server.config.secrets import redactor_for
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.provider import FORMATS

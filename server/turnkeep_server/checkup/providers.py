@@ -8,7 +8,7 @@ from yarl import URL
 
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.checkup.finding import Finding
-from turnkeep_server.config.schema import ProviderConfig
+from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.models.provider import Provider, load_provider
 
 ANSWER_SECONDS = 15

@@ -10,7 +10,8 @@ import msgspec
 from turnkeep import v1
 from turnkeep_server.base.errors import SetupError, quoted
 from turnkeep_server.base.limits import SECOND
-from turnkeep_server.config.schema import Config, NamedAgentConfig, Seconds
+from turnkeep_server.config.schema import Config, NamedAgentConfig
+from turnkeep_server.config.sections import Seconds
 from turnkeep_server.config.tools import readings
 from turnkeep_server.core.rules.agents import Agents, NamedAgent
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import msgspec
 
-from turnkeep_server.config.schema import Seconds
+from turnkeep_server.config.sections import Seconds
 
 T = TypeVar("T")
 

@@ -1,23 +1,13 @@
 """The sections and keys of turnkeep.toml. docs/configuration.md explains each."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
-WireFormat = Literal["openai", "openai-responses", "anthropic", "gemini"]
+from turnkeep_server.config.providers import ProviderConfig
+from turnkeep_server.config.sections import Count, Dollars, Positive, Seconds, Section, SmallCount
+
 Scope = Literal["read", "run", "approve", "work", "admin"]
-Positive = Annotated[int, msgspec.Meta(ge=1)]
-Dollars = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
-Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
-SmallCount = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
-
-
-class Seconds(float):
-    """A length of time, written as `"90s"`, `"30d"` or a number of seconds."""
-
-
-class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    pass
 
 
 class TlsConfig(Section, frozen=True):
@@ -68,30 +58,6 @@ class AuthConfig(Section, frozen=True):
     allow: tuple[str, ...] = ()  # Entries that every owner has.
 
 
-class Price(Section, frozen=True):
-    """US dollars for a million tokens."""
-
-    input: Dollars
-    output: Dollars
-    cached_input: Dollars | None = None
-
-
-class ProviderConfig(Section, frozen=True):
-    format: WireFormat | None = None  # Needed unless the section is named for a format.
-    base_url: str | None = None
-    api_key_env: str | None = None
-    headers: dict[str, str] = {}
-    headers_env: dict[str, str] = {}
-    extra_body: dict[str, Any] = {}
-    omit_body: tuple[str, ...] = ()  # Fields to leave out of each request, as dotted paths.
-    max_attempts: Positive = 5
-    first_backoff: Seconds = Seconds(0.5)
-    idle_timeout: Seconds = Seconds(300)
-    context_windows: dict[str, Annotated[int, msgspec.Meta(ge=1000)]] = {}  # Tokens, by model.
-    prices: dict[str, Price] = {}
-    max_concurrent: Positive | None = None
-
-
 class LocalConfig(Section, frozen=True):
     # The embedded models that requests may name, each a Hugging Face name or a folder.
     models: dict[str, str] = {}
@@ -101,6 +67,7 @@ class ToolConfig(Section, frozen=True):
     python: str  # "module:function"
     require_approval: bool = False
     idempotent: bool = False
+    sequential: bool = False
     timeout: Seconds = Seconds(600)
     description: str | None = None  # Unset: the docstring's.
     folder: str = "."  # Where the module is looked for, besides the installed packages.
@@ -118,6 +85,7 @@ class McpConfig(Section, frozen=True):
     # Every tool of the server, or those whose own name matches one of the globs.
     require_approval: bool | list[str] = False
     idempotent: bool | list[str] = False
+    sequential: bool = False
 
 
 class ClientToolConfig(Section, frozen=True):
@@ -127,6 +95,7 @@ class ClientToolConfig(Section, frozen=True):
     timeout: Seconds | None = None
     queue: str | None = None
     sticky: bool = False
+    sequential: bool = False
     idempotent: bool = False
 
 
@@ -161,6 +130,8 @@ class NamedAgentConfig(Section, frozen=True):
     output_schema_json: str | None = None
     budget: BudgetConfig | None = None
     fallback_models: tuple[str, ...] = ()
+    outage_timeout: Seconds | None = None
+    provider_options_json: str | None = None
     backend: str | None = None
     workspace: WorkspaceChoice | None = None
 

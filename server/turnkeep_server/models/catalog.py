@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, SetupError, quoted
 from turnkeep_server.config.agents import default_model
-from turnkeep_server.config.schema import Config, Price, ProviderConfig
+from turnkeep_server.config.providers import Price, ProviderConfig
+from turnkeep_server.config.schema import Config
 from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.hosted import Connections, HostedModel
 from turnkeep_server.models.local import DEFAULT_MODEL, LocalModels

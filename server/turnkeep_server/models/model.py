@@ -33,8 +33,11 @@ class Prompt:
     max_output_tokens: int | None = None
     reasoning_effort: str = ""
     output_schema_json: str = ""
+    options_json: str = ""  # A JSON object to merge into the request, or empty.
+    web_search: bool = False  # Offer the provider's own search.
     cache_key: str = ""  # The same for every call of one session.
     owner: str = ""
+    is_low_priority: bool = False
 
 
 class Draft(Protocol):
@@ -43,6 +46,9 @@ class Draft(Protocol):
     def add_text(self, text: str) -> None: ...
 
     def add_reasoning(self, text: str) -> None: ...
+
+    def add_arguments(self, index: int, name: str, text: str) -> None:
+        """More of the arguments of the reply's call at `index`. This piece alone may be empty."""
 
     async def restart(self, reason: str) -> None:
         """Awaited just before the call is made again: what was added so far is void."""

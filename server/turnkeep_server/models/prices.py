@@ -1,7 +1,7 @@
 """Puts a price on a model's replies."""
 
 from turnkeep import v1
-from turnkeep_server.config.schema import Price
+from turnkeep_server.config.providers import Price
 from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.models.model import Draft, Model, Prompt
 

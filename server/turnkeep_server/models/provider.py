@@ -9,7 +9,7 @@ from yarl import URL
 
 from turnkeep_server.base.errors import SetupError, quoted
 from turnkeep_server.base.redaction import Redactor
-from turnkeep_server.config.schema import ProviderConfig
+from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.models.wire import anthropic, gemini, openai_chat, openai_responses
 from turnkeep_server.models.wire.format import Format
 

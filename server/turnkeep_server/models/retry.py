@@ -9,7 +9,7 @@ from typing import Protocol
 
 from turnkeep import v1
 from turnkeep_server.base.limits import NOTICEABLE_SECONDS
-from turnkeep_server.config.schema import ProviderConfig
+from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.model import Draft, ModelError, Prompt
@@ -45,7 +45,7 @@ class Retrying:
                     raise
                 if asked > LONGEST_RETRY_AFTER:
                     raise _noted(error, f"it asks for a wait of {asked:.0f} s") from None
-                if attempt >= self._config.max_attempts:
+                if attempt >= (self._config.max_attempts or 5):
                     raise _noted(error, f"attempt {attempt} of {attempt}") from None
                 reason = str(error)
             # Jitter on top of Retry-After too, or every waiting turn would return at once.

@@ -15,7 +15,8 @@ from turnkeep import v1
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.base.limits import DAY, NOTICEABLE_SECONDS, SECOND
-from turnkeep_server.config.schema import LimitsConfig, Price
+from turnkeep_server.config.providers import Price
+from turnkeep_server.config.schema import LimitsConfig
 from turnkeep_server.core.log.state import SessionState, Turn
 from turnkeep_server.core.log.tool_names import BACKEND_PREFIX
 from turnkeep_server.core.rules import spend

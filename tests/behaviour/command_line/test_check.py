@@ -12,7 +12,7 @@ from tests.unit.backends.clis import make_repository
 from tests.unit.backends.test_faults import ENVIRON, section
 from turnkeep_server.checkup.providers import check_provider
 from turnkeep_server.checkup.store import check_store
-from turnkeep_server.config.schema import ProviderConfig
+from turnkeep_server.config.providers import ProviderConfig
 
 KEY = "a-secret-key"
 LISTS = {"/v1/models": 401, "/v1beta/models": 400}  # Each with its answer to a bad key.

@@ -9,7 +9,8 @@ from turnkeep_server.api.grpc import server, tls
 from turnkeep_server.api.handlers import workers
 from turnkeep_server.base import limits
 from turnkeep_server.config import access, owners
-from turnkeep_server.config.schema import ProviderConfig, ServerConfig
+from turnkeep_server.config.providers import ProviderConfig
+from turnkeep_server.config.schema import ServerConfig
 from turnkeep_server.core.log import history
 from turnkeep_server.engine import trees
 from turnkeep_server.models import hosted, retry
@@ -56,7 +57,7 @@ FIGURES = {
     "A released session's `request_id`s": [limits.RELEASED_REQUEST_MEMORY / limits.SECOND],
     "A reply": [limits.REPLY_BYTES],
     "Tool calls in a reply": [limits.CALLS_PER_REPLY],
-    "Attempts at a model call": [ProviderConfig().max_attempts],
+    "Attempts at a model call": [5],
     "Back-off": [ProviderConfig().first_backoff, retry.LONGEST_BACKOFF],
     "The longest `Retry-After`": [retry.LONGEST_RETRY_AFTER],
     "Connecting to a provider": [hosted._CONNECT_SECONDS],

@@ -4,7 +4,8 @@ import pytest
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.config.decode import BadValue, decode
 from turnkeep_server.config.load import load_config
-from turnkeep_server.config.schema import Config, Seconds, Section
+from turnkeep_server.config.schema import Config
+from turnkeep_server.config.sections import Seconds, Section
 
 SAMPLE = """\
 [server]

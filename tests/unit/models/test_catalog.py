@@ -5,7 +5,8 @@ import pytest
 from tests.support.scripted import ScriptedModel
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, SetupError
-from turnkeep_server.config.schema import Config, ProviderConfig, ServerConfig
+from turnkeep_server.config.providers import ProviderConfig
+from turnkeep_server.config.schema import Config, ServerConfig
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.local import DEFAULT_MODEL
 from turnkeep_server.models.provider import load_provider

@@ -11,7 +11,8 @@ import pytest
 from tests.support.scripted import Drop, ErrorFrame, Fail, Gate, Raw, Say, Verbatim
 from tests.unit.models.rig import ATTEMPTS, Draft, chunk, sse, user
 from turnkeep import v1
-from turnkeep_server.config.schema import ProviderConfig, Seconds
+from turnkeep_server.config.providers import ProviderConfig
+from turnkeep_server.config.sections import Seconds
 from turnkeep_server.core.log.messages import Media
 from turnkeep_server.models import retry
 from turnkeep_server.models.fallback import Fallback

@@ -46,6 +46,8 @@ class AgentConfig(_message.Message):
     FALLBACK_MODELS_FIELD_NUMBER: _builtins.int
     BACKEND_FIELD_NUMBER: _builtins.int
     WORKSPACE_FIELD_NUMBER: _builtins.int
+    OUTAGE_TIMEOUT_FIELD_NUMBER: _builtins.int
+    PROVIDER_OPTIONS_JSON_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
     """One of `ListAgents`. Unset or `default` is the server's default agent. A set field or non-empty list below
     overrides that agent's, except that approvals only add up and budgets only tighten. Unknown is INVALID_ARGUMENT.
@@ -77,6 +79,10 @@ class AgentConfig(_message.Message):
     `system_prompt` is appended to its own. A field that it cannot honour is FAILED_PRECONDITION, as is a change of
     backend or workspace after the first turn. Unset is the server's own loop.
     """
+    provider_options_json: _builtins.str
+    """A JSON object that is merged into each request to `model`'s provider, but not to its fallbacks. With auth on, each
+    of its keys needs the `allow` entry `option:KEY`. Unset adds nothing.
+    """
     @_builtins.property
     def client_tools(self) -> _containers.RepeatedCompositeFieldContainer[_tools_pb2.ToolSpec]:
         """Tools that the caller runs."""
@@ -84,7 +90,8 @@ class AgentConfig(_message.Message):
     @_builtins.property
     def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Tools that the server runs: the operator's Python tools by name, MCP tools as `server.tool` (globs work for both),
-        subagents as `agent:ID` or `backend:NAME`, and the built-in `message_peer`. An unknown one is INVALID_ARGUMENT.
+        subagents as `agent:ID` or `backend:NAME`, and built-in tools such as `message_peer`, `web_search` and `shell` by their
+        exact names. An unknown one is INVALID_ARGUMENT.
         """
 
     @_builtins.property
@@ -107,7 +114,15 @@ class AgentConfig(_message.Message):
 
     @_builtins.property
     def workspace(self) -> Global___Workspace:
-        """Where the CLI works, or those of the `backend:NAME` tools. Unset is an empty folder of the session's own."""
+        """Where the CLI works, or those of the `backend:NAME` tools, or the built-in `shell` and file tools. Unset is an empty
+        folder of the session's own.
+        """
+
+    @_builtins.property
+    def outage_timeout(self) -> _duration_pb2.Duration:
+        """How long a model call waits for a provider that is down or throttling. 0 does not wait. Unset is 1 hour. A
+        `max_attempts` that the operator wrote still ends it sooner.
+        """
 
     def __init__(
         self,
@@ -130,10 +145,12 @@ class AgentConfig(_message.Message):
         fallback_models: _abc.Iterable[_builtins.str] | None = ...,
         backend: _builtins.str | None = ...,
         workspace: Global___Workspace | None = ...,
+        outage_timeout: _duration_pb2.Duration | None = ...,
+        provider_options_json: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id", "_backend", b"_backend", "_max_iterations", b"_max_iterations", "_max_output_tokens", b"_max_output_tokens", "_model", b"_model", "_output_schema_json", b"_output_schema_json", "_reasoning_effort", b"_reasoning_effort", "_step_mode", b"_step_mode", "_system_prompt", b"_system_prompt", "_temperature", b"_temperature", "_tool_choice", b"_tool_choice", "agent_id", b"agent_id", "approval_timeout", b"approval_timeout", "backend", b"backend", "budget", b"budget", "max_iterations", b"max_iterations", "max_output_tokens", b"max_output_tokens", "model", b"model", "output_schema_json", b"output_schema_json", "reasoning_effort", b"reasoning_effort", "step_mode", b"step_mode", "system_prompt", b"system_prompt", "temperature", b"temperature", "tool_choice", b"tool_choice", "workspace", b"workspace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id", "_backend", b"_backend", "_max_iterations", b"_max_iterations", "_max_output_tokens", b"_max_output_tokens", "_model", b"_model", "_output_schema_json", b"_output_schema_json", "_provider_options_json", b"_provider_options_json", "_reasoning_effort", b"_reasoning_effort", "_step_mode", b"_step_mode", "_system_prompt", b"_system_prompt", "_temperature", b"_temperature", "_tool_choice", b"_tool_choice", "agent_id", b"agent_id", "approval_timeout", b"approval_timeout", "backend", b"backend", "budget", b"budget", "max_iterations", b"max_iterations", "max_output_tokens", b"max_output_tokens", "model", b"model", "outage_timeout", b"outage_timeout", "output_schema_json", b"output_schema_json", "provider_options_json", b"provider_options_json", "reasoning_effort", b"reasoning_effort", "step_mode", b"step_mode", "system_prompt", b"system_prompt", "temperature", b"temperature", "tool_choice", b"tool_choice", "workspace", b"workspace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id", "_backend", b"_backend", "_max_iterations", b"_max_iterations", "_max_output_tokens", b"_max_output_tokens", "_model", b"_model", "_output_schema_json", b"_output_schema_json", "_reasoning_effort", b"_reasoning_effort", "_step_mode", b"_step_mode", "_system_prompt", b"_system_prompt", "_temperature", b"_temperature", "_tool_choice", b"_tool_choice", "agent_id", b"agent_id", "approval_timeout", b"approval_timeout", "backend", b"backend", "budget", b"budget", "client_tools", b"client_tools", "fallback_models", b"fallback_models", "max_iterations", b"max_iterations", "max_output_tokens", b"max_output_tokens", "model", b"model", "output_schema_json", b"output_schema_json", "reasoning_effort", b"reasoning_effort", "require_approval", b"require_approval", "step_mode", b"step_mode", "system_prompt", b"system_prompt", "temperature", b"temperature", "tool_choice", b"tool_choice", "tools", b"tools", "workspace", b"workspace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id", "_backend", b"_backend", "_max_iterations", b"_max_iterations", "_max_output_tokens", b"_max_output_tokens", "_model", b"_model", "_output_schema_json", b"_output_schema_json", "_provider_options_json", b"_provider_options_json", "_reasoning_effort", b"_reasoning_effort", "_step_mode", b"_step_mode", "_system_prompt", b"_system_prompt", "_temperature", b"_temperature", "_tool_choice", b"_tool_choice", "agent_id", b"agent_id", "approval_timeout", b"approval_timeout", "backend", b"backend", "budget", b"budget", "client_tools", b"client_tools", "fallback_models", b"fallback_models", "max_iterations", b"max_iterations", "max_output_tokens", b"max_output_tokens", "model", b"model", "outage_timeout", b"outage_timeout", "output_schema_json", b"output_schema_json", "provider_options_json", b"provider_options_json", "reasoning_effort", b"reasoning_effort", "require_approval", b"require_approval", "step_mode", b"step_mode", "system_prompt", b"system_prompt", "temperature", b"temperature", "tool_choice", b"tool_choice", "tools", b"tools", "workspace", b"workspace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__agent_id: _TypeAlias = _typing.Literal["agent_id"]  # noqa: Y015
     _WhichOneofArgType__agent_id: _TypeAlias = _typing.Literal["_agent_id", b"_agent_id"]  # noqa: Y015
@@ -147,6 +164,8 @@ class AgentConfig(_message.Message):
     _WhichOneofArgType__model: _TypeAlias = _typing.Literal["_model", b"_model"]  # noqa: Y015
     _WhichOneofReturnType__output_schema_json: _TypeAlias = _typing.Literal["output_schema_json"]  # noqa: Y015
     _WhichOneofArgType__output_schema_json: _TypeAlias = _typing.Literal["_output_schema_json", b"_output_schema_json"]  # noqa: Y015
+    _WhichOneofReturnType__provider_options_json: _TypeAlias = _typing.Literal["provider_options_json"]  # noqa: Y015
+    _WhichOneofArgType__provider_options_json: _TypeAlias = _typing.Literal["_provider_options_json", b"_provider_options_json"]  # noqa: Y015
     _WhichOneofReturnType__reasoning_effort: _TypeAlias = _typing.Literal["reasoning_effort"]  # noqa: Y015
     _WhichOneofArgType__reasoning_effort: _TypeAlias = _typing.Literal["_reasoning_effort", b"_reasoning_effort"]  # noqa: Y015
     _WhichOneofReturnType__step_mode: _TypeAlias = _typing.Literal["step_mode"]  # noqa: Y015
@@ -169,6 +188,8 @@ class AgentConfig(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model) -> _WhichOneofReturnType__model | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__output_schema_json) -> _WhichOneofReturnType__output_schema_json | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__provider_options_json) -> _WhichOneofReturnType__provider_options_json | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reasoning_effort) -> _WhichOneofReturnType__reasoning_effort | None: ...
     @_typing.overload
@@ -204,7 +225,9 @@ class Budget(_message.Message):
     """
     @_builtins.property
     def max_duration(self) -> _duration_pb2.Duration:
-        """Time spent running models and tools. Time spent queued, paused or waiting for the caller does not count."""
+        """Time spent running models and tools, or waiting for a provider. Time spent queued, paused or waiting for the caller
+        does not count.
+        """
 
     def __init__(
         self,
@@ -235,7 +258,7 @@ Global___Budget: _TypeAlias = Budget  # noqa: Y015
 
 @_typing.final
 class Workspace(_message.Message):
-    """Files for an agent CLI to work on. A git workspace is cloned for each session; a clone is not a sandbox."""
+    """Files for an agent to work on. A git workspace is cloned for each session."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -160,6 +160,8 @@ class BackendInfo(_message.Message):
     VERSION_FIELD_NUMBER: _builtins.int
     DETAIL_FIELD_NUMBER: _builtins.int
     SUPPORTS_FIELD_NUMBER: _builtins.int
+    SANDBOX_FIELD_NUMBER: _builtins.int
+    SANDBOX_DETAIL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """For `AgentConfig.backend` or, for a named agent, `AgentConfig.agent_id`."""
     kind: _builtins.str
@@ -176,6 +178,10 @@ class BackendInfo(_message.Message):
     """The CLI's version. Empty if it is not known."""
     detail: _builtins.str
     """Why it is unusable, and the cure. For a usable named agent, its description."""
+    sandbox: _builtins.str
+    """What confines the CLI: `bubblewrap`, `landlock` or `none`. Empty if it runs no code, or cannot run."""
+    sandbox_detail: _builtins.str
+    """What that confinement leaves open, for people. May be empty."""
     @_builtins.property
     def supports(self) -> Global___BackendSupport:
         """What it can do."""
@@ -192,10 +198,12 @@ class BackendInfo(_message.Message):
         version: _builtins.str = ...,
         detail: _builtins.str = ...,
         supports: Global___BackendSupport | None = ...,
+        sandbox: _builtins.str = ...,
+        sandbox_detail: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["supports", b"supports"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "detail", b"detail", "display_name", b"display_name", "enabled", b"enabled", "kind", b"kind", "local_cli", b"local_cli", "name", b"name", "supports", b"supports", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["available", b"available", "detail", b"detail", "display_name", b"display_name", "enabled", b"enabled", "kind", b"kind", "local_cli", b"local_cli", "name", b"name", "sandbox", b"sandbox", "sandbox_detail", b"sandbox_detail", "supports", b"supports", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

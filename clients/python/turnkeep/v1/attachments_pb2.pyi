@@ -30,8 +30,9 @@ class Attachment(_message.Message):
     DATA_FIELD_NUMBER: _builtins.int
     BLOB_ID_FIELD_NUMBER: _builtins.int
     media_type: _builtins.str
-    """`image/png`, `image/jpeg`, `image/gif`, `image/webp`, `application/pdf`, or a type of UTF-8 text such as
-    `text/*` or `application/json`. Anything else, or bytes that are not of this type, is INVALID_ARGUMENT.
+    """`image/png`, `image/jpeg`, `image/gif`, `image/webp`, `application/pdf`, or a type of text such as `text/*` or
+    `application/json`. Text is UTF-8 unless a `charset` parameter says otherwise, and is stored as UTF-8. An image is
+    stored under the type of its bytes. Anything else is INVALID_ARGUMENT.
     """
     name: _builtins.str
     """A file name to show to the model. May be empty."""

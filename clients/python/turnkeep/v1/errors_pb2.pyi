@@ -89,6 +89,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION, or a failed turn: the agent CLI is logged out, or its key was refused."""
     ERROR_REASON_PRICE_UNKNOWN: _ErrorReason.ValueType  # 46
     """FAILED_PRECONDITION, or a failed turn: the owner has a `usd_per_day`, and the model or CLI has no price to count."""
+    ERROR_REASON_TURN_NOT_RETRYABLE: _ErrorReason.ValueType  # 47
+    """FAILED_PRECONDITION: the turn did not fail and was not interrupted, was retried already, or has later turns."""
     ERROR_REASON_SESSION_BUSY: _ErrorReason.ValueType  # 50
     """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`."""
     ERROR_REASON_ATTEMPT_STALE: _ErrorReason.ValueType  # 51
@@ -122,7 +124,9 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_SPEND_LIMIT: _ErrorReason.ValueType  # 84
     """RESOURCE_EXHAUSTED, or a failed turn: the owner has spent its `usd_per_day`, until midnight UTC."""
     ERROR_REASON_RATE_LIMIT: _ErrorReason.ValueType  # 85
-    """RESOURCE_EXHAUSTED: the owner is over its `requests_per_second`. `RetryInfo` says how long to wait."""
+    """RESOURCE_EXHAUSTED: the owner is over its `requests_per_second`, too many of its requests wait to be received, or
+    one took too long to arrive. `RetryInfo` says how long to wait.
+    """
     ERROR_REASON_STREAM_LIMIT: _ErrorReason.ValueType  # 86
     """RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server."""
     ERROR_REASON_STORE_UNAVAILABLE: _ErrorReason.ValueType  # 90
@@ -140,9 +144,11 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_MAX_ITERATIONS: _ErrorReason.ValueType  # 100
     """A failed turn: the model still wanted tools after `max_iterations`."""
     ERROR_REASON_PROVIDER_UNAVAILABLE: _ErrorReason.ValueType  # 101
-    """A failed turn: the provider stayed unreachable, overloaded or silent through every retry."""
+    """A failed turn: the provider stayed unreachable, overloaded or silent for the whole `outage_timeout`, or has never
+    answered at its address.
+    """
     ERROR_REASON_PROVIDER_RATE_LIMITED: _ErrorReason.ValueType  # 102
-    """A failed turn: the provider's rate limit held through every retry."""
+    """A failed turn: the provider's rate limit held for the whole `outage_timeout`."""
     ERROR_REASON_PROVIDER_AUTHENTICATION: _ErrorReason.ValueType  # 103
     """A failed turn: the provider refused the server's key."""
     ERROR_REASON_PROVIDER_QUOTA: _ErrorReason.ValueType  # 104
@@ -249,6 +255,8 @@ ERROR_REASON_BACKEND_AUTHENTICATION: ErrorReason.ValueType  # 45
 """FAILED_PRECONDITION, or a failed turn: the agent CLI is logged out, or its key was refused."""
 ERROR_REASON_PRICE_UNKNOWN: ErrorReason.ValueType  # 46
 """FAILED_PRECONDITION, or a failed turn: the owner has a `usd_per_day`, and the model or CLI has no price to count."""
+ERROR_REASON_TURN_NOT_RETRYABLE: ErrorReason.ValueType  # 47
+"""FAILED_PRECONDITION: the turn did not fail and was not interrupted, was retried already, or has later turns."""
 ERROR_REASON_SESSION_BUSY: ErrorReason.ValueType  # 50
 """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`."""
 ERROR_REASON_ATTEMPT_STALE: ErrorReason.ValueType  # 51
@@ -282,7 +290,9 @@ ERROR_REASON_OWNER_QUEUE_FULL: ErrorReason.ValueType  # 83
 ERROR_REASON_SPEND_LIMIT: ErrorReason.ValueType  # 84
 """RESOURCE_EXHAUSTED, or a failed turn: the owner has spent its `usd_per_day`, until midnight UTC."""
 ERROR_REASON_RATE_LIMIT: ErrorReason.ValueType  # 85
-"""RESOURCE_EXHAUSTED: the owner is over its `requests_per_second`. `RetryInfo` says how long to wait."""
+"""RESOURCE_EXHAUSTED: the owner is over its `requests_per_second`, too many of its requests wait to be received, or
+one took too long to arrive. `RetryInfo` says how long to wait.
+"""
 ERROR_REASON_STREAM_LIMIT: ErrorReason.ValueType  # 86
 """RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server."""
 ERROR_REASON_STORE_UNAVAILABLE: ErrorReason.ValueType  # 90
@@ -300,9 +310,11 @@ ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 99
 ERROR_REASON_MAX_ITERATIONS: ErrorReason.ValueType  # 100
 """A failed turn: the model still wanted tools after `max_iterations`."""
 ERROR_REASON_PROVIDER_UNAVAILABLE: ErrorReason.ValueType  # 101
-"""A failed turn: the provider stayed unreachable, overloaded or silent through every retry."""
+"""A failed turn: the provider stayed unreachable, overloaded or silent for the whole `outage_timeout`, or has never
+answered at its address.
+"""
 ERROR_REASON_PROVIDER_RATE_LIMITED: ErrorReason.ValueType  # 102
-"""A failed turn: the provider's rate limit held through every retry."""
+"""A failed turn: the provider's rate limit held for the whole `outage_timeout`."""
 ERROR_REASON_PROVIDER_AUTHENTICATION: ErrorReason.ValueType  # 103
 """A failed turn: the provider refused the server's key."""
 ERROR_REASON_PROVIDER_QUOTA: ErrorReason.ValueType  # 104

@@ -125,6 +125,7 @@ class Event(_message.Message):
     CHILD_EVENT_FIELD_NUMBER: _builtins.int
     COMPACTED_FIELD_NUMBER: _builtins.int
     BACKEND_EVENT_FIELD_NUMBER: _builtins.int
+    TOOL_CALL_DELTA_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
     turn_id: _builtins.str
@@ -229,6 +230,10 @@ class Event(_message.Message):
     def backend_event(self) -> Global___BackendEvent:
         """Something that an agent CLI reported, other than its text."""
 
+    @_builtins.property
+    def tool_call_delta(self) -> Global___ToolCallDelta:
+        """Live only: more of the arguments of a call that is being written."""
+
     def __init__(
         self,
         *,
@@ -259,12 +264,13 @@ class Event(_message.Message):
         child_event: Global___ChildEvent | None = ...,
         compacted: Global___Compacted | None = ...,
         backend_event: Global___BackendEvent | None = ...,
+        tool_call_delta: Global___ToolCallDelta | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "session_created", b"session_created", "state_changed", b"state_changed", "time", b"time", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "session_created", b"session_created", "state_changed", b"state_changed", "time", b"time", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "state_changed", b"state_changed", "time", b"time", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "state_changed", b"state_changed", "time", b"time", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_started", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat", "message_imported", "tool_queued", "child_event", "compacted", "backend_event"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_started", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat", "message_imported", "tool_queued", "child_event", "compacted", "backend_event", "tool_call_delta"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -329,12 +335,18 @@ class UserMessage(_message.Message):
     ON_BUSY_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     TEXT_BLOB_ID_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    RETRY_OF_TURN_ID_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """Its text. Only a preview if `text_blob_id` is set."""
     on_busy: _turns_pb2.OnBusy.ValueType
     """The policy that it was sent with."""
     text_blob_id: _builtins.str
     """Set if the text was too large to show: read it with `ReadBlob`."""
+    priority: _turns_pb2.Priority.ValueType
+    """The priority that it was sent with."""
+    retry_of_turn_id: _builtins.str
+    """For `RetryTurn`, the turn that this one goes on from. There is then no text."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Its files, each by `blob_id`."""
@@ -351,10 +363,12 @@ class UserMessage(_message.Message):
         on_busy: _turns_pb2.OnBusy.ValueType = ...,
         attempt: _turns_pb2.Attempt | None = ...,
         text_blob_id: _builtins.str = ...,
+        priority: _turns_pb2.Priority.ValueType = ...,
+        retry_of_turn_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "on_busy", b"on_busy", "text", b"text", "text_blob_id", b"text_blob_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "on_busy", b"on_busy", "priority", b"priority", "retry_of_turn_id", b"retry_of_turn_id", "text", b"text", "text_blob_id", b"text_blob_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -473,6 +487,46 @@ class Delta(_message.Message):
 Global___Delta: _TypeAlias = Delta  # noqa: Y015
 
 @_typing.final
+class ToolCallDelta(_message.Message):
+    """More of a call's arguments, to show as they are written. Never run a call from these: `assistant_message` is the
+    authority, and its arguments may differ. They are not sent once the reply is stored.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MESSAGE_ID_FIELD_NUMBER: _builtins.int
+    INDEX_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    ARGUMENTS_FIELD_NUMBER: _builtins.int
+    message_id: _builtins.str
+    """The reply that this belongs to."""
+    index: _builtins.int
+    """The call's place among the reply's calls, from 0."""
+    name: _builtins.str
+    """The tool's name."""
+    offset: _builtins.int
+    """How many UTF-8 bytes of this call's arguments come before `arguments`."""
+    arguments: _builtins.str
+    """Whole characters of JSON that is not yet complete, 64 KiB at most. The first piece may be empty."""
+    def __init__(
+        self,
+        *,
+        message_id: _builtins.str = ...,
+        index: _builtins.int = ...,
+        name: _builtins.str = ...,
+        offset: _builtins.int = ...,
+        arguments: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments", b"arguments", "index", b"index", "message_id", b"message_id", "name", b"name", "offset", b"offset"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolCallDelta: _TypeAlias = ToolCallDelta  # noqa: Y015
+
+@_typing.final
 class DraftDiscarded(_message.Message):
     """A reply was abandoned. Drop its deltas; any that follow have another `message_id`."""
 
@@ -514,6 +568,8 @@ class AssistantMessage(_message.Message):
     PARTIAL_FIELD_NUMBER: _builtins.int
     TEXT_BLOB_ID_FIELD_NUMBER: _builtins.int
     REASONING_BLOB_ID_FIELD_NUMBER: _builtins.int
+    CITATIONS_FIELD_NUMBER: _builtins.int
+    STOP_DETAIL_FIELD_NUMBER: _builtins.int
     message_id: _builtins.str
     """The id that its deltas carried."""
     model: _builtins.str
@@ -530,6 +586,8 @@ class AssistantMessage(_message.Message):
     """Set if the text was too large to show: read it with `ReadBlob`."""
     reasoning_blob_id: _builtins.str
     """Set if the reasoning was too large to show: read it with `ReadBlob`."""
+    stop_detail: _builtins.str
+    """The provider's explanation of a refusal, if it gave one."""
     @_builtins.property
     def tool_calls(self) -> _containers.RepeatedCompositeFieldContainer[_tools_pb2.ToolCall]:
         """The calls that it asks for. Do not run them from here: see `pending_tool_calls`."""
@@ -537,6 +595,10 @@ class AssistantMessage(_message.Message):
     @_builtins.property
     def usage(self) -> _turns_pb2.Usage:
         """The tokens of this model call."""
+
+    @_builtins.property
+    def citations(self) -> _containers.RepeatedCompositeFieldContainer[_turns_pb2.Citation]:
+        """The sources of the answer. At most 200 are kept."""
 
     def __init__(
         self,
@@ -551,10 +613,12 @@ class AssistantMessage(_message.Message):
         partial: _builtins.bool = ...,
         text_blob_id: _builtins.str = ...,
         reasoning_blob_id: _builtins.str = ...,
+        citations: _abc.Iterable[_turns_pb2.Citation] | None = ...,
+        stop_detail: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["message_id", b"message_id", "model", b"model", "partial", b"partial", "reasoning", b"reasoning", "reasoning_blob_id", b"reasoning_blob_id", "stop_reason", b"stop_reason", "text", b"text", "text_blob_id", b"text_blob_id", "tool_calls", b"tool_calls", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["citations", b"citations", "message_id", b"message_id", "model", b"model", "partial", b"partial", "reasoning", b"reasoning", "reasoning_blob_id", b"reasoning_blob_id", "stop_detail", b"stop_detail", "stop_reason", b"stop_reason", "text", b"text", "text_blob_id", b"text_blob_id", "tool_calls", b"tool_calls", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -713,22 +777,32 @@ class StateChanged(_message.Message):
     STATE_FIELD_NUMBER: _builtins.int
     PAUSE_REQUESTED_FIELD_NUMBER: _builtins.int
     WAIT_REASON_FIELD_NUMBER: _builtins.int
+    WAIT_DETAIL_FIELD_NUMBER: _builtins.int
+    RETRY_TIME_FIELD_NUMBER: _builtins.int
     state: _turns_pb2.AgentState.ValueType
     """The state from now on."""
     pause_requested: _builtins.bool
     """Whether a `Pause` is in force, reached or not."""
     wait_reason: _builtins.str
     """As in `Session`."""
+    wait_detail: _builtins.str
+    """As in `Session`."""
+    @_builtins.property
+    def retry_time(self) -> _timestamp_pb2.Timestamp:
+        """As in `Session`."""
+
     def __init__(
         self,
         *,
         state: _turns_pb2.AgentState.ValueType = ...,
         pause_requested: _builtins.bool = ...,
         wait_reason: _builtins.str = ...,
+        wait_detail: _builtins.str = ...,
+        retry_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["retry_time", b"retry_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["pause_requested", b"pause_requested", "state", b"state", "wait_reason", b"wait_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pause_requested", b"pause_requested", "retry_time", b"retry_time", "state", b"state", "wait_detail", b"wait_detail", "wait_reason", b"wait_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -59,6 +59,7 @@ class RunRequest(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     MERGE_CONFIG_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -77,6 +78,8 @@ class RunRequest(_message.Message):
     """`config` then changes only the fields that it sets, in the session's last config as that was requested. Its
     `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
     """
+    priority: _turns_pb2.Priority.ValueType
+    """Unset is normal. A message that steers a turn leaves its priority as it is."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
@@ -107,10 +110,11 @@ class RunRequest(_message.Message):
         attempt: _turns_pb2.Attempt | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         merge_config: _builtins.bool = ...,
+        priority: _turns_pb2.Priority.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -180,6 +184,7 @@ class RunStreamRequest(_message.Message):
     AFTER_SEQUENCE_FIELD_NUMBER: _builtins.int
     SKIP_DELTAS_FIELD_NUMBER: _builtins.int
     MERGE_CONFIG_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -206,6 +211,8 @@ class RunStreamRequest(_message.Message):
     """`config` then changes only the fields that it sets, in the session's last config as that was requested. Its
     `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
     """
+    priority: _turns_pb2.Priority.ValueType
+    """Unset is normal. A message that steers a turn leaves its priority as it is."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
@@ -239,10 +246,11 @@ class RunStreamRequest(_message.Message):
         after_sequence: _builtins.int = ...,
         skip_deltas: _builtins.bool = ...,
         merge_config: _builtins.bool = ...,
+        priority: _turns_pb2.Priority.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_on_cancel", b"abort_on_cancel", "after_sequence", b"after_sequence", "attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "skip_deltas", b"skip_deltas", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_on_cancel", b"abort_on_cancel", "after_sequence", b"after_sequence", "attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "skip_deltas", b"skip_deltas", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -313,6 +321,7 @@ class StartRequest(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     LABELS_FIELD_NUMBER: _builtins.int
     MERGE_CONFIG_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -331,6 +340,8 @@ class StartRequest(_message.Message):
     """`config` then changes only the fields that it sets, in the session's last config as that was requested. Its
     `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
     """
+    priority: _turns_pb2.Priority.ValueType
+    """Unset is normal. A message that steers a turn leaves its priority as it is."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
@@ -361,10 +372,11 @@ class StartRequest(_message.Message):
         attempt: _turns_pb2.Attempt | None = ...,
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         merge_config: _builtins.bool = ...,
+        priority: _turns_pb2.Priority.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -412,6 +424,7 @@ class SendMessageRequest(_message.Message):
     ATTEMPT_FIELD_NUMBER: _builtins.int
     CONFIG_FIELD_NUMBER: _builtins.int
     MERGE_CONFIG_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session. Give this or `session_key`."""
     session_key: _builtins.str
@@ -426,6 +439,8 @@ class SendMessageRequest(_message.Message):
     """What to do if the session is busy. Unset queues."""
     merge_config: _builtins.bool
     """As in `RunRequest`."""
+    priority: _turns_pb2.Priority.ValueType
+    """Unset is normal. A message that steers a turn leaves its priority as it is."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
@@ -451,10 +466,11 @@ class SendMessageRequest(_message.Message):
         attempt: _turns_pb2.Attempt | None = ...,
         config: _agent_config_pb2.AgentConfig | None = ...,
         merge_config: _builtins.bool = ...,
+        priority: _turns_pb2.Priority.ValueType = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "merge_config", b"merge_config", "message", b"message", "on_busy", b"on_busy", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "merge_config", b"merge_config", "message", b"message", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -485,6 +501,76 @@ class SendMessageResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SendMessageResponse: _TypeAlias = SendMessageResponse  # noqa: Y015
+
+@_typing.final
+class RetryTurnRequest(_message.Message):
+    """Goes on from a turn that failed or was interrupted."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    TURN_ID_FIELD_NUMBER: _builtins.int
+    CONFIG_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    MERGE_CONFIG_FIELD_NUMBER: _builtins.int
+    PRIORITY_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """The session. Required."""
+    turn_id: _builtins.str
+    """The turn. Empty is the one admitted last."""
+    request_id: _builtins.str
+    """Makes a retry of this call safe: a repeat gives the same new turn."""
+    merge_config: _builtins.bool
+    """As in `RunRequest`."""
+    priority: _turns_pb2.Priority.ValueType
+    """Unset is the priority that the turn had."""
+    @_builtins.property
+    def config(self) -> _agent_config_pb2.AgentConfig:
+        """As in `RunRequest`. Unset is the config that the turn had."""
+
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        turn_id: _builtins.str = ...,
+        config: _agent_config_pb2.AgentConfig | None = ...,
+        request_id: _builtins.str = ...,
+        merge_config: _builtins.bool = ...,
+        priority: _turns_pb2.Priority.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "merge_config", b"merge_config", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "turn_id", b"turn_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetryTurnRequest: _TypeAlias = RetryTurnRequest  # noqa: Y015
+
+@_typing.final
+class RetryTurnResponse(_message.Message):
+    """The new turn is admitted and stored."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: _builtins.int
+    TURN_ID_FIELD_NUMBER: _builtins.int
+    session_id: _builtins.str
+    """Its session."""
+    turn_id: _builtins.str
+    """The new turn."""
+    def __init__(
+        self,
+        *,
+        session_id: _builtins.str = ...,
+        turn_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["session_id", b"session_id", "turn_id", b"turn_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetryTurnResponse: _TypeAlias = RetryTurnResponse  # noqa: Y015
 
 @_typing.final
 class WaitRequest(_message.Message):

@@ -72,6 +72,8 @@ class Session(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     UPDATE_TIME_FIELD_NUMBER: _builtins.int
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
+    WAIT_DETAIL_FIELD_NUMBER: _builtins.int
+    RETRY_TIME_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Minted by the server."""
     session_key: _builtins.str
@@ -82,9 +84,10 @@ class Session(_message.Message):
     """The active turn's state or, between turns, how the last one ended."""
     wait_reason: _builtins.str
     """Why nothing is happening: `capacity` (the servers are full or draining), `owner_limit` (the owner's
-    `max_running_turns`), `provider_capacity` (its `max_concurrent`), `provider_backoff`, `cli_capacity`
-    (`max_cli_processes`) or `files_elsewhere` (for the server that has its CLI's files). Empty otherwise. More may
-    be added.
+    `max_running_turns`), `provider_capacity` (its `max_concurrent`), `provider_backoff` (a retry in a moment),
+    `provider_outage`, `provider_rate_limit`, `spend_limit` (the owner's other calls hold the rest of the day's money),
+    `memory` (other large work is using it), `cli_capacity` (`max_cli_processes`) or `files_elsewhere` (for the server
+    that has its CLI's files). Empty otherwise. More may be added.
     """
     turn_id: _builtins.str
     """The active turn or, between turns, the one that ran last. Empty before any has started."""
@@ -102,6 +105,8 @@ class Session(_message.Message):
     """The server that is running it now. Empty while nothing runs."""
     trace_id: _builtins.str
     """The trace of the turn in `turn_id`, as 32 hex digits. Empty if that turn is not traced."""
+    wait_detail: _builtins.str
+    """While the turn waits for its provider, what last went wrong there, for people. Otherwise empty."""
     @_builtins.property
     def state_time(self) -> _timestamp_pb2.Timestamp:
         """When it entered that state."""
@@ -142,6 +147,10 @@ class Session(_message.Message):
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """When the operator's retention will release it. Unset if it is kept for ever, or has a turn that has not ended."""
 
+    @_builtins.property
+    def retry_time(self) -> _timestamp_pb2.Timestamp:
+        """While the turn waits for its provider, when it will next try. Otherwise unset."""
+
     def __init__(
         self,
         *,
@@ -168,10 +177,12 @@ class Session(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         update_time: _timestamp_pb2.Timestamp | None = ...,
         expire_time: _timestamp_pb2.Timestamp | None = ...,
+        wait_detail: _builtins.str = ...,
+        retry_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "expire_time", b"expire_time", "state_time", b"state_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "expire_time", b"expire_time", "retry_time", b"retry_time", "state_time", b"state_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "expire_time", b"expire_time", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "last_sequence", b"last_sequence", "owner", b"owner", "parent_session_id", b"parent_session_id", "pause_requested", b"pause_requested", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "queued_turns", b"queued_turns", "replica", b"replica", "session_id", b"session_id", "session_key", b"session_key", "state", b"state", "state_time", b"state_time", "trace_id", b"trace_id", "turn_id", b"turn_id", "update_time", b"update_time", "usage", b"usage", "wait_reason", b"wait_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "expire_time", b"expire_time", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "last_sequence", b"last_sequence", "owner", b"owner", "parent_session_id", b"parent_session_id", "pause_requested", b"pause_requested", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "queued_turns", b"queued_turns", "replica", b"replica", "retry_time", b"retry_time", "session_id", b"session_id", "session_key", b"session_key", "state", b"state", "state_time", b"state_time", "trace_id", b"trace_id", "turn_id", b"turn_id", "update_time", b"update_time", "usage", b"usage", "wait_detail", b"wait_detail", "wait_reason", b"wait_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

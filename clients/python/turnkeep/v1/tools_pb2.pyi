@@ -67,6 +67,7 @@ class ToolSpec(_message.Message):
     QUEUE_FIELD_NUMBER: _builtins.int
     STICKY_FIELD_NUMBER: _builtins.int
     IDEMPOTENT_FIELD_NUMBER: _builtins.int
+    SEQUENTIAL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What the model calls it: 1 to 128 printable characters, unique among the agent's tools."""
     description: _builtins.str
@@ -85,6 +86,8 @@ class ToolSpec(_message.Message):
     """
     idempotent: _builtins.bool
     """Lets a call whose worker timed out or was lost be handed out again, up to three times in all."""
+    sequential: _builtins.bool
+    """Hands out a reply's calls to this tool, and to others that set this, one at a time and in order."""
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
         """How long a call may go unanswered, counted from when it is handed out. Unset is 10 minutes. After that its
@@ -101,10 +104,11 @@ class ToolSpec(_message.Message):
         queue: _builtins.str = ...,
         sticky: _builtins.bool = ...,
         idempotent: _builtins.bool = ...,
+        sequential: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "queue", b"queue", "sticky", b"sticky", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "queue", b"queue", "sequential", b"sequential", "sticky", b"sticky", "timeout", b"timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

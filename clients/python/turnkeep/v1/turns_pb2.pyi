@@ -121,6 +121,30 @@ ON_BUSY_REJECT: OnBusy.ValueType  # 4
 """Refuse it with ABORTED."""
 Global___OnBusy: _TypeAlias = OnBusy  # noqa: Y015
 
+class _Priority:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _PriorityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Priority.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    PRIORITY_UNSPECIFIED: _Priority.ValueType  # 0
+    """The same as `PRIORITY_NORMAL`."""
+    PRIORITY_NORMAL: _Priority.ValueType  # 1
+    """Someone is waiting for the answer."""
+    PRIORITY_LOW: _Priority.ValueType  # 2
+    """It yields to every turn of normal priority, as a batch should."""
+
+class Priority(_Priority, metaclass=_PriorityEnumTypeWrapper):
+    """How a turn competes for the server's and its provider's capacity."""
+
+PRIORITY_UNSPECIFIED: Priority.ValueType  # 0
+"""The same as `PRIORITY_NORMAL`."""
+PRIORITY_NORMAL: Priority.ValueType  # 1
+"""Someone is waiting for the answer."""
+PRIORITY_LOW: Priority.ValueType  # 2
+"""It yields to every turn of normal priority, as a batch should."""
+Global___Priority: _TypeAlias = Priority  # noqa: Y015
+
 class _StopReason:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -189,6 +213,38 @@ ROLE_TOOL: Role.ValueType  # 3
 """A tool."""
 Global___Role: _TypeAlias = Role  # noqa: Y015
 
+class _ChangeKind:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _ChangeKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ChangeKind.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    CHANGE_KIND_UNSPECIFIED: _ChangeKind.ValueType  # 0
+    """Never sent."""
+    CHANGE_KIND_ADDED: _ChangeKind.ValueType  # 1
+    """It is new."""
+    CHANGE_KIND_MODIFIED: _ChangeKind.ValueType  # 2
+    """Its content, mode or type changed."""
+    CHANGE_KIND_DELETED: _ChangeKind.ValueType  # 3
+    """It is gone."""
+    CHANGE_KIND_RENAMED: _ChangeKind.ValueType  # 4
+    """It was moved from `old_path`, and may have changed too."""
+
+class ChangeKind(_ChangeKind, metaclass=_ChangeKindEnumTypeWrapper):
+    """What happened to a path."""
+
+CHANGE_KIND_UNSPECIFIED: ChangeKind.ValueType  # 0
+"""Never sent."""
+CHANGE_KIND_ADDED: ChangeKind.ValueType  # 1
+"""It is new."""
+CHANGE_KIND_MODIFIED: ChangeKind.ValueType  # 2
+"""Its content, mode or type changed."""
+CHANGE_KIND_DELETED: ChangeKind.ValueType  # 3
+"""It is gone."""
+CHANGE_KIND_RENAMED: ChangeKind.ValueType  # 4
+"""It was moved from `old_path`, and may have changed too."""
+Global___ChangeKind: _TypeAlias = ChangeKind  # noqa: Y015
+
 @_typing.final
 class Usage(_message.Message):
     """Tokens, as the provider reported them. Zero where it reported none."""
@@ -200,6 +256,8 @@ class Usage(_message.Message):
     CACHED_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     REASONING_TOKENS_FIELD_NUMBER: _builtins.int
     COST_MICROS_FIELD_NUMBER: _builtins.int
+    CACHE_WRITE_TOKENS_FIELD_NUMBER: _builtins.int
+    WEB_SEARCHES_FIELD_NUMBER: _builtins.int
     input_tokens: _builtins.int
     """Tokens sent, cached ones included."""
     output_tokens: _builtins.int
@@ -209,7 +267,11 @@ class Usage(_message.Message):
     reasoning_tokens: _builtins.int
     """The part of `output_tokens` that was reasoning."""
     cost_micros: _builtins.int
-    """In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither."""
+    """In millionths of a US dollar, from the model's price or as an agent CLI reported. Unset if there is neither."""
+    cache_write_tokens: _builtins.int
+    """The part of `input_tokens` that was written to the provider's cache."""
+    web_searches: _builtins.int
+    """How many searches the built-in `web_search` made."""
     def __init__(
         self,
         *,
@@ -218,16 +280,56 @@ class Usage(_message.Message):
         cached_input_tokens: _builtins.int = ...,
         reasoning_tokens: _builtins.int = ...,
         cost_micros: _builtins.int | None = ...,
+        cache_write_tokens: _builtins.int = ...,
+        web_searches: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_cost_micros", b"_cost_micros", "cost_micros", b"cost_micros"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_micros", b"_cost_micros", "cached_input_tokens", b"cached_input_tokens", "cost_micros", b"cost_micros", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost_micros", b"_cost_micros", "cache_write_tokens", b"cache_write_tokens", "cached_input_tokens", b"cached_input_tokens", "cost_micros", b"cost_micros", "input_tokens", b"input_tokens", "output_tokens", b"output_tokens", "reasoning_tokens", b"reasoning_tokens", "web_searches", b"web_searches"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__cost_micros: _TypeAlias = _typing.Literal["cost_micros"]  # noqa: Y015
     _WhichOneofArgType__cost_micros: _TypeAlias = _typing.Literal["_cost_micros", b"_cost_micros"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__cost_micros) -> _WhichOneofReturnType__cost_micros | None: ...
 
 Global___Usage: _TypeAlias = Usage  # noqa: Y015
+
+@_typing.final
+class Citation(_message.Message):
+    """A source that the built-in `web_search` found for part of an answer."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    URL_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    QUOTE_FIELD_NUMBER: _builtins.int
+    START_OFFSET_FIELD_NUMBER: _builtins.int
+    END_OFFSET_FIELD_NUMBER: _builtins.int
+    url: _builtins.str
+    """The page."""
+    title: _builtins.str
+    """Its title. May be empty."""
+    quote: _builtins.str
+    """What it says. May be empty."""
+    start_offset: _builtins.int
+    """Where the part of the answer that it supports begins, in UTF-8 bytes."""
+    end_offset: _builtins.int
+    """Where that part ends, in UTF-8 bytes. Both offsets are 0 if the provider gave no place."""
+    def __init__(
+        self,
+        *,
+        url: _builtins.str = ...,
+        title: _builtins.str = ...,
+        quote: _builtins.str = ...,
+        start_offset: _builtins.int = ...,
+        end_offset: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_offset", b"end_offset", "quote", b"quote", "start_offset", b"start_offset", "title", b"title", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Citation: _TypeAlias = Citation  # noqa: Y015
 
 @_typing.final
 class Attempt(_message.Message):
@@ -345,6 +447,8 @@ class AgentResult(_message.Message):
     OUTPUT_BLOB_ID_FIELD_NUMBER: _builtins.int
     OUTPUT_JSON_BLOB_ID_FIELD_NUMBER: _builtins.int
     INTERRUPT_REASON_FIELD_NUMBER: _builtins.int
+    CITATIONS_FIELD_NUMBER: _builtins.int
+    STOP_DETAIL_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The turn's session."""
     turn_id: _builtins.str
@@ -379,6 +483,8 @@ class AgentResult(_message.Message):
     """Set if `output_json` was too large to show: read it with `ReadBlob`."""
     interrupt_reason: _builtins.str
     """For an interrupted turn, the `reason` that was given, or the server's own. Otherwise empty."""
+    stop_detail: _builtins.str
+    """The provider's explanation of a refusal, if it gave one."""
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentMessage]:
         """This turn's messages, in the order of the log."""
@@ -417,6 +523,10 @@ class AgentResult(_message.Message):
         `backend:NAME` tools, that of the last such call. Unset otherwise, or if the files could not be reached.
         """
 
+    @_builtins.property
+    def citations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Citation]:
+        """The sources of `output`."""
+
     def __init__(
         self,
         *,
@@ -444,10 +554,12 @@ class AgentResult(_message.Message):
         output_blob_id: _builtins.str = ...,
         output_json_blob_id: _builtins.str = ...,
         interrupt_reason: _builtins.str = ...,
+        citations: _abc.Iterable[Global___Citation] | None = ...,
+        stop_detail: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "changes", b"changes", "error", b"error", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "backend_session_id", b"backend_session_id", "blocked_by_turn_id", b"blocked_by_turn_id", "changes", b"changes", "done", b"done", "error", b"error", "interrupt_reason", b"interrupt_reason", "iterations", b"iterations", "last_sequence", b"last_sequence", "messages", b"messages", "output", b"output", "output_blob_id", b"output_blob_id", "output_json", b"output_json", "output_json_blob_id", b"output_json_blob_id", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "session_id", b"session_id", "state", b"state", "stop_reason", b"stop_reason", "tool_calls", b"tool_calls", "tool_results", b"tool_results", "truncated", b"truncated", "turn_id", b"turn_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "backend_session_id", b"backend_session_id", "blocked_by_turn_id", b"blocked_by_turn_id", "changes", b"changes", "citations", b"citations", "done", b"done", "error", b"error", "interrupt_reason", b"interrupt_reason", "iterations", b"iterations", "last_sequence", b"last_sequence", "messages", b"messages", "output", b"output", "output_blob_id", b"output_blob_id", "output_json", b"output_json", "output_json_blob_id", b"output_json_blob_id", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "session_id", b"session_id", "state", b"state", "stop_detail", b"stop_detail", "stop_reason", b"stop_reason", "tool_calls", b"tool_calls", "tool_results", b"tool_results", "truncated", b"truncated", "turn_id", b"turn_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -455,26 +567,78 @@ Global___AgentResult: _TypeAlias = AgentResult  # noqa: Y015
 
 @_typing.final
 class Changes(_message.Message):
-    """What an agent CLI has changed in its clone, over all of the session's turns."""
+    """What an agent has changed in its clone, over all of the session's turns."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     BASE_COMMIT_FIELD_NUMBER: _builtins.int
     PATCH_BLOB_ID_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    FILES_TRUNCATED_FIELD_NUMBER: _builtins.int
+    HOLDS_SECRET_FIELD_NUMBER: _builtins.int
     base_commit: _builtins.str
     """The commit that was cloned."""
     patch_blob_id: _builtins.str
     """A patch for `git apply`, new and binary files too: read it with `ReadBlob`. Empty if nothing changed."""
+    files_truncated: _builtins.bool
+    """Whether `files` leaves some out. The patch has them all."""
+    holds_secret: _builtins.bool
+    """Whether the patch holds a secret that the server knows. The patch is never altered, so check it before you apply it."""
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChangedFile]:
+        """Each changed path, in order. At most 1,000 are listed."""
+
     def __init__(
         self,
         *,
         base_commit: _builtins.str = ...,
         patch_blob_id: _builtins.str = ...,
+        files: _abc.Iterable[Global___ChangedFile] | None = ...,
+        files_truncated: _builtins.bool = ...,
+        holds_secret: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "patch_blob_id", b"patch_blob_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["base_commit", b"base_commit", "files", b"files", "files_truncated", b"files_truncated", "holds_secret", b"holds_secret", "patch_blob_id", b"patch_blob_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Changes: _TypeAlias = Changes  # noqa: Y015
+
+@_typing.final
+class ChangedFile(_message.Message):
+    """One path of a patch."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    LINES_ADDED_FIELD_NUMBER: _builtins.int
+    LINES_REMOVED_FIELD_NUMBER: _builtins.int
+    OLD_PATH_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """Relative to the workspace."""
+    kind: Global___ChangeKind.ValueType
+    """What happened to it."""
+    lines_added: _builtins.int
+    """0 for a binary file."""
+    lines_removed: _builtins.int
+    """0 for a binary file."""
+    old_path: _builtins.str
+    """Where a renamed file was. Otherwise empty."""
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        kind: Global___ChangeKind.ValueType = ...,
+        lines_added: _builtins.int = ...,
+        lines_removed: _builtins.int = ...,
+        old_path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["kind", b"kind", "lines_added", b"lines_added", "lines_removed", b"lines_removed", "old_path", b"old_path", "path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChangedFile: _TypeAlias = ChangedFile  # noqa: Y015

@@ -17,5 +17,6 @@ class Head:
     crashes: int = 0  # Leases lost in a row with nothing finished.
     format: int = 0  # The lowest format that can fold the tree.
     home: str = ""  # The server that has the files of its CLIs, if it has any.
+    is_low_priority: bool = False  # Of the trees that are due, these are claimed last.
     # Each session's last sequence, oldest session first. Only `Store.head` fills this in.
     sequences: Mapping[str, int] = field(default_factory=dict)

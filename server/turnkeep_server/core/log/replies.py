@@ -21,6 +21,12 @@ class Reply:
     calls: list[RequestedCall] = field(default_factory=list)
     stop_reason: v1.StopReason.ValueType = v1.STOP_REASON_END_TURN
     usage: v1.Usage = field(default_factory=v1.Usage)
+    # The part of `usage.cache_write_tokens` that is kept for an hour, which costs more.
+    long_cache_write_tokens: int = 0
+    citations: list[v1.Citation] = field(default_factory=list)
+    stop_detail: str = ""  # The provider's explanation of a refusal.
+    # The provider refused the input itself, and would refuse every prompt that still held it.
+    refuses_input: bool = False
     # What must go back to this model unchanged, such as signed reasoning, in the adapter's own
     # encoding. It is stored, so that encoding stays readable for ever. Empty if there is none.
     native: bytes = b""

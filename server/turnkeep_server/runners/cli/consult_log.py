@@ -7,7 +7,7 @@ from functools import partial
 from turnkeep import v1
 from turnkeep_server.backends.backend import BackendEvent, Decision
 from turnkeep_server.base import limits
-from turnkeep_server.config.schema import Price
+from turnkeep_server.config.providers import Price
 from turnkeep_server.core.log.state import SessionState, Turn
 from turnkeep_server.core.rules import consults, work
 from turnkeep_server.core.rules.change import Change

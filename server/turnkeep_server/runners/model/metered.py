@@ -71,6 +71,10 @@ class _Attempts:
         self._has_begun = True
         self._draft.add_reasoning(text)
 
+    def add_arguments(self, index: int, name: str, text: str) -> None:
+        self._has_begun = True
+        self._draft.add_arguments(index, name, text)
+
     async def restart(self, reason: str) -> None:
         self.cut, self._has_begun = self.answered, False
         await self._draft.restart(reason)

@@ -111,6 +111,9 @@ class _Call:
             self.first_chunk = time.monotonic() - self.attempt_began
         self._draft.add_reasoning(text)
 
+    def add_arguments(self, index: int, name: str, text: str) -> None:
+        self._draft.add_arguments(index, name, text)
+
     async def restart(self, reason: str) -> None:
         self.retries += 1
         self._note(names.RETRY)

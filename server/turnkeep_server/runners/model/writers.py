@@ -24,6 +24,9 @@ class DraftWriter:
     def add_reasoning(self, text: str) -> None:
         self._draft.add(REASONING, text)
 
+    def add_arguments(self, index: int, name: str, text: str) -> None:
+        pass
+
     async def restart(self, reason: str) -> None:
         if not self._draft.is_empty:
             await self.record(
@@ -56,6 +59,9 @@ class SilentWriter:
         pass
 
     def add_reasoning(self, text: str) -> None:
+        pass
+
+    def add_arguments(self, index: int, name: str, text: str) -> None:
         pass
 
     async def restart(self, reason: str) -> None:

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/agent_config.proto.
  */
 export const file_turnkeep_v1_agent_config: GenFile = /*@__PURE__*/
-  fileDesc("Ch50dXJua2VlcC92MS9hZ2VudF9jb25maWcucHJvdG8SC3R1cm5rZWVwLnYxIt8FCgtBZ2VudENvbmZpZxIVCghhZ2VudF9pZBgBIAEoCUgAiAEBEhIKBW1vZGVsGAIgASgJSAGIAQESGgoNc3lzdGVtX3Byb21wdBgDIAEoCUgCiAEBEhgKC3RlbXBlcmF0dXJlGAQgASgBSAOIAQESGwoObWF4X2l0ZXJhdGlvbnMYBSABKAVIBIgBARIeChFtYXhfb3V0cHV0X3Rva2VucxgGIAEoBUgFiAEBEh0KEHJlYXNvbmluZ19lZmZvcnQYByABKAlIBogBARIYCgt0b29sX2Nob2ljZRgIIAEoCUgHiAEBEisKDGNsaWVudF90b29scxgJIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xTcGVjEg0KBXRvb2xzGAogAygJEhgKEHJlcXVpcmVfYXBwcm92YWwYCyADKAkSMwoQYXBwcm92YWxfdGltZW91dBgMIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIWCglzdGVwX21vZGUYDSABKAhICIgBARIfChJvdXRwdXRfc2NoZW1hX2pzb24YDiABKAlICYgBARIjCgZidWRnZXQYDyABKAsyEy50dXJua2VlcC52MS5CdWRnZXQSFwoPZmFsbGJhY2tfbW9kZWxzGBAgAygJEhQKB2JhY2tlbmQYESABKAlICogBARIpCgl3b3Jrc3BhY2UYEiABKAsyFi50dXJua2VlcC52MS5Xb3Jrc3BhY2VCCwoJX2FnZW50X2lkQggKBl9tb2RlbEIQCg5fc3lzdGVtX3Byb21wdEIOCgxfdGVtcGVyYXR1cmVCEQoPX21heF9pdGVyYXRpb25zQhQKEl9tYXhfb3V0cHV0X3Rva2Vuc0ITChFfcmVhc29uaW5nX2VmZm9ydEIOCgxfdG9vbF9jaG9pY2VCDAoKX3N0ZXBfbW9kZUIVChNfb3V0cHV0X3NjaGVtYV9qc29uQgoKCF9iYWNrZW5kItcBCgZCdWRnZXQSHQoQbWF4X3RvdGFsX3Rva2VucxgBIAEoA0gAiAEBEi8KDG1heF9kdXJhdGlvbhgCIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIfChJtYXhfc3ViYWdlbnRfY2FsbHMYAyABKAVIAYgBARIcCg9tYXhfbW9kZWxfY2FsbHMYBCABKAVIAogBAUITChFfbWF4X3RvdGFsX3Rva2Vuc0IVChNfbWF4X3N1YmFnZW50X2NhbGxzQhIKEF9tYXhfbW9kZWxfY2FsbHMiJgoJV29ya3NwYWNlEgwKBG5hbWUYASABKAkSCwoDcmVmGAIgASgJQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z", [file_google_protobuf_duration, file_turnkeep_v1_tools]);
+  fileDesc("Ch50dXJua2VlcC92MS9hZ2VudF9jb25maWcucHJvdG8SC3R1cm5rZWVwLnYxItAGCgtBZ2VudENvbmZpZxIVCghhZ2VudF9pZBgBIAEoCUgAiAEBEhIKBW1vZGVsGAIgASgJSAGIAQESGgoNc3lzdGVtX3Byb21wdBgDIAEoCUgCiAEBEhgKC3RlbXBlcmF0dXJlGAQgASgBSAOIAQESGwoObWF4X2l0ZXJhdGlvbnMYBSABKAVIBIgBARIeChFtYXhfb3V0cHV0X3Rva2VucxgGIAEoBUgFiAEBEh0KEHJlYXNvbmluZ19lZmZvcnQYByABKAlIBogBARIYCgt0b29sX2Nob2ljZRgIIAEoCUgHiAEBEisKDGNsaWVudF90b29scxgJIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xTcGVjEg0KBXRvb2xzGAogAygJEhgKEHJlcXVpcmVfYXBwcm92YWwYCyADKAkSMwoQYXBwcm92YWxfdGltZW91dBgMIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIWCglzdGVwX21vZGUYDSABKAhICIgBARIfChJvdXRwdXRfc2NoZW1hX2pzb24YDiABKAlICYgBARIjCgZidWRnZXQYDyABKAsyEy50dXJua2VlcC52MS5CdWRnZXQSFwoPZmFsbGJhY2tfbW9kZWxzGBAgAygJEhQKB2JhY2tlbmQYESABKAlICogBARIpCgl3b3Jrc3BhY2UYEiABKAsyFi50dXJua2VlcC52MS5Xb3Jrc3BhY2USMQoOb3V0YWdlX3RpbWVvdXQYEyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SIgoVcHJvdmlkZXJfb3B0aW9uc19qc29uGBQgASgJSAuIAQFCCwoJX2FnZW50X2lkQggKBl9tb2RlbEIQCg5fc3lzdGVtX3Byb21wdEIOCgxfdGVtcGVyYXR1cmVCEQoPX21heF9pdGVyYXRpb25zQhQKEl9tYXhfb3V0cHV0X3Rva2Vuc0ITChFfcmVhc29uaW5nX2VmZm9ydEIOCgxfdG9vbF9jaG9pY2VCDAoKX3N0ZXBfbW9kZUIVChNfb3V0cHV0X3NjaGVtYV9qc29uQgoKCF9iYWNrZW5kQhgKFl9wcm92aWRlcl9vcHRpb25zX2pzb24i1wEKBkJ1ZGdldBIdChBtYXhfdG90YWxfdG9rZW5zGAEgASgDSACIAQESLwoMbWF4X2R1cmF0aW9uGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEh8KEm1heF9zdWJhZ2VudF9jYWxscxgDIAEoBUgBiAEBEhwKD21heF9tb2RlbF9jYWxscxgEIAEoBUgCiAEBQhMKEV9tYXhfdG90YWxfdG9rZW5zQhUKE19tYXhfc3ViYWdlbnRfY2FsbHNCEgoQX21heF9tb2RlbF9jYWxscyImCglXb3Jrc3BhY2USDAoEbmFtZRgBIAEoCRILCgNyZWYYAiABKAlCPgoPZGV2LnR1cm5rZWVwLnYxUAFaKXR1cm5rZWVwLmV4YW1wbGUvZ28vdHVybmtlZXB2MTt0dXJua2VlcHYxYgZwcm90bzM", [file_google_protobuf_duration, file_turnkeep_v1_tools]);
 
 /**
  * How an agent behaves. A field that this server does not know is INVALID_ARGUMENT, so that an older server never
@@ -90,7 +90,8 @@ export type AgentConfig = Message<"turnkeep.v1.AgentConfig"> & {
 
   /**
    * Tools that the server runs: the operator's Python tools by name, MCP tools as `server.tool` (globs work for both),
-   * subagents as `agent:ID` or `backend:NAME`, and the built-in `message_peer`. An unknown one is INVALID_ARGUMENT.
+   * subagents as `agent:ID` or `backend:NAME`, and built-in tools such as `message_peer`, `web_search` and `shell` by their
+   * exact names. An unknown one is INVALID_ARGUMENT.
    *
    * @generated from field: repeated string tools = 10;
    */
@@ -150,11 +151,28 @@ export type AgentConfig = Message<"turnkeep.v1.AgentConfig"> & {
   backend?: string | undefined;
 
   /**
-   * Where the CLI works, or those of the `backend:NAME` tools. Unset is an empty folder of the session's own.
+   * Where the CLI works, or those of the `backend:NAME` tools, or the built-in `shell` and file tools. Unset is an empty
+   * folder of the session's own.
    *
    * @generated from field: turnkeep.v1.Workspace workspace = 18;
    */
   workspace?: Workspace | undefined;
+
+  /**
+   * How long a model call waits for a provider that is down or throttling. 0 does not wait. Unset is 1 hour. A
+   * `max_attempts` that the operator wrote still ends it sooner.
+   *
+   * @generated from field: google.protobuf.Duration outage_timeout = 19;
+   */
+  outageTimeout?: Duration | undefined;
+
+  /**
+   * A JSON object that is merged into each request to `model`'s provider, but not to its fallbacks. With auth on, each
+   * of its keys needs the `allow` entry `option:KEY`. Unset adds nothing.
+   *
+   * @generated from field: optional string provider_options_json = 20;
+   */
+  providerOptionsJson?: string | undefined;
 };
 
 /**
@@ -179,7 +197,8 @@ export type Budget = Message<"turnkeep.v1.Budget"> & {
   maxTotalTokens?: bigint | undefined;
 
   /**
-   * Time spent running models and tools. Time spent queued, paused or waiting for the caller does not count.
+   * Time spent running models and tools, or waiting for a provider. Time spent queued, paused or waiting for the caller
+   * does not count.
    *
    * @generated from field: google.protobuf.Duration max_duration = 2;
    */
@@ -209,7 +228,7 @@ export const BudgetSchema: GenMessage<Budget> = /*@__PURE__*/
   messageDesc(file_turnkeep_v1_agent_config, 1);
 
 /**
- * Files for an agent CLI to work on. A git workspace is cloned for each session; a clone is not a sandbox.
+ * Files for an agent to work on. A git workspace is cloned for each session.
  *
  * @generated from message turnkeep.v1.Workspace
  */

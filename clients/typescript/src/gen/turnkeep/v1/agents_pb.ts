@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/agents.proto.
  */
 export const file_turnkeep_v1_agents: GenFile = /*@__PURE__*/
-  fileDesc("Chh0dXJua2VlcC92MS9hZ2VudHMucHJvdG8SC3R1cm5rZWVwLnYxImQKCUFnZW50SW5mbxIQCghhZ2VudF9pZBgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRINCgVtb2RlbBgDIAEoCRINCgV0b29scxgEIAMoCRISCgppc19kZWZhdWx0GAUgASgIIhMKEUxpc3RBZ2VudHNSZXF1ZXN0IjwKEkxpc3RBZ2VudHNSZXNwb25zZRImCgZhZ2VudHMYASADKAsyFi50dXJua2VlcC52MS5BZ2VudEluZm8inwEKDkJhY2tlbmRTdXBwb3J0Eg4KBmltYWdlcxgBIAEoCBINCgVtb2RlbBgCIAEoCBIVCg1zeXN0ZW1fcHJvbXB0GAMgASgIEhgKEHJlYXNvbmluZ19lZmZvcnQYBCABKAgSGAoQZWRpdGVkX2FwcHJvdmFscxgFIAEoCBINCgV1c2FnZRgGIAEoCBIUCgx0dXJuX2NvbnRyb2wYByABKAgixgEKC0JhY2tlbmRJbmZvEgwKBG5hbWUYASABKAkSDAoEa2luZBgCIAEoCRIUCgxkaXNwbGF5X25hbWUYAyABKAkSEQoJbG9jYWxfY2xpGAQgASgIEhEKCWF2YWlsYWJsZRgFIAEoCBIPCgdlbmFibGVkGAYgASgIEg8KB3ZlcnNpb24YByABKAkSDgoGZGV0YWlsGAggASgJEi0KCHN1cHBvcnRzGAkgASgLMhsudHVybmtlZXAudjEuQmFja2VuZFN1cHBvcnQiFQoTTGlzdEJhY2tlbmRzUmVxdWVzdCJCChRMaXN0QmFja2VuZHNSZXNwb25zZRIqCghiYWNrZW5kcxgBIAMoCzIYLnR1cm5rZWVwLnYxLkJhY2tlbmRJbmZvQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z");
+  fileDesc("Chh0dXJua2VlcC92MS9hZ2VudHMucHJvdG8SC3R1cm5rZWVwLnYxImQKCUFnZW50SW5mbxIQCghhZ2VudF9pZBgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRINCgVtb2RlbBgDIAEoCRINCgV0b29scxgEIAMoCRISCgppc19kZWZhdWx0GAUgASgIIhMKEUxpc3RBZ2VudHNSZXF1ZXN0IjwKEkxpc3RBZ2VudHNSZXNwb25zZRImCgZhZ2VudHMYASADKAsyFi50dXJua2VlcC52MS5BZ2VudEluZm8inwEKDkJhY2tlbmRTdXBwb3J0Eg4KBmltYWdlcxgBIAEoCBINCgVtb2RlbBgCIAEoCBIVCg1zeXN0ZW1fcHJvbXB0GAMgASgIEhgKEHJlYXNvbmluZ19lZmZvcnQYBCABKAgSGAoQZWRpdGVkX2FwcHJvdmFscxgFIAEoCBINCgV1c2FnZRgGIAEoCBIUCgx0dXJuX2NvbnRyb2wYByABKAgi7wEKC0JhY2tlbmRJbmZvEgwKBG5hbWUYASABKAkSDAoEa2luZBgCIAEoCRIUCgxkaXNwbGF5X25hbWUYAyABKAkSEQoJbG9jYWxfY2xpGAQgASgIEhEKCWF2YWlsYWJsZRgFIAEoCBIPCgdlbmFibGVkGAYgASgIEg8KB3ZlcnNpb24YByABKAkSDgoGZGV0YWlsGAggASgJEi0KCHN1cHBvcnRzGAkgASgLMhsudHVybmtlZXAudjEuQmFja2VuZFN1cHBvcnQSDwoHc2FuZGJveBgKIAEoCRIWCg5zYW5kYm94X2RldGFpbBgLIAEoCSIVChNMaXN0QmFja2VuZHNSZXF1ZXN0IkIKFExpc3RCYWNrZW5kc1Jlc3BvbnNlEioKCGJhY2tlbmRzGAEgAygLMhgudHVybmtlZXAudjEuQmFja2VuZEluZm9CPgoPZGV2LnR1cm5rZWVwLnYxUAFaKXR1cm5rZWVwLmV4YW1wbGUvZ28vdHVybmtlZXB2MTt0dXJua2VlcHYxYgZwcm90bzM");
 
 /**
  * An agent that the operator has defined.
@@ -228,6 +228,20 @@ export type BackendInfo = Message<"turnkeep.v1.BackendInfo"> & {
    * @generated from field: turnkeep.v1.BackendSupport supports = 9;
    */
   supports?: BackendSupport | undefined;
+
+  /**
+   * What confines the CLI: `bubblewrap`, `landlock` or `none`. Empty if it runs no code, or cannot run.
+   *
+   * @generated from field: string sandbox = 10;
+   */
+  sandbox: string;
+
+  /**
+   * What that confinement leaves open, for people. May be empty.
+   *
+   * @generated from field: string sandbox_detail = 11;
+   */
+  sandboxDetail: string;
 };
 
 /**

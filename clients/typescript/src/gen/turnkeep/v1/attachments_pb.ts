@@ -21,8 +21,9 @@ export const file_turnkeep_v1_attachments: GenFile = /*@__PURE__*/
  */
 export type Attachment = Message<"turnkeep.v1.Attachment"> & {
   /**
-   * `image/png`, `image/jpeg`, `image/gif`, `image/webp`, `application/pdf`, or a type of UTF-8 text such as
-   * `text/*` or `application/json`. Anything else, or bytes that are not of this type, is INVALID_ARGUMENT.
+   * `image/png`, `image/jpeg`, `image/gif`, `image/webp`, `application/pdf`, or a type of text such as `text/*` or
+   * `application/json`. Text is UTF-8 unless a `charset` parameter says otherwise, and is stored as UTF-8. An image is
+   * stored under the type of its bytes. Anything else is INVALID_ARGUMENT.
    *
    * @generated from field: string media_type = 1;
    */

@@ -12,7 +12,7 @@ import type { Attachment } from "./attachments_pb.js";
 import { file_turnkeep_v1_attachments } from "./attachments_pb.js";
 import type { ToolCall, ToolResult } from "./tools_pb.js";
 import { file_turnkeep_v1_tools } from "./tools_pb.js";
-import type { AgentMessage, AgentResult, AgentState, Attempt, OnBusy, StopReason, Usage } from "./turns_pb.js";
+import type { AgentMessage, AgentResult, AgentState, Attempt, Citation, OnBusy, Priority, StopReason, Usage } from "./turns_pb.js";
 import { file_turnkeep_v1_turns } from "./turns_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/events.proto.
  */
 export const file_turnkeep_v1_events: GenFile = /*@__PURE__*/
-  fileDesc("Chh0dXJua2VlcC92MS9ldmVudHMucHJvdG8SC3R1cm5rZWVwLnYxIrIKCgVFdmVudBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkSEAoIc2VxdWVuY2UYAyABKAMSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASNgoPc2Vzc2lvbl9jcmVhdGVkGAUgASgLMhsudHVybmtlZXAudjEuU2Vzc2lvbkNyZWF0ZWRIABI0Cg5jb25maWdfY2hhbmdlZBgGIAEoCzIaLnR1cm5rZWVwLnYxLkNvbmZpZ0NoYW5nZWRIABIwCgx1c2VyX21lc3NhZ2UYByABKAsyGC50dXJua2VlcC52MS5Vc2VyTWVzc2FnZUgAEjAKDHR1cm5fc3RhcnRlZBgIIAEoCzIYLnR1cm5rZWVwLnYxLlR1cm5TdGFydGVkSAASOgoRaXRlcmF0aW9uX3N0YXJ0ZWQYCSABKAsyHS50dXJua2VlcC52MS5JdGVyYXRpb25TdGFydGVkSAASPAoSaXRlcmF0aW9uX2ZpbmlzaGVkGAogASgLMh4udHVybmtlZXAudjEuSXRlcmF0aW9uRmluaXNoZWRIABIjCgVkZWx0YRgLIAEoCzISLnR1cm5rZWVwLnYxLkRlbHRhSAASNgoPZHJhZnRfZGlzY2FyZGVkGAwgASgLMhsudHVybmtlZXAudjEuRHJhZnREaXNjYXJkZWRIABI6ChFhc3Npc3RhbnRfbWVzc2FnZRgNIAEoCzIdLnR1cm5rZWVwLnYxLkFzc2lzdGFudE1lc3NhZ2VIABI8ChJhcHByb3ZhbF9yZXF1ZXN0ZWQYDiABKAsyHi50dXJua2VlcC52MS5BcHByb3ZhbFJlcXVlc3RlZEgAEjgKEGFwcHJvdmFsX2RlY2lkZWQYDyABKAsyHC50dXJua2VlcC52MS5BcHByb3ZhbERlY2lkZWRIABI0Cg50b29sX3JlcXVlc3RlZBgQIAEoCzIaLnR1cm5rZWVwLnYxLlRvb2xSZXF1ZXN0ZWRIABIwCgx0b29sX3N0YXJ0ZWQYESABKAsyGC50dXJua2VlcC52MS5Ub29sU3RhcnRlZEgAEjIKDXRvb2xfZmluaXNoZWQYEiABKAsyGS50dXJua2VlcC52MS5Ub29sRmluaXNoZWRIABI3ChBsYXRlX3Rvb2xfcmVzdWx0GBMgASgLMhsudHVybmtlZXAudjEuTGF0ZVRvb2xSZXN1bHRIABIyCg1zdGF0ZV9jaGFuZ2VkGBQgASgLMhkudHVybmtlZXAudjEuU3RhdGVDaGFuZ2VkSAASMgoNdHVybl9maW5pc2hlZBgVIAEoCzIZLnR1cm5rZWVwLnYxLlR1cm5GaW5pc2hlZEgAEisKCWhlYXJ0YmVhdBgWIAEoCzIWLnR1cm5rZWVwLnYxLkhlYXJ0YmVhdEgAEjgKEG1lc3NhZ2VfaW1wb3J0ZWQYFyABKAsyHC50dXJua2VlcC52MS5NZXNzYWdlSW1wb3J0ZWRIABIuCgt0b29sX3F1ZXVlZBgYIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xRdWV1ZWRIABIuCgtjaGlsZF9ldmVudBgZIAEoCzIXLnR1cm5rZWVwLnYxLkNoaWxkRXZlbnRIABIrCgljb21wYWN0ZWQYGiABKAsyFi50dXJua2VlcC52MS5Db21wYWN0ZWRIABIyCg1iYWNrZW5kX2V2ZW50GBsgASgLMhkudHVybmtlZXAudjEuQmFja2VuZEV2ZW50SABCBgoEa2luZCI6Cg5TZXNzaW9uQ3JlYXRlZBIoCgZjb25maWcYASABKAsyGC50dXJua2VlcC52MS5BZ2VudENvbmZpZyI5Cg1Db25maWdDaGFuZ2VkEigKBmNvbmZpZxgBIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50Q29uZmlnIqwBCgtVc2VyTWVzc2FnZRIMCgR0ZXh0GAEgASgJEiwKC2F0dGFjaG1lbnRzGAIgAygLMhcudHVybmtlZXAudjEuQXR0YWNobWVudBIkCgdvbl9idXN5GAMgASgOMhMudHVybmtlZXAudjEuT25CdXN5EiUKB2F0dGVtcHQYBCABKAsyFC50dXJua2VlcC52MS5BdHRlbXB0EhQKDHRleHRfYmxvYl9pZBgFIAEoCSJICgtUdXJuU3RhcnRlZBISCgpnZW5lcmF0aW9uGAEgASgDEiUKB2F0dGVtcHQYAiABKAsyFC50dXJua2VlcC52MS5BdHRlbXB0IiUKEEl0ZXJhdGlvblN0YXJ0ZWQSEQoJaXRlcmF0aW9uGAEgASgFIj0KEUl0ZXJhdGlvbkZpbmlzaGVkEhEKCWl0ZXJhdGlvbhgBIAEoBRIVCg13aWxsX2NvbnRpbnVlGAIgASgIImUKBURlbHRhEhIKCm1lc3NhZ2VfaWQYASABKAkSKgoHY2hhbm5lbBgCIAEoDjIZLnR1cm5rZWVwLnYxLkRlbHRhQ2hhbm5lbBIOCgZvZmZzZXQYAyABKAMSDAoEdGV4dBgEIAEoCSI0Cg5EcmFmdERpc2NhcmRlZBISCgptZXNzYWdlX2lkGAEgASgJEg4KBnJlYXNvbhgCIAEoCSKUAgoQQXNzaXN0YW50TWVzc2FnZRISCgptZXNzYWdlX2lkGAEgASgJEg0KBW1vZGVsGAIgASgJEgwKBHRleHQYAyABKAkSEQoJcmVhc29uaW5nGAQgASgJEikKCnRvb2xfY2FsbHMYBSADKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBIhCgV1c2FnZRgGIAEoCzISLnR1cm5rZWVwLnYxLlVzYWdlEiwKC3N0b3BfcmVhc29uGAcgASgOMhcudHVybmtlZXAudjEuU3RvcFJlYXNvbhIPCgdwYXJ0aWFsGAggASgIEhQKDHRleHRfYmxvYl9pZBgJIAEoCRIZChFyZWFzb25pbmdfYmxvYl9pZBgKIAEoCSI4ChFBcHByb3ZhbFJlcXVlc3RlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwimgEKD0FwcHJvdmFsRGVjaWRlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwSDQoFYWxsb3cYAiABKAgSDgoGcmVhc29uGAMgASgJEg0KBWFjdG9yGAQgASgJEhEKCXByaW5jaXBhbBgFIAEoCRIOCgZlZGl0ZWQYBiABKAgSEQoJdGltZWRfb3V0GAcgASgIIjQKDVRvb2xSZXF1ZXN0ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsIjcKDFRvb2xGaW5pc2hlZBInCgZyZXN1bHQYASABKAsyFy50dXJua2VlcC52MS5Ub29sUmVzdWx0IjkKDkxhdGVUb29sUmVzdWx0EicKBnJlc3VsdBgBIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xSZXN1bHQiZAoMU3RhdGVDaGFuZ2VkEiYKBXN0YXRlGAEgASgOMhcudHVybmtlZXAudjEuQWdlbnRTdGF0ZRIXCg9wYXVzZV9yZXF1ZXN0ZWQYAiABKAgSEwoLd2FpdF9yZWFzb24YAyABKAkiOAoMVHVybkZpbmlzaGVkEigKBnJlc3VsdBgBIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50UmVzdWx0IgsKCUhlYXJ0YmVhdCI9Cg9NZXNzYWdlSW1wb3J0ZWQSKgoHbWVzc2FnZRgBIAEoCzIZLnR1cm5rZWVwLnYxLkFnZW50TWVzc2FnZSJACgpUb29sUXVldWVkEiMKBGNhbGwYASABKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBINCgVxdWV1ZRgCIAEoCSJFCgtUb29sU3RhcnRlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwSEQoJd29ya2VyX2lkGAIgASgJIkUKCkNoaWxkRXZlbnQSFAoMdG9vbF9jYWxsX2lkGAEgASgJEiEKBWV2ZW50GAIgASgLMhIudHVybmtlZXAudjEuRXZlbnQiWQoJQ29tcGFjdGVkEg8KB3N1bW1hcnkYASABKAkSGAoQdGhyb3VnaF9zZXF1ZW5jZRgCIAEoAxIhCgV1c2FnZRgDIAEoCzISLnR1cm5rZWVwLnYxLlVzYWdlIpgBCgxCYWNrZW5kRXZlbnQSLAoHY2hhbm5lbBgBIAEoDjIbLnR1cm5rZWVwLnYxLkJhY2tlbmRDaGFubmVsEg8KB2l0ZW1faWQYAiABKAkSDAoEdGV4dBgDIAEoCRIQCghyYXdfanNvbhgEIAEoCRIUCgx0ZXh0X2Jsb2JfaWQYBSABKAkSEwoLcmF3X2Jsb2JfaWQYBiABKAkqYgoMRGVsdGFDaGFubmVsEh0KGURFTFRBX0NIQU5ORUxfVU5TUEVDSUZJRUQQABIWChJERUxUQV9DSEFOTkVMX1RFWFQQARIbChdERUxUQV9DSEFOTkVMX1JFQVNPTklORxACKvUBCg5CYWNrZW5kQ2hhbm5lbBIfChtCQUNLRU5EX0NIQU5ORUxfVU5TUEVDSUZJRUQQABIYChRCQUNLRU5EX0NIQU5ORUxfVEVYVBABEh0KGUJBQ0tFTkRfQ0hBTk5FTF9SRUFTT05JTkcQAhIYChRCQUNLRU5EX0NIQU5ORUxfVE9PTBADEh8KG0JBQ0tFTkRfQ0hBTk5FTF9UT09MX1JFU1VMVBAEEhcKE0JBQ0tFTkRfQ0hBTk5FTF9MT0cQBRIaChZCQUNLRU5EX0NIQU5ORUxfUkVTVUxUEAYSGQoVQkFDS0VORF9DSEFOTkVMX0VSUk9SEAdCPgoPZGV2LnR1cm5rZWVwLnYxUAFaKXR1cm5rZWVwLmV4YW1wbGUvZ28vdHVybmtlZXB2MTt0dXJua2VlcHYxYgZwcm90bzM", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_attachments, file_turnkeep_v1_tools, file_turnkeep_v1_turns]);
+  fileDesc("Chh0dXJua2VlcC92MS9ldmVudHMucHJvdG8SC3R1cm5rZWVwLnYxIukKCgVFdmVudBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkSEAoIc2VxdWVuY2UYAyABKAMSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASNgoPc2Vzc2lvbl9jcmVhdGVkGAUgASgLMhsudHVybmtlZXAudjEuU2Vzc2lvbkNyZWF0ZWRIABI0Cg5jb25maWdfY2hhbmdlZBgGIAEoCzIaLnR1cm5rZWVwLnYxLkNvbmZpZ0NoYW5nZWRIABIwCgx1c2VyX21lc3NhZ2UYByABKAsyGC50dXJua2VlcC52MS5Vc2VyTWVzc2FnZUgAEjAKDHR1cm5fc3RhcnRlZBgIIAEoCzIYLnR1cm5rZWVwLnYxLlR1cm5TdGFydGVkSAASOgoRaXRlcmF0aW9uX3N0YXJ0ZWQYCSABKAsyHS50dXJua2VlcC52MS5JdGVyYXRpb25TdGFydGVkSAASPAoSaXRlcmF0aW9uX2ZpbmlzaGVkGAogASgLMh4udHVybmtlZXAudjEuSXRlcmF0aW9uRmluaXNoZWRIABIjCgVkZWx0YRgLIAEoCzISLnR1cm5rZWVwLnYxLkRlbHRhSAASNgoPZHJhZnRfZGlzY2FyZGVkGAwgASgLMhsudHVybmtlZXAudjEuRHJhZnREaXNjYXJkZWRIABI6ChFhc3Npc3RhbnRfbWVzc2FnZRgNIAEoCzIdLnR1cm5rZWVwLnYxLkFzc2lzdGFudE1lc3NhZ2VIABI8ChJhcHByb3ZhbF9yZXF1ZXN0ZWQYDiABKAsyHi50dXJua2VlcC52MS5BcHByb3ZhbFJlcXVlc3RlZEgAEjgKEGFwcHJvdmFsX2RlY2lkZWQYDyABKAsyHC50dXJua2VlcC52MS5BcHByb3ZhbERlY2lkZWRIABI0Cg50b29sX3JlcXVlc3RlZBgQIAEoCzIaLnR1cm5rZWVwLnYxLlRvb2xSZXF1ZXN0ZWRIABIwCgx0b29sX3N0YXJ0ZWQYESABKAsyGC50dXJua2VlcC52MS5Ub29sU3RhcnRlZEgAEjIKDXRvb2xfZmluaXNoZWQYEiABKAsyGS50dXJua2VlcC52MS5Ub29sRmluaXNoZWRIABI3ChBsYXRlX3Rvb2xfcmVzdWx0GBMgASgLMhsudHVybmtlZXAudjEuTGF0ZVRvb2xSZXN1bHRIABIyCg1zdGF0ZV9jaGFuZ2VkGBQgASgLMhkudHVybmtlZXAudjEuU3RhdGVDaGFuZ2VkSAASMgoNdHVybl9maW5pc2hlZBgVIAEoCzIZLnR1cm5rZWVwLnYxLlR1cm5GaW5pc2hlZEgAEisKCWhlYXJ0YmVhdBgWIAEoCzIWLnR1cm5rZWVwLnYxLkhlYXJ0YmVhdEgAEjgKEG1lc3NhZ2VfaW1wb3J0ZWQYFyABKAsyHC50dXJua2VlcC52MS5NZXNzYWdlSW1wb3J0ZWRIABIuCgt0b29sX3F1ZXVlZBgYIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xRdWV1ZWRIABIuCgtjaGlsZF9ldmVudBgZIAEoCzIXLnR1cm5rZWVwLnYxLkNoaWxkRXZlbnRIABIrCgljb21wYWN0ZWQYGiABKAsyFi50dXJua2VlcC52MS5Db21wYWN0ZWRIABIyCg1iYWNrZW5kX2V2ZW50GBsgASgLMhkudHVybmtlZXAudjEuQmFja2VuZEV2ZW50SAASNQoPdG9vbF9jYWxsX2RlbHRhGBwgASgLMhoudHVybmtlZXAudjEuVG9vbENhbGxEZWx0YUgAQgYKBGtpbmQiOgoOU2Vzc2lvbkNyZWF0ZWQSKAoGY29uZmlnGAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWciOQoNQ29uZmlnQ2hhbmdlZBIoCgZjb25maWcYASABKAsyGC50dXJua2VlcC52MS5BZ2VudENvbmZpZyLvAQoLVXNlck1lc3NhZ2USDAoEdGV4dBgBIAEoCRIsCgthdHRhY2htZW50cxgCIAMoCzIXLnR1cm5rZWVwLnYxLkF0dGFjaG1lbnQSJAoHb25fYnVzeRgDIAEoDjITLnR1cm5rZWVwLnYxLk9uQnVzeRIlCgdhdHRlbXB0GAQgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdBIUCgx0ZXh0X2Jsb2JfaWQYBSABKAkSJwoIcHJpb3JpdHkYBiABKA4yFS50dXJua2VlcC52MS5Qcmlvcml0eRIYChByZXRyeV9vZl90dXJuX2lkGAcgASgJIkgKC1R1cm5TdGFydGVkEhIKCmdlbmVyYXRpb24YASABKAMSJQoHYXR0ZW1wdBgCIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQiJQoQSXRlcmF0aW9uU3RhcnRlZBIRCglpdGVyYXRpb24YASABKAUiPQoRSXRlcmF0aW9uRmluaXNoZWQSEQoJaXRlcmF0aW9uGAEgASgFEhUKDXdpbGxfY29udGludWUYAiABKAgiZQoFRGVsdGESEgoKbWVzc2FnZV9pZBgBIAEoCRIqCgdjaGFubmVsGAIgASgOMhkudHVybmtlZXAudjEuRGVsdGFDaGFubmVsEg4KBm9mZnNldBgDIAEoAxIMCgR0ZXh0GAQgASgJImMKDVRvb2xDYWxsRGVsdGESEgoKbWVzc2FnZV9pZBgBIAEoCRINCgVpbmRleBgCIAEoBRIMCgRuYW1lGAMgASgJEg4KBm9mZnNldBgEIAEoAxIRCglhcmd1bWVudHMYBSABKAkiNAoORHJhZnREaXNjYXJkZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIOCgZyZWFzb24YAiABKAki0wIKEEFzc2lzdGFudE1lc3NhZ2USEgoKbWVzc2FnZV9pZBgBIAEoCRINCgVtb2RlbBgCIAEoCRIMCgR0ZXh0GAMgASgJEhEKCXJlYXNvbmluZxgEIAEoCRIpCgp0b29sX2NhbGxzGAUgAygLMhUudHVybmtlZXAudjEuVG9vbENhbGwSIQoFdXNhZ2UYBiABKAsyEi50dXJua2VlcC52MS5Vc2FnZRIsCgtzdG9wX3JlYXNvbhgHIAEoDjIXLnR1cm5rZWVwLnYxLlN0b3BSZWFzb24SDwoHcGFydGlhbBgIIAEoCBIUCgx0ZXh0X2Jsb2JfaWQYCSABKAkSGQoRcmVhc29uaW5nX2Jsb2JfaWQYCiABKAkSKAoJY2l0YXRpb25zGAsgAygLMhUudHVybmtlZXAudjEuQ2l0YXRpb24SEwoLc3RvcF9kZXRhaWwYDCABKAkiOAoRQXBwcm92YWxSZXF1ZXN0ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsIpoBCg9BcHByb3ZhbERlY2lkZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEg0KBWFsbG93GAIgASgIEg4KBnJlYXNvbhgDIAEoCRINCgVhY3RvchgEIAEoCRIRCglwcmluY2lwYWwYBSABKAkSDgoGZWRpdGVkGAYgASgIEhEKCXRpbWVkX291dBgHIAEoCCI0Cg1Ub29sUmVxdWVzdGVkEiMKBGNhbGwYASABKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbCI3CgxUb29sRmluaXNoZWQSJwoGcmVzdWx0GAEgASgLMhcudHVybmtlZXAudjEuVG9vbFJlc3VsdCI5Cg5MYXRlVG9vbFJlc3VsdBInCgZyZXN1bHQYASABKAsyFy50dXJua2VlcC52MS5Ub29sUmVzdWx0IqkBCgxTdGF0ZUNoYW5nZWQSJgoFc3RhdGUYASABKA4yFy50dXJua2VlcC52MS5BZ2VudFN0YXRlEhcKD3BhdXNlX3JlcXVlc3RlZBgCIAEoCBITCgt3YWl0X3JlYXNvbhgDIAEoCRITCgt3YWl0X2RldGFpbBgEIAEoCRIuCgpyZXRyeV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCI4CgxUdXJuRmluaXNoZWQSKAoGcmVzdWx0GAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRSZXN1bHQiCwoJSGVhcnRiZWF0Ij0KD01lc3NhZ2VJbXBvcnRlZBIqCgdtZXNzYWdlGAEgASgLMhkudHVybmtlZXAudjEuQWdlbnRNZXNzYWdlIkAKClRvb2xRdWV1ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEg0KBXF1ZXVlGAIgASgJIkUKC1Rvb2xTdGFydGVkEiMKBGNhbGwYASABKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBIRCgl3b3JrZXJfaWQYAiABKAkiRQoKQ2hpbGRFdmVudBIUCgx0b29sX2NhbGxfaWQYASABKAkSIQoFZXZlbnQYAiABKAsyEi50dXJua2VlcC52MS5FdmVudCJZCglDb21wYWN0ZWQSDwoHc3VtbWFyeRgBIAEoCRIYChB0aHJvdWdoX3NlcXVlbmNlGAIgASgDEiEKBXVzYWdlGAMgASgLMhIudHVybmtlZXAudjEuVXNhZ2UimAEKDEJhY2tlbmRFdmVudBIsCgdjaGFubmVsGAEgASgOMhsudHVybmtlZXAudjEuQmFja2VuZENoYW5uZWwSDwoHaXRlbV9pZBgCIAEoCRIMCgR0ZXh0GAMgASgJEhAKCHJhd19qc29uGAQgASgJEhQKDHRleHRfYmxvYl9pZBgFIAEoCRITCgtyYXdfYmxvYl9pZBgGIAEoCSpiCgxEZWx0YUNoYW5uZWwSHQoZREVMVEFfQ0hBTk5FTF9VTlNQRUNJRklFRBAAEhYKEkRFTFRBX0NIQU5ORUxfVEVYVBABEhsKF0RFTFRBX0NIQU5ORUxfUkVBU09OSU5HEAIq9QEKDkJhY2tlbmRDaGFubmVsEh8KG0JBQ0tFTkRfQ0hBTk5FTF9VTlNQRUNJRklFRBAAEhgKFEJBQ0tFTkRfQ0hBTk5FTF9URVhUEAESHQoZQkFDS0VORF9DSEFOTkVMX1JFQVNPTklORxACEhgKFEJBQ0tFTkRfQ0hBTk5FTF9UT09MEAMSHwobQkFDS0VORF9DSEFOTkVMX1RPT0xfUkVTVUxUEAQSFwoTQkFDS0VORF9DSEFOTkVMX0xPRxAFEhoKFkJBQ0tFTkRfQ0hBTk5FTF9SRVNVTFQQBhIZChVCQUNLRU5EX0NIQU5ORUxfRVJST1IQB0I+Cg9kZXYudHVybmtlZXAudjFQAVopdHVybmtlZXAuZXhhbXBsZS9nby90dXJua2VlcHYxO3R1cm5rZWVwdjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_attachments, file_turnkeep_v1_tools, file_turnkeep_v1_turns]);
 
 /**
  * Something that happened in a session. Ignore kinds that you do not know.
@@ -246,6 +246,14 @@ export type Event = Message<"turnkeep.v1.Event"> & {
      */
     value: BackendEvent;
     case: "backendEvent";
+  } | {
+    /**
+     * Live only: more of the arguments of a call that is being written.
+     *
+     * @generated from field: turnkeep.v1.ToolCallDelta tool_call_delta = 28;
+     */
+    value: ToolCallDelta;
+    case: "toolCallDelta";
   } | { case: undefined; value?: undefined };
 };
 
@@ -338,6 +346,20 @@ export type UserMessage = Message<"turnkeep.v1.UserMessage"> & {
    * @generated from field: string text_blob_id = 5;
    */
   textBlobId: string;
+
+  /**
+   * The priority that it was sent with.
+   *
+   * @generated from field: turnkeep.v1.Priority priority = 6;
+   */
+  priority: Priority;
+
+  /**
+   * For `RetryTurn`, the turn that this one goes on from. There is then no text.
+   *
+   * @generated from field: string retry_of_turn_id = 7;
+   */
+  retryOfTurnId: string;
 };
 
 /**
@@ -468,6 +490,56 @@ export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
   messageDesc(file_turnkeep_v1_events, 7);
 
 /**
+ * More of a call's arguments, to show as they are written. Never run a call from these: `assistant_message` is the
+ * authority, and its arguments may differ. They are not sent once the reply is stored.
+ *
+ * @generated from message turnkeep.v1.ToolCallDelta
+ */
+export type ToolCallDelta = Message<"turnkeep.v1.ToolCallDelta"> & {
+  /**
+   * The reply that this belongs to.
+   *
+   * @generated from field: string message_id = 1;
+   */
+  messageId: string;
+
+  /**
+   * The call's place among the reply's calls, from 0.
+   *
+   * @generated from field: int32 index = 2;
+   */
+  index: number;
+
+  /**
+   * The tool's name.
+   *
+   * @generated from field: string name = 3;
+   */
+  name: string;
+
+  /**
+   * How many UTF-8 bytes of this call's arguments come before `arguments`.
+   *
+   * @generated from field: int64 offset = 4;
+   */
+  offset: bigint;
+
+  /**
+   * Whole characters of JSON that is not yet complete, 64 KiB at most. The first piece may be empty.
+   *
+   * @generated from field: string arguments = 5;
+   */
+  arguments: string;
+};
+
+/**
+ * Describes the message turnkeep.v1.ToolCallDelta.
+ * Use `create(ToolCallDeltaSchema)` to create a new message.
+ */
+export const ToolCallDeltaSchema: GenMessage<ToolCallDelta> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_events, 8);
+
+/**
  * A reply was abandoned. Drop its deltas; any that follow have another `message_id`.
  *
  * @generated from message turnkeep.v1.DraftDiscarded
@@ -493,7 +565,7 @@ export type DraftDiscarded = Message<"turnkeep.v1.DraftDiscarded"> & {
  * Use `create(DraftDiscardedSchema)` to create a new message.
  */
 export const DraftDiscardedSchema: GenMessage<DraftDiscarded> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 8);
+  messageDesc(file_turnkeep_v1_events, 9);
 
 /**
  * A whole reply from the model.
@@ -570,6 +642,20 @@ export type AssistantMessage = Message<"turnkeep.v1.AssistantMessage"> & {
    * @generated from field: string reasoning_blob_id = 10;
    */
   reasoningBlobId: string;
+
+  /**
+   * The sources of the answer. At most 200 are kept.
+   *
+   * @generated from field: repeated turnkeep.v1.Citation citations = 11;
+   */
+  citations: Citation[];
+
+  /**
+   * The provider's explanation of a refusal, if it gave one.
+   *
+   * @generated from field: string stop_detail = 12;
+   */
+  stopDetail: string;
 };
 
 /**
@@ -577,7 +663,7 @@ export type AssistantMessage = Message<"turnkeep.v1.AssistantMessage"> & {
  * Use `create(AssistantMessageSchema)` to create a new message.
  */
 export const AssistantMessageSchema: GenMessage<AssistantMessage> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 9);
+  messageDesc(file_turnkeep_v1_events, 10);
 
 /**
  * A call waits for `ConfirmToolCall`.
@@ -598,7 +684,7 @@ export type ApprovalRequested = Message<"turnkeep.v1.ApprovalRequested"> & {
  * Use `create(ApprovalRequestedSchema)` to create a new message.
  */
 export const ApprovalRequestedSchema: GenMessage<ApprovalRequested> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 10);
+  messageDesc(file_turnkeep_v1_events, 11);
 
 /**
  * A call was allowed or denied.
@@ -661,7 +747,7 @@ export type ApprovalDecided = Message<"turnkeep.v1.ApprovalDecided"> & {
  * Use `create(ApprovalDecidedSchema)` to create a new message.
  */
 export const ApprovalDecidedSchema: GenMessage<ApprovalDecided> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 11);
+  messageDesc(file_turnkeep_v1_events, 12);
 
 /**
  * The caller is to run a call. In a replay it may be long settled: run what is in `pending_tool_calls`.
@@ -682,7 +768,7 @@ export type ToolRequested = Message<"turnkeep.v1.ToolRequested"> & {
  * Use `create(ToolRequestedSchema)` to create a new message.
  */
 export const ToolRequestedSchema: GenMessage<ToolRequested> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 12);
+  messageDesc(file_turnkeep_v1_events, 13);
 
 /**
  * A call was settled.
@@ -703,7 +789,7 @@ export type ToolFinished = Message<"turnkeep.v1.ToolFinished"> & {
  * Use `create(ToolFinishedSchema)` to create a new message.
  */
 export const ToolFinishedSchema: GenMessage<ToolFinished> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 13);
+  messageDesc(file_turnkeep_v1_events, 14);
 
 /**
  * A result came for a call that was already settled as unknown.
@@ -724,7 +810,7 @@ export type LateToolResult = Message<"turnkeep.v1.LateToolResult"> & {
  * Use `create(LateToolResultSchema)` to create a new message.
  */
 export const LateToolResultSchema: GenMessage<LateToolResult> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 14);
+  messageDesc(file_turnkeep_v1_events, 15);
 
 /**
  * The session's state changed, or a request to change it was recorded.
@@ -752,6 +838,20 @@ export type StateChanged = Message<"turnkeep.v1.StateChanged"> & {
    * @generated from field: string wait_reason = 3;
    */
   waitReason: string;
+
+  /**
+   * As in `Session`.
+   *
+   * @generated from field: string wait_detail = 4;
+   */
+  waitDetail: string;
+
+  /**
+   * As in `Session`.
+   *
+   * @generated from field: google.protobuf.Timestamp retry_time = 5;
+   */
+  retryTime?: Timestamp | undefined;
 };
 
 /**
@@ -759,7 +859,7 @@ export type StateChanged = Message<"turnkeep.v1.StateChanged"> & {
  * Use `create(StateChangedSchema)` to create a new message.
  */
 export const StateChangedSchema: GenMessage<StateChanged> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 15);
+  messageDesc(file_turnkeep_v1_events, 16);
 
 /**
  * A turn ended.
@@ -780,7 +880,7 @@ export type TurnFinished = Message<"turnkeep.v1.TurnFinished"> & {
  * Use `create(TurnFinishedSchema)` to create a new message.
  */
 export const TurnFinishedSchema: GenMessage<TurnFinished> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 16);
+  messageDesc(file_turnkeep_v1_events, 17);
 
 /**
  * Sent on a stream that has been quiet for a while.
@@ -795,7 +895,7 @@ export type Heartbeat = Message<"turnkeep.v1.Heartbeat"> & {
  * Use `create(HeartbeatSchema)` to create a new message.
  */
 export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 17);
+  messageDesc(file_turnkeep_v1_events, 18);
 
 /**
  * A message of a history that `CreateSession` brought along.
@@ -816,7 +916,7 @@ export type MessageImported = Message<"turnkeep.v1.MessageImported"> & {
  * Use `create(MessageImportedSchema)` to create a new message.
  */
 export const MessageImportedSchema: GenMessage<MessageImported> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 18);
+  messageDesc(file_turnkeep_v1_events, 19);
 
 /**
  * A call waits for a worker.
@@ -844,7 +944,7 @@ export type ToolQueued = Message<"turnkeep.v1.ToolQueued"> & {
  * Use `create(ToolQueuedSchema)` to create a new message.
  */
 export const ToolQueuedSchema: GenMessage<ToolQueued> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 19);
+  messageDesc(file_turnkeep_v1_events, 20);
 
 /**
  * The server, a worker or a subagent is starting on a call. It is stored before the tool runs.
@@ -872,7 +972,7 @@ export type ToolStarted = Message<"turnkeep.v1.ToolStarted"> & {
  * Use `create(ToolStartedSchema)` to create a new message.
  */
 export const ToolStartedSchema: GenMessage<ToolStarted> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 20);
+  messageDesc(file_turnkeep_v1_events, 21);
 
 /**
  * An event of a subagent. Its approvals and client calls are also stored in the root's log, and answered there.
@@ -900,7 +1000,7 @@ export type ChildEvent = Message<"turnkeep.v1.ChildEvent"> & {
  * Use `create(ChildEventSchema)` to create a new message.
  */
 export const ChildEventSchema: GenMessage<ChildEvent> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 21);
+  messageDesc(file_turnkeep_v1_events, 22);
 
 /**
  * What the model is sent was shortened.
@@ -935,7 +1035,7 @@ export type Compacted = Message<"turnkeep.v1.Compacted"> & {
  * Use `create(CompactedSchema)` to create a new message.
  */
 export const CompactedSchema: GenMessage<Compacted> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 22);
+  messageDesc(file_turnkeep_v1_events, 23);
 
 /**
  * Something that an agent CLI reported.
@@ -992,7 +1092,7 @@ export type BackendEvent = Message<"turnkeep.v1.BackendEvent"> & {
  * Use `create(BackendEventSchema)` to create a new message.
  */
 export const BackendEventSchema: GenMessage<BackendEvent> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 23);
+  messageDesc(file_turnkeep_v1_events, 24);
 
 /**
  * Which part of a reply a delta belongs to.

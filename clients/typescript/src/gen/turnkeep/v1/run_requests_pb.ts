@@ -10,7 +10,7 @@ import type { Attachment } from "./attachments_pb.js";
 import { file_turnkeep_v1_attachments } from "./attachments_pb.js";
 import type { Event } from "./events_pb.js";
 import { file_turnkeep_v1_events } from "./events_pb.js";
-import type { AgentResult, Attempt, OnBusy } from "./turns_pb.js";
+import type { AgentResult, Attempt, OnBusy, Priority } from "./turns_pb.js";
 import { file_turnkeep_v1_turns } from "./turns_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -18,7 +18,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/run_requests.proto.
  */
 export const file_turnkeep_v1_run_requests: GenFile = /*@__PURE__*/
-  fileDesc("Ch50dXJua2VlcC92MS9ydW5fcmVxdWVzdHMucHJvdG8SC3R1cm5rZWVwLnYxIowDCgpSdW5SZXF1ZXN0EgwKBHRhc2sYASABKAkSLAoLYXR0YWNobWVudHMYAiADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EhIKCnNlc3Npb25faWQYAyABKAkSEwoLc2Vzc2lvbl9rZXkYBCABKAkSKAoGY29uZmlnGAUgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSFAoMY29udGV4dF9qc29uGAYgASgJEhIKCnJlcXVlc3RfaWQYByABKAkSJAoHb25fYnVzeRgIIAEoDjITLnR1cm5rZWVwLnYxLk9uQnVzeRIlCgdhdHRlbXB0GAkgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdBIzCgZsYWJlbHMYCiADKAsyIy50dXJua2VlcC52MS5SdW5SZXF1ZXN0LkxhYmVsc0VudHJ5EhQKDG1lcmdlX2NvbmZpZxgOIAEoCBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjcKC1J1blJlc3BvbnNlEigKBnJlc3VsdBgBIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50UmVzdWx0It4DChBSdW5TdHJlYW1SZXF1ZXN0EgwKBHRhc2sYASABKAkSLAoLYXR0YWNobWVudHMYAiADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EhIKCnNlc3Npb25faWQYAyABKAkSEwoLc2Vzc2lvbl9rZXkYBCABKAkSKAoGY29uZmlnGAUgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSFAoMY29udGV4dF9qc29uGAYgASgJEhIKCnJlcXVlc3RfaWQYByABKAkSJAoHb25fYnVzeRgIIAEoDjITLnR1cm5rZWVwLnYxLk9uQnVzeRIlCgdhdHRlbXB0GAkgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdBI5CgZsYWJlbHMYCiADKAsyKS50dXJua2VlcC52MS5SdW5TdHJlYW1SZXF1ZXN0LkxhYmVsc0VudHJ5EhcKD2Fib3J0X29uX2NhbmNlbBgLIAEoCBIWCg5hZnRlcl9zZXF1ZW5jZRgMIAEoAxITCgtza2lwX2RlbHRhcxgNIAEoCBIUCgxtZXJnZV9jb25maWcYDiABKAgaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASJGChFSdW5TdHJlYW1SZXNwb25zZRIhCgVldmVudBgBIAEoCzISLnR1cm5rZWVwLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoAyKQAwoMU3RhcnRSZXF1ZXN0EgwKBHRhc2sYASABKAkSLAoLYXR0YWNobWVudHMYAiADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EhIKCnNlc3Npb25faWQYAyABKAkSEwoLc2Vzc2lvbl9rZXkYBCABKAkSKAoGY29uZmlnGAUgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSFAoMY29udGV4dF9qc29uGAYgASgJEhIKCnJlcXVlc3RfaWQYByABKAkSJAoHb25fYnVzeRgIIAEoDjITLnR1cm5rZWVwLnYxLk9uQnVzeRIlCgdhdHRlbXB0GAkgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdBI1CgZsYWJlbHMYCiADKAsyJS50dXJua2VlcC52MS5TdGFydFJlcXVlc3QuTGFiZWxzRW50cnkSFAoMbWVyZ2VfY29uZmlnGA4gASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNAoNU3RhcnRSZXNwb25zZRISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkiswIKElNlbmRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhMKC3Nlc3Npb25fa2V5GAIgASgJEg8KB21lc3NhZ2UYAyABKAkSLAoLYXR0YWNobWVudHMYBCADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EhQKDGNvbnRleHRfanNvbhgFIAEoCRISCgpyZXF1ZXN0X2lkGAYgASgJEiQKB29uX2J1c3kYByABKA4yEy50dXJua2VlcC52MS5PbkJ1c3kSJQoHYXR0ZW1wdBgIIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQSKAoGY29uZmlnGAkgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSFAoMbWVyZ2VfY29uZmlnGA4gASgIIjoKE1NlbmRNZXNzYWdlUmVzcG9uc2USDwoHdHVybl9pZBgBIAEoCRISCgpzZXNzaW9uX2lkGAIgASgJIkoKC1dhaXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHdHVybl9pZBgCIAEoCRIWCg5hZnRlcl9zZXF1ZW5jZRgDIAEoAyI4CgxXYWl0UmVzcG9uc2USKAoGcmVzdWx0GAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRSZXN1bHRCPgoPZGV2LnR1cm5rZWVwLnYxUAFaKXR1cm5rZWVwLmV4YW1wbGUvZ28vdHVybmtlZXB2MTt0dXJua2VlcHYxYgZwcm90bzM", [file_turnkeep_v1_agent_config, file_turnkeep_v1_attachments, file_turnkeep_v1_events, file_turnkeep_v1_turns]);
+  fileDesc("Ch50dXJua2VlcC92MS9ydW5fcmVxdWVzdHMucHJvdG8SC3R1cm5rZWVwLnYxIrUDCgpSdW5SZXF1ZXN0EgwKBHRhc2sYASABKAkSLAoLYXR0YWNobWVudHMYAiADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EhIKCnNlc3Npb25faWQYAyABKAkSEwoLc2Vzc2lvbl9rZXkYBCABKAkSKAoGY29uZmlnGAUgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSFAoMY29udGV4dF9qc29uGAYgASgJEhIKCnJlcXVlc3RfaWQYByABKAkSJAoHb25fYnVzeRgIIAEoDjITLnR1cm5rZWVwLnYxLk9uQnVzeRIlCgdhdHRlbXB0GAkgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdBIzCgZsYWJlbHMYCiADKAsyIy50dXJua2VlcC52MS5SdW5SZXF1ZXN0LkxhYmVsc0VudHJ5EhQKDG1lcmdlX2NvbmZpZxgOIAEoCBInCghwcmlvcml0eRgPIAEoDjIVLnR1cm5rZWVwLnYxLlByaW9yaXR5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNwoLUnVuUmVzcG9uc2USKAoGcmVzdWx0GAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRSZXN1bHQihwQKEFJ1blN0cmVhbVJlcXVlc3QSDAoEdGFzaxgBIAEoCRIsCgthdHRhY2htZW50cxgCIAMoCzIXLnR1cm5rZWVwLnYxLkF0dGFjaG1lbnQSEgoKc2Vzc2lvbl9pZBgDIAEoCRITCgtzZXNzaW9uX2tleRgEIAEoCRIoCgZjb25maWcYBSABKAsyGC50dXJua2VlcC52MS5BZ2VudENvbmZpZxIUCgxjb250ZXh0X2pzb24YBiABKAkSEgoKcmVxdWVzdF9pZBgHIAEoCRIkCgdvbl9idXN5GAggASgOMhMudHVybmtlZXAudjEuT25CdXN5EiUKB2F0dGVtcHQYCSABKAsyFC50dXJua2VlcC52MS5BdHRlbXB0EjkKBmxhYmVscxgKIAMoCzIpLnR1cm5rZWVwLnYxLlJ1blN0cmVhbVJlcXVlc3QuTGFiZWxzRW50cnkSFwoPYWJvcnRfb25fY2FuY2VsGAsgASgIEhYKDmFmdGVyX3NlcXVlbmNlGAwgASgDEhMKC3NraXBfZGVsdGFzGA0gASgIEhQKDG1lcmdlX2NvbmZpZxgOIAEoCBInCghwcmlvcml0eRgPIAEoDjIVLnR1cm5rZWVwLnYxLlByaW9yaXR5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiRgoRUnVuU3RyZWFtUmVzcG9uc2USIQoFZXZlbnQYASABKAsyEi50dXJua2VlcC52MS5FdmVudBIOCgZjdXJzb3IYAiABKAMiuQMKDFN0YXJ0UmVxdWVzdBIMCgR0YXNrGAEgASgJEiwKC2F0dGFjaG1lbnRzGAIgAygLMhcudHVybmtlZXAudjEuQXR0YWNobWVudBISCgpzZXNzaW9uX2lkGAMgASgJEhMKC3Nlc3Npb25fa2V5GAQgASgJEigKBmNvbmZpZxgFIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50Q29uZmlnEhQKDGNvbnRleHRfanNvbhgGIAEoCRISCgpyZXF1ZXN0X2lkGAcgASgJEiQKB29uX2J1c3kYCCABKA4yEy50dXJua2VlcC52MS5PbkJ1c3kSJQoHYXR0ZW1wdBgJIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQSNQoGbGFiZWxzGAogAygLMiUudHVybmtlZXAudjEuU3RhcnRSZXF1ZXN0LkxhYmVsc0VudHJ5EhQKDG1lcmdlX2NvbmZpZxgOIAEoCBInCghwcmlvcml0eRgPIAEoDjIVLnR1cm5rZWVwLnYxLlByaW9yaXR5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiNAoNU3RhcnRSZXNwb25zZRISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAki3AIKElNlbmRNZXNzYWdlUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhMKC3Nlc3Npb25fa2V5GAIgASgJEg8KB21lc3NhZ2UYAyABKAkSLAoLYXR0YWNobWVudHMYBCADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EhQKDGNvbnRleHRfanNvbhgFIAEoCRISCgpyZXF1ZXN0X2lkGAYgASgJEiQKB29uX2J1c3kYByABKA4yEy50dXJua2VlcC52MS5PbkJ1c3kSJQoHYXR0ZW1wdBgIIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQSKAoGY29uZmlnGAkgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSFAoMbWVyZ2VfY29uZmlnGA4gASgIEicKCHByaW9yaXR5GA8gASgOMhUudHVybmtlZXAudjEuUHJpb3JpdHkiOgoTU2VuZE1lc3NhZ2VSZXNwb25zZRIPCgd0dXJuX2lkGAEgASgJEhIKCnNlc3Npb25faWQYAiABKAkitAEKEFJldHJ5VHVyblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIPCgd0dXJuX2lkGAIgASgJEigKBmNvbmZpZxgDIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50Q29uZmlnEhIKCnJlcXVlc3RfaWQYBCABKAkSFAoMbWVyZ2VfY29uZmlnGAUgASgIEicKCHByaW9yaXR5GAYgASgOMhUudHVybmtlZXAudjEuUHJpb3JpdHkiOAoRUmV0cnlUdXJuUmVzcG9uc2USEgoKc2Vzc2lvbl9pZBgBIAEoCRIPCgd0dXJuX2lkGAIgASgJIkoKC1dhaXRSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHdHVybl9pZBgCIAEoCRIWCg5hZnRlcl9zZXF1ZW5jZRgDIAEoAyI4CgxXYWl0UmVzcG9uc2USKAoGcmVzdWx0GAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRSZXN1bHRCPgoPZGV2LnR1cm5rZWVwLnYxUAFaKXR1cm5rZWVwLmV4YW1wbGUvZ28vdHVybmtlZXB2MTt0dXJua2VlcHYxYgZwcm90bzM", [file_turnkeep_v1_agent_config, file_turnkeep_v1_attachments, file_turnkeep_v1_events, file_turnkeep_v1_turns]);
 
 /**
  * Starts a turn and waits for it.
@@ -104,6 +104,13 @@ export type RunRequest = Message<"turnkeep.v1.RunRequest"> & {
    * @generated from field: bool merge_config = 14;
    */
   mergeConfig: boolean;
+
+  /**
+   * Unset is normal. A message that steers a turn leaves its priority as it is.
+   *
+   * @generated from field: turnkeep.v1.Priority priority = 15;
+   */
+  priority: Priority;
 };
 
 /**
@@ -240,6 +247,13 @@ export type RunStreamRequest = Message<"turnkeep.v1.RunStreamRequest"> & {
    * @generated from field: bool merge_config = 14;
    */
   mergeConfig: boolean;
+
+  /**
+   * Unset is normal. A message that steers a turn leaves its priority as it is.
+   *
+   * @generated from field: turnkeep.v1.Priority priority = 15;
+   */
+  priority: Priority;
 };
 
 /**
@@ -361,6 +375,13 @@ export type StartRequest = Message<"turnkeep.v1.StartRequest"> & {
    * @generated from field: bool merge_config = 14;
    */
   mergeConfig: boolean;
+
+  /**
+   * Unset is normal. A message that steers a turn leaves its priority as it is.
+   *
+   * @generated from field: turnkeep.v1.Priority priority = 15;
+   */
+  priority: Priority;
 };
 
 /**
@@ -473,6 +494,13 @@ export type SendMessageRequest = Message<"turnkeep.v1.SendMessageRequest"> & {
    * @generated from field: bool merge_config = 14;
    */
   mergeConfig: boolean;
+
+  /**
+   * Unset is normal. A message that steers a turn leaves its priority as it is.
+   *
+   * @generated from field: turnkeep.v1.Priority priority = 15;
+   */
+  priority: Priority;
 };
 
 /**
@@ -511,6 +539,90 @@ export const SendMessageResponseSchema: GenMessage<SendMessageResponse> = /*@__P
   messageDesc(file_turnkeep_v1_run_requests, 7);
 
 /**
+ * Goes on from a turn that failed or was interrupted.
+ *
+ * @generated from message turnkeep.v1.RetryTurnRequest
+ */
+export type RetryTurnRequest = Message<"turnkeep.v1.RetryTurnRequest"> & {
+  /**
+   * The session. Required.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * The turn. Empty is the one admitted last.
+   *
+   * @generated from field: string turn_id = 2;
+   */
+  turnId: string;
+
+  /**
+   * As in `RunRequest`. Unset is the config that the turn had.
+   *
+   * @generated from field: turnkeep.v1.AgentConfig config = 3;
+   */
+  config?: AgentConfig | undefined;
+
+  /**
+   * Makes a retry of this call safe: a repeat gives the same new turn.
+   *
+   * @generated from field: string request_id = 4;
+   */
+  requestId: string;
+
+  /**
+   * As in `RunRequest`.
+   *
+   * @generated from field: bool merge_config = 5;
+   */
+  mergeConfig: boolean;
+
+  /**
+   * Unset is the priority that the turn had.
+   *
+   * @generated from field: turnkeep.v1.Priority priority = 6;
+   */
+  priority: Priority;
+};
+
+/**
+ * Describes the message turnkeep.v1.RetryTurnRequest.
+ * Use `create(RetryTurnRequestSchema)` to create a new message.
+ */
+export const RetryTurnRequestSchema: GenMessage<RetryTurnRequest> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_run_requests, 8);
+
+/**
+ * The new turn is admitted and stored.
+ *
+ * @generated from message turnkeep.v1.RetryTurnResponse
+ */
+export type RetryTurnResponse = Message<"turnkeep.v1.RetryTurnResponse"> & {
+  /**
+   * Its session.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * The new turn.
+   *
+   * @generated from field: string turn_id = 2;
+   */
+  turnId: string;
+};
+
+/**
+ * Describes the message turnkeep.v1.RetryTurnResponse.
+ * Use `create(RetryTurnResponseSchema)` to create a new message.
+ */
+export const RetryTurnResponseSchema: GenMessage<RetryTurnResponse> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_run_requests, 9);
+
+/**
  * Waits for a turn.
  *
  * @generated from message turnkeep.v1.WaitRequest
@@ -543,7 +655,7 @@ export type WaitRequest = Message<"turnkeep.v1.WaitRequest"> & {
  * Use `create(WaitRequestSchema)` to create a new message.
  */
 export const WaitRequestSchema: GenMessage<WaitRequest> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_run_requests, 8);
+  messageDesc(file_turnkeep_v1_run_requests, 10);
 
 /**
  * The turn has ended or needs the caller.
@@ -564,5 +676,5 @@ export type WaitResponse = Message<"turnkeep.v1.WaitResponse"> & {
  * Use `create(WaitResponseSchema)` to create a new message.
  */
 export const WaitResponseSchema: GenMessage<WaitResponse> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_run_requests, 9);
+  messageDesc(file_turnkeep_v1_run_requests, 11);
 

@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/sessions.proto.
  */
 export const file_turnkeep_v1_sessions: GenFile = /*@__PURE__*/
-  fileDesc("Chp0dXJua2VlcC92MS9zZXNzaW9ucy5wcm90bxILdHVybmtlZXAudjEisQYKB1Nlc3Npb24SEgoKc2Vzc2lvbl9pZBgBIAEoCRITCgtzZXNzaW9uX2tleRgCIAEoCRINCgVvd25lchgDIAEoCRImCgVzdGF0ZRgEIAEoDjIXLnR1cm5rZWVwLnYxLkFnZW50U3RhdGUSLgoKc3RhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEwoLd2FpdF9yZWFzb24YBiABKAkSDwoHdHVybl9pZBgHIAEoCRIVCg1sYXN0X3NlcXVlbmNlGAggASgDEjEKEnBlbmRpbmdfdG9vbF9jYWxscxgJIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEjAKEXBlbmRpbmdfYXBwcm92YWxzGAogAygLMhUudHVybmtlZXAudjEuVG9vbENhbGwSFwoPcGF1c2VfcmVxdWVzdGVkGAsgASgIEhQKDHF1ZXVlZF90dXJucxgMIAEoBRIhCgV1c2FnZRgNIAEoCzISLnR1cm5rZWVwLnYxLlVzYWdlEiYKBWVycm9yGA4gASgLMhcudHVybmtlZXAudjEuQWdlbnRFcnJvchIoCgZjb25maWcYDyABKAsyGC50dXJua2VlcC52MS5BZ2VudENvbmZpZxIwCgZsYWJlbHMYECADKAsyIC50dXJua2VlcC52MS5TZXNzaW9uLkxhYmVsc0VudHJ5EhkKEXBhcmVudF9zZXNzaW9uX2lkGBEgASgJEh4KFmZvcmtlZF9mcm9tX3Nlc3Npb25faWQYEiABKAkSDwoHcmVwbGljYRgTIAEoCRIQCgh0cmFjZV9pZBgUIAEoCRIvCgtjcmVhdGVfdGltZRgVIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLdXBkYXRlX3RpbWUYFiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2V4cGlyZV90aW1lGBcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_errors, file_turnkeep_v1_tools, file_turnkeep_v1_turns]);
+  fileDesc("Chp0dXJua2VlcC92MS9zZXNzaW9ucy5wcm90bxILdHVybmtlZXAudjEi9gYKB1Nlc3Npb24SEgoKc2Vzc2lvbl9pZBgBIAEoCRITCgtzZXNzaW9uX2tleRgCIAEoCRINCgVvd25lchgDIAEoCRImCgVzdGF0ZRgEIAEoDjIXLnR1cm5rZWVwLnYxLkFnZW50U3RhdGUSLgoKc3RhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEwoLd2FpdF9yZWFzb24YBiABKAkSDwoHdHVybl9pZBgHIAEoCRIVCg1sYXN0X3NlcXVlbmNlGAggASgDEjEKEnBlbmRpbmdfdG9vbF9jYWxscxgJIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEjAKEXBlbmRpbmdfYXBwcm92YWxzGAogAygLMhUudHVybmtlZXAudjEuVG9vbENhbGwSFwoPcGF1c2VfcmVxdWVzdGVkGAsgASgIEhQKDHF1ZXVlZF90dXJucxgMIAEoBRIhCgV1c2FnZRgNIAEoCzISLnR1cm5rZWVwLnYxLlVzYWdlEiYKBWVycm9yGA4gASgLMhcudHVybmtlZXAudjEuQWdlbnRFcnJvchIoCgZjb25maWcYDyABKAsyGC50dXJua2VlcC52MS5BZ2VudENvbmZpZxIwCgZsYWJlbHMYECADKAsyIC50dXJua2VlcC52MS5TZXNzaW9uLkxhYmVsc0VudHJ5EhkKEXBhcmVudF9zZXNzaW9uX2lkGBEgASgJEh4KFmZvcmtlZF9mcm9tX3Nlc3Npb25faWQYEiABKAkSDwoHcmVwbGljYRgTIAEoCRIQCgh0cmFjZV9pZBgUIAEoCRIvCgtjcmVhdGVfdGltZRgVIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLdXBkYXRlX3RpbWUYFiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2V4cGlyZV90aW1lGBcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgt3YWl0X2RldGFpbBgYIAEoCRIuCgpyZXRyeV90aW1lGBkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_errors, file_turnkeep_v1_tools, file_turnkeep_v1_turns]);
 
 /**
  * One conversation with one agent.
@@ -65,9 +65,10 @@ export type Session = Message<"turnkeep.v1.Session"> & {
 
   /**
    * Why nothing is happening: `capacity` (the servers are full or draining), `owner_limit` (the owner's
-   * `max_running_turns`), `provider_capacity` (its `max_concurrent`), `provider_backoff`, `cli_capacity`
-   * (`max_cli_processes`) or `files_elsewhere` (for the server that has its CLI's files). Empty otherwise. More may
-   * be added.
+   * `max_running_turns`), `provider_capacity` (its `max_concurrent`), `provider_backoff` (a retry in a moment),
+   * `provider_outage`, `provider_rate_limit`, `spend_limit` (the owner's other calls hold the rest of the day's money),
+   * `memory` (other large work is using it), `cli_capacity` (`max_cli_processes`) or `files_elsewhere` (for the server
+   * that has its CLI's files). Empty otherwise. More may be added.
    *
    * @generated from field: string wait_reason = 6;
    */
@@ -191,6 +192,20 @@ export type Session = Message<"turnkeep.v1.Session"> & {
    * @generated from field: google.protobuf.Timestamp expire_time = 23;
    */
   expireTime?: Timestamp | undefined;
+
+  /**
+   * While the turn waits for its provider, what last went wrong there, for people. Otherwise empty.
+   *
+   * @generated from field: string wait_detail = 24;
+   */
+  waitDetail: string;
+
+  /**
+   * While the turn waits for its provider, when it will next try. Otherwise unset.
+   *
+   * @generated from field: google.protobuf.Timestamp retry_time = 25;
+   */
+  retryTime?: Timestamp | undefined;
 };
 
 /**

@@ -16,7 +16,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/turns.proto.
  */
 export const file_turnkeep_v1_turns: GenFile = /*@__PURE__*/
-  fileDesc("Chd0dXJua2VlcC92MS90dXJucy5wcm90bxILdHVybmtlZXAudjEilQEKBVVzYWdlEhQKDGlucHV0X3Rva2VucxgBIAEoAxIVCg1vdXRwdXRfdG9rZW5zGAIgASgDEhsKE2NhY2hlZF9pbnB1dF90b2tlbnMYAyABKAMSGAoQcmVhc29uaW5nX3Rva2VucxgEIAEoAxIYCgtjb3N0X21pY3JvcxgFIAEoA0gAiAEBQg4KDF9jb3N0X21pY3JvcyJLCgdBdHRlbXB0Eg8KB3Rhc2tfaWQYASABKAkSEgoKYXR0ZW1wdF9pZBgCIAEoCRIbChNkaXNwYXRjaF9nZW5lcmF0aW9uGAMgASgDIvABCgxBZ2VudE1lc3NhZ2USHwoEcm9sZRgBIAEoDjIRLnR1cm5rZWVwLnYxLlJvbGUSDAoEdGV4dBgCIAEoCRIRCglyZWFzb25pbmcYAyABKAkSKQoKdG9vbF9jYWxscxgEIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEhQKDHRvb2xfY2FsbF9pZBgFIAEoCRIsCgthdHRhY2htZW50cxgGIAMoCzIXLnR1cm5rZWVwLnYxLkF0dGFjaG1lbnQSFAoMdGV4dF9ibG9iX2lkGAcgASgJEhkKEXJlYXNvbmluZ19ibG9iX2lkGAggASgJIoUGCgtBZ2VudFJlc3VsdBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkSJgoFc3RhdGUYAyABKA4yFy50dXJua2VlcC52MS5BZ2VudFN0YXRlEgwKBGRvbmUYBCABKAgSDgoGb3V0cHV0GAUgASgJEhMKC291dHB1dF9qc29uGAYgASgJEiwKC3N0b3BfcmVhc29uGAcgASgOMhcudHVybmtlZXAudjEuU3RvcFJlYXNvbhIrCghtZXNzYWdlcxgIIAMoCzIZLnR1cm5rZWVwLnYxLkFnZW50TWVzc2FnZRIpCgp0b29sX2NhbGxzGAkgAygLMhUudHVybmtlZXAudjEuVG9vbENhbGwSLQoMdG9vbF9yZXN1bHRzGAogAygLMhcudHVybmtlZXAudjEuVG9vbFJlc3VsdBIxChJwZW5kaW5nX3Rvb2xfY2FsbHMYCyADKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBIwChFwZW5kaW5nX2FwcHJvdmFscxgMIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEhIKCml0ZXJhdGlvbnMYDSABKAUSIQoFdXNhZ2UYDiABKAsyEi50dXJua2VlcC52MS5Vc2FnZRImCgVlcnJvchgPIAEoCzIXLnR1cm5rZWVwLnYxLkFnZW50RXJyb3ISJQoHYXR0ZW1wdBgQIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQSJQoHY2hhbmdlcxgRIAEoCzIULnR1cm5rZWVwLnYxLkNoYW5nZXMSGgoSYmFja2VuZF9zZXNzaW9uX2lkGBIgASgJEhUKDWxhc3Rfc2VxdWVuY2UYEyABKAMSGgoSYmxvY2tlZF9ieV90dXJuX2lkGBQgASgJEhEKCXRydW5jYXRlZBgVIAEoCBIWCg5vdXRwdXRfYmxvYl9pZBgWIAEoCRIbChNvdXRwdXRfanNvbl9ibG9iX2lkGBcgASgJEhgKEGludGVycnVwdF9yZWFzb24YGCABKAkiNQoHQ2hhbmdlcxITCgtiYXNlX2NvbW1pdBgBIAEoCRIVCg1wYXRjaF9ibG9iX2lkGAIgASgJKs8CCgpBZ2VudFN0YXRlEhsKF0FHRU5UX1NUQVRFX1VOU1BFQ0lGSUVEEAASFAoQQUdFTlRfU1RBVEVfSURMRRABEhYKEkFHRU5UX1NUQVRFX1FVRVVFRBACEhcKE0FHRU5UX1NUQVRFX1JVTk5JTkcQAxIcChhBR0VOVF9TVEFURV9UT09MX0NBTExJTkcQBBIcChhBR0VOVF9TVEFURV9XQUlUSU5HX1RPT0wQBRIgChxBR0VOVF9TVEFURV9XQUlUSU5HX0FQUFJPVkFMEAYSFgoSQUdFTlRfU1RBVEVfUEFVU0VEEAcSGQoVQUdFTlRfU1RBVEVfQ09NUExFVEVEEAgSGwoXQUdFTlRfU1RBVEVfSU5URVJSVVBURUQQCRIWChJBR0VOVF9TVEFURV9GQUlMRUQQChIXChNBR0VOVF9TVEFURV9TVE9QUEVEEAsqcgoGT25CdXN5EhcKE09OX0JVU1lfVU5TUEVDSUZJRUQQABIRCg1PTl9CVVNZX1FVRVVFEAESEQoNT05fQlVTWV9TVEVFUhACEhUKEU9OX0JVU1lfSU5URVJSVVBUEAMSEgoOT05fQlVTWV9SRUpFQ1QQBCrIAQoKU3RvcFJlYXNvbhIbChdTVE9QX1JFQVNPTl9VTlNQRUNJRklFRBAAEhgKFFNUT1BfUkVBU09OX0VORF9UVVJOEAESGgoWU1RPUF9SRUFTT05fVE9PTF9DQUxMUxACEhoKFlNUT1BfUkVBU09OX01BWF9UT0tFTlMQAxIXChNTVE9QX1JFQVNPTl9SRUZVU0FMEAQSGwoXU1RPUF9SRUFTT05fSU5URVJSVVBURUQQBRIVChFTVE9QX1JFQVNPTl9FUlJPUhAGKk4KBFJvbGUSFAoQUk9MRV9VTlNQRUNJRklFRBAAEg0KCVJPTEVfVVNFUhABEhIKDlJPTEVfQVNTSVNUQU5UEAISDQoJUk9MRV9UT09MEANCPgoPZGV2LnR1cm5rZWVwLnYxUAFaKXR1cm5rZWVwLmV4YW1wbGUvZ28vdHVybmtlZXB2MTt0dXJua2VlcHYxYgZwcm90bzM", [file_turnkeep_v1_attachments, file_turnkeep_v1_errors, file_turnkeep_v1_tools]);
+  fileDesc("Chd0dXJua2VlcC92MS90dXJucy5wcm90bxILdHVybmtlZXAudjEixwEKBVVzYWdlEhQKDGlucHV0X3Rva2VucxgBIAEoAxIVCg1vdXRwdXRfdG9rZW5zGAIgASgDEhsKE2NhY2hlZF9pbnB1dF90b2tlbnMYAyABKAMSGAoQcmVhc29uaW5nX3Rva2VucxgEIAEoAxIYCgtjb3N0X21pY3JvcxgFIAEoA0gAiAEBEhoKEmNhY2hlX3dyaXRlX3Rva2VucxgGIAEoAxIUCgx3ZWJfc2VhcmNoZXMYByABKAVCDgoMX2Nvc3RfbWljcm9zIl8KCENpdGF0aW9uEgsKA3VybBgBIAEoCRINCgV0aXRsZRgCIAEoCRINCgVxdW90ZRgDIAEoCRIUCgxzdGFydF9vZmZzZXQYBCABKAMSEgoKZW5kX29mZnNldBgFIAEoAyJLCgdBdHRlbXB0Eg8KB3Rhc2tfaWQYASABKAkSEgoKYXR0ZW1wdF9pZBgCIAEoCRIbChNkaXNwYXRjaF9nZW5lcmF0aW9uGAMgASgDIvABCgxBZ2VudE1lc3NhZ2USHwoEcm9sZRgBIAEoDjIRLnR1cm5rZWVwLnYxLlJvbGUSDAoEdGV4dBgCIAEoCRIRCglyZWFzb25pbmcYAyABKAkSKQoKdG9vbF9jYWxscxgEIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEhQKDHRvb2xfY2FsbF9pZBgFIAEoCRIsCgthdHRhY2htZW50cxgGIAMoCzIXLnR1cm5rZWVwLnYxLkF0dGFjaG1lbnQSFAoMdGV4dF9ibG9iX2lkGAcgASgJEhkKEXJlYXNvbmluZ19ibG9iX2lkGAggASgJIsQGCgtBZ2VudFJlc3VsdBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkSJgoFc3RhdGUYAyABKA4yFy50dXJua2VlcC52MS5BZ2VudFN0YXRlEgwKBGRvbmUYBCABKAgSDgoGb3V0cHV0GAUgASgJEhMKC291dHB1dF9qc29uGAYgASgJEiwKC3N0b3BfcmVhc29uGAcgASgOMhcudHVybmtlZXAudjEuU3RvcFJlYXNvbhIrCghtZXNzYWdlcxgIIAMoCzIZLnR1cm5rZWVwLnYxLkFnZW50TWVzc2FnZRIpCgp0b29sX2NhbGxzGAkgAygLMhUudHVybmtlZXAudjEuVG9vbENhbGwSLQoMdG9vbF9yZXN1bHRzGAogAygLMhcudHVybmtlZXAudjEuVG9vbFJlc3VsdBIxChJwZW5kaW5nX3Rvb2xfY2FsbHMYCyADKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBIwChFwZW5kaW5nX2FwcHJvdmFscxgMIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEhIKCml0ZXJhdGlvbnMYDSABKAUSIQoFdXNhZ2UYDiABKAsyEi50dXJua2VlcC52MS5Vc2FnZRImCgVlcnJvchgPIAEoCzIXLnR1cm5rZWVwLnYxLkFnZW50RXJyb3ISJQoHYXR0ZW1wdBgQIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQSJQoHY2hhbmdlcxgRIAEoCzIULnR1cm5rZWVwLnYxLkNoYW5nZXMSGgoSYmFja2VuZF9zZXNzaW9uX2lkGBIgASgJEhUKDWxhc3Rfc2VxdWVuY2UYEyABKAMSGgoSYmxvY2tlZF9ieV90dXJuX2lkGBQgASgJEhEKCXRydW5jYXRlZBgVIAEoCBIWCg5vdXRwdXRfYmxvYl9pZBgWIAEoCRIbChNvdXRwdXRfanNvbl9ibG9iX2lkGBcgASgJEhgKEGludGVycnVwdF9yZWFzb24YGCABKAkSKAoJY2l0YXRpb25zGBkgAygLMhUudHVybmtlZXAudjEuQ2l0YXRpb24SEwoLc3RvcF9kZXRhaWwYGiABKAkijQEKB0NoYW5nZXMSEwoLYmFzZV9jb21taXQYASABKAkSFQoNcGF0Y2hfYmxvYl9pZBgCIAEoCRInCgVmaWxlcxgDIAMoCzIYLnR1cm5rZWVwLnYxLkNoYW5nZWRGaWxlEhcKD2ZpbGVzX3RydW5jYXRlZBgEIAEoCBIUCgxob2xkc19zZWNyZXQYBSABKAgigAEKC0NoYW5nZWRGaWxlEgwKBHBhdGgYASABKAkSJQoEa2luZBgCIAEoDjIXLnR1cm5rZWVwLnYxLkNoYW5nZUtpbmQSEwoLbGluZXNfYWRkZWQYAyABKAMSFQoNbGluZXNfcmVtb3ZlZBgEIAEoAxIQCghvbGRfcGF0aBgFIAEoCSrPAgoKQWdlbnRTdGF0ZRIbChdBR0VOVF9TVEFURV9VTlNQRUNJRklFRBAAEhQKEEFHRU5UX1NUQVRFX0lETEUQARIWChJBR0VOVF9TVEFURV9RVUVVRUQQAhIXChNBR0VOVF9TVEFURV9SVU5OSU5HEAMSHAoYQUdFTlRfU1RBVEVfVE9PTF9DQUxMSU5HEAQSHAoYQUdFTlRfU1RBVEVfV0FJVElOR19UT09MEAUSIAocQUdFTlRfU1RBVEVfV0FJVElOR19BUFBST1ZBTBAGEhYKEkFHRU5UX1NUQVRFX1BBVVNFRBAHEhkKFUFHRU5UX1NUQVRFX0NPTVBMRVRFRBAIEhsKF0FHRU5UX1NUQVRFX0lOVEVSUlVQVEVEEAkSFgoSQUdFTlRfU1RBVEVfRkFJTEVEEAoSFwoTQUdFTlRfU1RBVEVfU1RPUFBFRBALKnIKBk9uQnVzeRIXChNPTl9CVVNZX1VOU1BFQ0lGSUVEEAASEQoNT05fQlVTWV9RVUVVRRABEhEKDU9OX0JVU1lfU1RFRVIQAhIVChFPTl9CVVNZX0lOVEVSUlVQVBADEhIKDk9OX0JVU1lfUkVKRUNUEAQqSwoIUHJpb3JpdHkSGAoUUFJJT1JJVFlfVU5TUEVDSUZJRUQQABITCg9QUklPUklUWV9OT1JNQUwQARIQCgxQUklPUklUWV9MT1cQAirIAQoKU3RvcFJlYXNvbhIbChdTVE9QX1JFQVNPTl9VTlNQRUNJRklFRBAAEhgKFFNUT1BfUkVBU09OX0VORF9UVVJOEAESGgoWU1RPUF9SRUFTT05fVE9PTF9DQUxMUxACEhoKFlNUT1BfUkVBU09OX01BWF9UT0tFTlMQAxIXChNTVE9QX1JFQVNPTl9SRUZVU0FMEAQSGwoXU1RPUF9SRUFTT05fSU5URVJSVVBURUQQBRIVChFTVE9QX1JFQVNPTl9FUlJPUhAGKk4KBFJvbGUSFAoQUk9MRV9VTlNQRUNJRklFRBAAEg0KCVJPTEVfVVNFUhABEhIKDlJPTEVfQVNTSVNUQU5UEAISDQoJUk9MRV9UT09MEAMqjAEKCkNoYW5nZUtpbmQSGwoXQ0hBTkdFX0tJTkRfVU5TUEVDSUZJRUQQABIVChFDSEFOR0VfS0lORF9BRERFRBABEhgKFENIQU5HRV9LSU5EX01PRElGSUVEEAISFwoTQ0hBTkdFX0tJTkRfREVMRVRFRBADEhcKE0NIQU5HRV9LSU5EX1JFTkFNRUQQBEI+Cg9kZXYudHVybmtlZXAudjFQAVopdHVybmtlZXAuZXhhbXBsZS9nby90dXJua2VlcHYxO3R1cm5rZWVwdjFiBnByb3RvMw", [file_turnkeep_v1_attachments, file_turnkeep_v1_errors, file_turnkeep_v1_tools]);
 
 /**
  * Tokens, as the provider reported them. Zero where it reported none.
@@ -53,11 +53,25 @@ export type Usage = Message<"turnkeep.v1.Usage"> & {
   reasoningTokens: bigint;
 
   /**
-   * In millionths of a US dollar, from the operator's prices or as an agent CLI reported. Unset if there is neither.
+   * In millionths of a US dollar, from the model's price or as an agent CLI reported. Unset if there is neither.
    *
    * @generated from field: optional int64 cost_micros = 5;
    */
   costMicros?: bigint | undefined;
+
+  /**
+   * The part of `input_tokens` that was written to the provider's cache.
+   *
+   * @generated from field: int64 cache_write_tokens = 6;
+   */
+  cacheWriteTokens: bigint;
+
+  /**
+   * How many searches the built-in `web_search` made.
+   *
+   * @generated from field: int32 web_searches = 7;
+   */
+  webSearches: number;
 };
 
 /**
@@ -66,6 +80,55 @@ export type Usage = Message<"turnkeep.v1.Usage"> & {
  */
 export const UsageSchema: GenMessage<Usage> = /*@__PURE__*/
   messageDesc(file_turnkeep_v1_turns, 0);
+
+/**
+ * A source that the built-in `web_search` found for part of an answer.
+ *
+ * @generated from message turnkeep.v1.Citation
+ */
+export type Citation = Message<"turnkeep.v1.Citation"> & {
+  /**
+   * The page.
+   *
+   * @generated from field: string url = 1;
+   */
+  url: string;
+
+  /**
+   * Its title. May be empty.
+   *
+   * @generated from field: string title = 2;
+   */
+  title: string;
+
+  /**
+   * What it says. May be empty.
+   *
+   * @generated from field: string quote = 3;
+   */
+  quote: string;
+
+  /**
+   * Where the part of the answer that it supports begins, in UTF-8 bytes.
+   *
+   * @generated from field: int64 start_offset = 4;
+   */
+  startOffset: bigint;
+
+  /**
+   * Where that part ends, in UTF-8 bytes. Both offsets are 0 if the provider gave no place.
+   *
+   * @generated from field: int64 end_offset = 5;
+   */
+  endOffset: bigint;
+};
+
+/**
+ * Describes the message turnkeep.v1.Citation.
+ * Use `create(CitationSchema)` to create a new message.
+ */
+export const CitationSchema: GenMessage<Citation> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_turns, 1);
 
 /**
  * One dispatch of a scheduler's task. For one task, a lower generation than the session has seen is ABORTED, and a
@@ -101,7 +164,7 @@ export type Attempt = Message<"turnkeep.v1.Attempt"> & {
  * Use `create(AttemptSchema)` to create a new message.
  */
 export const AttemptSchema: GenMessage<Attempt> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_turns, 1);
+  messageDesc(file_turnkeep_v1_turns, 2);
 
 /**
  * One message of a conversation.
@@ -171,7 +234,7 @@ export type AgentMessage = Message<"turnkeep.v1.AgentMessage"> & {
  * Use `create(AgentMessageSchema)` to create a new message.
  */
 export const AgentMessageSchema: GenMessage<AgentMessage> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_turns, 2);
+  messageDesc(file_turnkeep_v1_turns, 3);
 
 /**
  * How a turn ended, or where it stands.
@@ -349,6 +412,20 @@ export type AgentResult = Message<"turnkeep.v1.AgentResult"> & {
    * @generated from field: string interrupt_reason = 24;
    */
   interruptReason: string;
+
+  /**
+   * The sources of `output`.
+   *
+   * @generated from field: repeated turnkeep.v1.Citation citations = 25;
+   */
+  citations: Citation[];
+
+  /**
+   * The provider's explanation of a refusal, if it gave one.
+   *
+   * @generated from field: string stop_detail = 26;
+   */
+  stopDetail: string;
 };
 
 /**
@@ -356,10 +433,10 @@ export type AgentResult = Message<"turnkeep.v1.AgentResult"> & {
  * Use `create(AgentResultSchema)` to create a new message.
  */
 export const AgentResultSchema: GenMessage<AgentResult> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_turns, 3);
+  messageDesc(file_turnkeep_v1_turns, 4);
 
 /**
- * What an agent CLI has changed in its clone, over all of the session's turns.
+ * What an agent has changed in its clone, over all of the session's turns.
  *
  * @generated from message turnkeep.v1.Changes
  */
@@ -377,6 +454,27 @@ export type Changes = Message<"turnkeep.v1.Changes"> & {
    * @generated from field: string patch_blob_id = 2;
    */
   patchBlobId: string;
+
+  /**
+   * Each changed path, in order. At most 1,000 are listed.
+   *
+   * @generated from field: repeated turnkeep.v1.ChangedFile files = 3;
+   */
+  files: ChangedFile[];
+
+  /**
+   * Whether `files` leaves some out. The patch has them all.
+   *
+   * @generated from field: bool files_truncated = 4;
+   */
+  filesTruncated: boolean;
+
+  /**
+   * Whether the patch holds a secret that the server knows. The patch is never altered, so check it before you apply it.
+   *
+   * @generated from field: bool holds_secret = 5;
+   */
+  holdsSecret: boolean;
 };
 
 /**
@@ -384,7 +482,56 @@ export type Changes = Message<"turnkeep.v1.Changes"> & {
  * Use `create(ChangesSchema)` to create a new message.
  */
 export const ChangesSchema: GenMessage<Changes> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_turns, 4);
+  messageDesc(file_turnkeep_v1_turns, 5);
+
+/**
+ * One path of a patch.
+ *
+ * @generated from message turnkeep.v1.ChangedFile
+ */
+export type ChangedFile = Message<"turnkeep.v1.ChangedFile"> & {
+  /**
+   * Relative to the workspace.
+   *
+   * @generated from field: string path = 1;
+   */
+  path: string;
+
+  /**
+   * What happened to it.
+   *
+   * @generated from field: turnkeep.v1.ChangeKind kind = 2;
+   */
+  kind: ChangeKind;
+
+  /**
+   * 0 for a binary file.
+   *
+   * @generated from field: int64 lines_added = 3;
+   */
+  linesAdded: bigint;
+
+  /**
+   * 0 for a binary file.
+   *
+   * @generated from field: int64 lines_removed = 4;
+   */
+  linesRemoved: bigint;
+
+  /**
+   * Where a renamed file was. Otherwise empty.
+   *
+   * @generated from field: string old_path = 5;
+   */
+  oldPath: string;
+};
+
+/**
+ * Describes the message turnkeep.v1.ChangedFile.
+ * Use `create(ChangedFileSchema)` to create a new message.
+ */
+export const ChangedFileSchema: GenMessage<ChangedFile> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_turns, 6);
 
 /**
  * Where a turn stands. A session shows its active turn's state or, between turns, how the last one ended.
@@ -535,6 +682,40 @@ export const OnBusySchema: GenEnum<OnBusy> = /*@__PURE__*/
   enumDesc(file_turnkeep_v1_turns, 1);
 
 /**
+ * How a turn competes for the server's and its provider's capacity.
+ *
+ * @generated from enum turnkeep.v1.Priority
+ */
+export enum Priority {
+  /**
+   * The same as `PRIORITY_NORMAL`.
+   *
+   * @generated from enum value: PRIORITY_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * Someone is waiting for the answer.
+   *
+   * @generated from enum value: PRIORITY_NORMAL = 1;
+   */
+  NORMAL = 1,
+
+  /**
+   * It yields to every turn of normal priority, as a batch should.
+   *
+   * @generated from enum value: PRIORITY_LOW = 2;
+   */
+  LOW = 2,
+}
+
+/**
+ * Describes the enum turnkeep.v1.Priority.
+ */
+export const PrioritySchema: GenEnum<Priority> = /*@__PURE__*/
+  enumDesc(file_turnkeep_v1_turns, 2);
+
+/**
  * Why a reply or a turn ended.
  *
  * @generated from enum turnkeep.v1.StopReason
@@ -594,7 +775,7 @@ export enum StopReason {
  * Describes the enum turnkeep.v1.StopReason.
  */
 export const StopReasonSchema: GenEnum<StopReason> = /*@__PURE__*/
-  enumDesc(file_turnkeep_v1_turns, 2);
+  enumDesc(file_turnkeep_v1_turns, 3);
 
 /**
  * Who wrote a message.
@@ -635,5 +816,53 @@ export enum Role {
  * Describes the enum turnkeep.v1.Role.
  */
 export const RoleSchema: GenEnum<Role> = /*@__PURE__*/
-  enumDesc(file_turnkeep_v1_turns, 3);
+  enumDesc(file_turnkeep_v1_turns, 4);
+
+/**
+ * What happened to a path.
+ *
+ * @generated from enum turnkeep.v1.ChangeKind
+ */
+export enum ChangeKind {
+  /**
+   * Never sent.
+   *
+   * @generated from enum value: CHANGE_KIND_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * It is new.
+   *
+   * @generated from enum value: CHANGE_KIND_ADDED = 1;
+   */
+  ADDED = 1,
+
+  /**
+   * Its content, mode or type changed.
+   *
+   * @generated from enum value: CHANGE_KIND_MODIFIED = 2;
+   */
+  MODIFIED = 2,
+
+  /**
+   * It is gone.
+   *
+   * @generated from enum value: CHANGE_KIND_DELETED = 3;
+   */
+  DELETED = 3,
+
+  /**
+   * It was moved from `old_path`, and may have changed too.
+   *
+   * @generated from enum value: CHANGE_KIND_RENAMED = 4;
+   */
+  RENAMED = 4,
+}
+
+/**
+ * Describes the enum turnkeep.v1.ChangeKind.
+ */
+export const ChangeKindSchema: GenEnum<ChangeKind> = /*@__PURE__*/
+  enumDesc(file_turnkeep_v1_turns, 5);
 
