@@ -9,12 +9,13 @@ from turnkeep_server.config.agents import default_model
 from turnkeep_server.config.providers import Price, ProviderConfig
 from turnkeep_server.config.schema import Config
 from turnkeep_server.models.gate import Gate
-from turnkeep_server.models.hosted import Connections, HostedModel
+from turnkeep_server.models.hosted import HostedModel
 from turnkeep_server.models.local import DEFAULT_MODEL, LocalModels
 from turnkeep_server.models.model import Model
 from turnkeep_server.models.prices import FREE, Priced
 from turnkeep_server.models.provider import FORMATS, Provider, load_provider
 from turnkeep_server.models.retry import Retrying
+from turnkeep_server.models.transport import Connections
 
 _LOCAL = "local"
 _MODELS_KEPT = 256

@@ -13,7 +13,7 @@ from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.schema import ServerConfig
 from turnkeep_server.core.log import history
 from turnkeep_server.engine import trees
-from turnkeep_server.models import hosted, retry
+from turnkeep_server.models import hosted, retry, transport
 from turnkeep_server.models.local import prompting
 from turnkeep_server.runners.model import call, compaction, prompts
 from turnkeep_server.schemas import limits as schema_limits
@@ -60,7 +60,7 @@ FIGURES = {
     "Attempts at a model call": [5],
     "Back-off": [ProviderConfig().first_backoff, retry.LONGEST_BACKOFF],
     "The longest `Retry-After`": [retry.LONGEST_RETRY_AFTER],
-    "Connecting to a provider": [hosted._CONNECT_SECONDS],
+    "Connecting to a provider": [transport._CONNECT_SECONDS],
     "A provider's silence": [ProviderConfig().idle_timeout],
     "A provider's words in an error": [hosted._MESSAGE_CHARACTERS],
     "What is kept of input that overflowed": [history._KEPT],

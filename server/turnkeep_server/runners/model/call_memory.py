@@ -8,7 +8,7 @@ from turnkeep_server.core.log.messages import Message
 from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.engine.job import Job
 from turnkeep_server.engine.memory import Claim, Memory
-from turnkeep_server.models.allowance import current_allowance
+from turnkeep_server.models.memory_claim import current_claim
 from turnkeep_server.runners.model import prompts
 
 # Bytes of memory for each byte of text, which is held decoded, encoded and in the draft or body.
@@ -16,7 +16,7 @@ TEXT_COPIES = 4
 
 
 class CallMemory:
-    """A context manager, and the `Allowance` of the calls made inside it."""
+    """A context manager, and the `MemoryClaim` of the calls made inside it."""
 
     def __init__(self, memory: Memory, job: Job, session_id: str) -> None:
         self._job = job
@@ -27,11 +27,11 @@ class CallMemory:
         self._loaded_bytes = self._body_bytes = 0
 
     def __enter__(self) -> "CallMemory":
-        self._token = current_allowance.set(self)
+        self._token = current_claim.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        current_allowance.reset(self._token)
+        current_claim.reset(self._token)
         self._let_go()
 
     async def load_history(self, waiting: Callable[[str], Awaitable[None]]) -> list[Message]:

@@ -4,7 +4,7 @@ from contextvars import ContextVar
 from typing import Protocol
 
 
-class Allowance(Protocol):
+class MemoryClaim(Protocol):
     def holds_body(self, holds: bool) -> None:
         """Told when a request's body is about to be built, and when it has been freed."""
 
@@ -15,4 +15,4 @@ class Allowance(Protocol):
         """Told after each attempt, so that room is never held while the next one waits."""
 
 
-current_allowance: ContextVar[Allowance | None] = ContextVar("current_allowance", default=None)
+current_claim: ContextVar[MemoryClaim | None] = ContextVar("current_claim", default=None)
