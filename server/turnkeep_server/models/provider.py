@@ -1,5 +1,6 @@
 """A hosted provider, as the configuration and the environment describe it."""
 
+import hashlib
 import re
 import urllib.request
 from collections.abc import Mapping
@@ -26,6 +27,8 @@ class Provider:
     format: Format
     key_variable: str
     lacks_key: bool
+    address: str  # The base URL without its query, which may hold a key.
+    credential_id: str  # A digest, equal for providers with the same address and key or identity.
     config: ProviderConfig = field(repr=False)
     base_url: URL = field(repr=False)
     proxy: URL | None = field(repr=False)
@@ -82,10 +85,14 @@ def load_provider(name: str, config: ProviderConfig, environ: Mapping[str, str])
     values = [key, *added.values(), *base_url.query.values(), (proxy and proxy.password) or ""]
     secrets = {part for value in values for part in (value, value.rpartition(" ")[2])}
     at_maker = base_url.host == URL(wire_format.base_url).host
+    address = f"{base_url.origin()}{base_url.raw_path.rstrip('/')}"
+    identity = [key, *(added[header] for header in config.headers_env), base_url.query_string]
     return Provider(
         format=wire_format,
         key_variable=key_variable or f"{section}.api_key_env",
         lacks_key=at_maker and not key and not config.headers_env,
+        address=address,
+        credential_id=hashlib.sha256(repr([address, *identity]).encode()).hexdigest()[:32],
         config=config,
         base_url=base_url,
         proxy=proxy,
