@@ -8,7 +8,7 @@ from structlog.testing import capture_logs
 from tests.support.scripted import ScriptedModel
 from tests.support.servers import InProcess, Process, write_config
 
-pytest_plugins = ["tests.support.postgres"]
+pytest_plugins = ["tests.support.command", "tests.support.postgres"]
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck

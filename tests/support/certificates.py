@@ -39,3 +39,7 @@ class Pair:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(folder / "tls.crt", folder / "tls.key")
         return context
+
+
+TLS = '[server]\ntls = { cert = "tls.crt", key = "tls.key" }'
+MUTUAL = TLS.replace(" }", ', client_ca = "ca.crt" }')

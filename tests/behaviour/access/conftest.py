@@ -1,7 +1,7 @@
 import pytest
 
-from tests.behaviour.access import tenants
-from tests.behaviour.access.issuer import Issuer
+from tests.support import tenants
+from tests.support.issuer import Issuer
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.behaviour.access.tenants import tenant
 from tests.support.calls import refused, tool
+from tests.support.tenants import tenant
 from turnkeep import v1
 from turnkeep_server.api.access.allowance import Allowance
 from turnkeep_server.core.rules.agents import Agents

@@ -1,8 +1,8 @@
 """Costly checks take turns by owner, so each must know whose it is."""
 
-from tests.behaviour.access.tenants import tenant
 from tests.support.calls import tool
 from tests.support.scripted import Say, Use
+from tests.support.tenants import tenant
 from turnkeep import v1
 from turnkeep_server.base.owner import current_owner
 from turnkeep_server.base.processes.checkers import Checkers

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.behaviour.access.tenants import tenant
 from tests.support.calls import refused
+from tests.support.tenants import tenant
 from turnkeep import v1
 from turnkeep_server.api.access import disclosure
 from turnkeep_server.base.errors import Refusal

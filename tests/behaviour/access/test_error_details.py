@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from tests.behaviour.access.tenants import tenant
+from tests.support.tenants import tenant
 
 
 @pytest.fixture

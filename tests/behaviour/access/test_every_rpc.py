@@ -4,29 +4,15 @@ import json
 
 import grpc
 import pytest
-from google.protobuf import descriptor_pool
 
-from tests.behaviour.access.issuer import token
-from tests.behaviour.access.tenants import SCOPES, bearing, first_answer, tenant
-from tests.support.calls import SERVICES, of_kind, refused, tool
+from tests.behaviour.access.rpcs import MAY_CALL, METHODS
+from tests.support.calls import of_kind, refused, tool
+from tests.support.issuer import token
 from tests.support.scripted import Say, Use
+from tests.support.tenants import SCOPES, bearing, first_answer, tenant
 from turnkeep import v1
 from turnkeep_server.api.access.rules import RULES
 
-METHODS = {
-    method.name: method
-    for service in SERVICES
-    for method in descriptor_pool.Default().FindServiceByName(service).methods
-}
-READING = "Status Wait Watch ListEvents ReadBlob ListSessions ListAgents ListBackends"
-MAY_CALL = {
-    "read": READING,
-    "run": f"{READING} Run RunStream Start CreateSession ForkSession SendMessage SubmitToolResult "
-    "Pause Resume Interrupt AbortAttempt Stop ReleaseSession",
-    "approve": f"{READING} ConfirmToolCall",
-    "work": "PollToolCall HeartbeatToolCall RespondToolCall ReadBlob",
-    "admin": f"{READING} Interrupt Stop",
-}
 NAMES_OF_A_SESSION = ("session_id", "session_key", "parent_session_id", "token")
 
 

@@ -10,11 +10,11 @@ import pytest
 from aiohttp import web
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from tests.behaviour.access.issuer import claims, private_key, public_jwk, token
-from tests.behaviour.access.tenants import bearing
-from tests.faults.replicas.probes import eventually
 from tests.support.calls import of_kind, read_all, refused, tool
+from tests.support.issuer import claims, private_key, public_jwk, token
+from tests.support.probes import eventually
 from tests.support.scripted import Gate, Say, Use
+from tests.support.tenants import bearing
 from turnkeep import v1
 from turnkeep_server.api.access import jwks, jwts
 from turnkeep_server.base.errors import SetupError

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.behaviour.access.test_every_rpc import MAY_CALL, METHODS
+from tests.behaviour.access.rpcs import MAY_CALL, METHODS
 from tests.support.outside import ROOT
 from turnkeep_server.api.access.rules import RULES
 from turnkeep_server.config.load import load_config

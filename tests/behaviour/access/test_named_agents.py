@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.behaviour.access.tenants import tenant
 from tests.support.calls import refused
 from tests.support.scripted import Say, Use
+from tests.support.tenants import tenant
 from turnkeep import v1
 from turnkeep_server.models.wire.names import wire_name
 

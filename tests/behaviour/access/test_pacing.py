@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 
-from tests.behaviour.access.tenants import tenant
-from tests.faults.replicas.probes import eventually
 from tests.support.calls import details, refused, tool
+from tests.support.probes import eventually
 from tests.support.scripted import Say, Use
+from tests.support.tenants import tenant
 from turnkeep_server.api.access import pacing
 from turnkeep_server.base.errors import Refusal
 

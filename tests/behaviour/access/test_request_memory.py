@@ -2,18 +2,17 @@
 
 import asyncio
 import gc
-import re
 import sys
 import types
-from pathlib import Path
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
-from tests.behaviour.access import tenants
+from tests.support import tenants
 from tests.support.calls import refused
 from tests.support.outside import missing
+from tests.support.probes import peak_mib
 from turnkeep import v1
 from turnkeep_server.api.access import lanes
 from turnkeep_server.api.grpc import health
@@ -30,11 +29,6 @@ async def process(spawn):
     if sys.platform != "linux":
         missing("/proc, for a process's peak memory")
     return await spawn(tenants.TOML, environ=tenants.ENVIRON)
-
-
-def peak_mib(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) // 1024
 
 
 async def flood(server, path, count, **options):

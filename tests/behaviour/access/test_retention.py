@@ -1,9 +1,9 @@
 import asyncio
 
-from tests.behaviour.access.tenants import tenant
-from tests.faults.replicas.probes import eventually
 from tests.support.calls import read_all, refused, tool
+from tests.support.probes import eventually
 from tests.support.scripted import Say, Use
+from tests.support.tenants import tenant
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.engine import retention

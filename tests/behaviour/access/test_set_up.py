@@ -7,10 +7,9 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-from tests.behaviour.access import tenants
-from tests.behaviour.access.test_tls import MUTUAL
+from tests.support import tenants
 from tests.support.calls import Api, refused
-from tests.support.certificates import Pair
+from tests.support.certificates import MUTUAL, Pair
 from tests.support.scripted import Gate, Say
 from tests.support.servers import MODEL, PYTHONPATH
 from turnkeep_server import app

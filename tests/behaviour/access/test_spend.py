@@ -6,12 +6,12 @@ import time
 import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 
-from tests.behaviour.access.tenants import tenant
-from tests.behaviour.access.test_turn_limits import waits_for
 from tests.support.calls import details, of_kind, refused, tool
+from tests.support.fake_backend import ENVIRON as CLI_ENVIRON
+from tests.support.fake_backend import section
+from tests.support.probes import waits_for
 from tests.support.scripted import Drop, Fail, Gate, Say, Use
-from tests.unit.backends.test_faults import ENVIRON as CLI_ENVIRON
-from tests.unit.backends.test_faults import section
+from tests.support.tenants import tenant
 from turnkeep import v1
 from turnkeep_server.base.limits import DAY, SECOND
 from turnkeep_server.core.rules.spend import held_tally, spent_tally

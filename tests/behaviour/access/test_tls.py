@@ -5,15 +5,12 @@ import grpc
 import pytest
 from cryptography.hazmat.primitives import serialization
 
-from tests.behaviour.access.issuer import Issuer, token
 from tests.support.calls import CHANNEL_OPTIONS
-from tests.support.certificates import Pair
+from tests.support.certificates import MUTUAL, TLS, Pair
+from tests.support.issuer import Issuer, token
 from turnkeep import v1
 from turnkeep.v1.agent_runtime_pb2_grpc import AgentRuntimeServiceStub
 from turnkeep_server.base.errors import SetupError
-
-TLS = '[server]\ntls = { cert = "tls.crt", key = "tls.key" }'
-MUTUAL = TLS.replace(" }", ', client_ca = "ca.crt" }')
 
 
 def channel_to(server, trusted, client=None):

@@ -6,11 +6,11 @@ import itertools
 import grpc
 from google.rpc.error_details_pb2 import RetryInfo
 
-from tests.behaviour.access import tenants
-from tests.behaviour.access.tenants import tenant
-from tests.faults.replicas.probes import eventually
+from tests.support import tenants
 from tests.support.calls import details, refused, tool
+from tests.support.probes import waits_for
 from tests.support.scripted import Fail, Gate, Say, Use
+from tests.support.tenants import tenant
 from turnkeep import v1
 
 QUEUED, COMPLETED = v1.AGENT_STATE_QUEUED, v1.AGENT_STATE_COMPLETED
@@ -29,13 +29,6 @@ async def start(api, task="hi", **fields):
 async def standing(api, session_id):
     session = await api.status(session_id)
     return session.state, session.wait_reason
-
-
-async def waits_for(api, session_id, reason):
-    async def says_so():
-        return (await api.status(session_id)).wait_reason == reason
-
-    await eventually(says_so)
 
 
 async def all_complete(api, ids):

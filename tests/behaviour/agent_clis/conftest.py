@@ -1,7 +1,7 @@
 import pytest
 
-from tests.unit.backends.clis import make_repository
-from tests.unit.backends.recording import processes_in
+from tests.support.clis import make_repository
+from tests.support.recording import processes_in
 
 
 @pytest.fixture

@@ -3,9 +3,9 @@
 import grpc
 import pytest
 
-from tests.behaviour.access import tenants
-from tests.unit.backends.test_faults import ENVIRON, section
-from tests.unit.tools.test_mcp_faults import faulty
+from tests.support import tenants
+from tests.support.fake_backend import ENVIRON, section
+from tests.support.mcp_servers import faulty
 from turnkeep_server.base.redaction import without_paths_and_hosts
 from turnkeep_server.checkup.everything import check_up
 from turnkeep_server.config.load import load_config

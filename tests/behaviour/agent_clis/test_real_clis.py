@@ -3,9 +3,8 @@
 import pytest
 
 from tests.support.calls import of_kind, read_all, read_until
+from tests.support.clis import CLIS, CliModel, git, picture
 from tests.support.scripted import Gate, Say
-from tests.unit.backends.clis import CLIS, CliModel, git
-from tests.unit.backends.test_conformance import picture
 from turnkeep import v1
 
 

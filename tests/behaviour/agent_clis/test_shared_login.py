@@ -8,8 +8,8 @@ import time
 import pytest
 from aiohttp import web
 
+from tests.support.clis import Codex, serving
 from tests.support.scripted.replies import PATIENCE
-from tests.unit.backends.clis import Codex, serving
 from turnkeep import v1
 
 

@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from tests.behaviour.access import tenants
+from tests.support import tenants
 from tests.support.calls import kind, of_kind, read_all, read_until, refused, tool
+from tests.support.fake_backend import ENVIRON, section
 from tests.support.scripted import Say, Use
-from tests.unit.backends.test_faults import ENVIRON, section
 from turnkeep import v1
 from turnkeep_server.backends import link
 from turnkeep_server.engine import quotas

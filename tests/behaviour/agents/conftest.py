@@ -1,7 +1,7 @@
 import pytest
 
-from tests.behaviour.agents.effects import Effects
-from tests.behaviour.agents.plans import Follower
+from tests.support.effects import Effects
+from tests.support.plans import Follower
 
 
 def pytest_generate_tests(metafunc):

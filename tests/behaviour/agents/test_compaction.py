@@ -1,8 +1,8 @@
 import pytest
 
-from tests.behaviour.agents.effects import TOOLS
-from tests.behaviour.agents.plans import calling, ending, plan, use
 from tests.support.calls import kinds, of_kind
+from tests.support.effects import TOOLS
+from tests.support.plans import calling, ending, plan, use
 from tests.support.scripted import FORMATS, ErrorFrame, Fail, Say
 
 WINDOW = 4000

@@ -5,8 +5,8 @@ import os
 import re
 import sys
 
-from tests.behaviour.agents.plans import ask, calling, plan, use
 from tests.support.outside import ROOT
+from tests.support.plans import ask, calling, plan, use
 from tests.support.servers import PYTHONPATH, Process
 
 SUPPORT = ROOT / "examples/support"

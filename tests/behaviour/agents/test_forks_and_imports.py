@@ -1,9 +1,9 @@
 import pytest
 
-from tests.behaviour.agents.plans import ask, children, ending, plan, use
+from tests.support import invariants
 from tests.support.calls import of_kind, refused
+from tests.support.plans import ask, children, ending, plan, use
 from tests.support.scripted import FORMATS, Fail
-from tests.unit.core import invariants
 from turnkeep import v1
 
 AGENTS = 'default_agent = "a"\n[agents.a]\ntools = ["agent:a"]\nclient_tools = [{ name = "look" }]'

@@ -4,15 +4,15 @@ import asyncio
 
 import pytest
 
-from tests.behaviour.agents.plans import ending, plan, use
 from tests.support.calls import refused, tool
+from tests.support.plans import ending, plan, use
 from turnkeep import v1
 
 CLERK = """
 [tools.act]
-python = "tests.behaviour.agents.effects:act"
+python = "tests.support.effects:act"
 [tools.other]
-python = "tests.behaviour.agents.effects:act"
+python = "tests.support.effects:act"
 [agents.clerk]
 system_prompt = "Be a clerk."
 tools = ["act"]

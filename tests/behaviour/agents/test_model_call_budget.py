@@ -2,15 +2,15 @@
 
 import pytest
 
-from tests.behaviour.agents.plans import calling, ending
 from tests.support.calls import refused
+from tests.support.plans import calling, ending
 from tests.support.scripted import Say, Use
 from turnkeep_server.base import limits
 from turnkeep_server.models.wire.names import wire_name
 
 TOML = """
 [tools.go]
-python = "tests.behaviour.agents.effects:refund"
+python = "tests.support.effects:refund"
 [agents.helper]
 tools = ["go"]
 """

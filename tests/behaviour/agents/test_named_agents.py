@@ -1,8 +1,8 @@
 import pytest
 
-from tests.behaviour.agents.effects import TOOLS
-from tests.behaviour.agents.plans import ending, plan, use
 from tests.support.calls import refused, tool
+from tests.support.effects import TOOLS
+from tests.support.plans import ending, plan, use
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.config.agents import default_model
 from turnkeep_server.config.load import load_config

@@ -4,15 +4,15 @@ import sys
 
 import pytest
 
-from tests.behaviour.agents.effects import TOOLS
-from tests.behaviour.agents.plans import allow, ask, ending, outcomes, plan, use
 from tests.support.calls import kinds, of_kind, refused
+from tests.support.effects import TOOLS
 from tests.support.outside import ROOT
+from tests.support.plans import allow, ask, ending, outcomes, plan, use
 from turnkeep import v1
 from turnkeep_server.base import limits
 
 SHORT_LEASE = ["--lease-seconds", "1"]
-MCP_COMMAND = json.dumps([sys.executable, str(ROOT / "tests/unit/tools/faulty_mcp_server.py")])
+MCP_COMMAND = json.dumps([sys.executable, str(ROOT / "tests/support/faulty_mcp_server.py")])
 
 
 @pytest.fixture
@@ -159,7 +159,7 @@ async def test_an_mcp_server_that_is_down_stops_only_its_agents(serve, model, tm
     with refused("FAILED_PRECONDITION", "TOOLS_UNAVAILABLE"):
         await api.run(config={"agent_id": "a"})
 
-    program.write_text((ROOT / "tests/unit/tools/faulty_mcp_server.py").read_text())
+    program.write_text((ROOT / "tests/support/faulty_mcp_server.py").read_text())
     result = await api.run(plan(use("kb.echo")), config={"agent_id": "a"})
     assert outcomes(result) == ["RETURNED"]
 

@@ -2,8 +2,9 @@ import json
 
 import pytest
 
-from tests.behaviour.agents.effects import TOOLS
-from tests.behaviour.agents.plans import (
+from tests.support.calls import kind, kinds, of_kind, read_all, read_until, refused
+from tests.support.effects import TOOLS
+from tests.support.plans import (
     allow,
     ask,
     calling,
@@ -14,7 +15,6 @@ from tests.behaviour.agents.plans import (
     plan,
     use,
 )
-from tests.support.calls import kind, kinds, of_kind, read_all, read_until, refused
 from tests.support.scripted import Fail, Say
 from turnkeep import v1
 from turnkeep_server.base import limits

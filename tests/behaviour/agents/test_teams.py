@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from tests.behaviour.agents.plans import calling, outcomes, plan, use
 from tests.support.calls import of_kind
+from tests.support.plans import calling, outcomes, plan, use
 from tests.support.scripted import Say
 from turnkeep_server.base import limits
 from turnkeep_server.core.rules import work

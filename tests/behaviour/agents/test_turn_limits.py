@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import pytest
 
-from tests.behaviour.agents.plans import ask, calling, ending, outcomes, plan, use
 from tests.support.calls import kinds, of_kind, read_all, tool
+from tests.support.plans import ask, calling, ending, outcomes, plan, use
 from tests.support.scripted import FORMATS, ErrorFrame, Fail, Say, Use
 from turnkeep import v1
 

@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from tests.behaviour.agents.plans import allow, ask, ending, outcomes, plan, use
 from tests.support.calls import kinds, of_kind, read_until, refused, tool
+from tests.support.plans import allow, ask, ending, outcomes, plan, use
 from tests.support.scripted.replies import PATIENCE
 from turnkeep import v1
 from turnkeep_server.api.handlers import workers

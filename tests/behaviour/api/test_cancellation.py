@@ -7,8 +7,8 @@ import grpc
 import pytest
 
 from tests.support.calls import Api, read_all, read_until, refused, tool
+from tests.support.relay import Relay
 from tests.support.scripted import Gate, Say, Use
-from tests.unit.store.postgres.relay import Relay
 from turnkeep import v1
 
 

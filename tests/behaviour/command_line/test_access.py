@@ -2,8 +2,8 @@ import codecs
 
 import pytest
 
-from tests.behaviour.access.issuer import ISSUER
 from tests.support.certificates import Pair
+from tests.support.issuer import ISSUER
 from turnkeep_server.checkup.exposure import check_exposure
 from turnkeep_server.config.load import load_config
 

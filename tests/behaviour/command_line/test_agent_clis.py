@@ -6,10 +6,10 @@ import signal
 
 import pytest
 
-from tests.behaviour.command_line.manuals import examples
+from tests.support.clis import CliModel, Codex, git, make_repository
+from tests.support.fake_backend import ENVIRON, section
+from tests.support.manuals import examples
 from tests.support.scripted import Say
-from tests.unit.backends.clis import CliModel, Codex, git, make_repository
-from tests.unit.backends.test_faults import ENVIRON, section
 
 WORKSPACE = '[workspaces.shop]\ngit = "./shop"\n'
 ON_SHOP = ("--backend", "fake", "--workspace", "shop")

@@ -3,7 +3,7 @@ import os
 import signal
 import termios
 
-from tests.behaviour.command_line.manuals import examples
+from tests.support.manuals import examples
 from tests.support.scripted import Fail, Gate, Say
 
 

@@ -8,8 +8,8 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from tests.unit.backends.clis import make_repository
-from tests.unit.backends.test_faults import ENVIRON, section
+from tests.support.clis import make_repository
+from tests.support.fake_backend import ENVIRON, section
 from turnkeep_server.checkup.providers import check_provider
 from turnkeep_server.checkup.store import check_store
 from turnkeep_server.config.providers import ProviderConfig

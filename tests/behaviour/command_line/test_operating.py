@@ -7,9 +7,9 @@ import types
 
 import pytest
 
-from tests.behaviour.agents.plans import Follower, ask, calling, plan, use
-from tests.behaviour.command_line.manuals import examples
 from tests.support.calls import of_kind, read_until, refused, tool
+from tests.support.manuals import examples
+from tests.support.plans import Follower, ask, calling, plan, use
 from tests.support.scripted import Say, Use
 from turnkeep import v1
 from turnkeep_server.cli.reading import Sessions

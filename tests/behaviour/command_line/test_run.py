@@ -7,7 +7,7 @@ import socket
 
 import pytest
 
-from tests.behaviour.command_line.manuals import examples
+from tests.support.manuals import examples
 from tests.support.scripted import Drop, Fail, Gate, Say, Use
 from turnkeep import v1
 from turnkeep_server.cli.display import Display

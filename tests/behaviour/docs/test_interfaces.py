@@ -7,13 +7,12 @@ import sys
 
 import pytest
 
-from tests.behaviour.agents.plans import Follower, allow, ask, ending, outcomes, plan, use
 from tests.support.calls import kinds, of_kind, read_all, read_until, refused, tool
+from tests.support.clis import make_repository, picture
+from tests.support.fake_backend import ENVIRON, section
 from tests.support.outside import ROOT
+from tests.support.plans import Follower, allow, ask, ending, outcomes, plan, use
 from tests.support.servers import PYTHONPATH
-from tests.unit.backends.clis import make_repository
-from tests.unit.backends.test_conformance import picture
-from tests.unit.backends.test_faults import ENVIRON, section
 from turnkeep import v1
 
 LOOKS = {"client_tools": [tool("look")]}

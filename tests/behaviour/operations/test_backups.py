@@ -3,8 +3,8 @@
 import asyncio
 import shutil
 
-from tests.behaviour.command_line.manuals import examples
 from tests.support.calls import refused
+from tests.support.manuals import examples
 from tests.support.outside import missing
 from tests.support.scripted import Gate, Say
 from turnkeep import v1

@@ -16,15 +16,14 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from PIL import Image
 
-from tests.behaviour.access.issuer import Issuer, token
-from tests.behaviour.access.tenants import bearing
-from tests.behaviour.agents.plans import Follower, ending, outcomes, plan, use
+from tests.support.fake_backend import section
+from tests.support.issuer import Issuer, token
+from tests.support.mcp_servers import faulty, over_http
 from tests.support.otlp import Collector
 from tests.support.outside import ROOT, missing
+from tests.support.plans import Follower, ending, outcomes, plan, use
 from tests.support.scripted import Say, Use
-from tests.unit.backends.test_faults import section
-from tests.unit.tools.test_mcp_faults import faulty
-from tests.unit.tools.test_mcp_servers import over_http
+from tests.support.tenants import bearing
 
 pytestmark = [pytest.mark.xdist_group("packaging"), pytest.mark.timeout(600)]
 

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.behaviour.agents.plans import Follower
 from tests.support.otlp import Collector
+from tests.support.plans import Follower
 from turnkeep_server.telemetry import signals
 
 

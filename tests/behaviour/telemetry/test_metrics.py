@@ -5,10 +5,10 @@ import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.behaviour.agents.plans import plan, use
-from tests.faults.replicas.probes import eventually
 from tests.support.calls import tool
 from tests.support.outside import ROOT, TOOLS, missing
+from tests.support.plans import plan, use
+from tests.support.probes import eventually
 from tests.support.scripted import Fail, Say
 from turnkeep import v1
 from turnkeep_server.telemetry import metrics

@@ -8,8 +8,8 @@ import grpc
 import pytest
 from aiohttp import web
 
-from tests.behaviour.agents.plans import plan, use
 from tests.support.outside import ROOT
+from tests.support.plans import plan, use
 from tests.support.scripted import ErrorFrame, Fail, Say, Verbatim
 from turnkeep import v1
 
@@ -70,7 +70,7 @@ async def test_no_secret_reaches_a_log_span_event_or_status(
         command = {json.dumps([sys.executable, "-c", DIES_TELLING])}
         pass_env = ["MCP_SECRET"]
         [backends.claude-code]
-        command = {json.dumps([sys.executable, str(ROOT / "tests/unit/backends/fake_cli.py")])}
+        command = {json.dumps([sys.executable, str(ROOT / "tests/support/fake_cli.py")])}
         pass_env = ["CLI_KEY"]
         [owners.shop]
         allow = ["tool:*", "backend:*"]

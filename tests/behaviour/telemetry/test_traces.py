@@ -3,9 +3,9 @@ import sys
 
 import pytest
 
-from tests.behaviour.agents.plans import allow, ask, calling, plan, use
 from tests.support.calls import read_until, refused, tool
 from tests.support.outside import ROOT
+from tests.support.plans import allow, ask, calling, plan, use
 from tests.support.scripted import Fail, Gate, Say
 from turnkeep import v1
 from turnkeep_server.telemetry import content
@@ -202,9 +202,9 @@ async def test_the_trace_reaches_an_mcp_server_a_cli_and_a_peer(collector, serve
         [server]
         data_dir = "data"
         [mcp.m]
-        command = {command("unit/tools/faulty_mcp_server.py")}
+        command = {command("support/faulty_mcp_server.py")}
         [backends.claude-code]
-        command = {command("unit/backends/fake_cli.py")}
+        command = {command("support/fake_cli.py")}
     """
     server = await serve(toml, environ=collector.environ())
     peer = v1.AgentConfig(tools=["message_peer"])

@@ -1,6 +1,6 @@
 """Whether the model later reads the message of a turn that ended before its first call."""
 
-from tests.behaviour.access.test_turn_limits import waits_for
+from tests.support.probes import waits_for
 from tests.support.scripted import Gate, Say
 from turnkeep import v1
 

@@ -11,7 +11,7 @@ from tests.bench.script import Turn
 from tests.support.outside import ROOT
 
 MOST = {"events_over_tenth": 1.2, "bytes_over_tenth": 1.2}  # Flat, give or take noise.
-COMMAND = [sys.executable, "-I", "-S", str(ROOT / "tests/unit/backends/fake_cli.py")]
+COMMAND = [sys.executable, "-I", "-S", str(ROOT / "tests/support/fake_cli.py")]
 BACKEND = f'[backends.fake]\nkind = "claude-code"\ncommand = {json.dumps(COMMAND)}'
 LARGE_EVENT_BYTES = 100_000
 

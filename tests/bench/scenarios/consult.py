@@ -12,8 +12,8 @@ from statistics import median
 
 from tests.bench.load import ms_since
 from tests.bench.script import Turn
+from tests.support.clis import INSTALLED, ClaudeCode, CliModel
 from tests.support.scripted import Say
-from tests.unit.backends.clis import INSTALLED, ClaudeCode, CliModel
 from turnkeep_server.backends.adapters.claude_code import _ARGUMENTS
 
 MOST = {"added_percent": 10}

@@ -12,9 +12,9 @@ import tempfile
 from pathlib import Path
 
 from tests.clients.languages import programs
-from tests.clients.languages.stub_server import flood, stub_server
 from tests.support.scripted import ScriptedModel
 from tests.support.servers import Process, write_config
+from tests.support.stub_server import flood, stub_server
 
 MOST_OVERHEAD = 0.10
 MOST_GROWTH = 2**20

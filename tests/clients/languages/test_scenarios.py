@@ -8,14 +8,14 @@ import socket
 import grpc
 import pytest
 
-from tests.clients.languages import stub_server as stub
 from tests.clients.languages.programs import LANGUAGES, PATIENCE, built, running
-from tests.clients.languages.stub_server import stub_server
+from tests.support import stub_server as stub
 from tests.support.calls import of_kind, read_until, tool
 from tests.support.certificates import Pair
 from tests.support.nginx import nginx
 from tests.support.outside import missing
 from tests.support.scripted import Fail, Gate, Say, Use
+from tests.support.stub_server import stub_server
 from turnkeep import v1
 
 pytestmark = pytest.mark.timeout(900)  # A language's first test builds its program.

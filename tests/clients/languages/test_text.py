@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.clients.languages import stub_server as stub
-from tests.clients.languages.stub_server import stub_server
+from tests.support import stub_server as stub
 from tests.support.scripted import Drop, Fail, Gate, Say, Use
+from tests.support.stub_server import stub_server
 
 pytestmark = pytest.mark.timeout(900)  # A language's first test builds its program.
 

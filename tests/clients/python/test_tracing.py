@@ -6,10 +6,10 @@ import grpc
 import pytest
 from opentelemetry import trace
 
-from tests.clients.languages.stub_server import started, stub_server
 from tests.support.calls import tool
 from tests.support.scripted import Say, Use
 from tests.support.servers import PYTHONPATH
+from tests.support.stub_server import started, stub_server
 from turnkeep import v1
 from turnkeep.client._work import Job
 

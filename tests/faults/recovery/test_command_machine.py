@@ -14,9 +14,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from tests.faults.recovery.crashing import crash
 from tests.faults.recovery.expected_session import ExpectedSession
 from tests.support.calls import of_kind, read_until, refused, tool
+from tests.support.crashing import crash
 from tests.support.scripted import Fail, Say, Use
 from turnkeep import v1
 

@@ -6,8 +6,8 @@ import random
 
 import pytest
 
-from tests.faults.recovery.crashing import cut_off
 from tests.support.calls import Api, kind, tool
+from tests.support.crashing import cut_off
 from tests.support.scripted import Say, Use
 from turnkeep import v1
 from turnkeep_server.store.failures import store_unavailable

@@ -1,6 +1,6 @@
 import asyncio
 
-from tests.faults.recovery.crashing import crash
+from tests.support.crashing import crash
 from tests.support.scripted import Gate, Say
 from turnkeep import v1
 from turnkeep_server.base import limits

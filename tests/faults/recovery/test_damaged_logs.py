@@ -5,7 +5,7 @@ import sqlite3
 
 import pytest
 
-from tests.behaviour.access import tenants
+from tests.support import tenants
 from tests.support.calls import refused, tool
 from tests.support.scripted import Say, Use
 from turnkeep import v1

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from tests.behaviour.agents.effects import TOOLS, Effects
-from tests.behaviour.agents.plans import Follower, outcomes, plan, use
+from tests.support.effects import TOOLS, Effects
+from tests.support.plans import Follower, outcomes, plan, use
 from turnkeep_server.base import limits
 
 

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from tests.behaviour.access import tenants
-from tests.behaviour.access.test_request_memory import peak_mib
+from tests.support import tenants
 from tests.support.calls import of_kind, read_all, read_until, tool
 from tests.support.outside import missing
+from tests.support.probes import peak_mib
 from tests.support.scripted import FORMATS, Drop, Fail, Gate, Say, Use
 from turnkeep import v1
 from turnkeep_server.base import limits

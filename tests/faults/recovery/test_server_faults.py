@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.faults.recovery.crashing import crash
+from tests.support.crashing import crash
 from tests.support.scripted import Gate, Say
 from turnkeep import v1
 from turnkeep_server.core.rules import budgets, work

@@ -5,8 +5,8 @@ import asyncio
 import grpc
 import pytest
 
-from tests.faults.replicas.probes import mid_reply, name_of
 from tests.support.calls import kinds, of_kind, read_all, read_until, refused, tool
+from tests.support.probes import mid_reply, name_of
 from tests.support.scripted import Gate, Say, Use
 from turnkeep import v1
 

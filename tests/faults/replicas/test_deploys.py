@@ -8,8 +8,8 @@ import signal
 from tests.faults.chaos.client import Client
 from tests.faults.chaos.evidence import Evidence
 from tests.faults.chaos.model import Pause
-from tests.faults.replicas.probes import callers, health_becomes, mid_reply
 from tests.support.calls import kinds, read_all, read_until, refused
+from tests.support.probes import callers, health_becomes, mid_reply
 from tests.support.scripted import Gate, Say
 from turnkeep import v1
 

@@ -5,9 +5,9 @@ import asyncio
 import grpc
 import pytest
 
-from tests.faults.replicas.probes import eventually, mid_reply
 from tests.support.calls import kinds, of_kind, read_all, read_until, refused
 from tests.support.postgres import PostgresCluster, with_ports
+from tests.support.probes import eventually, mid_reply
 from tests.support.proxy import DatabaseProxy
 
 

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.faults.replicas.probes import callers, health_becomes, mid_reply
 from tests.support.calls import kinds, read_all, read_until, refused
+from tests.support.probes import callers, health_becomes, mid_reply
 from tests.support.scripted import Gate, Say
 
 

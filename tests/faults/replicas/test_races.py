@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.faults.replicas.probes import health_becomes, mid_reply
 from tests.support.calls import of_kind, read_all, read_until, refused
+from tests.support.probes import health_becomes, mid_reply
 from tests.support.scripted import Drop, Gate
 from turnkeep import v1
 from turnkeep_server.engine.cluster import notices

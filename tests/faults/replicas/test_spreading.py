@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.faults.replicas.probes import eventually, mid_reply, name_of
 from tests.support.calls import read_all, read_until
+from tests.support.probes import eventually, mid_reply, name_of
 from tests.support.scripted import Gate, Say
 from turnkeep import v1
 

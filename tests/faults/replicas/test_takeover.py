@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from tests.faults.replicas.probes import callers, health_becomes, mid_reply, name_of
 from tests.support.calls import kinds, of_kind, read_all, read_until
+from tests.support.probes import callers, health_becomes, mid_reply, name_of
 from tests.support.scripted import Drop, Fail, Gate, Say
 from turnkeep import v1
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from google.protobuf.json_format import ParseDict
 
-from tests.faults.replicas.probes import mid_reply
 from tests.support.calls import kinds, of_kind, read_until
 from tests.support.outside import ROOT, missing
+from tests.support.probes import mid_reply
 from turnkeep import v1
 from turnkeep_server.checkup.store import check_store
 

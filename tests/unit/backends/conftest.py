@@ -1,6 +1,6 @@
 import pytest
 
-from tests.unit.backends.recording import processes_in
+from tests.support.recording import processes_in
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.config.load import load_config
 

@@ -1,16 +1,14 @@
 """One suite for the three real CLIs. Each start costs seconds, so a test follows a whole story."""
 
 import asyncio
-import io
 import json
 
 import pytest
 from aiohttp import web
-from PIL import Image
 
+from tests.support.clis import CLIS, INSTALLED, CliModel, git, make_repository, picture, serving
+from tests.support.recording import ALLOW, DENY, Recording, processes_in
 from tests.support.scripted import Fail, Gate, Say
-from tests.unit.backends.clis import CLIS, INSTALLED, CliModel, git, make_repository, serving
-from tests.unit.backends.recording import ALLOW, DENY, Recording, processes_in
 from turnkeep_server.backends.backend import BackendError, Decision, Failure, Question
 from turnkeep_server.core.log.messages import Media
 
@@ -43,12 +41,6 @@ def start(cli, configure):
 
 def only(name):
     return pytest.mark.parametrize("cli", [name], indirect=True)
-
-
-def picture():
-    data = io.BytesIO()
-    Image.new("RGB", (32, 32), "red").save(data, "PNG")
-    return Media("image/png", "red.png", data=data.getvalue())
 
 
 async def test_detect_gives_the_version_and_spends_no_tokens(cli, configure, model):

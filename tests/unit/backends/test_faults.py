@@ -4,31 +4,20 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.clis import PINS
+from tests.support.fake_backend import ENVIRON, section
 from tests.support.outside import ROOT
-from tests.unit.backends.clis import PINS
-from tests.unit.backends.recording import Recording, processes_in
+from tests.support.recording import Recording, processes_in
 from turnkeep_server.backends import catalog, link
 from turnkeep_server.backends.backend import BackendError, Failure, Question
 from turnkeep_server.base.errors import Refusal, SetupError
 from turnkeep_server.base.redaction import Redactor
-
-FAKE = [sys.executable, "-I", "-S", str(Path(__file__).with_name("fake_cli.py"))]
-SECRET = 'sk-"very"-secret'
-ENVIRON = {"PATH": os.environ["PATH"], "KEY": SECRET, "DATABASE_URL": "postgresql://private"}
-
-
-def section(kind="claude-code", name="fake", **env):
-    command = [*FAKE, "--acp"] if kind == "acp" else FAKE
-    lines = [f"[backends.{name}]", f'kind = "{kind}"', f"command = {json.dumps(command)}"]
-    lines += ['pass_env = ["KEY"]', *(f"env.{key} = {json.dumps(v)}" for key, v in env.items())]
-    return "\n".join([*lines, ""])
 
 
 @pytest.fixture(params=["claude-code", "acp"])

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.unit.backends.recording import ALLOW, DENY, Recording
-from tests.unit.backends.test_faults import ENVIRON, section
+from tests.support.fake_backend import ENVIRON, section
+from tests.support.recording import ALLOW, DENY, Recording
 from turnkeep_server.backends.adapters import acp
 from turnkeep_server.backends.backend import BackendError, Failure, Question
 

@@ -4,7 +4,7 @@ import shutil
 import pytest
 from aiohttp import web
 
-from tests.unit.backends.clis import git, make_repository
+from tests.support.clis import git, make_repository
 from turnkeep_server.backends.backend import BackendError
 from turnkeep_server.base.errors import Refusal, SetupError
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
+from tests.support import invariants
 from tests.support.calls import kind, of_kind
-from tests.unit.core import invariants
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal

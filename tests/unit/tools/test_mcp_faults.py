@@ -2,22 +2,16 @@ import asyncio
 import json
 import os
 import sys
-from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.support.mcp_servers import FAULTY_SERVER, faulty
 from tests.support.servers import PYTHONPATH
 from tests.unit.tools.calling import CONTEXT, call, names, until
 from turnkeep import v1
 from turnkeep_server.tools.mcp import server, stdio
 from turnkeep_server.tools.toolbox import ToolsUnavailable
-
-SERVER = Path(__file__).with_name("faulty_mcp_server.py")
-
-
-def faulty(*flags, name="kb", script=SERVER):
-    return f"[mcp.{name}]\ncommand = {json.dumps([sys.executable, '-S', str(script), *flags])}\n"
 
 
 @pytest.fixture
@@ -136,7 +130,7 @@ async def test_a_server_that_is_down_at_start_is_reported_and_comes_back(toolbox
         with pytest.raises(ToolsUnavailable, match=r"kb is unavailable: .* exited with status 2"):
             await box.offered([pattern])
     assert (await call(box, "kb.echo")).outcome == v1.TOOL_OUTCOME_NOT_RUN
-    late.write_text(SERVER.read_text())
+    late.write_text(FAULTY_SERVER.read_text())
     assert await names(box, "kb.echo") == ["kb.echo"]
     problems = await box.check()
     assert "'no-such-program': No such file" in problems["absent"]

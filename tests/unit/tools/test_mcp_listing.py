@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from tests.behaviour.agents.plans import Follower, ending, outcomes, plan, use
 from tests.support.calls import refused
+from tests.support.mcp_servers import faulty
+from tests.support.plans import Follower, ending, outcomes, plan, use
 from tests.unit.tools.calling import call, names
-from tests.unit.tools.test_mcp_faults import faulty
 from turnkeep import v1
 from turnkeep_server.checkup.everything import check_up
 from turnkeep_server.config.agents import agents_from

@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from tests.behaviour.agents.plans import Follower, plan, use
+from tests.support.mcp_servers import faulty
+from tests.support.plans import Follower, plan, use
 from tests.unit.tools.calling import call
-from tests.unit.tools.test_mcp_faults import faulty
 
 
 def text(value):

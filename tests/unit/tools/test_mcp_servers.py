@@ -5,15 +5,14 @@ import contextlib
 import json
 import os
 import shutil
-import socket
 from pathlib import Path
 
 import pytest
-import uvicorn
 from aiohttp import web
 from mcp.server.mcpserver import Context, MCPServer
 from PIL import Image
 
+from tests.support.mcp_servers import over_http
 from tests.support.outside import TOOLS, missing
 from tests.unit.tools.calling import call, names, until
 from turnkeep import v1
@@ -145,19 +144,6 @@ async def test_an_http_server_that_restarts_or_dies_is_rejoined(remote, toolbox)
         await box.offered(["all.*"])
     await remote.start()
     assert await box.offered(["all.echo"]) == before
-
-
-@contextlib.asynccontextmanager
-async def over_http(server):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        config = uvicorn.Config(server.streamable_http_app(), log_config=None, ws="none")
-        host = uvicorn.Server(config)
-        serving = asyncio.create_task(host.serve([listener]))
-        try:
-            yield f'[mcp.new]\nurl = "http://127.0.0.1:{listener.getsockname()[1]}/mcp"\n'
-        finally:
-            host.should_exit = True
-            await serving
 
 
 async def test_the_newest_protocol_with_headers_changes_and_cancellation(toolbox):

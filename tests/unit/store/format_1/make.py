@@ -16,8 +16,8 @@ from pathlib import Path
 
 from google.protobuf.json_format import MessageToDict
 
-from tests.behaviour.agents.plans import Follower, ask, children, plan, use
 from tests.support.calls import of_kind
+from tests.support.plans import Follower, ask, children, plan, use
 from tests.support.scripted import Say, ScriptedModel
 from tests.support.servers import InProcess, write_config
 

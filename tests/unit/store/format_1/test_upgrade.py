@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from google.protobuf.json_format import MessageToDict, ParseDict
 
-from tests.behaviour.agents.plans import Follower, allow
 from tests.support.calls import of_kind, refused
+from tests.support.plans import Follower, allow
 from turnkeep import v1
 
 HERE = Path(__file__).parent

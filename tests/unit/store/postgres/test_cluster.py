@@ -3,7 +3,6 @@
 import asyncio
 import random
 import time
-from contextlib import asynccontextmanager
 from dataclasses import replace
 from urllib.parse import quote
 
@@ -12,43 +11,15 @@ import pytest
 from structlog.testing import capture_logs
 
 from tests.support.postgres import PostgresCluster
-from tests.unit.store.postgres.relay import Relay
+from tests.support.relay import Relay
+from tests.unit.store.postgres.listening import Ears, unavailable, until
 from tests.unit.store.trees import Tree, listed
 from turnkeep import v1
-from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.limits import SECOND, SUSPECT_CRASHES
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.postgres import clock
 from turnkeep_server.store.rows import DraftPiece
 from turnkeep_server.store.store import Conflict
-
-
-class Ears:
-    def __init__(self, store):
-        self.heard = set()
-        store.cluster.listen(self)
-
-    def __getattr__(self, kind):
-        return lambda root_ids=(None,): self.heard.update((kind, one) for one in root_ids)
-
-    async def hear(self, kind, root_id=None):
-        await until(lambda: asyncio.sleep(0, (kind, root_id) in self.heard))
-        self.heard.remove((kind, root_id))
-
-
-async def until(check):
-    async with asyncio.timeout(30):
-        while not (result := await check()):  # noqa: ASYNC110
-            await asyncio.sleep(0.02)
-    return result
-
-
-@asynccontextmanager
-async def unavailable():
-    with pytest.raises(Refusal) as raised:
-        yield
-    assert raised.value.reason == v1.ERROR_REASON_STORE_UNAVAILABLE
-    assert raised.value.retry_after
 
 
 @pytest.fixture

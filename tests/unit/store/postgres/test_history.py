@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from tests.support.postgres import with_ports
 from tests.support.proxy import DatabaseProxy
-from tests.unit.store.postgres.test_cluster import Ears, unavailable, until
+from tests.unit.store.postgres.listening import Ears, unavailable, until
 from tests.unit.store.trees import Tree
 from turnkeep_server.base.errors import Refusal
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.postgres import PostgresCluster, with_ports
-from tests.unit.store.postgres.test_cluster import unavailable
+from tests.unit.store.postgres.listening import unavailable
 from tests.unit.store.trees import Tree, listed
 from turnkeep_server.base.errors import SetupError
 

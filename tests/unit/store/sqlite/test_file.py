@@ -4,26 +4,18 @@ import asyncio
 import os
 import resource
 import sqlite3
-import subprocess
-import sys
 import tracemalloc
 import uuid
 from contextlib import closing
 
 import pytest
 
-from tests.support.outside import ROOT
+from tests.unit.store.sqlite.dying import run_and_die
 from tests.unit.store.trees import Tree
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, SetupError
 from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.sqlite import file
-
-
-def run_and_die(code):
-    """Runs the code in another process, which then ends with no clean-up."""
-    script = f"import asyncio, os, sqlite3\nasync def main():\n {code}; os._exit(0)\n"
-    subprocess.run([sys.executable, "-c", script + "asyncio.run(main())"], check=True, cwd=ROOT)
 
 
 def contents(path):

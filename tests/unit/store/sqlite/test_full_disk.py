@@ -6,8 +6,8 @@ import signal
 import grpc
 import pytest
 
-from tests.faults.replicas.probes import health_becomes
 from tests.support.calls import of_kind, refused, tool
+from tests.support.probes import health_becomes
 from tests.support.scripted import Gate, Say, Use
 from turnkeep import v1
 

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.unit.store.sqlite.test_file import run_and_die
+from tests.unit.store.sqlite.dying import run_and_die
 from tests.unit.store.trees import Tree
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.store.rows import Receipt

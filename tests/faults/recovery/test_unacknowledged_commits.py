@@ -7,6 +7,8 @@ import pytest
 from tests.support.calls import read_all
 from tests.support.scripted import Gate
 
+pytestmark = pytest.mark.parametrize("store_url", ["sqlite", "postgres"], indirect=True)
+
 
 @pytest.mark.parametrize("found_by", ["a new key", "a new request_id", "a later request_id"])
 async def test_a_call_that_finds_such_a_commit_waits_for_it(server, monkeypatch, found_by):

@@ -12,20 +12,20 @@ from turnkeep.context import ToolContext
 
 TOOLS = """
 [tools.act]
-python = "tests.behaviour.agents.effects:act"
+python = "tests.support.effects:act"
 [tools.act_again]
-python = "tests.behaviour.agents.effects:act"
+python = "tests.support.effects:act"
 idempotent = true
 [tools.act_briefly]
-python = "tests.behaviour.agents.effects:act"
+python = "tests.support.effects:act"
 timeout = "50ms"
 [tools.refund]
-python = "tests.behaviour.agents.effects:refund"
+python = "tests.support.effects:refund"
 require_approval = true
 [tools.misbehave]
-python = "tests.behaviour.agents.effects:misbehave"
+python = "tests.support.effects:misbehave"
 [tools.misbehave_again]
-python = "tests.behaviour.agents.effects:misbehave"
+python = "tests.support.effects:misbehave"
 idempotent = true
 """
 

@@ -3,10 +3,12 @@ from datetime import timedelta
 import grpc
 import pytest
 
-from tests.faults.recovery.crashing import crash
 from tests.support.calls import kinds, of_kind, read_all, read_until, tool
+from tests.support.crashing import crash
 from tests.support.scripted import Gate, Say, Use
 from turnkeep import v1
+
+pytestmark = pytest.mark.parametrize("store_url", ["sqlite", "postgres"], indirect=True)
 
 
 async def test_after_kill_9_turns_go_on_in_order_and_a_reader_rejoins_by_cursor(spawn, model):

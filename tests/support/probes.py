@@ -1,6 +1,8 @@
-"""Ways to see what a replica is doing."""
+"""Ways to see what a server is doing."""
 
 import asyncio
+import re
+from pathlib import Path
 
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
@@ -41,3 +43,15 @@ def name_of(server):
 def callers(model):
     """The API key of each model call so far."""
     return [each.headers["Authorization"].removeprefix("Bearer ") for each in model.requests]
+
+
+async def waits_for(api, session_id, reason):
+    async def says_so():
+        return (await api.status(session_id)).wait_reason == reason
+
+    await eventually(says_so)
+
+
+def peak_mib(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) // 1024

@@ -1,6 +1,7 @@
 """The three real agent CLIs, each set up to talk to a scripted model and to nothing else."""
 
 import contextlib
+import io
 import json
 import os
 import shutil
@@ -8,12 +9,14 @@ import subprocess
 from pathlib import Path
 
 from aiohttp import web
+from PIL import Image
 
-from tests.support.outside import TOOLS, missing
+from tests.support.outside import ROOT, TOOLS, missing
 from tests.support.scripted import Say, ScriptedModel, Use
+from turnkeep_server.core.log.messages import Media
 
 INSTALLED = TOOLS / "clis" / "node_modules" / ".bin"
-PINS = json.loads((Path(__file__).parent / "npm" / "package.json").read_text())["dependencies"]
+PINS = json.loads((ROOT / "tests/unit/backends/npm/package.json").read_text())["dependencies"]
 
 
 class CliModel(ScriptedModel):
@@ -196,3 +199,9 @@ def make_repository(folder, files):
     git(folder, "add", "-A")
     git(folder, "commit", "-m", "files")
     return git(folder, "rev-parse", "HEAD")
+
+
+def picture():
+    data = io.BytesIO()
+    Image.new("RGB", (32, 32), "red").save(data, "PNG")
+    return Media("image/png", "red.png", data=data.getvalue())

@@ -1,0 +1,20 @@
+"""Every RPC of the descriptors, and those that each scope may call."""
+
+from google.protobuf import descriptor_pool
+
+from tests.support.calls import SERVICES
+
+METHODS = {
+    method.name: method
+    for service in SERVICES
+    for method in descriptor_pool.Default().FindServiceByName(service).methods
+}
+READING = "Status Wait Watch ListEvents ReadBlob ListSessions ListAgents ListBackends"
+MAY_CALL = {
+    "read": READING,
+    "run": f"{READING} Run RunStream Start CreateSession ForkSession SendMessage SubmitToolResult "
+    "Pause Resume Interrupt AbortAttempt Stop ReleaseSession",
+    "approve": f"{READING} ConfirmToolCall",
+    "work": "PollToolCall HeartbeatToolCall RespondToolCall ReadBlob",
+    "admin": f"{READING} Interrupt Stop",
+}

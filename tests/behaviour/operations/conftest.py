@@ -1,3 +1,0 @@
-from tests.behaviour.command_line.conftest import turnkeep
-
-__all__ = ["turnkeep"]
