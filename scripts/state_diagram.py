@@ -1,4 +1,4 @@
-"""Redraws the state diagram in docs/guarantees.md from the core's tables."""
+"""Redraws the state diagram in docs/design/guarantees.md from the core's tables."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from turnkeep import v1
 from turnkeep_server.core.log.lifecycle import GROUPS, TRANSITIONS
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "guarantees.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs/design/guarantees.md"
 
 
 def diagram() -> str:

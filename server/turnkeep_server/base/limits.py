@@ -1,4 +1,4 @@
-"""Fixed limits and defaults. docs/limits.md lists them for users."""
+"""Fixed limits and defaults. docs/reference/limits.md lists them for users."""
 
 KIB = 1024
 MIB = 1024 * KIB

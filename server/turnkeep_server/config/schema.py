@@ -1,4 +1,4 @@
-"""The sections and keys of turnkeep.toml. docs/configuration.md explains each."""
+"""The sections and keys of turnkeep.toml. docs/reference/configuration.md explains each."""
 
 from typing import Annotated, Literal
 

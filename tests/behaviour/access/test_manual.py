@@ -1,4 +1,4 @@
-"""docs/security.md says what the server does."""
+"""docs/guides/security.md says what the server does."""
 
 import re
 
@@ -7,7 +7,7 @@ from tests.support.outside import ROOT
 from turnkeep_server.api.access.rules import RULES
 from turnkeep_server.config.load import load_config
 
-MANUAL = (ROOT / "docs/security.md").read_text()
+MANUAL = (ROOT / "docs/guides/security.md").read_text()
 
 
 def rpcs_in(pattern):

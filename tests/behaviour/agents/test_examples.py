@@ -1,4 +1,4 @@
-"""examples/support, and the examples in docs/agents.md."""
+"""examples/support, and the examples in docs/guides/agents.md."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ from tests.support.plans import ask, calling, plan, use
 from tests.support.servers import PYTHONPATH, Process
 
 SUPPORT = ROOT / "examples/support"
-MANUAL = (ROOT / "docs/agents.md").read_text()
+MANUAL = (ROOT / "docs/guides/agents.md").read_text()
 
 
 async def python(*arguments, typed=""):

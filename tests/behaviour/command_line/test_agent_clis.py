@@ -36,7 +36,7 @@ async def test_the_manuals_commands_bring_a_real_clis_change_home(turnkeep, shop
         model.script(cli.run("echo fixed > old.txt"), Say("Fixed."))
         (turnkeep.folder / "turnkeep.toml").write_text(WORKSPACE + cli.toml(auto_approve=["*"]))
         turnkeep.environ = cli.environ | {k: turnkeep.environ[k] for k in ("HOME", "TMPDIR")}
-        ended = await turnkeep.shell(*examples("command-line.md", "With an agent CLI"))
+        ended = await turnkeep.shell(*examples("reference/command-line.md", "With an agent CLI"))
     assert (ended.out, (shop / "old.txt").read_text()) == ("Fixed.\n", "fixed\n")
     assert [line for line in ended.err.splitlines() if line.startswith("-> ") and "echo" in line]
     assert not [*turnkeep.folder.glob("turnkeep-data"), *turnkeep.folder.glob("tmp/*")]

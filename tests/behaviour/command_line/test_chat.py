@@ -8,7 +8,7 @@ from tests.support.scripted import Fail, Gate, Say
 
 
 async def test_piped_lines_are_the_turns_of_one_session(turnkeep, model):
-    ended = await turnkeep.shell(*examples("command-line.md", "turnkeep chat"))
+    ended = await turnkeep.shell(*examples("reference/command-line.md", "turnkeep chat"))
     assert ended.out == "echo: My name is Ada.\necho: What is my name?\n"
     assert len(model.requests[1].messages) == 3
 

@@ -165,12 +165,12 @@ async def test_the_manuals_commands_handle_an_incident(server, api, turnkeep):
     result = await api.run(plan(use("refund", order=7)), **fields)
     watch = api.Watch(session_id=result.session_id, follow=True)
     turnkeep.environ |= {"TURNKEEP_SERVER": server.address, "CALL": result.pending_approvals[0].id}
-    read = await turnkeep.shell(*examples("operations.md", "Reading"))
+    read = await turnkeep.shell(*examples("guides/operations.md", "Reading"))
     assert ("waiting_approval" in read.out, "approval needed" in read.out) == (True, True)
-    await turnkeep.shell(*examples("operations.md", "Approvals"))
+    await turnkeep.shell(*examples("guides/operations.md", "Approvals"))
     (call,) = (await api.status(result.session_id)).pending_tool_calls
     assert json.loads(call.arguments_json) == {"order": 8}
-    controlled = await turnkeep.shell(*examples("operations.md", "Control"))
+    controlled = await turnkeep.shell(*examples("guides/operations.md", "Control"))
     said = [line.partition(": ")[2] for line in controlled.out.splitlines()]
     assert said == ["paused", "waiting_tool", "turn interrupted", "stopped", "released"]
     (finished,) = of_kind(await read_until(watch, "turn_finished"), "turn_finished")

@@ -198,7 +198,9 @@ def test_the_embedded_model_is_said_to_be_for_trying_things_out():
     assert "--model openai:" in err.getvalue()
 
 
-@pytest.mark.parametrize("line", examples("command-line.md", "turnkeep run")[0].splitlines())
+@pytest.mark.parametrize(
+    "line", examples("reference/command-line.md", "turnkeep run")[0].splitlines()
+)
 async def test_the_manuals_commands_run(turnkeep, line):
     (turnkeep.folder / "notes.txt").write_text("Some notes.")
     assert "echo: " in (await turnkeep.shell(line)).out

@@ -13,7 +13,7 @@ from turnkeep_server.api.grpc import reflection
 
 PAGES = [
     page
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
     if calls_in(page.read_text())
 ]
 RUNTIME = agent_runtime_pb2.DESCRIPTOR.services_by_name["AgentRuntimeService"]
@@ -52,7 +52,9 @@ async def test_either_version_of_reflection_is_enough(serve, monkeypatch, versio
 
 
 async def test_the_events_of_a_turn_are_those_that_the_page_lists(api, model):
-    listed = re.search(r"```text\n(user_message.*?)```", (ROOT / "docs/api.md").read_text(), re.S)
+    listed = re.search(
+        r"```text\n(user_message.*?)```", (ROOT / "docs/reference/api.md").read_text(), re.S
+    )
     model.script(Say("so", calls=[Use("add")]), Say("done"))
     stream = api.RunStream(task="hi", config={"client_tools": [tool()]})
     events = await read_until(stream, "tool_requested")

@@ -1,4 +1,4 @@
-"""The rows of docs/interfaces.md, through a real server."""
+"""The rows of docs/reference/interfaces.md, through a real server."""
 
 import asyncio
 import json
@@ -168,9 +168,9 @@ async def test_a_cli_is_detected_and_consulted_directly_or_by_an_agent(serve, tm
 async def test_the_program_in_the_manual_of_backends_saves_a_patch(serve, tmp_path):
     make_repository(tmp_path / "shop", {"old.txt": "old"})
     server = await serve(SHOP + section(name="claude-code"), environ=ENVIRON)
-    source = re.search(r"```python\n(.*?)```", (ROOT / "docs/backends.md").read_text(), re.DOTALL)[
-        1
-    ]
+    source = re.search(
+        r"```python\n(.*?)```", (ROOT / "docs/guides/agent-clis.md").read_text(), re.DOTALL
+    )[1]
     source = source.replace("127.0.0.1:50051", server.address)
     source = source.replace("Fix the failing test.", "open('new.txt', 'w').write('new')")
     program = await asyncio.create_subprocess_exec(

@@ -1,4 +1,4 @@
-"""The figures in docs/limits.md are the source's."""
+"""The figures in docs/reference/limits.md are the source's."""
 
 import re
 
@@ -119,7 +119,9 @@ FIGURES = {
 
 
 def test_the_page_states_the_sources_figures():
-    rows = re.findall(r"^\| (.*?) \| (.*?) \|", (ROOT / "docs/limits.md").read_text(), re.MULTILINE)
+    rows = re.findall(
+        r"^\| (.*?) \| (.*?) \|", (ROOT / "docs/reference/limits.md").read_text(), re.MULTILINE
+    )
     stated = {
         subject: [
             float(number.replace(",", "")) * UNITS.get(unit, 1)

@@ -1,4 +1,4 @@
-"""The commands of docs/storage.md, on real servers that are in the middle of a turn."""
+"""The commands of docs/guides/storage.md, on real servers that are in the middle of a turn."""
 
 import asyncio
 import shutil
@@ -42,7 +42,7 @@ async def while_writing(server, command):
 async def test_a_sqlite_backup_of_a_running_server_is_restored(turnkeep, spawn, serve, model):
     if not shutil.which("sqlite3"):
         missing("sqlite3 is not installed; on Debian, apt-get install sqlite3")
-    back_up, restore = examples("storage.md", "Backing up SQLite")
+    back_up, restore = examples("guides/storage.md", "Backing up SQLite")
     store = f"sqlite:///{turnkeep.folder}/turnkeep.db"
     server = await spawn(store=store)
     before = await busy(server, model)
@@ -57,7 +57,7 @@ async def test_a_sqlite_backup_of_a_running_server_is_restored(turnkeep, spawn, 
 
 
 async def test_a_postgresql_dump_of_a_running_server_is_restored(turnkeep, serve, model, postgres):
-    back_up, restore = examples("storage.md", "Backing up PostgreSQL")
+    back_up, restore = examples("guides/storage.md", "Backing up PostgreSQL")
     first, second = postgres.new_database(), postgres.new_database()
     turnkeep.environ |= {"DATABASE_URL": first, "RESTORED_URL": second}
     server = await serve(store=first, lease_seconds=2)
@@ -78,6 +78,8 @@ async def test_a_store_is_moved_to_postgresql(turnkeep, spawn, model, postgres):
     mistaken = await turnkeep("copy-store", source, "--target-env", target)
     mistaken.assert_refused("the name of a variable")
     assert "test-password" not in mistaken.err
-    copied = await turnkeep.shell(*examples("storage.md", "Moving from SQLite to PostgreSQL"))
+    copied = await turnkeep.shell(
+        *examples("guides/storage.md", "Moving from SQLite to PostgreSQL")
+    )
     assert "sessions 2," in copied.out
     await assert_carries_on(await spawn(store=target), *before)

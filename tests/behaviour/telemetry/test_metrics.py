@@ -66,7 +66,7 @@ async def test_a_scrape_shows_turns_tokens_cost_and_errors(serve, model, server_
     assert total(now, "rpc_server_call_duration_seconds_count", **run) == 2
 
     known = {name for sample in now for name in (sample.name, *sample.labels)}
-    for manual in ("deploy/alerts.yml", "docs/observability.md"):
+    for manual in ("deploy/alerts.yml", "docs/guides/observability.md"):
         named = re.findall(r"\b(?:turnkeep|gen_ai|rpc)_\w+", (ROOT / manual).read_text())
         assert named
         assert [name for name in named if not {name, f"{name}_count"} & known] == []

@@ -12,7 +12,7 @@ from turnkeep import v1
 from turnkeep.client import TurnOptions
 
 ROOT = Path(__file__).parents[3]
-MANUAL = (ROOT / "docs/python-client.md").read_text()
+MANUAL = (ROOT / "docs/guides/python-client.md").read_text()
 README = (ROOT / "clients/python/README.md").read_text()
 EXAMPLES = [
     *re.findall(r"```python\n(.*?)```", MANUAL + README, re.DOTALL),

@@ -306,6 +306,6 @@ assert not {"acp", "pydantic"} & set(sys.modules)
 
 
 async def test_the_manual_loads_and_names_the_versions_tested(configure):
-    manual = (ROOT / "docs/backends.md").read_text()
+    manual = (ROOT / "docs/guides/agent-clis.md").read_text()
     assert configure(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1], {}).get("mine")
     assert all(version in manual for version in PINS.values())

@@ -6,7 +6,7 @@ import msgspec.inspect
 from turnkeep_server.config.load import OVERRIDES, load_config
 from turnkeep_server.config.schema import Config
 
-MANUAL = (Path(__file__).parents[3] / "docs/configuration.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/reference/configuration.md").read_text()
 
 
 def test_the_example_file_loads(tmp_path):

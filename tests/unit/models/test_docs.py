@@ -1,4 +1,4 @@
-"""The examples in docs/models.md."""
+"""The examples in docs/guides/models.md."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ import pytest
 from turnkeep_server.config.load import load_config
 from turnkeep_server.models.catalog import Models
 
-PAGE = (Path(__file__).resolve().parents[3] / "docs" / "models.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).resolve().parents[3] / "docs/guides/models.md").read_text(encoding="utf-8")
 ENVIRON = {"AZURE_OPENAI_API_KEY": "dummy", "GATEWAY_KEY": "dummy"}
 
 

@@ -38,7 +38,7 @@ async def test_a_bad_setting_stops_start_up_and_is_named(toolbox, toml, words):
 
 
 async def test_the_manuals_examples_work(toolbox, tmp_path):
-    manual = (ROOT / "docs/tools.md").read_text()
+    manual = (ROOT / "docs/guides/tools.md").read_text()
     python_tool, mcp_servers = re.findall(r"```toml\n(.*?)```", manual, re.DOTALL)[:2]
     box = await toolbox(python_tool, source=re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
     assert '"customer":9007199254740993' in (await call(box, "refund", order=7, cents=5)).content
