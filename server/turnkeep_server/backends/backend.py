@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 from turnkeep import v1
 from turnkeep_server.base.redaction import without_paths_and_hosts
+from turnkeep_server.config.sandbox import GrantsConfig
 from turnkeep_server.core.log.messages import Media
 
 Channel = Literal["text", "reasoning", "tool", "tool_result", "log", "result", "error"]
@@ -76,6 +77,7 @@ class Question:
     reasoning_effort: str = ""
     resume: str = ""  # What `Receiver.session` was last told.
     environ: Mapping[str, str] = field(default_factory=dict)  # Such as TRACEPARENT.
+    grants: GrantsConfig | None = None  # The workspace's.
 
 
 @dataclass(frozen=True, slots=True)

@@ -22,6 +22,7 @@ from turnkeep_server.backends.backend import (
 from turnkeep_server.backends.workspaces import Workspaces
 from turnkeep_server.base.errors import SetupError, invalid, quoted
 from turnkeep_server.config.schema import BackendConfig, Config
+from turnkeep_server.sandbox.sandbox import Sandbox
 
 PROBE_SECONDS = 20.0
 FRESH_SECONDS = 10.0
@@ -58,6 +59,7 @@ class Backends:
 
     def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
         folder = Path(config.server.data_dir).absolute()
+        self.sandbox = Sandbox(config, environ)
         self.workspaces = Workspaces(config.workspaces, folder, environ)
         self._kinds = {name: name for name in _ALWAYS_LISTED}
         self._enabled: dict[str, _Probed] = {}

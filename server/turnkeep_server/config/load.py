@@ -76,7 +76,7 @@ def _from_file(path: Path) -> Config:
         _check_zeros(config)
         check_access(config)
         check_tools(config)
-        return anchor_paths(config, table, path.absolute().parent)
+        return anchor_paths(config, table, path.absolute())
     except BadValue as error:
         raise SetupError(f"{path}: {error.key}: {error.problem}") from None
 

@@ -7,16 +7,28 @@ from typing import Any, TypeVar
 from msgspec.structs import asdict, replace
 
 from turnkeep_server.config.decode import BadValue
-from turnkeep_server.config.schema import Config, LocalConfig, McpConfig, StoreConfig, ToolConfig
+from turnkeep_server.config.sandbox import host_and_ports
+from turnkeep_server.config.schema import (
+    BackendConfig,
+    Config,
+    LocalConfig,
+    McpConfig,
+    StoreConfig,
+    ToolConfig,
+    WorkspaceConfig,
+)
 
 Tools = TypeVar("Tools", ToolConfig, McpConfig)
+Granting = TypeVar("Granting", BackendConfig, WorkspaceConfig, McpConfig)
 
 BACKSLASH_ADVICE = 'write paths with forward slashes, as in "C:/data/turnkeep.db"'
 _SQLITE = "sqlite:///"
 
 
-def anchor_paths(config: Config, written: dict[str, Any], folder: Path) -> Config:
+def anchor_paths(config: Config, written: dict[str, Any], file: Path) -> Config:
     """`written` is the file's table. The default store and data folder stay relative."""
+    folder = file.parent
+    config = _anchor_sandboxes(config, file)
     if "url" in written.get("store", {}):
         config = replace(config, store=_anchor_store(config.store, folder))
     if "data_dir" in written.get("server", {}):
@@ -82,6 +94,40 @@ def _anchor_backends(config: Config, folder: Path) -> Config:
             location = _anchor(f"workspaces.{name}.git", workspace.git, folder)
             workspaces[name] = replace(workspaces[name], git=str(location))
     return replace(config, backends=backends, workspaces=workspaces)
+
+
+def _anchor_sandboxes(config: Config, file: Path) -> Config:
+    folder = file.parent
+    hide = _anchor_each("sandbox.hide", (*config.sandbox.hide, ".env"), folder)
+    return replace(
+        config,
+        sandbox=replace(config.sandbox, hide=(*hide, str(file))),
+        backends=_anchor_grants("backends", config.backends, folder),
+        workspaces=_anchor_grants("workspaces", config.workspaces, folder),
+        mcp=_anchor_grants("mcp", config.mcp, folder),
+    )
+
+
+def _anchor_grants(section: str, entries: dict[str, Granting], folder: Path) -> dict[str, Granting]:
+    anchored = dict(entries)
+    for name, entry in entries.items():
+        if grants := entry.sandbox:
+            key = f"{section}.{name}.sandbox"
+            for index, host in enumerate(grants.hosts):
+                try:
+                    host_and_ports(host)
+                except ValueError as error:
+                    raise BadValue(f"{key}.hosts[{index}]", str(error)) from None
+            read = _anchor_each(f"{key}.read", grants.read, folder)
+            write = _anchor_each(f"{key}.write", grants.write, folder)
+            anchored[name] = replace(entry, sandbox=replace(grants, read=read, write=write))
+    return anchored
+
+
+def _anchor_each(key: str, written: tuple[str, ...], folder: Path) -> tuple[str, ...]:
+    if "" in written:
+        raise BadValue(key, "has an empty path")
+    return tuple(str(_anchor(key, each, folder)) for each in written)
 
 
 def _anchor(key: str, written: str, folder: Path) -> Path:

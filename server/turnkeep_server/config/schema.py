@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from turnkeep_server.config.providers import ProviderConfig
+from turnkeep_server.config.sandbox import GrantsConfig, SandboxConfig
 from turnkeep_server.config.sections import Count, Dollars, Positive, Seconds, Section, SmallCount
 
 Scope = Literal["read", "run", "approve", "work", "admin"]
@@ -81,6 +82,7 @@ class McpConfig(Section, frozen=True):
     env: dict[str, str] = {}
     pass_env: tuple[str, ...] = ()
     folder: str = "."  # Where the command runs.
+    sandbox: GrantsConfig | None = None  # Unset: the command is not confined.
     timeout: Seconds = Seconds(600)
     # Every tool of the server, or those whose own name matches one of the globs.
     require_approval: bool | list[str] = False
@@ -144,12 +146,16 @@ class BackendConfig(Section, frozen=True):
     env: dict[str, str] = {}
     config_dir: str | None = None  # The CLI's own folder, for its login and settings.
     auto_approve: tuple[str, ...] = ()
+    sandbox: GrantsConfig = GrantsConfig()
+    expose_keys: bool = False  # For a CLI that cannot make its model calls through the proxy.
 
 
 class WorkspaceConfig(Section, frozen=True):
     git: str | None = None
     git_env: str | None = None  # Instead of `git`, for a URL that holds a password.
     path: str | None = None
+    setup: str | tuple[str, ...] | None = None  # For the shell, or a program and its arguments.
+    sandbox: GrantsConfig = GrantsConfig()
 
 
 class LimitsConfig(Section, frozen=True):
@@ -184,6 +190,7 @@ class Config(Section, frozen=True):
     local: LocalConfig = LocalConfig()
     backends: dict[str, BackendConfig] = {}
     workspaces: dict[str, WorkspaceConfig] = {}
+    sandbox: SandboxConfig = SandboxConfig()
     tools: dict[str, ToolConfig] = {}
     mcp: dict[str, McpConfig] = {}
     limits: LimitsConfig = LimitsConfig()

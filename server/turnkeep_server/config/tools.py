@@ -40,12 +40,13 @@ def _check_entry(section: str, name: str, timeout: float) -> None:
 def _check_transport(key: str, server: McpConfig) -> None:
     if (server.command is None) == (server.url is None):
         raise BadValue(key, "set either command or url")
+    unused: tuple[str, ...]
     if server.url is None:
         transport, unused = "url", ("headers", "headers_env")
         if not server.command or not server.command[0]:
             raise BadValue(f"{key}.command", 'must name a program, as in ["kb-mcp", "--stdio"]')
     else:
-        transport, unused = "command", ("env", "pass_env")
+        transport, unused = "command", ("env", "pass_env", "sandbox")
         if not re.fullmatch(r"(?i)https?://[^\s/]\S*", server.url):
             raise BadValue(f"{key}.url", "must be an http:// or https:// address, with no spaces")
     for name in unused:

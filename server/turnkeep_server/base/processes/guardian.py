@@ -1,6 +1,7 @@
 """A small process between the server and a program, which sees that nothing outlives either.
 
-Run as `guardian.py LIFELINE GRACE_SECONDS LC_CTYPE PROGRAM ARGUMENT...`. The lifeline is a socket
+Run as `guardian.py LIFELINE GRACE_SECONDS LC_CTYPE PLAN PROGRAM ARGUMENT...`. The plan is empty,
+or the descriptor of a file that holds the program's confinement. The lifeline is a socket
 to the server. When the program exits, or the server's end closes (as on `kill -9`), every
 descendant is killed. The guardian writes the program's exit status to the lifeline, followed by
 the reason if the program could not be run.
@@ -9,17 +10,25 @@ One starts for each program, so it imports as little as it can, and nothing of t
 """
 
 import ctypes
+import marshal
 import os
 import select
 import signal
 import sys
 import time
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from turnkeep_server.base.processes import confining
+
 _PR_SET_CHILD_SUBREAPER = 36
 _CANNOT_RUN = 127
+_CHECK_SECONDS = 0.2  # How often a confined program is held against its limits.
+
+Plan = dict[str, object] | None
 
 
-def main(lifeline: int, grace: float, command: list[str]) -> None:
+def main(lifeline: int, grace: float, plan: Plan, command: list[str]) -> None:
     if sys.platform == "linux":
         # Orphans become our children, even those that have left the process group.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -30,32 +39,49 @@ def main(lifeline: int, grace: float, command: list[str]) -> None:
     for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
     try:
-        os.write(lifeline, _run(command, lifeline, signals, grace).encode())
+        os.write(lifeline, _run(command, plan, lifeline, signals, grace).encode())
     finally:
         _kill_descendants()
         os.killpg(0, signal.SIGKILL)
 
 
-def _run(command: list[str], lifeline: int, signals: int, grace: float) -> str:
+def _run(command: list[str], plan: Plan, lifeline: int, signals: int, grace: float) -> str:
     try:
-        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-        program = os.posix_spawnp(command[0], command, os.environ, setsigdef=ignored_by_python)
+        program, group = confining.start(plan, command) if plan else (_spawn(command), 0)
     except OSError as error:
         print(f"cannot run {command[0]}: {error.strerror}", file=sys.stderr, flush=True)
         return f"{_CANNOT_RUN} {error.strerror}"
     # With our copies closed, the server notices when the program closes its input or output.
     os.close(0)
     os.close(1)
-    return str(_wait(program, lifeline, signals, grace))
-
-
-def _wait(program: int, lifeline: int, signals: int, grace: float) -> int:
+    check_at = time.monotonic() + _CHECK_SECONDS
     while (status := _reap(program)) is None:
-        if lifeline in select.select([lifeline, signals], [], [])[0]:
-            break
-        os.read(signals, 4096)
-    if status is None and grace:
-        os.killpg(0, signal.SIGTERM)
+        ready = select.select([lifeline, signals], [], [], _CHECK_SECONDS if plan else None)[0]
+        if lifeline in ready:
+            return str(_stop(program, group, grace))
+        if ready:
+            os.read(signals, 4096)
+        if plan and time.monotonic() >= check_at:
+            check_at = time.monotonic() + _CHECK_SECONDS
+            if excess := confining.excess(plan):
+                _kill_descendants()  # First, since a full pipe would hold up the message.
+                print(f"\nthe sandbox stopped it: {excess}", file=sys.stderr, flush=True)
+                return str(-signal.SIGKILL)
+    return str(status)
+
+
+def _spawn(command: list[str]) -> int:
+    ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+    return os.posix_spawnp(command[0], command, os.environ, setsigdef=ignored_by_python)
+
+
+def _stop(program: int, group: int, grace: float) -> int:
+    status = None
+    if grace:
+        try:
+            os.killpg(group, signal.SIGTERM)
+        except ProcessLookupError:  # bubblewrap has not yet started it.
+            grace = 0
         deadline = time.monotonic() + grace
         while (status := _reap(program)) is None and time.monotonic() < deadline:
             time.sleep(0.005)
@@ -116,4 +142,10 @@ def _restore_locale(lc_ctype: str) -> None:
 
 if __name__ == "__main__":
     _restore_locale(sys.argv[3])
-    main(int(sys.argv[1]), float(sys.argv[2]), sys.argv[4:])
+    given: Plan = None
+    if sys.argv[4]:
+        with open(int(sys.argv[4]), "rb") as file:
+            given = marshal.load(file)
+        sys.path.append(os.path.dirname(__file__))
+        confining = __import__("confining")
+    main(int(sys.argv[1]), float(sys.argv[2]), given, sys.argv[5:])

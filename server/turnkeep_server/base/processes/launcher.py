@@ -4,16 +4,39 @@ It uses `Popen`, which calls vfork. The event loop's own calls would fork, and s
 fork handlers.
 """
 
+import contextlib
+import marshal
+import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 GRACE_SECONDS = 1.0
 
 Child = subprocess.Popen[bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class LandlockRules:
+    handled: tuple[int, int, int]  # The kernel's masks of what is denied: files, network, scopes.
+    paths: list[tuple[str, int]]  # With what is allowed beneath each.
+    seccomp: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Confinement:
+    """What the package `sandbox` has decided, for the guardian to apply."""
+
+    memory_bytes: int
+    processes: int
+    file_bytes: int
+    bubblewrap: list[str] | None = None  # Its command, without the program's.
+    landlock: LandlockRules | None = None
+    port: int = 0  # The proxy's.
+    door: int | None = None  # A socket, to be sent one that listens on `port` inside bubblewrap.
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,22 +47,31 @@ class Program:
     cwd: Path | str | None
     environ: Mapping[str, str] = field(repr=False)  # It gets no other variables.
     grace_seconds: float = GRACE_SECONDS  # Between SIGTERM and SIGKILL.
+    confinement: Confinement | None = None
 
 
 def start_guardian(program: Program, lifeline: int) -> Child:
     """Starts the program under a guardian, with a pipe for each standard stream."""
     guardian = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guardian.py"))]
     settings = [str(lifeline), str(program.grace_seconds), program.environ.get("LC_CTYPE", "")]
-    return _start(
-        [*guardian, *settings, *program.command],
-        cwd=program.cwd,
-        env=program.environ,
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        pass_fds=[lifeline],
-    )
+    passed, plan = [lifeline], ""
+    with contextlib.ExitStack() as stack:
+        if confinement := program.confinement:
+            file = stack.enter_context(open(os.memfd_create("confinement"), "wb"))
+            marshal.dump(asdict(confinement), file)
+            file.seek(0)
+            plan = str(file.fileno())
+            passed += [each for each in (file.fileno(), confinement.door) if each is not None]
+        return _start(
+            [*guardian, *settings, plan, *program.command],
+            cwd=program.cwd,
+            env=program.environ,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=passed,
+        )
 
 
 def start_module(
