@@ -25,6 +25,7 @@ from turnkeep_server.engine.cluster.mirror import DraftMirror
 from turnkeep_server.engine.cluster.notices import Notices
 from turnkeep_server.engine.cluster.renewals import Renewals
 from turnkeep_server.engine.commits import Committer
+from turnkeep_server.engine.creating import Creator
 from turnkeep_server.engine.endings import PendingEndings
 from turnkeep_server.engine.engine import Engine
 from turnkeep_server.engine.leases import Leases
@@ -193,12 +194,14 @@ class Parts:
         store, trees, leases, home = self.store, self.trees, self.leases, self.files.home
         agents = self._checker.agents
         listeners = [self.alarm.committed, self.queue_notices.committed, self.observer.committed]
+        surroundings = Surroundings(store, leases, self.readiness, agents, home)
+        self.creator = Creator(store, surroundings, self.background)
         self.engine = Engine(
             store,
             trees,
             Loader(store, trees, self.memory.trees),
             leases,
-            Surroundings(store, leases, self.readiness, agents, home),
+            surroundings,
             Committer(store, trees, leases, self.quotas, home, listeners),
             Tasks(trees, self.background, runners.perform),
             self.background,
@@ -215,7 +218,7 @@ class Parts:
         views = Views(self._config.store.retention)
         self.sessions: Sessions = Sessions(
             Intake(store, trees, self.leases, engine, endings, policy),
-            Creation(store, self.leases, engine, self.memory.work, policy, views),
+            Creation(store, self.leases, engine, self.creator, self.memory.work, policy, views),
             Commands(store, engine, endings, self.releases, background, views),
             Queries(store, engine, views),
             Streams(store, trees, engine, self.mirror.follow if self.mirror else lambda _: None),
@@ -239,6 +242,7 @@ class Parts:
         spawn(self.sessions.streams.keep_alive())
         spawn(self.observer.watch(store, leases))
         spawn(self.files.sweep())
+        spawn(self.creator.sweep())
         if (kept := self._config.store.retention) is not None:
             spawn(Retention(store, leases, self.releases, kept).run())
         if (cluster := store.cluster) and self.mirror:

@@ -80,10 +80,6 @@ class Committer:
             listener(committed)
         return True
 
-    async def commit_idle(self, change: Change, receipt: Receipt | None) -> None:
-        """Stores a new tree that has no turn, and so needs no lease and no place in memory."""
-        await self._store.commit(self._commit_for(change, Head(change.tree.root_id, ""), receipt))
-
     def _commit_for(self, change: Change, before: Head, receipt: Receipt | None) -> Commit:
         head, wake_time = heads.after(change, before, self._store.replica, self._home)
         tree = change.tree

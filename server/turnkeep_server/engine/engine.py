@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -12,7 +12,6 @@ import structlog
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, session_not_found
 from turnkeep_server.core.log.head import Head
-from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.log.tree import root_of
 from turnkeep_server.core.rules import progress, work
 from turnkeep_server.core.rules.change import Change, Circumstances
@@ -148,17 +147,6 @@ class Engine:
         finally:
             for draft in flowing:
                 draft.frozen = False
-
-    async def create(
-        self, root_id: str, build: Callable[[Change], Awaitable[None]], receipt: Receipt | None
-    ) -> SessionState:
-        """Makes an idle session. Nobody else knows its id yet, so `build` may take its time."""
-        live = LiveTree(root_id)
-        change = Change(live.tree, self._surroundings.of(live))
-        await build(change)
-        progress.advance(change, change.root)
-        await self._committer.commit_idle(change, receipt)
-        return change.root
 
     async def refresh(self, live: LiveTree, owner: str | None = None) -> None:
         """Reads what other servers have written, and acts on it. Hold the tree's lock."""

@@ -8,11 +8,11 @@ from turnkeep import v1
 from turnkeep_server.base.errors import draining
 from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.rules import admission, consults, imports
-from turnkeep_server.core.rules.change import Change
+from turnkeep_server.engine.creating import PIECE_BYTES, Creator, NewTree
 from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.leases import Leases
 from turnkeep_server.engine.memory import Claim, Pool
-from turnkeep_server.sessions.forking import RECORD_COPIES, ForkSource
+from turnkeep_server.sessions.forking import ForkSource
 from turnkeep_server.sessions.ids import new_id
 from turnkeep_server.sessions.intake import Target
 from turnkeep_server.sessions.policy import ConfigPolicy
@@ -21,7 +21,8 @@ from turnkeep_server.sessions.views import Views
 from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.store import Store
 
-Build = Callable[[Change, Claim], Awaitable[None]]
+Build = Callable[[NewTree, Claim], Awaitable[None]]
+_COPIES = 4  # Of a piece, on its way into the store.
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Creation:
     _store: Store
     _leases: Leases
     _engine: Engine
+    _creator: Creator
     _memory: Pool
     _policy: ConfigPolicy
     _views: Views
@@ -40,13 +42,15 @@ class Creation:
         config: v1.AgentConfig | None,
         messages: Sequence[v1.AgentMessage],
     ) -> v1.Session:
-        async def build(change: Change, claim: Claim) -> None:
+        async def build(tree: NewTree, claim: Claim) -> None:
             self._policy.check_allowed(caller.owner, config or v1.AgentConfig())
             await self._policy.check_runnable(config or v1.AgentConfig())
-            await claim.take(RECORD_COPIES * sum([m.ByteSize() async for m in in_slices(messages)]))
+            largest = max([each.ByteSize() async for each in in_slices(messages)], default=0)
+            await claim.take(_memory_for(largest) if messages else 0)
+            change = tree.change
             admission.create_session(change, change.root, target.origin(caller.owner, config))
             async for _ in in_slices(imports.import_messages(change, change.root, messages)):
-                pass
+                await tree.store_piece_if_full()
 
         digest = await _digest(target, config, messages) if caller.request_id else b""
         return await self._make(caller, target.session_key, digest, build)
@@ -54,17 +58,17 @@ class Creation:
     async def fork(
         self, caller: Caller, source_id: str, through_turn_id: str, config: v1.AgentConfig | None
     ) -> v1.Session:
-        async def build(change: Change, claim: Claim) -> None:
+        async def build(tree: NewTree, claim: Claim) -> None:
             async with self._engine.opened(caller.owner, source_id) as live:
                 source = ForkSource(self._store, live, source_id, through_turn_id)
-                last_config, memory_needed = await source.survey()
+                last_config, largest = await source.survey()
                 requested = last_config if config is None else config
                 self._policy.check_allowed(caller.owner, requested)
                 if config is not None:
                     await self._policy.check_runnable(config)
-                    consults.check_fixed(v1.AgentConfig(), change.agents.resolve(config))
-                await claim.take(memory_needed)
-                await source.copy_into(change, requested)
+                    consults.check_fixed(v1.AgentConfig(), tree.change.agents.resolve(config))
+                await claim.take(_memory_for(largest))
+                await source.copy_into(tree, requested)
 
         digest = fingerprint("fork", source_id, through_turn_id, encoded(config))
         return await self._make(caller, "", digest, build)
@@ -83,9 +87,9 @@ class Creation:
                         await self._engine.run(live, Command(lambda _: None, lambda _: receipt))
                     return self._views.of(live, existing)
             with Claim(self._memory, caller.owner) as claim:
-                made = await self._engine.create(
+                made = await self._creator.create(
                     receipt.session_id,
-                    lambda change: build(change, claim),
+                    lambda tree: build(tree, claim),
                     receipt if caller.request_id else None,
                 )
             return self._views.of_state(made)
@@ -96,6 +100,10 @@ class Creation:
                 return self._views.of(live, receipt.session_id)
 
         return await once(self._store, caller, first, repeat)
+
+
+def _memory_for(largest_item: int) -> int:
+    return _COPIES * (PIECE_BYTES + largest_item)
 
 
 async def _digest(

@@ -8,15 +8,12 @@ from turnkeep_server.base.errors import session_not_found, too_large
 from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.log.records import parse_record
 from turnkeep_server.core.rules import admission, consults, forks
-from turnkeep_server.core.rules.change import Change
 from turnkeep_server.engine.blobs import blob_size, read_blob
+from turnkeep_server.engine.creating import NewTree
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Origin, Record
 
-# How many times a commit holds each, until the store has it.
-RECORD_COPIES = 3
-BLOB_COPIES = 2
 _PAGE_BYTES = 256 * limits.KIB  # Small, as many forks may be reading before any has its memory.
 
 
@@ -29,9 +26,9 @@ class ForkSource:
         self._last = forks.last_sequence(self._folded.ledger, through_turn_id)
 
     async def survey(self) -> tuple[v1.AgentConfig, int]:
-        """The config as last requested in the turns to copy, and the memory that copying needs.
+        """The config as last requested in the turns to copy, and their largest record or blob.
 
-        It refuses a source that is too large, before any of it is held.
+        It refuses a source that is too large, before any of it is copied.
         """
         size, blob_ids, requested = _Size(), set[str](), forks.RequestedConfig()
         finished = forks.finished_turns(self._folded.ledger, self._last)
@@ -39,26 +36,25 @@ class ForkSource:
             requested.read(record)
             if record.event.turn_id in finished:
                 blob_ids.update(forks.blob_ids(record.event))
-        records = size.bytes
         for blob_id in blob_ids:
             size.add(await blob_size(self._store, self._live, self._id, blob_id))
-        return requested.config, RECORD_COPIES * records + BLOB_COPIES * (size.bytes - records)
+        return requested.config, size.largest
 
-    async def copy_into(self, change: Change, config: v1.AgentConfig) -> None:
-        source = self._folded.state.origin
+    async def copy_into(self, tree: NewTree, config: v1.AgentConfig) -> None:
+        change, source = tree.change, self._folded.state.origin
         origin = Origin(
             owner=source.owner, labels=source.labels, config=config, forked_from_session_id=self._id
         )
         admission.create_session(change, change.root, origin)
         copier = forks.Copier(change, forks.finished_turns(self._folded.ledger, self._last))
         async for record in self._records(_Size()):
-            copier.copy(record)
-        copier.finish(
-            {
-                blob_id: await read_blob(self._store, self._live, self._id, blob_id)
-                for blob_id in copier.blob_ids
-            }
-        )
+            for blob_id in copier.copy(record):
+                copier.add_blob(
+                    blob_id, await read_blob(self._store, self._live, self._id, blob_id)
+                )
+                await tree.store_piece_if_full()
+            await tree.store_piece_if_full()
+        copier.finish()
 
     async def _records(self, size: "_Size") -> AsyncIterator[Record]:
         sequence = 0
@@ -75,9 +71,10 @@ class ForkSource:
 
 class _Size:
     def __init__(self) -> None:
-        self.bytes = 0
+        self.bytes = self.largest = 0
 
     def add(self, size: int) -> None:
         self.bytes += size
+        self.largest = max(self.largest, size)
         if self.bytes > limits.FORK_BYTES:
             raise too_large("session_id", self.bytes, limits.FORK_BYTES, "bytes or more to copy")

@@ -20,13 +20,14 @@ class Append:
 
     session_id: str
     first_sequence: int
-    records: Sequence[bytes]  # Never empty.
+    records: Sequence[bytes]  # The first append has at least one.
     state: int
     state_time: int
     has_pending_approvals: bool
     config_sequence: int  # Of the record that holds the session's present config.
     summary: bytes
     blobs: Mapping[str, bytes]  # An id that the session already has is left as it is.
+    # With the first append. With a later one, it replaces the key and parent, and adds labels.
     new: NewSession | None = None
 
 

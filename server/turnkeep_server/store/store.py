@@ -57,6 +57,9 @@ class Store(Protocol):
     ) -> bytes | None:
         """None if there is no such blob; empty past its end."""
 
+    async def blob_size(self, session_id: str, blob_id: str) -> int | None:
+        """None if there is no such blob."""
+
     async def session_for_key(self, owner: str, session_key: str) -> str | None: ...
 
     async def receipt(self, owner: str, request_id: str) -> Receipt | None: ...

@@ -132,6 +132,8 @@ async def test_blobs_are_read_in_ranges_and_never_replaced(store):
     tree = await Tree(store).add(b"1", blobs={"big": data, "empty": b""})
     await tree.add(b"2", blobs={"big": b"other"})
     assert await store.blob(tree.id, "big") == data
+    sizes = [await store.blob_size(tree.id, name) for name in ("big", "empty", "other")]
+    assert sizes == [len(data), 0, None]
     assert await store.blob(tree.id, "big", 3_000_000, 10) == data[3_000_000:3_000_010]
     assert await store.blob(tree.id, "big", len(data) - 3, EVERYTHING) == data[-3:]
     assert await store.blob(tree.id, "big", len(data)) == b""

@@ -98,9 +98,8 @@ async def fork_session(
 
 async def _check_history(services: Services, messages: Sequence[v1.AgentMessage], rpc: Rpc) -> None:
     fields.count("messages", len(messages), limits.IMPORTED_MESSAGES)
-    imports.check_order(messages)
     no_blobs = functools.partial(services.sessions.queries.blob, rpc.owner, "", "")
-    async for index, message in in_slices(enumerate(messages)):
+    async for index, message in in_slices(enumerate(imports.in_checked_order(messages))):
         place = f"messages[{index}]"
         await fields.attachments(f"{place}.attachments", message.attachments, no_blobs)
         for number, call in enumerate(message.tool_calls):

@@ -1,7 +1,7 @@
 """A fork: a copy of a session's finished turns, renumbered in a log of its own."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 
 from google.protobuf.message import Message
 
@@ -63,14 +63,16 @@ class Copier:
         self._change, self._fork, self._finished = change, change.root, finished
         self._first, self._own_config = self._fork.sequence, self._fork.config
         self._sources: list[int] = []
-        self.blob_ids: set[str] = set()
+        self._blob_ids: set[str] = set()
 
-    def copy(self, record: Record) -> None:
+    def copy(self, record: Record) -> set[str]:
+        """Gives the ids of the blobs that the fork now needs."""
         event, fork = record.event, self._fork
         if event.turn_id not in self._finished or event.WhichOneof("kind") in _LEFT_OUT:
-            return
+            return set()
         self._sources.append(event.sequence)
-        self.blob_ids.update(blob_ids(event))
+        needed = set(blob_ids(event)) - self._blob_ids
+        self._blob_ids |= needed
         event.ClearField("session_id")
         event.ClearField("sequence")
         if event.compacted.through_sequence:
@@ -91,8 +93,11 @@ class Copier:
             settlement=record.settlement if record.HasField("settlement") else None,
             message_fate=record.message_fate,
         )
+        return needed
 
-    def finish(self, blobs: Mapping[str, bytes]) -> None:
-        self._change.edits[self._fork.id].blobs.update(blobs)
+    def add_blob(self, blob_id: str, data: bytes) -> None:
+        self._change.edits[self._fork.id].blobs[blob_id] = data
+
+    def finish(self) -> None:
         changed = v1.ConfigChanged(config=self._own_config)
         self._change.emit(self._fork, "", v1.Event(config_changed=changed))

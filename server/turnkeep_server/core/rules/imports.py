@@ -10,7 +10,7 @@ from turnkeep_server.core.rules import consults
 from turnkeep_server.core.rules.change import Change
 
 
-def check_order(messages: Sequence[v1.AgentMessage]) -> None:
+def in_checked_order(messages: Sequence[v1.AgentMessage]) -> Iterator[v1.AgentMessage]:
     """Refuses what a provider would. Arguments and attachments are checked elsewhere."""
     unanswered: set[str] = set()
     for index, message in enumerate(messages):
@@ -18,6 +18,7 @@ def check_order(messages: Sequence[v1.AgentMessage]) -> None:
             raise bad_history(f"messages[{index}]", problem)
         unanswered.discard(message.tool_call_id)
         unanswered.update(call.id for call in message.tool_calls)
+        yield message
     if unanswered:
         raise bad_history("messages", f"no tool message answers call {quoted(min(unanswered))}")
 

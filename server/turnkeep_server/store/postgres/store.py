@@ -162,6 +162,15 @@ class PostgresStore:
         )
         return rows[0][0] if rows else None
 
+    async def blob_size(self, session_id: str, blob_id: str) -> int | None:
+        rows = await self._pool.fetch(
+            """SELECT length(data) FROM $schema.blobs
+            WHERE session = (SELECT position FROM $schema.sessions WHERE id = $1) AND id = $2""",
+            session_id,
+            blob_id,
+        )
+        return rows[0][0] if rows else None
+
     async def session_for_key(self, owner: str, session_key: str) -> str | None:
         query = "SELECT id FROM $schema.sessions WHERE owner = $1 AND session_key = $2"
         rows = await self._pool.fetch(query, owner, session_key)

@@ -32,6 +32,9 @@ _CHANGE_SESSIONS = """
     UPDATE sessions SET last_sequence = column3, state = column4, state_time = column5,
         has_pending_approvals = column6, config_sequence = column7, summary = column8
     FROM (VALUES {}) WHERE id = column1 AND root_id = column2 AND last_sequence = column9"""
+_RENAME_SESSIONS = """
+    UPDATE sessions SET parent_id = column2, session_key = column3
+    FROM (VALUES {}) WHERE id = column1"""
 _WITH_SESSION = " FROM (VALUES {}) CROSS JOIN sessions ON sessions.id = column1"
 _ADD_RECORDS = "INSERT INTO records SELECT (position << 32) + column2, column3" + _WITH_SESSION
 _ADD_LABELS = "INSERT INTO labels SELECT position, column2, column3, owner" + _WITH_SESSION
@@ -90,6 +93,7 @@ def _write_heads(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
 def _write_sessions(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
     added: list[Row] = []
     changed: list[Row] = []
+    renamed: list[Row] = []
     for commit in commits:
         for append in commit.appends:
             before = append.first_sequence - 1
@@ -103,13 +107,16 @@ def _write_sessions(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
                 append.config_sequence,
                 append.summary,
             )
-            if new := append.new:
+            if (new := append.new) and not before:
                 added.append((*row, commit.head.owner, new.parent_id, new.session_key or None))
             else:
                 changed.append((*row, before))
+                if new:
+                    renamed.append((append.session_id, new.parent_id, new.session_key or None))
     _write(db, _ADD_SESSIONS, added)
     if _write(db, _CHANGE_SESSIONS, changed) != len(changed):
         raise Conflict
+    _write(db, _RENAME_SESSIONS, renamed)
 
 
 def _write_contents(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:

@@ -67,6 +67,15 @@ def blob(
         db.rollback()
 
 
+def blob_size(db: sqlite3.Connection, session_id: str, blob_id: str) -> int | None:
+    rows = db.execute(
+        """SELECT length(data) FROM sessions CROSS JOIN blobs ON session = position
+        WHERE sessions.id = ? AND blobs.id = ?""",
+        (session_id, blob_id),
+    ).fetchall()
+    return rows[0][0] if rows else None
+
+
 def session_for_key(db: sqlite3.Connection, owner: str, session_key: str) -> str | None:
     query = "SELECT id FROM sessions WHERE owner = ? AND session_key = ?"
     rows = db.execute(query, (owner, session_key)).fetchall()

@@ -94,6 +94,9 @@ class SqliteStore:
     ) -> bytes | None:
         return await self._read(reads.blob, session_id, blob_id, offset, size)
 
+    async def blob_size(self, session_id: str, blob_id: str) -> int | None:
+        return self._look_up(reads.blob_size, session_id, blob_id)
+
     async def session_for_key(self, owner: str, session_key: str) -> str | None:
         return self._look_up(reads.session_for_key, owner, session_key)
 

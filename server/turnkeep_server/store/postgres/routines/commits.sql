@@ -8,17 +8,13 @@ DECLARE
   last bigint := before + jsonb_array_length(a->'records');
   place bigint;
 BEGIN
-  IF a ? 'parent_id' THEN
+  IF a ? 'parent_id' AND before = 0 THEN
     INSERT INTO $schema.sessions (id, root_id, parent_id, owner, session_key, last_sequence, state,
       state_time, has_pending_approvals, config_sequence, summary)
     VALUES (a->>'session_id', root, a->>'parent_id', tree_owner, nullif(a->>'session_key', ''),
       last, (a->'state')::integer, (a->'state_time')::bigint, (a->'approvals')::boolean,
       (a->'config_sequence')::bigint, decode(a->>'summary', 'base64'))
     RETURNING position INTO place;
-    IF a->'labels' <> '{}' THEN
-      INSERT INTO $schema.labels
-      SELECT place, key, decode(value, 'base64'), tree_owner FROM jsonb_each_text(a->'labels');
-    END IF;
   ELSE
     UPDATE $schema.sessions SET last_sequence = last, state = (a->'state')::integer,
       state_time = (a->'state_time')::bigint, has_pending_approvals = (a->'approvals')::boolean,
@@ -26,6 +22,15 @@ BEGIN
     WHERE id = a->>'session_id' AND root_id = root AND last_sequence = before
     RETURNING position INTO place;
     IF NOT FOUND THEN RAISE unique_violation; END IF;
+    IF a ? 'parent_id' THEN
+      UPDATE $schema.sessions
+      SET parent_id = a->>'parent_id', session_key = nullif(a->>'session_key', '')
+      WHERE position = place;
+    END IF;
+  END IF;
+  IF a->'labels' <> '{}' THEN
+    INSERT INTO $schema.labels
+    SELECT place, key, decode(value, 'base64'), tree_owner FROM jsonb_each_text(a->'labels');
   END IF;
   INSERT INTO $schema.records
   SELECT place, before + n, substr(bytes, base + (span->0)::integer, (span->1)::integer)
