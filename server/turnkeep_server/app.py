@@ -60,6 +60,7 @@ from turnkeep_server.sessions.policy import ConfigPolicy
 from turnkeep_server.sessions.queries import Queries
 from turnkeep_server.sessions.queue_notices import QueueNotices
 from turnkeep_server.sessions.streams import Streams
+from turnkeep_server.sessions.turn_listing import TurnListing
 from turnkeep_server.sessions.views import Views
 from turnkeep_server.sessions.worker_queues import WorkerQueues
 from turnkeep_server.store.opening import open_store
@@ -220,7 +221,7 @@ class Parts:
             Intake(store, trees, self.leases, engine, endings, policy),
             Creation(store, self.leases, engine, self.creator, self.memory.work, policy, views),
             Commands(store, engine, endings, self.releases, background, views),
-            Queries(store, engine, views),
+            Queries(store, engine, views, TurnListing(store, background)),
             Streams(store, trees, engine, self.mirror.follow if self.mirror else lambda _: None),
             WorkerQueues(store, trees, engine, background, self.queue_notices),
         )
@@ -243,6 +244,7 @@ class Parts:
         spawn(self.observer.watch(store, leases))
         spawn(self.files.sweep())
         spawn(self.creator.sweep())
+        self.sessions.queries.turns.start_indexing()
         if (kept := self._config.store.retention) is not None:
             spawn(Retention(store, leases, self.releases, kept).run())
         if (cluster := store.cluster) and self.mirror:

@@ -24,7 +24,7 @@ var File_turnkeep_v1_agent_runtime_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_agent_runtime_proto_rawDesc = "" +
 	"\n" +
-	"\x1fturnkeep/v1/agent_runtime.proto\x12\vturnkeep.v1\x1a\x18turnkeep/v1/agents.proto\x1a\"turnkeep/v1/control_requests.proto\x1a\x1eturnkeep/v1/run_requests.proto\x1a\"turnkeep/v1/session_requests.proto2\xa9\r\n" +
+	"\x1fturnkeep/v1/agent_runtime.proto\x12\vturnkeep.v1\x1a\x18turnkeep/v1/agents.proto\x1a\"turnkeep/v1/control_requests.proto\x1a\x1eturnkeep/v1/run_requests.proto\x1a\"turnkeep/v1/session_requests.proto\x1a\x1eturnkeep/v1/turn_listing.proto2\xf5\r\n" +
 	"\x13AgentRuntimeService\x128\n" +
 	"\x03Run\x12\x17.turnkeep.v1.RunRequest\x1a\x18.turnkeep.v1.RunResponse\x12L\n" +
 	"\tRunStream\x12\x1d.turnkeep.v1.RunStreamRequest\x1a\x1e.turnkeep.v1.RunStreamResponse0\x01\x12>\n" +
@@ -42,7 +42,8 @@ const file_turnkeep_v1_agent_runtime_proto_rawDesc = "" +
 	"\x0eReleaseSession\x12\".turnkeep.v1.ReleaseSessionRequest\x1a#.turnkeep.v1.ReleaseSessionResponse\x12_\n" +
 	"\x10SubmitToolResult\x12$.turnkeep.v1.SubmitToolResultRequest\x1a%.turnkeep.v1.SubmitToolResultResponse\x12\\\n" +
 	"\x0fConfirmToolCall\x12#.turnkeep.v1.ConfirmToolCallRequest\x1a$.turnkeep.v1.ConfirmToolCallResponse\x12S\n" +
-	"\fListSessions\x12 .turnkeep.v1.ListSessionsRequest\x1a!.turnkeep.v1.ListSessionsResponse\x12M\n" +
+	"\fListSessions\x12 .turnkeep.v1.ListSessionsRequest\x1a!.turnkeep.v1.ListSessionsResponse\x12J\n" +
+	"\tListTurns\x12\x1d.turnkeep.v1.ListTurnsRequest\x1a\x1e.turnkeep.v1.ListTurnsResponse\x12M\n" +
 	"\n" +
 	"ListEvents\x12\x1e.turnkeep.v1.ListEventsRequest\x1a\x1f.turnkeep.v1.ListEventsResponse\x12I\n" +
 	"\bReadBlob\x12\x1c.turnkeep.v1.ReadBlobRequest\x1a\x1d.turnkeep.v1.ReadBlobResponse0\x01\x12P\n" +
@@ -70,33 +71,35 @@ var file_turnkeep_v1_agent_runtime_proto_goTypes = []any{
 	(*SubmitToolResultRequest)(nil),  // 14: turnkeep.v1.SubmitToolResultRequest
 	(*ConfirmToolCallRequest)(nil),   // 15: turnkeep.v1.ConfirmToolCallRequest
 	(*ListSessionsRequest)(nil),      // 16: turnkeep.v1.ListSessionsRequest
-	(*ListEventsRequest)(nil),        // 17: turnkeep.v1.ListEventsRequest
-	(*ReadBlobRequest)(nil),          // 18: turnkeep.v1.ReadBlobRequest
-	(*ForkSessionRequest)(nil),       // 19: turnkeep.v1.ForkSessionRequest
-	(*ListAgentsRequest)(nil),        // 20: turnkeep.v1.ListAgentsRequest
-	(*ListBackendsRequest)(nil),      // 21: turnkeep.v1.ListBackendsRequest
-	(*RunResponse)(nil),              // 22: turnkeep.v1.RunResponse
-	(*RunStreamResponse)(nil),        // 23: turnkeep.v1.RunStreamResponse
-	(*StartResponse)(nil),            // 24: turnkeep.v1.StartResponse
-	(*CreateSessionResponse)(nil),    // 25: turnkeep.v1.CreateSessionResponse
-	(*SendMessageResponse)(nil),      // 26: turnkeep.v1.SendMessageResponse
-	(*WaitResponse)(nil),             // 27: turnkeep.v1.WaitResponse
-	(*WatchResponse)(nil),            // 28: turnkeep.v1.WatchResponse
-	(*StatusResponse)(nil),           // 29: turnkeep.v1.StatusResponse
-	(*PauseResponse)(nil),            // 30: turnkeep.v1.PauseResponse
-	(*ResumeResponse)(nil),           // 31: turnkeep.v1.ResumeResponse
-	(*InterruptResponse)(nil),        // 32: turnkeep.v1.InterruptResponse
-	(*AbortAttemptResponse)(nil),     // 33: turnkeep.v1.AbortAttemptResponse
-	(*StopResponse)(nil),             // 34: turnkeep.v1.StopResponse
-	(*ReleaseSessionResponse)(nil),   // 35: turnkeep.v1.ReleaseSessionResponse
-	(*SubmitToolResultResponse)(nil), // 36: turnkeep.v1.SubmitToolResultResponse
-	(*ConfirmToolCallResponse)(nil),  // 37: turnkeep.v1.ConfirmToolCallResponse
-	(*ListSessionsResponse)(nil),     // 38: turnkeep.v1.ListSessionsResponse
-	(*ListEventsResponse)(nil),       // 39: turnkeep.v1.ListEventsResponse
-	(*ReadBlobResponse)(nil),         // 40: turnkeep.v1.ReadBlobResponse
-	(*ForkSessionResponse)(nil),      // 41: turnkeep.v1.ForkSessionResponse
-	(*ListAgentsResponse)(nil),       // 42: turnkeep.v1.ListAgentsResponse
-	(*ListBackendsResponse)(nil),     // 43: turnkeep.v1.ListBackendsResponse
+	(*ListTurnsRequest)(nil),         // 17: turnkeep.v1.ListTurnsRequest
+	(*ListEventsRequest)(nil),        // 18: turnkeep.v1.ListEventsRequest
+	(*ReadBlobRequest)(nil),          // 19: turnkeep.v1.ReadBlobRequest
+	(*ForkSessionRequest)(nil),       // 20: turnkeep.v1.ForkSessionRequest
+	(*ListAgentsRequest)(nil),        // 21: turnkeep.v1.ListAgentsRequest
+	(*ListBackendsRequest)(nil),      // 22: turnkeep.v1.ListBackendsRequest
+	(*RunResponse)(nil),              // 23: turnkeep.v1.RunResponse
+	(*RunStreamResponse)(nil),        // 24: turnkeep.v1.RunStreamResponse
+	(*StartResponse)(nil),            // 25: turnkeep.v1.StartResponse
+	(*CreateSessionResponse)(nil),    // 26: turnkeep.v1.CreateSessionResponse
+	(*SendMessageResponse)(nil),      // 27: turnkeep.v1.SendMessageResponse
+	(*WaitResponse)(nil),             // 28: turnkeep.v1.WaitResponse
+	(*WatchResponse)(nil),            // 29: turnkeep.v1.WatchResponse
+	(*StatusResponse)(nil),           // 30: turnkeep.v1.StatusResponse
+	(*PauseResponse)(nil),            // 31: turnkeep.v1.PauseResponse
+	(*ResumeResponse)(nil),           // 32: turnkeep.v1.ResumeResponse
+	(*InterruptResponse)(nil),        // 33: turnkeep.v1.InterruptResponse
+	(*AbortAttemptResponse)(nil),     // 34: turnkeep.v1.AbortAttemptResponse
+	(*StopResponse)(nil),             // 35: turnkeep.v1.StopResponse
+	(*ReleaseSessionResponse)(nil),   // 36: turnkeep.v1.ReleaseSessionResponse
+	(*SubmitToolResultResponse)(nil), // 37: turnkeep.v1.SubmitToolResultResponse
+	(*ConfirmToolCallResponse)(nil),  // 38: turnkeep.v1.ConfirmToolCallResponse
+	(*ListSessionsResponse)(nil),     // 39: turnkeep.v1.ListSessionsResponse
+	(*ListTurnsResponse)(nil),        // 40: turnkeep.v1.ListTurnsResponse
+	(*ListEventsResponse)(nil),       // 41: turnkeep.v1.ListEventsResponse
+	(*ReadBlobResponse)(nil),         // 42: turnkeep.v1.ReadBlobResponse
+	(*ForkSessionResponse)(nil),      // 43: turnkeep.v1.ForkSessionResponse
+	(*ListAgentsResponse)(nil),       // 44: turnkeep.v1.ListAgentsResponse
+	(*ListBackendsResponse)(nil),     // 45: turnkeep.v1.ListBackendsResponse
 }
 var file_turnkeep_v1_agent_runtime_proto_depIdxs = []int32{
 	0,  // 0: turnkeep.v1.AgentRuntimeService.Run:input_type -> turnkeep.v1.RunRequest
@@ -116,35 +119,37 @@ var file_turnkeep_v1_agent_runtime_proto_depIdxs = []int32{
 	14, // 14: turnkeep.v1.AgentRuntimeService.SubmitToolResult:input_type -> turnkeep.v1.SubmitToolResultRequest
 	15, // 15: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:input_type -> turnkeep.v1.ConfirmToolCallRequest
 	16, // 16: turnkeep.v1.AgentRuntimeService.ListSessions:input_type -> turnkeep.v1.ListSessionsRequest
-	17, // 17: turnkeep.v1.AgentRuntimeService.ListEvents:input_type -> turnkeep.v1.ListEventsRequest
-	18, // 18: turnkeep.v1.AgentRuntimeService.ReadBlob:input_type -> turnkeep.v1.ReadBlobRequest
-	19, // 19: turnkeep.v1.AgentRuntimeService.ForkSession:input_type -> turnkeep.v1.ForkSessionRequest
-	20, // 20: turnkeep.v1.AgentRuntimeService.ListAgents:input_type -> turnkeep.v1.ListAgentsRequest
-	21, // 21: turnkeep.v1.AgentRuntimeService.ListBackends:input_type -> turnkeep.v1.ListBackendsRequest
-	22, // 22: turnkeep.v1.AgentRuntimeService.Run:output_type -> turnkeep.v1.RunResponse
-	23, // 23: turnkeep.v1.AgentRuntimeService.RunStream:output_type -> turnkeep.v1.RunStreamResponse
-	24, // 24: turnkeep.v1.AgentRuntimeService.Start:output_type -> turnkeep.v1.StartResponse
-	25, // 25: turnkeep.v1.AgentRuntimeService.CreateSession:output_type -> turnkeep.v1.CreateSessionResponse
-	26, // 26: turnkeep.v1.AgentRuntimeService.SendMessage:output_type -> turnkeep.v1.SendMessageResponse
-	27, // 27: turnkeep.v1.AgentRuntimeService.Wait:output_type -> turnkeep.v1.WaitResponse
-	28, // 28: turnkeep.v1.AgentRuntimeService.Watch:output_type -> turnkeep.v1.WatchResponse
-	29, // 29: turnkeep.v1.AgentRuntimeService.Status:output_type -> turnkeep.v1.StatusResponse
-	30, // 30: turnkeep.v1.AgentRuntimeService.Pause:output_type -> turnkeep.v1.PauseResponse
-	31, // 31: turnkeep.v1.AgentRuntimeService.Resume:output_type -> turnkeep.v1.ResumeResponse
-	32, // 32: turnkeep.v1.AgentRuntimeService.Interrupt:output_type -> turnkeep.v1.InterruptResponse
-	33, // 33: turnkeep.v1.AgentRuntimeService.AbortAttempt:output_type -> turnkeep.v1.AbortAttemptResponse
-	34, // 34: turnkeep.v1.AgentRuntimeService.Stop:output_type -> turnkeep.v1.StopResponse
-	35, // 35: turnkeep.v1.AgentRuntimeService.ReleaseSession:output_type -> turnkeep.v1.ReleaseSessionResponse
-	36, // 36: turnkeep.v1.AgentRuntimeService.SubmitToolResult:output_type -> turnkeep.v1.SubmitToolResultResponse
-	37, // 37: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:output_type -> turnkeep.v1.ConfirmToolCallResponse
-	38, // 38: turnkeep.v1.AgentRuntimeService.ListSessions:output_type -> turnkeep.v1.ListSessionsResponse
-	39, // 39: turnkeep.v1.AgentRuntimeService.ListEvents:output_type -> turnkeep.v1.ListEventsResponse
-	40, // 40: turnkeep.v1.AgentRuntimeService.ReadBlob:output_type -> turnkeep.v1.ReadBlobResponse
-	41, // 41: turnkeep.v1.AgentRuntimeService.ForkSession:output_type -> turnkeep.v1.ForkSessionResponse
-	42, // 42: turnkeep.v1.AgentRuntimeService.ListAgents:output_type -> turnkeep.v1.ListAgentsResponse
-	43, // 43: turnkeep.v1.AgentRuntimeService.ListBackends:output_type -> turnkeep.v1.ListBackendsResponse
-	22, // [22:44] is the sub-list for method output_type
-	0,  // [0:22] is the sub-list for method input_type
+	17, // 17: turnkeep.v1.AgentRuntimeService.ListTurns:input_type -> turnkeep.v1.ListTurnsRequest
+	18, // 18: turnkeep.v1.AgentRuntimeService.ListEvents:input_type -> turnkeep.v1.ListEventsRequest
+	19, // 19: turnkeep.v1.AgentRuntimeService.ReadBlob:input_type -> turnkeep.v1.ReadBlobRequest
+	20, // 20: turnkeep.v1.AgentRuntimeService.ForkSession:input_type -> turnkeep.v1.ForkSessionRequest
+	21, // 21: turnkeep.v1.AgentRuntimeService.ListAgents:input_type -> turnkeep.v1.ListAgentsRequest
+	22, // 22: turnkeep.v1.AgentRuntimeService.ListBackends:input_type -> turnkeep.v1.ListBackendsRequest
+	23, // 23: turnkeep.v1.AgentRuntimeService.Run:output_type -> turnkeep.v1.RunResponse
+	24, // 24: turnkeep.v1.AgentRuntimeService.RunStream:output_type -> turnkeep.v1.RunStreamResponse
+	25, // 25: turnkeep.v1.AgentRuntimeService.Start:output_type -> turnkeep.v1.StartResponse
+	26, // 26: turnkeep.v1.AgentRuntimeService.CreateSession:output_type -> turnkeep.v1.CreateSessionResponse
+	27, // 27: turnkeep.v1.AgentRuntimeService.SendMessage:output_type -> turnkeep.v1.SendMessageResponse
+	28, // 28: turnkeep.v1.AgentRuntimeService.Wait:output_type -> turnkeep.v1.WaitResponse
+	29, // 29: turnkeep.v1.AgentRuntimeService.Watch:output_type -> turnkeep.v1.WatchResponse
+	30, // 30: turnkeep.v1.AgentRuntimeService.Status:output_type -> turnkeep.v1.StatusResponse
+	31, // 31: turnkeep.v1.AgentRuntimeService.Pause:output_type -> turnkeep.v1.PauseResponse
+	32, // 32: turnkeep.v1.AgentRuntimeService.Resume:output_type -> turnkeep.v1.ResumeResponse
+	33, // 33: turnkeep.v1.AgentRuntimeService.Interrupt:output_type -> turnkeep.v1.InterruptResponse
+	34, // 34: turnkeep.v1.AgentRuntimeService.AbortAttempt:output_type -> turnkeep.v1.AbortAttemptResponse
+	35, // 35: turnkeep.v1.AgentRuntimeService.Stop:output_type -> turnkeep.v1.StopResponse
+	36, // 36: turnkeep.v1.AgentRuntimeService.ReleaseSession:output_type -> turnkeep.v1.ReleaseSessionResponse
+	37, // 37: turnkeep.v1.AgentRuntimeService.SubmitToolResult:output_type -> turnkeep.v1.SubmitToolResultResponse
+	38, // 38: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:output_type -> turnkeep.v1.ConfirmToolCallResponse
+	39, // 39: turnkeep.v1.AgentRuntimeService.ListSessions:output_type -> turnkeep.v1.ListSessionsResponse
+	40, // 40: turnkeep.v1.AgentRuntimeService.ListTurns:output_type -> turnkeep.v1.ListTurnsResponse
+	41, // 41: turnkeep.v1.AgentRuntimeService.ListEvents:output_type -> turnkeep.v1.ListEventsResponse
+	42, // 42: turnkeep.v1.AgentRuntimeService.ReadBlob:output_type -> turnkeep.v1.ReadBlobResponse
+	43, // 43: turnkeep.v1.AgentRuntimeService.ForkSession:output_type -> turnkeep.v1.ForkSessionResponse
+	44, // 44: turnkeep.v1.AgentRuntimeService.ListAgents:output_type -> turnkeep.v1.ListAgentsResponse
+	45, // 45: turnkeep.v1.AgentRuntimeService.ListBackends:output_type -> turnkeep.v1.ListBackendsResponse
+	23, // [23:46] is the sub-list for method output_type
+	0,  // [0:23] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -159,6 +164,7 @@ func file_turnkeep_v1_agent_runtime_proto_init() {
 	file_turnkeep_v1_control_requests_proto_init()
 	file_turnkeep_v1_run_requests_proto_init()
 	file_turnkeep_v1_session_requests_proto_init()
+	file_turnkeep_v1_turn_listing_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -36,6 +36,7 @@ const (
 	AgentRuntimeService_SubmitToolResult_FullMethodName = "/turnkeep.v1.AgentRuntimeService/SubmitToolResult"
 	AgentRuntimeService_ConfirmToolCall_FullMethodName  = "/turnkeep.v1.AgentRuntimeService/ConfirmToolCall"
 	AgentRuntimeService_ListSessions_FullMethodName     = "/turnkeep.v1.AgentRuntimeService/ListSessions"
+	AgentRuntimeService_ListTurns_FullMethodName        = "/turnkeep.v1.AgentRuntimeService/ListTurns"
 	AgentRuntimeService_ListEvents_FullMethodName       = "/turnkeep.v1.AgentRuntimeService/ListEvents"
 	AgentRuntimeService_ReadBlob_FullMethodName         = "/turnkeep.v1.AgentRuntimeService/ReadBlob"
 	AgentRuntimeService_ForkSession_FullMethodName      = "/turnkeep.v1.AgentRuntimeService/ForkSession"
@@ -102,6 +103,9 @@ type AgentRuntimeServiceClient interface {
 	ConfirmToolCall(ctx context.Context, in *ConfirmToolCallRequest, opts ...grpc.CallOption) (*ConfirmToolCallResponse, error)
 	// Lists the caller's sessions, newest first.
 	ListSessions(ctx context.Context, in *ListSessionsRequest, opts ...grpc.CallOption) (*ListSessionsResponse, error)
+	// Lists the turns of the caller's root sessions, newest first. The turns that a fork copied are listed only under
+	// its source.
+	ListTurns(ctx context.Context, in *ListTurnsRequest, opts ...grpc.CallOption) (*ListTurnsResponse, error)
 	// Reads a page of stored events. OUT_OF_RANGE for a cursor past the end of the log.
 	ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (*ListEventsResponse, error)
 	// Streams a blob. NOT_FOUND if the session has no such blob.
@@ -311,6 +315,16 @@ func (c *agentRuntimeServiceClient) ListSessions(ctx context.Context, in *ListSe
 	return out, nil
 }
 
+func (c *agentRuntimeServiceClient) ListTurns(ctx context.Context, in *ListTurnsRequest, opts ...grpc.CallOption) (*ListTurnsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListTurnsResponse)
+	err := c.cc.Invoke(ctx, AgentRuntimeService_ListTurns_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentRuntimeServiceClient) ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (*ListEventsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListEventsResponse)
@@ -429,6 +443,9 @@ type AgentRuntimeServiceServer interface {
 	ConfirmToolCall(context.Context, *ConfirmToolCallRequest) (*ConfirmToolCallResponse, error)
 	// Lists the caller's sessions, newest first.
 	ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error)
+	// Lists the turns of the caller's root sessions, newest first. The turns that a fork copied are listed only under
+	// its source.
+	ListTurns(context.Context, *ListTurnsRequest) (*ListTurnsResponse, error)
 	// Reads a page of stored events. OUT_OF_RANGE for a cursor past the end of the log.
 	ListEvents(context.Context, *ListEventsRequest) (*ListEventsResponse, error)
 	// Streams a blob. NOT_FOUND if the session has no such blob.
@@ -500,6 +517,9 @@ func (UnimplementedAgentRuntimeServiceServer) ConfirmToolCall(context.Context, *
 }
 func (UnimplementedAgentRuntimeServiceServer) ListSessions(context.Context, *ListSessionsRequest) (*ListSessionsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListSessions not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) ListTurns(context.Context, *ListTurnsRequest) (*ListTurnsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListTurns not implemented")
 }
 func (UnimplementedAgentRuntimeServiceServer) ListEvents(context.Context, *ListEventsRequest) (*ListEventsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListEvents not implemented")
@@ -829,6 +849,24 @@ func _AgentRuntimeService_ListSessions_Handler(srv interface{}, ctx context.Cont
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentRuntimeService_ListTurns_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListTurnsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentRuntimeServiceServer).ListTurns(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentRuntimeService_ListTurns_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentRuntimeServiceServer).ListTurns(ctx, req.(*ListTurnsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentRuntimeService_ListEvents_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListEventsRequest)
 	if err := dec(in); err != nil {
@@ -978,6 +1016,10 @@ var AgentRuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListSessions",
 			Handler:    _AgentRuntimeService_ListSessions_Handler,
+		},
+		{
+			MethodName: "ListTurns",
+			Handler:    _AgentRuntimeService_ListTurns_Handler,
 		},
 		{
 			MethodName: "ListEvents",

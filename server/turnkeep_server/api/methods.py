@@ -36,6 +36,7 @@ _HANDLERS: dict[str, Handler] = {
     "ListEvents": reads.list_events,
     "ReadBlob": reads.read_blob,
     "ListSessions": reads.list_sessions,
+    "ListTurns": reads.list_turns,
     "ListAgents": catalog.list_agents,
     "ListBackends": catalog.list_backends,
     "PollToolCall": workers.poll_tool_call,

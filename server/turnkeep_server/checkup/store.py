@@ -48,11 +48,11 @@ async def _postgres(url: str) -> str:
         asyncio.timeout(startup.CONNECT_SECONDS),
     ):
         await startup.check_server(connection)
-        version = await startup.schema_version(connection, address)
+        version, applied = await startup.stored_schema(connection, address)
         if version > newest:
             raise SetupError(f"it was written by a newer turnkeep (schema {version}); upgrade")
         has_routines = await startup.has_routines(connection, address)
-        if version == newest and has_routines:
+        if applied >= newest and has_routines:
             await startup.check_rights(connection, address)
         elif not await connection.fetchval(
             """SELECT coalesce(has_schema_privilege(to_regnamespace(quote_ident($1)), 'CREATE'),
@@ -63,13 +63,13 @@ async def _postgres(url: str) -> str:
     if address.direct:
         async with startup.first_connection(address.direct):
             pass
-    if version == newest and not has_routines:
+    if applied >= newest and not has_routines:
         return "PostgreSQL answers; a server will add this version's functions to its schema"
-    return f"PostgreSQL answers; {_schema(version, newest)}"
+    return f"PostgreSQL answers; {_schema(applied, newest)}"
 
 
 def _schema(version: int, newest: int) -> str:
-    if version == newest:
+    if version >= newest:
         return "its schema is up to date"
     if version:
         return f"a server will migrate its schema from {version} to {newest}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from turnkeep_server.core.log import views
 from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.log.turn_index import TurnEntries, TurnEntry
 from turnkeep_server.core.rules import control, heads, tallies, workers
 from turnkeep_server.core.rules.change import Change, Edit
 from turnkeep_server.engine.leases import Leases
@@ -58,7 +59,7 @@ class Committer:
         most = takes_lease and self._quotas.limits(head.owner).max_running_turns
         queues = commit.tallies.get(tallies.QUEUED, 0) > 0
         to_queue = self._quotas.room_to_queue(head.owner) if queues else nullcontext()
-        to_run = self._quotas.room_to_run(head.owner, most) if most else nullcontext(True)
+        to_run = self._quotas.room_to_run(head, most) if most else nullcontext(True)
         with self._leases.reserving(takes_lease):
             async with to_queue, to_run as has_room:
                 if not has_room:
@@ -87,7 +88,7 @@ class Committer:
         was_queued = [] if change.is_first else workers.queued_calls(tree.root, tree.session)
         return Commit(
             head,
-            [_append_for(edit) for edit in change.edits.values() if edit.records],
+            [_append_for(change, edit) for edit in change.edits.values() if edit.records],
             wake_time,
             receipt,
             queued_calls=None if queued == was_queued else queued,
@@ -96,7 +97,7 @@ class Committer:
         )
 
 
-def _append_for(edit: Edit) -> Append:
+def _append_for(change: Change, edit: Edit) -> Append:
     state = edit.state
     summary = views.summary_of(state)
     first_sequence = edit.records[0].event.sequence
@@ -114,4 +115,12 @@ def _append_for(edit: Edit) -> Append:
         new=NewSession(origin.session_key, origin.parent_session_id, dict(origin.labels))
         if first_sequence == 1
         else None,
+        turns=() if origin.parent_session_id else _turn_entries(change, edit),
     )
+
+
+def _turn_entries(change: Change, edit: Edit) -> list[TurnEntry]:
+    entries = TurnEntries(change.ledger(edit.state).turns)
+    for record in edit.records:
+        entries.read(record.event)
+    return entries.all()

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from turnkeep_server.engine.live import Lease, LiveTree
 from turnkeep_server.engine.trees import Trees
+from turnkeep_server.store.rows import low_priority_share
 from turnkeep_server.store.store import Store
 
 
@@ -22,6 +23,7 @@ class Leases:
         self._reserved = 0  # Being taken: the store has not answered yet.
         self._fewer = asyncio.Event()  # Set when a lease or a reservation ends.
         self._has_backlog = False  # Trees may be waiting for room, and they come first.
+        self._has_low_backlog = False  # The same for low priority, which holds up only its like.
         self._on_drop = on_drop
 
     @property
@@ -32,9 +34,18 @@ class Leases:
     def may_take(self) -> bool:
         return self.room > 0 and not self._has_backlog
 
+    @property
+    def low_priority_room(self) -> int:
+        return max(0, self.room - self._capacity + low_priority_share(self._capacity))
+
+    @property
+    def may_take_low_priority(self) -> bool:
+        return self.low_priority_room > 0 and not self._has_low_backlog
+
     def note_backlog(self) -> bool:
         """Called once all that fits has been claimed. Returns whether more may be waiting."""
         self._has_backlog = not self.room
+        self._has_low_backlog = not self.low_priority_room
         return self._has_backlog
 
     def stop_taking(self) -> None:

@@ -16,7 +16,7 @@ from turnkeep_server.config.owners import limits_of
 from turnkeep_server.config.schema import Config, LimitsConfig
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.rules.tallies import QUEUED
-from turnkeep_server.store.rows import ClaimRules
+from turnkeep_server.store.rows import ClaimRules, low_priority_share
 from turnkeep_server.store.store import Store
 
 # How long the server that has a session's files gets to take its turn, before another fails it.
@@ -69,13 +69,17 @@ class Quotas:
             patience=round(LEASES_TO_WAIT_FOR_HOME * lease_seconds * SECOND),
         )
 
-    async def claim(self, limit: int, *, suspects: bool, rules: ClaimRules) -> list[Head]:
+    async def claim(
+        self, limit: int, *, suspects: bool, rules: ClaimRules, low_limit: int
+    ) -> list[Head]:
         """The store's `claim`, kept apart from this server's own commits that start a tree."""
         async with self._claim_lock:
             self._claiming = limit
             try:
                 await self._all_starting.settled()
-                heads = await self._store.claim(limit, suspects=suspects, rules=rules)
+                heads = await self._store.claim(
+                    limit, suspects=suspects, rules=rules, low_limit=low_limit
+                )
             finally:
                 self._claiming = 0
             for head in heads:
@@ -85,12 +89,14 @@ class Quotas:
             return heads
 
     @asynccontextmanager
-    async def room_to_run(self, owner: str, most: int) -> AsyncIterator[bool]:
+    async def room_to_run(self, head: Head, most: int) -> AsyncIterator[bool]:
         """Whether one more of the owner's trees may run. Commit it before leaving this."""
+        owner, is_low = head.owner, head.is_low_priority
+        most = low_priority_share(most) if is_low else most
         starting = self._starting.setdefault(owner, _Commits())
         while True:
             ended = starting.ended
-            running, others_wait = await self._store.occupancy(owner)
+            running, others_wait = await self._store.occupancy(owner, is_low_priority=is_low)
             if running >= most or others_wait:
                 yield False
                 return

@@ -97,7 +97,7 @@ class Scheduler:
         has_backlog = leases.note_backlog()
         wake_time = None if has_backlog else await self._store.next_wake_time()
         is_passed_over = wake_time is not None and wake_time < began
-        self._left_some = has_backlog or is_passed_over
+        self._left_some = not leases.low_priority_room or is_passed_over
         if wake_time is None or is_passed_over:
             return PASSED_OVER_SECONDS if is_passed_over else POLL_SECONDS
         nap = (wake_time - self._store.now()) / limits.SECOND
@@ -116,7 +116,12 @@ class Scheduler:
         # No room is reserved meanwhile: on a small server that would make every new turn queue.
         asked_at = time.monotonic()
         claiming = asyncio.ensure_future(
-            self._quotas.claim(limit, suspects=suspects, rules=self._rules)
+            self._quotas.claim(
+                limit,
+                suspects=suspects,
+                rules=self._rules,
+                low_limit=self._leases.low_priority_room,
+            )
         )
         try:
             heads = await asyncio.shield(claiming)

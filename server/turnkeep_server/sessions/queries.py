@@ -1,4 +1,4 @@
-"""Reads that answer at once: a session's status, a page of events or sessions, a blob."""
+"""Reads that answer at once: a session's status, a page of events, sessions or turns, a blob."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from turnkeep_server.core.log.state import Phase, active_turns
 from turnkeep_server.engine.blobs import read_blob
 from turnkeep_server.engine.engine import Engine
 from turnkeep_server.sessions.cursors import check_cursor, stored_events
+from turnkeep_server.sessions.turn_listing import TurnListing
 from turnkeep_server.sessions.views import Views
 from turnkeep_server.store.rows import SessionQuery
 from turnkeep_server.store.store import Store
@@ -20,6 +21,7 @@ class Queries:
     _store: Store
     _engine: Engine
     _views: Views
+    turns: TurnListing
 
     async def status(self, owner: str, session_id: str, session_key: str) -> v1.Session:
         found = session_id or await self._store.session_for_key(owner, session_key)

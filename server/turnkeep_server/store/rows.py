@@ -1,9 +1,11 @@
 """What goes into and comes out of a store. Times are microseconds since the Unix epoch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.log.turn_index import TurnEntry
 from turnkeep_server.core.rules.workers import QueuedCall
 
 
@@ -29,6 +31,7 @@ class Append:
     blobs: Mapping[str, bytes]  # An id that the session already has is left as it is.
     # With the first append. With a later one, it replaces the key and parent, and adds labels.
     new: NewSession | None = None
+    turns: Sequence[TurnEntry] = ()  # What the records add to the index of turns.
 
 
 @dataclass(slots=True)
@@ -71,6 +74,22 @@ class ClaimRules:
     # A tree whose home is another server is left to that server until it is this long overdue.
     patience: int = 0
 
+    def for_low_priority(self) -> "ClaimRules":
+        by_owner = self.max_running_by_owner
+        return replace(
+            self,
+            max_running=self.max_running and low_priority_share(self.max_running),
+            max_running_by_owner={each: low_priority_share(by_owner[each]) for each in by_owner},
+        )
+
+
+def low_priority_share(places: int) -> int:
+    """How full low-priority work may make a server, or an owner's quota.
+
+    A tenth stays free, and one place from four up, so that a live message starts at once.
+    """
+    return places - (places + 6) // 10
+
 
 ANY_TREE = ClaimRules()
 
@@ -94,6 +113,37 @@ class ListedSession:
     summary: bytes
     config_record: bytes
     holder: str  # Of its tree.
+
+
+class TurnPlace(NamedTuple):
+    """Turns are listed in the reverse of this order."""
+
+    time: int  # When it was admitted.
+    session: int  # Its session's position.
+    sequence: int
+
+
+@dataclass(frozen=True, slots=True)
+class TurnQuery:
+    owner: str | None  # None is every owner, for an operator.
+    limit: int
+    max_bytes: int  # Stop once the page is this big, though never before its first turn.
+    states: Sequence[int] = ()
+    reasons: Sequence[int] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    session_id: str = ""
+    start_time: int | None = None
+    end_time: int | None = None
+    before: TurnPlace | None = None  # From an earlier page, and so before `end_time`.
+
+
+@dataclass(slots=True)
+class IndexedLog:
+    """All of a session's turns, as read from its log."""
+
+    session_id: str
+    last_sequence: int
+    turns: Sequence[TurnEntry]
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol
 
+from turnkeep import v1
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.rows import (
@@ -10,9 +11,12 @@ from turnkeep_server.store.rows import (
     ClaimRules,
     Commit,
     DraftPiece,
+    IndexedLog,
     ListedSession,
     Receipt,
     SessionQuery,
+    TurnPlace,
+    TurnQuery,
 )
 
 
@@ -67,6 +71,16 @@ class Store(Protocol):
     async def sessions(self, query: SessionQuery) -> tuple[list[ListedSession], bool]:
         """A page of sessions, newest first, and whether there are more."""
 
+    async def turns(self, query: TurnQuery) -> tuple[list[v1.TurnSummary], TurnPlace | None]:
+        """A page of turns, newest first and, if there are more, the place of its last."""
+
+    async def unindexed_logs(self, before: int | None, limit: int) -> list[tuple[int, str]]:
+        """The positions and ids of root sessions with records that `turns` does not take in,
+        because an older release wrote them. Newest first, from before that position."""
+
+    async def index_logs(self, logs: Sequence[IndexedLog]) -> None:
+        """Replaces these sessions' turns. It passes over one whose log has grown, or is gone."""
+
     async def release(self, root_id: str, version: int, tallies: Mapping[str, int]) -> None:
         """Deletes the tree at that version, or raises `Conflict`.
 
@@ -76,7 +90,12 @@ class Store(Protocol):
     async def forget_receipts(self, released_before: int) -> None: ...
 
     async def claim(
-        self, limit: int, *, suspects: bool = False, rules: ClaimRules = ANY_TREE
+        self,
+        limit: int,
+        *,
+        suspects: bool = False,
+        rules: ClaimRules = ANY_TREE,
+        low_limit: int | None = None,
     ) -> list[Head]:
         """Takes the leases of trees that are due, going round the owners in turn.
 
@@ -84,13 +103,17 @@ class Store(Protocol):
         which also counts as a crash. Each claim raises the version and the generation. Trees
         in a format above `core.records.FORMAT` are left alone. `suspects` chooses between trees
         with at least `limits.SUSPECT_CRASHES` crashes, fewest first, and all the others.
+
+        Among those others, trees of low priority come last. They are taken only while the claim
+        has fewer than `low_limit` in all, and under `rules.for_low_priority()`.
         """
 
     async def next_wake_time(self) -> int | None:
         """The earliest time at which `claim`, for those that are not suspects, may find a tree."""
 
-    async def occupancy(self, owner: str) -> tuple[int, bool]:
-        """How many of the owner's trees are held, and whether a claim has had to leave one due."""
+    async def occupancy(self, owner: str, *, is_low_priority: bool = False) -> tuple[int, bool]:
+        """How many of the owner's trees are held, and whether a claim has had to leave one due
+        that would come before a new tree of this priority."""
 
     async def tally(self, name: str, owner: str | None) -> int:
         """The sum of what commits have added under this name, for one owner or for all."""

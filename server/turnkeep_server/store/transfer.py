@@ -39,13 +39,20 @@ class Table:
 
 TABLES = (
     Table(
-        "trees", "root_id", "root_id owner version generation holder crashes format home wake_time"
+        "trees",
+        "root_id",
+        "root_id owner version generation holder crashes format home wake_time is_low_priority",
     ),
     Table(
         "sessions",
         "position",
         "position id root_id parent_id owner session_key last_sequence state state_time "
-        "has_pending_approvals config_sequence summary",
+        "has_pending_approvals config_sequence summary indexed_sequence",
+    ),
+    Table(
+        "turns",
+        "session, sequence",
+        "session sequence create_time start_time state reason owner opening ending retried_by",
     ),
     Table("labels", "session, key", "session key value owner"),
     Table(
@@ -66,8 +73,8 @@ TABLES = (
     ),
     Table("tallies", "name, owner", "name owner total"),
 )
-_BOOLEANS = {"has_pending_approvals", "taken"}
-_BINARY = {"summary", "value", "data", "digest"}
+_BOOLEANS = {"has_pending_approvals", "taken", "is_low_priority"}
+_BINARY = {"summary", "value", "data", "digest", "opening", "ending"}
 
 
 async def copy_store(source_url: str, target_url: str) -> CopyReport:

@@ -9,7 +9,7 @@ METHODS = {
     for service in SERVICES
     for method in descriptor_pool.Default().FindServiceByName(service).methods
 }
-READING = "Status Wait Watch ListEvents ReadBlob ListSessions ListAgents ListBackends"
+READING = "Status Wait Watch ListEvents ReadBlob ListSessions ListTurns ListAgents ListBackends"
 MAY_CALL = {
     "read": READING,
     "run": f"{READING} Run RunStream Start CreateSession ForkSession SendMessage SubmitToolResult "

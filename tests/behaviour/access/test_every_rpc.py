@@ -142,7 +142,16 @@ async def test_an_admin_reads_and_ends_any_session_and_no_more(guarded, model, e
         for name, _, request in requests_naming(values, ["session_id"])
     }
     served = {name for name, code in codes.items() if code != "PERMISSION_DENIED"}
-    assert served == {"Status", "Wait", "Watch", "ListEvents", "ReadBlob", "Interrupt", "Stop"}
+    assert served == {
+        "Status",
+        "Wait",
+        "Watch",
+        "ListEvents",
+        "ReadBlob",
+        "ListTurns",
+        "Interrupt",
+        "Stop",
+    }
     assert {codes[name] for name in served} == {"OK"}
     assert (await acme.status(values["session_id"])).state == v1.AGENT_STATE_STOPPED
     with refused("NOT_FOUND", "SESSION_NOT_FOUND"):

@@ -74,13 +74,15 @@ async def test_a_store_that_the_release_wrote_opens_whole_and_goes_on(
         events = await read_until(stream, "turn_finished")
         assert events[-1].turn_finished.result.state == v1.AGENT_STATE_COMPLETED
         assert kinds(events).count("tool_finished") == 1
+    turns = (await api.ListTurns(states=[v1.AGENT_STATE_COMPLETED])).turns
+    assert sorted(turn.session_key for turn in turns) == sorted([*logs, "finished"])
     for session_id in ids.values():
         await api.ReleaseSession(session_id=session_id)
     assert (await api.run()).output == "echo: hi"
 
 
 async def test_the_releases_servers_work_and_restart_on_an_upgraded_database(
-    spawn, serve, model, release
+    spawn, serve, model, release, postgres, store_url
 ):
     old = await spawn(environ=release, flags=["--lease-seconds", "1"])
     session_id, gate = await mid_reply(old, model)
@@ -96,4 +98,9 @@ async def test_the_releases_servers_work_and_restart_on_an_upgraded_database(
     await old.restart()
     assert (await old.api.run("last", session_id=cut_off)).output == "echo: last"
     assert kinds(await old.api.log(cut_off)).count("turn_finished") == 2
+
+    page = await new.api.ListTurns(states=[v1.AGENT_STATE_COMPLETED])
+    assert [turn.session_id for turn in page.turns] == [cut_off] * 2 + [session_id] * 4
+    assert not page.incomplete
     await old.api.ReleaseSession(session_id=session_id)
+    assert postgres.sql("SELECT count(*) FROM turnkeep.turns", store_url) == "2"

@@ -6,10 +6,12 @@ This counts the work that each database does, which a plan that merely names an 
 import asyncio
 import sqlite3
 from contextlib import closing
+from itertools import product
 
-from tests.unit.store.trees import Tree, listed
+from tests.unit.store.trees import EVERYTHING, Tree, entry, listed
+from turnkeep_server.core.log.turn_index import TurnEntry
 from turnkeep_server.core.rules.workers import QueuedCall
-from turnkeep_server.store.rows import Receipt
+from turnkeep_server.store.rows import Receipt, TurnPlace, TurnQuery
 from turnkeep_server.store.sqlite import file
 
 MANY = 100_000
@@ -21,9 +23,12 @@ FILL = f"""
     INSERT INTO trees (root_id, owner, version, generation, holder, crashes, format, wake_time)
     SELECT id, owner, 1, 0, '', 0, 1, CASE WHEN n % 2 = 1 THEN 9000000000000000 + n END FROM many;
     INSERT INTO sessions
-    SELECT -n, id, id, '', owner, id, 1, 5 + n % 2, 1000000 - n, false, 1, BYTES
+    SELECT -n, id, id, '', owner, id, 1, 5 + n % 2, 1000000 - n, false, 1, BYTES, 1
     FROM many;
     INSERT INTO labels SELECT -n, 'team', BYTES, owner FROM many;
+    INSERT INTO turns (session, sequence, create_time, state, reason, owner, opening)
+    SELECT -n, 1, n, CASE n % 3 WHEN 0 THEN 10 ELSE 8 END, CASE n % 3 WHEN 0 THEN 101 ELSE 0 END,
+        owner, (SELECT substr(summary, 2) FROM sessions LIMIT 1) FROM many;
     INSERT INTO blobs SELECT -n, 'b', BYTES FROM many;
     INSERT INTO receipts SELECT owner, id, BYTES, id, id, -n, NULL FROM many;
     INSERT INTO calls SELECT -n, id, id, id, owner, 'q', '', false, 0 FROM many;
@@ -44,6 +49,16 @@ FILTERS = [
     {"state_before": 10**15},
     {"parent_id": "s2", "labels": {"team": "a"}},
 ]
+TURN_FILTERS = [
+    {},
+    {"states": [9]},
+    {"states": [2, 3, 10]},
+    {"reasons": [101]},
+    {"reasons": [102, 103], "states": [10]},
+    {"start_time": 50, "end_time": 60},
+    {"before": TurnPlace(40, 0, 0)},
+    {"session_id": "s2"},
+]
 
 
 async def use_everything(store):
@@ -51,7 +66,12 @@ async def use_everything(store):
     calls = [QueuedCall("c", tree.id, "q", "w", True), QueuedCall("d", tree.id, "q", "w", False)]
     await tree.commit(receipt=Receipt("r", b"", tree.id, "t"), calls=calls)
     await asyncio.gather(*(Tree(store).commit(wake_time=1) for _ in range(5)))
-    await tree.add(b"2", blobs={"b": b"b"})
+    await tree.add(b"2", blobs={"b": b"b"}, turns=[entry(1)])
+    await tree.add(b"3", turns=[TurnEntry(1, retried_by="another")])
+    for owner, filters in product(("ann", "o5", None), TURN_FILTERS):
+        await store.turns(TurnQuery(owner, 5, EVERYTHING, **filters))
+    assert (await store.turns(TurnQuery("ann", 5, EVERYTHING, labels={"team": "rare"})))[0]
+    assert not await store.unindexed_logs(None, 9)
     for filters in FILTERS:
         await listed(store, limit=20, **filters)
     assert await store.head(tree.id) and await tree.records() and await store.blob(tree.id, "b")

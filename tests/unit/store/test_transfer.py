@@ -6,10 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from tests.unit.store.trees import EVERYTHING, Tree, listed
+from tests.unit.store.trees import EVERYTHING, Tree, entry, listed
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.core.rules.workers import QueuedCall
-from turnkeep_server.store.rows import Receipt, SessionQuery
+from turnkeep_server.store.rows import Receipt, SessionQuery, TurnQuery
 from turnkeep_server.store.transfer import TABLES, copy_store
 
 
@@ -18,11 +18,16 @@ async def fill(store):
     for n, tree in enumerate(trees):
         child = f"child {n}"
         await tree.commit(
-            tree.append(*[b"\0%d" % n] * 600, has_pending_approvals=n == 1),
+            tree.append(
+                *[b"\0%d" % n] * 600,
+                has_pending_approvals=n == 1,
+                turns=[entry(n, state=10, reason=101)],
+            ),
             tree.append(b"", session=child, blobs={"b": bytes(300_000 * n)}),
             receipt=Receipt(tree.root.session_key, b"d", child, "t"),
             calls=[QueuedCall(f"c{n}", child, "q", "w", n == 0)],
             wake_time=n + 1,
+            is_low_priority=n == 1,
             tallies={"queued": n},
         )
     await trees[-1].release()
@@ -34,6 +39,8 @@ async def everything(store, trees):
         await store.sessions(SessionQuery("änn", 9, EVERYTHING)),
         await listed(store, "änn", labels={"Z": "\0"}, has_pending_approvals=True),
         await store.waiting_calls("änn", "q", ["w"], 9),
+        await store.turns(TurnQuery("änn", 9, EVERYTHING)),
+        await store.unindexed_logs(None, 9),
         await store.next_wake_time(),
         await store.tally("queued", "änn"),
     ]

@@ -3,7 +3,9 @@
 import uuid
 from dataclasses import replace
 
+from turnkeep import v1
 from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.log.turn_index import TurnEntry
 from turnkeep_server.store.rows import Append, Commit, NewSession, SessionQuery
 
 EVERYTHING = 1 << 40
@@ -47,6 +49,12 @@ class Tree:
 
     async def release(self, **tallies):
         await self.store.release(self.id, self.head.version, tallies)
+
+
+def entry(time, sequence=1, state=v1.AGENT_STATE_COMPLETED, reason=0):
+    """A new turn, whose id is its time."""
+    opening = v1.TurnSummary(turn_id=str(time)).SerializeToString()
+    return TurnEntry(sequence, time, opening, state=state, reason=reason)
 
 
 async def listed(store, owner="ann", limit=100, **filters):

@@ -13,4 +13,5 @@ from turnkeep.v1.session_requests_pb2 import *
 from turnkeep.v1.sessions_pb2 import *
 from turnkeep.v1.tool_worker_pb2 import *
 from turnkeep.v1.tools_pb2 import *
+from turnkeep.v1.turn_listing_pb2 import *
 from turnkeep.v1.turns_pb2 import *

@@ -7,6 +7,7 @@ from turnkeep.v1 import agents_pb2 as turnkeep_dot_v1_dot_agents__pb2
 from turnkeep.v1 import control_requests_pb2 as turnkeep_dot_v1_dot_control__requests__pb2
 from turnkeep.v1 import run_requests_pb2 as turnkeep_dot_v1_dot_run__requests__pb2
 from turnkeep.v1 import session_requests_pb2 as turnkeep_dot_v1_dot_session__requests__pb2
+from turnkeep.v1 import turn_listing_pb2 as turnkeep_dot_v1_dot_turn__listing__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -126,6 +127,11 @@ class AgentRuntimeServiceStub:
                 '/turnkeep.v1.AgentRuntimeService/ListSessions',
                 request_serializer=turnkeep_dot_v1_dot_session__requests__pb2.ListSessionsRequest.SerializeToString,
                 response_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.ListSessionsResponse.FromString,
+                _registered_method=True)
+        self.ListTurns = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/ListTurns',
+                request_serializer=turnkeep_dot_v1_dot_turn__listing__pb2.ListTurnsRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_turn__listing__pb2.ListTurnsResponse.FromString,
                 _registered_method=True)
         self.ListEvents = channel.unary_unary(
                 '/turnkeep.v1.AgentRuntimeService/ListEvents',
@@ -296,6 +302,14 @@ class AgentRuntimeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListTurns(self, request, context):
+        """Lists the turns of the caller's root sessions, newest first. The turns that a fork copied are listed only under
+        its source.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListEvents(self, request, context):
         """Reads a page of stored events. OUT_OF_RANGE for a cursor past the end of the log.
         """
@@ -419,6 +433,11 @@ def add_AgentRuntimeServiceServicer_to_server(servicer, server):
                     servicer.ListSessions,
                     request_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.ListSessionsRequest.FromString,
                     response_serializer=turnkeep_dot_v1_dot_session__requests__pb2.ListSessionsResponse.SerializeToString,
+            ),
+            'ListTurns': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTurns,
+                    request_deserializer=turnkeep_dot_v1_dot_turn__listing__pb2.ListTurnsRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_turn__listing__pb2.ListTurnsResponse.SerializeToString,
             ),
             'ListEvents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListEvents,
@@ -910,6 +929,33 @@ class AgentRuntimeService:
             '/turnkeep.v1.AgentRuntimeService/ListSessions',
             turnkeep_dot_v1_dot_session__requests__pb2.ListSessionsRequest.SerializeToString,
             turnkeep_dot_v1_dot_session__requests__pb2.ListSessionsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTurns(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/ListTurns',
+            turnkeep_dot_v1_dot_turn__listing__pb2.ListTurnsRequest.SerializeToString,
+            turnkeep_dot_v1_dot_turn__listing__pb2.ListTurnsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -9,6 +9,7 @@ from turnkeep.v1 import agents_pb2 as _agents_pb2
 from turnkeep.v1 import control_requests_pb2 as _control_requests_pb2
 from turnkeep.v1 import run_requests_pb2 as _run_requests_pb2
 from turnkeep.v1 import session_requests_pb2 as _session_requests_pb2
+from turnkeep.v1 import turn_listing_pb2 as _turn_listing_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -101,6 +102,10 @@ class AgentRuntimeServiceStub:
     """
     ListSessions: _grpc.UnaryUnaryMultiCallable[_session_requests_pb2.ListSessionsRequest, _session_requests_pb2.ListSessionsResponse]
     """Lists the caller's sessions, newest first."""
+    ListTurns: _grpc.UnaryUnaryMultiCallable[_turn_listing_pb2.ListTurnsRequest, _turn_listing_pb2.ListTurnsResponse]
+    """Lists the turns of the caller's root sessions, newest first. The turns that a fork copied are listed only under
+    its source.
+    """
     ListEvents: _grpc.UnaryUnaryMultiCallable[_session_requests_pb2.ListEventsRequest, _session_requests_pb2.ListEventsResponse]
     """Reads a page of stored events. OUT_OF_RANGE for a cursor past the end of the log."""
     ReadBlob: _grpc.UnaryStreamMultiCallable[_session_requests_pb2.ReadBlobRequest, _session_requests_pb2.ReadBlobResponse]
@@ -184,6 +189,10 @@ class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
     """
     ListSessions: _aio.UnaryUnaryMultiCallable[_session_requests_pb2.ListSessionsRequest, _session_requests_pb2.ListSessionsResponse]  # type: ignore[assignment]
     """Lists the caller's sessions, newest first."""
+    ListTurns: _aio.UnaryUnaryMultiCallable[_turn_listing_pb2.ListTurnsRequest, _turn_listing_pb2.ListTurnsResponse]  # type: ignore[assignment]
+    """Lists the turns of the caller's root sessions, newest first. The turns that a fork copied are listed only under
+    its source.
+    """
     ListEvents: _aio.UnaryUnaryMultiCallable[_session_requests_pb2.ListEventsRequest, _session_requests_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Reads a page of stored events. OUT_OF_RANGE for a cursor past the end of the log."""
     ReadBlob: _aio.UnaryStreamMultiCallable[_session_requests_pb2.ReadBlobRequest, _session_requests_pb2.ReadBlobResponse]  # type: ignore[assignment]
@@ -366,6 +375,16 @@ class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_session_requests_pb2.ListSessionsResponse, _abc.Awaitable[_session_requests_pb2.ListSessionsResponse]]:
         """Lists the caller's sessions, newest first."""
+
+    @_abc_1.abstractmethod
+    def ListTurns(
+        self,
+        request: _turn_listing_pb2.ListTurnsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_turn_listing_pb2.ListTurnsResponse, _abc.Awaitable[_turn_listing_pb2.ListTurnsResponse]]:
+        """Lists the turns of the caller's root sessions, newest first. The turns that a fork copied are listed only under
+        its source.
+        """
 
     @_abc_1.abstractmethod
     def ListEvents(

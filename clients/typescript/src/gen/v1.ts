@@ -11,4 +11,5 @@ export * from "./turnkeep/v1/session_requests_pb.js";
 export * from "./turnkeep/v1/sessions_pb.js";
 export * from "./turnkeep/v1/tool_worker_pb.js";
 export * from "./turnkeep/v1/tools_pb.js";
+export * from "./turnkeep/v1/turn_listing_pb.js";
 export * from "./turnkeep/v1/turns_pb.js";

@@ -43,6 +43,7 @@ RULES = {
     # `work` alone reads only the arguments of a call that a worker has taken.
     "ReadBlob": Rule(("read", "work"), across_owners=True, pool="blob reads", urgent=True),
     "ListSessions": Rule(("read",)),
+    "ListTurns": Rule(("read",)),
     "ListAgents": Rule(("read",)),
     "ListBackends": Rule(("read",)),
     "PollToolCall": Rule(("work",), pool="polls", ends_itself=True),

@@ -1,6 +1,8 @@
-"""Turns a `ListSessions` request into a query, and a position into a page token and back."""
+"""Turns a request for a list into a query, and a place in the list into a page token and back."""
 
 import contextlib
+
+from google.protobuf.message import Message
 
 from turnkeep import v1
 from turnkeep_server.api.access.identity import Identity
@@ -9,13 +11,16 @@ from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, invalid
 from turnkeep_server.core.log.records import micros
 from turnkeep_server.sessions.request_ids import fingerprint
-from turnkeep_server.store.rows import SessionQuery
+from turnkeep_server.store.rows import SessionQuery, TurnPlace, TurnQuery
+
+Listing = v1.ListSessionsRequest | v1.ListTurnsRequest
 
 DEFAULT_PAGE_SIZE = 50
+_DIGITS = 15  # For each number in a page token.
 _LATEST_SECOND = 253_402_300_799  # The last that a Timestamp may hold.
 
 
-def owner_listed(identity: Identity, request: v1.ListSessionsRequest) -> str | None:
+def owner_listed(identity: Identity, request: Listing) -> str | None:
     """None is every owner."""
     wanted = fields.identifier("owner", request.owner)
     if "admin" in identity.scopes:
@@ -27,38 +32,71 @@ def owner_listed(identity: Identity, request: v1.ListSessionsRequest) -> str | N
 
 
 def query_for(owner: str | None, request: v1.ListSessionsRequest) -> SessionQuery:
-    for index, state in enumerate(request.states):
-        if not state or state not in v1.AgentState.values():
-            raise invalid(f"states[{index}]", f"{state} is not a state that a session can be in")
-    if abs(request.state_before.seconds) > _LATEST_SECOND:
-        raise invalid("state_before", "is not a valid time")
     return SessionQuery(
         owner=owner,
+        states=_states(request, "session"),
+        state_before=_time(request, "state_before"),
         limit=fields.page_size(request.page_size, DEFAULT_PAGE_SIZE),
         max_bytes=limits.PAGE_BYTES,
-        states=sorted(set(request.states)),
         labels=fields.labels(request.labels),
         has_pending_approvals=request.has_pending_approvals,
-        state_before=micros(request.state_before) if request.HasField("state_before") else None,
         parent_id=fields.identifier("parent_session_id", request.parent_session_id),
-        before_position=_position(owner, request) if request.page_token else None,
+        before_position=_place(owner, request, 1)[0] if request.page_token else None,
     )
 
 
-def page_token(owner: str | None, request: v1.ListSessionsRequest, position: int) -> str:
-    """It needs no secret, and so suits any replica: a position shows nobody another's sessions."""
-    filters = v1.ListSessionsRequest()
+def turn_query_for(owner: str | None, request: v1.ListTurnsRequest) -> TurnQuery:
+    for index, reason in enumerate(request.error_reasons):
+        if not reason or reason not in v1.ErrorReason.values():
+            raise invalid(f"error_reasons[{index}]", f"{reason} is not an ErrorReason")
+    start_time, end_time = _time(request, "start_time"), _time(request, "end_time")
+    if start_time is not None and end_time is not None and end_time < start_time:
+        raise invalid("end_time", "is before start_time")
+    return TurnQuery(
+        owner=owner,
+        limit=fields.page_size(request.page_size, DEFAULT_PAGE_SIZE),
+        max_bytes=limits.PAGE_BYTES,
+        states=_states(request, "turn"),
+        reasons=sorted(set(request.error_reasons)),
+        labels=fields.labels(request.labels),
+        session_id=fields.identifier("session_id", request.session_id),
+        start_time=start_time,
+        end_time=end_time,
+        before=TurnPlace(*_place(owner, request, 3)) if request.page_token else None,
+    )
+
+
+def _states(request: Listing, subject: str) -> list[int]:
+    for index, state in enumerate(request.states):
+        if not state or state not in v1.AgentState.values():
+            raise invalid(f"states[{index}]", f"{state} is not a state that a {subject} can be in")
+    return sorted(set(request.states))
+
+
+def _time(request: Message, field: str) -> int | None:
+    time = getattr(request, field)
+    if abs(time.seconds) > _LATEST_SECOND:
+        raise invalid(field, "is not a valid time")
+    return micros(time) if request.HasField(field) else None
+
+
+def page_token(owner: str | None, request: Listing, *place: int) -> str:
+    """It needs no secret, and so suits any replica: a place shows nobody another's sessions."""
+    filters: Message = type(request)()
     filters.CopyFrom(request)
     filters.ClearField("page_size")
     filters.ClearField("page_token")
-    check = fingerprint(owner or "", filters.SerializeToString(deterministic=True), str(position))
-    return f"{position:015x}{check.hex()}"
+    check = fingerprint(
+        owner or "", filters.SerializeToString(deterministic=True), *map(str, place)
+    )
+    return "".join(f"{number:0{_DIGITS}x}" for number in place) + check.hex()
 
 
-def _position(owner: str | None, request: v1.ListSessionsRequest) -> int:
+def _place(owner: str | None, request: Listing, numbers: int) -> list[int]:
+    token = request.page_token
     with contextlib.suppress(ValueError):
-        position = int(request.page_token[:15], 16)
-        if request.page_token == page_token(owner, request, position):
-            return position
+        place = [int(token[n * _DIGITS : (n + 1) * _DIGITS], 16) for n in range(numbers)]
+        if token == page_token(owner, request, *place):
+            return place
     text = "is not a next_page_token from a call with these filters; start again without it"
     raise Refusal(v1.ERROR_REASON_INVALID_PAGE_TOKEN, text, field="page_token")

@@ -85,3 +85,13 @@ async def list_sessions(
     sessions, position = await services.sessions.queries.sessions(query)
     token = "" if position is None else listing.page_token(owner, request, position)
     return v1.ListSessionsResponse(sessions=sessions, next_page_token=token)
+
+
+async def list_turns(
+    services: Services, request: v1.ListTurnsRequest, rpc: Rpc
+) -> v1.ListTurnsResponse:
+    owner = listing.owner_listed(rpc.identity, request)
+    query = listing.turn_query_for(owner, request)
+    turns, place, incomplete = await services.sessions.queries.turns.page(query)
+    token = "" if place is None else listing.page_token(owner, request, *place)
+    return v1.ListTurnsResponse(turns=turns, next_page_token=token, incomplete=incomplete)

@@ -37,6 +37,7 @@ class _Encoded:
                 "crashes": head.crashes,
                 "format": head.format,
                 "home": head.home,
+                "is_low_priority": head.is_low_priority,
                 "tallies": commit.tallies,
                 "wake_time": commit.wake_time,
                 "appends": appends,
@@ -58,6 +59,8 @@ class _Encoded:
             "records": [self._span(data) for data in append.records],
             "blobs": {blob_id: self._span(data) for blob_id, data in append.blobs.items()},
         }
+        if append.turns:
+            fields["turns"] = append.turns
         if new := append.new:
             fields["parent_id"] = new.parent_id
             fields["session_key"] = new.session_key

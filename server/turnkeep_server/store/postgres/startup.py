@@ -1,8 +1,13 @@
-"""Checks the database, and brings the store's schema up to date."""
+"""Checks the database, and brings the store's schema up to date.
+
+A server refuses a schema whose version is above the number of migrations that it knows. A migration
+that starts with `_IGNORABLE` leaves the version alone, so older servers go on working and starting.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import NamedTuple
 
 import asyncpg
 
@@ -16,11 +21,21 @@ CONNECT_SECONDS = 15
 _MIGRATE_SECONDS = 600
 _OLDEST_POSTGRESQL = 13
 _MIGRATION_LOCK = int.from_bytes(b"turnkeep")
+_LOCK_ATTEMPTS = 20
+_IGNORABLE = "-- Older servers may ignore this."
+# A schema from before the fourth migration has no such column.
+_APPLIED = """(SELECT greatest(version, (to_jsonb(s)->>'applied')::integer)
+    FROM $schema.turnkeep_schema AS s)"""
 _HAS_VERSION = """EXISTS (SELECT FROM pg_catalog.pg_tables
     WHERE schemaname = '{}' AND tablename = 'turnkeep_schema')"""
 _HAS_ROUTINES = """EXISTS (SELECT FROM pg_catalog.pg_proc
     JOIN pg_catalog.pg_namespace AS n ON n.oid = pronamespace
     WHERE nspname = '{}' AND proname = '{}clock')"""
+
+
+class Schema(NamedTuple):
+    version: int  # How many migrations a server must know.
+    applied: int  # How many have run.
 
 
 def first_connection(address: Address) -> AbstractAsyncContextManager[Connection]:
@@ -53,12 +68,12 @@ async def prepare_schema(connection: Connection, address: Address) -> None:
     scripts = migration_scripts(__package__)
     async with asyncio.timeout(_MIGRATE_SECONDS):
         await check_server(connection)
-        version = await schema_version(connection, address)
-        if version < len(scripts) or (
-            version == len(scripts) and not await has_routines(connection, address)
+        version, applied = await stored_schema(connection, address)
+        if applied < len(scripts) or (
+            version <= len(scripts) and not await has_routines(connection, address)
         ):
             await _migrate(connection, address, scripts)
-            version = await schema_version(connection, address)
+            version, _ = await stored_schema(connection, address)
         if version > len(scripts):
             raise SetupError(
                 f"the PostgreSQL store was written by a newer turnkeep (schema {version}, and "
@@ -84,11 +99,11 @@ async def check_server(connection: Connection) -> None:
         )
 
 
-async def schema_version(connection: Connection, address: Address) -> int:
+async def stored_schema(connection: Connection, address: Address) -> Schema:
     if not await connection.fetchval("SELECT " + _HAS_VERSION.format(address.schema)):
-        return 0
-    query = address.qualify("SELECT version FROM $schema.turnkeep_schema")
-    return int(await connection.fetchval(query))
+        return Schema(0, 0)
+    query = address.qualify(f"SELECT version, {_APPLIED} FROM $schema.turnkeep_schema")
+    return Schema(*await connection.fetchrow(query))
 
 
 async def has_routines(connection: Connection, address: Address) -> bool:
@@ -98,8 +113,14 @@ async def has_routines(connection: Connection, address: Address) -> bool:
 
 
 async def _migrate(connection: Connection, address: Address, scripts: list[str]) -> None:
+    migration = address.qualify(_migration(address.schema, scripts))
     try:
-        await connection.execute(address.qualify(_migration(address.schema, scripts)))
+        for _ in range(_LOCK_ATTEMPTS - 1):
+            with suppress(asyncpg.LockNotAvailableError):
+                await connection.execute(migration)
+                return
+            await asyncio.sleep(0.5)  # The running servers' queries, which it held up, go first.
+        await connection.execute(migration)
     except asyncpg.InsufficientPrivilegeError as error:
         raise SetupError(
             f"cannot make or upgrade the PostgreSQL store's schema: {cause_of(error, address)}; "
@@ -110,9 +131,10 @@ async def _migrate(connection: Connection, address: Address, scripts: list[str])
 def _migration(schema: str, scripts: list[str]) -> str:
     """One statement, so that a replica that freezes cannot be holding the lock."""
     steps = "".join(
-        f"""IF (SELECT version FROM $schema.turnkeep_schema) < {number} THEN
+        f"""IF {_APPLIED} < {number} THEN
             {script}
-            UPDATE $schema.turnkeep_schema SET version = {number};
+            UPDATE $schema.turnkeep_schema
+            SET {"applied" if script.startswith(_IGNORABLE) else "version"} = {number};
         END IF;"""
         for number, script in enumerate(scripts, 1)
     )
@@ -147,6 +169,7 @@ _TABLES = (
     "calls",
     "tallies",
     "drafts",
+    "turns",
 )
 
 

@@ -1,15 +1,17 @@
 """The `Store` on PostgreSQL. The writes themselves are procedures, in `routines`."""
 
 import secrets
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import msgspec
 import structlog
 
+from turnkeep import v1
 from turnkeep_server.base.limits import SECOND, SUSPECT_CRASHES
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.records import FORMAT
 from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store import turn_listing
 from turnkeep_server.store.postgres import commits
 from turnkeep_server.store.postgres.address import parse_address
 from turnkeep_server.store.postgres.clock import Clock, ticks
@@ -23,9 +25,12 @@ from turnkeep_server.store.rows import (
     ANY_TREE,
     ClaimRules,
     Commit,
+    IndexedLog,
     ListedSession,
     Receipt,
     SessionQuery,
+    TurnPlace,
+    TurnQuery,
 )
 from turnkeep_server.store.store import Conflict
 
@@ -74,7 +79,7 @@ class PostgresStore:
     ) -> None:
         schema = connector.address.schema
         self.replica = secrets.token_hex(8)
-        self._last_owner = ""
+        self._last_owners = {False: "", True: ""}  # By `is_low_priority`.
         seconds = min(max(lease_seconds / 2, 2), 10)
         prepare = not pooled
         set_up = None if pooled else _plan_each_query
@@ -118,7 +123,7 @@ class PostgresStore:
     async def head(self, session_id: str) -> Head | None:
         rows = await self._pool.fetch(
             """SELECT t.root_id, t.owner, version, generation, holder, crashes, format, home,
-                s.id, s.last_sequence
+                is_low_priority, s.id, s.last_sequence
             FROM $schema.trees AS t, LATERAL (
                 SELECT position, id, last_sequence FROM $schema.sessions WHERE id = t.root_id
                 UNION ALL SELECT position, id, last_sequence FROM $schema.sessions
@@ -129,8 +134,8 @@ class PostgresStore:
         )
         if not rows:
             return None
-        head = Head(*rows[0][:8])
-        head.sequences = {row[8]: row[9] for row in rows}
+        head = Head(*rows[0][:9])
+        head.sequences = {row[9]: row[10] for row in rows}
         return head
 
     async def records(self, session_id: str, after: int, limit: int, max_bytes: int) -> list[bytes]:
@@ -191,6 +196,16 @@ class PostgresStore:
         page = [ListedSession(*row) for row in rows if row[1] is not None]
         return page, len(page) < len(rows)
 
+    async def turns(self, query: TurnQuery) -> tuple[list[v1.TurnSummary], TurnPlace | None]:
+        return await turn_listing.list_turns(self._pool.fetch, query)
+
+    async def unindexed_logs(self, before: int | None, limit: int) -> list[tuple[int, str]]:
+        return await turn_listing.unindexed_logs(self._pool.fetch, before, limit)
+
+    async def index_logs(self, logs: Sequence[IndexedLog]) -> None:
+        call, encoded = "CALL $routine.index_logs($1, $2)", msgspec.json.encode(logs).decode()
+        await self._pool.fetch(call, self._lease, encoded, extra_seconds=_BULK_SECONDS)
+
     async def release(self, root_id: str, version: int, tallies: Mapping[str, int]) -> None:
         call, added = (
             "CALL $routine.release($1, $2, $3, $4, NULL)",
@@ -216,18 +231,28 @@ class PostgresStore:
             [(more,)] = await self._pool.fetch(call, self._lease, released_before)
 
     async def claim(
-        self, limit: int, *, suspects: bool = False, rules: ClaimRules = ANY_TREE
+        self,
+        limit: int,
+        *,
+        suspects: bool = False,
+        rules: ClaimRules = ANY_TREE,
+        low_limit: int | None = None,
     ) -> list[Head]:
+        low = limit if low_limit is None else min(low_limit, limit)
+        rounds = [
+            {"low": is_low, "limit": most, "last_owner": self._last_owners[is_low], "rules": its}
+            for is_low, most, its in ((False, limit, rules), (True, low, rules.for_low_priority()))
+        ]
         [(claimed,)] = await self._pool.fetch(
-            "CALL $routine.claim($1, $2, $3, $4, $5, $6, $7, $8, NULL)",
-            *(self._lease, self.replica, limit, suspects),
-            *(SUSPECT_CRASHES, FORMAT, self._last_owner, msgspec.json.encode(rules).decode()),
+            "CALL $routine.claim($1, $2, $3, $4, $5, $6, NULL)",
+            *(self._lease, self.replica, suspects, SUSPECT_CRASHES, FORMAT),
+            msgspec.json.encode(rounds[:1] if suspects else rounds).decode(),
         )
         heads = [Head(*fields) for fields in msgspec.json.decode(claimed)]
         if heads:
             self._announcer.announce("trees", [head.root_id for head in heads])
             if not suspects:
-                self._last_owner = heads[-1].owner
+                self._last_owners |= {head.is_low_priority: head.owner for head in heads}
         return heads
 
     async def next_wake_time(self) -> int | None:
@@ -235,12 +260,13 @@ class PostgresStore:
         time: int | None = (await self._pool.fetch(query, SUSPECT_CRASHES, FORMAT))[0][0]
         return time
 
-    async def occupancy(self, owner: str) -> tuple[int, bool]:
+    async def occupancy(self, owner: str, *, is_low_priority: bool = False) -> tuple[int, bool]:
         [(held, due)] = await self._pool.fetch(
             """SELECT (SELECT count(*) FROM $schema.trees WHERE holder <> '' AND owner = $1),
                 EXISTS (SELECT FROM $schema.trees WHERE due_time IS NOT NULL AND owner = $1
+                    AND is_low_priority IN (false, $4)
                     AND crashes < $2 AND format <= $3 AND home = '')""",
-            *(owner, SUSPECT_CRASHES, FORMAT),
+            *(owner, SUSPECT_CRASHES, FORMAT, is_low_priority),
         )
         return held, due
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from itertools import chain
 
 from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.log.turn_index import TurnEntry
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.rows import Commit
 from turnkeep_server.store.store import Conflict
@@ -18,19 +19,20 @@ _ROWS_PER_STATEMENT = 32  # Each count of rows is a statement to prepare and cac
 
 _ADD_TREES = """
     INSERT INTO trees (root_id, version, generation, holder, crashes, format, wake_time, home,
-        owner)
+        is_low_priority, owner)
     VALUES {}"""
 _CHANGE_TREES = """
     UPDATE trees SET version = column2, generation = column3, holder = column4, crashes = column5,
-        format = column6, wake_time = column7, home = column8, due = 0
+        format = column6, wake_time = column7, home = column8, is_low_priority = column9, due = 0
     FROM (VALUES {}) WHERE root_id = column1 AND version = column2 - 1"""
 _ADD_SESSIONS = """
     INSERT INTO sessions (id, root_id, last_sequence, state, state_time, has_pending_approvals,
-        config_sequence, summary, owner, parent_id, session_key)
+        config_sequence, summary, owner, parent_id, session_key, indexed_sequence)
     VALUES {}"""
 _CHANGE_SESSIONS = """
     UPDATE sessions SET last_sequence = column3, state = column4, state_time = column5,
-        has_pending_approvals = column6, config_sequence = column7, summary = column8
+        has_pending_approvals = column6, config_sequence = column7, summary = column8,
+        indexed_sequence = iif(indexed_sequence = last_sequence, column3, indexed_sequence)
     FROM (VALUES {}) WHERE id = column1 AND root_id = column2 AND last_sequence = column9"""
 _RENAME_SESSIONS = """
     UPDATE sessions SET parent_id = column2, session_key = column3
@@ -42,6 +44,19 @@ _ADD_RECEIPTS = (
     "INSERT INTO receipts SELECT owner, column2, column3, column4, column5, position, NULL"
     + _WITH_SESSION
 )
+_ADD_TURNS = (
+    """INSERT INTO turns (session, sequence, start_time, state, reason, ending, retried_by,
+        create_time, opening, owner)
+    SELECT position, column2, column3, column4, column5, column6, column7, column8, column9,
+        owner"""
+    + _WITH_SESSION
+)
+_CHANGE_TURNS = """
+    UPDATE turns SET start_time = coalesce(column3, start_time), state = coalesce(column4, state),
+        reason = coalesce(column5, reason), ending = coalesce(column6, ending),
+        retried_by = coalesce(column7, retried_by)
+    FROM (VALUES {})
+    WHERE session = (SELECT position FROM sessions WHERE id = column1) AND sequence = column2"""
 _ADD_BLOB = "INSERT OR IGNORE INTO blobs SELECT position, ?, ? FROM sessions WHERE id = ?"
 _ADD_TALLIES = """
     INSERT INTO tallies VALUES {} ON CONFLICT (name, owner) DO UPDATE
@@ -63,6 +78,7 @@ def write_commits(db: sqlite3.Connection, commits: Sequence[Commit], now: int) -
         if error.sqlite_errorname in ("SQLITE_CONSTRAINT_UNIQUE", "SQLITE_CONSTRAINT_PRIMARYKEY"):
             raise Conflict from None
         raise
+    write_turns(db, [(a.session_id, turn) for c in commits for a in c.appends for turn in a.turns])
     tallies = [(name, c.head.owner, value) for c in commits for name, value in c.tallies.items()]
     add_tallies(db, tallies)
     for commit in commits:
@@ -75,6 +91,20 @@ def add_tallies(db: sqlite3.Connection, tallies: Sequence[tuple[str, str, int]])
     _write(db, _ADD_TALLIES, tallies)
 
 
+def write_turns(db: sqlite3.Connection, turns: Sequence[tuple[str, TurnEntry]]) -> None:
+    """Each is a session's id and an entry."""
+    added: list[Row] = []
+    changed: list[Row] = []
+    for session_id, t in turns:
+        row = (session_id, t.sequence, t.start_time, t.state, t.reason, t.ending, t.retried_by)
+        if t.opening is None:
+            changed.append(row)
+        else:
+            added.append((*row, t.create_time, t.opening))
+    _write(db, _ADD_TURNS, added)
+    _write(db, _CHANGE_TURNS, changed)
+
+
 def _write_heads(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
     added: list[Row] = []
     changed: list[Row] = []
@@ -82,9 +112,9 @@ def _write_heads(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
         head = commit.head
         row = (head.root_id, head.version, head.generation, head.holder, head.crashes, head.format)
         if head.version == 1:
-            added.append((*row, commit.wake_time, head.home, head.owner))
+            added.append((*row, commit.wake_time, head.home, head.is_low_priority, head.owner))
         else:
-            changed.append((*row, commit.wake_time, head.home))
+            changed.append((*row, commit.wake_time, head.home, head.is_low_priority))
     _write(db, _ADD_TREES, added)
     if _write(db, _CHANGE_TREES, changed) != len(changed):
         raise Conflict
@@ -97,10 +127,11 @@ def _write_sessions(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
     for commit in commits:
         for append in commit.appends:
             before = append.first_sequence - 1
+            last = before + len(append.records)
             row = (
                 append.session_id,
                 commit.head.root_id,
-                before + len(append.records),
+                last,
                 append.state,
                 append.state_time,
                 int(append.has_pending_approvals),
@@ -108,7 +139,9 @@ def _write_sessions(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
                 append.summary,
             )
             if (new := append.new) and not before:
-                added.append((*row, commit.head.owner, new.parent_id, new.session_key or None))
+                added.append(
+                    (*row, commit.head.owner, new.parent_id, new.session_key or None, last)
+                )
             else:
                 changed.append((*row, before))
                 if new:

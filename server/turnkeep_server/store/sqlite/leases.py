@@ -12,6 +12,7 @@ from turnkeep_server.base.limits import SUSPECT_CRASHES
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.records import FORMAT
 from turnkeep_server.store.rows import ClaimRules
+from turnkeep_server.store.sqlite.reads import head_from
 
 _WAITING = "holder = '' AND wake_time NOT NULL AND NOT due"
 _ORDINARY = f"crashes < {SUSPECT_CRASHES} AND format <= {FORMAT}"
@@ -46,13 +47,15 @@ def any_unfinished(db: sqlite3.Connection) -> bool:
     return bool(found)
 
 
-def occupancy(db: sqlite3.Connection, owner: str) -> tuple[int, bool]:
+def occupancy(
+    db: sqlite3.Connection, owner: str, is_low_priority: bool = False
+) -> tuple[int, bool]:
     [(held, due)] = db.execute(
         f"""SELECT
             (SELECT count(*) FROM trees INDEXED BY trees_held WHERE holder != '' AND owner = :o),
             EXISTS (SELECT 1 FROM trees INDEXED BY trees_due
-                WHERE due AND {_ORDINARY} AND owner = :o)""",
-        {"o": owner},
+                WHERE due AND {_ORDINARY} AND is_low_priority IN (0, :low) AND owner = :o)""",
+        {"o": owner, "low": is_low_priority},
     ).fetchall()
     return held, bool(due)
 
@@ -62,29 +65,47 @@ class Leases:
 
     def __init__(self, replica: str) -> None:
         self._replica = replica
-        self._last_owner = ""
+        self._last_owners = {False: "", True: ""}  # By `is_low_priority`.
 
     def claim(
-        self, db: sqlite3.Connection, limit: int, suspects: bool, rules: ClaimRules, now: int
+        self,
+        db: sqlite3.Connection,
+        limit: int,
+        low_limit: int,
+        suspects: bool,
+        rules: ClaimRules,
+        now: int,
     ) -> list[Head]:
         db.execute(
             f"""UPDATE trees INDEXED BY trees_waiting SET due = 1
             WHERE {_WAITING} AND wake_time <= ?""",
             (now,),
         )
-        root_ids = _suspects(db, limit) if suspects else self._in_turn(db, limit, rules)
+        if suspects:
+            return self._take(db, _suspects(db, limit))
+        heads = self._take_in_turn(db, limit, rules, is_low=False)
+        low_rules = rules.for_low_priority()
+        return heads + self._take_in_turn(db, low_limit - len(heads), low_rules, is_low=True)
+
+    def _take_in_turn(
+        self, db: sqlite3.Connection, limit: int, rules: ClaimRules, *, is_low: bool
+    ) -> list[Head]:
+        if heads := self._take(db, self._in_turn(db, limit, rules, is_low)):
+            self._last_owners[is_low] = heads[-1].owner
+        return heads
+
+    def _take(self, db: sqlite3.Connection, root_ids: list[str]) -> list[Head]:
         if not root_ids:
             return []
         rows = db.execute(
             f"""UPDATE trees
             SET holder = ?, due = 0, version = version + 1, generation = generation + 1
             WHERE root_id IN ({",".join("?" * len(root_ids))})
-            RETURNING root_id, owner, version, generation, holder, crashes, format, home""",
+            RETURNING root_id, owner, version, generation, holder, crashes, format, home,
+                is_low_priority""",
             [self._replica, *root_ids],
         )
-        heads = {row[0]: Head(*row) for row in rows}
-        if not suspects:
-            self._last_owner = heads[root_ids[-1]].owner
+        heads = {row[0]: head_from(row) for row in rows}
         return [heads[root_id] for root_id in root_ids]
 
     def hand_back(self, db: sqlite3.Connection, root_ids: Collection[str], now: int) -> None:
@@ -94,17 +115,20 @@ class Leases:
             [(now, root_id, self._replica) for root_id in root_ids],
         )
 
-    def _in_turn(self, db: sqlite3.Connection, limit: int, rules: ClaimRules) -> list[str]:
+    def _in_turn(
+        self, db: sqlite3.Connection, limit: int, rules: ClaimRules, is_low: bool
+    ) -> list[str]:
+        due = f"due AND is_low_priority = {is_low:d} AND {_ORDINARY}"
         rooms: dict[str, int] = {}
-        owner: str | None = self._last_owner
+        owner: str | None = self._last_owners[is_low]
         with_room = 0
         while with_room < limit:
             (owner,) = db.execute(
                 f"""SELECT coalesce(
                     (SELECT owner FROM trees INDEXED BY trees_due
-                        WHERE due AND {_ORDINARY} AND owner > ? ORDER BY owner),
+                        WHERE {due} AND owner > ? ORDER BY owner),
                     (SELECT owner FROM trees INDEXED BY trees_due
-                        WHERE due AND {_ORDINARY} ORDER BY owner))""",
+                        WHERE {due} ORDER BY owner))""",
                 (owner,),
             ).fetchall()[0]
             if owner is None or owner in rooms:
@@ -115,7 +139,7 @@ class Leases:
         queues = [
             db.execute(
                 f"""SELECT root_id FROM trees INDEXED BY trees_due
-                WHERE due AND {_ORDINARY} AND owner = ? ORDER BY wake_time LIMIT ?""",
+                WHERE {due} AND owner = ? ORDER BY wake_time LIMIT ?""",
                 (owner, min(room, limit - with_room + 1)),
             ).fetchall()
             for owner, room in rooms.items()

@@ -1,8 +1,9 @@
 """The look-ups. None leaves a cursor open, because that would hold back checkpoints."""
 
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import closing
+from typing import Any
 
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.rules.workers import QueuedCall
@@ -11,10 +12,21 @@ from turnkeep_server.store.rows import Receipt
 _LAST_SEQUENCE = 0xFFFF_FFFF
 
 
+def portable(db: sqlite3.Connection, sql: str, *values: object) -> list[Any]:
+    """Runs a query that was written for both stores."""
+    return db.execute(sql.replace("$schema.", "").replace("$", "?"), values).fetchall()
+
+
+def head_from(row: Sequence[Any]) -> Head:
+    found = Head(*row[:8])
+    found.is_low_priority = bool(row[8])
+    return found
+
+
 def head(db: sqlite3.Connection, session_id: str) -> Head | None:
     rows = db.execute(
         """SELECT t.root_id, t.owner, version, generation, holder, crashes, format, home,
-            s.position, s.id, s.last_sequence
+            is_low_priority, s.position, s.id, s.last_sequence
         FROM sessions AS named CROSS JOIN trees AS t ON t.root_id = named.root_id
         CROSS JOIN sessions AS s ON s.id = t.root_id OR s.root_id = t.root_id AND s.parent_id != ''
         WHERE named.id = ?""",
@@ -22,8 +34,8 @@ def head(db: sqlite3.Connection, session_id: str) -> Head | None:
     ).fetchall()
     if not rows:
         return None
-    found = Head(*rows[0][:8])
-    found.sequences = {row[9]: row[10] for row in sorted(rows)}
+    found = head_from(rows[0])
+    found.sequences = {row[10]: row[11] for row in sorted(rows)}
     return found
 
 

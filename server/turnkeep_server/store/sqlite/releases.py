@@ -13,6 +13,7 @@ from turnkeep_server.store.store import Conflict
 
 _ROW_BYTES = 1024  # What a row's removal writes besides its data.
 _RECEIPT_BYTES = 4096  # Receipts lie scattered, so each one changes pages of its own.
+_TURN_BYTES = 8192  # So do a turn's entries in the indexes.
 _ROWS_OF_SESSION = {
     "records": "id >= :position << 32 AND id < (:position + 1) << 32",
     "blobs": "session = :position",
@@ -53,6 +54,9 @@ def erase_piece(db: sqlite3.Connection, piece_bytes: int, progress: Progress) ->
         room -= _RECEIPT_BYTES * _blank_receipts(db, position, release_time, room // _RECEIPT_BYTES)
         if room < _RECEIPT_BYTES:
             return Progress()
+        room -= _TURN_BYTES * _delete_turns(db, position, room // _TURN_BYTES)
+        if room < _TURN_BYTES:
+            return Progress()
         for table, condition in _ROWS_OF_SESSION.items():
             rows = db.execute(
                 f"SELECT rowid, length(data) FROM {table} WHERE {condition} LIMIT :most",
@@ -80,6 +84,14 @@ def _blank_receipts(db: sqlite3.Connection, root: int, release_time: int, most: 
         WHERE (owner, request_id) IN (
             SELECT owner, request_id FROM receipts WHERE root = ? LIMIT ?)""",
         (release_time, root, most),
+    ).rowcount
+
+
+def _delete_turns(db: sqlite3.Connection, session: int, most: int) -> int:
+    return db.execute(
+        """DELETE FROM turns WHERE session = :session AND sequence IN (
+            SELECT sequence FROM turns WHERE session = :session LIMIT :most)""",
+        {"session": session, "most": most},
     ).rowcount
 
 

@@ -3,26 +3,32 @@
 import asyncio
 import secrets
 import sqlite3
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from turnkeep import v1
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store import turn_listing
 from turnkeep_server.store.failures import store_unavailable
 from turnkeep_server.store.rows import (
     ANY_TREE,
     ClaimRules,
     Commit,
+    IndexedLog,
     ListedSession,
     Receipt,
     SessionQuery,
+    TurnPlace,
+    TurnQuery,
 )
-from turnkeep_server.store.sqlite import file, leases, listing, reads, releases
+from turnkeep_server.store.sqlite import file, leases, listing, reads, releases, turns
 from turnkeep_server.store.sqlite.clock import Clock
-from turnkeep_server.store.sqlite.transactions import refusal_for
+from turnkeep_server.store.sqlite.transactions import Growth, refusal_for
 from turnkeep_server.store.sqlite.writer import Writer
 
 T = TypeVar("T")
@@ -106,6 +112,15 @@ class SqliteStore:
     async def sessions(self, query: SessionQuery) -> tuple[list[ListedSession], bool]:
         return await self._read(listing.sessions, query)
 
+    async def turns(self, query: TurnQuery) -> tuple[list[v1.TurnSummary], TurnPlace | None]:
+        return await turn_listing.list_turns(partial(self._read, reads.portable), query)
+
+    async def unindexed_logs(self, before: int | None, limit: int) -> list[tuple[int, str]]:
+        return await turn_listing.unindexed_logs(partial(self._read, reads.portable), before, limit)
+
+    async def index_logs(self, logs: Sequence[IndexedLog]) -> None:
+        await self._writer.submit(Growth(partial(turns.index_logs, logs=logs)))
+
     async def release(self, root_id: str, version: int, tallies: Mapping[str, int]) -> None:
         await self._writer.submit(
             lambda db: releases.unlist_tree(db, root_id, version, tallies, self.now()), erase=True
@@ -121,10 +136,16 @@ class SqliteStore:
             pass
 
     async def claim(
-        self, limit: int, *, suspects: bool = False, rules: ClaimRules = ANY_TREE
+        self,
+        limit: int,
+        *,
+        suspects: bool = False,
+        rules: ClaimRules = ANY_TREE,
+        low_limit: int | None = None,
     ) -> list[Head]:
+        low = limit if low_limit is None else min(low_limit, limit)
         claimed = self._writer.submit(
-            lambda db: self._leases.claim(db, limit, suspects, rules, self.now())
+            lambda db: self._leases.claim(db, limit, low, suspects, rules, self.now())
         )
         try:
             heads: list[Head] = await asyncio.shield(claimed)
@@ -141,8 +162,8 @@ class SqliteStore:
     async def next_wake_time(self) -> int | None:
         return self._look_up(leases.next_wake_time)
 
-    async def occupancy(self, owner: str) -> tuple[int, bool]:
-        return self._look_up(leases.occupancy, owner)
+    async def occupancy(self, owner: str, *, is_low_priority: bool = False) -> tuple[int, bool]:
+        return self._look_up(leases.occupancy, owner, is_low_priority)
 
     async def tally(self, name: str, owner: str | None) -> int:
         return self._look_up(reads.tally, name, owner)

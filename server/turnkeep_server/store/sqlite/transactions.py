@@ -4,6 +4,7 @@ import errno
 import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -17,7 +18,18 @@ from turnkeep_server.store.sqlite.file import FULL_DISK_ERRORS
 from turnkeep_server.store.sqlite.reserve import RESERVE_BYTES, Reserve, must_leave, size_of
 from turnkeep_server.store.sqlite.wal import Wal
 
-# A function only deletes or changes rows, so it may use all of the reserve.
+
+@dataclass(frozen=True, slots=True)
+class Growth:
+    """A function that adds rows, and so must leave the reserve alone."""
+
+    write: Callable[[sqlite3.Connection], None]
+
+    def __call__(self, db: sqlite3.Connection) -> None:
+        self.write(db)
+
+
+# Any other function only deletes or changes rows, so it may use all of the reserve.
 Change = Commit | Callable[[sqlite3.Connection], Any]
 
 # The store counts as full with less room than this beyond the reserve. After a refusal it needs
@@ -52,6 +64,8 @@ class Transactions:
     def run(self, changes: Sequence[Change]) -> list[Any]:
         """Makes all of the changes and gives their results, or makes none."""
         keep = max((must_leave(c) for c in changes if isinstance(c, Commit)), default=0)
+        if any(isinstance(change, Growth) for change in changes):
+            keep = RESERVE_BYTES
         try:
             return self._transact(changes, lambda: self._reserve.hold(keep))
         except Refusal as refusal:

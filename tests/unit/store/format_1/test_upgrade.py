@@ -90,3 +90,27 @@ async def test_retries_of_old_requests_still_match(api, old):
         await api.Start(request_id="plain", task="something else", session_key="chat")
     with refused("NOT_FOUND", "REQUEST_RELEASED"):
         await api.Start(request_id="released", **old["starts"]["released"]["request"])
+
+
+async def test_old_turns_are_listed(api, old, model):
+    model.respond.gates["on"].open()
+    await api.wait(**ids(old, "cut-off"))
+    roots = [each for each in old["sessions"] if "parentSessionId" not in each["session"]]
+    events = [event for each in roots for event in each["events"] if "userMessage" in event]
+    admitted = {event["turnId"]: event["sessionId"] for event in events}
+
+    page = await api.ListTurns()
+    assert not page.incomplete
+    assert sorted((t.turn_id, t.session_id) for t in page.turns) == sorted(admitted.items())
+    for turn in page.turns:
+        if turn.HasField("end_time"):
+            result = await api.wait(turn.session_id, turn_id=turn.turn_id)
+            assert (turn.state, turn.usage, turn.error) == (
+                result.state,
+                result.usage,
+                result.error,
+            )
+    states = {turn.turn_id: turn.state for turn in page.turns}
+    assert states[ids(old, "cut-off")["turn_id"]] == v1.AGENT_STATE_COMPLETED
+    assert states[ids(old, "approval")["turn_id"]] == v1.AGENT_STATE_WAITING_APPROVAL
+    assert states[ids(old, "queued")["turn_id"]] == v1.AGENT_STATE_QUEUED

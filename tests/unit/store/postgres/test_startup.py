@@ -14,6 +14,7 @@ from turnkeep_server.base.errors import SetupError
 from turnkeep_server.store.postgres import startup
 from turnkeep_server.store.postgres.address import parse_address
 
+VERSION = "SELECT version FROM turnkeep.turnkeep_schema"
 ODD_PASSWORD = "s3cr@t/pa?ss#w%rd[+]"
 
 
@@ -161,7 +162,14 @@ async def test_a_newer_schema_is_refused_untouched(opened, postgres, postgres_ur
     await opened(postgres_url)
     postgres.sql("UPDATE turnkeep.turnkeep_schema SET version = 99", postgres_url)
     await refused(opened, postgres_url, "newer turnkeep")
-    assert postgres.sql("TABLE turnkeep.turnkeep_schema", postgres_url) == "99"
+    assert postgres.sql(VERSION, postgres_url) == "99"
+
+
+async def test_a_newer_schema_that_older_servers_may_ignore_is_used(opened, postgres, postgres_url):
+    await opened(postgres_url)
+    assert postgres.sql(VERSION, postgres_url) == "3"  # All that the first release accepts.
+    postgres.sql("UPDATE turnkeep.turnkeep_schema SET applied = 99", postgres_url)
+    await Tree(await opened(postgres_url)).commit()
 
 
 async def test_replicas_that_start_together_migrate_once(
@@ -171,7 +179,7 @@ async def test_replicas_that_start_together_migrate_once(
     scripts = [*startup.migration_scripts(startup.__package__), "CREATE TABLE $schema.added ();"]
     monkeypatch.setattr(startup, "migration_scripts", lambda _: scripts)
     await asyncio.gather(*(opened(postgres_url) for _ in range(6)))
-    assert postgres.sql("TABLE turnkeep.turnkeep_schema", postgres_url) == str(len(scripts))
+    assert postgres.sql(VERSION, postgres_url) == str(len(scripts))
 
 
 async def test_a_database_that_publishes_every_table_works(opened, postgres, postgres_url):

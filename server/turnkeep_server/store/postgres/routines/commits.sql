@@ -10,15 +10,16 @@ DECLARE
 BEGIN
   IF a ? 'parent_id' AND before = 0 THEN
     INSERT INTO $schema.sessions (id, root_id, parent_id, owner, session_key, last_sequence, state,
-      state_time, has_pending_approvals, config_sequence, summary)
+      state_time, has_pending_approvals, config_sequence, summary, indexed_sequence)
     VALUES (a->>'session_id', root, a->>'parent_id', tree_owner, nullif(a->>'session_key', ''),
       last, (a->'state')::integer, (a->'state_time')::bigint, (a->'approvals')::boolean,
-      (a->'config_sequence')::bigint, decode(a->>'summary', 'base64'))
+      (a->'config_sequence')::bigint, decode(a->>'summary', 'base64'), last)
     RETURNING position INTO place;
   ELSE
     UPDATE $schema.sessions SET last_sequence = last, state = (a->'state')::integer,
       state_time = (a->'state_time')::bigint, has_pending_approvals = (a->'approvals')::boolean,
-      config_sequence = (a->'config_sequence')::bigint, summary = decode(a->>'summary', 'base64')
+      config_sequence = (a->'config_sequence')::bigint, summary = decode(a->>'summary', 'base64'),
+      indexed_sequence = CASE WHEN indexed_sequence = before THEN last ELSE indexed_sequence END
     WHERE id = a->>'session_id' AND root_id = root AND last_sequence = before
     RETURNING position INTO place;
     IF NOT FOUND THEN RAISE unique_violation; END IF;
@@ -35,6 +36,9 @@ BEGIN
   INSERT INTO $schema.records
   SELECT place, before + n, substr(bytes, base + (span->0)::integer, (span->1)::integer)
   FROM jsonb_array_elements(a->'records') WITH ORDINALITY AS r (span, n);
+  IF a ? 'turns' THEN
+    PERFORM $routine.write_turns(place, tree_owner, a->'turns');
+  END IF;
   IF a->'blobs' <> '{}' THEN
     INSERT INTO $schema.blobs
     SELECT place, key, substr(bytes, base + (value->0)::integer, (value->1)::integer)
@@ -75,16 +79,16 @@ BEGIN
     new_end := CASE WHEN c->>'holder' = replica THEN $routine.clock() + lease END;
     BEGIN
       IF (c->'version')::bigint = 1 THEN
-        INSERT INTO $schema.trees
-          (root_id, owner, version, generation, holder, crashes, format, wake_time, lease_end, home)
+        INSERT INTO $schema.trees (root_id, owner, version, generation, holder, crashes, format,
+          wake_time, lease_end, home, is_low_priority)
         VALUES (c->>'root_id', c->>'owner', 1, (c->'generation')::bigint, c->>'holder',
           (c->'crashes')::integer, (c->'format')::integer, (c->>'wake_time')::bigint,
-          coalesce(new_end, 0), c->>'home');
+          coalesce(new_end, 0), c->>'home', (c->'is_low_priority')::boolean);
       ELSE
         UPDATE $schema.trees SET version = version + 1, generation = (c->'generation')::bigint,
           holder = c->>'holder', crashes = (c->'crashes')::integer, format = (c->'format')::integer,
           wake_time = (c->>'wake_time')::bigint, lease_end = coalesce(new_end, lease_end),
-          due_time = NULL, home = c->>'home'
+          due_time = NULL, home = c->>'home', is_low_priority = (c->'is_low_priority')::boolean
         WHERE root_id = c->>'root_id' AND version = (c->'version')::bigint - 1;
         IF NOT FOUND THEN RAISE unique_violation; END IF;
       END IF;

@@ -1,40 +1,37 @@
 -- Claiming, renewing and handing back leases.
 
-CREATE FUNCTION $routine.next_due_owner(after text) RETURNS text LANGUAGE plpgsql AS $$
+CREATE FUNCTION $routine.next_due_owner(low boolean, after text) RETURNS text LANGUAGE plpgsql AS $$
 BEGIN
-  RETURN coalesce(
-    (SELECT owner FROM $schema.trees WHERE due_time IS NOT NULL AND owner > after
-      ORDER BY owner LIMIT 1),
-    (SELECT owner FROM $schema.trees WHERE due_time IS NOT NULL ORDER BY owner LIMIT 1));
+  -- The row comparison suits only the index by priority.
+  RETURN (
+    SELECT owner FROM (
+      (SELECT 1 AS lap, is_low_priority, owner FROM $schema.trees
+        WHERE due_time IS NOT NULL AND (is_low_priority, owner) > (low, after)
+        ORDER BY is_low_priority, owner LIMIT 1)
+      UNION ALL
+      (SELECT 2, is_low_priority, owner FROM $schema.trees
+        WHERE due_time IS NOT NULL AND is_low_priority >= low
+        ORDER BY is_low_priority, owner LIMIT 1)
+    ) AS found WHERE is_low_priority = low ORDER BY lap LIMIT 1);
 END $$;
 
--- A claim first marks the trees whose time has come. Going round the owners then visits only
--- those that have work. A holder that is merely late keeps its lease until someone takes it.
-CREATE PROCEDURE $routine.claim(
-  lease bigint, replica text, wanted integer, suspects boolean, suspect_crashes integer,
-  known_format integer, last_owner text, rules jsonb, INOUT heads jsonb
+-- Goes round the owners that have trees of one priority due, and adds their heads to `claimed`.
+CREATE FUNCTION $routine.claim_round(
+  lease bigint, replica text, suspects boolean, suspect_crashes integer, known_format integer,
+  round jsonb, INOUT claimed jsonb[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-  moment bigint := $routine.clock();
+  low boolean := (round->'low')::boolean;
+  last_owner text := round->>'last_owner';
+  rules jsonb := round->'rules';
   own_home text := rules->>'home';
-  overdue bigint := moment - (rules->'patience')::bigint;
+  overdue bigint := $routine.clock() - (rules->'patience')::bigint;
   passed text[] := '{}';  -- Owners that have no room, or nothing that this replica may take.
   most bigint;
   chosen text;
   head jsonb;
-  claimed jsonb[] := '{}';
 BEGIN
-  PERFORM $routine.begin_write(lease), set_config('synchronous_commit', 'off', true);
-  UPDATE $schema.trees SET due_time = wake_time WHERE root_id = ANY (ARRAY(
-    SELECT root_id FROM $schema.trees WHERE holder = '' AND due_time IS NULL AND wake_time <= moment
-    ORDER BY wake_time LIMIT 5000 FOR NO KEY UPDATE SKIP LOCKED));
-  UPDATE $schema.trees SET due_time = lease_end WHERE root_id = ANY (ARRAY(
-    SELECT root_id FROM $schema.trees WHERE holder <> '' AND due_time IS NULL AND lease_end <= moment
-    FOR NO KEY UPDATE SKIP LOCKED));
-  COMMIT;
-
-  PERFORM $routine.begin_write(lease);
-  WHILE cardinality(claimed) < wanted LOOP
+  WHILE cardinality(claimed) < (round->'limit')::integer LOOP
     IF suspects THEN
       SELECT root_id INTO chosen FROM $schema.trees
       WHERE due_time IS NOT NULL AND crashes > 0 AND format <= known_format
@@ -43,7 +40,7 @@ BEGIN
       ORDER BY crashes + (holder <> '')::integer, due_time LIMIT 1 FOR UPDATE SKIP LOCKED;
       EXIT WHEN chosen IS NULL;
     ELSE
-      last_owner := $routine.next_due_owner(last_owner);
+      last_owner := $routine.next_due_owner(low, last_owner);
       EXIT WHEN last_owner IS NULL OR last_owner = ANY (passed);
       most := coalesce(rules->'max_running_by_owner'->>last_owner, rules->>'max_running')::bigint;
       -- Only one replica at a time fills an owner's room, since it cannot see another's claims.
@@ -62,10 +59,10 @@ BEGIN
         LIMIT 1 FOR UPDATE SKIP LOCKED;
       ELSE
         SELECT root_id INTO chosen FROM $schema.trees
-        WHERE due_time IS NOT NULL AND owner = last_owner AND format <= known_format
-          AND crashes + (holder <> '')::integer < suspect_crashes
+        WHERE due_time IS NOT NULL AND is_low_priority = low AND owner = last_owner
+          AND format <= known_format AND crashes + (holder <> '')::integer < suspect_crashes
           AND (home IN ('', own_home) OR due_time <= overdue)
-        ORDER BY owner, due_time LIMIT 1 FOR UPDATE SKIP LOCKED;
+        ORDER BY is_low_priority, owner, due_time LIMIT 1 FOR UPDATE SKIP LOCKED;
       END IF;
       passed := CASE WHEN chosen IS NULL THEN array_append(passed, last_owner) ELSE '{}' END;
       CONTINUE WHEN chosen IS NULL;
@@ -73,10 +70,37 @@ BEGIN
     UPDATE $schema.trees SET holder = replica, lease_end = $routine.clock() + lease, due_time = NULL,
       version = version + 1, generation = generation + 1, crashes = crashes + (holder <> '')::integer
     WHERE root_id = chosen
-    RETURNING jsonb_build_array(root_id, owner, version, generation, holder, crashes, format, home)
+    RETURNING jsonb_build_array(
+      root_id, owner, version, generation, holder, crashes, format, home, is_low_priority)
     INTO head;
     DELETE FROM $schema.drafts WHERE root_id = chosen;
     claimed := array_append(claimed, head);
+  END LOOP;
+END $$;
+
+-- A claim first marks the trees whose time has come. Going round the owners then visits only
+-- those that have work. A holder that is merely late keeps its lease until someone takes it.
+CREATE PROCEDURE $routine.claim(
+  lease bigint, replica text, suspects boolean, suspect_crashes integer, known_format integer,
+  rounds jsonb, INOUT heads jsonb
+) LANGUAGE plpgsql AS $$
+DECLARE
+  moment bigint := $routine.clock();
+  claimed jsonb[] := '{}';
+BEGIN
+  PERFORM $routine.begin_write(lease), set_config('synchronous_commit', 'off', true);
+  UPDATE $schema.trees SET due_time = wake_time WHERE root_id = ANY (ARRAY(
+    SELECT root_id FROM $schema.trees WHERE holder = '' AND due_time IS NULL AND wake_time <= moment
+    ORDER BY wake_time LIMIT 5000 FOR NO KEY UPDATE SKIP LOCKED));
+  UPDATE $schema.trees SET due_time = lease_end WHERE root_id = ANY (ARRAY(
+    SELECT root_id FROM $schema.trees WHERE holder <> '' AND due_time IS NULL AND lease_end <= moment
+    FOR NO KEY UPDATE SKIP LOCKED));
+  COMMIT;
+
+  PERFORM $routine.begin_write(lease);
+  FOR i IN 0 .. jsonb_array_length(rounds) - 1 LOOP
+    claimed := $routine.claim_round(
+      lease, replica, suspects, suspect_crashes, known_format, rounds->i, claimed);
   END LOOP;
   heads := to_jsonb(claimed);
   COMMIT;
