@@ -51,6 +51,7 @@ from turnkeep_server.runners.model.call import ModelRunner
 from turnkeep_server.runners.spending import Spending
 from turnkeep_server.runners.tool_call import ToolRunner
 from turnkeep_server.runners.toolsets import Toolsets
+from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.sessions.commands import Commands
 from turnkeep_server.sessions.creation import Creation
 from turnkeep_server.sessions.front import Sessions
@@ -124,10 +125,11 @@ async def _start_agents(
     agents = agents_from(config, models.default)
     if needs_default_model(config):
         await models.start()
+    sandbox = Sandbox(config, environ)
     toolbox = Toolbox(config, environ)
     stack.push_async_callback(toolbox.close)
     await toolbox.start()
-    backends = Backends(config, environ)
+    backends = Backends(config, environ, sandbox)
     stack.push_async_callback(backends.close)
     checker = ConfigChecker(agents, models, Toolsets(agents, toolbox, config.mcp), backends)
     await check_at_start(checker)

@@ -14,8 +14,10 @@ from PIL import Image
 from tests.support.outside import ROOT, TOOLS, missing
 from tests.support.scripted import Say, ScriptedModel, Use
 from turnkeep_server.core.log.messages import Media
+from turnkeep_server.sandbox import proxy
 
 INSTALLED = TOOLS / "clis" / "node_modules" / ".bin"
+COMPILED = TOOLS / "clis" / "compiled"  # Node's cache, for a quicker start.
 PINS = json.loads((ROOT / "tests/unit/backends/npm/package.json").read_text())["dependencies"]
 
 
@@ -53,6 +55,7 @@ class RealCli:
     def __init__(self, model, folder):
         if not (INSTALLED / self.program).exists() or not shutil.which("node"):
             missing(f"{self.program} is not installed in {TOOLS}; .ci/run installs it")
+        COMPILED.mkdir(exist_ok=True)
         self.model = model
         self.version = PINS[self.package]
         self.config_dir = folder / f"{self.name}-config"
@@ -66,13 +69,14 @@ class RealCli:
             "command": [str(INSTALLED / self.program)],
             "pass_env": [self.key],
             "config_dir": str(self.config_dir),
+            "sandbox.write": [str(COMPILED)],
         } | overrides
         lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items() if value is not None]
         env = ", ".join(f"{key} = {json.dumps(value)}" for key, value in self.env.items())
         return "\n".join([f"[backends.{self.name}]", *lines, f"env = {{ {env} }}", ""])
 
     def write(self, path, text, *said):
-        """A reply that makes the CLI create the file at the absolute `path`."""
+        """A reply that makes the CLI create the file at `path`, from its working folder."""
         return Say(*said, calls=[self.write_call(str(path), text)])
 
     def run(self, command, *said):
@@ -84,6 +88,7 @@ class ClaudeCode(RealCli):
     name, program, package = "claude-code", "claude", "@anthropic-ai/claude-code"
     key, model_name = "ANTHROPIC_API_KEY", "claude-sonnet-4-6"
     edit_tool, command_tool = "Write", "Bash"
+    instructions = "CLAUDE.md"
 
     def configure(self):
         return {
@@ -110,6 +115,7 @@ class Codex(RealCli):
     name, program, package = "codex", "codex", "@openai/codex"
     key, model_name = "OPENAI_API_KEY", "gpt-5.5"
     edit_tool, command_tool = "fileChange", "commandExecution"
+    instructions = "AGENTS.md"
 
     def configure(self):
         (self.config_dir / "config.toml").write_text(f"""
@@ -144,6 +150,7 @@ class Gemini(RealCli):
     name, program, package = "gemini", "gemini", "@google/gemini-cli"
     key, model_name = "GEMINI_API_KEY", "gemini-2.5-pro"
     edit_tool, command_tool = "edit", "execute"
+    instructions = "GEMINI.md"
 
     def configure(self):
         settings = {
@@ -159,7 +166,7 @@ class Gemini(RealCli):
         return {
             "GOOGLE_GEMINI_BASE_URL": self.model.url,
             "METADATA_SERVER_DETECTION": "none",
-            "NODE_COMPILE_CACHE": str(TOOLS / "clis" / "compiled"),  # For a quicker start.
+            "NODE_COMPILE_CACHE": str(COMPILED),
         }
 
     def write_call(self, path, text):
@@ -205,3 +212,8 @@ def picture():
     data = io.BytesIO()
     Image.new("RGB", (32, 32), "red").save(data, "PNG")
     return Media("image/png", "red.png", data=data.getvalue())
+
+
+def as_if_elsewhere(monkeypatch):
+    """Lets a sandbox reach a test's mocks, which would be refused as the server's own ports."""
+    monkeypatch.setattr(proxy, "is_the_servers", lambda *_: False)

@@ -51,7 +51,7 @@ def hang():
 def claude_code():
     sys.stdin.readline()
     question = json.loads(sys.stdin.readline())["message"]["content"][-1]["text"]
-    session_id = f"session-{os.getpid()}"
+    session_id = f"session-{os.urandom(4).hex()}"
     send(type="system", subtype="init", session_id=session_id)
     exec(question)
     send(type="result", is_error=False, session_id=session_id, **ending)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 
 import psutil
 
@@ -69,10 +70,17 @@ ALLOW, DENY = Decision(True), Decision(False, "not today")
 
 
 def processes_in(folder):
-    """The live processes that work in `folder` or below it."""
+    """The live processes that work in `folder` or below it, under whatever path they see it."""
+    inside = {
+        (each.st_dev, each.st_ino) for each in map(os.stat, [p for p, _, _ in os.walk(folder)])
+    }
     found = []
     for process in psutil.process_iter():
-        with contextlib.suppress(psutil.Error):
-            if (process.cwd() + "/").startswith(f"{folder}/"):
+        with contextlib.suppress(psutil.Error, OSError):
+            is_named = (process.cwd() + "/").startswith(f"{folder}/")
+            if (
+                is_named
+                or ((cwd := os.stat(f"/proc/{process.pid}/cwd")).st_dev, cwd.st_ino) in inside
+            ):
                 found.append(process)
     return found

@@ -19,6 +19,7 @@ class Failure(enum.Enum):
     DISABLED = enum.auto()
     NOT_INSTALLED = enum.auto()
     TOO_OLD = enum.auto()
+    NO_SANDBOX = enum.auto()  # Nothing can confine it, or its sandbox lacks what it needs.
     UNSUPPORTED = enum.auto()  # The question asks for what this CLI cannot do.
     AUTHENTICATION = enum.auto()
     SESSION_LOST = enum.auto()  # The CLI's transcript, or the clone, is not on this machine.
@@ -60,6 +61,7 @@ class Detection:
     detail: str = ""  # Why it is unusable, and the cure.
     failure: Failure | None = None
     output: str = ""  # For the operator: what the CLI printed, if that names a path or a host.
+    exposes: str = ""  # Which of the operator's credentials are in its sandbox.
 
     @property
     def whole_detail(self) -> str:

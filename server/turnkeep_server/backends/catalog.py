@@ -52,14 +52,16 @@ class Listing:
     enabled: bool
     detection: Detection
     supports: Supports | None  # None unless enabled.
+    sandbox: str = ""  # Empty unless it is available.
+    sandbox_detail: str = ""
 
 
 class Backends:
     """Made at start-up, since it imports what is enabled. A bad section is a `SetupError`."""
 
-    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+    def __init__(self, config: Config, environ: Mapping[str, str], sandbox: Sandbox) -> None:
         folder = Path(config.server.data_dir).absolute()
-        self.sandbox = Sandbox(config, environ)
+        self.sandbox = sandbox
         self.workspaces = Workspaces(config.workspaces, folder, environ)
         self._kinds = {name: name for name in _ALWAYS_LISTED}
         self._enabled: dict[str, _Probed] = {}
@@ -68,7 +70,7 @@ class Backends:
             if section.enabled:
                 kind = _KINDS[self._kinds[name]]
                 module = importlib.import_module(f"{__package__}.adapters.{kind.module}")
-                backend = getattr(module, kind.class_name)(name, section, environ)
+                backend = getattr(module, kind.class_name)(name, section, environ, sandbox)
                 self._enabled[name] = _Probed(name, backend)
 
     def get(self, name: str) -> Backend:
@@ -102,7 +104,10 @@ class Backends:
         kind = self._kinds[name]
         display_name = _KINDS[kind].display_name or name
         if backend := self._enabled.get(name):
-            return Listing(name, kind, display_name, True, await backend.detect(), backend.supports)
+            found, status = await backend.detect(), await self.sandbox.status()
+            left_open = " ".join(filter(None, [status.detail, found.exposes]))
+            confinement = (status.kind, left_open) if found.available else ("", "")
+            return Listing(name, kind, display_name, True, found, backend.supports, *confinement)
         detection = Detection(False, detail=_disabled(name), failure=Failure.DISABLED)
         return Listing(name, kind, display_name, False, detection, None)
 

@@ -1,4 +1,4 @@
-"""What every kind of CLI shares: finding it, its private home and environment, and its checks."""
+"""What every kind of CLI shares: finding it, its sandbox and environment, and its checks."""
 
 import abc
 import asyncio
@@ -7,7 +7,6 @@ import contextlib
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,10 +21,14 @@ from turnkeep_server.backends.backend import (
     Receiver,
     Supports,
 )
+from turnkeep_server.backends.home import Home
+from turnkeep_server.backends.keys import PROVIDERS, Provider, StandIns, hosts_of
 from turnkeep_server.backends.link import Dialogue, Link
+from turnkeep_server.backends.logins import lent
 from turnkeep_server.backends.relay import ReceiverFailed, Relay
 from turnkeep_server.base.cancellation import despite_cancellation
 from turnkeep_server.base.errors import quoted
+from turnkeep_server.base.folders import UntrustedFolder
 from turnkeep_server.base.processes.guarded import (
     Output,
     TooMuchOutput,
@@ -35,10 +38,14 @@ from turnkeep_server.base.processes.guarded import (
 from turnkeep_server.base.processes.launcher import GRACE_SECONDS, Program
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import BackendConfig
+from turnkeep_server.sandbox.grants import Grants
+from turnkeep_server.sandbox.sandbox import NoSandbox, Sandbox, scratch
+from turnkeep_server.sandbox.view import install_of
 
 _SHORTEST_SECRET = 8
 _MESSAGE_CHARACTERS = 1500
 _WORD = re.compile(r"[A-Za-z0-9][!-~]{0,255}")
+_CERTIFICATES = ("NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "SSL_CERT_DIR", "CODEX_CA_CERTIFICATE")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,24 +59,45 @@ class Cli(abc.ABC):
     package: ClassVar[str] = ""  # On npm.
     oldest: ClassVar[tuple[int, ...]] = ()
     login_advice: ClassVar[str]
+    own_folder: ClassVar[str] = ""  # In `state`: the session's stand-in for `config_dir`.
+    login_files: ClassVar[tuple[str, ...]] = ()  # In `config_dir`.
+    login_hosts: ClassVar[tuple[str, ...]] = ()
+    cloud_switches: ClassVar[
+        tuple[str, ...]
+    ] = ()  # Variables that turn it to Bedrock and the like.
     grace_seconds: ClassVar[float] = GRACE_SECONDS
     supports = Supports()
     reports_cost = False
 
-    def __init__(self, name: str, config: BackendConfig, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, name: str, config: BackendConfig, environ: Mapping[str, str], sandbox: Sandbox
+    ) -> None:
         self.name = name
         self.config_dir = Path(config.config_dir) if config.config_dir else None
         self._config = config
+        self._sandbox = sandbox
         passed = {key: environ[key].strip() for key in config.pass_env if environ.get(key)}
         self.environ = {"PATH": environ.get("PATH", os.defpath), **config.env, **passed}
         self._redactor = Redactor(filter(_may_be_secret, passed.values()), marker="[secret]")
 
     @abc.abstractmethod
-    def prepare(self, question: Question, home: Path) -> Launch:
+    def prepare(self, question: Question, home: Home) -> Launch:
         """Writes what the CLI needs into the session's home. It runs on a thread."""
 
     @abc.abstractmethod
     def dialogue(self, question: Question, link: Link) -> Dialogue: ...
+
+    def variables(self) -> Mapping[str, str]:
+        """The operator's, with the real keys."""
+        return self.environ
+
+    def provider(self) -> Provider | None:
+        """The one that it calls, if that is known."""
+        return None
+
+    def login_urls(self) -> Sequence[str]:
+        """Those that its settings put in the place of `login_hosts`."""
+        return ()
 
     async def has_login(self, question: Question) -> bool:
         return True
@@ -89,8 +117,8 @@ class Cli(abc.ABC):
             self._command()
             if self.config_dir and not self.config_dir.is_dir():
                 raise BackendError(Failure.AUTHENTICATION, "its config_dir is not a folder")
-            async with _scratch() as folder:
-                question = Question("", cwd=folder, state=folder)
+            async with scratch() as folders:
+                question = Question("", cwd=folders.work, state=folders.state)
                 version = await self.version(question)
                 if self.oldest and tuple(map(int, version.split("."))) < self.oldest:
                     oldest = ".".join(map(str, self.oldest))
@@ -98,10 +126,11 @@ class Cli(abc.ABC):
                     raise BackendError(Failure.TOO_OLD, problem)
                 if not await self.has_login(question):
                     raise BackendError(Failure.AUTHENTICATION, "it has no key or login")
+                exposes = await self._exposes(question)
         except (BackendError, OSError, TooMuchOutput) as error:
             failure = self._explain(error)
             return Detection(False, version, str(failure), failure.kind, failure.detail)
-        return Detection(True, version)
+        return Detection(True, version, exposes=exposes)
 
     async def consult(self, question: Question, receiver: Receiver) -> Answer:
         try:
@@ -129,42 +158,95 @@ class Cli(abc.ABC):
 
     @contextlib.asynccontextmanager
     async def linked(self, question: Question, receiver: Receiver) -> AsyncIterator[Link]:
-        command = self._command()
-        arguments, environ = await self._set_up(question)
         edits = self.supports.edited_approvals
         relay = Relay(receiver, self._redactor, self._config.auto_approve, edits=edits)
-        program = Program([*command, *arguments], question.cwd, environ, self.grace_seconds)
-        async with running(program) as process:
-            yield Link(process, relay, self._redactor)
+        async with self._confined(question) as (program, home), running(program) as process:
+            yield Link(process, relay, self._redactor, home)
 
     async def call(self, question: Question, *arguments: str) -> Output:
-        _, environ = await self._set_up(question)
-        return await run(Program([*self._command(), *arguments], question.cwd, environ))
+        async with self._confined(question, arguments) as (program, _):
+            return await run(program)
 
-    def borrow(self, folder: Path, *, copy: Sequence[str], link: Sequence[str] = ()) -> None:
-        """Brings files from `config_dir`. A login is linked, so that all see it refreshed."""
-        folder.mkdir(exist_ok=True)
-        for name in (*copy, *link):
-            (folder / name).unlink(missing_ok=True)
-            if self.config_dir and (source := self.config_dir / name).exists():
-                if name in link:
-                    (folder / name).symlink_to(source)
-                else:
-                    shutil.copyfile(source, folder / name)
+    def operators_file(self, name: str) -> str:
+        """The text of a file in `config_dir`, or nothing."""
+        if self.config_dir and (path := self.config_dir / name).exists():
+            return path.read_text("utf-8-sig", "replace")
+        return ""
 
-    async def _set_up(self, question: Question) -> tuple[Sequence[str], dict[str, str]]:
-        home, temporary = question.state / "home", question.state / "tmp"
+    @contextlib.asynccontextmanager
+    async def _confined(
+        self, question: Question, arguments: Sequence[str] = ()
+    ) -> AsyncIterator[tuple[Program, Home]]:
+        """The CLI in its sandbox, with these arguments or else those that start a dialogue."""
+        command = self._command()
+        is_confined = (await self._sandbox.status()).confines
+        environ, stand_ins, logins, grants = await asyncio.to_thread(
+            self._needs, question, command, is_confined
+        )
+        files = UntrustedFolder(question.state)
+        try:
+            async with self._sandbox.confined(grants) as box, lent(logins, files, self.own_folder):
+                home = Home(
+                    box.work,
+                    box.state,
+                    files,
+                    stand_ins.applied_to(environ, box.models_url),
+                    box.models_url if stand_ins.routes else "",
+                    is_confined,
+                )
+                launch = await despite_cancellation(asyncio.to_thread(self.prepare, question, home))
+                environ = {**home.environ, **question.environ, **launch.environ}
+                command += arguments or launch.arguments
+                yield box.program(command, environ, self.grace_seconds), home
+        except NoSandbox as error:
+            raise BackendError(Failure.NO_SANDBOX, str(error)) from None
 
-        def write() -> Launch:
-            for folder in (home, temporary):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            return self.prepare(question, home)
+    def _needs(
+        self, question: Question, command: Sequence[str], is_confined: bool
+    ) -> tuple[Mapping[str, str], StandIns, list[Path], Grants]:
+        """With a key, it is given neither its login nor a way to its provider but the proxy's."""
+        environ, own = self.variables(), self.provider()
+        providers = [*filter(None, [own]), *PROVIDERS]
+        hides_keys = is_confined and not self._config.expose_keys
+        stand_ins = StandIns.of(providers if hides_keys else (), environ)
+        urls = [each.url(environ) for each in providers if each.has_key(environ) and not hides_keys]
+        logins: list[Path] = []
+        if own and not (hides_keys and own.has_key(environ)):
+            urls.append(own.url(environ))
+            if folder := self.config_dir:
+                logins = [folder / name for name in self.login_files if (folder / name).exists()]
+        if is_confined and not self._config.sandbox.hosts:
+            for name in self.cloud_switches:
+                if environ.get(name, "").lower() not in ("", "0", "false"):
+                    problem = f"with {name}, name the cloud's hosts in its `sandbox.hosts`"
+                    raise BackendError(Failure.NO_SANDBOX, problem)
+        try:
+            hosts = hosts_of([*urls, *(self.login_urls() if logins else ())])
+            hosts_of(route.url for route in stand_ins.routes)
+        except ValueError:
+            raise BackendError(Failure.FAILED, "its provider's base URL is malformed") from None
+        certificates = [environ[name] for name in _CERTIFICATES if environ.get(name)]
+        grants = Grants(
+            question.cwd,
+            question.state,
+            read=(*install_of(command, environ["PATH"]), *certificates),
+            hosts=hosts + (self.login_hosts if logins else ()),
+            models=tuple(stand_ins.routes),
+            onward={k: v for k, v in environ.items() if k.lower().endswith("_proxy")},
+        )
+        return environ, stand_ins, logins, grants.plus(self._config.sandbox, question.grants)
 
-        launch = await despite_cancellation(asyncio.to_thread(write))
-        private = {"HOME": str(home), "TMPDIR": str(temporary), "LANG": "C.UTF-8"}
-        # An empty folder must not pass for part of a repository that holds the data folder.
-        private["GIT_CEILING_DIRECTORIES"] = str(question.state.parent)
-        return launch.arguments, {**private, **self.environ, **question.environ, **launch.environ}
+    async def _exposes(self, question: Question) -> str:
+        if not (await self._sandbox.status()).confines:
+            return ""
+        environ, stand_ins, logins, _ = await asyncio.to_thread(
+            self._needs, question, self._command(), True
+        )
+        inside = stand_ins.applied_to(environ, "")
+        names = [each for each in self._config.pass_env if each in environ]
+        passed = [each for each in names if inside.get(each) == environ[each]]
+        said = ["The agent can read and change its shared login."] if logins else []
+        return " ".join(said + [f"The agent can read {', '.join(passed)}."] * bool(passed))
 
     def _command(self) -> list[str]:
         program, *arguments = self._config.command or (self.program,)
@@ -216,12 +298,3 @@ def images(question: Question) -> list[tuple[str, str]]:
 def _may_be_secret(value: str) -> bool:
     is_path = value.startswith("/") and os.path.exists(value.partition(os.pathsep)[0])
     return len(value) >= _SHORTEST_SECRET and not is_path
-
-
-@contextlib.asynccontextmanager
-async def _scratch() -> AsyncIterator[Path]:
-    folder = tempfile.mkdtemp(prefix="turnkeep-probe-")
-    try:
-        yield Path(folder)
-    finally:
-        await despite_cancellation(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any, Protocol, TypeVar
 
 from turnkeep_server.backends.backend import Answer, BackendError, Failure
+from turnkeep_server.backends.home import Home
 from turnkeep_server.backends.relay import Relay
 from turnkeep_server.base.cancellation import despite_cancellation
 from turnkeep_server.base.limits import CALLS_PER_REPLY, KIB, MIB
@@ -26,6 +27,7 @@ LINE_BYTES = 64 * MIB  # Above a request's 32 MiB in base64, which some CLIs ech
 INTERRUPT_SECONDS = 1.0  # For a CLI to stop its turn.
 EXIT_SECONDS = 3.0  # For it then to write its transcript and exit.
 _STDERR_END = 1000
+_SIGNALLED = 128  # bubblewrap, like a shell, adds this to the signal that ended its program.
 _MALFORMED = (LookupError, TypeError, AttributeError, ValueError, RecursionError)
 
 
@@ -39,8 +41,9 @@ class Dialogue(Protocol):
 
 
 class Link:
-    def __init__(self, process: Process, relay: Relay, redactor: Redactor) -> None:
+    def __init__(self, process: Process, relay: Relay, redactor: Redactor, home: Home) -> None:
         self.relay = relay
+        self.home = home
         self._process = process
         self._redactor = redactor
         self._lines = lines(process.stdout, LINE_BYTES)
@@ -68,6 +71,8 @@ class Link:
                 await self.relay.event("log", text=line)
         status = await self._process.wait()
         await asyncio.wait([self._stderr])
+        if status > _SIGNALLED:
+            status = _SIGNALLED - status
         how = f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
         problem = f"the CLI {how} before it had answered"
         raise BackendError(Failure.CRASHED, problem, said=self._stderr_end.strip())

@@ -76,3 +76,5 @@ RELEASED_REQUEST_MEMORY = 86_400 * SECOND
 # that its neighbours are not blamed for the next crash; at the second it fails.
 SUSPECT_CRASHES = 3
 FATAL_CRASHES = 5
+
+INSTRUCTIONS_FILE_BYTES = 256 * KIB  # A repository's AGENTS.md, to be put in a CLI's prompt.

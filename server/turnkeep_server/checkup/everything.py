@@ -9,13 +9,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from turnkeep_server.api.checks.named_agents import check_named_agent
-from turnkeep_server.backends.backend import BackendError
+from turnkeep_server.backends.backend import BackendError, Detection
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.errors import Refusal, SetupError
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.checkup.exposure import check_exposure
 from turnkeep_server.checkup.finding import Finding
 from turnkeep_server.checkup.providers import check_provider
+from turnkeep_server.checkup.sandbox import check_sandbox
 from turnkeep_server.checkup.store import check_store
 from turnkeep_server.config.agents import agents_from, default_model, needs_default_model
 from turnkeep_server.config.providers import ProviderConfig
@@ -25,6 +26,7 @@ from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.provider import FORMATS
 from turnkeep_server.runners.config_checks import ConfigChecker
 from turnkeep_server.runners.toolsets import Toolsets
+from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.tools.python.importing import import_function
 from turnkeep_server.tools.threads import in_thread
 from turnkeep_server.tools.toolbox import Toolbox
@@ -43,6 +45,8 @@ async def check_up(config: Config, environ: Mapping[str, str]) -> list[Finding]:
     findings += tools.values()
     importable = {name: config.tools[name] for name in tools if tools[name].status == "ok"}
 
+    sandbox = Sandbox(config, environ)
+    findings += await check_sandbox(config, sandbox)
     async with AsyncExitStack() as stack:
         try:
             toolbox = Toolbox(replace(config, tools=importable), environ)
@@ -51,7 +55,7 @@ async def check_up(config: Config, environ: Mapping[str, str]) -> list[Finding]:
             for name, problem in (await toolbox.check()).items():
                 findings.append(_found(f"mcp {name}", problem, "it lists its tools"))
 
-            backends = Backends(config, environ)
+            backends = Backends(config, environ, sandbox)
             stack.push_async_callback(backends.close)
             findings += await _backends(config, backends)
 
@@ -102,7 +106,7 @@ async def _backends(config: Config, backends: Backends) -> list[Finding]:
         return Finding("ok", f"workspace {name}", "it can be reached")
 
     findings = [
-        Finding("ok", f"backend {each.name}", f"version {each.detection.version or 'unknown'}")
+        Finding("ok", f"backend {each.name}", _usable(each.detection))
         if each.detection.available
         else Finding("problem", f"backend {each.name}", each.detection.whole_detail)
         for each in await backends.list()
@@ -111,6 +115,10 @@ async def _backends(config: Config, backends: Backends) -> list[Finding]:
     if findings:
         findings.append(_data_dir(Path(config.server.data_dir)))
     return findings + await asyncio.gather(*map(workspace, config.workspaces))
+
+
+def _usable(found: Detection) -> str:
+    return ". ".join(filter(None, [f"version {found.version or 'unknown'}", found.exposes]))
 
 
 def _data_dir(folder: Path) -> Finding:

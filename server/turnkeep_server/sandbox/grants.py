@@ -29,6 +29,8 @@ class Grants:
     hosts: tuple[str, ...] = ()
     models: tuple[ModelRoute, ...] = ()
     writes_work: bool = True
+    # HTTPS_PROXY and the like, if its traffic is to go on by another proxy than the server's.
+    onward: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def plus(self, *sections: GrantsConfig | None) -> "Grants":
         """With what the `sandbox` keys of a backend, a workspace or an MCP command add."""

@@ -24,6 +24,7 @@ from turnkeep_server.sandbox.view import private_paths, view_of
 
 Kind = Literal["bubblewrap", "landlock", "none"]
 
+_FIXED_PATHS = "fixed-paths"  # An empty file in `state`.
 _UNCONFINED = "It is unconfined: it can read and change all that the server's user can."
 _CURE = (
     "install bubblewrap and allow it user namespaces, or use Linux 6.7 or later with Landlock on; "
@@ -101,7 +102,7 @@ class Sandbox:
         if box._confinement is None:
             yield box
             return
-        proxy = Proxy(grants, self._environ)
+        proxy = Proxy(grants, grants.onward or self._environ)
         try:
             with _door(proxy) if kind == "bubblewrap" else _port(proxy) as (port, door):
                 yield replace(
@@ -115,8 +116,12 @@ class Sandbox:
 
     def _plan(self, kind: Kind, grants: Grants) -> Box:
         """The box, but for its network."""
+        files = UntrustedFolder(grants.state)
+        # A CLI's transcript names its folders, so a session keeps the paths that it first saw.
+        if kind == "bubblewrap" and "tmp" not in files.names("."):
+            files.write(_FIXED_PATHS, b"")
         for name in ("home", "tmp"):
-            UntrustedFolder(grants.state).make_folder(name)
+            files.make_folder(name)
         work, state, confinement = grants.work, grants.state, None
         if kind != "none":
             limits = self._config.sandbox
@@ -128,10 +133,11 @@ class Sandbox:
                 rules = landlock.rules(view, landlock.version())
                 confinement = replace(confinement, landlock=rules)
             else:
-                moved = {state.resolve(): bubblewrap.STATE}
-                if work.parent == state.parent:  # A shared folder keeps the path that all know.
-                    work = moved[grants.work.resolve()] = bubblewrap.WORK
-                state = bubblewrap.STATE
+                moved = {}
+                if _FIXED_PATHS in files.names("."):
+                    if work.parent == state.parent:  # A shared folder keeps the path that all know.
+                        work = moved[grants.work.resolve()] = bubblewrap.WORK
+                    state = moved[grants.state.resolve()] = bubblewrap.STATE
                 command = [self._bwrap() or "bwrap", *bubblewrap.arguments(view, moved, work)]
                 confinement = replace(confinement, bubblewrap=command)
         defaults = {

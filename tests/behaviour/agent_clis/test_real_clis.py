@@ -26,8 +26,8 @@ async def test_a_coding_task_from_question_to_patch(name, serve, model, workspac
     session_id = (await api.CreateSession(config=config)).session.session_id
     clone = tmp_path / "data" / "sessions" / session_id / "work"
     model.script(
-        cli.write(clone / "denied.txt", "no\n"),
-        cli.write(clone / "new.txt", "new\n"),
+        cli.write("denied.txt", "no\n"),
+        cli.write("new.txt", "new\n"),
         Say("Do", "ne"),
     )
     image = v1.Attachment(media_type="image/png", data=picture().data)

@@ -8,7 +8,7 @@ import time
 import pytest
 from aiohttp import web
 
-from tests.support.clis import Codex, serving
+from tests.support.clis import Codex, as_if_elsewhere, serving
 from tests.support.scripted.replies import PATIENCE
 from turnkeep import v1
 
@@ -58,8 +58,9 @@ async def issuer():
 
 
 async def test_a_race_to_refresh_fails_the_loser_and_keeps_the_winners_login(
-    issuer, serve, model, tmp_path
+    issuer, serve, model, tmp_path, monkeypatch
 ):
+    as_if_elsewhere(monkeypatch)
     cli = Codex(model, tmp_path)
     settings = cli.config_dir / "config.toml"
     by_login = settings.read_text().replace(f'env_key = "{cli.key}"', "requires_openai_auth = true")

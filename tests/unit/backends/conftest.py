@@ -3,6 +3,7 @@ import pytest
 from tests.support.recording import processes_in
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.config.load import load_config
+from turnkeep_server.sandbox.sandbox import Sandbox
 
 
 @pytest.fixture
@@ -13,7 +14,8 @@ async def configure(tmp_path):
     def make(toml, environ):
         path = tmp_path / "turnkeep.toml"
         path.write_text(f'[server]\ndata_dir = "data"\n{toml}')
-        made.append(Backends(load_config({}, path), environ))
+        config = load_config({}, path)
+        made.append(Backends(config, environ, Sandbox(config, environ)))
         return made[-1]
 
     yield make

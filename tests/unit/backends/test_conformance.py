@@ -6,7 +6,17 @@ import json
 import pytest
 from aiohttp import web
 
-from tests.support.clis import CLIS, INSTALLED, CliModel, git, make_repository, picture, serving
+from tests.support.clis import (
+    CLIS,
+    COMPILED,
+    INSTALLED,
+    CliModel,
+    as_if_elsewhere,
+    git,
+    make_repository,
+    picture,
+    serving,
+)
 from tests.support.recording import ALLOW, DENY, Recording, processes_in
 from tests.support.scripted import Fail, Gate, Say
 from turnkeep_server.backends.backend import BackendError, Decision, Failure, Question
@@ -111,13 +121,14 @@ async def test_a_conversation_streams_resumes_and_is_forgotten(cli, start, model
 
 
 async def test_approved_work_becomes_a_patch_and_nothing_else_runs(cli, start, model, tmp_path):
-    source, sprung = tmp_path / "source", tmp_path / "sprung"
-    base = make_repository(source, {"a.txt": "a\n", **cli.traps(f"touch {sprung}")})
+    source = tmp_path / "source"
+    rules = {name: f"rules-in-{name}" for name in ("CLAUDE.md", "AGENTS.md", "GEMINI.md")}
+    base = make_repository(source, {"a.txt": "a\n", **rules, **cli.traps("touch $HOME/sprung")})
     backends, place, ask = await start('[workspaces.shop]\ngit = "source"', "shop")
     model.script(
-        cli.write(place.cwd / "new.txt", "made\n", "Writing."),
+        cli.write("new.txt", "made\n", "Writing."),
         cli.run("touch denied.txt"),
-        cli.run("rm a.txt"),
+        cli.run("rm a.txt && git commit -qam Removed"),
         Say("Done."),
     )
     seen = Recording(ALLOW, DENY, ALLOW)
@@ -130,7 +141,9 @@ async def test_approved_work_becomes_a_patch_and_nothing_else_runs(cli, start, m
     assert len(set(started)) == 3
     assert [event.item_id for event in seen.on("tool_result")] == started
     assert seen.tokens[:2] == (40, 20)
-    assert not sprung.exists()
+    assert not [*tmp_path.rglob("sprung")]
+    assert model.requests[0].body.count(rules[cli.instructions].encode()) == 1
+    assert git(place.cwd, "log", "-1", "--format=%s") == "Removed"
     changes = await backends.workspaces.changes("s1")
     assert changes.base_commit == base
     git(source, "apply", "--index", stdin=changes.patch)
@@ -141,7 +154,7 @@ async def test_approved_work_becomes_a_patch_and_nothing_else_runs(cli, start, m
 async def test_an_interrupt_leaves_no_process_and_a_session_that_resumes(cli, start, model):
     _, place, ask = await start(auto_approve=[cli.edit_tool[:-1] + "*"])
     gate = Gate()
-    model.script(cli.write(place.cwd / "kept.txt", "kept\n"), Say("Partial ", gate, "never"))
+    model.script(cli.write("kept.txt", "kept\n"), Say("Partial ", gate, "never"))
     streaming = Recording()
     consult = asyncio.create_task(ask("first-question", streaming))
     await streaming.until(lambda: streaming.draft)
@@ -208,7 +221,8 @@ async def test_an_edit_that_cannot_be_passed_on_is_a_denial(cli, start, model):
 
 
 @only("claude-code")
-async def test_claude_code_uses_the_login_in_its_config_dir(cli, start, model):
+async def test_claude_code_uses_the_login_in_its_config_dir(cli, start, model, monkeypatch):
+    as_if_elsewhere(monkeypatch)
     login = {"accessToken": "dummy-login", "expiresAt": 9 * 10**12, "scopes": ["user:inference"]}
     (cli.config_dir / ".credentials.json").write_text(json.dumps({"claudeAiOauth": login}))
     _, _, ask = await start(pass_env=[])
@@ -219,7 +233,8 @@ async def test_claude_code_uses_the_login_in_its_config_dir(cli, start, model):
 
 @only("codex")
 @pytest.mark.parametrize("passed", [True, False], ids=["key", "login"])
-async def test_codex_reaches_its_own_provider(cli, start, model, passed):
+async def test_codex_reaches_its_own_provider(cli, start, model, passed, monkeypatch):
+    as_if_elsewhere(monkeypatch)
     settings = cli.config_dir / "config.toml"
     settings.write_text(settings.read_text().replace('model_provider = "scripted"', ""))
     login = json.dumps({"OPENAI_API_KEY": "dummy-login"})
@@ -253,7 +268,8 @@ async def test_gemini_needs_only_a_key_and_ignores_the_repositorys(cli, start, m
 async def test_any_acp_agent_is_driven_by_its_command(cli, configure, model, tmp_path):
     cli.config_dir.rename(tmp_path / ".gemini")
     cli.env |= {"GEMINI_CLI_HOME": str(tmp_path), "GEMINI_CLI_NO_RELAUNCH": "1"}
-    toml = cli.toml(kind="acp", command=[str(INSTALLED / "gemini"), "--acp"], config_dir=None)
+    command, home = [str(INSTALLED / "gemini"), "--acp"], [str(tmp_path / ".gemini"), str(COMPILED)]
+    toml = cli.toml(kind="acp", command=command, config_dir=None, **{"sandbox.write": home})
     backends = configure(toml.replace("backends.gemini", "backends.other"), cli.environ)
     backend = await backends.require("other")
     assert (await backend.detect()).version == cli.version

@@ -166,6 +166,7 @@ print(os.environ["KEY"], file=sys.stderr)
     assert answer.text == "".join(seen.deltas) == "<[secret]>🌍\ufffd sk-"
     (raw,) = [json.loads(event.raw_json) for event in seen.events if "environ" in event.raw_json]
     ours = {"PATH", "HOME", "TMPDIR", "LANG", "GIT_CEILING_DIRECTORIES", "DISABLE_AUTOUPDATER"}
+    ours |= {"GIT_CONFIG_NOSYSTEM", "PWD", *(k for k in raw["environ"] if "PROXY" in k.upper())}
     rest = {k: v for k, v in raw["environ"].items() if k not in ours and "CLAUDE" not in k}
     assert rest == {"KEY": "[secret]", "PLAIN": "plain-value", "TRACEPARENT": "00-trace"}
     assert raw["stray"] == "\ufffd"
@@ -196,11 +197,11 @@ sent = 0
 while sent < 200e6 and select.select([], [1], [], 0.3)[1]:
     sent += os.write(1, b'{"type": "noise"}\\n' * 100)
 open("sent", "w").write(str(sent))
-open("../../../../written", "w").close(); hang()
+open("written", "w").close(); hang()
 """
-    os.mkfifo(tmp_path / "written")
+    os.mkfifo(written := tmp_path / "data/sessions/s1/work/written")
     consult = asyncio.create_task(ask(code, seen))
-    await asyncio.to_thread((tmp_path / "written").read_bytes)
+    await asyncio.to_thread(written.read_bytes)
     consult.cancel()
     await asyncio.wait([consult])
     assert 0 < int((tmp_path / "data/sessions/s1/work/sent").read_text()) < 2**20
@@ -229,14 +230,14 @@ async def test_prompts_overlap_and_can_be_withdrawn(start, tmp_path):
 for name in "ab":
     request = {"subtype": "can_use_tool", "tool_name": name, "input": {}}
     send(type="control_request", request_id=name, request=request)
-open("../../../../go").read()
+open("go").read()
 send(type="control_cancel_request", request_id="a")
 sys.stdin.readline()
 """
-    os.mkfifo(tmp_path / "go")
+    os.mkfifo(go := tmp_path / "data/sessions/s1/work/go")
     consult = asyncio.create_task(ask(code, seen))
     await seen.until(lambda: len(seen.asked) == 2)
-    await asyncio.to_thread((tmp_path / "go").write_text, "")
+    await asyncio.to_thread(go.write_text, "")
     await seen.until(lambda: seen.withdrawn == 1)
     consult.cancel()
     await asyncio.wait([consult])
@@ -298,7 +299,8 @@ def test_the_acp_package_is_imported_only_if_enabled():
 import sys
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.config.schema import BackendConfig, Config
-Backends(Config(backends={"codex": BackendConfig(), "gemini": BackendConfig(enabled=False)}), {})
+config = Config(backends={"codex": BackendConfig(), "gemini": BackendConfig(enabled=False)})
+Backends(config, {}, None)
 assert not {"acp", "pydantic"} & set(sys.modules)
 """
     environ = {"PYTHONPATH": os.pathsep.join(sys.path)}

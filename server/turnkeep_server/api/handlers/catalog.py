@@ -76,6 +76,8 @@ async def _clis(services: Services) -> list[v1.BackendInfo]:
             version=each.detection.version,
             detail=each.detection.detail,
             supports=v1.BackendSupport(**asdict(each.supports)) if each.supports else None,
+            sandbox=each.sandbox,
+            sandbox_detail=each.sandbox_detail,
         )
         for each in await services.backends.list()
     ]

@@ -6,7 +6,6 @@ import dataclasses
 import functools
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import acp
@@ -25,6 +24,7 @@ from turnkeep_server.backends.backend import (
     StopReason,
 )
 from turnkeep_server.backends.cli import Cli, Launch, images, session_lost, texts
+from turnkeep_server.backends.home import Home
 from turnkeep_server.backends.link import Dialogue, Json, Link
 from turnkeep_server.base.errors import quoted
 
@@ -47,7 +47,7 @@ _WORD_JOINER = "\u2060"  # The protocol has no other way to say that a text is n
 class AcpAgent(Cli):
     login_advice = "name the agent's key in pass_env, or point `env` at its login"
 
-    def prepare(self, question: Question, home: Path) -> Launch:
+    def prepare(self, question: Question, home: Home) -> Launch:
         return Launch()
 
     def dialogue(self, question: Question, link: Link) -> Dialogue:
@@ -204,7 +204,7 @@ class AcpDialogue:
 
     async def _open_session(self, agent: Any, hello: schema.InitializeResponse) -> list[Any]:
         question = self._question
-        settings: Json = {"cwd": str(question.cwd), "mcp_servers": []}
+        settings: Json = {"cwd": str(self._link.home.work), "mcp_servers": []}
         if question.system_prompt:
             if not self.takes_system_prompt:
                 raise BackendError(Failure.UNSUPPORTED, "it takes no system_prompt")

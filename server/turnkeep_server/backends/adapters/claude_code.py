@@ -2,7 +2,7 @@
 
 import functools
 import json
-from pathlib import Path
+from collections.abc import Mapping
 
 from turnkeep_server.backends.adapters.meter import Meter
 from turnkeep_server.backends.backend import (
@@ -14,6 +14,8 @@ from turnkeep_server.backends.backend import (
     Supports,
 )
 from turnkeep_server.backends.cli import Cli, Launch, images, session_lost, texts
+from turnkeep_server.backends.home import Home, instructions_file
+from turnkeep_server.backends.keys import ANTHROPIC, Provider
 from turnkeep_server.backends.link import Dialogue, Json, Link
 
 _ARGUMENTS = (
@@ -41,6 +43,14 @@ class ClaudeCode(Cli):
         'set pass_env = ["ANTHROPIC_API_KEY"] and a valid key, or run `claude auth login` and set '
         'config_dir = "~/.claude"'
     )
+    own_folder = "home/.claude"
+    login_files = (".credentials.json",)
+    login_hosts = ("api.anthropic.com:443", "platform.claude.com:443")
+    cloud_switches = (
+        "CLAUDE_CODE_USE_BEDROCK",
+        "CLAUDE_CODE_USE_VERTEX",
+        "CLAUDE_CODE_USE_FOUNDRY",
+    )
     supports = Supports(edited_approvals=True)
     reports_cost = True
 
@@ -50,15 +60,28 @@ class ClaudeCode(Cli):
             problem = f"reasoning_effort must be one of {', '.join(_EFFORTS)}"
             raise BackendError(Failure.UNSUPPORTED, problem)
 
-    def prepare(self, question: Question, home: Path) -> Launch:
-        self.borrow(home / ".claude", copy=["settings.json", "CLAUDE.md"])
+    def variables(self) -> Mapping[str, str]:
+        return {**self.environ, **{k: str(v) for k, v in self._settings().get("env", {}).items()}}
+
+    def provider(self) -> Provider:
+        return ANTHROPIC
+
+    def prepare(self, question: Question, home: Home) -> Launch:
+        settings = self._settings()
+        settings.pop("env", None)  # It may hold a key, so it goes by way of `variables`.
+        home.files.write("home/.claude/settings.json", json.dumps(settings).encode())
+        memory = self.operators_file("CLAUDE.md")
+        if name := instructions_file(question.cwd, ["CLAUDE.md", ".claude/CLAUDE.md"]):
+            # As an import, so that the file's own imports are followed.
+            memory += "\n\n@" + str(home.work / name).replace(" ", "\\ ")
+        home.files.write("home/.claude/CLAUDE.md", memory.encode())
         environ = {
-            "CLAUDE_CONFIG_DIR": str(home / ".claude"),
-            "CLAUDE_CODE_TMPDIR": str(question.state / "tmp"),
+            "CLAUDE_CONFIG_DIR": str(home.state / "home/.claude"),
+            "CLAUDE_CODE_TMPDIR": str(home.state / "tmp"),
             "CLAUDE_CODE_DISABLE_BACKGROUND_TASKS": "1",  # They could not outlive the turn.
             "DISABLE_AUTOUPDATER": "1",
         }
-        if self.config_dir:
+        if self.config_dir and not home.is_confined:
             environ["CLAUDE_SECURESTORAGE_CONFIG_DIR"] = str(self.config_dir)
         options = {
             "model": question.model,
@@ -66,10 +89,8 @@ class ClaudeCode(Cli):
             "resume": question.resume,
         }
         if question.system_prompt:
-            (path := question.state / "system-prompt.txt").write_text(
-                question.system_prompt, "utf-8"
-            )
-            options["append-system-prompt-file"] = str(path)
+            home.files.write("system-prompt.txt", question.system_prompt.encode())
+            options["append-system-prompt-file"] = str(home.state / "system-prompt.txt")
         given = [f"--{name}={value}" for name, value in options.items() if value]
         return Launch([*_ARGUMENTS, *given], environ)
 
@@ -78,6 +99,13 @@ class ClaudeCode(Cli):
 
     def dialogue(self, question: Question, link: Link) -> Dialogue:
         return _Dialogue(question, link)
+
+    def _settings(self) -> Json:
+        try:
+            settings = dict(json.loads(self.operators_file("settings.json").strip() or "{}"))
+            return settings | {"env": dict(settings.get("env") or {})}
+        except (ValueError, TypeError) as error:
+            raise BackendError(Failure.FAILED, f"its settings.json is not valid: {error}") from None
 
 
 class _Dialogue:

@@ -1,15 +1,18 @@
 """Codex, over the JSON-RPC of `codex app-server`."""
 
+import dataclasses
 import functools
 import itertools
 import json
 import re
 import tomllib
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from turnkeep_server.backends.backend import Answer, BackendError, Channel, Failure, Question
 from turnkeep_server.backends.cli import Cli, Launch, images, session_lost, texts
+from turnkeep_server.backends.home import Home, instructions
+from turnkeep_server.backends.keys import OPENAI, Provider
 from turnkeep_server.backends.link import Dialogue, Json, Link
 
 _TOOL_ITEMS = {
@@ -41,46 +44,72 @@ class Codex(Cli):
         'set pass_env = ["OPENAI_API_KEY"] and a valid key, or run `codex login` and set '
         'config_dir = "~/.codex"'
     )
+    own_folder = "home/.codex"
+    login_files = ("auth.json",)
+    login_hosts = ("chatgpt.com:443", "auth.openai.com:443")
 
-    def prepare(self, question: Question, home: Path) -> Launch:
-        self.borrow(home / ".codex", copy=["config.toml", "AGENTS.md"], link=["auth.json"])
+    def provider(self) -> Provider:
+        settings = self._settings()
+        url = self.environ.get(OPENAI.url_variable) or settings.get("openai_base_url")
+        if not (custom := _custom_provider(settings)):
+            return dataclasses.replace(OPENAI, default_url=url or OPENAI.default_url)
+        keys = OPENAI.keys if custom.get("requires_openai_auth") else ()
+        keys = (custom["env_key"],) if "env_key" in custom else keys
+        return Provider(keys, "", custom.get("base_url", OPENAI.default_url), OPENAI.paths)
+
+    def login_urls(self) -> Sequence[str]:
+        return [self._settings().get("chatgpt_base_url", "")]
+
+    def prepare(self, question: Question, home: Home) -> Launch:
+        own = self._settings()
+        home.files.write("home/.codex/config.toml", self.operators_file("config.toml").encode())
+        repositorys = instructions(question.cwd, ["AGENTS.override.md"])
+        memory = "\n\n".join(filter(None, [self.operators_file("AGENTS.md"), repositorys]))
+        home.files.write("home/.codex/AGENTS.md", memory.encode())
         # Unless told otherwise it trusts a folder that it may write to, and loads its settings.
-        cwd = question.cwd.resolve()
+        cwd = home.work.resolve()
         distrust = (
             f'{_toml(str(each))}={{trust_level="untrusted"}}' for each in (cwd, *cwd.parents)
         )
         settings = {"projects": f"{{{','.join(distrust)}}}", "approvals_reviewer": '"user"'}
-        if "sandbox_mode" not in self._settings():
-            settings["sandbox_mode"] = '"workspace-write"'
-        if self._key:
+        if "sandbox_mode" not in own:
+            # Its own sandbox cannot always start within ours, and it blocks `git commit`.
+            mode = "danger-full-access" if home.is_confined else "workspace-write"
+            settings["sandbox_mode"] = _toml(mode)
+        if _key(home.environ):
             settings["cli_auth_credentials_store"] = '"ephemeral"'
-        if base_url := self.environ.get("OPENAI_BASE_URL"):
+        if base_url := home.environ.get("OPENAI_BASE_URL"):
             settings["openai_base_url"] = _toml(base_url)
+        if home.models_url and _custom_provider(own) and self.provider().has_key(home.environ):
+            name, url = _toml(own["model_provider"]), _toml(home.models_url)
+            settings["model_providers"] = f"{{{name}={{base_url={url}}}}}"
         overrides = [f"--config={key}={value}" for key, value in settings.items()]
-        return Launch(["app-server", *overrides], {"CODEX_HOME": str(home / ".codex")})
+        return Launch(["app-server", *overrides], {"CODEX_HOME": str(home.state / "home/.codex")})
 
     async def has_login(self, question: Question) -> bool:
         # `codex login status` knows nothing of a custom provider's key.
         settings = self._settings()
-        if (name := settings.get("model_provider", "openai")) != "openai":
-            variable = settings.get("model_providers", {}).get(name, {}).get("env_key")
+        if settings.get("model_provider", "openai") != "openai":
+            variable = _custom_provider(settings).get("env_key")
             return not variable or variable in self.environ
-        return bool(self._key or (self.config_dir and (self.config_dir / "auth.json").exists()))
+        return bool(_key(self.environ) or self.operators_file("auth.json"))
 
     def dialogue(self, question: Question, link: Link) -> Dialogue:
-        return _Dialogue(question, link, self._key)
-
-    @property
-    def _key(self) -> str:
-        return self.environ.get("CODEX_API_KEY") or self.environ.get("OPENAI_API_KEY", "")
+        return _Dialogue(question, link, _key(link.home.environ))
 
     def _settings(self) -> Json:
-        if not self.config_dir or not (path := self.config_dir / "config.toml").exists():
-            return {}
         try:
-            return tomllib.loads(path.read_text("utf-8-sig"))
+            return tomllib.loads(self.operators_file("config.toml"))
         except ValueError as error:
             raise BackendError(Failure.FAILED, f"its config.toml is not valid: {error}") from None
+
+
+def _key(environ: Mapping[str, str]) -> str:
+    return next(filter(None, map(environ.get, OPENAI.keys)), "")
+
+
+def _custom_provider(settings: Json) -> Json:
+    return dict(settings.get("model_providers", {}).get(settings.get("model_provider"), {}))
 
 
 class _Dialogue:
@@ -135,7 +164,7 @@ class _Dialogue:
     async def _open_thread(self) -> None:
         question = self._question
         settings = {
-            "cwd": str(question.cwd),
+            "cwd": str(self._link.home.work),
             "model": question.model or None,
             "developerInstructions": question.system_prompt or None,
             "approvalPolicy": "untrusted",
@@ -148,14 +177,13 @@ class _Dialogue:
             opened = await self._call("thread/start", **settings)
         self._thread_id = opened["thread"]["id"]
         # A resumed thread keeps the instructions that it began with.
-        told = question.state / "system-prompt.txt"
-        prompt = question.system_prompt.encode()
-        if question.resume and prompt != (told.read_bytes() if told.exists() else b""):
+        files, prompt = self._link.home.files, question.system_prompt.encode()
+        if question.resume and prompt != (files.read("system-prompt.txt") or b""):
             text = _REPLACED + (question.system_prompt or "None.")
             content = [{"type": "input_text", "text": text}]
             item = {"type": "message", "role": "developer", "content": content}
             await self._call("thread/inject_items", threadId=self._thread_id, items=[item])
-        told.write_bytes(prompt)
+        files.write("system-prompt.txt", prompt)
 
     def _send(self, method: str, **params: object) -> int:
         request_id = next(self._ids)

@@ -3,16 +3,16 @@
 import dataclasses
 import json
 import re
-from pathlib import Path
 
 import acp
 
 from turnkeep_server.backends.adapters.acp import AcpDialogue
 from turnkeep_server.backends.backend import BackendError, Failure, Question, Supports
 from turnkeep_server.backends.cli import Cli, Launch
+from turnkeep_server.backends.home import Home, instructions
+from turnkeep_server.backends.keys import GOOGLE, Provider
 from turnkeep_server.backends.link import Dialogue, Link
 
-_LOGIN_FILES = ("oauth_creds.json", "google_accounts.json")
 _KEYS = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT")
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
@@ -25,22 +25,28 @@ class Gemini(Cli):
         'set pass_env = ["GEMINI_API_KEY"] and a valid key, or sign in with `gemini` and set '
         'config_dir = "~/.gemini"'
     )
+    own_folder = "home/.gemini"
+    login_files = ("oauth_creds.json", "google_accounts.json")
+    login_hosts = tuple(f"{name}.googleapis.com:443" for name in ("cloudcode-pa", "oauth2", "www"))
+    cloud_switches = ("GOOGLE_GENAI_USE_VERTEXAI",)
     supports = Supports(reasoning_effort=False)
     grace_seconds = 0.0
 
-    def prepare(self, question: Question, home: Path) -> Launch:
-        folder = home / ".gemini"
-        self.borrow(folder, copy=["settings.json", "GEMINI.md"], link=_LOGIN_FILES)
-        _adjust_settings(folder / "settings.json")
-        if question.system_prompt:
-            # It appends this file to its own instructions, and would import each `@path` in it.
-            with (folder / "GEMINI.md").open("a", encoding="utf-8") as memory:
-                memory.write("\n" + re.sub(r"(?<!\S)@", r"\\@", question.system_prompt))
+    def provider(self) -> Provider:
+        return GOOGLE
+
+    def prepare(self, question: Question, home: Home) -> Launch:
+        settings = _adjusted(self.operators_file("settings.json") or "{}")
+        home.files.write("home/.gemini/settings.json", settings.encode())
+        # It appends this file to its own instructions, and would import each `@path` in it.
+        added = f"\n{instructions(question.cwd, ['GEMINI.md'])}\n\n{question.system_prompt}"
+        memory = self.operators_file("GEMINI.md") + re.sub(r"(?<!\S)@", r"\\@", added)
+        home.files.write("home/.gemini/GEMINI.md", memory.strip().encode())
         arguments = ["--acp", "--approval-mode=default"]
         if question.model:
             arguments.append(f"--model={question.model}")
         environ = {
-            "GEMINI_CLI_HOME": str(home),
+            "GEMINI_CLI_HOME": str(home.state / "home"),
             # `--skip-trust` would run the repository's hooks and MCP servers.
             "GEMINI_CLI_TRUST_WORKSPACE": "false",
             "GEMINI_CLI_NO_RELAUNCH": "1",  # One Node process instead of two.
@@ -51,7 +57,7 @@ class Gemini(Cli):
         return Launch(arguments, environ)
 
     async def has_login(self, question: Question) -> bool:
-        signed_in = self.config_dir and (self.config_dir / _LOGIN_FILES[0]).exists()
+        signed_in = self.config_dir and (self.config_dir / self.login_files[0]).exists()
         return bool(signed_in) or any(key in self.environ for key in _KEYS)
 
     def dialogue(self, question: Question, link: Link) -> Dialogue:
@@ -72,9 +78,8 @@ class _Dialogue(AcpDialogue):
         return super().is_refusal(error) or "API key not valid" in str(error)
 
 
-def _adjust_settings(path: Path) -> None:
+def _adjusted(text: str) -> str:
     try:
-        text = path.read_text("utf-8-sig") if path.exists() else "{}"
         settings = json.loads(_STRING_OR_COMMENT.sub(r"\1", text))
         auth = settings.setdefault("security", {}).setdefault("auth", {})
         auth.setdefault("selectedType", "gemini-api-key")
@@ -84,4 +89,4 @@ def _adjust_settings(path: Path) -> None:
         general.update(enableAutoUpdate=False, sessionRetention={"enabled": False})
     except (ValueError, AttributeError) as error:
         raise BackendError(Failure.FAILED, f"its settings.json is not valid: {error}") from None
-    path.write_text(json.dumps(settings))
+    return json.dumps(settings)

@@ -4,17 +4,20 @@ import contextlib
 import json
 
 from turnkeep_server.backends.backend import Question
+from turnkeep_server.base.folders import UntrustedFolder
+
+_FILE = "meter.json"
 
 
 class Meter:
     """Keeps the last totals in the session's folder, since each turn is a new process."""
 
     def __init__(self, question: Question) -> None:
-        self._path = question.state / "meter.json"
+        self._files = UntrustedFolder(question.state)
         self._readings: dict[str, int] = {}
         if question.resume:
-            with contextlib.suppress(FileNotFoundError, ValueError):
-                self._readings = json.loads(self._path.read_text())
+            with contextlib.suppress(ValueError):
+                self._readings = json.loads(self._files.read(_FILE) or b"{}")
 
     def last(self, name: str) -> int:
         return self._readings.get(name, 0)
@@ -23,7 +26,7 @@ class Meter:
         """What a total adds to the last one. One that has fallen began again, so all is new."""
         before = self.last(name)
         self._readings[name] = total
-        self._path.write_text(json.dumps(self._readings))
+        self._files.write(_FILE, json.dumps(self._readings).encode())
         return total - before if total >= before else total
 
     def added_cost(self, total_usd: float) -> int:
