@@ -189,3 +189,9 @@ func (p *plan) waitsForOthers(turn standing) bool {
 	}
 	return len(turn.GetPendingToolCalls()) > 0 || turn.GetState() == turnkeepv1.AgentState_AGENT_STATE_PAUSED
 }
+
+// needsAPerson reports whether that turn waits for an approval or a Resume. A tool's result needs nobody.
+func needsAPerson(session *turnkeepv1.Session, turnID string) bool {
+	isHeld := len(session.GetPendingApprovals()) > 0 || session.GetState() == turnkeepv1.AgentState_AGENT_STATE_PAUSED
+	return isHeld && session.GetTurnId() == turnID
+}

@@ -15,7 +15,7 @@ import (
 // a [*TurnError]; an interrupted one is no error.
 //
 // If the turn waits for something that was not passed here (a tool, an approver, or a Resume), it
-// is returned with Done false. So is one that is queued behind a turn that needs its caller, with
+// is returned with Done false. So is one that is queued behind an approval or a paused turn, with
 // BlockedByTurnId. Answer what is pending, then call Run again with the same [WithRequestID].
 func (c *Client) Run(ctx context.Context, task string, options ...TurnOption) (*turnkeepv1.AgentResult, error) {
 	plan, err := newPlan(task, options)
@@ -30,14 +30,35 @@ func (c *Client) Run(ctx context.Context, task string, options ...TurnOption) (*
 		defer turn.Close()
 		return turn.Result()
 	}
-	response, err := c.Runtime().Run(ctx, recast(plan.request, &turnkeepv1.RunRequest{}))
-	result := response.GetResult()
+	result, err := c.runPastToolsAhead(ctx, recast(plan.request, &turnkeepv1.RunRequest{}))
 	for err == nil && !result.GetDone() && result.GetBlockedByTurnId() == "" && !plan.waitsForOthers(result) {
 		if err = c.serve(ctx, plan); err == nil {
 			result, err = c.wait(ctx, result.GetSessionId(), result.GetTurnId())
 		}
 	}
 	return c.outcome(ctx, result, err)
+}
+
+// runPastToolsAhead repeats Run at each new event, while the turn ahead waits only for a tool's result.
+func (c *Client) runPastToolsAhead(ctx context.Context, request *turnkeepv1.RunRequest) (*turnkeepv1.AgentResult, error) {
+	for {
+		response, err := c.Runtime().Run(ctx, request)
+		result := response.GetResult()
+		if err != nil || result.GetBlockedByTurnId() == "" {
+			return result, err
+		}
+		status, err := c.Runtime().Status(ctx, &turnkeepv1.StatusRequest{SessionId: result.GetSessionId()})
+		if err != nil || needsAPerson(status.GetSession(), result.GetBlockedByTurnId()) {
+			return result, err
+		}
+		news := &turnkeepv1.WatchRequest{SessionId: result.GetSessionId(), AfterSequence: result.GetLastSequence()}
+		for _, err = range c.Watch(ctx, news) {
+			break
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
 }
 
 // serve does the client's part of a turn, until it ends or waits only for someone else.

@@ -29,6 +29,14 @@ async def health_becomes(server, serving, service=""):
     call.cancel()
 
 
+async def next_event(api, result):
+    """Waits for the first event that the result does not take in."""
+    call = api.Watch(session_id=result.session_id, after_sequence=result.last_sequence, timeout=60)
+    while (await call.read()).event.HasField("heartbeat"):
+        pass
+    call.cancel()
+
+
 async def eventually(probe):
     """Polls, for what no event announces."""
     async with asyncio.timeout(30):

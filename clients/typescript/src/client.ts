@@ -1,23 +1,10 @@
-import {
-  create,
-  type DescMethodUnary,
-  type MessageInitShape,
-  type MessageShape,
-} from "@bufbuild/protobuf";
-import type { Client as Stub, CallOptions as StubOptions } from "@connectrpc/connect";
+import type { DescMethodUnary, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import type { Client as Stub } from "@connectrpc/connect";
 import { type CallOptions, type ClientOptions, Connection } from "./connection.js";
 import { Claims } from "./duties.js";
-import {
-  type AgentResult,
-  AgentRuntimeService,
-  type Event,
-  ToolWorkerService,
-  WatchRequestSchema,
-} from "./gen/v1.js";
-import { Position } from "./position.js";
-import { rejoining } from "./rejoin.js";
+import { type AgentResult, AgentRuntimeService, type Event, ToolWorkerService } from "./gen/v1.js";
+import { watching } from "./rejoin.js";
 import { plan, type StreamOptions, type TurnOptions } from "./request.js";
-import { Scope } from "./scope.js";
 import type { Tool } from "./tool.js";
 import { runTurn, Turn } from "./turn.js";
 import { type WorkOptions, work } from "./worker.js";
@@ -53,7 +40,7 @@ export class Client implements AsyncDisposable {
   /**
    * Runs a turn to its end, with its tools and approvals. Throws `TurnFailedError` if it fails.
    * If it waits for something that was not passed here, it is returned with `done` false. So is
-   * one that is queued behind a turn that needs its caller, with `blockedByTurnId`.
+   * one that is queued behind an approval or a paused turn, with `blockedByTurnId`.
    */
   async run(task: string, options: TurnOptions = {}): Promise<AgentResult> {
     return runTurn(this.#connection, plan(task, options), this.#claims);
@@ -70,15 +57,8 @@ export class Client implements AsyncDisposable {
   }
 
   /** A session's events, as `Watch` gives them, across any dropped connection. */
-  async *watch(
-    sessionId: string,
-    { signal, ...fields }: WatchOptions = {},
-  ): AsyncGenerator<Event, void> {
-    const connection = this.#connection;
-    const request = create(WatchRequestSchema, { ...fields, sessionId });
-    const open = (options: StubOptions) => connection.stub.watch(request, options);
-    const scope = new Scope(signal, connection.closing);
-    yield* rejoining(connection, open, new Position(request, false), scope);
+  watch(sessionId: string, { signal, ...fields }: WatchOptions = {}): AsyncGenerator<Event, void> {
+    return watching(this.#connection, { ...fields, sessionId }, signal);
   }
 
   /** Any unary RPC, with the token, a `requestId`, retries and typed errors. */

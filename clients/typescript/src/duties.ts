@@ -58,6 +58,12 @@ export function waitsForOthers(turn: Session | AgentResult, { tools, approve }: 
   return turn.pendingToolCalls.length > 0 || turn.state === AgentState.PAUSED;
 }
 
+/** Whether that turn waits for an approval or a `Resume`. A tool's result needs nobody. */
+export function needsAPerson(session: Session | undefined, turnId: string): boolean {
+  if (session?.turnId !== turnId) return false;
+  return session.pendingApprovals.length > 0 || session.state === AgentState.PAUSED;
+}
+
 /**
  * Runs a turn's tools and asks for its approvals. Events only prompt a look at `Status`, since a
  * replayed request may be long settled. A failure here aborts `scope`, and so ends the stream.

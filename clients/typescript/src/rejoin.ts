@@ -1,10 +1,23 @@
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { type CallOptions, Code } from "@connectrpc/connect";
 import type { Connection } from "./connection.js";
 import { CallError } from "./errors.js";
-import type { Event } from "./gen/v1.js";
-import type { Position } from "./position.js";
+import { type Event, WatchRequestSchema } from "./gen/v1.js";
+import { Position } from "./position.js";
 import { Retries } from "./retries.js";
-import { type Scope, sleep } from "./scope.js";
+import { Scope, sleep } from "./scope.js";
+
+/** A session's events, as `Watch` gives them, across any dropped connection. */
+export async function* watching(
+  connection: Connection,
+  fields: MessageInitShape<typeof WatchRequestSchema>,
+  signal?: AbortSignal,
+): AsyncGenerator<Event, void> {
+  const request = create(WatchRequestSchema, fields);
+  const open = (options: CallOptions) => connection.stub.watch(request, options);
+  const scope = new Scope(signal, connection.closing);
+  yield* rejoining(connection, open, new Position(request, false), scope);
+}
 
 /** Reads a stream, opening it again whenever it is cut. It ends `scope` when it is done. */
 export async function* rejoining(

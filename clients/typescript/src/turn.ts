@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { Code, type CallOptions as StubOptions } from "@connectrpc/connect";
 import type { CallOptions, Connection } from "./connection.js";
-import { type Claims, Duties, waitsForOthers } from "./duties.js";
+import { type Claims, Duties, needsAPerson, waitsForOthers } from "./duties.js";
 import { CallError, closed, DraftDiscardedError, unlessFailed } from "./errors.js";
 import {
   type AgentResult,
@@ -10,12 +10,12 @@ import {
   RunStreamRequestSchema,
 } from "./gen/v1.js";
 import { Position } from "./position.js";
-import { rejoining } from "./rejoin.js";
+import { rejoining, watching } from "./rejoin.js";
 import type { Plan } from "./request.js";
 import { Scope } from "./scope.js";
 import { type TextOptions, Transcript } from "./transcript.js";
 
-const { run, start, wait, interrupt } = AgentRuntimeService.method;
+const { run, start, status, wait, interrupt } = AgentRuntimeService.method;
 
 interface Reading {
   abortOnCancel?: boolean;
@@ -136,13 +136,28 @@ export async function runTurn(
   claims: Claims,
 ): Promise<AgentResult> {
   const { signal } = plan;
-  let result = present((await connection.call(run, plan.fields, { signal })).result);
+  let result = await runPastToolsAhead(connection, plan);
   while (!result.done && !result.blockedByTurnId && !waitsForOthers(result, plan)) {
     for await (const _ of new Turn(connection, plan, claims, { untilOthersNeeded: true }));
     const { sessionId, turnId } = result;
     result = present((await connection.call(wait, { sessionId, turnId }, { signal })).result);
   }
   return whole(connection, result, signal);
+}
+
+/** Repeats `Run` at each new event, while the turn ahead waits only for a tool's result. */
+async function runPastToolsAhead(connection: Connection, plan: Plan): Promise<AgentResult> {
+  const { signal } = plan;
+  for (;;) {
+    const result = present((await connection.call(run, plan.fields, { signal })).result);
+    const { sessionId, blockedByTurnId, lastSequence } = result;
+    if (!blockedByTurnId) return result;
+    const { session } = await connection.call(status, { sessionId }, { signal });
+    if (needsAPerson(session, blockedByTurnId)) return result;
+    const news = watching(connection, { sessionId, afterSequence: lastSequence }, signal);
+    await news.next();
+    await news.return();
+  }
 }
 
 const CLOSED = closed("turn's stream");

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.clients.languages.programs import LANGUAGES, built, running
+from tests.clients.languages.programs import LANGUAGES, built, in_group, running
 
 
 @pytest.fixture(scope="session")
@@ -14,9 +14,7 @@ def builds(tmp_path_factory):
     return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
 
-@pytest.fixture(
-    params=[pytest.param(each, marks=pytest.mark.xdist_group(each)) for each in LANGUAGES]
-)
+@pytest.fixture(params=[in_group(each) for each in LANGUAGES])
 def language(request):
     return request.param
 

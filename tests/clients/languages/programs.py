@@ -16,6 +16,8 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
 PATIENCE = 60
 LANGUAGES = sorted(
     path.name.removesuffix("_driver.py") for path in Path(__file__).parent.glob("*_driver.py")
@@ -25,6 +27,11 @@ LANGUAGES = sorted(
 class Commands(NamedTuple):
     scenario: list[str]
     example: list[str]
+
+
+def in_group(language):
+    """A parameter that keeps a language's tests in one process, so that no other waits for it."""
+    return pytest.param(language, marks=pytest.mark.xdist_group(language))
 
 
 def built(language, root):

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.calls import tool
+from tests.support.probes import next_event
 from tests.support.scripted import Say, Use
 from turnkeep import v1
 
@@ -75,3 +76,18 @@ async def test_run_returns_behind_another_turns_approval(start, server, model):
     program = await start(server.address, "later", waiting.session_id)
     assert await program.outcome() == ("QUEUED", "")
     assert program.all("result")[0]["blocked_by"] == waiting.turn_id
+
+
+@pytest.mark.parametrize(
+    ("then", "outcome"),
+    [(Say("first"), ("COMPLETED", "second")), (Say(calls=[ADD]), ("QUEUED", ""))],
+    ids=["to its end", "to an approval"],
+)
+async def test_run_waits_behind_another_turns_tool(start, server, model, then, outcome):
+    model.script(Say(calls=[Use("other")]), then, Say("second"))
+    ahead = await server.api.run(config=GATED)
+    program = await start(server.address, "later", ahead.session_id)
+    await next_event(server.api, ahead)
+    result = v1.ToolResult(tool_call_id=ahead.pending_tool_calls[0].id)
+    await server.api.SubmitToolResult(session_id=ahead.session_id, results=[result])
+    assert await program.outcome() == outcome

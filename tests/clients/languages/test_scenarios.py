@@ -8,7 +8,7 @@ import socket
 import grpc
 import pytest
 
-from tests.clients.languages.programs import LANGUAGES, PATIENCE, built, running
+from tests.clients.languages.programs import LANGUAGES, PATIENCE, built, in_group, running
 from tests.support import stub_server as stub
 from tests.support.calls import of_kind, read_until, tool
 from tests.support.certificates import Pair
@@ -233,9 +233,9 @@ async def test_a_worker_does_not_run_a_call_withdrawn_while_it_read_the_argument
     assert not program.all("ran")
 
 
-async def test_a_ca_file_may_start_with_a_byte_order_mark(start, serve, tmp_path, language):
-    if language == "python":
-        pytest.skip("the Python client reads no CA file: it takes gRPC's own credentials")
+# The Python client reads no CA file: it takes gRPC's own credentials.
+@pytest.mark.parametrize("language", [in_group(each) for each in LANGUAGES if each != "python"])
+async def test_a_ca_file_may_start_with_a_byte_order_mark(start, serve, tmp_path):
     roots = tmp_path / "roots.pem"
     roots.write_bytes(
         codecs.BOM_UTF8 + Pair("server").install(tmp_path).cert.replace(b"\n", b"\r\n")

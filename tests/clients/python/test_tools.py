@@ -4,6 +4,7 @@ import threading
 
 import pytest
 
+from tests.support.probes import next_event
 from tests.support.scripted import Gate, Say, Use
 from turnkeep import v1
 from turnkeep.client import AsyncClient, CallError, Decision
@@ -182,3 +183,19 @@ async def test_run_returns_behind_another_turns_approval(client, model, refund):
     first = await client.run("hi", session_key="k", tools=[refund], require_approval=["refund"])
     second = await client.run("more", session_key="k", approve=lambda _: True)
     assert (second.done, second.blocked_by_turn_id, refund.orders) == (False, first.turn_id, [])
+
+
+@pytest.mark.parametrize("then", ["its result", "a pause"])
+async def test_run_waits_behind_another_turns_tool_until(client, server, model, then):
+    model.script(Say(calls=[Use("slow")]), Say("first"), Say("second"))
+    ahead = await server.api.run(config=v1.AgentConfig(client_tools=[v1.ToolSpec(name="slow")]))
+    session = {"session_id": ahead.session_id}
+    running = asyncio.ensure_future(client.run("more", **session))
+    await next_event(server.api, ahead)
+    if then == "a pause":
+        await server.api.Pause(**session)
+        assert (await running).blocked_by_turn_id == ahead.turn_id
+    else:
+        result = v1.ToolResult(tool_call_id=ahead.pending_tool_calls[0].id)
+        await server.api.SubmitToolResult(results=[result], **session)
+        assert (await running).output == "second"

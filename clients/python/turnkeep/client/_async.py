@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import aclosing
 from typing import Any, Self, TypeVar, Unpack, overload
 
 import grpc
@@ -68,15 +69,15 @@ class AsyncClient:
     ) -> Any:
         """Runs a turn to its end, with its tools and approvals. Raises `TurnFailed` if it fails.
 
-        If it waits for something that was not passed here, or behind a turn that waits for its
-        caller, it is returned with `done` false.
+        If it waits for something that was not passed here, or behind a turn that waits for an
+        approval or is paused, it is returned with `done` false.
         With `output`, the answer is returned as that type instead, or `NoOutput` is raised.
         """
         if output is not None:
             typed = OutputType(output)
             return typed.read(await self.run(task, **typed.added_to(options)))
         request, duties = self._prepare(task, options)
-        result = (await self.call(self.stub.Run, request)).result
+        result = await self._run_past_tools_ahead(request)
         while not result.done and not duties.waits_for_others(result):
             rest = _requests.recast(request, v1.RunStreamRequest, skip_deltas=True)
             async for _ in TurnReader(self._link, rest, duties).serve(until_others_needed=True):
@@ -85,6 +86,18 @@ class AsyncClient:
             result = (await self.call(self.stub.Wait, wait)).result
         await self._link.fill(result.session_id, result)
         return unless_failed(result)
+
+    async def _run_past_tools_ahead(self, request: v1.RunRequest) -> v1.AgentResult:
+        """Repeats `Run` at each new event, while the turn ahead waits only for a tool's result."""
+        while (result := (await self.call(self.stub.Run, request)).result).blocked_by_turn_id:
+            status = v1.StatusRequest(session_id=result.session_id)
+            session = (await self.call(self.stub.Status, status)).session
+            if _calls.needs_a_person(session, result.blocked_by_turn_id):
+                break
+            news = self.watch(result.session_id, after_sequence=result.last_sequence)
+            async with aclosing(news):
+                await anext(news, None)
+        return result
 
     def stream(
         self,

@@ -131,6 +131,12 @@ class Duties:
         return bool(turn.pending_tool_calls) or turn.state == v1.AGENT_STATE_PAUSED
 
 
+def needs_a_person(session: v1.Session, turn_id: str) -> bool:
+    """Whether that turn waits for an approval or a `Resume`. A tool's result needs nobody."""
+    is_held = bool(session.pending_approvals) or session.state == v1.AGENT_STATE_PAUSED
+    return is_held and session.turn_id == turn_id
+
+
 def by_name(functions: Iterable[Callable[..., Any] | FunctionTool]) -> dict[str, FunctionTool]:
     tools: dict[str, FunctionTool] = {}
     for function in functions:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
 from typing import Any, Self, TypeVar, Unpack, overload
 
 import grpc
@@ -70,15 +71,15 @@ class Client:
     ) -> Any:
         """Runs a turn to its end, with its tools and approvals. Raises `TurnFailed` if it fails.
 
-        If it waits for something that was not passed here, or behind a turn that waits for its
-        caller, it is returned with `done` false.
+        If it waits for something that was not passed here, or behind a turn that waits for an
+        approval or is paused, it is returned with `done` false.
         With `output`, the answer is returned as that type instead, or `NoOutput` is raised.
         """
         if output is not None:
             typed = OutputType(output)
             return typed.read(self.run(task, **typed.added_to(options)))
         request, duties = self._prepare(task, options)
-        result = self.call(self.stub.Run, request).result
+        result = self._run_past_tools_ahead(request)
         while not result.done and not duties.waits_for_others(result):
             rest = _requests.recast(request, v1.RunStreamRequest, skip_deltas=True)
             for _ in TurnReader(self._link, rest, duties).serve(until_others_needed=True):
@@ -87,6 +88,17 @@ class Client:
             result = self.call(self.stub.Wait, wait).result
         self._link.fill(result.session_id, result)
         return unless_failed(result)
+
+    def _run_past_tools_ahead(self, request: v1.RunRequest) -> v1.AgentResult:
+        """Repeats `Run` at each new event, while the turn ahead waits only for a tool's result."""
+        while (result := self.call(self.stub.Run, request).result).blocked_by_turn_id:
+            status = self.call(self.stub.Status, v1.StatusRequest(session_id=result.session_id))
+            if _calls.needs_a_person(status.session, result.blocked_by_turn_id):
+                break
+            news = self.watch(result.session_id, after_sequence=result.last_sequence)
+            with closing(news):
+                next(news, None)
+        return result
 
     def stream(
         self,

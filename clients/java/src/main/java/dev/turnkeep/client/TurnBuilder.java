@@ -3,10 +3,13 @@ package dev.turnkeep.client;
 import dev.turnkeep.v1.AgentConfig;
 import dev.turnkeep.v1.AgentResult;
 import dev.turnkeep.v1.AgentRuntimeServiceGrpc;
+import dev.turnkeep.v1.AgentState;
 import dev.turnkeep.v1.OnBusy;
 import dev.turnkeep.v1.RunRequest;
 import dev.turnkeep.v1.RunStreamRequest;
+import dev.turnkeep.v1.StatusRequest;
 import dev.turnkeep.v1.ToolSpec;
+import dev.turnkeep.v1.WatchRequest;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.UUID;
@@ -120,8 +123,8 @@ public final class TurnBuilder {
    * Runs the turn to its end, with its tools and approvals. An interrupted turn is returned.
    *
    * <p>If it waits for something that was not passed here (a tool, an approver, or a {@code
-   * Resume}), it is returned with {@code done} false. So is one that is queued behind a turn that
-   * needs its caller, with {@code blocked_by_turn_id}. Answer what is pending, then run it again
+   * Resume}), it is returned with {@code done} false. So is one that is queued behind an approval
+   * or a paused turn, with {@code blocked_by_turn_id}. Answer what is pending, then run it again
    * with the same {@link #requestId}.
    *
    * @throws TurnFailedException if the turn fails
@@ -134,12 +137,7 @@ public final class TurnBuilder {
         return turn.result();
       }
     }
-    var result =
-        client
-            .call(
-                AgentRuntimeServiceGrpc.getRunMethod(),
-                plan.recast(RunRequest.newBuilder()).build())
-            .getResult();
+    var result = runPastToolsAhead(plan.recast(RunRequest.newBuilder()).build());
     while (!result.getDone()
         && result.getBlockedByTurnId().isEmpty()
         && !plan.waitsForOthers(
@@ -151,6 +149,32 @@ public final class TurnBuilder {
       }
     }
     return client.outcome(result);
+  }
+
+  /** Repeats {@code Run} at each new event, while the turn ahead waits only for a tool. */
+  private AgentResult runPastToolsAhead(RunRequest run) {
+    while (true) {
+      var result = client.call(AgentRuntimeServiceGrpc.getRunMethod(), run).getResult();
+      if (result.getBlockedByTurnId().isEmpty() || waitsBehindPerson(result)) {
+        return result;
+      }
+      var news =
+          WatchRequest.newBuilder()
+              .setSessionId(result.getSessionId())
+              .setAfterSequence(result.getLastSequence());
+      try (var events = client.watch(news.build())) {
+        events.iterator().hasNext();
+      }
+    }
+  }
+
+  /** Whether the turn ahead waits for an approval or a {@code Resume}. */
+  private boolean waitsBehindPerson(AgentResult queued) {
+    var status = StatusRequest.newBuilder().setSessionId(queued.getSessionId()).build();
+    var session = client.call(AgentRuntimeServiceGrpc.getStatusMethod(), status).getSession();
+    return session.getTurnId().equals(queued.getBlockedByTurnId())
+        && (session.getPendingApprovalsCount() > 0
+            || session.getState() == AgentState.AGENT_STATE_PAUSED);
   }
 
   private Plan plan(RunStreamRequest.Builder fields) {

@@ -68,7 +68,9 @@ import org.junit.Rule;
 import org.junit.Test;
 import org.junit.rules.Timeout;
 
-/** With a stand-in server. The repository's tests/clients/languages has the tests with a real one. */
+/**
+ * With a stand-in server. The repository's tests/clients/languages has the tests with a real one.
+ */
 public class TurnkeepClientTest {
   private static final String TRACE = "0af7651916cd43dd8448eb211c80319c";
   private static final String TRACEPARENT = "00-" + TRACE + "-b7ad6b7169203331-01";
