@@ -15,6 +15,7 @@ class Recording:
         """Approvals take `decisions` in order, and then wait for ever."""
         self.decisions = list(decisions)
         self.deltas, self.messages, self.events, self.sessions, self.asked = [], [], [], [], []
+        self.actions = []
         self.draft = self.thoughts = ""
         self.tokens = (0, 0, 0, 0)
         self.cost = self.withdrawn = 0
@@ -54,8 +55,9 @@ class Recording:
         new += (usage.cached_input_tokens, usage.reasoning_tokens)
         self.tokens = tuple(map(sum, zip(self.tokens, new, strict=True)))
 
-    async def approve(self, name, arguments_json):
+    async def approve(self, name, arguments_json, action):
         self.asked.append((name, json.loads(arguments_json)))
+        self.actions.append(action)
         self._changed.set()
         if self.decisions:
             return self.decisions.pop(0)

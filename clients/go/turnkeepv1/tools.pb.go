@@ -23,6 +23,67 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
+// What a call would do to a file.
+type FileOperation int32
+
+const (
+	// Never sent.
+	FileOperation_FILE_OPERATION_UNSPECIFIED FileOperation = 0
+	// Read it.
+	FileOperation_FILE_OPERATION_READ FileOperation = 1
+	// Create it, or replace all that it holds.
+	FileOperation_FILE_OPERATION_WRITE FileOperation = 2
+	// Change a part of it, move it, or both.
+	FileOperation_FILE_OPERATION_EDIT FileOperation = 3
+	// Delete it.
+	FileOperation_FILE_OPERATION_DELETE FileOperation = 4
+)
+
+// Enum value maps for FileOperation.
+var (
+	FileOperation_name = map[int32]string{
+		0: "FILE_OPERATION_UNSPECIFIED",
+		1: "FILE_OPERATION_READ",
+		2: "FILE_OPERATION_WRITE",
+		3: "FILE_OPERATION_EDIT",
+		4: "FILE_OPERATION_DELETE",
+	}
+	FileOperation_value = map[string]int32{
+		"FILE_OPERATION_UNSPECIFIED": 0,
+		"FILE_OPERATION_READ":        1,
+		"FILE_OPERATION_WRITE":       2,
+		"FILE_OPERATION_EDIT":        3,
+		"FILE_OPERATION_DELETE":      4,
+	}
+)
+
+func (x FileOperation) Enum() *FileOperation {
+	p := new(FileOperation)
+	*p = x
+	return p
+}
+
+func (x FileOperation) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (FileOperation) Descriptor() protoreflect.EnumDescriptor {
+	return file_turnkeep_v1_tools_proto_enumTypes[0].Descriptor()
+}
+
+func (FileOperation) Type() protoreflect.EnumType {
+	return &file_turnkeep_v1_tools_proto_enumTypes[0]
+}
+
+func (x FileOperation) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use FileOperation.Descriptor instead.
+func (FileOperation) EnumDescriptor() ([]byte, []int) {
+	return file_turnkeep_v1_tools_proto_rawDescGZIP(), []int{0}
+}
+
 // What is known about a call that has been settled.
 type ToolOutcome int32
 
@@ -68,11 +129,11 @@ func (x ToolOutcome) String() string {
 }
 
 func (ToolOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_turnkeep_v1_tools_proto_enumTypes[0].Descriptor()
+	return file_turnkeep_v1_tools_proto_enumTypes[1].Descriptor()
 }
 
 func (ToolOutcome) Type() protoreflect.EnumType {
-	return &file_turnkeep_v1_tools_proto_enumTypes[0]
+	return &file_turnkeep_v1_tools_proto_enumTypes[1]
 }
 
 func (x ToolOutcome) Number() protoreflect.EnumNumber {
@@ -81,7 +142,7 @@ func (x ToolOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ToolOutcome.Descriptor instead.
 func (ToolOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_turnkeep_v1_tools_proto_rawDescGZIP(), []int{0}
+	return file_turnkeep_v1_tools_proto_rawDescGZIP(), []int{1}
 }
 
 // A tool that the caller, or one of its workers, runs.
@@ -214,8 +275,11 @@ type ToolCall struct {
 	OriginSessionId string `protobuf:"bytes,6,opt,name=origin_session_id,json=originSessionId,proto3" json:"origin_session_id,omitempty"`
 	// For a call to a subagent, from `tool_started` on, the session that answers it.
 	ChildSessionId string `protobuf:"bytes,7,opt,name=child_session_id,json=childSessionId,proto3" json:"child_session_id,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// While it waits for approval: what it would do, in one shape for every agent CLI and for the built-in tools.
+	// Unset if that shape cannot hold all of it, or it is too large. Then show `arguments_json`.
+	Action        *Action `protobuf:"bytes,8,opt,name=action,proto3" json:"action,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ToolCall) Reset() {
@@ -297,6 +361,151 @@ func (x *ToolCall) GetChildSessionId() string {
 	return ""
 }
 
+func (x *ToolCall) GetAction() *Action {
+	if x != nil {
+		return x.Action
+	}
+	return nil
+}
+
+// What a call would do: run a command, or touch files.
+// A path is relative to the workspace, and is absolute only if it may lie outside.
+type Action struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A shell command. Empty if `files` is set.
+	Command string `protobuf:"bytes,1,opt,name=command,proto3" json:"command,omitempty"`
+	// Where the command runs. Empty is the workspace itself, or a CLI that does not say.
+	Directory string `protobuf:"bytes,2,opt,name=directory,proto3" json:"directory,omitempty"`
+	// The files that it would touch.
+	Files         []*FileAction `protobuf:"bytes,3,rep,name=files,proto3" json:"files,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Action) Reset() {
+	*x = Action{}
+	mi := &file_turnkeep_v1_tools_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Action) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Action) ProtoMessage() {}
+
+func (x *Action) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_tools_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Action.ProtoReflect.Descriptor instead.
+func (*Action) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_tools_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Action) GetCommand() string {
+	if x != nil {
+		return x.Command
+	}
+	return ""
+}
+
+func (x *Action) GetDirectory() string {
+	if x != nil {
+		return x.Directory
+	}
+	return ""
+}
+
+func (x *Action) GetFiles() []*FileAction {
+	if x != nil {
+		return x.Files
+	}
+	return nil
+}
+
+// One file of an `Action`.
+type FileAction struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The file.
+	Path string `protobuf:"bytes,1,opt,name=path,proto3" json:"path,omitempty"`
+	// What would happen to it.
+	Operation FileOperation `protobuf:"varint,2,opt,name=operation,proto3,enum=turnkeep.v1.FileOperation" json:"operation,omitempty"`
+	// For a person to read, not for `git apply`. Each line starts with `+`, `-`, a space, or `@@` before a part.
+	Diff string `protobuf:"bytes,3,opt,name=diff,proto3" json:"diff,omitempty"`
+	// Where it would be moved to, if anywhere.
+	NewPath       string `protobuf:"bytes,4,opt,name=new_path,json=newPath,proto3" json:"new_path,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *FileAction) Reset() {
+	*x = FileAction{}
+	mi := &file_turnkeep_v1_tools_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FileAction) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FileAction) ProtoMessage() {}
+
+func (x *FileAction) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_tools_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FileAction.ProtoReflect.Descriptor instead.
+func (*FileAction) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_tools_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *FileAction) GetPath() string {
+	if x != nil {
+		return x.Path
+	}
+	return ""
+}
+
+func (x *FileAction) GetOperation() FileOperation {
+	if x != nil {
+		return x.Operation
+	}
+	return FileOperation_FILE_OPERATION_UNSPECIFIED
+}
+
+func (x *FileAction) GetDiff() string {
+	if x != nil {
+		return x.Diff
+	}
+	return ""
+}
+
+func (x *FileAction) GetNewPath() string {
+	if x != nil {
+		return x.NewPath
+	}
+	return ""
+}
+
 // The answer to a tool call.
 type ToolResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -322,7 +531,7 @@ type ToolResult struct {
 
 func (x *ToolResult) Reset() {
 	*x = ToolResult{}
-	mi := &file_turnkeep_v1_tools_proto_msgTypes[2]
+	mi := &file_turnkeep_v1_tools_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -334,7 +543,7 @@ func (x *ToolResult) String() string {
 func (*ToolResult) ProtoMessage() {}
 
 func (x *ToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_tools_proto_msgTypes[2]
+	mi := &file_turnkeep_v1_tools_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -347,7 +556,7 @@ func (x *ToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolResult.ProtoReflect.Descriptor instead.
 func (*ToolResult) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_tools_proto_rawDescGZIP(), []int{2}
+	return file_turnkeep_v1_tools_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ToolResult) GetToolCallId() string {
@@ -423,7 +632,7 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"idempotent\x12\x1e\n" +
 	"\n" +
 	"sequential\x18\b \x01(\bR\n" +
-	"sequential\"\x94\x02\n" +
+	"sequential\"\xc1\x02\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
@@ -432,7 +641,18 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"expireTime\x12*\n" +
 	"\x11arguments_blob_id\x18\x05 \x01(\tR\x0fargumentsBlobId\x12*\n" +
 	"\x11origin_session_id\x18\x06 \x01(\tR\x0foriginSessionId\x12(\n" +
-	"\x10child_session_id\x18\a \x01(\tR\x0echildSessionId\"\xba\x02\n" +
+	"\x10child_session_id\x18\a \x01(\tR\x0echildSessionId\x12+\n" +
+	"\x06action\x18\b \x01(\v2\x13.turnkeep.v1.ActionR\x06action\"o\n" +
+	"\x06Action\x12\x18\n" +
+	"\acommand\x18\x01 \x01(\tR\acommand\x12\x1c\n" +
+	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12-\n" +
+	"\x05files\x18\x03 \x03(\v2\x17.turnkeep.v1.FileActionR\x05files\"\x89\x01\n" +
+	"\n" +
+	"FileAction\x12\x12\n" +
+	"\x04path\x18\x01 \x01(\tR\x04path\x128\n" +
+	"\toperation\x18\x02 \x01(\x0e2\x1a.turnkeep.v1.FileOperationR\toperation\x12\x12\n" +
+	"\x04diff\x18\x03 \x01(\tR\x04diff\x12\x19\n" +
+	"\bnew_path\x18\x04 \x01(\tR\anewPath\"\xba\x02\n" +
 	"\n" +
 	"ToolResult\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
@@ -443,7 +663,13 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"\x04name\x18\x05 \x01(\tR\x04name\x122\n" +
 	"\aoutcome\x18\x06 \x01(\x0e2\x18.turnkeep.v1.ToolOutcomeR\aoutcome\x12&\n" +
 	"\x0fcontent_blob_id\x18\a \x01(\tR\rcontentBlobId\x12*\n" +
-	"\x11origin_session_id\x18\b \x01(\tR\x0foriginSessionId*\x93\x01\n" +
+	"\x11origin_session_id\x18\b \x01(\tR\x0foriginSessionId*\x96\x01\n" +
+	"\rFileOperation\x12\x1e\n" +
+	"\x1aFILE_OPERATION_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13FILE_OPERATION_READ\x10\x01\x12\x18\n" +
+	"\x14FILE_OPERATION_WRITE\x10\x02\x12\x17\n" +
+	"\x13FILE_OPERATION_EDIT\x10\x03\x12\x19\n" +
+	"\x15FILE_OPERATION_DELETE\x10\x04*\x93\x01\n" +
 	"\vToolOutcome\x12\x1c\n" +
 	"\x18TOOL_OUTCOME_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15TOOL_OUTCOME_RETURNED\x10\x01\x12\x17\n" +
@@ -464,27 +690,33 @@ func file_turnkeep_v1_tools_proto_rawDescGZIP() []byte {
 	return file_turnkeep_v1_tools_proto_rawDescData
 }
 
-var file_turnkeep_v1_tools_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_turnkeep_v1_tools_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
+var file_turnkeep_v1_tools_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
+var file_turnkeep_v1_tools_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_turnkeep_v1_tools_proto_goTypes = []any{
-	(ToolOutcome)(0),              // 0: turnkeep.v1.ToolOutcome
-	(*ToolSpec)(nil),              // 1: turnkeep.v1.ToolSpec
-	(*ToolCall)(nil),              // 2: turnkeep.v1.ToolCall
-	(*ToolResult)(nil),            // 3: turnkeep.v1.ToolResult
-	(*durationpb.Duration)(nil),   // 4: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 5: google.protobuf.Timestamp
-	(*Attachment)(nil),            // 6: turnkeep.v1.Attachment
+	(FileOperation)(0),            // 0: turnkeep.v1.FileOperation
+	(ToolOutcome)(0),              // 1: turnkeep.v1.ToolOutcome
+	(*ToolSpec)(nil),              // 2: turnkeep.v1.ToolSpec
+	(*ToolCall)(nil),              // 3: turnkeep.v1.ToolCall
+	(*Action)(nil),                // 4: turnkeep.v1.Action
+	(*FileAction)(nil),            // 5: turnkeep.v1.FileAction
+	(*ToolResult)(nil),            // 6: turnkeep.v1.ToolResult
+	(*durationpb.Duration)(nil),   // 7: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil), // 8: google.protobuf.Timestamp
+	(*Attachment)(nil),            // 9: turnkeep.v1.Attachment
 }
 var file_turnkeep_v1_tools_proto_depIdxs = []int32{
-	4, // 0: turnkeep.v1.ToolSpec.timeout:type_name -> google.protobuf.Duration
-	5, // 1: turnkeep.v1.ToolCall.expire_time:type_name -> google.protobuf.Timestamp
-	6, // 2: turnkeep.v1.ToolResult.attachments:type_name -> turnkeep.v1.Attachment
-	0, // 3: turnkeep.v1.ToolResult.outcome:type_name -> turnkeep.v1.ToolOutcome
-	4, // [4:4] is the sub-list for method output_type
-	4, // [4:4] is the sub-list for method input_type
-	4, // [4:4] is the sub-list for extension type_name
-	4, // [4:4] is the sub-list for extension extendee
-	0, // [0:4] is the sub-list for field type_name
+	7, // 0: turnkeep.v1.ToolSpec.timeout:type_name -> google.protobuf.Duration
+	8, // 1: turnkeep.v1.ToolCall.expire_time:type_name -> google.protobuf.Timestamp
+	4, // 2: turnkeep.v1.ToolCall.action:type_name -> turnkeep.v1.Action
+	5, // 3: turnkeep.v1.Action.files:type_name -> turnkeep.v1.FileAction
+	0, // 4: turnkeep.v1.FileAction.operation:type_name -> turnkeep.v1.FileOperation
+	9, // 5: turnkeep.v1.ToolResult.attachments:type_name -> turnkeep.v1.Attachment
+	1, // 6: turnkeep.v1.ToolResult.outcome:type_name -> turnkeep.v1.ToolOutcome
+	7, // [7:7] is the sub-list for method output_type
+	7, // [7:7] is the sub-list for method input_type
+	7, // [7:7] is the sub-list for extension type_name
+	7, // [7:7] is the sub-list for extension extendee
+	0, // [0:7] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_tools_proto_init() }
@@ -498,8 +730,8 @@ func file_turnkeep_v1_tools_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnkeep_v1_tools_proto_rawDesc), len(file_turnkeep_v1_tools_proto_rawDesc)),
-			NumEnums:      1,
-			NumMessages:   3,
+			NumEnums:      2,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -129,7 +129,7 @@ class Receiver(Protocol):
     async def usage(self, usage: v1.Usage) -> None:
         """Tokens, or a cost that the CLI reports, to add to this turn's."""
 
-    async def approve(self, name: str, arguments_json: str) -> Decision:
+    async def approve(self, name: str, arguments_json: str, action: v1.Action | None) -> Decision:
         """Several may be open at once. One is cancelled if the CLI withdraws it, or ends."""
 
 

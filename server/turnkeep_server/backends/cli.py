@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from turnkeep_server.backends.approvals.approvals import Approvals
+from turnkeep_server.backends.approvals.automatic import AutoApprove
 from turnkeep_server.backends.backend import (
     Answer,
     BackendError,
@@ -27,7 +29,7 @@ from turnkeep_server.backends.link import Dialogue, Link
 from turnkeep_server.backends.logins import lent
 from turnkeep_server.backends.relay import ReceiverFailed, Relay
 from turnkeep_server.base.cancellation import despite_cancellation
-from turnkeep_server.base.errors import quoted
+from turnkeep_server.base.errors import SetupError, quoted
 from turnkeep_server.base.folders import UntrustedFolder
 from turnkeep_server.base.processes.guarded import (
     Output,
@@ -39,6 +41,7 @@ from turnkeep_server.base.processes.launcher import GRACE_SECONDS, Program
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import BackendConfig
 from turnkeep_server.sandbox.grants import Grants
+from turnkeep_server.sandbox.paths import WorkPaths
 from turnkeep_server.sandbox.sandbox import NoSandbox, Sandbox, scratch
 from turnkeep_server.sandbox.view import install_of
 
@@ -76,6 +79,10 @@ class Cli(abc.ABC):
         self.config_dir = Path(config.config_dir) if config.config_dir else None
         self._config = config
         self._sandbox = sandbox
+        try:
+            self._auto_approve = AutoApprove(config.auto_approve)
+        except ValueError as error:
+            raise SetupError(f"backends.{name}.auto_approve: {error}") from None
         passed = {key: environ[key].strip() for key in config.pass_env if environ.get(key)}
         self.environ = {"PATH": environ.get("PATH", os.defpath), **config.env, **passed}
         self._redactor = Redactor(filter(_may_be_secret, passed.values()), marker="[secret]")
@@ -158,10 +165,10 @@ class Cli(abc.ABC):
 
     @contextlib.asynccontextmanager
     async def linked(self, question: Question, receiver: Receiver) -> AsyncIterator[Link]:
-        edits = self.supports.edited_approvals
-        relay = Relay(receiver, self._redactor, self._config.auto_approve, edits=edits)
         async with self._confined(question) as (program, home), running(program) as process:
-            yield Link(process, relay, self._redactor, home)
+            paths = WorkPaths(home.work, question.cwd)
+            approvals = Approvals(self._auto_approve, paths, self.supports.edited_approvals)
+            yield Link(process, Relay(receiver, self._redactor, approvals), self._redactor, home)
 
     async def call(self, question: Question, *arguments: str) -> Output:
         async with self._confined(question, arguments) as (program, _):

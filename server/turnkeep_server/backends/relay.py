@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import dataclasses
-import fnmatch
 import io
 import json
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 
 from turnkeep import v1
+from turnkeep_server.backends.approvals.approvals import Approvals, Describe
 from turnkeep_server.backends.backend import (
     Answer,
     BackendError,
@@ -31,15 +31,13 @@ class ReceiverFailed(Exception):
 
 
 class Relay:
-    def __init__(
-        self, receiver: Receiver, redactor: Redactor, auto_approve: Sequence[str], *, edits: bool
-    ) -> None:
+    def __init__(self, receiver: Receiver, redactor: Redactor, approvals: Approvals) -> None:
         self.session_id = ""
         self._receiver = receiver
         self._redactor = redactor
-        self._auto_approve = auto_approve
-        self._edits = edits
+        self._approvals = approvals
         self._one_at_a_time = asyncio.Lock()
+        self._in_order = asyncio.Lock()  # Approvals reach the receiver as the CLI asked for them.
         self._held_text = self._held_reasoning = self._last_message = ""
         self._message = io.StringIO()
         self._message_size = 0
@@ -96,18 +94,27 @@ class Relay:
         async with self._receiving():
             await self._receiver.usage(v1.Usage(cost_micros=max(micros, 0)))
 
-    async def approve(self, name: str, arguments: object) -> Decision:
+    async def approve(self, name: str, arguments: object, describe: Describe) -> Decision:
         """The decision's `arguments_json` is set only if it differs from what was asked."""
-        if any(fnmatch.fnmatchcase(name, pattern) for pattern in self._auto_approve):
+        automatic = self._approvals.automatic
+        if automatic.allows_name(name):
             return Decision(allow=True)
         asked = self._redactor.json(arguments)
+        shown = json.loads(asked)
+        async with self._in_order:
+            action = await asyncio.to_thread(self._approvals.action, describe, shown)
+        # What redaction has hidden might be anything.
+        if action is not None and shown == arguments and automatic.allows(action):
+            return Decision(allow=True)
         try:
-            decision = await self._receiver.approve(self._redactor.text(name), asked)
+            decision = await self._receiver.approve(self._redactor.text(name), asked, action)
         except Exception as error:
             raise ReceiverFailed(error) from None
-        if not decision.arguments_json or json.loads(decision.arguments_json) == json.loads(asked):
+        if not decision.arguments_json or json.loads(decision.arguments_json) == shown:
             return dataclasses.replace(decision, arguments_json="")
-        return decision if self._edits else Decision(False, "this CLI cannot take an edited call")
+        if self._approvals.takes_edits:
+            return decision
+        return Decision(False, "this CLI cannot take an edited call")
 
     async def answer(self, stop_reason: StopReason = "end") -> Answer:
         await self.end_message()

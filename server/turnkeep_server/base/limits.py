@@ -54,6 +54,9 @@ LONG_REPLY_BYTES = 512 * KIB  # Nor are shorter replies.
 # These keep every response under a stock client's 4 MiB.
 INLINE_FIELD_BYTES = 256 * KIB
 INLINE_ARGUMENTS_BYTES = 512 * KIB
+ACTIONS_BYTES = 256 * KIB  # Of all the approvals that wait in one tree.
+ACTION_FILES = 1000
+AUTO_APPROVED_CHARACTERS = 65_536
 PREVIEW_BYTES = 4 * KIB
 PAGE_BYTES = 3 * MIB
 PAGE_SIZE = 1000

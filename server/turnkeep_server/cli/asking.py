@@ -14,6 +14,7 @@ from turnkeep import v1
 from turnkeep.client import Decision
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.base.limits import REQUEST_BYTES
+from turnkeep_server.cli.actions import show_request
 from turnkeep_server.cli.display import Display
 from turnkeep_server.cli.text import Page, brief
 
@@ -45,8 +46,12 @@ class Approvals:
 async def _prompt(screen: TextIO, call: v1.ToolCall) -> str:
     terminal = screen.fileno()
     termios.tcflush(terminal, termios.TCIFLUSH)  # What was typed earlier is no answer to this.
-    # The arguments are shown whole: a cut could hide what is being approved.
-    Page(screen).line(f"Allow {call.name} {call.arguments_json}?")
+    page = Page(screen)
+    if call.HasField("action"):
+        page.line(f"Allow {call.name}?")
+        show_request(page, call, "  ")
+    else:
+        page.line(f"Allow {call.name} {call.arguments_json}?")
     print("[y/N, or a reason to deny] ", end="", file=screen, flush=True)
     loop = asyncio.get_running_loop()
     typed = asyncio.Event()

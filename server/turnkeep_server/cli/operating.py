@@ -13,6 +13,7 @@ from turnkeep import v1
 from turnkeep.client import Client
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.cli import wording
+from turnkeep_server.cli.actions import show_request
 from turnkeep_server.cli.export import exported
 from turnkeep_server.cli.files import save
 from turnkeep_server.cli.reading import Sessions
@@ -197,8 +198,7 @@ class _Commands:
         self._page.line(f"{session.session_id} {call.id}", "  ")
         expiry = wording.moment(call.expire_time)
         self._page.line(f"  {call.name} for {session.owner}{key}, expires {expiry}", "  ")
-        # Whole, and with nothing invisible: a cut could hide what is being approved.
-        self._page.line(f"  | {call.arguments_json}", "  ")
+        show_request(self._page, call, "  ")
 
     def _decide(self, *, allow: bool, arguments_json: str) -> None:
         request = v1.ConfirmToolCallRequest(

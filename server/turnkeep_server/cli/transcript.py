@@ -5,6 +5,7 @@ from datetime import datetime
 
 from turnkeep import v1
 from turnkeep_server.cli import wording
+from turnkeep_server.cli.actions import show_request
 from turnkeep_server.cli.reading import Log, Sessions
 from turnkeep_server.cli.text import Page
 
@@ -104,9 +105,8 @@ class Transcript:
                 self._entry(event, "reply discarded", event.draft_discarded.reason)
             case "approval_requested":
                 call = event.approval_requested.call
-                self._entry(
-                    event, f"approval needed for {call.id} {call.name}", call.arguments_json
-                )
+                self._entry(event, f"approval needed for {call.id} {call.name}")
+                show_request(self._page, call, self._indent)
             case "approval_decided":
                 self._decision(event)
             case "tool_queued":

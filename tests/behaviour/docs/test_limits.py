@@ -90,6 +90,8 @@ FIGURES = {
     "A summary": [compaction.SUMMARY_CHARACTERS],
     "A field shown whole": [limits.INLINE_FIELD_BYTES],
     "Arguments shown whole in one reply": [limits.INLINE_ARGUMENTS_BYTES],
+    "The `action`s of a session's pending approvals": [limits.ACTIONS_BYTES, limits.ACTION_FILES],
+    "A command that `auto_approve` reads": [limits.AUTO_APPROVED_CHARACTERS],
     "A blob's preview": [limits.PREVIEW_BYTES],
     "A piece from `ReadBlob`": [limits.BLOB_CHUNK_BYTES],
     "A page, or an `AgentResult`": [limits.PAGE_BYTES],

@@ -19,6 +19,7 @@ from tests.support.clis import (
 )
 from tests.support.recording import ALLOW, DENY, Recording, processes_in
 from tests.support.scripted import Fail, Gate, Say
+from turnkeep import v1
 from turnkeep_server.backends.backend import BackendError, Decision, Failure, Question
 from turnkeep_server.core.log.messages import Media
 
@@ -149,6 +150,27 @@ async def test_approved_work_becomes_a_patch_and_nothing_else_runs(cli, start, m
     git(source, "apply", "--index", stdin=changes.patch)
     assert git(source, "status", "--short").split("\n") == ["D  a.txt", "A  new.txt"]
     assert (source / "new.txt").read_text() == "made\n"
+
+
+async def test_approvals_have_one_shape_which_auto_approve_matches(cli, start, model):
+    _, place, ask = await start(auto_approve=["touch ok*", "write:src/*"])
+    (place.cwd / "src").mkdir()
+    (place.cwd / "other").mkdir()
+    (place.cwd / "src" / "link").symlink_to("../other")
+    chained = "touch ok; touch 'no 1' \"no-$USER\""
+    model.script(
+        cli.run("touch ok 'ok 2'"),
+        cli.write("src/a.txt", "a\n"),
+        cli.run(chained),
+        cli.write("src/link/b.txt", "b\n"),
+        Say("Done."),
+    )
+    seen = Recording(DENY, DENY)
+    await ask("go", seen)
+    written = v1.FileAction(path="other/b.txt", operation=v1.FILE_OPERATION_WRITE, diff="+b\n")
+    assert seen.actions == [v1.Action(command=chained), v1.Action(files=[written])]
+    made = {path.name for path in place.cwd.rglob("[!.]*") if path.is_file()}
+    assert made == {"ok", "ok 2", "a.txt"}
 
 
 async def test_an_interrupt_leaves_no_process_and_a_session_that_resumes(cli, start, model):

@@ -22,6 +22,38 @@ else:
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class _FileOperation:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _FileOperationEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_FileOperation.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    FILE_OPERATION_UNSPECIFIED: _FileOperation.ValueType  # 0
+    """Never sent."""
+    FILE_OPERATION_READ: _FileOperation.ValueType  # 1
+    """Read it."""
+    FILE_OPERATION_WRITE: _FileOperation.ValueType  # 2
+    """Create it, or replace all that it holds."""
+    FILE_OPERATION_EDIT: _FileOperation.ValueType  # 3
+    """Change a part of it, move it, or both."""
+    FILE_OPERATION_DELETE: _FileOperation.ValueType  # 4
+    """Delete it."""
+
+class FileOperation(_FileOperation, metaclass=_FileOperationEnumTypeWrapper):
+    """What a call would do to a file."""
+
+FILE_OPERATION_UNSPECIFIED: FileOperation.ValueType  # 0
+"""Never sent."""
+FILE_OPERATION_READ: FileOperation.ValueType  # 1
+"""Read it."""
+FILE_OPERATION_WRITE: FileOperation.ValueType  # 2
+"""Create it, or replace all that it holds."""
+FILE_OPERATION_EDIT: FileOperation.ValueType  # 3
+"""Change a part of it, move it, or both."""
+FILE_OPERATION_DELETE: FileOperation.ValueType  # 4
+"""Delete it."""
+Global___FileOperation: _TypeAlias = FileOperation  # noqa: Y015
+
 class _ToolOutcome:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015
@@ -127,6 +159,7 @@ class ToolCall(_message.Message):
     ARGUMENTS_BLOB_ID_FIELD_NUMBER: _builtins.int
     ORIGIN_SESSION_ID_FIELD_NUMBER: _builtins.int
     CHILD_SESSION_ID_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Minted by the server and never used twice. Answer with it, and deduplicate on it."""
     name: _builtins.str
@@ -143,6 +176,12 @@ class ToolCall(_message.Message):
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """When the present wait, for a result or an approval, times out. Unset if the call is not waiting."""
 
+    @_builtins.property
+    def action(self) -> Global___Action:
+        """While it waits for approval: what it would do, in one shape for every agent CLI and for the built-in tools.
+        Unset if that shape cannot hold all of it, or it is too large. Then show `arguments_json`.
+        """
+
     def __init__(
         self,
         *,
@@ -153,14 +192,83 @@ class ToolCall(_message.Message):
         arguments_blob_id: _builtins.str = ...,
         origin_session_id: _builtins.str = ...,
         child_session_id: _builtins.str = ...,
+        action: Global___Action | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["expire_time", b"expire_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_blob_id", b"arguments_blob_id", "arguments_json", b"arguments_json", "child_session_id", b"child_session_id", "expire_time", b"expire_time", "id", b"id", "name", b"name", "origin_session_id", b"origin_session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "arguments_blob_id", b"arguments_blob_id", "arguments_json", b"arguments_json", "child_session_id", b"child_session_id", "expire_time", b"expire_time", "id", b"id", "name", b"name", "origin_session_id", b"origin_session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ToolCall: _TypeAlias = ToolCall  # noqa: Y015
+
+@_typing.final
+class Action(_message.Message):
+    """What a call would do: run a command, or touch files.
+    A path is relative to the workspace, and is absolute only if it may lie outside.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMMAND_FIELD_NUMBER: _builtins.int
+    DIRECTORY_FIELD_NUMBER: _builtins.int
+    FILES_FIELD_NUMBER: _builtins.int
+    command: _builtins.str
+    """A shell command. Empty if `files` is set."""
+    directory: _builtins.str
+    """Where the command runs. Empty is the workspace itself, or a CLI that does not say."""
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___FileAction]:
+        """The files that it would touch."""
+
+    def __init__(
+        self,
+        *,
+        command: _builtins.str = ...,
+        directory: _builtins.str = ...,
+        files: _abc.Iterable[Global___FileAction] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["command", b"command", "directory", b"directory", "files", b"files"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Action: _TypeAlias = Action  # noqa: Y015
+
+@_typing.final
+class FileAction(_message.Message):
+    """One file of an `Action`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    OPERATION_FIELD_NUMBER: _builtins.int
+    DIFF_FIELD_NUMBER: _builtins.int
+    NEW_PATH_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    """The file."""
+    operation: Global___FileOperation.ValueType
+    """What would happen to it."""
+    diff: _builtins.str
+    """For a person to read, not for `git apply`. Each line starts with `+`, `-`, a space, or `@@` before a part."""
+    new_path: _builtins.str
+    """Where it would be moved to, if anywhere."""
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        operation: Global___FileOperation.ValueType = ...,
+        diff: _builtins.str = ...,
+        new_path: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["diff", b"diff", "new_path", b"new_path", "operation", b"operation", "path", b"path"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FileAction: _TypeAlias = FileAction  # noqa: Y015
 
 @_typing.final
 class ToolResult(_message.Message):

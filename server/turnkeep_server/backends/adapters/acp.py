@@ -14,6 +14,7 @@ from acp import schema
 from turnkeep import v1
 from turnkeep_server.backends.adapters.acp_reports import Reports
 from turnkeep_server.backends.adapters.meter import Meter
+from turnkeep_server.backends.approvals import requests
 from turnkeep_server.backends.backend import (
     Answer,
     BackendError,
@@ -74,6 +75,7 @@ class AcpDialogue:
 
     output_includes_thoughts = True
     chooses_login = True
+    action_of = staticmethod(requests.of_acp)
 
     def __init__(self, question: Question, link: Link) -> None:
         self.takes_images = self.takes_system_prompt = False
@@ -271,8 +273,9 @@ class AcpDialogue:
         if "allow_always" in options and "allow_once" not in options:
             arguments["allowAlways"] = True  # Whoever approves must know that it covers more.
         name = call.get("name") or call.get("kind") or "other"
+        describe = functools.partial(self.action_of, call.get("kind") or "")
         # "Always" comes last, since it makes one decision stand for later calls.
-        if (await self._relay.approve(name, arguments)).allow:
+        if (await self._relay.approve(name, arguments, describe)).allow:
             chosen = options.get("allow_once", options.get("allow_always"))
         else:
             chosen = options.get("reject_once", options.get("reject_always"))
@@ -304,7 +307,7 @@ class _SilentReceiver:
 
     async def usage(self, usage: v1.Usage) -> None: ...
 
-    async def approve(self, name: str, arguments_json: str) -> Decision:
+    async def approve(self, name: str, arguments_json: str, action: v1.Action | None) -> Decision:
         return Decision(allow=False)
 
 

@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 
 from turnkeep_server.backends.adapters.meter import Meter
+from turnkeep_server.backends.approvals import requests
 from turnkeep_server.backends.backend import (
     Answer,
     BackendError,
@@ -250,8 +251,9 @@ class _Dialogue:
         await self._relay.cost(meter.added_cost(total))
 
     async def _ask(self, message: Json) -> None:
-        arguments = message["request"]["input"]
-        decision = await self._relay.approve(message["request"]["tool_name"], arguments)
+        name, arguments = message["request"]["tool_name"], message["request"]["input"]
+        describe = functools.partial(requests.of_claude_code, name)
+        decision = await self._relay.approve(name, arguments, describe)
         if decision.allow:
             edited = json.loads(decision.arguments_json) if decision.arguments_json else arguments
             response = {"behavior": "allow", "updatedInput": edited}

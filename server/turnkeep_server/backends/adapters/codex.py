@@ -9,6 +9,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from turnkeep_server.backends.approvals import requests
 from turnkeep_server.backends.backend import Answer, BackendError, Channel, Failure, Question
 from turnkeep_server.backends.cli import Cli, Launch, images, session_lost, texts
 from turnkeep_server.backends.home import Home, instructions
@@ -292,7 +293,8 @@ class _Dialogue:
         arguments = {k: v for k, v in params.items() if v is not None and k not in _BOOKKEEPING}
         if name == "fileChange":  # The prompt itself does not say what would change.
             arguments["changes"] = self._changes.get(params["itemId"], [])
-        allow = (await self._relay.approve(name, arguments)).allow
+        describe = functools.partial(requests.of_codex, name)
+        allow = (await self._relay.approve(name, arguments, describe)).allow
         verdict = "accept" if allow else "decline"
         result: Json = {"decision": verdict}
         if name == "permissions":

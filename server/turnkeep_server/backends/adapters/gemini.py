@@ -7,6 +7,7 @@ import re
 import acp
 
 from turnkeep_server.backends.adapters.acp import AcpDialogue
+from turnkeep_server.backends.approvals import requests
 from turnkeep_server.backends.backend import BackendError, Failure, Question, Supports
 from turnkeep_server.backends.cli import Cli, Launch
 from turnkeep_server.backends.home import Home, instructions
@@ -67,6 +68,7 @@ class Gemini(Cli):
 class _Dialogue(AcpDialogue):
     output_includes_thoughts = False
     chooses_login = False  # Its settings do, and choosing another would sign it out.
+    action_of = staticmethod(requests.of_gemini)
 
     async def interrupt(self) -> bool:
         # Asked to stop, it erases the turn from its transcript, though the turn's edits remain.

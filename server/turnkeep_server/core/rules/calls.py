@@ -21,9 +21,23 @@ def expiring(change: Change, call: v1.ToolCall, wait: int) -> v1.ToolCall:
     return timed
 
 
-def request_approval(change: Change, session: SessionState, turn: Turn, call: v1.ToolCall) -> None:
+def request_approval(
+    change: Change,
+    session: SessionState,
+    turn: Turn,
+    call: v1.ToolCall,
+    action: v1.Action | None = None,
+) -> None:
     wait = micros(session.config.approval_timeout) or limits.DEFAULT_APPROVAL_TIMEOUT
     requested = v1.ApprovalRequested(call=expiring(change, call, wait))
+    if action is not None:
+        # It is shown whole or not at all: a cut could hide what is being approved.
+        waiting = (
+            each.pending(Phase.AWAITING_APPROVAL) for each in (turn, change.root.active) if each
+        )
+        shown = {each.id: each.action.ByteSize() for pending in waiting for each in pending}
+        if sum(shown.values()) + action.ByteSize() <= limits.ACTIONS_BYTES:
+            requested.call.action.CopyFrom(action)
     record(change, session, turn.id, v1.Event(approval_requested=requested))
 
 
@@ -69,6 +83,7 @@ def decide(
 ) -> None:
     decision.call.CopyFrom(call)
     decision.call.ClearField("expire_time")
+    decision.call.ClearField("action")
     record(change, session, turn.id, v1.Event(approval_decided=decision), digest=edit_digest)
     if not decision.allow:
         text = f"The call was denied, and did not run: {decision.reason or 'no reason was given'}"

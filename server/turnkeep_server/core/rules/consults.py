@@ -51,7 +51,8 @@ def ask(change: Change, session: SessionState, turn: Turn, given: v1.ToolCall) -
     call.arguments_json, call.arguments_blob_id = change.store_json(
         session, given.arguments_json, room
     )
-    calls.request_approval(change, session, turn, call)
+    action = given.action if given.HasField("action") else None
+    calls.request_approval(change, session, turn, call, action)
 
 
 def withdraw(change: Change, session: SessionState, turn: Turn, call_id: str) -> None:

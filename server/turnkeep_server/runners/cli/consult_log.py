@@ -73,10 +73,10 @@ class ConsultLog:
             usage.cost_micros = cost_of(usage, self._price)
         self.add(partial(consults.note, control=Control(usage=usage)))
 
-    async def approve(self, name: str, arguments_json: str) -> Decision:
+    async def approve(self, name: str, arguments_json: str, action: v1.Action | None) -> Decision:
         self._approvals += 1
         call_id = f"call_{self._item.turn_id[-16:]}_0_{self._approvals}"
-        call = v1.ToolCall(id=call_id, name=name, arguments_json=arguments_json)
+        call = v1.ToolCall(id=call_id, name=name, arguments_json=arguments_json, action=action)
         self.add(partial(consults.ask, given=call))
         try:
             while (turn := self.turn) is not None and call_id not in turn.decisions:

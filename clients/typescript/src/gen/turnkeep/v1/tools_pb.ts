@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/tools.proto.
  */
 export const file_turnkeep_v1_tools: GenFile = /*@__PURE__*/
-  fileDesc("Chd0dXJua2VlcC92MS90b29scy5wcm90bxILdHVybmtlZXAudjEiuwEKCFRvb2xTcGVjEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSGQoRaW5wdXRfc2NoZW1hX2pzb24YAyABKAkSKgoHdGltZW91dBgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhINCgVxdWV1ZRgFIAEoCRIOCgZzdGlja3kYBiABKAgSEgoKaWRlbXBvdGVudBgHIAEoCBISCgpzZXF1ZW50aWFsGAggASgIIr0BCghUb29sQ2FsbBIKCgJpZBgBIAEoCRIMCgRuYW1lGAIgASgJEhYKDmFyZ3VtZW50c19qc29uGAMgASgJEi8KC2V4cGlyZV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIZChFhcmd1bWVudHNfYmxvYl9pZBgFIAEoCRIZChFvcmlnaW5fc2Vzc2lvbl9pZBgGIAEoCRIYChBjaGlsZF9zZXNzaW9uX2lkGAcgASgJIuABCgpUb29sUmVzdWx0EhQKDHRvb2xfY2FsbF9pZBgBIAEoCRIPCgdjb250ZW50GAIgASgJEhAKCGlzX2Vycm9yGAMgASgIEiwKC2F0dGFjaG1lbnRzGAQgAygLMhcudHVybmtlZXAudjEuQXR0YWNobWVudBIMCgRuYW1lGAUgASgJEikKB291dGNvbWUYBiABKA4yGC50dXJua2VlcC52MS5Ub29sT3V0Y29tZRIXCg9jb250ZW50X2Jsb2JfaWQYByABKAkSGQoRb3JpZ2luX3Nlc3Npb25faWQYCCABKAkqkwEKC1Rvb2xPdXRjb21lEhwKGFRPT0xfT1VUQ09NRV9VTlNQRUNJRklFRBAAEhkKFVRPT0xfT1VUQ09NRV9SRVRVUk5FRBABEhcKE1RPT0xfT1VUQ09NRV9ERU5JRUQQAhIYChRUT09MX09VVENPTUVfTk9UX1JVThADEhgKFFRPT0xfT1VUQ09NRV9VTktOT1dOEARCPgoPZGV2LnR1cm5rZWVwLnYxUAFaKXR1cm5rZWVwLmV4YW1wbGUvZ28vdHVybmtlZXB2MTt0dXJua2VlcHYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_turnkeep_v1_attachments]);
+  fileDesc("Chd0dXJua2VlcC92MS90b29scy5wcm90bxILdHVybmtlZXAudjEiuwEKCFRvb2xTcGVjEgwKBG5hbWUYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSGQoRaW5wdXRfc2NoZW1hX2pzb24YAyABKAkSKgoHdGltZW91dBgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhINCgVxdWV1ZRgFIAEoCRIOCgZzdGlja3kYBiABKAgSEgoKaWRlbXBvdGVudBgHIAEoCBISCgpzZXF1ZW50aWFsGAggASgIIuIBCghUb29sQ2FsbBIKCgJpZBgBIAEoCRIMCgRuYW1lGAIgASgJEhYKDmFyZ3VtZW50c19qc29uGAMgASgJEi8KC2V4cGlyZV90aW1lGAQgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIZChFhcmd1bWVudHNfYmxvYl9pZBgFIAEoCRIZChFvcmlnaW5fc2Vzc2lvbl9pZBgGIAEoCRIYChBjaGlsZF9zZXNzaW9uX2lkGAcgASgJEiMKBmFjdGlvbhgIIAEoCzITLnR1cm5rZWVwLnYxLkFjdGlvbiJUCgZBY3Rpb24SDwoHY29tbWFuZBgBIAEoCRIRCglkaXJlY3RvcnkYAiABKAkSJgoFZmlsZXMYAyADKAsyFy50dXJua2VlcC52MS5GaWxlQWN0aW9uImkKCkZpbGVBY3Rpb24SDAoEcGF0aBgBIAEoCRItCglvcGVyYXRpb24YAiABKA4yGi50dXJua2VlcC52MS5GaWxlT3BlcmF0aW9uEgwKBGRpZmYYAyABKAkSEAoIbmV3X3BhdGgYBCABKAki4AEKClRvb2xSZXN1bHQSFAoMdG9vbF9jYWxsX2lkGAEgASgJEg8KB2NvbnRlbnQYAiABKAkSEAoIaXNfZXJyb3IYAyABKAgSLAoLYXR0YWNobWVudHMYBCADKAsyFy50dXJua2VlcC52MS5BdHRhY2htZW50EgwKBG5hbWUYBSABKAkSKQoHb3V0Y29tZRgGIAEoDjIYLnR1cm5rZWVwLnYxLlRvb2xPdXRjb21lEhcKD2NvbnRlbnRfYmxvYl9pZBgHIAEoCRIZChFvcmlnaW5fc2Vzc2lvbl9pZBgIIAEoCSqWAQoNRmlsZU9wZXJhdGlvbhIeChpGSUxFX09QRVJBVElPTl9VTlNQRUNJRklFRBAAEhcKE0ZJTEVfT1BFUkFUSU9OX1JFQUQQARIYChRGSUxFX09QRVJBVElPTl9XUklURRACEhcKE0ZJTEVfT1BFUkFUSU9OX0VESVQQAxIZChVGSUxFX09QRVJBVElPTl9ERUxFVEUQBCqTAQoLVG9vbE91dGNvbWUSHAoYVE9PTF9PVVRDT01FX1VOU1BFQ0lGSUVEEAASGQoVVE9PTF9PVVRDT01FX1JFVFVSTkVEEAESFwoTVE9PTF9PVVRDT01FX0RFTklFRBACEhgKFFRPT0xfT1VUQ09NRV9OT1RfUlVOEAMSGAoUVE9PTF9PVVRDT01FX1VOS05PV04QBEI+Cg9kZXYudHVybmtlZXAudjFQAVopdHVybmtlZXAuZXhhbXBsZS9nby90dXJua2VlcHYxO3R1cm5rZWVwdjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_turnkeep_v1_attachments]);
 
 /**
  * A tool that the caller, or one of its workers, runs.
@@ -144,6 +144,14 @@ export type ToolCall = Message<"turnkeep.v1.ToolCall"> & {
    * @generated from field: string child_session_id = 7;
    */
   childSessionId: string;
+
+  /**
+   * While it waits for approval: what it would do, in one shape for every agent CLI and for the built-in tools.
+   * Unset if that shape cannot hold all of it, or it is too large. Then show `arguments_json`.
+   *
+   * @generated from field: turnkeep.v1.Action action = 8;
+   */
+  action?: Action | undefined;
 };
 
 /**
@@ -152,6 +160,84 @@ export type ToolCall = Message<"turnkeep.v1.ToolCall"> & {
  */
 export const ToolCallSchema: GenMessage<ToolCall> = /*@__PURE__*/
   messageDesc(file_turnkeep_v1_tools, 1);
+
+/**
+ * What a call would do: run a command, or touch files.
+ * A path is relative to the workspace, and is absolute only if it may lie outside.
+ *
+ * @generated from message turnkeep.v1.Action
+ */
+export type Action = Message<"turnkeep.v1.Action"> & {
+  /**
+   * A shell command. Empty if `files` is set.
+   *
+   * @generated from field: string command = 1;
+   */
+  command: string;
+
+  /**
+   * Where the command runs. Empty is the workspace itself, or a CLI that does not say.
+   *
+   * @generated from field: string directory = 2;
+   */
+  directory: string;
+
+  /**
+   * The files that it would touch.
+   *
+   * @generated from field: repeated turnkeep.v1.FileAction files = 3;
+   */
+  files: FileAction[];
+};
+
+/**
+ * Describes the message turnkeep.v1.Action.
+ * Use `create(ActionSchema)` to create a new message.
+ */
+export const ActionSchema: GenMessage<Action> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_tools, 2);
+
+/**
+ * One file of an `Action`.
+ *
+ * @generated from message turnkeep.v1.FileAction
+ */
+export type FileAction = Message<"turnkeep.v1.FileAction"> & {
+  /**
+   * The file.
+   *
+   * @generated from field: string path = 1;
+   */
+  path: string;
+
+  /**
+   * What would happen to it.
+   *
+   * @generated from field: turnkeep.v1.FileOperation operation = 2;
+   */
+  operation: FileOperation;
+
+  /**
+   * For a person to read, not for `git apply`. Each line starts with `+`, `-`, a space, or `@@` before a part.
+   *
+   * @generated from field: string diff = 3;
+   */
+  diff: string;
+
+  /**
+   * Where it would be moved to, if anywhere.
+   *
+   * @generated from field: string new_path = 4;
+   */
+  newPath: string;
+};
+
+/**
+ * Describes the message turnkeep.v1.FileAction.
+ * Use `create(FileActionSchema)` to create a new message.
+ */
+export const FileActionSchema: GenMessage<FileAction> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_tools, 3);
 
 /**
  * The answer to a tool call.
@@ -221,7 +307,55 @@ export type ToolResult = Message<"turnkeep.v1.ToolResult"> & {
  * Use `create(ToolResultSchema)` to create a new message.
  */
 export const ToolResultSchema: GenMessage<ToolResult> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_tools, 2);
+  messageDesc(file_turnkeep_v1_tools, 4);
+
+/**
+ * What a call would do to a file.
+ *
+ * @generated from enum turnkeep.v1.FileOperation
+ */
+export enum FileOperation {
+  /**
+   * Never sent.
+   *
+   * @generated from enum value: FILE_OPERATION_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * Read it.
+   *
+   * @generated from enum value: FILE_OPERATION_READ = 1;
+   */
+  READ = 1,
+
+  /**
+   * Create it, or replace all that it holds.
+   *
+   * @generated from enum value: FILE_OPERATION_WRITE = 2;
+   */
+  WRITE = 2,
+
+  /**
+   * Change a part of it, move it, or both.
+   *
+   * @generated from enum value: FILE_OPERATION_EDIT = 3;
+   */
+  EDIT = 3,
+
+  /**
+   * Delete it.
+   *
+   * @generated from enum value: FILE_OPERATION_DELETE = 4;
+   */
+  DELETE = 4,
+}
+
+/**
+ * Describes the enum turnkeep.v1.FileOperation.
+ */
+export const FileOperationSchema: GenEnum<FileOperation> = /*@__PURE__*/
+  enumDesc(file_turnkeep_v1_tools, 0);
 
 /**
  * What is known about a call that has been settled.
@@ -269,5 +403,5 @@ export enum ToolOutcome {
  * Describes the enum turnkeep.v1.ToolOutcome.
  */
 export const ToolOutcomeSchema: GenEnum<ToolOutcome> = /*@__PURE__*/
-  enumDesc(file_turnkeep_v1_tools, 0);
+  enumDesc(file_turnkeep_v1_tools, 1);
 
