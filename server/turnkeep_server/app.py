@@ -47,6 +47,7 @@ from turnkeep_server.runners.cli.files import CliFiles
 from turnkeep_server.runners.config_checks import ConfigChecker
 from turnkeep_server.runners.dispatch import Runners
 from turnkeep_server.runners.failures import Failures
+from turnkeep_server.runners.model.addresses import AddressBook
 from turnkeep_server.runners.model.call import ModelRunner
 from turnkeep_server.runners.spending import Spending
 from turnkeep_server.runners.tool_call import ToolRunner
@@ -62,6 +63,7 @@ from turnkeep_server.sessions.queries import Queries
 from turnkeep_server.sessions.queue_notices import QueueNotices
 from turnkeep_server.sessions.streams import Streams
 from turnkeep_server.sessions.turn_listing import TurnListing
+from turnkeep_server.sessions.turn_retries import TurnRetries
 from turnkeep_server.sessions.views import Views
 from turnkeep_server.sessions.worker_queues import WorkerQueues
 from turnkeep_server.store.opening import open_store
@@ -187,7 +189,13 @@ class Parts:
         slots = Places(self._config.server.max_cli_processes)
         return Runners(
             ModelRunner(
-                checker.models, checker.toolsets, spending, self.memory, failures, self._telemetry
+                checker.models,
+                checker.toolsets,
+                spending,
+                self.memory,
+                failures,
+                AddressBook(self.store),
+                self._telemetry,
             ),
             ToolRunner(toolbox, peers, self.memory.work),
             ConsultRunner(checker.backends, self.files, spending, slots, self.leases, failures),
@@ -219,8 +227,10 @@ class Parts:
         endings = PendingEndings(trees, engine, background)
         policy = ConfigPolicy(self.allowances.check, self._checker.check, self.spending.check)
         views = Views(self._config.store.retention)
+        intake = Intake(store, trees, self.leases, engine, endings, policy)
         self.sessions: Sessions = Sessions(
-            Intake(store, trees, self.leases, engine, endings, policy),
+            intake,
+            TurnRetries(store, engine, intake),
             Creation(store, self.leases, engine, self.creator, self.memory.work, policy, views),
             Commands(store, engine, endings, self.releases, background, views),
             Queries(store, engine, views, TurnListing(store, background)),

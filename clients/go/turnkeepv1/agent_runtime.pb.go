@@ -24,13 +24,14 @@ var File_turnkeep_v1_agent_runtime_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_agent_runtime_proto_rawDesc = "" +
 	"\n" +
-	"\x1fturnkeep/v1/agent_runtime.proto\x12\vturnkeep.v1\x1a\x18turnkeep/v1/agents.proto\x1a\"turnkeep/v1/control_requests.proto\x1a\x1eturnkeep/v1/run_requests.proto\x1a\"turnkeep/v1/session_requests.proto\x1a\x1eturnkeep/v1/turn_listing.proto2\xf5\r\n" +
+	"\x1fturnkeep/v1/agent_runtime.proto\x12\vturnkeep.v1\x1a\x18turnkeep/v1/agents.proto\x1a\"turnkeep/v1/control_requests.proto\x1a\x1eturnkeep/v1/run_requests.proto\x1a\"turnkeep/v1/session_requests.proto\x1a\x1eturnkeep/v1/turn_listing.proto2\xc1\x0e\n" +
 	"\x13AgentRuntimeService\x128\n" +
 	"\x03Run\x12\x17.turnkeep.v1.RunRequest\x1a\x18.turnkeep.v1.RunResponse\x12L\n" +
 	"\tRunStream\x12\x1d.turnkeep.v1.RunStreamRequest\x1a\x1e.turnkeep.v1.RunStreamResponse0\x01\x12>\n" +
 	"\x05Start\x12\x19.turnkeep.v1.StartRequest\x1a\x1a.turnkeep.v1.StartResponse\x12V\n" +
 	"\rCreateSession\x12!.turnkeep.v1.CreateSessionRequest\x1a\".turnkeep.v1.CreateSessionResponse\x12P\n" +
-	"\vSendMessage\x12\x1f.turnkeep.v1.SendMessageRequest\x1a .turnkeep.v1.SendMessageResponse\x12;\n" +
+	"\vSendMessage\x12\x1f.turnkeep.v1.SendMessageRequest\x1a .turnkeep.v1.SendMessageResponse\x12J\n" +
+	"\tRetryTurn\x12\x1d.turnkeep.v1.RetryTurnRequest\x1a\x1e.turnkeep.v1.RetryTurnResponse\x12;\n" +
 	"\x04Wait\x12\x18.turnkeep.v1.WaitRequest\x1a\x19.turnkeep.v1.WaitResponse\x12@\n" +
 	"\x05Watch\x12\x19.turnkeep.v1.WatchRequest\x1a\x1a.turnkeep.v1.WatchResponse0\x01\x12A\n" +
 	"\x06Status\x12\x1a.turnkeep.v1.StatusRequest\x1a\x1b.turnkeep.v1.StatusResponse\x12>\n" +
@@ -59,47 +60,49 @@ var file_turnkeep_v1_agent_runtime_proto_goTypes = []any{
 	(*StartRequest)(nil),             // 2: turnkeep.v1.StartRequest
 	(*CreateSessionRequest)(nil),     // 3: turnkeep.v1.CreateSessionRequest
 	(*SendMessageRequest)(nil),       // 4: turnkeep.v1.SendMessageRequest
-	(*WaitRequest)(nil),              // 5: turnkeep.v1.WaitRequest
-	(*WatchRequest)(nil),             // 6: turnkeep.v1.WatchRequest
-	(*StatusRequest)(nil),            // 7: turnkeep.v1.StatusRequest
-	(*PauseRequest)(nil),             // 8: turnkeep.v1.PauseRequest
-	(*ResumeRequest)(nil),            // 9: turnkeep.v1.ResumeRequest
-	(*InterruptRequest)(nil),         // 10: turnkeep.v1.InterruptRequest
-	(*AbortAttemptRequest)(nil),      // 11: turnkeep.v1.AbortAttemptRequest
-	(*StopRequest)(nil),              // 12: turnkeep.v1.StopRequest
-	(*ReleaseSessionRequest)(nil),    // 13: turnkeep.v1.ReleaseSessionRequest
-	(*SubmitToolResultRequest)(nil),  // 14: turnkeep.v1.SubmitToolResultRequest
-	(*ConfirmToolCallRequest)(nil),   // 15: turnkeep.v1.ConfirmToolCallRequest
-	(*ListSessionsRequest)(nil),      // 16: turnkeep.v1.ListSessionsRequest
-	(*ListTurnsRequest)(nil),         // 17: turnkeep.v1.ListTurnsRequest
-	(*ListEventsRequest)(nil),        // 18: turnkeep.v1.ListEventsRequest
-	(*ReadBlobRequest)(nil),          // 19: turnkeep.v1.ReadBlobRequest
-	(*ForkSessionRequest)(nil),       // 20: turnkeep.v1.ForkSessionRequest
-	(*ListAgentsRequest)(nil),        // 21: turnkeep.v1.ListAgentsRequest
-	(*ListBackendsRequest)(nil),      // 22: turnkeep.v1.ListBackendsRequest
-	(*RunResponse)(nil),              // 23: turnkeep.v1.RunResponse
-	(*RunStreamResponse)(nil),        // 24: turnkeep.v1.RunStreamResponse
-	(*StartResponse)(nil),            // 25: turnkeep.v1.StartResponse
-	(*CreateSessionResponse)(nil),    // 26: turnkeep.v1.CreateSessionResponse
-	(*SendMessageResponse)(nil),      // 27: turnkeep.v1.SendMessageResponse
-	(*WaitResponse)(nil),             // 28: turnkeep.v1.WaitResponse
-	(*WatchResponse)(nil),            // 29: turnkeep.v1.WatchResponse
-	(*StatusResponse)(nil),           // 30: turnkeep.v1.StatusResponse
-	(*PauseResponse)(nil),            // 31: turnkeep.v1.PauseResponse
-	(*ResumeResponse)(nil),           // 32: turnkeep.v1.ResumeResponse
-	(*InterruptResponse)(nil),        // 33: turnkeep.v1.InterruptResponse
-	(*AbortAttemptResponse)(nil),     // 34: turnkeep.v1.AbortAttemptResponse
-	(*StopResponse)(nil),             // 35: turnkeep.v1.StopResponse
-	(*ReleaseSessionResponse)(nil),   // 36: turnkeep.v1.ReleaseSessionResponse
-	(*SubmitToolResultResponse)(nil), // 37: turnkeep.v1.SubmitToolResultResponse
-	(*ConfirmToolCallResponse)(nil),  // 38: turnkeep.v1.ConfirmToolCallResponse
-	(*ListSessionsResponse)(nil),     // 39: turnkeep.v1.ListSessionsResponse
-	(*ListTurnsResponse)(nil),        // 40: turnkeep.v1.ListTurnsResponse
-	(*ListEventsResponse)(nil),       // 41: turnkeep.v1.ListEventsResponse
-	(*ReadBlobResponse)(nil),         // 42: turnkeep.v1.ReadBlobResponse
-	(*ForkSessionResponse)(nil),      // 43: turnkeep.v1.ForkSessionResponse
-	(*ListAgentsResponse)(nil),       // 44: turnkeep.v1.ListAgentsResponse
-	(*ListBackendsResponse)(nil),     // 45: turnkeep.v1.ListBackendsResponse
+	(*RetryTurnRequest)(nil),         // 5: turnkeep.v1.RetryTurnRequest
+	(*WaitRequest)(nil),              // 6: turnkeep.v1.WaitRequest
+	(*WatchRequest)(nil),             // 7: turnkeep.v1.WatchRequest
+	(*StatusRequest)(nil),            // 8: turnkeep.v1.StatusRequest
+	(*PauseRequest)(nil),             // 9: turnkeep.v1.PauseRequest
+	(*ResumeRequest)(nil),            // 10: turnkeep.v1.ResumeRequest
+	(*InterruptRequest)(nil),         // 11: turnkeep.v1.InterruptRequest
+	(*AbortAttemptRequest)(nil),      // 12: turnkeep.v1.AbortAttemptRequest
+	(*StopRequest)(nil),              // 13: turnkeep.v1.StopRequest
+	(*ReleaseSessionRequest)(nil),    // 14: turnkeep.v1.ReleaseSessionRequest
+	(*SubmitToolResultRequest)(nil),  // 15: turnkeep.v1.SubmitToolResultRequest
+	(*ConfirmToolCallRequest)(nil),   // 16: turnkeep.v1.ConfirmToolCallRequest
+	(*ListSessionsRequest)(nil),      // 17: turnkeep.v1.ListSessionsRequest
+	(*ListTurnsRequest)(nil),         // 18: turnkeep.v1.ListTurnsRequest
+	(*ListEventsRequest)(nil),        // 19: turnkeep.v1.ListEventsRequest
+	(*ReadBlobRequest)(nil),          // 20: turnkeep.v1.ReadBlobRequest
+	(*ForkSessionRequest)(nil),       // 21: turnkeep.v1.ForkSessionRequest
+	(*ListAgentsRequest)(nil),        // 22: turnkeep.v1.ListAgentsRequest
+	(*ListBackendsRequest)(nil),      // 23: turnkeep.v1.ListBackendsRequest
+	(*RunResponse)(nil),              // 24: turnkeep.v1.RunResponse
+	(*RunStreamResponse)(nil),        // 25: turnkeep.v1.RunStreamResponse
+	(*StartResponse)(nil),            // 26: turnkeep.v1.StartResponse
+	(*CreateSessionResponse)(nil),    // 27: turnkeep.v1.CreateSessionResponse
+	(*SendMessageResponse)(nil),      // 28: turnkeep.v1.SendMessageResponse
+	(*RetryTurnResponse)(nil),        // 29: turnkeep.v1.RetryTurnResponse
+	(*WaitResponse)(nil),             // 30: turnkeep.v1.WaitResponse
+	(*WatchResponse)(nil),            // 31: turnkeep.v1.WatchResponse
+	(*StatusResponse)(nil),           // 32: turnkeep.v1.StatusResponse
+	(*PauseResponse)(nil),            // 33: turnkeep.v1.PauseResponse
+	(*ResumeResponse)(nil),           // 34: turnkeep.v1.ResumeResponse
+	(*InterruptResponse)(nil),        // 35: turnkeep.v1.InterruptResponse
+	(*AbortAttemptResponse)(nil),     // 36: turnkeep.v1.AbortAttemptResponse
+	(*StopResponse)(nil),             // 37: turnkeep.v1.StopResponse
+	(*ReleaseSessionResponse)(nil),   // 38: turnkeep.v1.ReleaseSessionResponse
+	(*SubmitToolResultResponse)(nil), // 39: turnkeep.v1.SubmitToolResultResponse
+	(*ConfirmToolCallResponse)(nil),  // 40: turnkeep.v1.ConfirmToolCallResponse
+	(*ListSessionsResponse)(nil),     // 41: turnkeep.v1.ListSessionsResponse
+	(*ListTurnsResponse)(nil),        // 42: turnkeep.v1.ListTurnsResponse
+	(*ListEventsResponse)(nil),       // 43: turnkeep.v1.ListEventsResponse
+	(*ReadBlobResponse)(nil),         // 44: turnkeep.v1.ReadBlobResponse
+	(*ForkSessionResponse)(nil),      // 45: turnkeep.v1.ForkSessionResponse
+	(*ListAgentsResponse)(nil),       // 46: turnkeep.v1.ListAgentsResponse
+	(*ListBackendsResponse)(nil),     // 47: turnkeep.v1.ListBackendsResponse
 }
 var file_turnkeep_v1_agent_runtime_proto_depIdxs = []int32{
 	0,  // 0: turnkeep.v1.AgentRuntimeService.Run:input_type -> turnkeep.v1.RunRequest
@@ -107,49 +110,51 @@ var file_turnkeep_v1_agent_runtime_proto_depIdxs = []int32{
 	2,  // 2: turnkeep.v1.AgentRuntimeService.Start:input_type -> turnkeep.v1.StartRequest
 	3,  // 3: turnkeep.v1.AgentRuntimeService.CreateSession:input_type -> turnkeep.v1.CreateSessionRequest
 	4,  // 4: turnkeep.v1.AgentRuntimeService.SendMessage:input_type -> turnkeep.v1.SendMessageRequest
-	5,  // 5: turnkeep.v1.AgentRuntimeService.Wait:input_type -> turnkeep.v1.WaitRequest
-	6,  // 6: turnkeep.v1.AgentRuntimeService.Watch:input_type -> turnkeep.v1.WatchRequest
-	7,  // 7: turnkeep.v1.AgentRuntimeService.Status:input_type -> turnkeep.v1.StatusRequest
-	8,  // 8: turnkeep.v1.AgentRuntimeService.Pause:input_type -> turnkeep.v1.PauseRequest
-	9,  // 9: turnkeep.v1.AgentRuntimeService.Resume:input_type -> turnkeep.v1.ResumeRequest
-	10, // 10: turnkeep.v1.AgentRuntimeService.Interrupt:input_type -> turnkeep.v1.InterruptRequest
-	11, // 11: turnkeep.v1.AgentRuntimeService.AbortAttempt:input_type -> turnkeep.v1.AbortAttemptRequest
-	12, // 12: turnkeep.v1.AgentRuntimeService.Stop:input_type -> turnkeep.v1.StopRequest
-	13, // 13: turnkeep.v1.AgentRuntimeService.ReleaseSession:input_type -> turnkeep.v1.ReleaseSessionRequest
-	14, // 14: turnkeep.v1.AgentRuntimeService.SubmitToolResult:input_type -> turnkeep.v1.SubmitToolResultRequest
-	15, // 15: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:input_type -> turnkeep.v1.ConfirmToolCallRequest
-	16, // 16: turnkeep.v1.AgentRuntimeService.ListSessions:input_type -> turnkeep.v1.ListSessionsRequest
-	17, // 17: turnkeep.v1.AgentRuntimeService.ListTurns:input_type -> turnkeep.v1.ListTurnsRequest
-	18, // 18: turnkeep.v1.AgentRuntimeService.ListEvents:input_type -> turnkeep.v1.ListEventsRequest
-	19, // 19: turnkeep.v1.AgentRuntimeService.ReadBlob:input_type -> turnkeep.v1.ReadBlobRequest
-	20, // 20: turnkeep.v1.AgentRuntimeService.ForkSession:input_type -> turnkeep.v1.ForkSessionRequest
-	21, // 21: turnkeep.v1.AgentRuntimeService.ListAgents:input_type -> turnkeep.v1.ListAgentsRequest
-	22, // 22: turnkeep.v1.AgentRuntimeService.ListBackends:input_type -> turnkeep.v1.ListBackendsRequest
-	23, // 23: turnkeep.v1.AgentRuntimeService.Run:output_type -> turnkeep.v1.RunResponse
-	24, // 24: turnkeep.v1.AgentRuntimeService.RunStream:output_type -> turnkeep.v1.RunStreamResponse
-	25, // 25: turnkeep.v1.AgentRuntimeService.Start:output_type -> turnkeep.v1.StartResponse
-	26, // 26: turnkeep.v1.AgentRuntimeService.CreateSession:output_type -> turnkeep.v1.CreateSessionResponse
-	27, // 27: turnkeep.v1.AgentRuntimeService.SendMessage:output_type -> turnkeep.v1.SendMessageResponse
-	28, // 28: turnkeep.v1.AgentRuntimeService.Wait:output_type -> turnkeep.v1.WaitResponse
-	29, // 29: turnkeep.v1.AgentRuntimeService.Watch:output_type -> turnkeep.v1.WatchResponse
-	30, // 30: turnkeep.v1.AgentRuntimeService.Status:output_type -> turnkeep.v1.StatusResponse
-	31, // 31: turnkeep.v1.AgentRuntimeService.Pause:output_type -> turnkeep.v1.PauseResponse
-	32, // 32: turnkeep.v1.AgentRuntimeService.Resume:output_type -> turnkeep.v1.ResumeResponse
-	33, // 33: turnkeep.v1.AgentRuntimeService.Interrupt:output_type -> turnkeep.v1.InterruptResponse
-	34, // 34: turnkeep.v1.AgentRuntimeService.AbortAttempt:output_type -> turnkeep.v1.AbortAttemptResponse
-	35, // 35: turnkeep.v1.AgentRuntimeService.Stop:output_type -> turnkeep.v1.StopResponse
-	36, // 36: turnkeep.v1.AgentRuntimeService.ReleaseSession:output_type -> turnkeep.v1.ReleaseSessionResponse
-	37, // 37: turnkeep.v1.AgentRuntimeService.SubmitToolResult:output_type -> turnkeep.v1.SubmitToolResultResponse
-	38, // 38: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:output_type -> turnkeep.v1.ConfirmToolCallResponse
-	39, // 39: turnkeep.v1.AgentRuntimeService.ListSessions:output_type -> turnkeep.v1.ListSessionsResponse
-	40, // 40: turnkeep.v1.AgentRuntimeService.ListTurns:output_type -> turnkeep.v1.ListTurnsResponse
-	41, // 41: turnkeep.v1.AgentRuntimeService.ListEvents:output_type -> turnkeep.v1.ListEventsResponse
-	42, // 42: turnkeep.v1.AgentRuntimeService.ReadBlob:output_type -> turnkeep.v1.ReadBlobResponse
-	43, // 43: turnkeep.v1.AgentRuntimeService.ForkSession:output_type -> turnkeep.v1.ForkSessionResponse
-	44, // 44: turnkeep.v1.AgentRuntimeService.ListAgents:output_type -> turnkeep.v1.ListAgentsResponse
-	45, // 45: turnkeep.v1.AgentRuntimeService.ListBackends:output_type -> turnkeep.v1.ListBackendsResponse
-	23, // [23:46] is the sub-list for method output_type
-	0,  // [0:23] is the sub-list for method input_type
+	5,  // 5: turnkeep.v1.AgentRuntimeService.RetryTurn:input_type -> turnkeep.v1.RetryTurnRequest
+	6,  // 6: turnkeep.v1.AgentRuntimeService.Wait:input_type -> turnkeep.v1.WaitRequest
+	7,  // 7: turnkeep.v1.AgentRuntimeService.Watch:input_type -> turnkeep.v1.WatchRequest
+	8,  // 8: turnkeep.v1.AgentRuntimeService.Status:input_type -> turnkeep.v1.StatusRequest
+	9,  // 9: turnkeep.v1.AgentRuntimeService.Pause:input_type -> turnkeep.v1.PauseRequest
+	10, // 10: turnkeep.v1.AgentRuntimeService.Resume:input_type -> turnkeep.v1.ResumeRequest
+	11, // 11: turnkeep.v1.AgentRuntimeService.Interrupt:input_type -> turnkeep.v1.InterruptRequest
+	12, // 12: turnkeep.v1.AgentRuntimeService.AbortAttempt:input_type -> turnkeep.v1.AbortAttemptRequest
+	13, // 13: turnkeep.v1.AgentRuntimeService.Stop:input_type -> turnkeep.v1.StopRequest
+	14, // 14: turnkeep.v1.AgentRuntimeService.ReleaseSession:input_type -> turnkeep.v1.ReleaseSessionRequest
+	15, // 15: turnkeep.v1.AgentRuntimeService.SubmitToolResult:input_type -> turnkeep.v1.SubmitToolResultRequest
+	16, // 16: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:input_type -> turnkeep.v1.ConfirmToolCallRequest
+	17, // 17: turnkeep.v1.AgentRuntimeService.ListSessions:input_type -> turnkeep.v1.ListSessionsRequest
+	18, // 18: turnkeep.v1.AgentRuntimeService.ListTurns:input_type -> turnkeep.v1.ListTurnsRequest
+	19, // 19: turnkeep.v1.AgentRuntimeService.ListEvents:input_type -> turnkeep.v1.ListEventsRequest
+	20, // 20: turnkeep.v1.AgentRuntimeService.ReadBlob:input_type -> turnkeep.v1.ReadBlobRequest
+	21, // 21: turnkeep.v1.AgentRuntimeService.ForkSession:input_type -> turnkeep.v1.ForkSessionRequest
+	22, // 22: turnkeep.v1.AgentRuntimeService.ListAgents:input_type -> turnkeep.v1.ListAgentsRequest
+	23, // 23: turnkeep.v1.AgentRuntimeService.ListBackends:input_type -> turnkeep.v1.ListBackendsRequest
+	24, // 24: turnkeep.v1.AgentRuntimeService.Run:output_type -> turnkeep.v1.RunResponse
+	25, // 25: turnkeep.v1.AgentRuntimeService.RunStream:output_type -> turnkeep.v1.RunStreamResponse
+	26, // 26: turnkeep.v1.AgentRuntimeService.Start:output_type -> turnkeep.v1.StartResponse
+	27, // 27: turnkeep.v1.AgentRuntimeService.CreateSession:output_type -> turnkeep.v1.CreateSessionResponse
+	28, // 28: turnkeep.v1.AgentRuntimeService.SendMessage:output_type -> turnkeep.v1.SendMessageResponse
+	29, // 29: turnkeep.v1.AgentRuntimeService.RetryTurn:output_type -> turnkeep.v1.RetryTurnResponse
+	30, // 30: turnkeep.v1.AgentRuntimeService.Wait:output_type -> turnkeep.v1.WaitResponse
+	31, // 31: turnkeep.v1.AgentRuntimeService.Watch:output_type -> turnkeep.v1.WatchResponse
+	32, // 32: turnkeep.v1.AgentRuntimeService.Status:output_type -> turnkeep.v1.StatusResponse
+	33, // 33: turnkeep.v1.AgentRuntimeService.Pause:output_type -> turnkeep.v1.PauseResponse
+	34, // 34: turnkeep.v1.AgentRuntimeService.Resume:output_type -> turnkeep.v1.ResumeResponse
+	35, // 35: turnkeep.v1.AgentRuntimeService.Interrupt:output_type -> turnkeep.v1.InterruptResponse
+	36, // 36: turnkeep.v1.AgentRuntimeService.AbortAttempt:output_type -> turnkeep.v1.AbortAttemptResponse
+	37, // 37: turnkeep.v1.AgentRuntimeService.Stop:output_type -> turnkeep.v1.StopResponse
+	38, // 38: turnkeep.v1.AgentRuntimeService.ReleaseSession:output_type -> turnkeep.v1.ReleaseSessionResponse
+	39, // 39: turnkeep.v1.AgentRuntimeService.SubmitToolResult:output_type -> turnkeep.v1.SubmitToolResultResponse
+	40, // 40: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:output_type -> turnkeep.v1.ConfirmToolCallResponse
+	41, // 41: turnkeep.v1.AgentRuntimeService.ListSessions:output_type -> turnkeep.v1.ListSessionsResponse
+	42, // 42: turnkeep.v1.AgentRuntimeService.ListTurns:output_type -> turnkeep.v1.ListTurnsResponse
+	43, // 43: turnkeep.v1.AgentRuntimeService.ListEvents:output_type -> turnkeep.v1.ListEventsResponse
+	44, // 44: turnkeep.v1.AgentRuntimeService.ReadBlob:output_type -> turnkeep.v1.ReadBlobResponse
+	45, // 45: turnkeep.v1.AgentRuntimeService.ForkSession:output_type -> turnkeep.v1.ForkSessionResponse
+	46, // 46: turnkeep.v1.AgentRuntimeService.ListAgents:output_type -> turnkeep.v1.ListAgentsResponse
+	47, // 47: turnkeep.v1.AgentRuntimeService.ListBackends:output_type -> turnkeep.v1.ListBackendsResponse
+	24, // [24:48] is the sub-list for method output_type
+	0,  // [0:24] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

@@ -24,6 +24,7 @@ const (
 	AgentRuntimeService_Start_FullMethodName            = "/turnkeep.v1.AgentRuntimeService/Start"
 	AgentRuntimeService_CreateSession_FullMethodName    = "/turnkeep.v1.AgentRuntimeService/CreateSession"
 	AgentRuntimeService_SendMessage_FullMethodName      = "/turnkeep.v1.AgentRuntimeService/SendMessage"
+	AgentRuntimeService_RetryTurn_FullMethodName        = "/turnkeep.v1.AgentRuntimeService/RetryTurn"
 	AgentRuntimeService_Wait_FullMethodName             = "/turnkeep.v1.AgentRuntimeService/Wait"
 	AgentRuntimeService_Watch_FullMethodName            = "/turnkeep.v1.AgentRuntimeService/Watch"
 	AgentRuntimeService_Status_FullMethodName           = "/turnkeep.v1.AgentRuntimeService/Status"
@@ -68,6 +69,10 @@ type AgentRuntimeServiceClient interface {
 	CreateSession(ctx context.Context, in *CreateSessionRequest, opts ...grpc.CallOption) (*CreateSessionResponse, error)
 	// Admits a message to an existing session. Refused as `Run` is, and a refused message leaves no trace.
 	SendMessage(ctx context.Context, in *SendMessageRequest, opts ...grpc.CallOption) (*SendMessageResponse, error)
+	// Starts a turn that goes on from a failed or interrupted one, with its `context_json`, and returns once it is
+	// stored. It repeats no message, and no tool that has a result. FAILED_PRECONDITION if the turn ended otherwise, was
+	// retried already, or the conversation has moved on from it.
+	RetryTurn(ctx context.Context, in *RetryTurnRequest, opts ...grpc.CallOption) (*RetryTurnResponse, error)
 	// Returns when the turn has ended, or needs the caller and has changed since the cursor. NOT_FOUND if there is no
 	// such turn; OUT_OF_RANGE for a cursor past the end of the log.
 	Wait(ctx context.Context, in *WaitRequest, opts ...grpc.CallOption) (*WaitResponse, error)
@@ -180,6 +185,16 @@ func (c *agentRuntimeServiceClient) SendMessage(ctx context.Context, in *SendMes
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(SendMessageResponse)
 	err := c.cc.Invoke(ctx, AgentRuntimeService_SendMessage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentRuntimeServiceClient) RetryTurn(ctx context.Context, in *RetryTurnRequest, opts ...grpc.CallOption) (*RetryTurnResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RetryTurnResponse)
+	err := c.cc.Invoke(ctx, AgentRuntimeService_RetryTurn_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -408,6 +423,10 @@ type AgentRuntimeServiceServer interface {
 	CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error)
 	// Admits a message to an existing session. Refused as `Run` is, and a refused message leaves no trace.
 	SendMessage(context.Context, *SendMessageRequest) (*SendMessageResponse, error)
+	// Starts a turn that goes on from a failed or interrupted one, with its `context_json`, and returns once it is
+	// stored. It repeats no message, and no tool that has a result. FAILED_PRECONDITION if the turn ended otherwise, was
+	// retried already, or the conversation has moved on from it.
+	RetryTurn(context.Context, *RetryTurnRequest) (*RetryTurnResponse, error)
 	// Returns when the turn has ended, or needs the caller and has changed since the cursor. NOT_FOUND if there is no
 	// such turn; OUT_OF_RANGE for a cursor past the end of the log.
 	Wait(context.Context, *WaitRequest) (*WaitResponse, error)
@@ -481,6 +500,9 @@ func (UnimplementedAgentRuntimeServiceServer) CreateSession(context.Context, *Cr
 }
 func (UnimplementedAgentRuntimeServiceServer) SendMessage(context.Context, *SendMessageRequest) (*SendMessageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SendMessage not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) RetryTurn(context.Context, *RetryTurnRequest) (*RetryTurnResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RetryTurn not implemented")
 }
 func (UnimplementedAgentRuntimeServiceServer) Wait(context.Context, *WaitRequest) (*WaitResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Wait not implemented")
@@ -636,6 +658,24 @@ func _AgentRuntimeService_SendMessage_Handler(srv interface{}, ctx context.Conte
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AgentRuntimeServiceServer).SendMessage(ctx, req.(*SendMessageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentRuntimeService_RetryTurn_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RetryTurnRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentRuntimeServiceServer).RetryTurn(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentRuntimeService_RetryTurn_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentRuntimeServiceServer).RetryTurn(ctx, req.(*RetryTurnRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -972,6 +1012,10 @@ var AgentRuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SendMessage",
 			Handler:    _AgentRuntimeService_SendMessage_Handler,
+		},
+		{
+			MethodName: "RetryTurn",
+			Handler:    _AgentRuntimeService_RetryTurn_Handler,
 		},
 		{
 			MethodName: "Wait",

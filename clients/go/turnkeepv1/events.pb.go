@@ -753,7 +753,8 @@ type UserMessage struct {
 	TextBlobId string `protobuf:"bytes,5,opt,name=text_blob_id,json=textBlobId,proto3" json:"text_blob_id,omitempty"`
 	// The priority that it was sent with.
 	Priority Priority `protobuf:"varint,6,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
-	// For `RetryTurn`, the turn that this one goes on from. There is then no text.
+	// For `RetryTurn`, the turn that this one goes on from. It then has no text, unless no model ever had that turn's
+	// message, which it then repeats.
 	RetryOfTurnId string `protobuf:"bytes,7,opt,name=retry_of_turn_id,json=retryOfTurnId,proto3" json:"retry_of_turn_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

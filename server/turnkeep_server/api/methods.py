@@ -20,6 +20,7 @@ _HANDLERS: dict[str, Handler] = {
     "RunStream": turns.run_stream,
     "Start": turns.start,
     "SendMessage": turns.send_message,
+    "RetryTurn": turns.retry_turn,
     "CreateSession": turns.create_session,
     "ForkSession": turns.fork_session,
     "Pause": control.pause,

@@ -6,6 +6,7 @@ SECOND = 1_000_000  # The core counts time in microseconds since the Unix epoch.
 DAY = 86_400 * SECOND
 
 REQUEST_BYTES = 32 * MIB
+PROVIDER_OPTIONS_BYTES = 64 * KIB
 CONFIG_BYTES = 1536 * KIB
 CONTEXT_BYTES = 256 * KIB
 IDENTIFIER_BYTES = 512
@@ -34,6 +35,9 @@ WORKER_QUEUE_WAIT = 3600 * SECOND
 # What one reply from a model may hold.
 REPLY_BYTES = 32 * MIB
 CALLS_PER_REPLY = 512
+CITATIONS = 200
+CITATION_CHARACTERS = 500  # Of a title or a quote.
+URL_CHARACTERS = 2000
 
 # What one prompt may hold. Past these, its oldest attachments and long texts give way.
 PROMPT_ATTACHMENT_BYTES = 32 * MIB
@@ -71,6 +75,10 @@ NOTICEABLE_SECONDS = 0.2
 DRAIN_SECONDS = 20.0
 DEFAULT_ITERATIONS = 100
 DEFAULT_MODEL_CALLS = 1000
+DEFAULT_OUTAGE_TIMEOUT = 3600 * SECOND
+# A reply that breaks off is billed, so a call waits after only so many that got this far.
+COSTLY_DRAFTS = 4
+COSTLY_DRAFT_BYTES = 1000
 DEFAULT_TOOL_TIMEOUT = 600 * SECOND
 DEFAULT_APPROVAL_TIMEOUT = 86_400 * SECOND
 RELEASED_REQUEST_MEMORY = 86_400 * SECOND

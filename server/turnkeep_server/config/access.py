@@ -12,7 +12,7 @@ from turnkeep_server.config.schema import AuthConfig, Config
 
 NAME_CHARACTERS = 128
 NAME_RULE = f"1 to {NAME_CHARACTERS} printable characters"
-_ENTRY = re.compile(r"(agent|model|backend|workspace):\S+|tool:(?!agent:|backend:)[^\s?\[]+")
+_ENTRY = re.compile(r"(agent|model|backend|workspace|option):\S+|tool:(?!agent:|backend:)[^\s?\[]+")
 
 
 def is_name(text: str) -> bool:
@@ -51,8 +51,8 @@ def _check_entries(key: str, entries: tuple[str, ...]) -> None:
     for index, entry in enumerate(entries):
         if not _ENTRY.fullmatch(entry):
             problem = (
-                f"{quoted(entry)} is not agent:ID, model:NAME, tool:NAME, backend:NAME or "
-                "workspace:NAME, with * as the only wildcard"
+                f"{quoted(entry)} is not agent:ID, model:NAME, tool:NAME, backend:NAME, "
+                "workspace:NAME or option:KEY, with * as the only wildcard"
             )
             raise BadValue(f"{key}[{index}]", problem)
 

@@ -13,6 +13,7 @@ from turnkeep_server.base.limits import SECOND
 from turnkeep_server.config.schema import Config, NamedAgentConfig
 from turnkeep_server.config.sections import Seconds
 from turnkeep_server.config.tools import readings
+from turnkeep_server.core.log.tool_names import BUILT_IN
 from turnkeep_server.core.rules.agents import Agents, NamedAgent
 
 
@@ -44,6 +45,8 @@ def agents_from(config: Config, model: str) -> Agents:
         default_agent=default,
         gated=list(_tools_with(config, "require_approval")),
         idempotent=list(_tools_with(config, "idempotent")),
+        sequential=list(_tools_with(config, "sequential")),
+        built_in=BUILT_IN - config.tools.keys(),
         heartbeat_interval=round(config.server.worker_heartbeat * SECOND),
     )
 

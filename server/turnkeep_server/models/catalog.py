@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from weakref import WeakValueDictionary
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, SetupError, quoted
@@ -14,7 +15,7 @@ from turnkeep_server.models.local import DEFAULT_MODEL, LocalModels
 from turnkeep_server.models.model import Model
 from turnkeep_server.models.prices import FREE, Priced
 from turnkeep_server.models.provider import FORMATS, Provider, load_provider
-from turnkeep_server.models.retry import Retrying
+from turnkeep_server.models.retry import Health, Retrying
 from turnkeep_server.models.transport import Connections
 
 _LOCAL = "local"
@@ -28,6 +29,7 @@ class Models:
         self._local_default = name if prefix == _LOCAL else None
         self._local = LocalModels(config.local, self._local_default)
         self._connections = Connections()
+        self._health = WeakValueDictionary[tuple[str, str], Health]()  # By credential and model.
         self._hosted = functools.lru_cache(_MODELS_KEPT)(self._make_hosted)
 
         self._providers = {
@@ -95,7 +97,10 @@ class Models:
         provider = self._provider(name)
         prefix, _, rest = name.partition(":")
         hosted = HostedModel(name, provider, self._connections)
-        model = Retrying(hosted, provider.config, self._gates.get(prefix))
+        health = self._health.setdefault(
+            (provider.credential_id, rest), Health(provider.address, provider.config)
+        )
+        model = Retrying(hosted, provider.config, health, self._gates.get(prefix))
         price = provider.config.prices.get(rest)
         return Priced(model, price) if price else model
 

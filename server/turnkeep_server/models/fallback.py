@@ -1,10 +1,11 @@
 """Tries the next model when one's provider fails."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from turnkeep import v1
 from turnkeep_server.core.log.replies import Reply
-from turnkeep_server.models.model import Draft, Model, ModelError, Prompt
+from turnkeep_server.models.model import Draft, Model, ModelError, Postponed, Prompt
 
 # An overflow or a bad attachment lies in the prompt, and the turn runner has its own cure for each.
 _PROVIDER_SIDE = (
@@ -19,17 +20,36 @@ _PROVIDER_SIDE = (
 
 
 class Fallback:
-    """If every model fails, the error is the last one's."""
+    """If every model fails, the call waits for the one that may be back first.
+
+    If there is none to wait for, the outcome is a model's refusal, or else the last one's error.
+    """
 
     def __init__(self, models: Sequence[Model]) -> None:
-        *self._preferred, self._last = models
+        self._models = models
 
     async def reply(self, prompt: Prompt, draft: Draft) -> Reply:
-        for model in self._preferred:
+        postponed: list[Postponed] = []
+        refusal, why = None, ""
+        for place, model in enumerate(self._models, 1):
+            is_last = place == len(self._models)
+            if why:
+                await draft.restart(why)
+                prompt = replace(prompt, options_json="")  # They are in the first one's words.
             try:
-                return await model.reply(prompt, draft)
+                reply = await model.reply(prompt, draft)
             except ModelError as error:
-                if error.reason not in _PROVIDER_SIDE:
+                why = str(error)
+                if isinstance(error, Postponed):
+                    postponed.append(error)
+                elif error.reason not in _PROVIDER_SIDE or (is_last and not (postponed or refusal)):
                     raise
-                await draft.restart(str(error))
-        return await self._last.reply(prompt, draft)
+            else:
+                if is_last or not reply.refuses_input:
+                    return reply
+                refusal, why = reply, f"{reply.model} refused to answer"
+        if postponed:
+            raise min(postponed, key=lambda each: each.wait.seconds)
+        assert refusal is not None
+        await draft.restart(why)
+        return replace(refusal, text="", reasoning="", calls=[], native=b"")

@@ -6,7 +6,7 @@ from typing import Protocol
 
 from turnkeep import v1
 from turnkeep_server.core.log.messages import Message
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.replies import ProviderWait, Reply
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,6 +14,23 @@ class ToolDefinition:
     name: str  # Any printable text. Adapters map it to what their provider accepts, and back.
     description: str
     schema_json: str  # A JSON Schema for an object; never empty.
+
+
+class Addresses(Protocol):
+    """Remembers where HTTP responses have come from. An address that never gave one is a typo."""
+
+    def answered(self, address: str) -> None: ...
+
+    async def has_answered(self, address: str) -> bool: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Patience:
+    """How a call has fared so far. It outlives the waits in which the call has no task."""
+
+    addresses: Addresses | None = None  # Without it, no address is known.
+    waited: float = 0  # Seconds since it was first postponed.
+    attempts: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +55,7 @@ class Prompt:
     cache_key: str = ""  # The same for every call of one session.
     owner: str = ""
     is_low_priority: bool = False
+    patience: Patience = Patience()
 
 
 class Draft(Protocol):
@@ -74,6 +92,15 @@ class ModelError(Exception):
         self.retryable = retryable
         self.retry_after = retry_after
         self.detail = detail
+
+
+class Postponed(ModelError):
+    """The provider is down or throttling, and the call should be made again after `wait`."""
+
+    def __init__(self, cause: ModelError, wait: ProviderWait, *, was_sent: bool) -> None:
+        super().__init__(cause.reason, str(cause), retryable=True, detail=cause.detail)
+        self.wait = wait
+        self.was_sent = was_sent  # If not, the cause is what another turn's call met.
 
 
 class Model(Protocol):

@@ -1,7 +1,8 @@
-"""Retries, back-off and the idle time-out, for every provider."""
+"""Makes a model call again after a passing failure: at once, or later by postponing it."""
 
 import asyncio
 import random
+import time
 from asyncio import sleep
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -10,12 +11,19 @@ from typing import Protocol
 from turnkeep import v1
 from turnkeep_server.base.limits import NOTICEABLE_SECONDS
 from turnkeep_server.config.providers import ProviderConfig
-from turnkeep_server.core.log.replies import Reply
-from turnkeep_server.models.gate import Gate
-from turnkeep_server.models.model import Draft, ModelError, Prompt
+from turnkeep_server.core.log.replies import ProviderWait, Reply
+from turnkeep_server.models.gate import Gate, saying_why
+from turnkeep_server.models.model import Draft, ModelError, Postponed, Prompt
+from turnkeep_server.models.outages import Outage
+from turnkeep_server.models.pacing import Pacing
+from turnkeep_server.models.watchdog import Watchdog
 
+ATTEMPTS = 5  # At a failure that waiting does not cure, unless `max_attempts` says otherwise.
 LONGEST_BACKOFF = 30.0
-LONGEST_RETRY_AFTER = 120.0  # Asked to wait longer, the call fails at once.
+LONGEST_SLEEP = 2.0  # A longer back-off postpones the call, so that it holds no task.
+LONGEST_TRYING = 30.0  # So does a failure that comes this long after the call began.
+
+_DOWN, _THROTTLED = v1.ERROR_REASON_PROVIDER_UNAVAILABLE, v1.ERROR_REASON_PROVIDER_RATE_LIMITED
 
 
 class Attempts(Protocol):
@@ -25,75 +33,109 @@ class Attempts(Protocol):
         """Makes one call, and calls `alive` whenever it hears from the provider."""
 
 
+class Health:
+    """What the calls to one model with one credential have learned, and share."""
+
+    def __init__(self, address: str, config: ProviderConfig) -> None:
+        self.address = address
+        self.outage = Outage(2 * config.first_backoff)
+        self.pacing = Pacing(2 * config.first_backoff)
+
+
 class Retrying:
-    def __init__(self, model: Attempts, config: ProviderConfig, gate: Gate | None = None) -> None:
-        self._gate = gate
+    def __init__(
+        self, model: Attempts, config: ProviderConfig, health: Health, gate: Gate | None = None
+    ) -> None:
         self._model = model
         self._config = config
+        self._health = health
+        self._gate = gate
 
     async def reply(self, prompt: Prompt, draft: Draft) -> Reply:
-        backoff = float(self._config.first_backoff)
-        attempt = 0
+        began, attempts, slips = time.monotonic(), prompt.patience.attempts, 0
+        was_sent = False
         while True:
-            attempt += 1
+            await self._take_turn(prompt, draft, attempts, was_sent)
             try:
-                async with self._gate.place(prompt.owner, draft) if self._gate else nullcontext():
+                async with self._gate.place(prompt, draft) if self._gate else nullcontext():
                     return await self._attempt(prompt, draft)
             except ModelError as error:
-                asked = error.retry_after or 0
                 if not error.retryable:
                     raise
-                if asked > LONGEST_RETRY_AFTER:
-                    raise _noted(error, f"it asks for a wait of {asked:.0f} s") from None
-                if attempt >= (self._config.max_attempts or 5):
-                    raise _noted(error, f"attempt {attempt} of {attempt}") from None
-                reason = str(error)
-            # Jitter on top of Retry-After too, or every waiting turn would return at once.
-            delay = asked + backoff * random.uniform(0.5, 1)
+                attempts, was_sent = attempts + 1, True
+                asked, reason = error.retry_after or 0, str(error)
+                is_passing = error.reason in (_DOWN, _THROTTLED)
+                slips += not is_passing
+                delay = asked + self._backoff(attempts if is_passing else slips)
+                is_slow = delay > LONGEST_SLEEP or time.monotonic() > began + LONGEST_TRYING
+                if attempts >= (self._config.max_attempts or attempts + 1):
+                    raise _noted(error, f"attempt {attempts} of {attempts}") from None
+                if self._config.max_attempts is None and slips >= ATTEMPTS:
+                    raise _noted(error, f"attempt {slips} of {slips}") from None
+                if is_passing and not await self._has_answered(prompt):
+                    if is_slow or (self._config.max_attempts is None and attempts >= ATTEMPTS):
+                        raise _noted(error, "it has never answered: check its address") from None
+                elif is_passing:
+                    if error.reason == _DOWN:
+                        self._health.outage.failed(prompt.cache_key)
+                    if is_slow:
+                        wait = ProviderWait(delay, asked, attempts)
+                        raise Postponed(error, wait, was_sent=True) from None
             if delay >= NOTICEABLE_SECONDS:
                 await draft.waiting("provider_backoff")
-            await sleep(delay)
-            backoff = min(2 * backoff, LONGEST_BACKOFF)
+            await sleep(min(delay, LONGEST_BACKOFF))
             await draft.restart(reason)
 
+    def _backoff(self, failures: int) -> float:
+        """With jitter, on top of any Retry-After, or every waiting turn would return at once."""
+        doubled = self._config.first_backoff * 2.0 ** min(failures - 1, 32)
+        return min(doubled, LONGEST_BACKOFF) * random.uniform(0.5, 1)
+
+    async def _take_turn(self, prompt: Prompt, draft: Draft, attempts: int, was_sent: bool) -> None:
+        """Postpones the call if other calls have shown that it would fail now."""
+        health, waited, name = self._health, prompt.patience.waited, self._model.name
+        # An operator who wrote `max_attempts` wants them made, and then an end.
+        if self._config.max_attempts is None and not health.outage.lets_through(waited):
+            cause = ModelError(_DOWN, f"{name} is down: calls to it keep failing")
+            seconds = min(max(waited / 2, LONGEST_SLEEP), LONGEST_BACKOFF) * random.uniform(0.5, 1)
+            raise Postponed(cause, ProviderWait(seconds, 0, attempts), was_sent=was_sent)
+        is_paced = health.pacing.is_on
+        if is_paced:
+            line = health.pacing.wait_in_line(prompt.owner, prompt.is_low_priority)
+            if seconds := await saying_why(line, draft, "provider_rate_limit"):
+                cause = ModelError(_THROTTLED, f"{name} is limiting the rate of calls")
+                raise Postponed(cause, ProviderWait(seconds, 0, attempts), was_sent=was_sent)
+        if is_paced or waited:
+            await draft.waiting("")
+
+    async def _has_answered(self, prompt: Prompt) -> bool:
+        addresses = prompt.patience.addresses
+        return addresses is not None and await addresses.has_answered(self._health.address)
+
     async def _attempt(self, prompt: Prompt, draft: Draft) -> Reply:
-        limit = self._config.idle_timeout
+        health, limit = self._health, self._config.idle_timeout
+        sent_at = health.pacing.sent()
         try:
             async with asyncio.timeout(None) as timeout:
-                watchdog = _Watchdog(timeout, limit)
+                health.outage.sent(watchdog := Watchdog(timeout, limit))
                 try:
-                    return await self._model.attempt(prompt, draft, watchdog.alive)
+                    reply = await self._model.attempt(prompt, draft, watchdog.alive)
                 finally:
                     watchdog.stop()
+                    if watchdog.has_heard and prompt.patience.addresses is not None:
+                        prompt.patience.addresses.answered(health.address)
         except TimeoutError:
             message = f"{self._model.name} sent nothing for {limit:g} s"
-            raise ModelError(
-                v1.ERROR_REASON_PROVIDER_UNAVAILABLE, message, retryable=True
-            ) from None
-
-
-class _Watchdog:
-    """Expires a time-out after a silence. A sign of life costs a clock reading, not a new timer."""
-
-    def __init__(self, timeout: asyncio.Timeout, limit: float) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._timeout = timeout
-        self._limit = limit
-        self._heard = self._loop.time()
-        self._timer = self._loop.call_later(limit, self._check)
-
-    def alive(self) -> None:
-        self._heard = self._loop.time()
-
-    def stop(self) -> None:
-        self._timer.cancel()
-
-    def _check(self) -> None:
-        due = self._heard + self._limit
-        if due <= self._loop.time():
-            self._timeout.reschedule(due)
-        else:
-            self._timer = self._loop.call_at(due, self._check)
+            raise ModelError(_DOWN, message, retryable=True) from None
+        except ModelError as error:
+            if error.reason == _THROTTLED:
+                health.pacing.refused(sent_at, error.retry_after or 0)
+            if error.reason != _DOWN:
+                health.outage.succeeded()  # Whatever it refuses, it is there.
+            raise
+        health.outage.succeeded()
+        health.pacing.succeeded()
+        return reply
 
 
 def _noted(error: ModelError, note: str) -> ModelError:

@@ -9,6 +9,7 @@ from turnkeep_server.core.log.tool_names import (
     DELEGATING,
     MESSAGE_PEER,
     SUBAGENT_PREFIX,
+    WEB_SEARCH,
 )
 from turnkeep_server.core.rules import subagents
 from turnkeep_server.core.rules.agents import Agents, is_glob, matches
@@ -49,6 +50,10 @@ class Toolsets:
             for name, text in found.items()
         )
 
+    def searches_web(self, config: v1.AgentConfig) -> bool:
+        """The provider does the searching, so the model is given no definition of that tool."""
+        return WEB_SEARCH in config.tools and WEB_SEARCH in self._agents.built_in
+
     async def _definitions(self, config: v1.AgentConfig) -> list[ToolDefinition]:
         tools = {
             tool.name: ToolDefinition(
@@ -69,6 +74,13 @@ class Toolsets:
             if twice := own.intersection(found):
                 raise invalid("config.client_tools", f"two tools are named {quoted(min(twice))}")
             names.update(found)
+
+        if self.searches_web(config):
+            if WEB_SEARCH in own:
+                raise invalid("config.client_tools", f"two tools are named {quoted(WEB_SEARCH)}")
+            if any(matches(WEB_SEARCH, pattern) for pattern in config.require_approval):
+                text = "cannot gate web_search, which the provider runs; leave that tool out"
+                raise invalid("config.require_approval", text)
 
         choice = config.tool_choice
         if choice == "required" and not names:
@@ -109,6 +121,8 @@ class Toolsets:
             self._agents.agent(pattern.removeprefix(SUBAGENT_PREFIX), field)
         if pattern.startswith(DELEGATING) or pattern == MESSAGE_PEER:
             return [pattern]
+        if pattern == WEB_SEARCH and pattern in self._agents.built_in:
+            return []
         server, dot, _ = pattern.partition(".")
         if dot and server in self._mcp_servers:
             await self._server_tools([f"{server}.*"])  # So that one which is down says so.
@@ -146,7 +160,7 @@ class Toolsets:
                 built_in.append(ToolDefinition(pattern, description, subagents.ARGUMENTS_SCHEMA))
             elif pattern == MESSAGE_PEER:
                 built_in.append(_MESSAGE_PEER)
-            else:
+            elif pattern != WEB_SEARCH or pattern not in self._agents.built_in:
                 operators.append(pattern)
         try:
             offered = await self._toolbox.offered(operators)

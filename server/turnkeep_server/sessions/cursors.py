@@ -1,5 +1,6 @@
 """A reader's place in a session. With no queue, a slow one slows nobody and costs no memory."""
 
+from collections import Counter
 from collections.abc import Awaitable, Callable
 from itertools import islice
 
@@ -8,7 +9,7 @@ from turnkeep_server.base.errors import Refusal, session_not_found
 from turnkeep_server.base.limits import DELTA_BYTES, KIB
 from turnkeep_server.core.log.records import parse_record, set_time
 from turnkeep_server.core.log.state import Phase, SessionState, child_turn_id
-from turnkeep_server.engine.draft import REASONING, TEXT
+from turnkeep_server.engine.draft import FIRST_CALL, REASONING, TEXT
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.store.store import Store
 
@@ -76,7 +77,7 @@ class Cursor:
         self._turn_id = turn_id
         self._span = self._folded.ledger.turns[turn_id] if turn_id else None
         self._message_id = ""
-        self._offsets = {TEXT: 0, REASONING: 0}
+        self._offsets = Counter[int]()
         self._sequence = after
         self._children: dict[str, Cursor] = {}  # By the call that each answers.
         turn = self._folded.state.active
@@ -158,9 +159,23 @@ class Cursor:
             return None
         offsets = self._offsets_in(draft.message_id)
         for channel, text in draft.channels.items():
-            if (offset := offsets[channel]) < len(text):
-                return self._delta(draft.turn_id, channel, text[offset : offset + DELTA_BYTES])
+            if (offset := offsets[channel]) >= len(text):
+                continue
+            if channel >= FIRST_CALL:
+                return self._call_delta(draft.turn_id, channel, text)
+            return self._delta(draft.turn_id, channel, text[offset : offset + DELTA_BYTES])
         return None
+
+    def _call_delta(self, turn_id: str, channel: int, written: bytearray) -> v1.Event:
+        event = v1.Event(session_id=self._session_id, turn_id=turn_id)
+        delta, begin = event.tool_call_delta, written.index(b"\n") + 1
+        start = max(begin, self._offsets[channel])
+        delta.message_id, delta.index = self._message_id, channel - FIRST_CALL
+        delta.name, delta.offset = written[: begin - 1].decode(), start - begin
+        delta.arguments = text = written[start : start + DELTA_BYTES].decode(errors="ignore")
+        self._offsets[channel] = start + len(text.encode())
+        set_time(event.time, self._store.now())
+        return event
 
     async def _send_rest_of(self, event: v1.Event, send: Send) -> None:
         """The deltas of a stored reply that this reader has not had from its draft."""
@@ -180,18 +195,16 @@ class Cursor:
                     break
                 await send(self._delta(event.turn_id, channel, piece))
 
-    def _offsets_in(self, message_id: str) -> dict[v1.DeltaChannel.ValueType, int]:
+    def _offsets_in(self, message_id: str) -> Counter[int]:
         if message_id != self._message_id:
-            self._message_id, self._offsets = message_id, {TEXT: 0, REASONING: 0}
+            self._message_id, self._offsets = message_id, Counter()
         return self._offsets
 
-    def _delta(
-        self, turn_id: str, channel: v1.DeltaChannel.ValueType, piece: bytes | bytearray
-    ) -> v1.Event:
+    def _delta(self, turn_id: str, channel: int, piece: bytes | bytearray) -> v1.Event:
         """Moves the offset past the piece. A last character that is cut starts the next one."""
         event = v1.Event(session_id=self._session_id, turn_id=turn_id)
         delta = event.delta
-        delta.message_id, delta.channel = self._message_id, channel
+        delta.message_id, delta.channel = self._message_id, v1.DeltaChannel.ValueType(channel)
         delta.offset = self._offsets[channel]
         delta.text = text = piece.decode(errors="ignore")
         self._offsets[channel] += len(text.encode())

@@ -7,12 +7,14 @@ from turnkeep_server.sessions.creation import Creation
 from turnkeep_server.sessions.intake import Intake
 from turnkeep_server.sessions.queries import Queries
 from turnkeep_server.sessions.streams import Streams
+from turnkeep_server.sessions.turn_retries import TurnRetries
 from turnkeep_server.sessions.worker_queues import WorkerQueues
 
 
 @dataclass(frozen=True)
 class Sessions:
     intake: Intake
+    retries: TurnRetries
     creation: Creation
     commands: Commands
     queries: Queries

@@ -73,14 +73,20 @@ class Intake:
     _policy: ConfigPolicy
 
     async def admit(self, caller: Caller, target: Target, message: Incoming) -> Admitted:
+        digest = b""
+        if caller.request_id:
+            digest = _digest(message, message.merge_config) + bytes([_is_named(target)])
         return await once(
             self._store,
             caller,
-            lambda: self._first(caller, target, message),
+            lambda: self.admit_new(caller, target, message, digest),
             lambda receipt: self._repeat(caller, target, message, receipt),
         )
 
-    async def _first(self, caller: Caller, target: Target, message: Incoming) -> Admitted:
+    async def admit_new(
+        self, caller: Caller, target: Target, message: Incoming, digest: bytes
+    ) -> Admitted:
+        """For a request id that has no receipt yet. The receipt that it stores has `digest`."""
         self._refuse_if_draining(message)
         async with self._tree_for(caller, target) as live:
             if not message.sender:
@@ -110,7 +116,6 @@ class Intake:
                 return admission.admit(change, session, whole), session.sequence
 
             def receipt(outcome: tuple[str, int]) -> Receipt:
-                digest = _digest(message, message.merge_config) + bytes([_is_named(target)])
                 return Receipt(caller.request_id, digest, session_id, outcome[0])
 
             command = Command(decide, receipt if caller.request_id else None)

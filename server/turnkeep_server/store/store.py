@@ -188,8 +188,7 @@ class Cluster(Protocol):
         piece for a tree that this replica does not hold."""
 
     async def drafts(self, root_id: str, known: Mapping[tuple[str, int], int]) -> list[DraftPiece]:
-        """For each (message id, channel) given, the pieces that reach past that many bytes,
-        by offset."""
+        """Those messages' pieces, by offset, but for the bytes of each channel that are known."""
 
     async def drop_drafts(self, message_ids: Collection[str]) -> None:
         """Deletes these replies' pieces. A claim or release deletes all of its tree's."""

@@ -13,7 +13,7 @@ READING = "Status Wait Watch ListEvents ReadBlob ListSessions ListTurns ListAgen
 MAY_CALL = {
     "read": READING,
     "run": f"{READING} Run RunStream Start CreateSession ForkSession SendMessage SubmitToolResult "
-    "Pause Resume Interrupt AbortAttempt Stop ReleaseSession",
+    "RetryTurn Pause Resume Interrupt AbortAttempt Stop ReleaseSession",
     "approve": f"{READING} ConfirmToolCall",
     "work": "PollToolCall HeartbeatToolCall RespondToolCall ReadBlob",
     "admin": f"{READING} Interrupt Stop",

@@ -176,9 +176,9 @@ async def test_a_call_that_backs_off_says_so_and_leaves_its_place(deploy, model)
     first, second = (tenant(each, "acme") for each in servers)
     model.script(Fail(429, retry_after=100))
     session_id = await start(first)
-    await waits_for(second, session_id, "provider_backoff")
+    await waits_for(second, session_id, "provider_rate_limit")
     (listed,) = (await second.ListSessions()).sessions
-    assert listed.wait_reason == "provider_backoff"
+    assert listed.wait_reason == "provider_rate_limit"
     assert (await first.run()).state == COMPLETED
     await second.Interrupt(session_id=session_id)
     assert await standing(first, session_id) == (v1.AGENT_STATE_INTERRUPTED, "")

@@ -41,6 +41,16 @@ class Draft:
         self.text = self.reasoning = ""
 
 
+class Known:
+    """Every address has answered before."""
+
+    def answered(self, address):
+        pass
+
+    async def has_answered(self, address):
+        return True
+
+
 class Rig:
     def __init__(self, scripted):
         self.scripted = scripted

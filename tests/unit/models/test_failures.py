@@ -9,14 +9,14 @@ import time
 import pytest
 
 from tests.support.scripted import Drop, ErrorFrame, Fail, Gate, Raw, Say, Verbatim
-from tests.unit.models.rig import ATTEMPTS, Draft, chunk, sse, user
+from tests.unit.models.rig import ATTEMPTS, Draft, Known, chunk, sse, user
 from turnkeep import v1
 from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.sections import Seconds
 from turnkeep_server.core.log.messages import Media
 from turnkeep_server.models import retry
 from turnkeep_server.models.fallback import Fallback
-from turnkeep_server.models.model import ModelError, Prompt
+from turnkeep_server.models.model import ModelError, Patience, Postponed, Prompt
 
 PICTURE = Media("image/png", "a.png", data=b"png")
 ERRORS = [
@@ -97,10 +97,22 @@ async def test_an_error_outside_any_event_is_classified(rig, scripted, hosted):
     assert (await rig.failure(hosted)).reason == v1.ERROR_REASON_PROVIDER_AUTHENTICATION
 
 
+async def ask_patiently(rig, name, waits):
+    """Makes a postponed call again, as the turn's runner would, but without the wait."""
+    patience = Patience(Known())
+    while True:
+        try:
+            return await rig.ask(name, patience=patience)
+        except Postponed as error:
+            waits.append(error.wait.seconds)
+            patience = Patience(Known(), 1, error.wait.attempts)
+
+
 async def test_backoff_doubles_with_jitter_up_to_a_limit(rig, scripted, waits):
     rig.configure(first_backoff=Seconds(4), max_attempts=7)
     scripted.respond = lambda received: Fail(503)
-    await rig.failure("openai:m")
+    with pytest.raises(ModelError, match="attempt 7 of 7"):
+        await ask_patiently(rig, "openai:m", waits)
     ceilings = [4, 8, 16, 30, 30, 30]
     assert all(top / 2 <= wait <= top for wait, top in zip(waits, ceilings, strict=True))
     assert len(set(waits)) == len(waits)
@@ -113,18 +125,18 @@ async def test_retry_after_is_honoured_in_each_form(rig, scripted, hosted, waits
         Fail(429, retry_after=7),
         Verbatim(status=429, headers={"retry-after-ms": "3000"}),
         Verbatim(json.dumps(in_body).encode(), status=429),
-        Fail(429, retry_after="nan"),
+        Fail(503, retry_after="nan"),
         Fail(503, retry_after=email.utils.formatdate(time.time() + 100, usegmt=True)),
     )
-    await rig.ask(hosted)
+    await ask_patiently(rig, hosted, waits)
     assert [int(wait) for wait in waits[:4]] == [7, 3, 11, 0]
     assert 60 < waits[4] < 101
 
 
-async def test_a_very_long_retry_after_fails_at_once(rig, scripted, waits):
+async def test_a_very_long_retry_after_postpones_the_call(rig, scripted, waits):
     scripted.script(Fail(429, retry_after=3600))
-    error = await rig.failure("openai:m")
-    assert (error.reason, error.retry_after) == (v1.ERROR_REASON_PROVIDER_RATE_LIMITED, 3600)
+    error = await rig.failure("openai:m", patience=Patience(Known()))
+    assert (error.reason, error.wait.at_least) == (v1.ERROR_REASON_PROVIDER_RATE_LIMITED, 3600)
     assert waits == []
 
 

@@ -68,6 +68,11 @@ class AgentRuntimeServiceStub:
                 request_serializer=turnkeep_dot_v1_dot_run__requests__pb2.SendMessageRequest.SerializeToString,
                 response_deserializer=turnkeep_dot_v1_dot_run__requests__pb2.SendMessageResponse.FromString,
                 _registered_method=True)
+        self.RetryTurn = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/RetryTurn',
+                request_serializer=turnkeep_dot_v1_dot_run__requests__pb2.RetryTurnRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_run__requests__pb2.RetryTurnResponse.FromString,
+                _registered_method=True)
         self.Wait = channel.unary_unary(
                 '/turnkeep.v1.AgentRuntimeService/Wait',
                 request_serializer=turnkeep_dot_v1_dot_run__requests__pb2.WaitRequest.SerializeToString,
@@ -202,6 +207,15 @@ class AgentRuntimeServiceServicer:
 
     def SendMessage(self, request, context):
         """Admits a message to an existing session. Refused as `Run` is, and a refused message leaves no trace.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetryTurn(self, request, context):
+        """Starts a turn that goes on from a failed or interrupted one, with its `context_json`, and returns once it is
+        stored. It repeats no message, and no tool that has a result. FAILED_PRECONDITION if the turn ended otherwise, was
+        retried already, or the conversation has moved on from it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -373,6 +387,11 @@ def add_AgentRuntimeServiceServicer_to_server(servicer, server):
                     servicer.SendMessage,
                     request_deserializer=turnkeep_dot_v1_dot_run__requests__pb2.SendMessageRequest.FromString,
                     response_serializer=turnkeep_dot_v1_dot_run__requests__pb2.SendMessageResponse.SerializeToString,
+            ),
+            'RetryTurn': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryTurn,
+                    request_deserializer=turnkeep_dot_v1_dot_run__requests__pb2.RetryTurnRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_run__requests__pb2.RetryTurnResponse.SerializeToString,
             ),
             'Wait': grpc.unary_unary_rpc_method_handler(
                     servicer.Wait,
@@ -605,6 +624,33 @@ class AgentRuntimeService:
             '/turnkeep.v1.AgentRuntimeService/SendMessage',
             turnkeep_dot_v1_dot_run__requests__pb2.SendMessageRequest.SerializeToString,
             turnkeep_dot_v1_dot_run__requests__pb2.SendMessageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryTurn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/RetryTurn',
+            turnkeep_dot_v1_dot_run__requests__pb2.RetryTurnRequest.SerializeToString,
+            turnkeep_dot_v1_dot_run__requests__pb2.RetryTurnResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -58,6 +58,11 @@ class AgentRuntimeServiceStub:
     """Makes an idle session, or returns the one that has this key."""
     SendMessage: _grpc.UnaryUnaryMultiCallable[_run_requests_pb2.SendMessageRequest, _run_requests_pb2.SendMessageResponse]
     """Admits a message to an existing session. Refused as `Run` is, and a refused message leaves no trace."""
+    RetryTurn: _grpc.UnaryUnaryMultiCallable[_run_requests_pb2.RetryTurnRequest, _run_requests_pb2.RetryTurnResponse]
+    """Starts a turn that goes on from a failed or interrupted one, with its `context_json`, and returns once it is
+    stored. It repeats no message, and no tool that has a result. FAILED_PRECONDITION if the turn ended otherwise, was
+    retried already, or the conversation has moved on from it.
+    """
     Wait: _grpc.UnaryUnaryMultiCallable[_run_requests_pb2.WaitRequest, _run_requests_pb2.WaitResponse]
     """Returns when the turn has ended, or needs the caller and has changed since the cursor. NOT_FOUND if there is no
     such turn; OUT_OF_RANGE for a cursor past the end of the log.
@@ -145,6 +150,11 @@ class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
     """Makes an idle session, or returns the one that has this key."""
     SendMessage: _aio.UnaryUnaryMultiCallable[_run_requests_pb2.SendMessageRequest, _run_requests_pb2.SendMessageResponse]  # type: ignore[assignment]
     """Admits a message to an existing session. Refused as `Run` is, and a refused message leaves no trace."""
+    RetryTurn: _aio.UnaryUnaryMultiCallable[_run_requests_pb2.RetryTurnRequest, _run_requests_pb2.RetryTurnResponse]  # type: ignore[assignment]
+    """Starts a turn that goes on from a failed or interrupted one, with its `context_json`, and returns once it is
+    stored. It repeats no message, and no tool that has a result. FAILED_PRECONDITION if the turn ended otherwise, was
+    retried already, or the conversation has moved on from it.
+    """
     Wait: _aio.UnaryUnaryMultiCallable[_run_requests_pb2.WaitRequest, _run_requests_pb2.WaitResponse]  # type: ignore[assignment]
     """Returns when the turn has ended, or needs the caller and has changed since the cursor. NOT_FOUND if there is no
     such turn; OUT_OF_RANGE for a cursor past the end of the log.
@@ -259,6 +269,17 @@ class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_run_requests_pb2.SendMessageResponse, _abc.Awaitable[_run_requests_pb2.SendMessageResponse]]:
         """Admits a message to an existing session. Refused as `Run` is, and a refused message leaves no trace."""
+
+    @_abc_1.abstractmethod
+    def RetryTurn(
+        self,
+        request: _run_requests_pb2.RetryTurnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_run_requests_pb2.RetryTurnResponse, _abc.Awaitable[_run_requests_pb2.RetryTurnResponse]]:
+        """Starts a turn that goes on from a failed or interrupted one, with its `context_json`, and returns once it is
+        stored. It repeats no message, and no tool that has a result. FAILED_PRECONDITION if the turn ended otherwise, was
+        retried already, or the conversation has moved on from it.
+        """
 
     @_abc_1.abstractmethod
     def Wait(

@@ -346,7 +346,9 @@ class UserMessage(_message.Message):
     priority: _turns_pb2.Priority.ValueType
     """The priority that it was sent with."""
     retry_of_turn_id: _builtins.str
-    """For `RetryTurn`, the turn that this one goes on from. There is then no text."""
+    """For `RetryTurn`, the turn that this one goes on from. It then has no text, unless no model ever had that turn's
+    message, which it then repeats.
+    """
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Its files, each by `blob_id`."""

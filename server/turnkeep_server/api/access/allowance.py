@@ -4,6 +4,7 @@ It goes by names alone, so a refusal is the same whether or not the thing exists
 """
 
 import fnmatch
+import json
 import re
 from collections.abc import Iterator, Sequence
 
@@ -13,17 +14,23 @@ from turnkeep_server.config.schema import Config
 from turnkeep_server.core.log.tool_names import DELEGATING, SUBAGENT_PREFIX
 from turnkeep_server.core.rules.agents import Agents
 
+# A request that names one of these sets its value, so the agent's having it grants nothing.
+_OPTIONS = "provider_options_json"
+
 
 class Allowance:
     def __init__(self, entries: Sequence[str], agents: Agents) -> None:
         self._agents = agents
         if agents.default_agent:
             entries = [*entries, SUBAGENT_PREFIX + agents.default_agent]
+        self._entries = frozenset(entries)
         only_stars = (re.sub(r"[?\[]", r"[\g<0>]", entry) for entry in entries)
         self._patterns = [re.compile(fnmatch.translate(entry)) for entry in only_stars]
 
     def has(self, needed: str) -> bool:
         """`needed` is written like an entry, such as `backend:codex`."""
+        if needed.startswith("tool:") and needed.removeprefix("tool:") in self._agents.built_in:
+            return needed in self._entries
         if needed.startswith("tool:") and "[" in needed:
             # A glob's * and ? can only fall within an entry's *, but "[_get]" would pass for text.
             needed = needed.partition("[")[0] + "*"
@@ -40,7 +47,8 @@ class Allowance:
         # What the agent has of its own may be named again, but what it has as a tool only so.
         granted = {(False, f"model:{self._agents.default_model}")}
         if agent := self._agents.named.get(agent_id):
-            granted.update(("tools" in field, needed) for field, needed in _needs(agent.config))
+            own = (each for each in _needs(agent.config) if each[0] != _OPTIONS)
+            granted.update(("tools" in field, needed) for field, needed in own)
         for field, needed in _needs(requested):
             if ("tools" in field, needed) not in granted and not self.has(needed):
                 raise _not_allowed(field, needed)
@@ -82,3 +90,5 @@ def _needs(config: v1.AgentConfig) -> Iterator[tuple[str, str]]:
     for index, name in enumerate(config.tools):
         if name:  # An empty one stands for the named agent's own tools.
             yield f"tools[{index}]", name if name.startswith(DELEGATING) else f"tool:{name}"
+    for key in json.loads(config.provider_options_json or "{}"):
+        yield _OPTIONS, f"option:{key}"

@@ -28,6 +28,7 @@ RULES = {
     "CreateSession": Rule(("run",), lane=MESSAGES),
     "ForkSession": Rule(("run",), lane=MESSAGES),
     "SendMessage": Rule(("run",), lane=MESSAGES),
+    "RetryTurn": Rule(("run",), lane=MESSAGES),
     "SubmitToolResult": Rule(("run",), urgent=True, lane=RESULTS),
     "Pause": Rule(("run",), urgent=True),
     "Resume": Rule(("run",)),

@@ -34,6 +34,9 @@ async def check_config(config: v1.AgentConfig) -> v1.AgentConfig:
         raise invalid("config.reasoning_effort", f"must be one of {', '.join(EFFORTS)}")
     if config.HasField("approval_timeout"):
         fields.duration("config.approval_timeout", config.approval_timeout)
+    if config.outage_timeout.ByteSize():  # 0 does not wait.
+        fields.duration("config.outage_timeout", config.outage_timeout)
+    await _check_options(config.provider_options_json)
     fields.identifier("config.agent_id", config.agent_id)
     for name, limit in _LISTS.items():
         fields.count(f"config.{name}", len(getattr(config, name)), limit)
@@ -50,6 +53,13 @@ async def check_config(config: v1.AgentConfig) -> v1.AgentConfig:
     _check_budget(config.budget)
     await _check_client_tools(config)
     return config
+
+
+async def _check_options(text: str) -> None:
+    field = "config.provider_options_json"
+    await fields.json_text(field, text, limits.PROVIDER_OPTIONS_BYTES)
+    if text and not text.lstrip().startswith("{"):
+        raise invalid(field, "must be a JSON object")
 
 
 def _check_budget(budget: v1.Budget) -> None:

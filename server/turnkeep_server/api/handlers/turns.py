@@ -69,6 +69,25 @@ async def send_message(
         return v1.SendMessageResponse(session_id=turn.session_id, turn_id=turn.turn_id)
 
 
+async def retry_turn(
+    services: Services, request: v1.RetryTurnRequest, rpc: Rpc
+) -> v1.RetryTurnResponse:
+    session_id = fields.session_id(request.session_id)
+    config = await check_config(request.config) if request.HasField("config") else None
+    given = Incoming(
+        turn_id=new_id("turn"),
+        text="",
+        config=config,
+        merge_config=request.merge_config and config is not None,
+        priority=_priority(request.priority),
+        retry_of=fields.identifier("turn_id", request.turn_id),
+        trace=current_span.get(),
+    )
+    caller = rpc.caller(request.request_id)
+    turn_id = await services.sessions.retries.retry(caller, session_id, given)
+    return v1.RetryTurnResponse(session_id=session_id, turn_id=turn_id)
+
+
 async def create_session(
     services: Services, request: v1.CreateSessionRequest, rpc: Rpc
 ) -> v1.CreateSessionResponse:
@@ -152,5 +171,12 @@ async def _incoming(
         ),
         on_busy=request.on_busy,
         attempt=fields.attempt(request.attempt) if request.HasField("attempt") else None,
+        priority=_priority(request.priority),
         trace=current_span.get(),
     )
+
+
+def _priority(priority: v1.Priority.ValueType) -> v1.Priority.ValueType:
+    if priority not in v1.Priority.values():
+        raise invalid("priority", f"{priority} is not a priority that this server knows")
+    return priority

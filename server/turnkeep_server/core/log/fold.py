@@ -67,6 +67,7 @@ def _user_message(session: SessionState, event: v1.Event, record: Record) -> Non
         chain=admission.chain if admission.HasField("chain") else None,
         trace=admission.trace if admission.HasField("trace") else None,
         admit_time=session.update_time,
+        is_low_priority=message.priority == v1.PRIORITY_LOW,
     )
     session.queued += (turn,)
     session.last_admitted_id = turn.id
@@ -155,7 +156,7 @@ def _begin_draft(turn: Turn, event: v1.Event, _: Record) -> None:
 
 def _assistant_message(turn: Turn, event: v1.Event, record: Record) -> None:
     turn.last_reply = reply = event.assistant_message
-    turn.message_id = ""
+    turn.message_id, turn.wait = "", None
     turn.calls = {call.id: OpenCall(call, ask_time=micros(event.time)) for call in reply.tool_calls}
     turn.subagent_calls += sum(call.name.startswith(DELEGATING) for call in reply.tool_calls)
     turn.output = record.output if record.HasField("output") else None
@@ -216,7 +217,7 @@ def _tool_finished(turn: Turn, event: v1.Event, _: Record) -> None:
 
 def _iteration_finished(turn: Turn, _event: v1.Event, _record: Record) -> None:
     turn.in_iteration = False
-    turn.message_id = ""
+    turn.message_id, turn.wait = "", None
 
 
 def _control(turn: Turn, event: v1.Event, record: Record) -> None:
@@ -224,6 +225,8 @@ def _control(turn: Turn, event: v1.Event, record: Record) -> None:
     turn.step_granted |= record.control.step
     if record.control.HasField("ending"):
         turn.ending = record.control.ending
+    if record.control.HasField("wait"):
+        turn.wait = record.control.wait
     if record.control.HasField("reservation"):
         turn.reservation = record.control.reservation
 

@@ -36,6 +36,8 @@ class History:
         self._results: dict[str, Message] = {}
         self._asides: list[Message] = []  # Steers and notes, which wait for a gap between calls.
         self._repair: Message | None = None  # The aside that asks for a valid answer.
+        self._partial: Message | None = None  # The last reply, if its turn ended in the middle.
+        self._summary: Message | None = None
         self._provider_ids: set[str] = set()
 
     def apply(self, kind: str, record: Record) -> None:
@@ -49,8 +51,7 @@ class History:
                 self._user_message(event.turn_id, event.user_message)
             case "turn_started":
                 self._active_turn = event.turn_id
-                self._sent = [self._queued.pop(event.turn_id)]
-                self._asides += self._sent
+                self._begin(self._queued.pop(event.turn_id))
             case "iteration_started":
                 self.last_compaction = None
                 self._place_asides(event.sequence)
@@ -120,6 +121,18 @@ class History:
         self._place(sequence, self._asides)
         self._asides = []
 
+    def _begin(self, message: Message) -> None:
+        """An empty message is a retry's, whose model goes on from where the last turn broke off."""
+        if _is_empty(message):
+            if self.messages and self.messages[-1] is self._partial:
+                self._replace_messages(self.messages[:-1])
+                self._accepted, self.measured = len(self.messages), (0, 0)
+            if self._asides or (self.messages and self.messages[-1].role != "assistant"):
+                return
+            message = Message("user", "[Your last turn was cut short. Go on from where it ended.]")
+        self._sent = [message]
+        self._asides.append(message)
+
     def _note(self, heading: str, body: Message) -> None:
         if _is_empty(body):
             self._asides.append(Message("user", f"[{heading}: nothing.]"))
@@ -135,6 +148,9 @@ class History:
             self._queued[turn_id] = message
 
     def _assistant_message(self, sequence: int, reply: v1.AssistantMessage, record: Record) -> None:
+        if record.input_refused:
+            self._leave_out_unanswered()
+            return
         calls = []
         for call, provider_id in zip(reply.tool_calls, record.provider.call_ids, strict=True):
             fresh_id = "" if provider_id in self._provider_ids else provider_id
@@ -154,11 +170,24 @@ class History:
             self._place(sequence, [message])
         self._accepted, self._config_answered = len(self.messages), True
         self._asker = message if calls else None
+        self._partial = message if reply.partial else None
         if reply.usage.input_tokens:
             self.measured = (
                 len(self.messages),
                 reply.usage.input_tokens + reply.usage.output_tokens,
             )
+
+    def _leave_out_unanswered(self) -> None:
+        """Takes out all since the last reply. A call keeps a result, as providers demand."""
+        answered, results = list(self.messages), []
+        while answered and answered[-1].role != "assistant" and answered[-1] is not self._summary:
+            if (message := answered.pop()).role == "tool":
+                text = "[The provider refused to read this result, so it is left out.]"
+                results.append(
+                    replace(message, text=text, blob_id="", suffix="", attachments=(), encoded={})
+                )
+        self._replace_messages(answered + results[::-1])
+        self._accepted, self.measured = len(self.messages), (0, 0)
 
     def _imported(self, sequence: int, given: v1.AgentMessage) -> None:
         if given.role == v1.ROLE_TOOL:
@@ -192,7 +221,8 @@ class History:
             ]
         if compacted.summary:
             text = f"[A summary of the conversation so far:]\n{compacted.summary}"
-            kept.insert(0, Message("user", text, sequence=compacted.through_sequence))
+            self._summary = Message("user", text, sequence=compacted.through_sequence)
+            kept.insert(0, self._summary)
         self._accepted = max(0, self._accepted - (len(self.messages) - len(kept)))
         self._replace_messages(kept)
         self.measured = (0, 0)
@@ -211,7 +241,7 @@ class History:
 
     def _turn_finished(self, event: v1.Event, record: Record) -> None:
         if (never_started := self._queued.pop(event.turn_id, None)) is not None:
-            if record.message_fate == MESSAGE_FATE_KEPT:
+            if record.message_fate == MESSAGE_FATE_KEPT and not _is_empty(never_started):
                 self._asides.append(never_started)
             return
         self._active_turn = ""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from turnkeep import v1
-from turnkeep_server.stored.v1.record_pb2 import Record
+from turnkeep_server.stored.v1.record_pb2 import MESSAGE_FATE_KEPT, Record
 
 
 @dataclass(slots=True)
@@ -11,6 +11,10 @@ class Span:
     first: int
     last: int = 0  # Of `turn_finished`; 0 until then.
     attempts: tuple[v1.Attempt | None, ...] = ()  # Of its message, and of each steer.
+    state: v1.AgentState.ValueType = v1.AGENT_STATE_UNSPECIFIED  # In which it ended.
+    is_heard: bool = False  # Its message is part of the conversation.
+    has_output: bool = False  # A model or a CLI has answered it, if only in part.
+    is_retried: bool = False
 
 
 @dataclass(slots=True)
@@ -46,12 +50,23 @@ class Ledger:
                     attempt.CopyFrom(event.user_message.attempt)  # Or it would keep the text alive.
                     self.dispatches[attempt.task_id] = attempt.dispatch_generation
                 span.attempts += (attempt,)
+                if retried := self.turns.get(event.user_message.retry_of_turn_id):
+                    retried.is_retried = True
+            case "turn_started":
+                self.turns[event.turn_id].is_heard = True
+            case "backend_event" if event.backend_event.channel == v1.BACKEND_CHANNEL_TOOL:
+                self.turns[event.turn_id].has_output = True
             case "turn_finished":
-                self.turns[event.turn_id].last = event.sequence
+                span = self.turns[event.turn_id]
+                span.last, span.state = event.sequence, event.turn_finished.result.state
+                if record.message_fate:
+                    span.is_heard = record.message_fate == MESSAGE_FATE_KEPT
             case "assistant_message":
+                self.turns[event.turn_id].has_output = True
                 for call in event.assistant_message.tool_calls:
                     self.calls[call.id] = CallEntry(call.name, event.turn_id)
             case "approval_requested" | "tool_requested":
+                self.turns[event.turn_id].has_output = True
                 call = getattr(event, kind).call
                 if call.id not in self.calls:  # A subagent's, or an agent CLI's.
                     self.calls[call.id] = CallEntry(

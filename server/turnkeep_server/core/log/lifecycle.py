@@ -53,6 +53,8 @@ def state_of(
         if session.queued:
             return QUEUED
         return session.last_result.state if session.last_result else IDLE
+    if turn.is_parked and pause_requested:
+        return PAUSED
     if turn.message_id:
         return WAITING_APPROVAL if turn.calls else RUNNING  # Only a consult has both.
     phases = {open_call.phase for open_call in turn.calls.values()}

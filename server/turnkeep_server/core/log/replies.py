@@ -33,3 +33,12 @@ class Reply:
     # Set by the turn runner for a final answer under an output schema: one or the other.
     output_json: str = ""
     output_problem: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderWait:
+    """Comes back in place of a reply, when the provider's failure is one that waiting may cure."""
+
+    seconds: float  # Until the call should be tried again.
+    at_least: float = 0  # What the provider itself asked for.
+    attempts: int = 0  # That have failed so far.

@@ -14,6 +14,7 @@ from turnkeep_server.stored.v1.record_pb2 import (
     OutputCheck,
     Reservation,
     TraceContext,
+    Wait,
 )
 
 State: TypeAlias = v1.AgentState.ValueType
@@ -25,6 +26,8 @@ class Tokens(NamedTuple):
     cached: int = 0
     reasoning: int = 0
     cost: int | None = None
+    cache_writes: int = 0
+    searches: int = 0
 
     def plus(self, usage: v1.Usage) -> "Tokens":
         return Tokens(
@@ -33,6 +36,8 @@ class Tokens(NamedTuple):
             self.cached + usage.cached_input_tokens,
             self.reasoning + usage.reasoning_tokens,
             (self.cost or 0) + usage.cost_micros if usage.HasField("cost_micros") else self.cost,
+            self.cache_writes + usage.cache_write_tokens,
+            self.searches + usage.web_searches,
         )
 
     def as_usage(self) -> v1.Usage:
@@ -42,6 +47,8 @@ class Tokens(NamedTuple):
             cached_input_tokens=self.cached,
             reasoning_tokens=self.reasoning,
             cost_micros=self.cost,
+            cache_write_tokens=self.cache_writes,
+            web_searches=self.searches,
         )
 
 
@@ -92,12 +99,14 @@ class Turn(Copyable):
     chain: Chain | None = None
     trace: TraceContext | None = None  # The parent of its span.
     admit_time: int = 0
+    is_low_priority: bool = False
 
     start_time: int = 0
     ran_with: v1.AgentConfig | None = None  # The session's config when it started.
     iteration: int = 0
     in_iteration: bool = False
-    message_id: str = ""  # Of the model call in flight.
+    message_id: str = ""  # Of the model call that is in flight or parked.
+    wait: Wait | None = None  # None unless that call has been parked at some time.
     calls: Mapping[str, OpenCall] = field(default_factory=dict)
     # In a root: the calls of its subagents that its caller has been shown.
     mirrored: Mapping[str, OpenCall] = field(default_factory=dict)
@@ -120,6 +129,10 @@ class Turn(Copyable):
     is_consult: bool = False
     batch: int = 0
     decisions: Mapping[str, v1.ApprovalDecided] = field(default_factory=dict)
+
+    @property
+    def is_parked(self) -> bool:
+        return self.wait is not None and bool(self.wait.until)
 
     def calls_in(self, phase: Phase) -> list[v1.ToolCall]:
         return [open_call.call for open_call in self.calls.values() if open_call.phase is phase]

@@ -7,6 +7,7 @@ from turnkeep_server.base import limits
 from turnkeep_server.core.log import lifecycle
 from turnkeep_server.core.log.records import set_time
 from turnkeep_server.core.log.state import Phase, SessionState, Turn
+from turnkeep_server.stored.v1.record_pb2 import Wait
 
 
 def summary_of(session: SessionState) -> v1.Session:
@@ -33,6 +34,7 @@ def summary_of(session: SessionState) -> v1.Session:
         view.turn_id = turn.id
         view.pause_requested = turn.pause_requested
         _show_pending(view, turn)
+        show_wait(view, turn.wait)
     elif last := session.last_result:
         view.turn_id = last.turn_id
         if session.state == lifecycle.FAILED:
@@ -53,6 +55,8 @@ def progress_of(session: SessionState, turn: Turn) -> v1.AgentResult:
     if reply := turn.last_reply:
         result.output = reply.text
         result.output_blob_id = reply.text_blob_id
+        result.stop_detail = reply.stop_detail
+        result.citations.extend(reply.citations)
     return result
 
 
@@ -67,6 +71,12 @@ def result_so_far(session: SessionState, turn: Turn) -> v1.AgentResult:
         if session.active is not None and session.state in lifecycle.NEEDS_CALLER:
             result.blocked_by_turn_id = session.active.id
     return result
+
+
+def show_wait(view: v1.Session | v1.StateChanged, wait: Wait | None) -> None:
+    if wait is not None and wait.until and wait.detail:
+        view.wait_detail = wait.detail
+        set_time(view.retry_time, wait.until)
 
 
 def _show_pending(view: v1.Session | v1.AgentResult, turn: Turn) -> None:

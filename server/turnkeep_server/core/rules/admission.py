@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, quoted
+from turnkeep_server.core.log.ledger import Ledger
 from turnkeep_server.core.log.state import SessionState, Turn
 from turnkeep_server.core.rules import consults, endings
 from turnkeep_server.core.rules.change import Change
@@ -27,6 +28,8 @@ class Incoming:
     sender: str = ""  # For a message from a peer, the call that sent it.
     trace: TraceContext | None = None
     merge_config: bool = False
+    priority: v1.Priority.ValueType = v1.PRIORITY_UNSPECIFIED
+    retry_of: str = ""  # The turn that it goes on from.
 
 
 def create_session(change: Change, session: SessionState, origin: Origin) -> None:
@@ -39,6 +42,10 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
     if session.stopped:
         text = "the session is stopped and takes no more messages; start a new session"
         raise Refusal(v1.ERROR_REASON_SESSION_STOPPED, text)
+    if message.retry_of:
+        check_retry(
+            change.ledger(session), message.retry_of, bool(message.text or message.attachments)
+        )
     _check_backend(change, session, message)
     if message.attempt is not None:
         _fence(change, session, message.attempt)
@@ -56,11 +63,28 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
         attachments=change.store_attachments(session, message.attachments),
         on_busy=message.on_busy,
         attempt=message.attempt,
+        priority=message.priority,
+        retry_of_turn_id=message.retry_of,
     )
     turn_id = joined.id if joined else message.turn_id
     admission = None if joined else _admission(session, message)
     change.emit(session, turn_id, v1.Event(user_message=sent), admission=admission)
     return turn_id
+
+
+def check_retry(ledger: Ledger, turn_id: str, repeats_message: bool) -> None:
+    """Only the last turn can go on, but a message that no model has had may come late."""
+    span = ledger.turns[turn_id]
+    later = (each for each in ledger.turns.values() if each.first > span.first)
+    if span.state not in (v1.AGENT_STATE_FAILED, v1.AGENT_STATE_INTERRUPTED):
+        why = "has not ended" if not span.last else "did not fail, and was not interrupted"
+    elif span.is_retried:
+        why = "has been retried already; retry that retry if it failed too"
+    elif not repeats_message and any(each.is_heard or not each.last for each in later):
+        why = "has later turns, whose model was sent its message; send a new message instead"
+    else:
+        return
+    raise Refusal(v1.ERROR_REASON_TURN_NOT_RETRYABLE, f"{turn_id} {why}")
 
 
 def _check_backend(change: Change, session: SessionState, message: Incoming) -> None:

@@ -1,6 +1,6 @@
 """Turns a requested config into the one that a turn runs with."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -9,7 +9,7 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.core.log.records import micros
-from turnkeep_server.core.log.tool_names import MESSAGE_PEER, SUBAGENT_PREFIX
+from turnkeep_server.core.log.tool_names import BUILT_IN, MESSAGE_PEER, SUBAGENT_PREFIX
 from turnkeep_server.core.rules import merging
 
 _ADDED_UP = ("require_approval", "budget")
@@ -40,6 +40,8 @@ class Agents:
     # Names and globs of the operator's tools.
     gated: Sequence[str] = ()
     idempotent: Sequence[str] = ()
+    sequential: Sequence[str] = ()
+    built_in: Collection[str] = BUILT_IN  # Less those whose names the operator's tools have.
     heartbeat_interval: int = 10 * limits.SECOND
 
     def resolve(self, requested: v1.AgentConfig) -> v1.AgentConfig:

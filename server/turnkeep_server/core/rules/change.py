@@ -9,7 +9,7 @@ from typing import Any
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.core.log import fold, lifecycle
+from turnkeep_server.core.log import fold, lifecycle, views
 from turnkeep_server.core.log.ledger import Ledger
 from turnkeep_server.core.log.records import locate, set_time
 from turnkeep_server.core.log.state import OpenCall, SessionState, Turn
@@ -133,6 +133,8 @@ class Change:
         requested = was_requested if pause_requested is None else pause_requested
         if control is not None and control.stop:
             session.stopped = True
+        if turn is not None and control is not None and control.HasField("wait"):
+            turn.wait = control.wait
         state = lifecycle.state_of(
             session, self.session, pause_requested=requested, can_run=self.circumstances.can_run
         )
@@ -145,6 +147,7 @@ class Change:
             changed = v1.StateChanged(
                 state=state, pause_requested=requested, wait_reason=wait_reason
             )
+            views.show_wait(changed, turn.wait if turn else None)
             event = v1.Event(state_changed=changed)
             turn_id = session.open_turns[0].id if session.open_turns else ""
             self.emit(session, turn_id, event, control=control)

@@ -11,15 +11,25 @@ from turnkeep_server.core.rules.change import Change
 
 
 def dispatch(change: Change, session: SessionState, turn: Turn) -> None:
-    config = session.config
+    config, is_one_open = session.config, False  # Among the calls that go one at a time.
     for open_call in list(turn.calls.values()):
         call = open_call.call
+        is_sequential = _is_sequential(change, config, call.name)
         if open_call.phase is Phase.ASKED and any(
             matches(call.name, pattern) for pattern in config.require_approval
         ):
             calls.request_approval(change, session, turn, call)
-        elif open_call.phase in (Phase.ASKED, Phase.ALLOWED):
+        elif open_call.phase in (Phase.ASKED, Phase.ALLOWED) and not (
+            is_sequential and is_one_open
+        ):
             _hand_out(change, session, turn, call)
+        is_one_open |= is_sequential
+
+
+def _is_sequential(change: Change, config: v1.AgentConfig, name: str) -> bool:
+    if tool := calls.client_tool(config, name):
+        return tool.sequential
+    return any(matches(name, pattern) for pattern in change.agents.sequential)
 
 
 def _hand_out(change: Change, session: SessionState, turn: Turn, call: v1.ToolCall) -> None:

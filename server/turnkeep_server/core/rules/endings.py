@@ -16,8 +16,14 @@ from turnkeep_server.stored.v1.record_pb2 import (
 )
 
 WITH_ITS_CALLER = Ending(state=v1.AGENT_STATE_INTERRUPTED, reason="the turn that called it ended")
-# While a model call waits for one of these, it has not been sent.
-_BEFORE_SENDING = ("provider_capacity", "spend_limit", "memory")
+# While a model call waits for one of these, no model has taken it in.
+_BEFORE_SENDING = (
+    "provider_capacity",
+    "provider_outage",
+    "provider_rate_limit",
+    "spend_limit",
+    "memory",
+)
 
 
 def complete(change: Change, session: SessionState, turn: Turn) -> None:
@@ -102,7 +108,7 @@ def finish(
     outcome: v1.AgentResult,
     fate: MessageFate.ValueType = MESSAGE_FATE_UNSPECIFIED,
 ) -> None:
-    if turn.message_id:
+    if turn.message_id and not turn.is_parked:
         spend.settle_unreported(change, session, turn)
         _keep_partial_reply(change, session, turn, outcome.stop_reason)
     for open_call in list(turn.calls.values()):

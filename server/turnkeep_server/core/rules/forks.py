@@ -92,6 +92,7 @@ class Copier:
             result_characters=record.result_characters,
             settlement=record.settlement if record.HasField("settlement") else None,
             message_fate=record.message_fate,
+            input_refused=record.input_refused,
         )
         return needed
 

@@ -6,7 +6,9 @@ The lease follows the work: a tree is held for just as long as something is in f
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from turnkeep import v1
 from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.log.tool_names import BUILT_IN
 from turnkeep_server.core.rules import merging, work
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.stored.v1.record_pb2 import Record
@@ -66,6 +68,7 @@ def after(change: Change, before: Head, replica: str, home: str) -> tuple[Head, 
         generation, holder = generation + 1, ""
     elif not in_flight:
         holder = ""
+    turns = change.root.open_turns  # One of normal priority lifts those that it waits behind.
     head = Head(
         root_id=before.root_id,
         owner=change.root.origin.owner,
@@ -75,6 +78,7 @@ def after(change: Change, before: Head, replica: str, home: str) -> tuple[Head, 
         crashes=0 if change.progressed else before.crashes,
         format=max([before.format, *map(format_for, change.records())]),
         home=_home(change, in_flight, before.home, home),
+        is_low_priority=bool(turns) and all(turn.is_low_priority for turn in turns),
     )
     if holder:
         return head, None
@@ -96,10 +100,23 @@ def format_for(record: Record) -> int:
     Protobuf skips unknown fields silently, so a server leaves a tree of a newer format alone. A
     tree that uses nothing new keeps its format, and both releases serve it during a deploy.
     """
-    if record.message_fate or record.control.HasField("reservation"):
+    if record.message_fate or record.input_refused:
         return 2
+    if record.HasField("control"):
+        return 1 + (record.control.HasField("reservation") or record.control.HasField("wait"))
     if record.HasField("origin") or record.HasField("admission"):
-        for config in (record.origin.config, record.admission.config):
-            if merging.adds_to_agent(config) or config.budget.HasField("max_model_calls"):
-                return 2
-    return 1
+        configs = (record.origin.config, record.admission.config)
+        if any(config.ByteSize() and _is_format_2(config) for config in configs):
+            return 2
+    return 1 + bool(record.event.user_message.retry_of_turn_id)
+
+
+def _is_format_2(config: v1.AgentConfig) -> bool:
+    return (
+        merging.adds_to_agent(config)
+        or config.budget.HasField("max_model_calls")
+        or config.HasField("outage_timeout")
+        or config.HasField("provider_options_json")
+        or any(tool.sequential for tool in config.client_tools)
+        or not BUILT_IN.isdisjoint(config.tools)
+    )

@@ -4,7 +4,7 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log.state import SessionState, Turn, is_consulting, subagents_of
-from turnkeep_server.core.rules import budgets, consults, dispatch, endings, subagents
+from turnkeep_server.core.rules import budgets, consults, dispatch, endings, parking, subagents
 from turnkeep_server.core.rules.change import Change
 
 
@@ -41,6 +41,7 @@ def _step(change: Change, session: SessionState, held: bool) -> bool:
         return True
     if turn.message_id:
         dispatch.expire(change, session, turn)  # A consult's approvals.
+        parking.wake_if_due(change, session, turn)
         return False
     if turn.calls:
         return _tend_calls(change, session, turn)

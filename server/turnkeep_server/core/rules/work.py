@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.records import micros
+from turnkeep_server.core.log.replies import ProviderWait, Reply
 from turnkeep_server.core.log.state import (
     Phase,
     Sessions,
@@ -16,9 +17,9 @@ from turnkeep_server.core.log.state import (
     active_turns,
     is_consulting,
 )
-from turnkeep_server.core.rules import budgets, calls, consults, endings, spend, workers
+from turnkeep_server.core.rules import budgets, calls, consults, endings, parking, spend, workers
 from turnkeep_server.core.rules.change import Change, Circumstances
-from turnkeep_server.stored.v1.record_pb2 import OutputCheck, ProviderData, Settlement
+from turnkeep_server.stored.v1.record_pb2 import OutputCheck, ProviderData, Settlement, Wait
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,8 @@ Work = ModelCall | ToolRun | Consult
 def in_flight(root: SessionState, sessions: Sessions) -> list[Work]:
     found: list[Work] = []
     for session, turn in active_turns(root, sessions):
+        if turn.is_parked:
+            continue
         if turn.message_id and turn.is_consult:
             found.append(Consult(session.id, turn.id))
         elif turn.message_id:
@@ -69,13 +72,17 @@ def next_deadline(
         if turn.ending is not None:
             continue
         times.append(budgets.time_runs_out(session, turn))
+        due = parking.wake_time(turn)
+        if due is not None and due > circumstances.now:  # A due one waits for room instead.
+            times.append(due)
         times += [each.deadline for each in turn.calls.values()]
     return min((time for time in times if time is not None), default=None)
 
 
 def _calling_turn(session: SessionState, message_id: str) -> Turn | None:
     turn = session.active
-    return turn if turn is not None and turn.message_id == message_id else None
+    is_calling = turn is not None and turn.message_id == message_id and not turn.is_parked
+    return turn if is_calling else None
 
 
 def model_replied(change: Change, session: SessionState, message_id: str, reply: Reply) -> None:
@@ -86,6 +93,8 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
     )
     message.text, message.text_blob_id = change.store_text(session, reply.text)
     message.reasoning, message.reasoning_blob_id = change.store_text(session, reply.reasoning)
+    message.stop_detail = reply.stop_detail[: limits.REASON_BYTES // 4]
+    message.citations.extend(map(_bounded, reply.citations[: limits.CITATIONS]))
     room = limits.INLINE_ARGUMENTS_BYTES
     for index, requested in enumerate(reply.calls):
         call = message.tool_calls.add(
@@ -107,12 +116,65 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
             session, reply.output_json, limits.INLINE_FIELD_BYTES
         )
     event = v1.Event(assistant_message=message)
-    change.emit(session, turn.id, event, provider=provider, output=output)
+    change.emit(
+        session,
+        turn.id,
+        event,
+        provider=provider,
+        output=output,
+        input_refused=reply.refuses_input and not reply.calls,
+    )
     spend.count(change, turn, reply.usage.cost_micros)
     change.progressed = True
     for call, requested in zip(message.tool_calls, reply.calls, strict=True):
         if requested.problem:
             calls.abandon(change, session, turn, turn.calls[call.id], requested.problem)
+
+
+def _bounded(citation: v1.Citation) -> v1.Citation:
+    citation.url = citation.url[: limits.URL_CHARACTERS]
+    citation.title = citation.title[: limits.CITATION_CHARACTERS]
+    citation.quote = citation.quote[: limits.CITATION_CHARACTERS]
+    return citation
+
+
+def outage_timeout(config: v1.AgentConfig) -> int:
+    is_set = config.HasField("outage_timeout")
+    return micros(config.outage_timeout) if is_set else limits.DEFAULT_OUTAGE_TIMEOUT
+
+
+def model_must_wait(
+    change: Change,
+    session: SessionState,
+    message_id: str,
+    error: v1.AgentError,
+    wait: ProviderWait,
+    was_cut: bool,
+) -> None:
+    """Parks the call, or fails the turn if another try would come too late or cost too much."""
+    if (turn := _calling_turn(session, message_id)) is None:
+        return
+    allowed = outage_timeout(session.config)
+    limit = f"the outage_timeout of {allowed / limits.SECOND:g} s"
+    deadline = (turn.wait.since if turn.wait else change.now) + allowed
+    cut_replies = (turn.wait.cut_replies if turn.wait else 0) + was_cut
+    if change.now >= deadline:
+        why = f"after {limit}"
+    elif change.now + wait.at_least * limits.SECOND >= deadline:
+        why = f"it asks for a wait of {wait.at_least:.0f} s, past {limit}"
+    elif cut_replies > limits.COSTLY_DRAFTS:
+        why = "its replies keep breaking off, and each is billed"
+    else:
+        is_throttled = error.reason == v1.ERROR_REASON_PROVIDER_RATE_LIMITED
+        until = min(change.now + round(wait.seconds * limits.SECOND), deadline)
+        parked = Wait(
+            until=until, attempts=wait.attempts, detail=error.message, cut_replies=cut_replies
+        )
+        reason = "provider_rate_limit" if is_throttled else "provider_outage"
+        parking.park(change, session, turn, reason, parked)
+        return
+    failure = v1.AgentError(reason=error.reason, message=f"{error.message} ({why})", retryable=True)
+    endings.fail(change, session, turn, failure)
 
 
 def model_failed(
@@ -175,7 +237,7 @@ def recover(change: Change, crashes: int) -> None:
         return
     blame = Settlement(crashed=True) if crashes else None
     for session, turn in turns:
-        if turn.is_consult and session.wait_reason == consults.CLI_CAPACITY:
+        if turn.is_parked or (turn.is_consult and session.wait_reason == consults.CLI_CAPACITY):
             continue
         if turn.message_id:
             spend.settle_unreported(change, session, turn)

@@ -62,14 +62,14 @@ class DraftMirror:
         try:
             while self._fetching[live.root_id] and live.drafts:
                 self._fetching[live.root_id] = False
-                texts: dict[tuple[str, int], bytearray] = {
-                    (draft.message_id, channel): text
-                    for draft in live.drafts.values()
-                    for channel, text in draft.channels.items()
+                drafts = {draft.message_id: draft.channels for draft in live.drafts.values()}
+                known = {
+                    (message_id, channel): len(text)
+                    for message_id, channels in drafts.items()
+                    for channel, text in channels.items()
                 }
-                known = {key: len(text) for key, text in texts.items()}
                 for piece in await self._cluster.drafts(live.root_id, known):
-                    text = texts[piece.message_id, piece.channel]
+                    text = drafts[piece.message_id].setdefault(piece.channel, bytearray())
                     # The table is lost if the database crashes, and a hole must not be shown.
                     if piece.offset <= len(text):
                         text += piece.data[len(text) - piece.offset :]

@@ -10,6 +10,7 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.processes.launcher import Child, start_module
 from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.local.prompting import CallSplitter, request_for
 from turnkeep_server.models.local.protocol import Failed, Finished, Ready, Report, Text
 from turnkeep_server.models.model import Draft, ModelError, Prompt
@@ -29,11 +30,12 @@ class EmbeddedModel:
     def __init__(self, name: str, source: str) -> None:
         self._name = f"local:{name}"
         self._source = source
-        self._one_at_a_time = asyncio.Lock()
+        self._one_at_a_time = Gate(1)
         self._worker: _Worker | None = None
 
     async def load(self) -> None:
-        async with self._one_at_a_time:
+        with self._one_at_a_time.in_line("") as turn:
+            await turn
             await self._loaded()
 
     async def reply(self, prompt: Prompt, draft: Draft) -> Reply:
@@ -45,7 +47,7 @@ class EmbeddedModel:
                 reply.text += text
                 draft.add_text(text)
 
-        async with self._one_at_a_time:
+        async with self._one_at_a_time.place(prompt, draft):
             worker = await self._loaded()
             request = request_for(prompt, knows_tools=worker.knows_tools)
             try:

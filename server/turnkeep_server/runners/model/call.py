@@ -1,9 +1,10 @@
 """Makes a turn's model call, compacting its prompt if need be, and records how it came out."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from turnkeep import v1
+from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.core.log.state import SessionState
@@ -12,9 +13,10 @@ from turnkeep_server.engine.job import Job
 from turnkeep_server.engine.memory import Memory
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.fallback import Fallback
-from turnkeep_server.models.model import Model, ModelError, Prompt
+from turnkeep_server.models.model import Model, ModelError, Patience, Postponed, Prompt
 from turnkeep_server.runners.failures import Failures
 from turnkeep_server.runners.model import compaction
+from turnkeep_server.runners.model.addresses import AddressBook
 from turnkeep_server.runners.model.call_memory import CallMemory
 from turnkeep_server.runners.model.metered import MeteredModel
 from turnkeep_server.runners.model.observed import ObservedModel
@@ -35,6 +37,7 @@ class ModelRunner:
     _spending: Spending
     _memory: Memory
     _failures: Failures
+    _addresses: AddressBook
     _telemetry: Telemetry | None
 
     async def perform(self, job: Job, item: work.ModelCall) -> None:
@@ -42,13 +45,20 @@ class ModelRunner:
         with CallMemory(self._memory, job, item.session_id) as memory:
             try:
                 reply = await self._call_model(job, item, writer, memory)
+                outcome = partial(work.model_replied, reply=reply)
             except (ModelError, Refusal) as failure:
                 error = self._failures.error(
                     item, failure.reason, str(failure), failure.detail, retryable=_may_pass(failure)
                 )
-                await writer.record(partial(work.model_failed, error=error))
-            else:
-                await writer.record(partial(work.model_replied, reply=reply))
+                outcome = partial(work.model_failed, error=error)
+                if isinstance(failure, Postponed):
+                    was_cut = writer.size > limits.COSTLY_DRAFT_BYTES
+                    await writer.discard(error.message)
+                    wait = failure.wait
+                    outcome = partial(work.model_must_wait, error=error, wait=wait, was_cut=was_cut)
+            finally:
+                writer.close()
+            await self._addresses.record(writer, outcome)
 
     async def _call_model(
         self, job: Job, item: work.ModelCall, writer: DraftWriter, memory: CallMemory
@@ -60,9 +70,14 @@ class ModelRunner:
         tools = await self._toolsets.of(config)
         instructions = await self._toolsets.instructions(config) if config.tools else ""
 
+        patience = self._patience(job, folded.state)
+        web_search = self._toolsets.searches_web(config)
+
         async def current_prompt() -> Prompt:
             messages = await memory.load_history(writer.waiting)
-            return prompt_for(folded.state, messages, tools, instructions)
+            prompt = prompt_for(folded.state, messages, tools, instructions)
+            is_low = job.live.head.is_low_priority
+            return replace(prompt, web_search=web_search, is_low_priority=is_low, patience=patience)
 
         prompt = await current_prompt()
         if window and (size := compaction.estimate(prompt, folded.history.measured)) > (
@@ -112,6 +127,12 @@ class ModelRunner:
                 lambda change: work.compacted(change, item, done.event, done.result_characters)
             )
         return done is not None
+
+    def _patience(self, job: Job, session: SessionState) -> Patience:
+        if session.active is None or (wait := session.active.wait) is None:
+            return Patience(self._addresses)
+        waited = max(job.store.now() - wait.since, 1) / limits.SECOND
+        return Patience(self._addresses, waited, wait.attempts)
 
     def _model_for(self, job: Job, session: SessionState) -> Model:
         config = session.config

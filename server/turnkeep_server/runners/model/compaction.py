@@ -14,6 +14,7 @@ FULL = 0.75  # Of the window. The rest is for the reply, and for the estimate's 
 KEPT = 0.2  # Of the window: the newest messages, which stay as they are.
 READ_AT_ONCE = 0.5  # Of the window: what one summarising call is given.
 MOST_READS = 8
+MOST_UNFINISHED = 3  # Summaries that were cut, refused or empty. Each halves the length asked for.
 SHORTEST_READ = 2000  # Characters.
 SHORTEST_RESULT = 200
 WORTH_SUMMARISING = 0.05  # Of a prompt that overflowed.
@@ -75,7 +76,7 @@ async def compact(
     limit = share if sum(results) > room and max(results) > share else 0
     if not older:
         return Compaction(v1.Compacted(), limit) if limit else None
-    summary, usage = await _summarise(model, older, window, silent, prompt.owner)
+    summary, usage = await _summarise(model, older, window, silent, prompt)
     event = v1.Compacted(summary=summary, through_sequence=older[-1].sequence, usage=usage)
     return Compaction(event, limit)
 
@@ -96,30 +97,39 @@ def _cut(messages: Sequence[Message], keep: int) -> int:
 
 
 async def _summarise(
-    model: Model, older: Sequence[Message], window: int, silent: Draft, owner: str
+    model: Model, older: Sequence[Message], window: int, silent: Draft, whole: Prompt
 ) -> tuple[str, v1.Usage]:
     at_once = max(SHORTEST_READ, int(window * READ_AT_ONCE) * CHARACTERS_PER_TOKEN)
     longest = min(SUMMARY_CHARACTERS, at_once // 3)
-    system = _INSTRUCTIONS.format(words=longest // 12)
     transcript = "\n\n".join(clipped(line, at_once // 2) for each in older for line in _lines(each))
     unread = clipped(transcript, at_once * MOST_READS)
-    summary, tokens = "", Tokens()
+    summary, tokens, unfinished = "", Tokens(), 0
     while unread:
         so_far = f"A summary of what came before:\n{summary}\n\n" if summary else ""
         text = f"{so_far}<conversation>\n{unread[:at_once]}\n</conversation>\n\nWrite the summary."
+        prompt = Prompt(
+            [Message("user", text)],
+            _INSTRUCTIONS.format(words=longest // 12 // 2**unfinished),
+            owner=whole.owner,
+            is_low_priority=whole.is_low_priority,
+            patience=whole.patience,
+        )
         try:
-            reply = await model.reply(Prompt([Message("user", text)], system, owner=owner), silent)
+            reply = await model.reply(prompt, silent)
         except ModelError as error:
             if error.reason != v1.ERROR_REASON_CONTEXT_OVERFLOW or at_once <= SHORTEST_READ:
                 raise
             at_once //= 2
             unread = clipped(unread, at_once * MOST_READS)
             continue
-        if not reply.text.strip():
-            text = "the conversation had to be shortened, and the model wrote no summary of it"
+        tokens = tokens.plus(reply.usage)
+        if reply.text.strip() and reply.stop_reason == v1.STOP_REASON_END_TURN:
+            summary, unread = clipped(reply.text.strip(), longest), unread[at_once:]
+        elif (unfinished := unfinished + 1) >= MOST_UNFINISHED:
+            text = (
+                "the conversation had to be shortened, and the model wrote no whole summary of it"
+            )
             raise ModelError(v1.ERROR_REASON_PROVIDER_MALFORMED_REPLY, text, retryable=True)
-        summary, tokens = clipped(reply.text.strip(), longest), tokens.plus(reply.usage)
-        unread = unread[at_once:]
     return summary, tokens.as_usage()
 
 

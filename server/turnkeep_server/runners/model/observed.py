@@ -5,7 +5,7 @@ import time
 from turnkeep_server.core.log import traces
 from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.core.log.state import SessionState
-from turnkeep_server.models.model import Draft, Model, ModelError, Prompt
+from turnkeep_server.models.model import Draft, Model, ModelError, Postponed, Prompt
 from turnkeep_server.telemetry import content
 from turnkeep_server.telemetry import conventions as names
 from turnkeep_server.telemetry.signals import Telemetry
@@ -29,7 +29,7 @@ class ObservedModel:
             outcome = reply = await self._model.reply(prompt, call)
         except BaseException as error:
             outcome = error
-            if metrics is not None and isinstance(error, ModelError):
+            if metrics is not None and isinstance(error, ModelError) and _was_sent(error):
                 metrics.model_failed(self._name, names.error_type(error.reason), call.seconds())
             raise
         else:
@@ -42,7 +42,7 @@ class ObservedModel:
 
     def _trace(self, prompt: Prompt, call: "_Call", outcome: Reply | BaseException) -> None:
         tracer, parent = self._to.tracer, self._parent
-        if tracer is None or parent is None or not parent.sampled:
+        if tracer is None or parent is None or not parent.sampled or not _was_sent(outcome):
             return
         provider, model = names.provider_and_model(self._name)
         optional = {
@@ -80,6 +80,10 @@ class ObservedModel:
             if isinstance(outcome, Reply):
                 attributes[names.OUTPUT_MESSAGES] = content.output_messages(outcome)
         tracer.emit(span)
+
+
+def _was_sent(outcome: Reply | BaseException) -> bool:
+    return not isinstance(outcome, Postponed) or outcome.was_sent
 
 
 class _Call:

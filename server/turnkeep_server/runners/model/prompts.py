@@ -37,6 +37,7 @@ def prompt_for(
         max_output_tokens=config.max_output_tokens or None,
         reasoning_effort=config.reasoning_effort,
         output_schema_json=schema,
+        options_json=config.provider_options_json,
         cache_key=session.id,
         owner=session.origin.owner,
     )

@@ -8,8 +8,10 @@ from turnkeep_server.core.log.replies import Reply, RequestedCall
 from turnkeep_server.models.model import Prompt
 from turnkeep_server.runners.toolsets import ANY_OBJECT
 from turnkeep_server.schemas.checks import mismatch
+from turnkeep_server.schemas.unwrapping import unwrapped
 
 _OPENING_FENCE = re.compile(r"```[A-Za-z]*\s")
+_THOUGHT = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
 
 
 async def check_reply(reply: Reply, prompt: Prompt) -> None:
@@ -17,7 +19,8 @@ async def check_reply(reply: Reply, prompt: Prompt) -> None:
     for call in reply.calls:
         call.problem = await _problem_with(call, reply, prompt)
     if prompt.output_schema_json and not reply.calls:
-        answer = reply.text.strip()
+        thought = _THOUGHT.match(reply.text)
+        answer = reply.text[thought.end() if thought else 0 :].strip()
         if (fence := _OPENING_FENCE.match(answer)) and answer.endswith("```"):
             answer = answer[fence.end() : -3].strip()
         reply.output_problem = await mismatch(prompt.output_schema_json, answer) or ""
@@ -41,4 +44,7 @@ async def _problem_with(call: RequestedCall, reply: Reply, prompt: Prompt) -> st
         names = ", ".join(tool.name for tool in prompt.tools[:50]) or "none"
         return f"there is no tool named {quoted(call.name)} (the tools are: {names})"
     wrong = await mismatch(tool.schema_json, call.arguments)
+    mended = wrong and unwrapped(tool.schema_json, call.arguments)
+    if mended and not await mismatch(tool.schema_json, mended):
+        call.arguments, wrong = mended, None
     return f"its arguments do not match the tool's schema: {wrong}" if wrong else ""

@@ -1,12 +1,16 @@
 """Where a model's reply goes while it is being written."""
 
+import asyncio
 from collections.abc import Callable
 
+from turnkeep_server.base.limits import TOOL_NAME_CHARACTERS
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.rules import work
 from turnkeep_server.core.rules.change import Change
-from turnkeep_server.engine.draft import REASONING, TEXT
+from turnkeep_server.engine.draft import FIRST_CALL, REASONING, TEXT
 from turnkeep_server.engine.job import Job
+
+_HOLD_SECONDS = 0.1
 
 
 class DraftWriter:
@@ -16,7 +20,13 @@ class DraftWriter:
         self._job = job
         self._session_id = session_id
         self._draft = job.live.drafts[session_id]
-        self._wait_reason = ""
+        self._wait_reason = job.live.tree.session(session_id).wait_reason
+        self._arguments: dict[int, list[str]] = {}  # Not yet in the draft, by channel.
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self._draft.channels.values()))
 
     def add_text(self, text: str) -> None:
         self._draft.add(TEXT, text)
@@ -25,15 +35,35 @@ class DraftWriter:
         self._draft.add(REASONING, text)
 
     def add_arguments(self, index: int, name: str, text: str) -> None:
-        pass
+        """They are held for a moment, so a reply that ends within it costs readers no deltas."""
+        channel = FIRST_CALL + index
+        if channel not in self._draft.channels and channel not in self._arguments:
+            self._arguments[channel] = [" ".join(name[:TOOL_NAME_CHARACTERS].split("\n")) + "\n"]
+        self._arguments.setdefault(channel, []).append(text)
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_HOLD_SECONDS, self._show_arguments)
 
-    async def restart(self, reason: str) -> None:
+    def _show_arguments(self) -> None:
+        for channel, pieces in self._arguments.items():
+            self._draft.add(channel, "".join(pieces))
+        self.close()
+
+    def close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._arguments, self._timer = {}, None
+
+    async def discard(self, reason: str) -> None:
+        self.close()
         if not self._draft.is_empty:
             await self.record(
                 lambda change, at, draft: work.discard_draft(change, at, draft, reason)
             )
         await self._job.wait_until_trusted()
         self._draft = self._job.live.drafts[self._session_id]
+
+    async def restart(self, reason: str) -> None:
+        await self.discard(reason)
         await self.waiting("")
 
     async def waiting(self, reason: str) -> None:

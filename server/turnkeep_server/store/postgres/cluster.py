@@ -67,13 +67,13 @@ class PostgresCluster:
 
     async def drafts(self, root_id: str, known: Mapping[tuple[str, int], int]) -> list[DraftPiece]:
         rows = await self.pool.fetch(
-            """SELECT message_id, channel, start, data
-            FROM jsonb_array_elements($2) AS known JOIN $schema.drafts
-                ON message_id = known->>0 AND channel = (known->1)::integer
-            WHERE root_id = $1 AND start + length(data) > (known->2)::bigint
+            """SELECT message_id, channel, start, data FROM $schema.drafts
+            WHERE root_id = $1 AND message_id = ANY($2) AND start + length(data)
+                > coalesce(($3::jsonb ->> (message_id || ' ' || channel))::bigint, 0)
             ORDER BY start, message_id, channel""",
             root_id,
-            msgspec.json.encode([(*draft, size) for draft, size in known.items()]).decode(),
+            [message_id for message_id, _ in known],
+            msgspec.json.encode({f"{id} {n}": size for (id, n), size in known.items()}).decode(),
         )
         return [DraftPiece(*row) for row in rows]
 

@@ -28,7 +28,7 @@ from turnkeep.v1 import events_pb2 as turnkeep_dot_v1_dot_events__pb2
 from turnkeep.v1 import turns_pb2 as turnkeep_dot_v1_dot_turns__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&turnkeep_server/stored/v1/record.proto\x12\x19turnkeep_server.stored.v1\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xbf\x05\n\x06Record\x12(\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\x12\x39\n\x06origin\x18\x02 \x01(\x0b\x32!.turnkeep_server.stored.v1.OriginR\x06origin\x12\x42\n\tadmission\x18\x03 \x01(\x0b\x32$.turnkeep_server.stored.v1.AdmissionR\tadmission\x12\x43\n\x08provider\x18\x04 \x01(\x0b\x32\'.turnkeep_server.stored.v1.ProviderDataR\x08provider\x12<\n\x07\x63ontrol\x18\x05 \x01(\x0b\x32\".turnkeep_server.stored.v1.ControlR\x07\x63ontrol\x12\x16\n\x06\x64igest\x18\x06 \x01(\x0cR\x06\x64igest\x12\x1e\n\ngeneration\x18\x07 \x01(\x03R\ngeneration\x12>\n\x06output\x18\x08 \x01(\x0b\x32&.turnkeep_server.stored.v1.OutputCheckR\x06output\x12<\n\x07handout\x18\t \x01(\x0b\x32\".turnkeep_server.stored.v1.HandoutR\x07handout\x12\x45\n\nsettlement\x18\n \x01(\x0b\x32%.turnkeep_server.stored.v1.SettlementR\nsettlement\x12+\n\x11result_characters\x18\x0b \x01(\x03R\x10resultCharacters\x12\x14\n\x05\x62\x61tch\x18\x0c \x01(\x03R\x05\x62\x61tch\x12I\n\x0cmessage_fate\x18\r \x01(\x0e\x32&.turnkeep_server.stored.v1.MessageFateR\x0bmessageFate\"\xea\x02\n\x06Origin\x12\x14\n\x05owner\x18\x01 \x01(\tR\x05owner\x12\x1f\n\x0bsession_key\x18\x02 \x01(\tR\nsessionKey\x12\x45\n\x06labels\x18\x03 \x03(\x0b\x32-.turnkeep_server.stored.v1.Origin.LabelsEntryR\x06labels\x12\x30\n\x06\x63onfig\x18\x04 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12*\n\x11parent_session_id\x18\x05 \x01(\tR\x0fparentSessionId\x12\x14\n\x05\x64\x65pth\x18\x06 \x01(\x05R\x05\x64\x65pth\x12\x33\n\x16\x66orked_from_session_id\x18\x07 \x01(\tR\x13\x66orkedFromSessionId\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xd7\x01\n\tAdmission\x12\x30\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x02 \x01(\tR\x0b\x63ontextJson\x12\x36\n\x05\x63hain\x18\x03 \x01(\x0b\x32 .turnkeep_server.stored.v1.ChainR\x05\x63hain\x12=\n\x05trace\x18\x04 \x01(\x0b\x32\'.turnkeep_server.stored.v1.TraceContextR\x05trace\"r\n\x0cTraceContext\x12\x19\n\x08trace_id\x18\x01 \x01(\x0cR\x07traceId\x12\x17\n\x07span_id\x18\x02 \x01(\x0cR\x06spanId\x12\x18\n\x07sampled\x18\x03 \x01(\x08R\x07sampled\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\"A\n\x0cProviderData\x12\x16\n\x06native\x18\x01 \x01(\x0cR\x06native\x12\x19\n\x08\x63\x61ll_ids\x18\x02 \x03(\tR\x07\x63\x61llIds\"\xbe\x02\n\x07\x43ontrol\x12\x39\n\x06\x65nding\x18\x01 \x01(\x0b\x32!.turnkeep_server.stored.v1.EndingR\x06\x65nding\x12\x12\n\x04stop\x18\x02 \x01(\x08R\x04stop\x12\x12\n\x04step\x18\x03 \x01(\x08R\x04step\x12.\n\x07\x61\x62orted\x18\x04 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61\x62orted\x12,\n\x12\x62\x61\x63kend_session_id\x18\x05 \x01(\tR\x10\x62\x61\x63kendSessionId\x12(\n\x05usage\x18\x06 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\x12H\n\x0breservation\x18\x07 \x01(\x0b\x32&.turnkeep_server.stored.v1.ReservationR\x0breservation\"O\n\x0bReservation\x12\x12\n\x04held\x18\x01 \x01(\x03R\x04held\x12\x1a\n\x08\x65stimate\x18\x02 \x01(\x03R\x08\x65stimate\x12\x10\n\x03\x64\x61y\x18\x03 \x01(\x03R\x03\x64\x61y\"\xc9\x01\n\x06\x45nding\x12-\n\x05state\x18\x01 \x01(\x0e\x32\x17.turnkeep.v1.AgentStateR\x05state\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\x12-\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x17.turnkeep.v1.AgentErrorR\x05\x65rror\x12I\n\x0cmessage_fate\x18\x04 \x01(\x0e\x32&.turnkeep_server.stored.v1.MessageFateR\x0bmessageFate\"3\n\x05\x43hain\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08position\x18\x02 \x01(\x05R\x08position\"T\n\x0bOutputCheck\x12\x18\n\x07problem\x18\x01 \x01(\tR\x07problem\x12\x12\n\x04json\x18\x02 \x01(\tR\x04json\x12\x17\n\x07\x62lob_id\x18\x03 \x01(\tR\x06\x62lobId\"D\n\x07Handout\x12\x16\n\x06secret\x18\x01 \x01(\tR\x06secret\x12!\n\x0csticky_queue\x18\x02 \x01(\tR\x0bstickyQueue\"\xe7\x01\n\nSettlement\x12(\n\x05usage\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\x12%\n\x0esubagent_calls\x18\x02 \x01(\x05R\rsubagentCalls\x12\x1d\n\nlost_queue\x18\x03 \x01(\tR\tlostQueue\x12\x18\n\x07\x63rashed\x18\x04 \x01(\x08R\x07\x63rashed\x12.\n\x07\x63hanges\x18\x05 \x01(\x0b\x32\x14.turnkeep.v1.ChangesR\x07\x63hanges\x12\x1f\n\x0bmodel_calls\x18\x06 \x01(\x05R\nmodelCalls*^\n\x0bMessageFate\x12\x1c\n\x18MESSAGE_FATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16MESSAGE_FATE_WITHDRAWN\x10\x01\x12\x15\n\x11MESSAGE_FATE_KEPT\x10\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n&turnkeep_server/stored/v1/record.proto\x12\x19turnkeep_server.stored.v1\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xe4\x05\n\x06Record\x12(\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\x12\x39\n\x06origin\x18\x02 \x01(\x0b\x32!.turnkeep_server.stored.v1.OriginR\x06origin\x12\x42\n\tadmission\x18\x03 \x01(\x0b\x32$.turnkeep_server.stored.v1.AdmissionR\tadmission\x12\x43\n\x08provider\x18\x04 \x01(\x0b\x32\'.turnkeep_server.stored.v1.ProviderDataR\x08provider\x12<\n\x07\x63ontrol\x18\x05 \x01(\x0b\x32\".turnkeep_server.stored.v1.ControlR\x07\x63ontrol\x12\x16\n\x06\x64igest\x18\x06 \x01(\x0cR\x06\x64igest\x12\x1e\n\ngeneration\x18\x07 \x01(\x03R\ngeneration\x12>\n\x06output\x18\x08 \x01(\x0b\x32&.turnkeep_server.stored.v1.OutputCheckR\x06output\x12<\n\x07handout\x18\t \x01(\x0b\x32\".turnkeep_server.stored.v1.HandoutR\x07handout\x12\x45\n\nsettlement\x18\n \x01(\x0b\x32%.turnkeep_server.stored.v1.SettlementR\nsettlement\x12+\n\x11result_characters\x18\x0b \x01(\x03R\x10resultCharacters\x12\x14\n\x05\x62\x61tch\x18\x0c \x01(\x03R\x05\x62\x61tch\x12I\n\x0cmessage_fate\x18\r \x01(\x0e\x32&.turnkeep_server.stored.v1.MessageFateR\x0bmessageFate\x12#\n\rinput_refused\x18\x0e \x01(\x08R\x0cinputRefused\"\xea\x02\n\x06Origin\x12\x14\n\x05owner\x18\x01 \x01(\tR\x05owner\x12\x1f\n\x0bsession_key\x18\x02 \x01(\tR\nsessionKey\x12\x45\n\x06labels\x18\x03 \x03(\x0b\x32-.turnkeep_server.stored.v1.Origin.LabelsEntryR\x06labels\x12\x30\n\x06\x63onfig\x18\x04 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12*\n\x11parent_session_id\x18\x05 \x01(\tR\x0fparentSessionId\x12\x14\n\x05\x64\x65pth\x18\x06 \x01(\x05R\x05\x64\x65pth\x12\x33\n\x16\x66orked_from_session_id\x18\x07 \x01(\tR\x13\x66orkedFromSessionId\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xd7\x01\n\tAdmission\x12\x30\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x02 \x01(\tR\x0b\x63ontextJson\x12\x36\n\x05\x63hain\x18\x03 \x01(\x0b\x32 .turnkeep_server.stored.v1.ChainR\x05\x63hain\x12=\n\x05trace\x18\x04 \x01(\x0b\x32\'.turnkeep_server.stored.v1.TraceContextR\x05trace\"r\n\x0cTraceContext\x12\x19\n\x08trace_id\x18\x01 \x01(\x0cR\x07traceId\x12\x17\n\x07span_id\x18\x02 \x01(\x0cR\x06spanId\x12\x18\n\x07sampled\x18\x03 \x01(\x08R\x07sampled\x12\x14\n\x05state\x18\x04 \x01(\tR\x05state\"A\n\x0cProviderData\x12\x16\n\x06native\x18\x01 \x01(\x0cR\x06native\x12\x19\n\x08\x63\x61ll_ids\x18\x02 \x03(\tR\x07\x63\x61llIds\"\xf3\x02\n\x07\x43ontrol\x12\x39\n\x06\x65nding\x18\x01 \x01(\x0b\x32!.turnkeep_server.stored.v1.EndingR\x06\x65nding\x12\x12\n\x04stop\x18\x02 \x01(\x08R\x04stop\x12\x12\n\x04step\x18\x03 \x01(\x08R\x04step\x12.\n\x07\x61\x62orted\x18\x04 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61\x62orted\x12,\n\x12\x62\x61\x63kend_session_id\x18\x05 \x01(\tR\x10\x62\x61\x63kendSessionId\x12(\n\x05usage\x18\x06 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\x12H\n\x0breservation\x18\x07 \x01(\x0b\x32&.turnkeep_server.stored.v1.ReservationR\x0breservation\x12\x33\n\x04wait\x18\x08 \x01(\x0b\x32\x1f.turnkeep_server.stored.v1.WaitR\x04wait\"\x87\x01\n\x04Wait\x12\x14\n\x05until\x18\x01 \x01(\x03R\x05until\x12\x14\n\x05since\x18\x02 \x01(\x03R\x05since\x12\x1a\n\x08\x61ttempts\x18\x03 \x01(\x05R\x08\x61ttempts\x12\x16\n\x06\x64\x65tail\x18\x04 \x01(\tR\x06\x64\x65tail\x12\x1f\n\x0b\x63ut_replies\x18\x05 \x01(\x05R\ncutReplies\"O\n\x0bReservation\x12\x12\n\x04held\x18\x01 \x01(\x03R\x04held\x12\x1a\n\x08\x65stimate\x18\x02 \x01(\x03R\x08\x65stimate\x12\x10\n\x03\x64\x61y\x18\x03 \x01(\x03R\x03\x64\x61y\"\xc9\x01\n\x06\x45nding\x12-\n\x05state\x18\x01 \x01(\x0e\x32\x17.turnkeep.v1.AgentStateR\x05state\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\x12-\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x17.turnkeep.v1.AgentErrorR\x05\x65rror\x12I\n\x0cmessage_fate\x18\x04 \x01(\x0e\x32&.turnkeep_server.stored.v1.MessageFateR\x0bmessageFate\"3\n\x05\x43hain\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x1a\n\x08position\x18\x02 \x01(\x05R\x08position\"T\n\x0bOutputCheck\x12\x18\n\x07problem\x18\x01 \x01(\tR\x07problem\x12\x12\n\x04json\x18\x02 \x01(\tR\x04json\x12\x17\n\x07\x62lob_id\x18\x03 \x01(\tR\x06\x62lobId\"D\n\x07Handout\x12\x16\n\x06secret\x18\x01 \x01(\tR\x06secret\x12!\n\x0csticky_queue\x18\x02 \x01(\tR\x0bstickyQueue\"\xe7\x01\n\nSettlement\x12(\n\x05usage\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\x12%\n\x0esubagent_calls\x18\x02 \x01(\x05R\rsubagentCalls\x12\x1d\n\nlost_queue\x18\x03 \x01(\tR\tlostQueue\x12\x18\n\x07\x63rashed\x18\x04 \x01(\x08R\x07\x63rashed\x12.\n\x07\x63hanges\x18\x05 \x01(\x0b\x32\x14.turnkeep.v1.ChangesR\x07\x63hanges\x12\x1f\n\x0bmodel_calls\x18\x06 \x01(\x05R\nmodelCalls*^\n\x0bMessageFate\x12\x1c\n\x18MESSAGE_FATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16MESSAGE_FATE_WITHDRAWN\x10\x01\x12\x15\n\x11MESSAGE_FATE_KEPT\x10\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,32 +37,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ORIGIN_LABELSENTRY']._loaded_options = None
   _globals['_ORIGIN_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_MESSAGEFATE']._serialized_start=2699
-  _globals['_MESSAGEFATE']._serialized_end=2793
+  _globals['_MESSAGEFATE']._serialized_start=2927
+  _globals['_MESSAGEFATE']._serialized_end=3021
   _globals['_RECORD']._serialized_start=179
-  _globals['_RECORD']._serialized_end=882
-  _globals['_ORIGIN']._serialized_start=885
-  _globals['_ORIGIN']._serialized_end=1247
-  _globals['_ORIGIN_LABELSENTRY']._serialized_start=1190
-  _globals['_ORIGIN_LABELSENTRY']._serialized_end=1247
-  _globals['_ADMISSION']._serialized_start=1250
-  _globals['_ADMISSION']._serialized_end=1465
-  _globals['_TRACECONTEXT']._serialized_start=1467
-  _globals['_TRACECONTEXT']._serialized_end=1581
-  _globals['_PROVIDERDATA']._serialized_start=1583
-  _globals['_PROVIDERDATA']._serialized_end=1648
-  _globals['_CONTROL']._serialized_start=1651
-  _globals['_CONTROL']._serialized_end=1969
-  _globals['_RESERVATION']._serialized_start=1971
-  _globals['_RESERVATION']._serialized_end=2050
-  _globals['_ENDING']._serialized_start=2053
-  _globals['_ENDING']._serialized_end=2254
-  _globals['_CHAIN']._serialized_start=2256
-  _globals['_CHAIN']._serialized_end=2307
-  _globals['_OUTPUTCHECK']._serialized_start=2309
-  _globals['_OUTPUTCHECK']._serialized_end=2393
-  _globals['_HANDOUT']._serialized_start=2395
-  _globals['_HANDOUT']._serialized_end=2463
-  _globals['_SETTLEMENT']._serialized_start=2466
-  _globals['_SETTLEMENT']._serialized_end=2697
+  _globals['_RECORD']._serialized_end=919
+  _globals['_ORIGIN']._serialized_start=922
+  _globals['_ORIGIN']._serialized_end=1284
+  _globals['_ORIGIN_LABELSENTRY']._serialized_start=1227
+  _globals['_ORIGIN_LABELSENTRY']._serialized_end=1284
+  _globals['_ADMISSION']._serialized_start=1287
+  _globals['_ADMISSION']._serialized_end=1502
+  _globals['_TRACECONTEXT']._serialized_start=1504
+  _globals['_TRACECONTEXT']._serialized_end=1618
+  _globals['_PROVIDERDATA']._serialized_start=1620
+  _globals['_PROVIDERDATA']._serialized_end=1685
+  _globals['_CONTROL']._serialized_start=1688
+  _globals['_CONTROL']._serialized_end=2059
+  _globals['_WAIT']._serialized_start=2062
+  _globals['_WAIT']._serialized_end=2197
+  _globals['_RESERVATION']._serialized_start=2199
+  _globals['_RESERVATION']._serialized_end=2278
+  _globals['_ENDING']._serialized_start=2281
+  _globals['_ENDING']._serialized_end=2482
+  _globals['_CHAIN']._serialized_start=2484
+  _globals['_CHAIN']._serialized_end=2535
+  _globals['_OUTPUTCHECK']._serialized_start=2537
+  _globals['_OUTPUTCHECK']._serialized_end=2621
+  _globals['_HANDOUT']._serialized_start=2623
+  _globals['_HANDOUT']._serialized_end=2691
+  _globals['_SETTLEMENT']._serialized_start=2694
+  _globals['_SETTLEMENT']._serialized_end=2925
 # @@protoc_insertion_point(module_scope)

@@ -69,6 +69,7 @@ class Record(_message.Message):
     RESULT_CHARACTERS_FIELD_NUMBER: _builtins.int
     BATCH_FIELD_NUMBER: _builtins.int
     MESSAGE_FATE_FIELD_NUMBER: _builtins.int
+    INPUT_REFUSED_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
     """With a submitted tool result or an edit of arguments: identifies it, so that a repeat is recognised."""
     generation: _builtins.int
@@ -79,6 +80,8 @@ class Record(_message.Message):
     """On the first record of a commit of what an agent CLI reported: counts those commits within the turn."""
     message_fate: Global___MessageFate.ValueType
     """With `turn_finished`."""
+    input_refused: _builtins.bool
+    """With `assistant_message`: the provider refused the input itself, so later prompts leave that out."""
     @_builtins.property
     def event(self) -> _events_pb2.Event:
         """Without `session_id` and `sequence`, which the row's key holds."""
@@ -127,10 +130,11 @@ class Record(_message.Message):
         result_characters: _builtins.int = ...,
         batch: _builtins.int = ...,
         message_fate: Global___MessageFate.ValueType = ...,
+        input_refused: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "event", b"event", "handout", b"handout", "origin", b"origin", "output", b"output", "provider", b"provider", "settlement", b"settlement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "batch", b"batch", "control", b"control", "digest", b"digest", "event", b"event", "generation", b"generation", "handout", b"handout", "message_fate", b"message_fate", "origin", b"origin", "output", b"output", "provider", b"provider", "result_characters", b"result_characters", "settlement", b"settlement"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "batch", b"batch", "control", b"control", "digest", b"digest", "event", b"event", "generation", b"generation", "handout", b"handout", "input_refused", b"input_refused", "message_fate", b"message_fate", "origin", b"origin", "output", b"output", "provider", b"provider", "result_characters", b"result_characters", "settlement", b"settlement"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -321,6 +325,7 @@ class Control(_message.Message):
     BACKEND_SESSION_ID_FIELD_NUMBER: _builtins.int
     USAGE_FIELD_NUMBER: _builtins.int
     RESERVATION_FIELD_NUMBER: _builtins.int
+    WAIT_FIELD_NUMBER: _builtins.int
     stop: _builtins.bool
     """The session takes no more messages."""
     step: _builtins.bool
@@ -343,6 +348,10 @@ class Control(_message.Message):
     def reservation(self) -> Global___Reservation:
         """What is set aside for the turn's call in flight, from now on. An empty one settles the last."""
 
+    @_builtins.property
+    def wait(self) -> Global___Wait:
+        """The turn's call is parked, or goes on again."""
+
     def __init__(
         self,
         *,
@@ -353,14 +362,53 @@ class Control(_message.Message):
         backend_session_id: _builtins.str = ...,
         usage: _turns_pb2.Usage | None = ...,
         reservation: Global___Reservation | None = ...,
+        wait: Global___Wait | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "ending", b"ending", "reservation", b"reservation", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "ending", b"ending", "reservation", b"reservation", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "backend_session_id", b"backend_session_id", "ending", b"ending", "reservation", b"reservation", "step", b"step", "stop", b"stop", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "backend_session_id", b"backend_session_id", "ending", b"ending", "reservation", b"reservation", "step", b"step", "stop", b"stop", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Control: _TypeAlias = Control  # noqa: Y015
+
+@_typing.final
+class Wait(_message.Message):
+    """A call that cannot be made now is parked: it is a row with a wake time, and has no task or lease."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    UNTIL_FIELD_NUMBER: _builtins.int
+    SINCE_FIELD_NUMBER: _builtins.int
+    ATTEMPTS_FIELD_NUMBER: _builtins.int
+    DETAIL_FIELD_NUMBER: _builtins.int
+    CUT_REPLIES_FIELD_NUMBER: _builtins.int
+    until: _builtins.int
+    """When it goes on, in microseconds since the Unix epoch. 0 once it has."""
+    since: _builtins.int
+    """When this call was first parked."""
+    attempts: _builtins.int
+    """How many attempts at it have failed."""
+    detail: _builtins.str
+    """What went wrong, for its owner."""
+    cut_replies: _builtins.int
+    """How many of those attempts broke off well into the reply."""
+    def __init__(
+        self,
+        *,
+        until: _builtins.int = ...,
+        since: _builtins.int = ...,
+        attempts: _builtins.int = ...,
+        detail: _builtins.str = ...,
+        cut_replies: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "cut_replies", b"cut_replies", "detail", b"detail", "since", b"since", "until", b"until"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Wait: _TypeAlias = Wait  # noqa: Y015
 
 @_typing.final
 class Reservation(_message.Message):

@@ -355,7 +355,8 @@ export type UserMessage = Message<"turnkeep.v1.UserMessage"> & {
   priority: Priority;
 
   /**
-   * For `RetryTurn`, the turn that this one goes on from. There is then no text.
+   * For `RetryTurn`, the turn that this one goes on from. It then has no text, unless no model ever had that turn's
+   * message, which it then repeats.
    *
    * @generated from field: string retry_of_turn_id = 7;
    */
