@@ -101,3 +101,18 @@ groups:
           severity: ticket
         annotations:
           summary: "{{ $labels.instance }} is short of CPU, or a tool blocks its event loop."
+
+      - alert: TurnkeepWebhookStuck
+        expr: max by (turnkeep_webhook) (turnkeep_webhook_oldest_pending_seconds) > 900
+        for: 5m
+        labels:
+          severity: ticket
+        annotations:
+          summary: "An event has waited 15 minutes for {{ $labels.turnkeep_webhook }}. `turnkeep deliveries` says why."
+
+      - alert: TurnkeepWebhookFailed
+        expr: max by (turnkeep_webhook) (turnkeep_webhook_failed) > 0
+        labels:
+          severity: ticket
+        annotations:
+          summary: "Events for {{ $labels.turnkeep_webhook }} were given up on. Mend it, and run `turnkeep deliveries --retry`."

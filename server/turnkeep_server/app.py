@@ -1,8 +1,9 @@
 """The one place where the parts are wired together."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from turnkeep_server.api.access.allowance import Allowances
 from turnkeep_server.api.access.guard import Guard
@@ -19,6 +20,13 @@ from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.places import Places
 from turnkeep_server.config.agents import agents_from, needs_default_model
 from turnkeep_server.config.schema import Config
+from turnkeep_server.delivery.feed import Feed
+from turnkeep_server.delivery.front import Delivery
+from turnkeep_server.delivery.outgoing import outgoing
+from turnkeep_server.delivery.receiver import Receiver
+from turnkeep_server.delivery.tail import Tail
+from turnkeep_server.delivery.upkeep import keep_outbox
+from turnkeep_server.delivery.webhooks import Webhooks, receivers_of
 from turnkeep_server.engine.alarm import Alarm
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.cluster.mirror import DraftMirror
@@ -87,6 +95,7 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
     check_addresses(config)
     credentials = tls_credentials(config)
     tokens = None if config.auth is None else Tokens(config.auth, environ)
+    receivers = receivers_of(config, environ)
     send_to = destinations(environ, config.telemetry.metrics_listen)
     async with AsyncExitStack() as stack:
         if tokens is not None:
@@ -102,8 +111,9 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
         )
         if telemetry is not None:
             stack.push_async_callback(telemetry.close)
-        parts = Parts(config, store, checker, toolbox, tokens, telemetry)
+        parts = Parts(config, store, checker, toolbox, tokens, receivers, telemetry)
         stack.push_async_callback(parts.background.close)
+        stack.push_async_callback(parts.delivery.webhooks.stop)
         health_address = None
         if settings.health_listen is not None:
             apart = parts.grpc.health_apart(settings.health_listen)
@@ -148,12 +158,14 @@ class Parts:
         checker: ConfigChecker,
         toolbox: Toolbox,
         tokens: Tokens | None,
+        receivers: Sequence[Receiver],
         telemetry: Telemetry | None,
     ) -> None:
         self.store = store
         self._config, self._checker, self._telemetry = config, checker, telemetry
         self._methods = all_methods()
         self._make_state()
+        self._make_delivery(receivers)
         self._make_engine(self._make_runners(toolbox))
         self._make_sessions()
         self._make_api(tokens)
@@ -181,6 +193,16 @@ class Parts:
             store.cluster, self.trees, self.leases, self.background
         )
 
+    def _make_delivery(self, receivers: Sequence[Receiver]) -> None:
+        config, store = self._config, self.store
+        metrics = self._telemetry.metrics if self._telemetry else None
+        tail = Tail(store.outbox)
+        self.delivery = Delivery(
+            tail,
+            Feed(store.outbox, tail, config.store.feed_retention),
+            Webhooks(receivers, store, config.server.lease_seconds, metrics),
+        )
+
     def _make_runners(self, toolbox: Toolbox) -> Runners:
         checker, spending = self._checker, self.spending
         failures = Failures(caller_is_operator=self._config.auth is None)
@@ -205,6 +227,8 @@ class Parts:
         store, trees, leases, home = self.store, self.trees, self.leases, self.files.home
         agents = self._checker.agents
         listeners = [self.alarm.committed, self.queue_notices.committed, self.observer.committed]
+        listeners.append(self.delivery.committed)
+        to_send = partial(outgoing, self._config.webhooks)
         surroundings = Surroundings(store, leases, self.readiness, agents, home)
         self.creator = Creator(store, surroundings, self.background)
         self.engine = Engine(
@@ -213,14 +237,20 @@ class Parts:
             Loader(store, trees, self.memory.trees),
             leases,
             surroundings,
-            Committer(store, trees, leases, self.quotas, home, listeners),
+            Committer(store, trees, leases, self.quotas, home, to_send, listeners),
             Tasks(trees, self.background, runners.perform),
             self.background,
         )
         self.releases = Releases(store, trees, leases, self.engine, self.files.delete)
-        self.shutdown = Shutdown(
-            store, trees, leases, self.readiness, agents, self.queue_notices.notify_all
-        )
+        self.shutdown = Shutdown(store, trees, leases, self.readiness, agents, self._end_waits)
+
+    def _end_waits(self) -> None:
+        self.queue_notices.notify_all()
+        self.delivery.feed.close()
+
+    def _trees_changed_elsewhere(self, root_ids: Collection[str]) -> None:
+        self.files.trees_changed(root_ids)
+        self.delivery.tail.ring()
 
     def _make_sessions(self) -> None:
         store, trees, engine, background = self.store, self.trees, self.engine, self.background
@@ -241,7 +271,7 @@ class Parts:
     def _make_api(self, tokens: Tokens | None) -> None:
         checker = self._checker
         guard = Guard(tokens, self.allowances, self.quotas.limits)
-        services = Services(self.sessions, checker.agents, checker.backends, checker)
+        services = Services(self.sessions, checker.agents, checker.backends, checker, self.delivery)
         observer = CallObserver(self._telemetry) if self._telemetry else None
         self.invoker = Invoker(services, guard, observer)
         self.grpc = GrpcServer(self._methods, self.invoker, guard, self.health)
@@ -255,6 +285,9 @@ class Parts:
         spawn(self.sessions.streams.keep_alive())
         spawn(self.observer.watch(store, leases))
         spawn(self.files.sweep())
+        spawn(self.delivery.tail.run())
+        spawn(keep_outbox(store, self._config.store.feed_retention, self._config.webhooks))
+        self.delivery.webhooks.start(self.background)
         spawn(self.creator.sweep())
         self.sessions.queries.turns.start_indexing()
         if (kept := self._config.store.retention) is not None:
@@ -268,7 +301,7 @@ class Parts:
                 self.alarm,
                 self.background,
                 self.queue_notices.notify_all,
-                self.files.trees_changed,
+                self._trees_changed_elsewhere,
             )
             cluster.listen(notices)
             spawn(notices.poll())

@@ -24,7 +24,7 @@ var File_turnkeep_v1_agent_runtime_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_agent_runtime_proto_rawDesc = "" +
 	"\n" +
-	"\x1fturnkeep/v1/agent_runtime.proto\x12\vturnkeep.v1\x1a\x18turnkeep/v1/agents.proto\x1a\"turnkeep/v1/control_requests.proto\x1a\x1eturnkeep/v1/run_requests.proto\x1a\"turnkeep/v1/session_requests.proto\x1a\x1eturnkeep/v1/turn_listing.proto2\xc1\x0e\n" +
+	"\x1fturnkeep/v1/agent_runtime.proto\x12\vturnkeep.v1\x1a\x18turnkeep/v1/agents.proto\x1a\"turnkeep/v1/control_requests.proto\x1a\x1cturnkeep/v1/deliveries.proto\x1a\x16turnkeep/v1/feed.proto\x1a\x1eturnkeep/v1/run_requests.proto\x1a\"turnkeep/v1/session_requests.proto\x1a\x1eturnkeep/v1/turn_listing.proto2\xc2\x10\n" +
 	"\x13AgentRuntimeService\x128\n" +
 	"\x03Run\x12\x17.turnkeep.v1.RunRequest\x1a\x18.turnkeep.v1.RunResponse\x12L\n" +
 	"\tRunStream\x12\x1d.turnkeep.v1.RunStreamRequest\x1a\x1e.turnkeep.v1.RunStreamResponse0\x01\x12>\n" +
@@ -48,7 +48,10 @@ const file_turnkeep_v1_agent_runtime_proto_rawDesc = "" +
 	"\n" +
 	"ListEvents\x12\x1e.turnkeep.v1.ListEventsRequest\x1a\x1f.turnkeep.v1.ListEventsResponse\x12I\n" +
 	"\bReadBlob\x12\x1c.turnkeep.v1.ReadBlobRequest\x1a\x1d.turnkeep.v1.ReadBlobResponse0\x01\x12P\n" +
-	"\vForkSession\x12\x1f.turnkeep.v1.ForkSessionRequest\x1a .turnkeep.v1.ForkSessionResponse\x12M\n" +
+	"\vForkSession\x12\x1f.turnkeep.v1.ForkSessionRequest\x1a .turnkeep.v1.ForkSessionResponse\x12L\n" +
+	"\tWatchFeed\x12\x1d.turnkeep.v1.WatchFeedRequest\x1a\x1e.turnkeep.v1.WatchFeedResponse0\x01\x12Y\n" +
+	"\x0eListDeliveries\x12\".turnkeep.v1.ListDeliveriesRequest\x1a#.turnkeep.v1.ListDeliveriesResponse\x12V\n" +
+	"\rRetryDelivery\x12!.turnkeep.v1.RetryDeliveryRequest\x1a\".turnkeep.v1.RetryDeliveryResponse\x12M\n" +
 	"\n" +
 	"ListAgents\x12\x1e.turnkeep.v1.ListAgentsRequest\x1a\x1f.turnkeep.v1.ListAgentsResponse\x12S\n" +
 	"\fListBackends\x12 .turnkeep.v1.ListBackendsRequest\x1a!.turnkeep.v1.ListBackendsResponseB>\n" +
@@ -77,32 +80,38 @@ var file_turnkeep_v1_agent_runtime_proto_goTypes = []any{
 	(*ListEventsRequest)(nil),        // 19: turnkeep.v1.ListEventsRequest
 	(*ReadBlobRequest)(nil),          // 20: turnkeep.v1.ReadBlobRequest
 	(*ForkSessionRequest)(nil),       // 21: turnkeep.v1.ForkSessionRequest
-	(*ListAgentsRequest)(nil),        // 22: turnkeep.v1.ListAgentsRequest
-	(*ListBackendsRequest)(nil),      // 23: turnkeep.v1.ListBackendsRequest
-	(*RunResponse)(nil),              // 24: turnkeep.v1.RunResponse
-	(*RunStreamResponse)(nil),        // 25: turnkeep.v1.RunStreamResponse
-	(*StartResponse)(nil),            // 26: turnkeep.v1.StartResponse
-	(*CreateSessionResponse)(nil),    // 27: turnkeep.v1.CreateSessionResponse
-	(*SendMessageResponse)(nil),      // 28: turnkeep.v1.SendMessageResponse
-	(*RetryTurnResponse)(nil),        // 29: turnkeep.v1.RetryTurnResponse
-	(*WaitResponse)(nil),             // 30: turnkeep.v1.WaitResponse
-	(*WatchResponse)(nil),            // 31: turnkeep.v1.WatchResponse
-	(*StatusResponse)(nil),           // 32: turnkeep.v1.StatusResponse
-	(*PauseResponse)(nil),            // 33: turnkeep.v1.PauseResponse
-	(*ResumeResponse)(nil),           // 34: turnkeep.v1.ResumeResponse
-	(*InterruptResponse)(nil),        // 35: turnkeep.v1.InterruptResponse
-	(*AbortAttemptResponse)(nil),     // 36: turnkeep.v1.AbortAttemptResponse
-	(*StopResponse)(nil),             // 37: turnkeep.v1.StopResponse
-	(*ReleaseSessionResponse)(nil),   // 38: turnkeep.v1.ReleaseSessionResponse
-	(*SubmitToolResultResponse)(nil), // 39: turnkeep.v1.SubmitToolResultResponse
-	(*ConfirmToolCallResponse)(nil),  // 40: turnkeep.v1.ConfirmToolCallResponse
-	(*ListSessionsResponse)(nil),     // 41: turnkeep.v1.ListSessionsResponse
-	(*ListTurnsResponse)(nil),        // 42: turnkeep.v1.ListTurnsResponse
-	(*ListEventsResponse)(nil),       // 43: turnkeep.v1.ListEventsResponse
-	(*ReadBlobResponse)(nil),         // 44: turnkeep.v1.ReadBlobResponse
-	(*ForkSessionResponse)(nil),      // 45: turnkeep.v1.ForkSessionResponse
-	(*ListAgentsResponse)(nil),       // 46: turnkeep.v1.ListAgentsResponse
-	(*ListBackendsResponse)(nil),     // 47: turnkeep.v1.ListBackendsResponse
+	(*WatchFeedRequest)(nil),         // 22: turnkeep.v1.WatchFeedRequest
+	(*ListDeliveriesRequest)(nil),    // 23: turnkeep.v1.ListDeliveriesRequest
+	(*RetryDeliveryRequest)(nil),     // 24: turnkeep.v1.RetryDeliveryRequest
+	(*ListAgentsRequest)(nil),        // 25: turnkeep.v1.ListAgentsRequest
+	(*ListBackendsRequest)(nil),      // 26: turnkeep.v1.ListBackendsRequest
+	(*RunResponse)(nil),              // 27: turnkeep.v1.RunResponse
+	(*RunStreamResponse)(nil),        // 28: turnkeep.v1.RunStreamResponse
+	(*StartResponse)(nil),            // 29: turnkeep.v1.StartResponse
+	(*CreateSessionResponse)(nil),    // 30: turnkeep.v1.CreateSessionResponse
+	(*SendMessageResponse)(nil),      // 31: turnkeep.v1.SendMessageResponse
+	(*RetryTurnResponse)(nil),        // 32: turnkeep.v1.RetryTurnResponse
+	(*WaitResponse)(nil),             // 33: turnkeep.v1.WaitResponse
+	(*WatchResponse)(nil),            // 34: turnkeep.v1.WatchResponse
+	(*StatusResponse)(nil),           // 35: turnkeep.v1.StatusResponse
+	(*PauseResponse)(nil),            // 36: turnkeep.v1.PauseResponse
+	(*ResumeResponse)(nil),           // 37: turnkeep.v1.ResumeResponse
+	(*InterruptResponse)(nil),        // 38: turnkeep.v1.InterruptResponse
+	(*AbortAttemptResponse)(nil),     // 39: turnkeep.v1.AbortAttemptResponse
+	(*StopResponse)(nil),             // 40: turnkeep.v1.StopResponse
+	(*ReleaseSessionResponse)(nil),   // 41: turnkeep.v1.ReleaseSessionResponse
+	(*SubmitToolResultResponse)(nil), // 42: turnkeep.v1.SubmitToolResultResponse
+	(*ConfirmToolCallResponse)(nil),  // 43: turnkeep.v1.ConfirmToolCallResponse
+	(*ListSessionsResponse)(nil),     // 44: turnkeep.v1.ListSessionsResponse
+	(*ListTurnsResponse)(nil),        // 45: turnkeep.v1.ListTurnsResponse
+	(*ListEventsResponse)(nil),       // 46: turnkeep.v1.ListEventsResponse
+	(*ReadBlobResponse)(nil),         // 47: turnkeep.v1.ReadBlobResponse
+	(*ForkSessionResponse)(nil),      // 48: turnkeep.v1.ForkSessionResponse
+	(*WatchFeedResponse)(nil),        // 49: turnkeep.v1.WatchFeedResponse
+	(*ListDeliveriesResponse)(nil),   // 50: turnkeep.v1.ListDeliveriesResponse
+	(*RetryDeliveryResponse)(nil),    // 51: turnkeep.v1.RetryDeliveryResponse
+	(*ListAgentsResponse)(nil),       // 52: turnkeep.v1.ListAgentsResponse
+	(*ListBackendsResponse)(nil),     // 53: turnkeep.v1.ListBackendsResponse
 }
 var file_turnkeep_v1_agent_runtime_proto_depIdxs = []int32{
 	0,  // 0: turnkeep.v1.AgentRuntimeService.Run:input_type -> turnkeep.v1.RunRequest
@@ -127,34 +136,40 @@ var file_turnkeep_v1_agent_runtime_proto_depIdxs = []int32{
 	19, // 19: turnkeep.v1.AgentRuntimeService.ListEvents:input_type -> turnkeep.v1.ListEventsRequest
 	20, // 20: turnkeep.v1.AgentRuntimeService.ReadBlob:input_type -> turnkeep.v1.ReadBlobRequest
 	21, // 21: turnkeep.v1.AgentRuntimeService.ForkSession:input_type -> turnkeep.v1.ForkSessionRequest
-	22, // 22: turnkeep.v1.AgentRuntimeService.ListAgents:input_type -> turnkeep.v1.ListAgentsRequest
-	23, // 23: turnkeep.v1.AgentRuntimeService.ListBackends:input_type -> turnkeep.v1.ListBackendsRequest
-	24, // 24: turnkeep.v1.AgentRuntimeService.Run:output_type -> turnkeep.v1.RunResponse
-	25, // 25: turnkeep.v1.AgentRuntimeService.RunStream:output_type -> turnkeep.v1.RunStreamResponse
-	26, // 26: turnkeep.v1.AgentRuntimeService.Start:output_type -> turnkeep.v1.StartResponse
-	27, // 27: turnkeep.v1.AgentRuntimeService.CreateSession:output_type -> turnkeep.v1.CreateSessionResponse
-	28, // 28: turnkeep.v1.AgentRuntimeService.SendMessage:output_type -> turnkeep.v1.SendMessageResponse
-	29, // 29: turnkeep.v1.AgentRuntimeService.RetryTurn:output_type -> turnkeep.v1.RetryTurnResponse
-	30, // 30: turnkeep.v1.AgentRuntimeService.Wait:output_type -> turnkeep.v1.WaitResponse
-	31, // 31: turnkeep.v1.AgentRuntimeService.Watch:output_type -> turnkeep.v1.WatchResponse
-	32, // 32: turnkeep.v1.AgentRuntimeService.Status:output_type -> turnkeep.v1.StatusResponse
-	33, // 33: turnkeep.v1.AgentRuntimeService.Pause:output_type -> turnkeep.v1.PauseResponse
-	34, // 34: turnkeep.v1.AgentRuntimeService.Resume:output_type -> turnkeep.v1.ResumeResponse
-	35, // 35: turnkeep.v1.AgentRuntimeService.Interrupt:output_type -> turnkeep.v1.InterruptResponse
-	36, // 36: turnkeep.v1.AgentRuntimeService.AbortAttempt:output_type -> turnkeep.v1.AbortAttemptResponse
-	37, // 37: turnkeep.v1.AgentRuntimeService.Stop:output_type -> turnkeep.v1.StopResponse
-	38, // 38: turnkeep.v1.AgentRuntimeService.ReleaseSession:output_type -> turnkeep.v1.ReleaseSessionResponse
-	39, // 39: turnkeep.v1.AgentRuntimeService.SubmitToolResult:output_type -> turnkeep.v1.SubmitToolResultResponse
-	40, // 40: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:output_type -> turnkeep.v1.ConfirmToolCallResponse
-	41, // 41: turnkeep.v1.AgentRuntimeService.ListSessions:output_type -> turnkeep.v1.ListSessionsResponse
-	42, // 42: turnkeep.v1.AgentRuntimeService.ListTurns:output_type -> turnkeep.v1.ListTurnsResponse
-	43, // 43: turnkeep.v1.AgentRuntimeService.ListEvents:output_type -> turnkeep.v1.ListEventsResponse
-	44, // 44: turnkeep.v1.AgentRuntimeService.ReadBlob:output_type -> turnkeep.v1.ReadBlobResponse
-	45, // 45: turnkeep.v1.AgentRuntimeService.ForkSession:output_type -> turnkeep.v1.ForkSessionResponse
-	46, // 46: turnkeep.v1.AgentRuntimeService.ListAgents:output_type -> turnkeep.v1.ListAgentsResponse
-	47, // 47: turnkeep.v1.AgentRuntimeService.ListBackends:output_type -> turnkeep.v1.ListBackendsResponse
-	24, // [24:48] is the sub-list for method output_type
-	0,  // [0:24] is the sub-list for method input_type
+	22, // 22: turnkeep.v1.AgentRuntimeService.WatchFeed:input_type -> turnkeep.v1.WatchFeedRequest
+	23, // 23: turnkeep.v1.AgentRuntimeService.ListDeliveries:input_type -> turnkeep.v1.ListDeliveriesRequest
+	24, // 24: turnkeep.v1.AgentRuntimeService.RetryDelivery:input_type -> turnkeep.v1.RetryDeliveryRequest
+	25, // 25: turnkeep.v1.AgentRuntimeService.ListAgents:input_type -> turnkeep.v1.ListAgentsRequest
+	26, // 26: turnkeep.v1.AgentRuntimeService.ListBackends:input_type -> turnkeep.v1.ListBackendsRequest
+	27, // 27: turnkeep.v1.AgentRuntimeService.Run:output_type -> turnkeep.v1.RunResponse
+	28, // 28: turnkeep.v1.AgentRuntimeService.RunStream:output_type -> turnkeep.v1.RunStreamResponse
+	29, // 29: turnkeep.v1.AgentRuntimeService.Start:output_type -> turnkeep.v1.StartResponse
+	30, // 30: turnkeep.v1.AgentRuntimeService.CreateSession:output_type -> turnkeep.v1.CreateSessionResponse
+	31, // 31: turnkeep.v1.AgentRuntimeService.SendMessage:output_type -> turnkeep.v1.SendMessageResponse
+	32, // 32: turnkeep.v1.AgentRuntimeService.RetryTurn:output_type -> turnkeep.v1.RetryTurnResponse
+	33, // 33: turnkeep.v1.AgentRuntimeService.Wait:output_type -> turnkeep.v1.WaitResponse
+	34, // 34: turnkeep.v1.AgentRuntimeService.Watch:output_type -> turnkeep.v1.WatchResponse
+	35, // 35: turnkeep.v1.AgentRuntimeService.Status:output_type -> turnkeep.v1.StatusResponse
+	36, // 36: turnkeep.v1.AgentRuntimeService.Pause:output_type -> turnkeep.v1.PauseResponse
+	37, // 37: turnkeep.v1.AgentRuntimeService.Resume:output_type -> turnkeep.v1.ResumeResponse
+	38, // 38: turnkeep.v1.AgentRuntimeService.Interrupt:output_type -> turnkeep.v1.InterruptResponse
+	39, // 39: turnkeep.v1.AgentRuntimeService.AbortAttempt:output_type -> turnkeep.v1.AbortAttemptResponse
+	40, // 40: turnkeep.v1.AgentRuntimeService.Stop:output_type -> turnkeep.v1.StopResponse
+	41, // 41: turnkeep.v1.AgentRuntimeService.ReleaseSession:output_type -> turnkeep.v1.ReleaseSessionResponse
+	42, // 42: turnkeep.v1.AgentRuntimeService.SubmitToolResult:output_type -> turnkeep.v1.SubmitToolResultResponse
+	43, // 43: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:output_type -> turnkeep.v1.ConfirmToolCallResponse
+	44, // 44: turnkeep.v1.AgentRuntimeService.ListSessions:output_type -> turnkeep.v1.ListSessionsResponse
+	45, // 45: turnkeep.v1.AgentRuntimeService.ListTurns:output_type -> turnkeep.v1.ListTurnsResponse
+	46, // 46: turnkeep.v1.AgentRuntimeService.ListEvents:output_type -> turnkeep.v1.ListEventsResponse
+	47, // 47: turnkeep.v1.AgentRuntimeService.ReadBlob:output_type -> turnkeep.v1.ReadBlobResponse
+	48, // 48: turnkeep.v1.AgentRuntimeService.ForkSession:output_type -> turnkeep.v1.ForkSessionResponse
+	49, // 49: turnkeep.v1.AgentRuntimeService.WatchFeed:output_type -> turnkeep.v1.WatchFeedResponse
+	50, // 50: turnkeep.v1.AgentRuntimeService.ListDeliveries:output_type -> turnkeep.v1.ListDeliveriesResponse
+	51, // 51: turnkeep.v1.AgentRuntimeService.RetryDelivery:output_type -> turnkeep.v1.RetryDeliveryResponse
+	52, // 52: turnkeep.v1.AgentRuntimeService.ListAgents:output_type -> turnkeep.v1.ListAgentsResponse
+	53, // 53: turnkeep.v1.AgentRuntimeService.ListBackends:output_type -> turnkeep.v1.ListBackendsResponse
+	27, // [27:54] is the sub-list for method output_type
+	0,  // [0:27] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -167,6 +182,8 @@ func file_turnkeep_v1_agent_runtime_proto_init() {
 	}
 	file_turnkeep_v1_agents_proto_init()
 	file_turnkeep_v1_control_requests_proto_init()
+	file_turnkeep_v1_deliveries_proto_init()
+	file_turnkeep_v1_feed_proto_init()
 	file_turnkeep_v1_run_requests_proto_init()
 	file_turnkeep_v1_session_requests_proto_init()
 	file_turnkeep_v1_turn_listing_proto_init()

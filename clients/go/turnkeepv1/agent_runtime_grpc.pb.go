@@ -41,6 +41,9 @@ const (
 	AgentRuntimeService_ListEvents_FullMethodName       = "/turnkeep.v1.AgentRuntimeService/ListEvents"
 	AgentRuntimeService_ReadBlob_FullMethodName         = "/turnkeep.v1.AgentRuntimeService/ReadBlob"
 	AgentRuntimeService_ForkSession_FullMethodName      = "/turnkeep.v1.AgentRuntimeService/ForkSession"
+	AgentRuntimeService_WatchFeed_FullMethodName        = "/turnkeep.v1.AgentRuntimeService/WatchFeed"
+	AgentRuntimeService_ListDeliveries_FullMethodName   = "/turnkeep.v1.AgentRuntimeService/ListDeliveries"
+	AgentRuntimeService_RetryDelivery_FullMethodName    = "/turnkeep.v1.AgentRuntimeService/RetryDelivery"
 	AgentRuntimeService_ListAgents_FullMethodName       = "/turnkeep.v1.AgentRuntimeService/ListAgents"
 	AgentRuntimeService_ListBackends_FullMethodName     = "/turnkeep.v1.AgentRuntimeService/ListBackends"
 )
@@ -118,6 +121,14 @@ type AgentRuntimeServiceClient interface {
 	// Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
 	// FAILED_PRECONDITION if that turn has not ended, or none has.
 	ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error)
+	// Streams the turns and approvals of all the caller's sessions, in order within each, with no gap and no repeat. It
+	// never ends with OK. OUT_OF_RANGE for a cursor that is older than the feed, or whose events the store has lost.
+	WatchFeed(ctx context.Context, in *WatchFeedRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchFeedResponse], error)
+	// Lists the caller's events that a webhook has not yet taken.
+	ListDeliveries(ctx context.Context, in *ListDeliveriesRequest, opts ...grpc.CallOption) (*ListDeliveriesResponse, error)
+	// Makes a failed or waiting delivery due now, and starts its time for retries anew. A repeat can send it once more,
+	// under the same id. NOT_FOUND if it is unknown or has been delivered.
+	RetryDelivery(ctx context.Context, in *RetryDeliveryRequest, opts ...grpc.CallOption) (*RetryDeliveryResponse, error)
 	// Lists the named agents.
 	ListAgents(ctx context.Context, in *ListAgentsRequest, opts ...grpc.CallOption) (*ListAgentsResponse, error)
 	// Probes the agent CLIs of the server that answers, all at once and with a time limit. It spends no tokens.
@@ -379,6 +390,45 @@ func (c *agentRuntimeServiceClient) ForkSession(ctx context.Context, in *ForkSes
 	return out, nil
 }
 
+func (c *agentRuntimeServiceClient) WatchFeed(ctx context.Context, in *WatchFeedRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchFeedResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AgentRuntimeService_ServiceDesc.Streams[3], AgentRuntimeService_WatchFeed_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchFeedRequest, WatchFeedResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentRuntimeService_WatchFeedClient = grpc.ServerStreamingClient[WatchFeedResponse]
+
+func (c *agentRuntimeServiceClient) ListDeliveries(ctx context.Context, in *ListDeliveriesRequest, opts ...grpc.CallOption) (*ListDeliveriesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListDeliveriesResponse)
+	err := c.cc.Invoke(ctx, AgentRuntimeService_ListDeliveries_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentRuntimeServiceClient) RetryDelivery(ctx context.Context, in *RetryDeliveryRequest, opts ...grpc.CallOption) (*RetryDeliveryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RetryDeliveryResponse)
+	err := c.cc.Invoke(ctx, AgentRuntimeService_RetryDelivery_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentRuntimeServiceClient) ListAgents(ctx context.Context, in *ListAgentsRequest, opts ...grpc.CallOption) (*ListAgentsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListAgentsResponse)
@@ -472,6 +522,14 @@ type AgentRuntimeServiceServer interface {
 	// Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
 	// FAILED_PRECONDITION if that turn has not ended, or none has.
 	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
+	// Streams the turns and approvals of all the caller's sessions, in order within each, with no gap and no repeat. It
+	// never ends with OK. OUT_OF_RANGE for a cursor that is older than the feed, or whose events the store has lost.
+	WatchFeed(*WatchFeedRequest, grpc.ServerStreamingServer[WatchFeedResponse]) error
+	// Lists the caller's events that a webhook has not yet taken.
+	ListDeliveries(context.Context, *ListDeliveriesRequest) (*ListDeliveriesResponse, error)
+	// Makes a failed or waiting delivery due now, and starts its time for retries anew. A repeat can send it once more,
+	// under the same id. NOT_FOUND if it is unknown or has been delivered.
+	RetryDelivery(context.Context, *RetryDeliveryRequest) (*RetryDeliveryResponse, error)
 	// Lists the named agents.
 	ListAgents(context.Context, *ListAgentsRequest) (*ListAgentsResponse, error)
 	// Probes the agent CLIs of the server that answers, all at once and with a time limit. It spends no tokens.
@@ -551,6 +609,15 @@ func (UnimplementedAgentRuntimeServiceServer) ReadBlob(*ReadBlobRequest, grpc.Se
 }
 func (UnimplementedAgentRuntimeServiceServer) ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ForkSession not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) WatchFeed(*WatchFeedRequest, grpc.ServerStreamingServer[WatchFeedResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchFeed not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) ListDeliveries(context.Context, *ListDeliveriesRequest) (*ListDeliveriesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListDeliveries not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) RetryDelivery(context.Context, *RetryDeliveryRequest) (*RetryDeliveryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RetryDelivery not implemented")
 }
 func (UnimplementedAgentRuntimeServiceServer) ListAgents(context.Context, *ListAgentsRequest) (*ListAgentsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListAgents not implemented")
@@ -954,6 +1021,53 @@ func _AgentRuntimeService_ForkSession_Handler(srv interface{}, ctx context.Conte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentRuntimeService_WatchFeed_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchFeedRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AgentRuntimeServiceServer).WatchFeed(m, &grpc.GenericServerStream[WatchFeedRequest, WatchFeedResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AgentRuntimeService_WatchFeedServer = grpc.ServerStreamingServer[WatchFeedResponse]
+
+func _AgentRuntimeService_ListDeliveries_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListDeliveriesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentRuntimeServiceServer).ListDeliveries(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentRuntimeService_ListDeliveries_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentRuntimeServiceServer).ListDeliveries(ctx, req.(*ListDeliveriesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentRuntimeService_RetryDelivery_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RetryDeliveryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentRuntimeServiceServer).RetryDelivery(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentRuntimeService_RetryDelivery_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentRuntimeServiceServer).RetryDelivery(ctx, req.(*RetryDeliveryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentRuntimeService_ListAgents_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListAgentsRequest)
 	if err := dec(in); err != nil {
@@ -1074,6 +1188,14 @@ var AgentRuntimeService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _AgentRuntimeService_ForkSession_Handler,
 		},
 		{
+			MethodName: "ListDeliveries",
+			Handler:    _AgentRuntimeService_ListDeliveries_Handler,
+		},
+		{
+			MethodName: "RetryDelivery",
+			Handler:    _AgentRuntimeService_RetryDelivery_Handler,
+		},
+		{
 			MethodName: "ListAgents",
 			Handler:    _AgentRuntimeService_ListAgents_Handler,
 		},
@@ -1096,6 +1218,11 @@ var AgentRuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "ReadBlob",
 			Handler:       _AgentRuntimeService_ReadBlob_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "WatchFeed",
+			Handler:       _AgentRuntimeService_WatchFeed_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -60,6 +60,8 @@ const (
 	ErrorReason_ERROR_REASON_BLOB_NOT_FOUND ErrorReason = 23
 	// NOT_FOUND: the `request_id` was used on a session that was released in the last 24 hours.
 	ErrorReason_ERROR_REASON_REQUEST_RELEASED ErrorReason = 24
+	// NOT_FOUND: the delivery is unknown, delivered or another owner's.
+	ErrorReason_ERROR_REASON_DELIVERY_NOT_FOUND ErrorReason = 25
 	// FAILED_PRECONDITION: the session is stopped.
 	ErrorReason_ERROR_REASON_SESSION_STOPPED ErrorReason = 30
 	// FAILED_PRECONDITION: the session has no active turn.
@@ -106,7 +108,7 @@ const (
 	ErrorReason_ERROR_REASON_REQUEST_ID_REUSED ErrorReason = 60
 	// ALREADY_EXISTS: the call already has a different result.
 	ErrorReason_ERROR_REASON_TOOL_RESULT_CONFLICT ErrorReason = 61
-	// OUT_OF_RANGE: `after_sequence` is past the end of the log.
+	// OUT_OF_RANGE: `after_sequence` is past the end of the log, or the feed no longer holds the cursor's place.
 	ErrorReason_ERROR_REASON_CURSOR_OUT_OF_RANGE ErrorReason = 70
 	// UNAUTHENTICATED: the call has no `authorization: Bearer` header.
 	ErrorReason_ERROR_REASON_TOKEN_MISSING ErrorReason = 71
@@ -204,6 +206,7 @@ var (
 		22:  "ERROR_REASON_TOOL_CALL_NOT_FOUND",
 		23:  "ERROR_REASON_BLOB_NOT_FOUND",
 		24:  "ERROR_REASON_REQUEST_RELEASED",
+		25:  "ERROR_REASON_DELIVERY_NOT_FOUND",
 		30:  "ERROR_REASON_SESSION_STOPPED",
 		31:  "ERROR_REASON_NO_ACTIVE_TURN",
 		32:  "ERROR_REASON_PROVIDER_NOT_CONFIGURED",
@@ -282,6 +285,7 @@ var (
 		"ERROR_REASON_TOOL_CALL_NOT_FOUND":      22,
 		"ERROR_REASON_BLOB_NOT_FOUND":           23,
 		"ERROR_REASON_REQUEST_RELEASED":         24,
+		"ERROR_REASON_DELIVERY_NOT_FOUND":       25,
 		"ERROR_REASON_SESSION_STOPPED":          30,
 		"ERROR_REASON_NO_ACTIVE_TURN":           31,
 		"ERROR_REASON_PROVIDER_NOT_CONFIGURED":  32,
@@ -445,7 +449,7 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"AgentError\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.turnkeep.v1.ErrorReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xe3\x14\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\x88\x15\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1e\n" +
@@ -463,7 +467,8 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"\x1bERROR_REASON_TURN_NOT_FOUND\x10\x15\x12$\n" +
 	" ERROR_REASON_TOOL_CALL_NOT_FOUND\x10\x16\x12\x1f\n" +
 	"\x1bERROR_REASON_BLOB_NOT_FOUND\x10\x17\x12!\n" +
-	"\x1dERROR_REASON_REQUEST_RELEASED\x10\x18\x12 \n" +
+	"\x1dERROR_REASON_REQUEST_RELEASED\x10\x18\x12#\n" +
+	"\x1fERROR_REASON_DELIVERY_NOT_FOUND\x10\x19\x12 \n" +
 	"\x1cERROR_REASON_SESSION_STOPPED\x10\x1e\x12\x1f\n" +
 	"\x1bERROR_REASON_NO_ACTIVE_TURN\x10\x1f\x12(\n" +
 	"$ERROR_REASON_PROVIDER_NOT_CONFIGURED\x10 \x12\"\n" +

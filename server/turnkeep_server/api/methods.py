@@ -10,7 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 from turnkeep.v1 import agent_runtime_pb2, tool_worker_pb2
 from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.api.access.rules import RULES, Rule
-from turnkeep_server.api.handlers import catalog, control, reads, turns, workers
+from turnkeep_server.api.handlers import catalog, control, delivery, reads, turns, workers
 from turnkeep_server.api.handlers.services import Services
 
 Handler = Callable[[Services, Any, Rpc], Awaitable[Message | None]]
@@ -38,6 +38,9 @@ _HANDLERS: dict[str, Handler] = {
     "ReadBlob": reads.read_blob,
     "ListSessions": reads.list_sessions,
     "ListTurns": reads.list_turns,
+    "WatchFeed": delivery.watch_feed,
+    "ListDeliveries": delivery.list_deliveries,
+    "RetryDelivery": delivery.retry_delivery,
     "ListAgents": catalog.list_agents,
     "ListBackends": catalog.list_backends,
     "PollToolCall": workers.poll_tool_call,

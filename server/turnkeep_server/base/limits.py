@@ -83,6 +83,13 @@ DEFAULT_TOOL_TIMEOUT = 600 * SECOND
 DEFAULT_APPROVAL_TIMEOUT = 86_400 * SECOND
 RELEASED_REQUEST_MEMORY = 86_400 * SECOND
 
+WEBHOOKS = 32
+WEBHOOK_FIRST_WAIT_SECONDS = 1.0  # Before a retry. It doubles after each failure.
+WEBHOOK_LONGEST_WAIT_SECONDS = 3600.0
+FAILED_DELIVERY_MEMORY = 30 * DAY
+FEED_PAGE_SIZE = 200
+FEED_READ_BYTES = 256 * KIB  # What a reader holds at once, besides one event.
+
 # Leases lost in a row with nothing finished. From the first count a turn is recovered alone, so
 # that its neighbours are not blamed for the next crash; at the second it fails.
 SUSPECT_CRASHES = 3

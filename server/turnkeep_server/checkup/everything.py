@@ -22,6 +22,8 @@ from turnkeep_server.config.agents import agents_from, default_model, needs_defa
 from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.schema import Config, ToolConfig
 from turnkeep_server.config.secrets import redactor_for
+from turnkeep_server.config.webhooks import WebhookConfig
+from turnkeep_server.delivery.receiver import Receiver
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.provider import FORMATS
 from turnkeep_server.runners.config_checks import ConfigChecker
@@ -40,6 +42,7 @@ async def check_up(config: Config, environ: Mapping[str, str]) -> list[Finding]:
         check_store(config.store.url),
         *(check_provider(name, section, environ) for name, section in _providers(config).items()),
     )
+    findings += [_webhook(name, section, environ) for name, section in config.webhooks.items()]
     redact = redactor_for(config, environ)
     tools = {name: await _python_tool(name, each, redact) for name, each in config.tools.items()}
     findings += tools.values()
@@ -87,6 +90,14 @@ def _providers(config: Config) -> dict[str, ProviderConfig]:
         names += [] if agent.backend else [agent.model, *agent.fallback_models]
     prefixes = [name.partition(":")[0] for name in names if name]
     return {each: ProviderConfig() for each in prefixes if each in FORMATS} | config.providers
+
+
+def _webhook(name: str, section: WebhookConfig, environ: Mapping[str, str]) -> Finding:
+    try:
+        Receiver(name, section, environ)
+    except SetupError as error:
+        return Finding("problem", f"webhook {name}", str(error))
+    return Finding("ok", f"webhook {name}", "its URL and secret are well formed; nothing was sent")
 
 
 async def _python_tool(name: str, section: ToolConfig, redact: Redactor) -> Finding:

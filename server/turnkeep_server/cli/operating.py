@@ -14,6 +14,7 @@ from turnkeep.client import Client
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.cli import wording
 from turnkeep_server.cli.actions import show_request
+from turnkeep_server.cli.deliveries import deliveries
 from turnkeep_server.cli.export import exported
 from turnkeep_server.cli.files import save
 from turnkeep_server.cli.reading import Sessions
@@ -137,6 +138,9 @@ class _Commands:
             cause = "it is gone already, or is not this token's to release"
             raise SetupError(f"{request.session_id} was not released: {cause}")
         self._say(response, f"{request.session_id}: released")
+
+    def deliveries(self) -> None:
+        deliveries(self._sessions, self._flags)
 
     def agents(self) -> None:
         agents = self._call(self._stub.ListAgents, v1.ListAgentsRequest()).agents

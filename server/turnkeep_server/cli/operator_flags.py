@@ -61,6 +61,7 @@ def describe_operations(add_command: AddCommand) -> None:
     flag("--reason", metavar="TEXT", default="", help="kept with the turn's result")
     add("stop", "end a session's turns, and take no more messages")
     add("release", "delete a session, for good")
+    _describe_deliveries(add("deliveries", "list or retry undelivered webhooks", on_session=False))
     add("agents", "list the named agents", on_session=False)
     add("backends", "probe the server's agent CLIs", on_session=False)
 
@@ -85,6 +86,19 @@ def _describe_sessions(parser: ArgumentParser) -> None:
     flag("--page-token", metavar="TOKEN", default="", help="go on where a listing ended")
     flag = parser.add_mutually_exclusive_group().add_argument
     flag("--limit", metavar="N", type=_count, default=50, help="default: 50")
+    flag("--all", action="store_true", help="however many there are")
+
+
+def _describe_deliveries(parser: ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("ids", metavar="DELIVERY", nargs="*", help="to retry; default: all that match")
+    flag("--retry", action="store_true", help="send them again now")
+    flag("--state", choices=("pending", "failed"), help="default: both")
+    flag("--webhook", metavar="NAME")
+    flag("--session-id", metavar="ID")
+    flag("--owner", metavar="NAME", help="default: yours or, for an admin, every owner")
+    flag = parser.add_mutually_exclusive_group().add_argument
+    flag("--limit", metavar="N", type=_count, help="default: 50 or, with --retry, all")
     flag("--all", action="store_true", help="however many there are")
 
 

@@ -37,6 +37,7 @@ def _config(flags: Namespace, folder: str) -> Config:
     server = config.server
     if not flags.store:  # Clones last as long as their sessions.
         server = replace(server, data_dir=f"{folder}/data")
+        config = replace(config, webhooks={})  # A receiver could not look such a session up.
 
     # The default model is made ready at start-up, and a CLI's turn has no use for it.
     agent = config.agents.get(flags.agent or config.default_agent or "default")

@@ -13,6 +13,7 @@ from turnkeep_server.config.file import read_toml
 from turnkeep_server.config.paths import anchor_paths
 from turnkeep_server.config.schema import Config
 from turnkeep_server.config.tools import check_tools
+from turnkeep_server.config.webhooks import check_webhooks
 
 DEFAULT_FILE = Path("turnkeep.toml")
 
@@ -76,6 +77,7 @@ def _from_file(path: Path) -> Config:
         _check_zeros(config)
         check_access(config)
         check_tools(config)
+        check_webhooks(config.webhooks)
         return anchor_paths(config, table, path.absolute())
     except BadValue as error:
         raise SetupError(f"{path}: {error.key}: {error.problem}") from None
@@ -85,6 +87,8 @@ def _check_zeros(config: Config) -> None:
     """Elsewhere 0 often means no limit. Here it would delete every session, or fail every call."""
     if config.store.retention is not None and not config.store.retention:
         raise BadValue("store.retention", "must be more than 0; to keep sessions, leave it out")
+    if config.store.feed_retention < 1:
+        raise BadValue("store.feed_retention", "must be at least 1s")
     for name, provider in config.providers.items():
         if not provider.idle_timeout:
             raise BadValue(f"providers.{name}.idle_timeout", "must be more than 0")

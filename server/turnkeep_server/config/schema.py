@@ -7,6 +7,7 @@ import msgspec
 from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.sandbox import GrantsConfig, SandboxConfig
 from turnkeep_server.config.sections import Count, Dollars, Positive, Seconds, Section, SmallCount
+from turnkeep_server.config.webhooks import WebhookConfig
 
 Scope = Literal["read", "run", "approve", "work", "admin"]
 
@@ -33,6 +34,7 @@ class ServerConfig(Section, frozen=True):
 
 class StoreConfig(Section, frozen=True):
     retention: Seconds | None = None
+    feed_retention: Seconds = Seconds(7 * 86_400)
     url: str = "sqlite:///turnkeep.db"
     url_env: str | None = None  # Loading reads that variable into `url`.
 
@@ -193,6 +195,7 @@ class Config(Section, frozen=True):
     sandbox: SandboxConfig = SandboxConfig()
     tools: dict[str, ToolConfig] = {}
     mcp: dict[str, McpConfig] = {}
+    webhooks: dict[str, WebhookConfig] = {}
     limits: LimitsConfig = LimitsConfig()
     owners: dict[str, OwnerConfig] = {}
     telemetry: TelemetryConfig = TelemetryConfig()

@@ -14,6 +14,7 @@ from turnkeep_server.engine.leases import Leases
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.engine.quotas import Quotas
 from turnkeep_server.engine.trees import Trees
+from turnkeep_server.store.outbox.rows import Outgoing
 from turnkeep_server.store.rows import Append, Commit, NewSession, Receipt
 from turnkeep_server.store.store import Store
 
@@ -40,6 +41,7 @@ class Committer:
         leases: Leases,
         quotas: Quotas,
         home: str,
+        outgoing: Callable[[Change], Outgoing | None],
         listeners: Sequence[CommitListener],
     ) -> None:
         self._store = store
@@ -47,6 +49,7 @@ class Committer:
         self._leases = leases
         self._quotas = quotas
         self._home = home
+        self._outgoing = outgoing
         self._listeners = listeners
 
     async def commit(self, live: LiveTree, change: Change, receipt: Receipt | None) -> bool:
@@ -94,6 +97,7 @@ class Committer:
             queued_calls=None if queued == was_queued else queued,
             tallies=tallies.added_by(change),
             winds_down=control.winds_down(change),
+            outgoing=self._outgoing(change),
         )
 
 

@@ -1,17 +1,14 @@
 """Sends a request to a provider over HTTP, and types what goes wrong before its reply begins."""
 
 import asyncio
-import contextlib
-import email.utils
 import io
-import math
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import aiohttp
 import msgspec
 
 from turnkeep import v1
+from turnkeep_server.base.http_failures import cause_of, retry_after
 from turnkeep_server.models.merging import Merger
 from turnkeep_server.models.model import ModelError
 from turnkeep_server.models.provider import Provider
@@ -20,17 +17,6 @@ from turnkeep_server.models.wire.format import Json
 
 _CONNECT_SECONDS = 30
 _LARGEST_SINGLE_WRITE = 1 << 20
-_CAUSES = (
-    (aiohttp.ServerTimeoutError, f"no connection within {_CONNECT_SECONDS} s"),
-    (aiohttp.ClientConnectorDNSError, "its host name is unknown"),
-    (aiohttp.ClientConnectorCertificateError, "its certificate is not trusted"),
-    (aiohttp.ClientSSLError, "the TLS handshake failed"),
-    (aiohttp.ClientProxyConnectionError, "the proxy takes no connection"),
-    (aiohttp.ClientHttpProxyError, "the proxy refused the call"),
-    (aiohttp.ClientConnectorError, "it takes no connection"),
-    (aiohttp.ClientResponseError, "its answer is not HTTP"),
-    (Exception, "the connection broke"),
-)
 
 
 class Connections:
@@ -106,23 +92,13 @@ async def _refusal(response: aiohttp.ClientResponse) -> ModelError:
     except aiohttp.ClientError:
         body = b""
     error = failures.parse_error(body)
-    return failures.reported(error, response.status, _retry_after(response.headers))
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for header, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
-        with contextlib.suppress(KeyError, ValueError):
-            if math.isfinite(seconds := float(headers[header]) / per_second):
-                return max(seconds, 0)
-    with contextlib.suppress(KeyError, ValueError, OverflowError):
-        moment = email.utils.parsedate_to_datetime(headers["retry-after"])
-        return max(moment.timestamp() - time.time(), 0)
-    return None
+    return failures.reported(error, response.status, retry_after(response.headers))
 
 
 def unreachable(error: Exception) -> ModelError:
     """The error's own words name the provider's host, so they are for the operator."""
-    cause = next(text for kind, text in _CAUSES if isinstance(error, kind))
+    is_late = isinstance(error, aiohttp.ServerTimeoutError)
+    cause = f"no connection within {_CONNECT_SECONDS} s" if is_late else cause_of(error)
     failure = failures.unavailable(f"could not be reached: {cause}")
     failure.retryable = not isinstance(error, aiohttp.ClientConnectorCertificateError)
     # A response error's own text holds the whole URL, which may hold a key.

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.turn_index import TurnEntry
 from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.outbox.rows import Outgoing
 
 
 @dataclass(slots=True)
@@ -60,6 +61,7 @@ class Commit:
     tallies: Mapping[str, int] = field(default_factory=dict)  # Added to its owner's, by name.
     # It ends a turn or a session and brings no new message, so a full disk must not refuse it.
     winds_down: bool = False
+    outgoing: Outgoing | None = None
 
 
 @dataclass(frozen=True, slots=True)

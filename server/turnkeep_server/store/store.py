@@ -6,6 +6,7 @@ from typing import Protocol
 from turnkeep import v1
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.outbox.outbox import Outbox
 from turnkeep_server.store.rows import (
     ANY_TREE,
     ClaimRules,
@@ -37,6 +38,9 @@ class Store(Protocol):
     @property
     def cluster(self) -> "Cluster | None":
         """None if no other server can share this store, so that leases never expire."""
+
+    @property
+    def outbox(self) -> Outbox: ...
 
     def now(self) -> int:
         """The database's clock, without a round trip."""

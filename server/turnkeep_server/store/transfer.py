@@ -72,8 +72,20 @@ TABLES = (
         "calls", "place", "place call_id root_id session_id owner queue worker_id taken beat_time"
     ),
     Table("tallies", "name, owner", "name owner total"),
+    Table(
+        "feed",
+        "position",
+        "id position stamp owner session_id turn_id sequence kind time label_digests",
+        {"id": "position"},
+    ),
+    Table(
+        "deliveries",
+        "place",
+        "place id webhook owner session_id turn_id sequence kind time since wake_time is_sending "
+        "has_failed attempts last_error body",
+    ),
 )
-_BOOLEANS = {"has_pending_approvals", "taken", "is_low_priority"}
+_BOOLEANS = {"has_pending_approvals", "taken", "is_low_priority", "is_sending", "has_failed"}
 _BINARY = {"summary", "value", "data", "digest", "opening", "ending"}
 
 
@@ -117,7 +129,9 @@ async def _copy(source: sqlite3.Connection, target: Connection, address: Address
             SET LOCAL statement_timeout = 0;
             SET LOCAL lock_timeout = '5s';
             SET LOCAL idle_in_transaction_session_timeout = '60s';
-            LOCK {names} IN EXCLUSIVE MODE""")
+            LOCK {names} IN EXCLUSIVE MODE;
+            -- A new feed has one row, which only marks its start. The source has its own.
+            DELETE FROM $schema.feed WHERE owner = ''""")
     )
     for table in TABLES:
         if await target.fetchval(address.qualify(f"SELECT 1 FROM $schema.{table.name} LIMIT 1")):
@@ -126,14 +140,17 @@ async def _copy(source: sqlite3.Connection, target: Connection, address: Address
             )
     rows = {table.name: await _copy_table(source, target, address, table) for table in TABLES}
     # Positions of released sessions stay used.
-    [(position, place)] = source.execute(
+    [(position, place, entry, delivery)] = source.execute(
         """SELECT (SELECT seq FROM sqlite_sequence WHERE name = 'sessions'),
-            (SELECT max(place) FROM calls)"""
+            (SELECT max(place) FROM calls), (SELECT max(position) FROM feed),
+            (SELECT max(place) FROM deliveries)"""
     ).fetchall()
     await target.execute(
         address.qualify(f"""
             ALTER TABLE $schema.sessions ALTER position RESTART WITH {(position or 0) + 1:d};
             ALTER TABLE $schema.calls ALTER place RESTART WITH {(place or 0) + 1:d};
+            ALTER TABLE $schema.feed ALTER id RESTART WITH {entry + 1:d};
+            ALTER TABLE $schema.deliveries ALTER place RESTART WITH {(delivery or 0) + 1:d};
             ANALYZE {names}""")
     )
     await transaction.commit()

@@ -50,6 +50,7 @@ WAITED = "turnkeep.waited"
 RETRIES = "turnkeep.retries"
 WORKER = "turnkeep.worker.id"
 CAUSE = "turnkeep.cause"
+WEBHOOK = "turnkeep.webhook"
 
 OPERATION_DURATION_METRIC = "gen_ai.client.operation.duration"
 FIRST_CHUNK_METRIC = "gen_ai.client.operation.time_to_first_chunk"

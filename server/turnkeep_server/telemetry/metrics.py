@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 
 import structlog
 from opentelemetry.metrics import CallbackOptions, Histogram, Observation
@@ -66,6 +66,10 @@ class Metrics:
         self._rpcs = histogram(names.RPC_DURATION_METRIC, "s", "RPCs", _LONG)
         self._commits = histogram("turnkeep.commit.duration", "s", "Commits to the store", _SHORT)
         self._lag = histogram("turnkeep.event_loop.lag", "s", "How late timers fire", _SHORT)
+        self._attempts = meter.create_counter(
+            "turnkeep.webhook.attempts", "{attempt}", "Attempts to deliver an event to a webhook"
+        )
+        self._delay = histogram("turnkeep.webhook.delay", "s", "From event to delivery", _LONG)
         # Prometheus sees no increase in a series that is born at 1.
         for cause in ("crash", "handover"):
             self._takeovers.add(0, {names.CAUSE: cause})
@@ -121,24 +125,51 @@ class Metrics:
         label = model if name in self._labelled else names.OTHER
         return {names.OPERATION: names.CHAT, names.PROVIDER: provider, names.MODEL: label}
 
-    def gauge_turns(self, state: str, what: str, count: Callable[[], Awaitable[int]]) -> None:
-        """`count` runs on this event loop, only when a reader's thread asks for the value."""
-        loop = asyncio.get_running_loop()
+    def webhook_attempted(self, webhook: str, outcome: str, event_age: float) -> None:
+        self._attempts.add(1, {names.WEBHOOK: webhook, names.OUTCOME: outcome})
+        if outcome == "delivered":
+            self._delay.record(max(event_age, 0), {names.WEBHOOK: webhook})
 
-        async def counted() -> int:
-            return await count()
+    def gauge_turns(self, state: str, what: str, count: Callable[[], Awaitable[int]]) -> None:
+        async def read() -> list[Observation]:
+            return [Observation(await count())]
+
+        self._gauge(f"turnkeep.turns.{state}", "{turn}", what, read)
+
+    def gauge_webhooks(
+        self,
+        name: str,
+        unit: str,
+        what: str,
+        webhooks: Sequence[str],
+        measure: Callable[[str], Awaitable[float]],
+    ) -> None:
+        async def read() -> list[Observation]:
+            return [Observation(await measure(each), {names.WEBHOOK: each}) for each in webhooks]
+
+        self._gauge(f"turnkeep.webhook.{name}", unit, what, read)
+
+    def _gauge(
+        self,
+        name: str,
+        unit: str,
+        what: str,
+        read: Callable[[], Coroutine[None, None, list[Observation]]],
+    ) -> None:
+        """`read` runs on this event loop, only when a reader's thread asks for the value."""
+        loop = asyncio.get_running_loop()
 
         def observe(_: CallbackOptions) -> list[Observation]:
             if loop.is_closed():
                 return []
-            asked = asyncio.run_coroutine_threadsafe(counted(), loop)
+            asked = asyncio.run_coroutine_threadsafe(read(), loop)
             try:
-                return [Observation(asked.result(GAUGE_SECONDS))]
+                return asked.result(GAUGE_SECONDS)
             except (Refusal, TimeoutError):
                 asked.cancel()
                 return []  # The store is away, and no value is better than an old one.
 
-        self._meter.create_observable_gauge(f"turnkeep.turns.{state}", [observe], "{turn}", what)
+        self._meter.create_observable_gauge(name, [observe], unit, what)
 
     async def watch_event_loop(self) -> None:
         while True:

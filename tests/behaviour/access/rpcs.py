@@ -10,11 +10,12 @@ METHODS = {
     for method in descriptor_pool.Default().FindServiceByName(service).methods
 }
 READING = "Status Wait Watch ListEvents ReadBlob ListSessions ListTurns ListAgents ListBackends"
+READING += " WatchFeed ListDeliveries"
 MAY_CALL = {
     "read": READING,
     "run": f"{READING} Run RunStream Start CreateSession ForkSession SendMessage SubmitToolResult "
-    "RetryTurn Pause Resume Interrupt AbortAttempt Stop ReleaseSession",
+    "RetryTurn Pause Resume Interrupt AbortAttempt Stop ReleaseSession RetryDelivery",
     "approve": f"{READING} ConfirmToolCall",
     "work": "PollToolCall HeartbeatToolCall RespondToolCall ReadBlob",
-    "admin": f"{READING} Interrupt Stop",
+    "admin": f"{READING} Interrupt Stop RetryDelivery",
 }

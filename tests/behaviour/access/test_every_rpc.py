@@ -101,7 +101,14 @@ async def test_another_owners_session_looks_exactly_like_none(guarded, model, ei
         assert found == await outcome(bolt, name, **request | {field: unknown}), name
         assert found[0] in ("OK", "NOT_FOUND"), found
         tried.add(name)
-    assert set(METHODS) - tried == {"CreateSession", "ListAgents", "ListBackends", "PollToolCall"}
+    assert set(METHODS) - tried == {
+        "CreateSession",
+        "ListAgents",
+        "ListBackends",
+        "PollToolCall",
+        "WatchFeed",
+        "RetryDelivery",
+    }
     assert await acme.log(session_id) == log
     assert (await bolt.ListSessions()).sessions == []
 
@@ -143,6 +150,7 @@ async def test_an_admin_reads_and_ends_any_session_and_no_more(guarded, model, e
     }
     served = {name for name, code in codes.items() if code != "PERMISSION_DENIED"}
     assert served == {
+        "ListDeliveries",
         "Status",
         "Wait",
         "Watch",

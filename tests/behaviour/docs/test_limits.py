@@ -10,7 +10,8 @@ from turnkeep_server.api.handlers import workers
 from turnkeep_server.base import limits
 from turnkeep_server.config import access, owners
 from turnkeep_server.config.providers import ProviderConfig
-from turnkeep_server.config.schema import ServerConfig
+from turnkeep_server.config.schema import ServerConfig, StoreConfig
+from turnkeep_server.config.webhooks import WebhookConfig
 from turnkeep_server.core.log import history
 from turnkeep_server.engine import trees
 from turnkeep_server.models import hosted, retry, transport
@@ -23,6 +24,7 @@ from turnkeep_server.tools.mcp import connection, wire
 
 UNITS = {"KiB": 1024, "MiB": 1024**2, "ms": 0.001, "minutes": 60, "hours": 3600, "days": 86_400}
 GRPC = dict(server._OPTIONS)
+WEBHOOK = WebhookConfig(url="", secret_env="")
 FIGURES = {
     "A request": [limits.REQUEST_BYTES],
     "A `config`": [limits.CONFIG_BYTES],
@@ -91,6 +93,16 @@ FIGURES = {
     "Compaction starts": [compaction.FULL * 100],
     "Retries after an overflow": [call.OVERFLOW_RETRIES],
     "A summary": [compaction.SUMMARY_CHARACTERS],
+    "How far back the feed goes": [StoreConfig().feed_retention],
+    "Webhooks": [limits.WEBHOOKS],
+    "An attempt at a delivery": [WEBHOOK.timeout],
+    "Attempts at once": [WEBHOOK.max_concurrent],
+    "The wait between attempts": [
+        limits.WEBHOOK_FIRST_WAIT_SECONDS,
+        limits.WEBHOOK_LONGEST_WAIT_SECONDS,
+    ],
+    "Retries of a delivery": [WEBHOOK.retry_for],
+    "A failed delivery is kept": [limits.FAILED_DELIVERY_MEMORY / limits.SECOND],
     "A field shown whole": [limits.INLINE_FIELD_BYTES],
     "Arguments shown whole in one reply": [limits.INLINE_ARGUMENTS_BYTES],
     "The `action`s of a session's pending approvals": [limits.ACTIONS_BYTES, limits.ACTION_FILES],

@@ -94,6 +94,10 @@ tests:
         values: 0+100x60
       - series: 'turnkeep_event_loop_lag_seconds_bucket{instance="a", le="+Inf"}'
         values: 0+100x60
+      - series: 'turnkeep_webhook_oldest_pending_seconds{turnkeep_webhook="crm"}'
+        values: 0+60x60
+      - series: 'turnkeep_webhook_failed{turnkeep_webhook="crm"}'
+        values: 0+1x60
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 60m
@@ -108,3 +112,5 @@ tests:
           - {labels: '{alertname="TurnkeepRepeatedCrashes"}', value: 1}
           - {labels: '{alertname="TurnkeepSlowCommits"}', value: 1}
           - {labels: '{alertname="TurnkeepEventLoopLag"}', value: 1}
+          - {labels: '{alertname="TurnkeepWebhookStuck"}', value: 1}
+          - {labels: '{alertname="TurnkeepWebhookFailed"}', value: 1}

@@ -5,6 +5,7 @@ import aiohttp
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.support import webhooks
 from tests.support.calls import tool
 from tests.support.outside import ROOT, TOOLS, missing
 from tests.support.plans import plan, use
@@ -32,11 +33,20 @@ def total(samples, name, **labels):
     return sum(s.value for s in samples if s.name == name and labels.items() <= s.labels.items())
 
 
-async def test_a_scrape_shows_turns_tokens_cost_and_errors(serve, model, server_log):
+@pytest.fixture
+async def receiver():
+    async with webhooks.Receiver() as started:
+        yield started
+
+
+async def test_a_scrape_shows_turns_tokens_cost_and_errors(receiver, serve, model, server_log):
     provider = (
         '[providers.openai]\nfirst_backoff = "1ms"\nprices.scripted = {input = 2, output = 10}'
     )
-    api = (await serve(LISTEN + provider)).api
+    receiver.answers = {"gone": 410, "down": 503}
+    ends = 'events = ["turn_finished"]'
+    hooks = "".join(receiver.toml(name, ends) for name in ("up", "gone", "down"))
+    api = (await serve(LISTEN + hooks + provider, environ=webhooks.ENVIRON)).api
     model.script(Fail(503), Say("hello", usage=(1000, 100, 0, 0)), Fail(401))
     await api.run()
     await api.run()
@@ -51,7 +61,11 @@ async def test_a_scrape_shows_turns_tokens_cost_and_errors(serve, model, server_
     async def has_measured_lag():
         return total(await scrape(server_log), "turnkeep_event_loop_lag_seconds_count")
 
+    async def has_settled_webhooks():
+        return total(await scrape(server_log), "turnkeep_webhook_pending") == 2
+
     await eventually(has_measured_lag)
+    await eventually(has_settled_webhooks)
     now = await scrape(server_log)
     assert total(now, "turnkeep_turns_total", turnkeep_outcome="completed") == 1
     assert total(now, "turnkeep_turns_total", error_type="PROVIDER_AUTHENTICATION") == 1
@@ -64,6 +78,11 @@ async def test_a_scrape_shows_turns_tokens_cost_and_errors(serve, model, server_
     assert total(now, "turnkeep_commit_duration_seconds_count") >= 9
     run = {"rpc_method": "turnkeep.v1.AgentRuntimeService/Run", "rpc_response_status_code": "OK"}
     assert total(now, "rpc_server_call_duration_seconds_count", **run) == 2
+    for name, outcome in (("up", "delivered"), ("gone", "failed")):
+        labels = {"turnkeep_webhook": name, "turnkeep_outcome": outcome}
+        assert total(now, "turnkeep_webhook_attempts_total", **labels) == 2
+    assert total(now, "turnkeep_webhook_failed", turnkeep_webhook="gone") == 2
+    assert total(now, "turnkeep_webhook_oldest_pending_seconds", turnkeep_webhook="down") > 0
 
     known = {name for sample in now for name in (sample.name, *sample.labels)}
     for manual in ("deploy/alerts.yml", "docs/guides/observability.md"):

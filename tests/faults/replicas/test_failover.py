@@ -9,6 +9,7 @@ from tests.support.calls import kinds, of_kind, read_all, read_until, refused
 from tests.support.postgres import PostgresCluster, with_ports
 from tests.support.probes import eventually, mid_reply
 from tests.support.proxy import DatabaseProxy
+from tests.support.webhooks import open_feed, take
 
 
 class Databases:
@@ -80,9 +81,12 @@ async def test_an_open_stream_does_not_hang_on_lost_events_and_the_loss_is_logge
     databases, serve, server_log
 ):
     server = await serve(store=databases.url, lease_seconds=2)
+    feed, _ = await open_feed(server.api)
     session_id = (await server.api.run("one")).session_id
+    _, kept = await take(feed, 2)
     await databases.start_lagging()
     await server.api.run("lost", session_id=session_id)
+    lost, _ = await take(feed, 2)
     stream = server.api.Watch(session_id=session_id, follow=True, timeout=30)
     for _ in range(2):
         await read_until(stream, "turn_finished")
@@ -93,6 +97,11 @@ async def test_an_open_stream_does_not_hang_on_lost_events_and_the_loss_is_logge
     await reconnected(server)
     assert (await server.api.run("two", session_id=session_id, timeout=20)).output == "echo: two"
     assert losses(server_log) == {session_id}
+    # The feed is as long as it was, but going on from a lost event would skip the new ones.
+    feed, _ = await open_feed(server.api, cursor=kept.cursor)
+    assert (await take(feed, 2))[1].event.turn_finished.result.output == "echo: two"
+    with refused("OUT_OF_RANGE", "CURSOR_OUT_OF_RANGE"):
+        await server.api.WatchFeed(cursor=lost.cursor).read()
 
 
 async def test_a_session_rewritten_to_the_same_version_is_not_served_from_memory(

@@ -6,9 +6,10 @@ from contextlib import closing
 
 import pytest
 
-from tests.unit.store.trees import EVERYTHING, Tree, entry, listed
+from tests.unit.store.trees import EVERYTHING, Tree, entry, listed, publishing
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.outbox.deliveries import DeliveryQuery
 from turnkeep_server.store.rows import Receipt, SessionQuery, TurnQuery
 from turnkeep_server.store.transfer import TABLES, copy_store
 
@@ -17,7 +18,7 @@ async def fill(store):
     trees = [Tree(store, "änn", key=key, labels={key: "\0"}) for key in ("é", "Z", "a", "gone")]
     for n, tree in enumerate(trees):
         child = f"child {n}"
-        await tree.commit(
+        commit = tree.next(
             tree.append(
                 *[b"\0%d" % n] * 600,
                 has_pending_approvals=n == 1,
@@ -30,6 +31,7 @@ async def fill(store):
             is_low_priority=n == 1,
             tallies={"queued": n},
         )
+        await store.commit(publishing(commit) if n == 0 else commit)
     await trees[-1].release()
     return trees
 
@@ -43,6 +45,8 @@ async def everything(store, trees):
         await store.unindexed_logs(None, 9),
         await store.next_wake_time(),
         await store.tally("queued", "änn"),
+        await store.outbox.feed.page("änn", await store.outbox.feed.first(), 9),
+        await store.outbox.deliveries.page(DeliveryQuery(9)),
     ]
     for n, tree in enumerate(trees):
         seen += [
@@ -145,3 +149,15 @@ async def test_every_table_and_column_is_copied(opened, path, postgres, sqlite_u
     )
     written = {f"{table.name}|{name}" for table in TABLES for name in table.columns.split()}
     assert set(target.split()) - written == {"tallies|shard", "trees|due_time", "trees|lease_end"}
+
+
+async def test_the_feed_and_deliveries_go_on_after_those_copied(
+    opened, filled, sqlite_url, postgres_url
+):
+    await copy_store(sqlite_url, postgres_url)
+    store = await opened(postgres_url)
+    end = await store.outbox.feed.last()
+    await store.commit(publishing(Tree(store).next()))
+    await store.outbox.writes.number_entries()
+    assert (await store.outbox.feed.page(None, end, 9)).end.position == 601
+    assert len(await store.outbox.writes.exchange("hook", [], 256, 0)) == 2

@@ -6,6 +6,7 @@ from dataclasses import replace
 from turnkeep import v1
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.turn_index import TurnEntry
+from turnkeep_server.store.outbox.rows import Entry, NewDelivery, Outgoing
 from turnkeep_server.store.rows import Append, Commit, NewSession, SessionQuery
 
 EVERYTHING = 1 << 40
@@ -60,3 +61,12 @@ def entry(time, sequence=1, state=v1.AGENT_STATE_COMPLETED, reason=0):
 async def listed(store, owner="ann", limit=100, **filters):
     page, _ = await store.sessions(SessionQuery(owner, limit, EVERYTHING, **filters))
     return [session.summary.decode() for session in page]
+
+
+def publishing(commit):
+    """Adds each record of the root to the feed, and for the webhook `hook`."""
+    root = commit.appends[0]
+    sequences = range(root.first_sequence, root.first_sequence + len(root.records))
+    events = [(commit.head.owner, root.session_id, "t", each, "kind", 1) for each in sequences]
+    deliveries = [NewDelivery(f"{each[1]} {each[3]}", "hook", *each, "{}") for each in events]
+    return replace(commit, outgoing=Outgoing([Entry(*each, "") for each in events], deliveries))

@@ -6,8 +6,10 @@ from turnkeep.v1.agent_runtime_pb2 import *
 from turnkeep.v1.agents_pb2 import *
 from turnkeep.v1.attachments_pb2 import *
 from turnkeep.v1.control_requests_pb2 import *
+from turnkeep.v1.deliveries_pb2 import *
 from turnkeep.v1.errors_pb2 import *
 from turnkeep.v1.events_pb2 import *
+from turnkeep.v1.feed_pb2 import *
 from turnkeep.v1.run_requests_pb2 import *
 from turnkeep.v1.session_requests_pb2 import *
 from turnkeep.v1.sessions_pb2 import *

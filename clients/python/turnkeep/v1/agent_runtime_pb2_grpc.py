@@ -5,6 +5,8 @@ import warnings
 
 from turnkeep.v1 import agents_pb2 as turnkeep_dot_v1_dot_agents__pb2
 from turnkeep.v1 import control_requests_pb2 as turnkeep_dot_v1_dot_control__requests__pb2
+from turnkeep.v1 import deliveries_pb2 as turnkeep_dot_v1_dot_deliveries__pb2
+from turnkeep.v1 import feed_pb2 as turnkeep_dot_v1_dot_feed__pb2
 from turnkeep.v1 import run_requests_pb2 as turnkeep_dot_v1_dot_run__requests__pb2
 from turnkeep.v1 import session_requests_pb2 as turnkeep_dot_v1_dot_session__requests__pb2
 from turnkeep.v1 import turn_listing_pb2 as turnkeep_dot_v1_dot_turn__listing__pb2
@@ -152,6 +154,21 @@ class AgentRuntimeServiceStub:
                 '/turnkeep.v1.AgentRuntimeService/ForkSession',
                 request_serializer=turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionRequest.SerializeToString,
                 response_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionResponse.FromString,
+                _registered_method=True)
+        self.WatchFeed = channel.unary_stream(
+                '/turnkeep.v1.AgentRuntimeService/WatchFeed',
+                request_serializer=turnkeep_dot_v1_dot_feed__pb2.WatchFeedRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_feed__pb2.WatchFeedResponse.FromString,
+                _registered_method=True)
+        self.ListDeliveries = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/ListDeliveries',
+                request_serializer=turnkeep_dot_v1_dot_deliveries__pb2.ListDeliveriesRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_deliveries__pb2.ListDeliveriesResponse.FromString,
+                _registered_method=True)
+        self.RetryDelivery = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/RetryDelivery',
+                request_serializer=turnkeep_dot_v1_dot_deliveries__pb2.RetryDeliveryRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_deliveries__pb2.RetryDeliveryResponse.FromString,
                 _registered_method=True)
         self.ListAgents = channel.unary_unary(
                 '/turnkeep.v1.AgentRuntimeService/ListAgents',
@@ -346,6 +363,29 @@ class AgentRuntimeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WatchFeed(self, request, context):
+        """Streams the turns and approvals of all the caller's sessions, in order within each, with no gap and no repeat. It
+        never ends with OK. OUT_OF_RANGE for a cursor that is older than the feed, or whose events the store has lost.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListDeliveries(self, request, context):
+        """Lists the caller's events that a webhook has not yet taken.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetryDelivery(self, request, context):
+        """Makes a failed or waiting delivery due now, and starts its time for retries anew. A repeat can send it once more,
+        under the same id. NOT_FOUND if it is unknown or has been delivered.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListAgents(self, request, context):
         """Lists the named agents.
         """
@@ -472,6 +512,21 @@ def add_AgentRuntimeServiceServicer_to_server(servicer, server):
                     servicer.ForkSession,
                     request_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionRequest.FromString,
                     response_serializer=turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionResponse.SerializeToString,
+            ),
+            'WatchFeed': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchFeed,
+                    request_deserializer=turnkeep_dot_v1_dot_feed__pb2.WatchFeedRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_feed__pb2.WatchFeedResponse.SerializeToString,
+            ),
+            'ListDeliveries': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDeliveries,
+                    request_deserializer=turnkeep_dot_v1_dot_deliveries__pb2.ListDeliveriesRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_deliveries__pb2.ListDeliveriesResponse.SerializeToString,
+            ),
+            'RetryDelivery': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryDelivery,
+                    request_deserializer=turnkeep_dot_v1_dot_deliveries__pb2.RetryDeliveryRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_deliveries__pb2.RetryDeliveryResponse.SerializeToString,
             ),
             'ListAgents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAgents,
@@ -1083,6 +1138,87 @@ class AgentRuntimeService:
             '/turnkeep.v1.AgentRuntimeService/ForkSession',
             turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionRequest.SerializeToString,
             turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchFeed(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/WatchFeed',
+            turnkeep_dot_v1_dot_feed__pb2.WatchFeedRequest.SerializeToString,
+            turnkeep_dot_v1_dot_feed__pb2.WatchFeedResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDeliveries(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/ListDeliveries',
+            turnkeep_dot_v1_dot_deliveries__pb2.ListDeliveriesRequest.SerializeToString,
+            turnkeep_dot_v1_dot_deliveries__pb2.ListDeliveriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryDelivery(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/RetryDelivery',
+            turnkeep_dot_v1_dot_deliveries__pb2.RetryDeliveryRequest.SerializeToString,
+            turnkeep_dot_v1_dot_deliveries__pb2.RetryDeliveryResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -7,6 +7,8 @@ from collections import abc as _abc
 from grpc import aio as _aio
 from turnkeep.v1 import agents_pb2 as _agents_pb2
 from turnkeep.v1 import control_requests_pb2 as _control_requests_pb2
+from turnkeep.v1 import deliveries_pb2 as _deliveries_pb2
+from turnkeep.v1 import feed_pb2 as _feed_pb2
 from turnkeep.v1 import run_requests_pb2 as _run_requests_pb2
 from turnkeep.v1 import session_requests_pb2 as _session_requests_pb2
 from turnkeep.v1 import turn_listing_pb2 as _turn_listing_pb2
@@ -119,6 +121,16 @@ class AgentRuntimeServiceStub:
     """Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
     FAILED_PRECONDITION if that turn has not ended, or none has.
     """
+    WatchFeed: _grpc.UnaryStreamMultiCallable[_feed_pb2.WatchFeedRequest, _feed_pb2.WatchFeedResponse]
+    """Streams the turns and approvals of all the caller's sessions, in order within each, with no gap and no repeat. It
+    never ends with OK. OUT_OF_RANGE for a cursor that is older than the feed, or whose events the store has lost.
+    """
+    ListDeliveries: _grpc.UnaryUnaryMultiCallable[_deliveries_pb2.ListDeliveriesRequest, _deliveries_pb2.ListDeliveriesResponse]
+    """Lists the caller's events that a webhook has not yet taken."""
+    RetryDelivery: _grpc.UnaryUnaryMultiCallable[_deliveries_pb2.RetryDeliveryRequest, _deliveries_pb2.RetryDeliveryResponse]
+    """Makes a failed or waiting delivery due now, and starts its time for retries anew. A repeat can send it once more,
+    under the same id. NOT_FOUND if it is unknown or has been delivered.
+    """
     ListAgents: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListAgentsRequest, _agents_pb2.ListAgentsResponse]
     """Lists the named agents."""
     ListBackends: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListBackendsRequest, _agents_pb2.ListBackendsResponse]
@@ -210,6 +222,16 @@ class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
     ForkSession: _aio.UnaryUnaryMultiCallable[_session_requests_pb2.ForkSessionRequest, _session_requests_pb2.ForkSessionResponse]  # type: ignore[assignment]
     """Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
     FAILED_PRECONDITION if that turn has not ended, or none has.
+    """
+    WatchFeed: _aio.UnaryStreamMultiCallable[_feed_pb2.WatchFeedRequest, _feed_pb2.WatchFeedResponse]  # type: ignore[assignment]
+    """Streams the turns and approvals of all the caller's sessions, in order within each, with no gap and no repeat. It
+    never ends with OK. OUT_OF_RANGE for a cursor that is older than the feed, or whose events the store has lost.
+    """
+    ListDeliveries: _aio.UnaryUnaryMultiCallable[_deliveries_pb2.ListDeliveriesRequest, _deliveries_pb2.ListDeliveriesResponse]  # type: ignore[assignment]
+    """Lists the caller's events that a webhook has not yet taken."""
+    RetryDelivery: _aio.UnaryUnaryMultiCallable[_deliveries_pb2.RetryDeliveryRequest, _deliveries_pb2.RetryDeliveryResponse]  # type: ignore[assignment]
+    """Makes a failed or waiting delivery due now, and starts its time for retries anew. A repeat can send it once more,
+    under the same id. NOT_FOUND if it is unknown or has been delivered.
     """
     ListAgents: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListAgentsRequest, _agents_pb2.ListAgentsResponse]  # type: ignore[assignment]
     """Lists the named agents."""
@@ -431,6 +453,34 @@ class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_session_requests_pb2.ForkSessionResponse, _abc.Awaitable[_session_requests_pb2.ForkSessionResponse]]:
         """Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
         FAILED_PRECONDITION if that turn has not ended, or none has.
+        """
+
+    @_abc_1.abstractmethod
+    def WatchFeed(
+        self,
+        request: _feed_pb2.WatchFeedRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_feed_pb2.WatchFeedResponse], _abc.AsyncIterator[_feed_pb2.WatchFeedResponse]]:
+        """Streams the turns and approvals of all the caller's sessions, in order within each, with no gap and no repeat. It
+        never ends with OK. OUT_OF_RANGE for a cursor that is older than the feed, or whose events the store has lost.
+        """
+
+    @_abc_1.abstractmethod
+    def ListDeliveries(
+        self,
+        request: _deliveries_pb2.ListDeliveriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_deliveries_pb2.ListDeliveriesResponse, _abc.Awaitable[_deliveries_pb2.ListDeliveriesResponse]]:
+        """Lists the caller's events that a webhook has not yet taken."""
+
+    @_abc_1.abstractmethod
+    def RetryDelivery(
+        self,
+        request: _deliveries_pb2.RetryDeliveryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_deliveries_pb2.RetryDeliveryResponse, _abc.Awaitable[_deliveries_pb2.RetryDeliveryResponse]]:
+        """Makes a failed or waiting delivery due now, and starts its time for retries anew. A repeat can send it once more,
+        under the same id. NOT_FOUND if it is unknown or has been delivered.
         """
 
     @_abc_1.abstractmethod

@@ -55,6 +55,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """NOT_FOUND: the session has no such blob."""
     ERROR_REASON_REQUEST_RELEASED: _ErrorReason.ValueType  # 24
     """NOT_FOUND: the `request_id` was used on a session that was released in the last 24 hours."""
+    ERROR_REASON_DELIVERY_NOT_FOUND: _ErrorReason.ValueType  # 25
+    """NOT_FOUND: the delivery is unknown, delivered or another owner's."""
     ERROR_REASON_SESSION_STOPPED: _ErrorReason.ValueType  # 30
     """FAILED_PRECONDITION: the session is stopped."""
     ERROR_REASON_NO_ACTIVE_TURN: _ErrorReason.ValueType  # 31
@@ -102,7 +104,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_TOOL_RESULT_CONFLICT: _ErrorReason.ValueType  # 61
     """ALREADY_EXISTS: the call already has a different result."""
     ERROR_REASON_CURSOR_OUT_OF_RANGE: _ErrorReason.ValueType  # 70
-    """OUT_OF_RANGE: `after_sequence` is past the end of the log."""
+    """OUT_OF_RANGE: `after_sequence` is past the end of the log, or the feed no longer holds the cursor's place."""
     ERROR_REASON_TOKEN_MISSING: _ErrorReason.ValueType  # 71
     """UNAUTHENTICATED: the call has no `authorization: Bearer` header."""
     ERROR_REASON_TOKEN_INVALID: _ErrorReason.ValueType  # 72
@@ -221,6 +223,8 @@ ERROR_REASON_BLOB_NOT_FOUND: ErrorReason.ValueType  # 23
 """NOT_FOUND: the session has no such blob."""
 ERROR_REASON_REQUEST_RELEASED: ErrorReason.ValueType  # 24
 """NOT_FOUND: the `request_id` was used on a session that was released in the last 24 hours."""
+ERROR_REASON_DELIVERY_NOT_FOUND: ErrorReason.ValueType  # 25
+"""NOT_FOUND: the delivery is unknown, delivered or another owner's."""
 ERROR_REASON_SESSION_STOPPED: ErrorReason.ValueType  # 30
 """FAILED_PRECONDITION: the session is stopped."""
 ERROR_REASON_NO_ACTIVE_TURN: ErrorReason.ValueType  # 31
@@ -268,7 +272,7 @@ ERROR_REASON_REQUEST_ID_REUSED: ErrorReason.ValueType  # 60
 ERROR_REASON_TOOL_RESULT_CONFLICT: ErrorReason.ValueType  # 61
 """ALREADY_EXISTS: the call already has a different result."""
 ERROR_REASON_CURSOR_OUT_OF_RANGE: ErrorReason.ValueType  # 70
-"""OUT_OF_RANGE: `after_sequence` is past the end of the log."""
+"""OUT_OF_RANGE: `after_sequence` is past the end of the log, or the feed no longer holds the cursor's place."""
 ERROR_REASON_TOKEN_MISSING: ErrorReason.ValueType  # 71
 """UNAUTHENTICATED: the call has no `authorization: Bearer` header."""
 ERROR_REASON_TOKEN_INVALID: ErrorReason.ValueType  # 72

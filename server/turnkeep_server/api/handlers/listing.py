@@ -13,14 +13,14 @@ from turnkeep_server.core.log.records import micros
 from turnkeep_server.sessions.request_ids import fingerprint
 from turnkeep_server.store.rows import SessionQuery, TurnPlace, TurnQuery
 
-Listing = v1.ListSessionsRequest | v1.ListTurnsRequest
+Listing = v1.ListSessionsRequest | v1.ListTurnsRequest | v1.ListDeliveriesRequest
 
 DEFAULT_PAGE_SIZE = 50
 _DIGITS = 15  # For each number in a page token.
 _LATEST_SECOND = 253_402_300_799  # The last that a Timestamp may hold.
 
 
-def owner_listed(identity: Identity, request: Listing) -> str | None:
+def owner_listed(identity: Identity, request: Listing | v1.WatchFeedRequest) -> str | None:
     """None is every owner."""
     wanted = fields.identifier("owner", request.owner)
     if "admin" in identity.scopes:
@@ -41,7 +41,7 @@ def query_for(owner: str | None, request: v1.ListSessionsRequest) -> SessionQuer
         labels=fields.labels(request.labels),
         has_pending_approvals=request.has_pending_approvals,
         parent_id=fields.identifier("parent_session_id", request.parent_session_id),
-        before_position=_place(owner, request, 1)[0] if request.page_token else None,
+        before_position=place_in(owner, request, 1)[0] if request.page_token else None,
     )
 
 
@@ -62,11 +62,11 @@ def turn_query_for(owner: str | None, request: v1.ListTurnsRequest) -> TurnQuery
         session_id=fields.identifier("session_id", request.session_id),
         start_time=start_time,
         end_time=end_time,
-        before=TurnPlace(*_place(owner, request, 3)) if request.page_token else None,
+        before=TurnPlace(*place_in(owner, request, 3)) if request.page_token else None,
     )
 
 
-def _states(request: Listing, subject: str) -> list[int]:
+def _states(request: v1.ListSessionsRequest | v1.ListTurnsRequest, subject: str) -> list[int]:
     for index, state in enumerate(request.states):
         if not state or state not in v1.AgentState.values():
             raise invalid(f"states[{index}]", f"{state} is not a state that a {subject} can be in")
@@ -92,7 +92,7 @@ def page_token(owner: str | None, request: Listing, *place: int) -> str:
     return "".join(f"{number:0{_DIGITS}x}" for number in place) + check.hex()
 
 
-def _place(owner: str | None, request: Listing, numbers: int) -> list[int]:
+def place_in(owner: str | None, request: Listing, numbers: int) -> list[int]:
     token = request.page_token
     with contextlib.suppress(ValueError):
         place = [int(token[n * _DIGITS : (n + 1) * _DIGITS], 16) for n in range(numbers)]

@@ -43,6 +43,7 @@ class _Encoded:
                 "appends": appends,
                 "receipt": commit.receipt,
                 "calls": commit.queued_calls,
+                "outgoing": commit.outgoing,
                 "size": self.size,
             }
         )

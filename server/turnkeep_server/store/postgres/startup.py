@@ -170,6 +170,8 @@ _TABLES = (
     "tallies",
     "drafts",
     "turns",
+    "feed",
+    "deliveries",
 )
 
 

@@ -19,6 +19,7 @@ from turnkeep_server.store.postgres.cluster import PostgresCluster
 from turnkeep_server.store.postgres.connector import Connection, Connector
 from turnkeep_server.store.postgres.listing import listing_query
 from turnkeep_server.store.postgres.notices import Announcer, Hearer
+from turnkeep_server.store.postgres.outbox import postgres_outbox
 from turnkeep_server.store.postgres.pool import Pool
 from turnkeep_server.store.postgres.startup import checked_connection, is_pooled, prepare_schema
 from turnkeep_server.store.rows import (
@@ -99,6 +100,7 @@ class PostgresStore:
             Hearer(direct, schema, self.replica, seconds) if direct else None,
         )
         self._lease = self.cluster.lease
+        self.outbox = postgres_outbox(self._pool, self._lease)
         self._committer = commits.Committer(
             Pool(connector, commits.CONNECTIONS, seconds, prepare=prepare),
             self._lease,

@@ -57,6 +57,13 @@ _CHANGE_TURNS = """
         retried_by = coalesce(column7, retried_by)
     FROM (VALUES {})
     WHERE session = (SELECT position FROM sessions WHERE id = column1) AND sequence = column2"""
+_ADD_ENTRIES = """
+    INSERT INTO feed (owner, session_id, turn_id, sequence, kind, time, label_digests, stamp)
+    VALUES {}"""
+_ADD_DELIVERIES = """
+    INSERT INTO deliveries (id, webhook, owner, session_id, turn_id, sequence, kind, time, body,
+        since, wake_time)
+    VALUES {}"""
 _ADD_BLOB = "INSERT OR IGNORE INTO blobs SELECT position, ?, ? FROM sessions WHERE id = ?"
 _ADD_TALLIES = """
     INSERT INTO tallies VALUES {} ON CONFLICT (name, owner) DO UPDATE
@@ -81,6 +88,9 @@ def write_commits(db: sqlite3.Connection, commits: Sequence[Commit], now: int) -
     write_turns(db, [(a.session_id, turn) for c in commits for a in c.appends for turn in a.turns])
     tallies = [(name, c.head.owner, value) for c in commits for name, value in c.tallies.items()]
     add_tallies(db, tallies)
+    outgoing = [commit.outgoing for commit in commits if commit.outgoing]
+    _write(db, _ADD_ENTRIES, [(*entry, now) for each in outgoing for entry in each.entries])
+    _write(db, _ADD_DELIVERIES, [(*new, now, now) for each in outgoing for new in each.deliveries])
     for commit in commits:
         if commit.queued_calls is not None:
             _replace_calls(db, commit.head, commit.queued_calls, now)

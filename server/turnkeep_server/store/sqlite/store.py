@@ -28,6 +28,7 @@ from turnkeep_server.store.rows import (
 )
 from turnkeep_server.store.sqlite import file, leases, listing, reads, releases, turns
 from turnkeep_server.store.sqlite.clock import Clock
+from turnkeep_server.store.sqlite.outbox import sqlite_outbox, void_claims
 from turnkeep_server.store.sqlite.transactions import Growth, refusal_for
 from turnkeep_server.store.sqlite.writer import Writer
 
@@ -56,12 +57,14 @@ class SqliteStore:
         write_db.execute("BEGIN IMMEDIATE")
         self._clock.save(write_db)
         leases.void_leases(write_db, self.now())
+        void_claims(write_db, self.now())
         write_db.execute("COMMIT")
         self._loop_db = file.open_for_reading(path, resources)
         self._bulk_db = file.open_for_reading(path, resources)
         self._leases = leases.Leases(self.replica)
         self._reader = ThreadPoolExecutor(1, "sqlite-reader")
         self._writer = Writer(write_db, path, self._clock)
+        self.outbox = sqlite_outbox(partial(self._read, reads.portable), self._writer, self.now)
         self._resources = resources.pop_all()
         self._closing: asyncio.Future[None] | None = None
         self._commits_under_way = 0

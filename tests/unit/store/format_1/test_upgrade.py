@@ -11,6 +11,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 
 from tests.support.calls import of_kind, refused
 from tests.support.plans import Follower, allow
+from tests.support.webhooks import open_feed, published, take
 from turnkeep import v1
 
 HERE = Path(__file__).parent
@@ -114,3 +115,12 @@ async def test_old_turns_are_listed(api, old, model):
     assert states[ids(old, "cut-off")["turn_id"]] == v1.AGENT_STATE_COMPLETED
     assert states[ids(old, "approval")["turn_id"]] == v1.AGENT_STATE_WAITING_APPROVAL
     assert states[ids(old, "queued")["turn_id"]] == v1.AGENT_STATE_QUEUED
+
+
+async def test_the_feed_starts_at_the_upgrade_and_takes_in_old_sessions(api, old):
+    stream, _ = await open_feed(api, from_oldest=True)
+    session_id = ids(old, "approval")["session_id"]
+    [call] = (await api.status(session_id)).pending_approvals
+    await allow(api, session_id, call)
+    seen = [each.event for each in await take(stream, 2)]
+    assert seen == published(await api.log(session_id))[-2:]

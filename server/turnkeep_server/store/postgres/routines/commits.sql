@@ -104,6 +104,9 @@ BEGIN
       IF c->'calls' <> 'null' THEN
         PERFORM $routine.replace_calls(c->>'root_id', c->>'owner', c->'calls');
       END IF;
+      IF c->'outgoing' <> 'null' THEN
+        PERFORM $routine.write_outgoing(c->'outgoing');
+      END IF;
       IF c->'tallies' <> '{}' THEN
         tallied := array_append(tallied, jsonb_build_array(c->'owner', c->'tallies'));
       END IF;
