@@ -35,6 +35,7 @@ WORKER_QUEUE_WAIT = 3600 * SECOND
 # What one reply from a model may hold.
 REPLY_BYTES = 32 * MIB
 CALLS_PER_REPLY = 512
+REQUESTS_PER_REPLY = 16  # A provider may pause a reply, which then takes another request.
 CITATIONS = 200
 CITATION_CHARACTERS = 500  # Of a title or a quote.
 URL_CHARACTERS = 2000

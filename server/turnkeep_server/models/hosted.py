@@ -2,48 +2,64 @@
 
 import asyncio
 import contextlib
-import dataclasses
-import re
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import aiohttp
+import structlog
 
 from turnkeep import v1
+from turnkeep_server.core.log.messages import Message
 from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.models.fitting.options import with_options
+from turnkeep_server.models.fitting.prompts import Fitted, changed_settings, fitted
 from turnkeep_server.models.memory_claim import MemoryClaim, current_claim
 from turnkeep_server.models.merging import Merger
 from turnkeep_server.models.model import Draft, ModelError, Prompt
 from turnkeep_server.models.provider import Provider
+from turnkeep_server.models.quirks.lessons import Lesson, blames_stored_reasoning, lessons
+from turnkeep_server.models.quirks.table import Quirks, quirks_of
 from turnkeep_server.models.transport import Connections, Transport, unreachable
 from turnkeep_server.models.wire import history
-from turnkeep_server.models.wire.format import Json, Target
+from turnkeep_server.models.wire.format import Target
+from turnkeep_server.models.wire.native import Terms
 from turnkeep_server.models.wire.stream import ReplyStream
 
 _MESSAGE_CHARACTERS = 1000
 _LINGER_SECONDS = 0.25
-_ABOUT_THE_SCHEMA = re.compile(r"schema|format|mime|grammar|output_config", re.IGNORECASE)
-_ABOUT_A_SIGNATURE = re.compile(r"signature|encrypted|thinking`? block", re.IGNORECASE)
+_COMPLAINT_CHARACTERS = 2000
+_AMENDMENTS = 10
+_AMENDABLE = (v1.ERROR_REASON_PROVIDER_REJECTED, v1.ERROR_REASON_ATTACHMENT_REJECTED)
+
+log = structlog.get_logger()
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class _Request:
+    prompt: Prompt
+    quirks: Quirks
+    drops_reasoning: bool = False
+    # A paused reply goes on from one or the other.
+    so_far: Message | None = None
+    continuation: str = ""
 
 
 class HostedModel:
     def __init__(self, full_name: str, provider: Provider, connections: Connections) -> None:
         name = full_name.partition(":")[2]
         self.name = full_name
-        self._target = Target(full_name, name, provider.base_url.host or "")
+        self._quirks = quirks_of(full_name, provider.base_url.host or "", provider.format.name)
+        self._logged: set[str] = set()
         self._transport = Transport(provider, name, connections)
         self._provider = provider
         self._connections = connections
 
     async def attempt(self, prompt: Prompt, draft: Draft, alive: Callable[[], None]) -> Reply:
-        if claim := current_claim.get():
-            claim.holds_body(True)
+        claim = current_claim.get()
         try:
-            async with await self._open(prompt, alive) as response:
-                if claim:
-                    claim.holds_body(False)
-                stream = ReplyStream(self._provider.format, draft)
-                await _read(response, stream, alive, self._connections.merger, claim)
-            return stream.finish(self.name, prompt.tools)
+            return await self._reply(prompt, draft, alive, claim)
         except ModelError as error:
             failure = self._for_callers(error, prompt)
         except (aiohttp.ClientError, OSError) as error:
@@ -56,25 +72,76 @@ class HostedModel:
         finally:
             del failure  # Or a cycle through this frame would keep the reply alive.
 
-    async def _open(self, prompt: Prompt, alive: Callable[[], None]) -> aiohttp.ClientResponse:
-        body = self._body(prompt)
+    async def _reply(
+        self, prompt: Prompt, draft: Draft, alive: Callable[[], None], claim: MemoryClaim | None
+    ) -> Reply:
+        """A provider may pause a long reply. It then takes several requests, read as one."""
+        stream = ReplyStream(self._provider.format, draft, prompt)
+        request = _Request(prompt, self._quirks)
         while True:
-            try:
-                return await self._transport.post(body, alive)
-            except ModelError as error:
-                if error.reason != v1.ERROR_REASON_PROVIDER_REJECTED:
-                    raise
-                prompt = _without_what_was_refused(prompt, str(error))
-                refused, body = body, self._body(prompt)
-                if body == refused:
-                    raise
+            if claim:
+                claim.holds_body(True)
+            response, request, terms = await self._open(request, alive)
+            async with response:
+                if claim:
+                    claim.holds_body(False)
+                stream.begin(request.quirks)
+                await _read(response, stream, alive, self._connections.merger, claim)
+            pause = stream.end()
+            if pause is None:
+                return stream.reply(self.name, terms)
+            so_far = None if pause.token else stream.as_message(self.name)
+            request = replace(request, so_far=so_far, continuation=pause.token)
 
-    def _body(self, prompt: Prompt) -> bytes:
-        config = self._provider.config
-        body = _merged(self._provider.format.body(self._target, prompt), config.extra_body)
-        for path in config.omit_body:
-            body = _without(body, path)
-        return self._transport.encode(body)
+    async def _open(
+        self, request: _Request, alive: Callable[[], None]
+    ) -> tuple[aiohttp.ClientResponse, _Request, Terms]:
+        """Sends the request, and amends it for as long as a refusal says how."""
+        answers: dict[str, Lesson] = {}  # The last that was tried for each complaint.
+        body, fit = await self._body(request, alive)
+        for amendments_left in range(_AMENDMENTS, -1, -1):
+            try:
+                response = await self._transport.post(body, alive)
+                break
+            except ModelError as error:
+                if error.reason not in _AMENDABLE or not amendments_left:
+                    raise
+                refused = body
+                complaint = str(error).partition(": ")[2][:_COMPLAINT_CHARACTERS].lower()
+                for amended, lesson in _amendments(request, fit.prompt, complaint):
+                    body, fit = await self._body(amended, alive)
+                    if body != refused:
+                        request, answers[complaint] = amended, lesson
+                        break
+                else:
+                    raise
+        # Every owner shares what is learnt, so it must have worked, and not be one caller's doing.
+        if not request.prompt.options_json:
+            for lesson in filter(None, answers.values()):
+                self._quirks = self._quirks.changed(lesson)
+                log.info("learnt from a model's refusal", model=self.name, about=list(lesson))
+        self._log_changes(request.prompt, fit.prompt)
+        return response, request, fit.terms
+
+    async def _body(self, request: _Request, alive: Callable[[], None]) -> tuple[bytes, Fitted]:
+        prompt, quirks = request.prompt, request.quirks
+        fitting = fitted(prompt, self.name, quirks, request.drops_reasoning)
+        may_scale = any(message.attachments for message in prompt.messages)
+        fit = await (_with_signs_of_life(fitting, alive) if may_scale else fitting)
+        prompt = fit.prompt
+        if request.so_far:
+            prompt = replace(prompt, messages=[*prompt.messages, request.so_far])
+        target = Target(self.name, self.name.partition(":")[2], quirks, request.continuation)
+        body = self._provider.format.body(target, prompt)
+        body = with_options(body, self._provider.config, prompt.options_json)
+        return self._transport.encode(body), fit
+
+    def _log_changes(self, asked: Prompt, sent: Prompt) -> None:
+        for setting, outcome in changed_settings(asked, sent):
+            if setting not in self._logged:
+                self._logged.add(setting)
+                event = "a model does not take a setting"
+                log.warning(event, model=self.name, setting=setting, outcome=outcome)
 
     def _for_callers(self, error: ModelError, prompt: Prompt) -> ModelError:
         reason, retryable = error.reason, error.retryable
@@ -101,19 +168,13 @@ class HostedModel:
         )
 
 
-def _without_what_was_refused(prompt: Prompt, complaint: str) -> Prompt:
-    """Leaves out the parts of a prompt that a call can do without, if the complaint names them."""
-    if _ABOUT_A_SIGNATURE.search(complaint):
-        # Signatures can lapse, as with a new account. That must not end the session for good.
-        unsigned = [
-            dataclasses.replace(message, native=b"", encoded={}) if message.native else message
-            for message in prompt.messages
-        ]
-        prompt = dataclasses.replace(prompt, messages=unsigned)
-    if _ABOUT_THE_SCHEMA.search(complaint):
-        # Each model takes its own subset of JSON Schema. The server checks the answer anyway.
-        prompt = dataclasses.replace(prompt, output_schema_json="")
-    return prompt
+def _amendments(
+    request: _Request, sent: Prompt, complaint: str
+) -> Iterator[tuple[_Request, Lesson]]:
+    if blames_stored_reasoning(complaint):
+        yield replace(request, drops_reasoning=True), {}
+    for lesson in lessons(complaint, sent, request.quirks):
+        yield replace(request, quirks=request.quirks.changed(lesson)), lesson
 
 
 async def _read(
@@ -145,8 +206,8 @@ async def _read(
                 await content.wait_eof()
 
 
-async def _with_signs_of_life(wait: Coroutine[None, None, None], alive: Callable[[], None]) -> None:
-    """A provider is not silent while it is we who have stopped reading."""
+async def _with_signs_of_life(wait: Coroutine[None, None, T], alive: Callable[[], None]) -> T:
+    """A provider is not silent while it is we who keep it waiting."""
 
     async def keep_alive() -> None:
         while True:
@@ -155,22 +216,6 @@ async def _with_signs_of_life(wait: Coroutine[None, None, None], alive: Callable
 
     keeping = asyncio.create_task(keep_alive())
     try:
-        await wait
+        return await wait
     finally:
         keeping.cancel()
-
-
-def _merged(body: Json, extra: Json) -> Json:
-    merged = dict(body)
-    for key, value in extra.items():
-        ours = body.get(key)
-        both_tables = isinstance(ours, dict) and isinstance(value, dict)
-        merged[key] = _merged(body[key], value) if both_tables else value
-    return merged
-
-
-def _without(body: Json, path: str) -> Json:
-    key, _, rest = path.partition(".")
-    if not rest:
-        return {name: value for name, value in body.items() if name != key}
-    return {**body, key: _without(body[key], rest)} if isinstance(body.get(key), dict) else body

@@ -4,6 +4,7 @@ import re
 
 from tests.support.scripted.frames import frame, halves
 from tests.support.scripted.received import SeenCall, SeenMessage, require
+from tests.support.scripted.refusals import check_closed
 from tests.support.scripted.signatures import sign
 
 TOOL_NAME = r"[a-zA-Z0-9_-]{1,64}"
@@ -30,13 +31,17 @@ def read(received):
     require(body["max_tokens"] >= 1, "max_tokens is below 1")
     require(0 <= body.get("temperature", 1) <= 1, "temperature is out of range")
     require(received.body.count(b'"cache_control":') <= 4, "more than 4 cache breakpoints")
-    received.tools = [tool["name"] for tool in body.get("tools", [])]
-    for tool in body.get("tools", []):
+    functions = [tool for tool in body.get("tools", []) if "type" not in tool]
+    received.tools = [tool["name"] for tool in functions]
+    received.may_search = {"web_search_20250305"} <= {t.get("type") for t in body.get("tools", [])}
+    if output := body.get("output_config", {}).get("format"):
+        check_closed(output["schema"], all_required=False)
+    for tool in functions:
         require(tool["input_schema"].get("type") == "object", "input_schema.type must be object")
     choice = body.get("tool_choice", {"type": "auto"})
     require(choice["type"] != "tool" or choice["name"] in received.tools, "no such tool to choose")
     thinking = body.get("thinking", {"type": "disabled"})
-    if thinking["type"] != "disabled":
+    if thinking["type"] not in ("disabled", "between_tools"):
         require(choice["type"] in ("auto", "none"), "thinking cannot go with forced tool use")
         require(body.get("temperature", 1) == 1, "thinking cannot go with a temperature")
     if thinking["type"] == "enabled":
@@ -86,6 +91,8 @@ def _read_block(seen, block, model):
             require("cache_control" not in block, "a thinking block cannot be a breakpoint")
             seen.reasoning += block["thinking"]
             seen.signed = True
+        case "server_tool_use" | "web_search_tool_result":
+            seen.searches.append(block)
         case other:
             require(other == "redacted_thinking", f"unknown block {other!r}")
             require(block["data"] == sign("anthropic", model), "invalid redacted thinking")

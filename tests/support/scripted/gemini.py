@@ -4,6 +4,7 @@ import json
 
 from tests.support.scripted.frames import frame, halves
 from tests.support.scripted.received import SeenCall, SeenMessage, require, require_known
+from tests.support.scripted.refusals import check_arrays
 from tests.support.scripted.signatures import sign
 
 TOOL_NAME = r"[a-zA-Z_][a-zA-Z0-9_.:-]{0,63}"
@@ -29,7 +30,10 @@ def read(received):
     require("alt=sse" in received.path, "the scripted model speaks only alt=sse")
     received.system = "".join(p["text"] for p in body.get("systemInstruction", {}).get("parts", []))
     for tool in body.get("tools", []):
-        for function in tool["functionDeclarations"]:
+        require_known(tool, "functionDeclarations googleSearch")
+        received.may_search |= "googleSearch" in tool
+        for function in tool.get("functionDeclarations", []):
+            check_arrays(function["parametersJsonSchema"])
             require_known(function, "name description parametersJsonSchema")
             require("$schema" not in function["parametersJsonSchema"], "unknown name $schema")
             received.tools.append(function["name"])
@@ -60,7 +64,9 @@ def read(received):
 
 
 def _read_part(seen, part, received):
-    require_known(part, "text thought thoughtSignature inlineData functionCall")
+    require_known(
+        part, "text thought thoughtSignature inlineData functionCall toolCall toolResponse"
+    )
     signature = part.get("thoughtSignature")
     if signature not in (None, UNSIGNED):
         require(signature == sign("gemini", received.model), "corrupted thought signature")
@@ -70,6 +76,8 @@ def _read_part(seen, part, received):
             require(signature, "a function call is missing its thought signature")
         call_id = call.get("id", f"unnamed_{len(received.messages)}_{len(seen.calls)}")
         seen.calls.append(SeenCall(call["name"], call["args"], call_id))
+    elif part.keys() & {"toolCall", "toolResponse"}:
+        seen.searches.append(part)
     elif "inlineData" in part:
         seen.attachments.append(part["inlineData"]["mimeType"])
     elif part.get("thought"):

@@ -2,6 +2,7 @@
 
 from tests.support.scripted.frames import frame, halves
 from tests.support.scripted.received import SeenCall, SeenMessage, parse_arguments, require
+from tests.support.scripted.refusals import check_arrays, check_closed
 
 TOOL_NAME = r"[a-zA-Z0-9_-]{1,64}"
 ERROR_CODES = {401: "invalid_api_key", 404: "model_not_found", 429: "rate_limit_exceeded"}
@@ -18,29 +19,24 @@ def media_type(data_url):
     return data_url[len("data:") : data_url.index(";")]
 
 
-def check_strict(schema):
-    """Strict mode takes only closed objects whose properties are all required."""
-    if schema.get("type") == "object":
-        require(schema.get("additionalProperties") is False, "strict: an object is open")
-        properties = schema.get("properties", {})
-        require(set(schema.get("required", [])) == set(properties), "strict: optional property")
-        for child in properties.values():
-            check_strict(child)
-
-
 def read(received):
     body = received.json
     require(body.get("tools") != [], "tools is empty")
     require("tools" in body or "tool_choice" not in body, "tool_choice needs tools")
     require(len(body.get("prompt_cache_key", "")) <= 64, "prompt_cache_key is too long")
-    received.tools = [tool["function"]["name"] for tool in body.get("tools", [])]
+    for tool in body.get("tools", []):
+        if tool["type"] == "openrouter:web_search":
+            received.may_search = True
+        else:
+            received.tools.append(tool["function"]["name"])
+            check_arrays(tool["function"]["parameters"])
     if isinstance(choice := body.get("tool_choice"), dict):
         require(choice["function"]["name"] in received.tools, "tool_choice names no tool")
     if (output := body.get("response_format", {}).get("json_schema", {})).get("strict"):
-        check_strict(output["schema"])
+        check_closed(output["schema"], all_required=True)
     for message in body["messages"]:
         if message["role"] in ("system", "developer"):
-            received.system += message["content"]
+            received.system += _read_message({**message, "role": "user"}).text
         else:
             received.messages.append(_read_message(message))
 

@@ -5,6 +5,7 @@ import itertools
 from tests.support.scripted import openai_chat
 from tests.support.scripted.frames import frame, halves
 from tests.support.scripted.received import SeenCall, SeenMessage, parse_arguments, require
+from tests.support.scripted.refusals import check_arrays, check_closed
 from tests.support.scripted.signatures import sign
 
 TOOL_NAME = openai_chat.TOOL_NAME
@@ -16,11 +17,16 @@ def read(received):
     require(body.get("max_output_tokens", 16) >= 16, "max_output_tokens is below 16")
     require(len(body.get("prompt_cache_key", "")) <= 64, "prompt_cache_key is too long")
     received.system = body.get("instructions", "")
-    received.tools = [tool["name"] for tool in body.get("tools", [])]
+    for tool in body.get("tools", []):
+        if tool["type"] == "web_search":
+            received.may_search = True
+        else:
+            received.tools.append(tool["name"])
+            check_arrays(tool["parameters"])
     if isinstance(choice := body.get("tool_choice"), dict):
         require(choice["name"] in received.tools, "tool_choice names no tool")
     if (output := body.get("text", {}).get("format", {})).get("strict"):
-        openai_chat.check_strict(output["schema"])
+        check_closed(output["schema"], all_required=True)
 
     messages = received.messages
     for item in body["input"]:
@@ -28,6 +34,8 @@ def read(received):
         if kind == "function_call_output":
             messages.append(SeenMessage("tool", call_id=item["call_id"]))
             _read_content(messages[-1], item["output"])
+        elif kind == "message" and item["role"] in ("system", "developer"):
+            received.system += item["content"]
         elif kind == "message" and item["role"] == "user":
             messages.append(SeenMessage("user"))
             _read_content(messages[-1], item["content"])
@@ -44,6 +52,8 @@ def _read_output(seen, kind, item, model):
         require(item.get("encrypted_content") == signature, "encrypted content is not ours")
         seen.reasoning += summary
         seen.signed = True
+    elif kind == "web_search_call":
+        seen.searches.append(item)
     elif kind == "function_call":
         require(len(item["call_id"]) <= 64, "a call id is too long")
         arguments = parse_arguments(item["arguments"])

@@ -36,6 +36,7 @@ class SeenMessage:
     attachments: list[str] = field(default_factory=list)  # Media types.
     reasoning: str = ""
     signed: bool = False  # Reasoning came back with it.
+    searches: list[dict] = field(default_factory=list)  # The provider's own blocks.
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Received:
     json: dict = field(default_factory=dict, repr=False)
     system: str = ""
     tools: list[str] = field(default_factory=list)
+    may_search: bool = False
     messages: list[SeenMessage] = field(default_factory=list)
 
     @property
@@ -80,6 +82,7 @@ def check_history(received, name_pattern):
             unanswered.remove(message.call_id)
             continue
         require(not unanswered, f"unanswered calls: {sorted(unanswered)}")
-        require(message.text or message.calls or message.attachments, "a message is empty")
+        content = message.text or message.calls or message.attachments or message.searches
+        require(content, "a message is empty")
         unanswered = {call.id for call in message.calls}
     require(not unanswered, f"unanswered calls: {sorted(unanswered)}")

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from tests.support.scripted import anthropic, gemini, openai_chat, openai_responses
 from tests.support.scripted.received import Received, Violation, check_history, require
+from tests.support.scripted.refusals import check_model
 from tests.support.scripted.replies import (
     PATIENCE,
     Drop,
@@ -129,6 +130,7 @@ class ScriptedModel:
         wire = FORMATS[received.format]
         wire.read(received)
         check_history(received, wire.TOOL_NAME)
+        check_model(received)
         for message in received.messages:
             for call in message.calls:
                 signed = (received.format, received.model, call.id) in self._signed_calls

@@ -19,6 +19,7 @@ ATTEMPTS = 3
 class Draft:
     def __init__(self):
         self.text = self.reasoning = ""
+        self.arguments = []
         self.discarded = []
         self.reasons = []
         self.on_text = lambda text: None
@@ -31,6 +32,10 @@ class Draft:
     def add_reasoning(self, text):
         assert text.encode()
         self.reasoning += text
+
+    def add_arguments(self, index, name, text):
+        text.encode()
+        self.arguments.append((index, name, text))
 
     async def waiting(self, reason):
         pass

@@ -21,6 +21,9 @@ WEATHER = ToolDefinition("get_weather", "Get the weather in a city.", json.dumps
 class Pieces(list):
     add_text = add_reasoning = list.append
 
+    def add_arguments(self, index, name, text):
+        pass
+
     async def waiting(self, reason):
         pass
 

@@ -9,16 +9,21 @@ from tests.support.scripted import Verbatim
 from tests.unit.models.rig import calls_of
 from turnkeep import v1
 
-RECORDINGS = Path(__file__).resolve().parents[4] / "shared" / "provider-streams"
-if not RECORDINGS.is_dir():
+SHARED = Path(__file__).resolve().parents[4] / "shared"
+if not (SHARED / "provider-streams").is_dir():
     pytest.skip("the recordings in ../shared/provider-streams are missing", allow_module_level=True)
-EXPECTED = json.loads((RECORDINGS / "expected.json").read_bytes())
+EXPECTED = {
+    f"{listing.parent.name}/{name}": expected
+    for listing in sorted(SHARED.glob("*-streams/expected.json"))
+    for name, expected in json.loads(listing.read_bytes()).items()
+    if name.endswith(".jsonl")
+}
 
 
 def replayed(name):
-    folder = name.partition("/")[0]
+    folder = name.split("/")[1]
     frames = []
-    for line in filter(None, (RECORDINGS / name).read_bytes().splitlines()):
+    for line in filter(None, (SHARED / name).read_bytes().splitlines()):
         if folder in ("anthropic", "openai-responses"):
             frames.append(f"event: {json.loads(line)['type']}\n".encode())
         frames.append(b"data: " + line + b"\n\n")
@@ -27,19 +32,23 @@ def replayed(name):
     return folder.removesuffix("-chat") + ":m", Verbatim(*frames)
 
 
-@pytest.mark.parametrize(
-    "name", sorted(path.relative_to(RECORDINGS).as_posix() for path in RECORDINGS.glob("*/*.jsonl"))
-)
+@pytest.mark.parametrize("name", EXPECTED)
 async def test_a_recording_gives_its_text_and_calls(rig, scripted, name):
     model, response = replayed(name)
     expected = EXPECTED[name]
-    scripted.script(response)
-    if "error" in expected:
-        assert (await rig.failure(model)).reason == v1.ERROR_REASON_PROVIDER_QUOTA
+    scripted.respond = lambda received: response
+    if "error" in expected or "or_retried" in expected:
+        reason = "PROVIDER_MALFORMED_REPLY" if "or_retried" in expected else "PROVIDER_QUOTA"
+        found = v1.ErrorReason.Name((await rig.failure(model)).reason)
+        assert found == f"ERROR_REASON_{expected.get('reason', reason)}"
         return
     reply = await rig.ask(model)
     assert reply.text == expected["text"]
+    assert reply.reasoning == expected.get("reasoning", reply.reasoning)
     assert calls_of(reply) == [(call["name"], call["arguments"]) for call in expected["tool_calls"]]
     assert (reply.stop_reason == v1.STOP_REASON_REFUSAL) == expected.get("refusal", False)
+    assert bool(reply.stop_detail) == reply.refuses_input == expected.get("refusal", False)
     assert reply.usage.input_tokens > 0
     assert reply.usage.output_tokens > 0
+    for field, count in expected.get("usage", {}).items():
+        assert getattr(reply.usage, field) == count

@@ -52,7 +52,6 @@ async def test_text_reaches_the_draft_before_the_reply_ends(rig, scripted, hoste
         (Say("a", finish="length"), v1.STOP_REASON_MAX_TOKENS),
         (Say(reasoning="Too long.", finish="length"), v1.STOP_REASON_MAX_TOKENS),
         (Say(finish="refusal"), v1.STOP_REASON_REFUSAL),
-        (Say(finish="stop"), v1.STOP_REASON_END_TURN),
         (Say("a", finish="tool_calls"), v1.STOP_REASON_END_TURN),
         (Say(calls=[Use("weather")], finish="stop"), v1.STOP_REASON_TOOL_CALLS),
     ],

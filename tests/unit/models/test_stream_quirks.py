@@ -5,7 +5,10 @@ import pytest
 from tests.support.scripted import Drop, Gate, Verbatim
 from tests.unit.models.rig import Draft, calls_of, chunk, remembered, sse, stream, user
 from turnkeep import v1
+from turnkeep_server.models.model import Prompt
 from turnkeep_server.models.provider import FORMATS
+from turnkeep_server.models.quirks.table import Quirks
+from turnkeep_server.models.wire.native import Terms
 from turnkeep_server.models.wire.stream import ReplyStream
 
 
@@ -107,10 +110,12 @@ async def test_framing_and_read_boundaries_do_not_matter(rig, scripted, text):
     scripted.script(Verbatim(data))
     assert (await rig.ask("openai:m")).text == "é😀\u2028😀"
     for size in range(1, 70):  # A socket cannot be made to cut its reads in chosen places.
-        reading = ReplyStream(FORMATS["openai"], Draft())
+        reading = ReplyStream(FORMATS["openai"], Draft(), Prompt([user("hi")]))
+        reading.begin(Quirks())
         for start in range(0, len(data), size):
             reading.feed(data[start : start + size])
-        assert reading.finish("openai:m", ()).text == "é😀\u2028😀"
+        assert reading.end() is None
+        assert reading.reply("openai:m", Terms()).text == "é😀\u2028😀"
 
 
 async def test_bytes_that_are_not_utf8_are_replaced(rig, scripted):
@@ -180,9 +185,14 @@ async def test_anthropic_input_counts_cache_reads_and_writes(rig, scripted):
     usage = {"input_tokens": 1, "cache_read_input_tokens": 10, "cache_creation_input_tokens": 100}
     end = {"delta": {"stop_reason": "end_turn"}, "usage": {"input_tokens": 2, "output_tokens": 5}}
     start = {"type": "message_start", "message": {"usage": usage}}
-    scripted.script(stream(start, {"type": "message_delta", **end}))
-    counted = v1.Usage(input_tokens=112, cached_input_tokens=10, output_tokens=5)
-    assert (await rig.ask("anthropic:m")).usage == counted
+    usage["cache_creation"] = {"ephemeral_1h_input_tokens": 40}
+    text = {"type": "content_block_start", "content_block": {"type": "text", "text": "a"}}
+    scripted.script(stream(start, text, {"type": "message_delta", **end}))
+    reply = await rig.ask("anthropic:m")
+    assert reply.usage == v1.Usage(
+        input_tokens=112, cached_input_tokens=10, cache_write_tokens=100, output_tokens=5
+    )
+    assert reply.long_cache_write_tokens == 40
 
 
 async def test_an_error_frame_with_no_envelope_is_still_an_error(rig, scripted):

@@ -7,6 +7,7 @@ import msgspec
 
 from turnkeep import v1
 from turnkeep_server.models.model import ModelError
+from turnkeep_server.models.quirks import wordings
 from turnkeep_server.models.wire.surrogates import without_strays
 
 ERROR_BODY_BYTES = 64 * 1024
@@ -36,33 +37,45 @@ _STATUS_OF_CODE = {
     "too_many_requests": 429,
     "resource_exhausted": 429,
 }
-_PASSING = (v1.ERROR_REASON_PROVIDER_RATE_LIMITED, v1.ERROR_REASON_PROVIDER_UNAVAILABLE)
-_NO_CREDIT = re.compile(r"insufficient_quota|billing_error|credit balance is too low")
-_BAD_KEY = re.compile(r"api key (not valid|expired)")
-_OVERFLOW = re.compile(
-    r"context_length_exceeded|exceed_context_size|(prompt|input) is too long"
-    r"|maximum (context|prompt) length|exceeds? .{0,40}context (window|size|length|limit)"
-    r"|context (window|size|length) .{0,20}exceeded|input token count .{0,40}exceeds"
-    r"|reduce the length of the messages"
+_PASSING = (
+    v1.ERROR_REASON_PROVIDER_RATE_LIMITED,
+    v1.ERROR_REASON_PROVIDER_UNAVAILABLE,
+    v1.ERROR_REASON_PROVIDER_MALFORMED_REPLY,
 )
-_MEDIUM = re.compile(r"(?<![a-z])(image|pdf|document(?!ation)|file_data|inline_?data)")
+_NO_CREDIT = re.compile(
+    r"insufficient[_ ](quota|balance|credits)|billing_(error|hard_limit|not_active)"
+    r"|credit.balance.(is too low|exhausted)|(spend|usage)_limit_(exceeded|reached)"
+    r"|exceeded_current_quota|reached your .{0,40}(usage|spend(ing)?) limit"
+)
+_BAD_KEY = re.compile(r"api key (not valid|expired)")
+# The host checked what the model wrote, and found fault with that and not with the request.
+_MODELS_SLIP = re.compile(r"tool_use_failed|json_validate_failed|output_parse_failed")
+_WAIT = re.compile(r"(?:try again|retry) (?:in|after) ((?:\d[\d.]{0,12} ?[a-z]+ ?){1,3})")
+_SECONDS_IN = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def reported(error: Any, status: int = 0, retry_after: float | None = None) -> ModelError:
     """Classifies a decoded error: an HTTP body, or with no status, part of a stream."""
     detail = _innermost(error)
-    message = str(detail.get("message") or detail.get("detail") or error or "no details")
-    codes = [str(detail[key]).lower() for key in ("code", "status", "type") if detail.get(key)]
+    message, codes = _message(detail, error), _codes(detail)
+    metadata = _table(detail.get("metadata"))
+    if raw := metadata.get("raw"):  # OpenRouter's own message says only that its provider failed.
+        cause = _innermost(parse_error(raw.encode()) if isinstance(raw, str) else raw)
+        message, codes = f"{message}: {_message(cause, raw)}", codes + _codes(cause)
     heading = f"answered {status}" if status else "reported an error"
     status = status or next(filter(None, map(_status_of, codes)), 0)
-    reason = _reason(status, " ".join([*codes, message[:2000].lower()]))
+    words = " ".join([*codes, message[:2000].lower()])
+    if metadata.keys() & {"flagged_input", "reasons"}:  # Moderation, which comes as a 403.
+        reason = v1.ERROR_REASON_PROVIDER_REJECTED
+    else:
+        reason = _reason(status, words)
     if status == 401:
         message = "it does not accept the key"  # Its own words often quote part of the key.
     # An attachment is only a suspect here: if the prompt has none, the status decides.
     retryable = reason in _PASSING or (
         reason == v1.ERROR_REASON_ATTACHMENT_REJECTED and status in (0, 500)
     )
-    retry_after = _retry_delay(detail) if retry_after is None else retry_after
+    retry_after = _retry_delay(detail, words) if retry_after is None else retry_after
     return ModelError(reason, f"{heading}: {message}", retryable=retryable, retry_after=retry_after)
 
 
@@ -92,12 +105,20 @@ def _reason(status: int, words: str) -> v1.ErrorReason.ValueType:
         return v1.ERROR_REASON_PROVIDER_QUOTA
     if status in (401, 403) or _BAD_KEY.search(words):
         return v1.ERROR_REASON_PROVIDER_AUTHENTICATION
-    if status == 429:
+    if _MODELS_SLIP.search(words):
+        return v1.ERROR_REASON_PROVIDER_MALFORMED_REPLY
+    # A request that is larger than a whole minute's allowance gains nothing by waiting.
+    never_fits = status == 413 and "too large" in words
+    if status == 429 or (wordings.says_throttled(words) and not never_fits):
         return v1.ERROR_REASON_PROVIDER_RATE_LIMITED
-    if status == 413 or _OVERFLOW.search(words):
+    if wordings.says_overflow(words) or (
+        status == 413 and not wordings.says_too_many_images(words)
+    ):
         return v1.ERROR_REASON_CONTEXT_OVERFLOW
-    if status in (0, 400, 415, 422, 500) and _MEDIUM.search(words):
+    if status in (0, 400, 413, 415, 422, 500) and wordings.blames_an_attachment(words):
         return v1.ERROR_REASON_ATTACHMENT_REJECTED
+    if wordings.blames_the_order_of_roles(words):  # A chat template's complaint may come as a 500.
+        return v1.ERROR_REASON_PROVIDER_REJECTED
     if status in (0, 408, 409) or status >= 500:
         return v1.ERROR_REASON_PROVIDER_UNAVAILABLE
     return v1.ERROR_REASON_PROVIDER_REJECTED
@@ -114,11 +135,28 @@ def _innermost(error: Any) -> dict[str, Any]:
     return {"message": inner, **error}
 
 
+def _table(value: Any) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _message(detail: dict[str, Any], whole: Any) -> str:
+    return str(detail.get("message") or detail.get("detail") or whole or "no details")
+
+
+def _codes(detail: dict[str, Any]) -> list[str]:
+    codes = [detail.get(key) for key in ("code", "status", "type")]
+    codes.append(_table(detail.get("details")).get("error_code"))
+    return [str(code)[:100].lower() for code in codes if code]
+
+
 def _status_of(code: str) -> int:
     return int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUS_OF_CODE.get(code, 0)
 
 
-def _retry_delay(detail: dict[str, Any]) -> float | None:
-    """Google gives the delay in the body, as a `google.rpc.RetryInfo`."""
-    found = re.search(r"'retryDelay': '(\d+(?:\.\d+)?)s'", str(detail.get("details")))
-    return float(found[1]) if found else None
+def _retry_delay(detail: dict[str, Any], words: str) -> float | None:
+    """Google gives the delay as a `google.rpc.RetryInfo`, and others in words such as `1m30s`."""
+    if found := re.search(r"'retryDelay': '(\d{1,9}(?:\.\d+)?)s'", str(detail.get("details"))):
+        return float(found[1])
+    wait = _WAIT.search(words)
+    amounts = re.findall(r"(\d+(?:\.\d+)?) ?(ms|milli|s|m|h)", wait[1]) if wait else []
+    return sum(float(amount) * _SECONDS_IN[unit] for amount, unit in amounts) if amounts else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from turnkeep_server.models.model import Prompt
+from turnkeep_server.models.quirks.table import Quirks
 from turnkeep_server.models.wire.assembly import Assembly
 
 Json = dict[str, Any]
@@ -16,7 +17,8 @@ class Target:
 
     full_name: str  # `provider:name`
     name: str
-    host: str
+    quirks: Quirks
+    continuation: str = ""  # The token with which a paused reply goes on.
 
 
 class Reader(Protocol):
@@ -36,5 +38,5 @@ class Format:
     headers: Callable[[str], dict[str, str]]  # From the key, which may be empty.
     path: Callable[[str, str], str]  # From the base URL's path and the model's name.
     body: Callable[[Target, Prompt], Json]
-    reader: Callable[[Assembly], Reader]
+    reader: Callable[[Assembly, Quirks], Reader]
     query: str = ""

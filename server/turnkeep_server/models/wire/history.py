@@ -21,7 +21,7 @@ def encoded(message: Message, model: str, encode: Encoder, variant: str = "") ->
     """The items that `encode` makes of a message, joined by commas. They are made only once."""
     if message.attachments:  # Their base64 is too large to keep beside the body that holds it.
         return msgspec.json.encode(encode(message, model))[1:-1]
-    key = variant + model
+    key = f"{variant}{model}{bool(message.native)}"  # A copy without `native` shares this cache.
     found = message.encoded.get(key)
     if found is None:
         if len(message.encoded) >= _ENCODINGS_KEPT:
@@ -31,7 +31,11 @@ def encoded(message: Message, model: str, encode: Encoder, variant: str = "") ->
 
 
 def with_tool_media(
-    messages: Sequence[Message], model: str, encode: Encoder, encode_media: Encoder
+    messages: Sequence[Message],
+    model: str,
+    encode: Encoder,
+    encode_media: Encoder,
+    variant: str = "",
 ) -> Iterator[tuple[str, bytes]]:
     """Roles and encodings, for formats whose tool results hold only text.
 
@@ -42,7 +46,7 @@ def with_tool_media(
         if media and message.role != "tool":
             yield from media
             media.clear()
-        yield message.role, encoded(message, model, encode)
+        yield message.role, encoded(message, model, encode, variant)
         if message.attachments and message.role == "tool" and binary_media(message):
             media.append(("user", encoded(message, model, encode_media, ":media:")))
     yield from media

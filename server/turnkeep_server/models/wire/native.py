@@ -18,9 +18,26 @@ class Part(msgspec.Struct, omit_defaults=True):
     start: int = 0  # Where a run of text begins in the reply's text, in code points.
 
 
-class Native(msgspec.Struct):
+class Terms(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How the prompt that led to a reply differed from the history. Later prompts do the same."""
+
+    request: str = ""  # Words that were added at its end, as the user's.
+    drops_reasoning: bool = False  # The stored reasoning of earlier replies had lapsed.
+
+
+class Native(msgspec.Struct, omit_defaults=True):
     format: str
     parts: list[Part]
+    terms: Terms | None = None
+
+
+_USUAL_TERMS = Terms()
+
+
+def terms_of(message: Message) -> Terms:
+    if message.native.endswith(b"]}"):  # It ends with its parts, so it need not be decoded.
+        return _USUAL_TERMS
+    return msgspec.json.decode(message.native, type=Native).terms or _USUAL_TERMS
 
 
 def replay(

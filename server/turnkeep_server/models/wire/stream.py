@@ -1,16 +1,19 @@
-"""Reads one response's bytes into a reply."""
+"""Reads a provider's bytes into a reply."""
 
 import contextlib
-from collections.abc import Sequence
 
 import msgspec
 
+from turnkeep import v1
 from turnkeep_server.base import limits
+from turnkeep_server.core.log.messages import Message
 from turnkeep_server.core.log.replies import Reply
-from turnkeep_server.models.model import Draft, ModelError, ToolDefinition
-from turnkeep_server.models.wire import failures, surrogates
-from turnkeep_server.models.wire.assembly import Assembly
+from turnkeep_server.models.model import Draft, ModelError, Prompt
+from turnkeep_server.models.quirks.table import Quirks
+from turnkeep_server.models.wire import answers, failures, surrogates
+from turnkeep_server.models.wire.assembly import Assembly, Ending, Pause
 from turnkeep_server.models.wire.format import Format
+from turnkeep_server.models.wire.native import Terms
 from turnkeep_server.models.wire.sse import EventStream
 
 _STREAM_BYTES = 16 * limits.REPLY_BYTES  # Frames are mostly envelope.
@@ -18,12 +21,21 @@ _UNREADABLE = (ValueError, RecursionError)  # msgspec's and Unicode's errors are
 
 
 class ReplyStream:
-    def __init__(self, wire_format: Format, draft: Draft) -> None:
+    """Each response is given to `begin`, `feed` and `end`. Most replies have only one."""
+
+    def __init__(self, wire_format: Format, draft: Draft, prompt: Prompt) -> None:
         self._format = wire_format
-        self._events = EventStream()
-        self._assembly = Assembly(draft)
-        self._reader = wire_format.reader(self._assembly)
+        self._assembly = Assembly(draft, prompt.tools)
+        self._follows_a_result = prompt.messages[-1].role == "tool"
+        self._responses = 0
         self._size = 0
+
+    def begin(self, quirks: Quirks) -> None:
+        assembly = self._assembly
+        assembly.ending, assembly.pause, assembly.closed = None, None, False
+        self._events = EventStream()
+        self._reader = self._format.reader(assembly, quirks)
+        self._responses += 1
 
     @property
     def closed(self) -> bool:
@@ -49,7 +61,8 @@ class ReplyStream:
         finally:
             self._assembly.flush()
 
-    def finish(self, model: str, tools: Sequence[ToolDefinition]) -> Reply:
+    def end(self) -> Pause | None:
+        """Says how to go on, if the reply is not yet whole."""
         # If the last event was cut short, what came before it decides.
         with contextlib.suppress(*_UNREADABLE):
             self._read(self._events.close())
@@ -58,8 +71,26 @@ class ReplyStream:
         try:
             self._reader.close()
         except _UNREADABLE as error:
-            raise failures.malformed(f"sent usage that cannot be read: {error}") from None
-        return self._assembly.reply(model, self._format.name, tools)
+            raise failures.malformed(f"sent a reply that cannot be read: {error}") from None
+        return self._assembly.pause if self._responses < limits.REQUESTS_PER_REPLY else None
+
+    def as_message(self, model: str) -> Message:
+        """The reply so far."""
+        native = self._assembly.native(self._format.name)
+        return Message("assistant", self._assembly.text(), model=model, native=native)
+
+    def reply(self, model: str, terms: Terms) -> Reply:
+        assembly = self._assembly
+        reply = assembly.reply(model, self._format.name, terms)
+        if reply.stop_reason != v1.STOP_REASON_END_TURN:
+            return reply
+        may_be_silent = self._follows_a_result and assembly.ending is Ending.NORMAL
+        if answers.is_blank(reply.text) and not may_be_silent:
+            raise failures.malformed("sent an empty reply")
+        names = assembly.tool_names
+        if answers.ends_in_a_written_call(reply.text, {*names, *names.values()}):
+            raise failures.malformed("wrote a tool call as text")
+        return reply
 
     def _read(self, frames: list[bytes]) -> None:
         read, assembly = self._reader.read, self._assembly

@@ -1,4 +1,4 @@
-"""OpenAI Responses, used without stored state: each request carries the whole conversation."""
+"""Reads a stream in OpenAI's Responses format."""
 
 import dataclasses
 from typing import Any
@@ -7,99 +7,19 @@ import msgspec
 from msgspec import Raw, Struct
 
 from turnkeep import v1
-from turnkeep_server.core.log.messages import Call, Media, Message
-from turnkeep_server.models.model import Prompt
-from turnkeep_server.models.wire import history, openai_chat, schemas
-from turnkeep_server.models.wire.assembly import Assembly, Ending, OpenCall, argument_text
-from turnkeep_server.models.wire.failures import parse_error, reported
-from turnkeep_server.models.wire.format import Json, Target
-from turnkeep_server.models.wire.names import wire_name
-from turnkeep_server.models.wire.native import Part, replay
-
-NAME = "openai-responses"
-_LEAST_OUTPUT_TOKENS = 16
-
-
-def _body(target: Target, prompt: Prompt) -> Json:
-    body: Json = {"model": target.name, "stream": True, "store": False}
-    if not target.name.startswith(("gpt-3", "gpt-4")):  # These do not reason.
-        body["include"] = ["reasoning.encrypted_content"]
-    if prompt.tools:
-        body["tools"] = [
-            {
-                "type": "function",
-                "name": wire_name(tool.name),
-                "description": tool.description,
-                "parameters": schemas.tool_schema(tool.schema_json),
-                "strict": False,  # Left out, it would make optional arguments required.
-            }
-            for tool in prompt.tools
-        ]
-    if prompt.system:
-        body["instructions"] = prompt.system
-    body["input"] = history.array(
-        [history.encoded(message, target.full_name, _items) for message in prompt.messages]
-    )
-
-    if prompt.tools and prompt.tool_choice in ("none", "required"):
-        body["tool_choice"] = prompt.tool_choice
-    elif prompt.tools and prompt.tool_choice != "auto":
-        body["tool_choice"] = {"type": "function", "name": wire_name(prompt.tool_choice)}
-    if prompt.temperature is not None:
-        body["temperature"] = prompt.temperature
-    if prompt.max_output_tokens is not None:
-        body["max_output_tokens"] = max(prompt.max_output_tokens, _LEAST_OUTPUT_TOKENS)
-    if effort := prompt.reasoning_effort:
-        body["reasoning"] = {"effort": effort} | ({} if effort == "none" else {"summary": "auto"})
-    if output := openai_chat.output_format(target, prompt):
-        body["text"] = {"format": {"type": "json_schema", **output}}
-    if prompt.cache_key:
-        body["prompt_cache_key"] = history.cache_key(prompt.cache_key)
-    return body
-
-
-def _items(message: Message, model: str) -> list[Json]:
-    if message.role == "assistant":
-        return _output_items(message, model)
-    text = history.result_text(message)
-    content: str | list[Json] = text
-    if media := history.binary_media(message):
-        content = [{"type": "input_text", "text": text}] if text else []
-        content += map(_media, media)
-    if message.role == "user":
-        return [{"type": "message", "role": "user", "content": content}]
-    call_id = history.call_id(history.answered(message), message, model)
-    return [{"type": "function_call_output", "call_id": call_id, "output": content}]
-
-
-def _output_items(message: Message, model: str) -> list[Json]:
-    items: list[Json] = []
-    for piece, fields in replay(message, model, NAME):
-        if piece is None:
-            items.append(fields)
-        elif isinstance(piece, Call):
-            call = {"type": "function_call", "call_id": history.call_id(piece, message, model)}
-            call |= {"name": wire_name(piece.name), "arguments": piece.arguments}
-            items.append(call | fields)
-        elif piece:
-            content = [{"type": "output_text", "text": piece, "annotations": []}]
-            head = {"type": "message", "role": "assistant", "status": "completed"}
-            items.append({**head, "content": content, **fields})
-    while items and items[-1]["type"] == "reasoning":  # Refused without the item that it led to.
-        items.pop()
-    return items
-
-
-def _media(media: Media) -> Json:
-    url = history.data_url(media)
-    if media.media_type == history.PDF:
-        return {"type": "input_file", "filename": media.name or "document.pdf", "file_data": url}
-    return {"type": "input_image", "image_url": url, "detail": "auto"}
+from turnkeep_server.models.quirks.table import Quirks
+from turnkeep_server.models.wire.arguments import argument_text
+from turnkeep_server.models.wire.assembly import Assembly, Ending, OpenCall
+from turnkeep_server.models.wire.citations import annotated
+from turnkeep_server.models.wire.failures import malformed, parse_error, reported
+from turnkeep_server.models.wire.format import Json
+from turnkeep_server.models.wire.native import Part
 
 
 class _Content(Struct, gc=False):
     text: str | None = None
     refusal: str | None = None
+    annotations: list[Json] | None = None
 
 
 class _Item(Struct, gc=False):
@@ -111,10 +31,12 @@ class _Item(Struct, gc=False):
     call_id: str | None = None
     name: str | None = None
     arguments: Raw = Raw()
+    action: Json | None = None
 
 
 class _Details(Struct, gc=False):
     cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
     reasoning_tokens: int | None = None
     reason: str | None = None
 
@@ -156,8 +78,8 @@ class _OpenItem:
     call: OpenCall | None = None
 
 
-class _Reader:
-    def __init__(self, assembly: Assembly) -> None:
+class Reader:
+    def __init__(self, assembly: Assembly, quirks: Quirks) -> None:
         self._assembly = assembly
         self._open: list[_OpenItem] = []
         self._item_ids: list[tuple[Part, str]] = []
@@ -179,6 +101,8 @@ class _Reader:
                 assembly.add_text(str(event.delta or ""))
             case "response.reasoning_summary_part.added" if event.summary_index:
                 assembly.add_reasoning("\n\n")
+            case "response.created" if assembly.parts:
+                raise malformed("began a second reply inside the first")
             case "response.output_item.added":
                 self._begin(_decode_item(event.item), event.output_index)
             case "response.output_item.done":
@@ -214,9 +138,8 @@ class _Reader:
         self._open.remove(opened)
         if call := opened.call:
             call.id, call.name = item.call_id or call.id, item.name or call.name
-            if (arguments := argument_text(item.arguments)) and arguments != call.arguments:
-                call.fragments.clear()
-                assembly.add_arguments(call, arguments)
+            if arguments := argument_text(item.arguments):
+                assembly.set_arguments(call, arguments)
         elif item.type == "message":
             if assembly.text_length() == (opened.part.start if announced else 0):  # No deltas.
                 for content in item.content or ():
@@ -224,11 +147,25 @@ class _Reader:
                     assembly.add_text(content.text or content.refusal or "")
             if item.phase:
                 assembly.keep(opened.part, {"phase": item.phase})
-        elif item.type == "reasoning" and (item.encrypted_content or item.content):
+            self._cite(item.content or [])
+        elif item.type == "web_search_call" or (
+            item.type == "reasoning" and (item.encrypted_content or item.content)
+        ):
             fields = msgspec.json.decode(raw)
             assembly.keep(opened.part, {k: v for k, v in fields.items() if v is not None})
+        # Opening a page, or looking within one, is not billed as a search.
+        if item.type == "web_search_call" and (item.action or {}).get("type") in (None, "search"):
+            assembly.usage.web_searches += 1
         if item.id and item.type in ("message", "function_call"):
             self._item_ids.append((opened.part, item.id))
+
+    def _cite(self, contents: list[_Content]) -> None:
+        """Takes the parts of the message with which the text so far ends."""
+        start = self._assembly.text_length() - sum(len(each.text or "") for each in contents)
+        for content in contents:
+            for annotation in content.annotations or ():
+                self._assembly.cite(annotated(annotation, start))
+            start += len(content.text or "")
 
     def _end(self, kind: str, response: _Response) -> None:
         assembly = self._assembly
@@ -238,12 +175,15 @@ class _Reader:
             for raw in response.output or ():
                 self._finish(raw, None)
         if usage := response.usage:
-            assembly.usage = v1.Usage(
+            cache = usage.input_tokens_details or _Details()
+            counted = v1.Usage(
                 input_tokens=usage.input_tokens or 0,
                 output_tokens=usage.output_tokens or 0,
-                cached_input_tokens=(usage.input_tokens_details or _Details()).cached_tokens or 0,
+                cached_input_tokens=cache.cached_tokens or 0,
+                cache_write_tokens=cache.cache_write_tokens or 0,
                 reasoning_tokens=(usage.output_tokens_details or _Details()).reasoning_tokens or 0,
             )
+            assembly.add_usage(counted)
         if self._refused or (response.incomplete_details or _Details()).reason == "content_filter":
             assembly.ending = Ending.REFUSED
         elif kind == "response.incomplete" or response.status == "incomplete":
@@ -257,12 +197,3 @@ class _Reader:
         if any(part.fields.get("encrypted_content") for part in self._assembly.parts):
             for part, item_id in self._item_ids:
                 self._assembly.keep(part, {"id": item_id})
-
-
-FORMAT = dataclasses.replace(
-    openai_chat.FORMAT,
-    name=NAME,
-    path=lambda base, model: f"{base}/responses",
-    body=_body,
-    reader=_Reader,
-)

@@ -1,0 +1,1 @@
+"""Changes a prompt into one that its model takes, whatever the wire format."""

@@ -1,0 +1,1 @@
+"""What each model and host takes: known ahead in `table`, and learnt in `lessons`."""
