@@ -51,10 +51,11 @@ from turnkeep_server.engine.tasks import Tasks
 from turnkeep_server.engine.trees import Trees
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.runners.cli.consult import ConsultRunner
-from turnkeep_server.runners.cli.files import CliFiles
 from turnkeep_server.runners.config_checks import ConfigChecker
 from turnkeep_server.runners.dispatch import Runners
 from turnkeep_server.runners.failures import Failures
+from turnkeep_server.runners.folders import SessionFolders
+from turnkeep_server.runners.local_folders import LocalFolders
 from turnkeep_server.runners.model.addresses import AddressBook
 from turnkeep_server.runners.model.call import ModelRunner
 from turnkeep_server.runners.spending import Spending
@@ -186,7 +187,8 @@ class Parts:
             store, self.quotas.limits, checker.agents, checker.models, checker.backends
         )
         self.allowances = Allowances(config, checker.agents)
-        self.files = CliFiles(config, checker.backends, store, self.background)
+        self.files = LocalFolders(config, checker.backends, store, self.background)
+        self.folders = SessionFolders(checker.backends, self.files)
         self.queue_notices = QueueNotices()
         self.observer = Observer(self._telemetry)
         self.mirror = store.cluster and DraftMirror(
@@ -220,7 +222,7 @@ class Parts:
                 self._telemetry,
             ),
             ToolRunner(toolbox, peers, self.memory.work),
-            ConsultRunner(checker.backends, self.files, spending, slots, self.leases, failures),
+            ConsultRunner(checker.backends, self.folders, spending, slots, self.leases, failures),
         )
 
     def _make_engine(self, runners: Runners) -> None:

@@ -74,6 +74,7 @@ class Question:
     cwd: Path
     state: Path  # A folder that is this session's alone, and the same in each of its turns.
     attachments: Sequence[Media] = ()  # With their data loaded.
+    notice: str = ""  # Goes before the question: what happened while the CLI was not running.
     model: str = ""
     system_prompt: str = ""  # Appended to the CLI's own.
     reasoning_effort: str = ""

@@ -5,7 +5,6 @@ import importlib
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import structlog
 
@@ -19,6 +18,7 @@ from turnkeep_server.backends.backend import (
     Receiver,
     Supports,
 )
+from turnkeep_server.backends.transcripts import TRANSCRIPTS
 from turnkeep_server.backends.workspaces import Workspaces
 from turnkeep_server.base.errors import SetupError, invalid, quoted
 from turnkeep_server.config.schema import BackendConfig, Config
@@ -60,9 +60,8 @@ class Backends:
     """Made at start-up, since it imports what is enabled. A bad section is a `SetupError`."""
 
     def __init__(self, config: Config, environ: Mapping[str, str], sandbox: Sandbox) -> None:
-        folder = Path(config.server.data_dir).absolute()
         self.sandbox = sandbox
-        self.workspaces = Workspaces(config.workspaces, folder, environ)
+        self.workspaces = Workspaces(config, environ, sandbox)
         self._kinds = {name: name for name in _ALWAYS_LISTED}
         self._enabled: dict[str, _Probed] = {}
         for name, section in config.backends.items():
@@ -85,6 +84,10 @@ class Backends:
 
     async def list(self) -> list[Listing]:
         return await asyncio.gather(*map(self._listing, self._kinds))
+
+    def transcript(self, name: str) -> str:
+        """Where the CLI keeps it, as a glob within `state`. Empty if `name` is."""
+        return TRANSCRIPTS[self._kinds.get(name, "acp")] if name else ""
 
     async def forget(self, session_id: str) -> None:
         """Deletes a session's clone, state and transcript. Call it once its consult has ended."""

@@ -293,7 +293,7 @@ def texts(question: Question) -> list[str]:
         for media in question.attachments
         if media.is_text
     ]
-    return [text for text in (question.text, *attached) if text.strip()]
+    return [text for text in (question.notice, question.text, *attached) if text.strip()]
 
 
 def images(question: Question) -> list[tuple[str, str]]:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,6 +14,7 @@ from turnkeep_server.base.processes.guarded import (
 )
 from turnkeep_server.base.processes.launcher import Program
 from turnkeep_server.base.redaction import Redactor
+from turnkeep_server.sandbox.sandbox import Box
 
 OUTPUT_BYTES = 64 * MIB  # Also the largest patch.
 SOURCE = "turnkeep-source"
@@ -54,13 +55,26 @@ class Git:
         secret = login.partition(":")[2] or (login if source.startswith("http") else "")
         self._redactor = Redactor([source, secret, unquote(secret)], shortest=1)
 
-    async def __call__(
-        self, cwd: Path, *arguments: str, stdin: bytes = b"", **variables: str | Path
+    async def __call__(self, cwd: Path, *arguments: str, **variables: Path) -> bytes:
+        """Only for a folder that no agent has had."""
+        program = Program(self._command(arguments), cwd, self._with(variables))
+        return await self._run(program, b"")
+
+    async def confined(
+        self, box: Box, arguments: Sequence[str], stdin: bytes, variables: Mapping[str, Path]
     ) -> bytes:
+        return await self._run(box.program(self._command(arguments), self._with(variables)), stdin)
+
+    def _command(self, arguments: Sequence[str]) -> list[str]:
         if not (git := shutil.which("git", path=self._environ["PATH"])):
             raise BackendError(Failure.WORKSPACE, "git is not installed on the server")
-        environ = self._environ | {key: str(value) for key, value in variables.items()}
-        program = Program([git, *arguments], cwd, environ)
+        return [git, *arguments]
+
+    def _with(self, variables: Mapping[str, Path]) -> dict[str, str]:
+        return self._environ | {key: str(value) for key, value in variables.items()}
+
+    async def _run(self, program: Program, stdin: bytes) -> bytes:
+        failed = f"git {program.command[1]} failed"
         try:
             output = await run(program, stdin=stdin, limit=OUTPUT_BYTES)
         except TooMuchOutput:
@@ -70,6 +84,7 @@ class Git:
         else:
             if output.status == 0:
                 return output.stdout
-            said = self._redactor(output.stderr)[-1000:]
-            raise BackendError(Failure.WORKSPACE, f"git {arguments[0]} failed", said=said)
-        raise BackendError(Failure.WORKSPACE, f"git {arguments[0]} failed: {problem}")
+            raise BackendError(
+                Failure.WORKSPACE, failed, said=self._redactor(output.stderr)[-1000:]
+            )
+        raise BackendError(Failure.WORKSPACE, f"{failed}: {problem}")

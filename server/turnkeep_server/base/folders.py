@@ -5,7 +5,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -46,6 +46,27 @@ class UntrustedFolder:
         with _unless_absent(), self._folder(_parts(name), make=False) as folder:
             return sorted(os.listdir(folder))
         return []
+
+    def status(self, name: str) -> os.stat_result | None:
+        """Of the link itself, if it is one."""
+        with _unless_absent(), self._parent(name) as (parent, last):
+            return os.lstat(last, dir_fd=parent)
+        return None
+
+    def target(self, name: str) -> str:
+        with self._parent(name) as (parent, last):
+            return os.readlink(last, dir_fd=parent)
+
+    def amend(self, name: str, pieces: Mapping[int, bytes], size: int, mode: int) -> None:
+        """Writes each piece at its offset, in a file that `write` has made."""
+        with self._parent(name) as (parent, last):
+            descriptor = os.open(last, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
+            with open(descriptor, "wb") as file:
+                os.fchmod(descriptor, mode)
+                file.truncate(size)
+                for offset, data in pieces.items():
+                    file.seek(offset)
+                    file.write(data)
 
     def write(self, name: str, data: bytes, mode: int = 0o600) -> None:
         """Makes a new file, and the folders above it."""

@@ -76,6 +76,9 @@ class Redactor:
                 cut = min(cut, start)
         return mended(text[:cut]), text[cut:]
 
+    def finds(self, data: bytes) -> bool:
+        return any(secret.encode(errors="replace") in data for secret in self._secrets)
+
     def _replaced(self, text: str) -> str:
         for secret in self._secrets:
             text = text.replace(secret, self._marker)

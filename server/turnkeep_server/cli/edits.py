@@ -12,6 +12,7 @@ from turnkeep import v1
 from turnkeep.client import AsyncClient
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.cli import files
+from turnkeep_server.config.schema import Config
 
 
 class Edits:
@@ -39,18 +40,20 @@ class Edits:
             raise
         self._saved(patch, base, self._path)
 
-    async def rescue(self, data_dir: Path) -> None:
+    async def rescue(self, config: Config) -> None:
         """Before a private server's files are deleted, keeps the work that no saved patch holds.
 
         That is work with no git workspace, or of a turn whose result was never read.
         """
         from turnkeep_server.backends.backend import BackendError
         from turnkeep_server.backends.workspaces import Workspaces
+        from turnkeep_server.sandbox.sandbox import Sandbox
 
-        for work in await asyncio.to_thread(_used_folders, data_dir):
+        for work in await asyncio.to_thread(_used_folders, Path(config.server.data_dir)):
             name = work.parent.name
+            workspaces = Workspaces(config, os.environ, Sandbox(config, os.environ))
             try:
-                changes = await Workspaces({}, data_dir, os.environ).changes(name)
+                changes = await workspaces.differences(name) if workspaces.holds(name) else None
             except BackendError:
                 changes = None
             if changes:

@@ -5,7 +5,6 @@ import tempfile
 from argparse import Namespace
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -23,11 +22,13 @@ async def private_server(flags: Namespace, edits: Edits) -> AsyncIterator[str]:
     with tempfile.TemporaryDirectory(prefix="turnkeep-") as folder:
         # A running `turnkeep serve` may hold the port for metrics.
         environ = {**os.environ, "OTEL_METRICS_EXPORTER": "none"}
+        config = within_descriptor_limit(_config(flags, folder))
         try:
-            async with serving(within_descriptor_limit(_config(flags, folder)), environ) as server:
+            async with serving(config, environ) as server:
                 yield server.address
         finally:
-            await edits.rescue(Path(folder, "data"))
+            if not flags.store:
+                await edits.rescue(config)
 
 
 def _config(flags: Namespace, folder: str) -> Config:

@@ -21,6 +21,8 @@ from turnkeep_server.store.store import Store
 
 # How long the server that has a session's files gets to take its turn, before another fails it.
 LEASES_TO_WAIT_FOR_HOME = 6
+# The same if the files are stored. Staying saves a clone and its setup, and keeps ignored files.
+SECONDS_BEFORE_MOVING = 3.0
 
 
 class _Commits:
@@ -67,6 +69,7 @@ class Quotas:
             max_running_by_owner={owner: most for owner, most in by_owner.items() if most},
             home=home,
             patience=round(LEASES_TO_WAIT_FOR_HOME * lease_seconds * SECOND),
+            movable_patience=round(SECONDS_BEFORE_MOVING * SECOND),
         )
 
     async def claim(

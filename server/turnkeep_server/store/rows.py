@@ -75,6 +75,7 @@ class ClaimRules:
     home: str = ""
     # A tree whose home is another server is left to that server until it is this long overdue.
     patience: int = 0
+    movable_patience: int = 0  # The same, for a tree whose folders any server can make again.
 
     def for_low_priority(self) -> "ClaimRules":
         by_owner = self.max_running_by_owner

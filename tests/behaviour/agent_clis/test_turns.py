@@ -12,7 +12,7 @@ from tests.support.scripted import Say, Use
 from turnkeep import v1
 from turnkeep_server.backends import link
 from turnkeep_server.engine import quotas
-from turnkeep_server.runners.cli import files
+from turnkeep_server.runners import local_folders
 from turnkeep_server.stored.v1.record_pb2 import Record
 
 CONFIG = v1.AgentConfig(backend="fake", workspace={"name": "shop"})
@@ -287,7 +287,7 @@ async def test_calls_that_were_allowed_leave_room_to_show_the_next_on_the_root(a
 async def test_a_server_deletes_what_another_left_in_a_shared_folder(
     serve, toml, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(files, "SWEEP_SECONDS", 0.05)
+    monkeypatch.setattr(local_folders, "SWEEP_SECONDS", 0.05)
     staying, leaving = await serve(toml, environ=ENVIRON), await serve(toml, environ=ENVIRON)
     session_id = (await leaving.api.run('say("hi")', config=CONFIG)).session_id
     await leaving.stop()
@@ -390,13 +390,11 @@ async def test_turns_go_to_the_replica_that_has_the_files(serve, toml, tmp_path)
 
 
 @replicas
-async def test_a_turn_whose_files_are_gone_fails_and_says_so(
-    serve, toml, tmp_path, short_wait_for_home
-):
+async def test_a_session_moves_when_its_replica_is_gone(serve, toml, tmp_path, monkeypatch):
+    monkeypatch.setattr(quotas, "SECONDS_BEFORE_MOVING", 0.1)
     home = await serve(toml, environ=ENVIRON)
-    session_id = (await home.api.run('say("hi")', config=CONFIG)).session_id
+    session_id = (await home.api.run(EDIT, config=CONFIG)).session_id
     await home.stop()
-    away = await serve(toml, environ=ENVIRON, data_dir=str(tmp_path / "away"), lease_seconds=1)
-    events = await read_all(away.api.RunStream(task='say("afresh")', session_id=session_id))
-    assert of_kind(events, "state_changed")[0].wait_reason == "files_elsewhere"
-    assert events[-1].turn_finished.result.error.reason == v1.ERROR_REASON_BACKEND_FILES_MISSING
+    away = await serve(toml, environ=ENVIRON, data_dir=str(tmp_path / "away"))
+    result = await away.api.run('say(open("new.txt").read())', session_id=session_id)
+    assert (result.output, [each.path for each in result.changes.files]) == ("new", ["new.txt"])

@@ -145,7 +145,7 @@ async def test_approved_work_becomes_a_patch_and_nothing_else_runs(cli, start, m
     assert not [*tmp_path.rglob("sprung")]
     assert model.requests[0].body.count(rules[cli.instructions].encode()) == 1
     assert git(place.cwd, "log", "-1", "--format=%s") == "Removed"
-    changes = await backends.workspaces.changes("s1")
+    changes = await backends.workspaces.differences("s1")
     assert changes.base_commit == base
     git(source, "apply", "--index", stdin=changes.patch)
     assert git(source, "status", "--short").split("\n") == ["D  a.txt", "A  new.txt"]

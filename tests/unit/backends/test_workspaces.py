@@ -5,7 +5,9 @@ import pytest
 from aiohttp import web
 
 from tests.support.clis import git, make_repository
+from turnkeep import v1
 from turnkeep_server.backends.backend import BackendError
+from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, SetupError
 
 ENVIRON = {"PATH": os.environ["PATH"]}
@@ -32,7 +34,7 @@ def contents(folder):
 
 async def test_the_patch_recreates_every_kind_of_change(workspaces, source):
     work = (await workspaces.open("s1", "shop")).cwd
-    assert (await workspaces.changes("s1")).patch == b""
+    assert (await workspaces.differences("s1")).patch == b""
     (work / "gone.txt").unlink()
     (work / "poem.txt").rename(work / "-renamed é.txt")
     (work / "forced.log").write_text("forced\n")
@@ -48,8 +50,28 @@ async def test_the_patch_recreates_every_kind_of_change(workspaces, source):
     expected = contents(work)
     (work / "ignored.log").write_text("ignored\n")
 
-    changes = await workspaces.changes("s1")
-    assert changes == await workspaces.changes("s1")
+    changes = await workspaces.differences("s1")
+    assert changes == await workspaces.differences("s1")
+    assert {
+        (
+            each.path,
+            each.old_path,
+            v1.ChangeKind.Name(each.kind)[12],
+            each.lines_added,
+            each.lines_removed,
+        )
+        for each in (await workspaces.save("s1")).changes.files
+    } == {
+        ("-renamed é.txt", "poem.txt", "R", 0, 0),
+        ("dir", "", "A", 1, 0),
+        ("dir/in.txt", "", "D", 0, 1),
+        ("forced.log", "", "A", 1, 0),
+        ("gone.txt", "", "D", 0, 1),
+        ("keep.txt", "", "M", 0, 0),
+        ("latin.txt", "", "A", 1, 0),
+        ("nested/inner.txt", "", "A", 1, 0),
+        ("old.bin", "", "M", 0, 0),
+    }
     assert changes.base_commit == git(source, "rev-parse", "HEAD")
     assert b"rename from poem.txt" in changes.patch
     git(source, "apply", stdin=changes.patch)
@@ -74,10 +96,48 @@ async def test_nothing_written_into_the_clone_is_run(workspaces, source, tmp_pat
     (work / "module/m.txt").write_text("n\n")
     (work / "keep.txt").write_bytes(b"changed\r\n")
 
-    assert b"+changed\r\n" in (await workspaces.changes("s1")).patch
+    assert b"+changed\r\n" in (await workspaces.differences("s1")).patch
     assert not (tmp_path / "sprung").exists()
     shutil.rmtree(work / ".git")
-    assert b"+changed\r\n" in (await workspaces.changes("s1")).patch
+    assert b"+changed\r\n" in (await workspaces.differences("s1")).patch
+
+
+@pytest.mark.parametrize("content", [b"key = hunter2-key\n", b"\0hunter2-key"])
+async def test_a_patch_with_a_secret_is_flagged_and_left_as_it_is(
+    configure, source, content, monkeypatch
+):
+    environ = ENVIRON | {"SHOP_KEY": "hunter2-key"}
+    workspaces = configure('[workspaces.shop]\ngit = "source"', environ).workspaces
+    work = (await workspaces.open("s1", "shop")).cwd
+    (work / "a").write_text("harmless\n")
+    changes = (await workspaces.save("s1")).changes
+    assert (changes.holds_secret, changes.files_truncated) == (False, False)
+    (work / "b").write_bytes(content)
+    monkeypatch.setattr(limits, "CHANGED_FILES", 1)
+    saved = await workspaces.save("s1")
+    assert saved.changes.holds_secret
+    assert ([each.path for each in saved.changes.files], saved.changes.files_truncated) == (
+        ["a"],
+        True,
+    )
+    git(source, "apply", stdin=saved.patch)
+    assert (source / "b").read_bytes() == content
+
+
+async def test_setup_runs_after_each_clone_and_its_failure_is_explained(configure, source):
+    toml = """
+        [workspaces]
+        shop = { git = "source", setup = "seq 300000; echo ran >> setup.log" }
+        listed = { git = "source", setup = ["touch", "a b; c"] }
+        broken = { git = "source", setup = "echo no such package; exit 3" }
+    """
+    workspaces = configure(toml, ENVIRON).workspaces
+    for _ in range(2):
+        assert ((await workspaces.open("s1", "shop")).cwd / "setup.log").read_text() == "ran\n"
+    assert ((await workspaces.open("s2", "listed")).cwd / "a b; c").exists()
+    with pytest.raises(BackendError, match="its setup failed with status 3: no such package"):
+        await workspaces.open("s3", "broken")
+    assert not workspaces.holds("s3")
 
 
 async def test_a_clone_is_at_its_ref_and_is_kept_between_turns(workspaces, source):
@@ -113,7 +173,7 @@ async def test_shared_and_empty_folders(workspaces, source):
         await workspaces.check("shared", "main")
     shared, empty = await workspaces.open("s1", "shared"), await workspaces.open("../s2")
     assert (shared.cwd, list(empty.cwd.iterdir())) == (source, [])
-    assert await workspaces.changes("s1") is None
+    assert await workspaces.differences("s1") is None
     (empty.cwd / "link").symlink_to(source)
     for session in ("s1", "../s2", "never-opened"):
         await workspaces.delete(session)
@@ -148,7 +208,9 @@ async def test_a_password_reaches_the_remote_and_nothing_else(configure, source,
         await runner.cleanup()
 
 
-@pytest.mark.parametrize("keys", ["", 'git = "a"\npath = "b"', 'git_env = "UNSET"'])
+@pytest.mark.parametrize(
+    "keys", ["", 'git = "a"\npath = "b"', 'git_env = "UNSET"', 'path = "b"\nsetup = "x"']
+)
 async def test_a_bad_section_stops_the_server(configure, keys):
     with pytest.raises(SetupError, match=r"workspaces\.shop"):
         configure(f"[workspaces.shop]\n{keys}", ENVIRON)

@@ -124,6 +124,10 @@ def _state_changed(session: SessionState, event: v1.Event, record: Record) -> No
     session.wait_reason = event.state_changed.wait_reason
     session.stopped |= record.control.stop
     session.backend_session_id = record.control.backend_session_id or session.backend_session_id
+    if record.control.HasField("snapshot"):
+        session.snapshot = snapshot = record.control.snapshot
+        session.backend_session_id = snapshot.backend_session_id
+        session.layer_ids = (*(() if snapshot.is_whole else session.layer_ids), *snapshot.layer_ids)
     _spend(session, record.control.usage)
     _enter(session, event.state_changed.state)
 
@@ -227,6 +231,8 @@ def _control(turn: Turn, event: v1.Event, record: Record) -> None:
         turn.ending = record.control.ending
     if record.control.HasField("wait"):
         turn.wait = record.control.wait
+    if record.control.HasField("changes"):
+        turn.changes = record.control.changes
     if record.control.HasField("reservation"):
         turn.reservation = record.control.reservation
 

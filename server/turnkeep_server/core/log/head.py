@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+# Ends a tree's `home` once its folders are stored, so that any server can make them again.
+MOVABLE = "+"
+
 
 @dataclass(slots=True)
 class Head:
@@ -16,7 +19,7 @@ class Head:
     holder: str = ""  # The replica that has the lease.
     crashes: int = 0  # Leases lost in a row with nothing finished.
     format: int = 0  # The lowest format that can fold the tree.
-    home: str = ""  # The server that has the files of its CLIs, if it has any.
+    home: str = ""  # The server that has its sessions' folders, if they have any.
     is_low_priority: bool = False  # Of the trees that are due, these are claimed last.
     # Each session's last sequence, oldest session first. Only `Store.head` fills this in.
     sequences: Mapping[str, int] = field(default_factory=dict)

@@ -13,6 +13,7 @@ from turnkeep_server.stored.v1.record_pb2 import (
     Origin,
     OutputCheck,
     Reservation,
+    Snapshot,
     TraceContext,
     Wait,
 )
@@ -168,6 +169,10 @@ class SessionState(Copyable):
     sticky_workers: Mapping[str, str] = field(default_factory=dict)  # By queue.
     has_run: bool = False
     backend_session_id: str = ""
+    snapshot: Snapshot = field(
+        default_factory=Snapshot
+    )  # The last. Its id is empty if it has none.
+    layer_ids: tuple[str, ...] = ()  # Of that snapshot, and of those that it follows.
 
     def copy(self) -> Self:
         twin = super().copy()

@@ -60,19 +60,10 @@ def withdraw(change: Change, session: SessionState, turn: Turn, call_id: str) ->
         calls.abandon(change, session, turn, turn.calls[call_id], "the CLI withdrew its request")
 
 
-def conclude(
-    change: Change,
-    session: SessionState,
-    turn: Turn,
-    outcome: v1.AgentResult,
-    changes: tuple[str, bytes] | None,
-) -> None:
-    """`changes` is a base commit and a patch. A request to end the turn outweighs `outcome`."""
+def conclude(change: Change, session: SessionState, turn: Turn, outcome: v1.AgentResult) -> None:
+    """A request to end the turn outweighs `outcome`."""
     result = v1.AgentResult()
     result.CopyFrom(endings.outcome_of(turn.ending) if turn.ending else outcome)
     if outcome.error.reason in _NEVER_BEGAN:
         spend.settle(change, session, turn, 0)
-    if changes is not None:
-        result.changes.base_commit, patch = changes
-        result.changes.patch_blob_id = change.store_blob(session, patch) if patch else ""
     endings.finish(change, session, turn, result)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from turnkeep import v1
-from turnkeep_server.core.log.head import Head
+from turnkeep_server.core.log.head import MOVABLE, Head
 from turnkeep_server.core.log.tool_names import BUILT_IN
 from turnkeep_server.core.rules import merging, work
 from turnkeep_server.core.rules.change import Change
@@ -39,7 +39,7 @@ class Standing(NamedTuple):
 
 def standing(head: Head, has_work_in_flight: bool, decider: Decider) -> Standing:
     holds_lease = bool(decider.lease_generation)
-    is_away = decider.home is not None and head.home not in ("", decider.home)
+    is_away = decider.home is not None and head.home.removesuffix(MOVABLE) not in ("", decider.home)
     if holds_lease:
         can_run = not decider.is_draining
     else:
@@ -88,10 +88,16 @@ def after(change: Change, before: Head, replica: str, home: str) -> tuple[Head, 
 
 
 def _home(change: Change, in_flight: list[work.Work], before: str, here: str) -> str:
-    """A tree's home is where its first consult begins, until a CLI has run for it elsewhere."""
-    if not before:
-        return here if any(isinstance(item, work.Consult) for item in in_flight) else ""
-    return here if any(each.control.backend_session_id for each in change.records()) else before
+    """A tree's home is where its first consult begins, until its files are used elsewhere."""
+    controls = [each.control for each in change.records() if each.HasField("control")]
+    if any(each.snapshot.id or each.backend_session_id for each in controls):
+        states = {each: folded.state for each, folded in change.tree.sessions.items()}
+        states |= {each: edit.state for each, edit in change.edits.items()}
+        is_stuck = any(each.backend_session_id and not each.snapshot.id for each in states.values())
+        return here if is_stuck or not here else here + MOVABLE
+    if not before and any(isinstance(item, work.Consult) for item in in_flight):
+        return here
+    return before
 
 
 def format_for(record: Record) -> int:
@@ -103,7 +109,7 @@ def format_for(record: Record) -> int:
     if record.message_fate or record.input_refused:
         return 2
     if record.HasField("control"):
-        return 1 + (record.control.HasField("reservation") or record.control.HasField("wait"))
+        return 1 + any(map(record.control.HasField, ("reservation", "wait", "snapshot")))
     if record.HasField("origin") or record.HasField("admission"):
         configs = (record.origin.config, record.admission.config)
         if any(config.ByteSize() and _is_format_2(config) for config in configs):

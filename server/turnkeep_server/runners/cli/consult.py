@@ -15,8 +15,8 @@ from turnkeep_server.core.rules import consults, endings, work
 from turnkeep_server.engine.job import Job
 from turnkeep_server.engine.leases import Leases
 from turnkeep_server.runners.cli.consult_log import ConsultLog
-from turnkeep_server.runners.cli.files import CliFiles
 from turnkeep_server.runners.failures import Failures
+from turnkeep_server.runners.folders import SessionFolders
 from turnkeep_server.runners.model.prompts import loaded_history
 from turnkeep_server.runners.spending import Spending
 
@@ -50,7 +50,7 @@ def refusal_for(error: BackendError) -> Refusal:
 @dataclass(frozen=True)
 class ConsultRunner:
     _backends: Backends
-    _files: CliFiles
+    _folders: SessionFolders
     _spending: Spending
     _slots: Places
     _leases: Leases
@@ -63,14 +63,13 @@ class ConsultRunner:
         async with asyncio.TaskGroup() as tasks:
             writing = tasks.create_task(log.write())
             outcome = await self._outcome(job, item, log)
-            changes = None
+            await log.flush()
             try:
-                if made := await self._backends.workspaces.changes(item.session_id):
-                    changes = (made.base_commit, made.patch)
+                await self._folders.save(job, item.session_id)
             except BackendError as error:
                 failure = self._failure(error, item)
                 outcome = failure if outcome.state == v1.AGENT_STATE_COMPLETED else outcome
-            log.add(partial(consults.conclude, outcome=outcome, changes=changes))
+            log.add(partial(consults.conclude, outcome=outcome))
             await log.flush()
             writing.cancel()
 
@@ -112,23 +111,18 @@ class ConsultRunner:
             return await self._ask(job, item, log)
 
     async def _ask(self, job: Job, item: work.Consult, log: ConsultLog) -> Answer:
+        backend = self._backends.get(job.live.tree.session(item.session_id).config.backend)
+        place = await self._folders.open(job, item.session_id)
         session = job.live.tree.session(item.session_id)
-        config, workspaces = session.config, self._backends.workspaces
-        backend = self._backends.get(config.backend)
-        if session.backend_session_id and not workspaces.holds(session.id):
-            text = (
-                "no server that has this session's clone and transcript took the turn; "
-                "bring that server back, or start a new session"
-            )
-            raise BackendError(Failure.SESSION_LOST, text)
-        self._files.note(session.id)
-        place = await workspaces.open(session.id, config.workspace.name, config.workspace.ref)
+        config = session.config
         message = (await loaded_history(job, session.id))[-1]
         trace = traces.headers(traces.of_turn(session.active) if session.active else None)
         question = Question(
             text=message.text,
+            notice=place.notice,
             cwd=place.cwd,
             state=place.state,
+            grants=place.granted,
             attachments=message.attachments,
             model=config.model,
             system_prompt=config.system_prompt,

@@ -326,6 +326,8 @@ class Control(_message.Message):
     USAGE_FIELD_NUMBER: _builtins.int
     RESERVATION_FIELD_NUMBER: _builtins.int
     WAIT_FIELD_NUMBER: _builtins.int
+    SNAPSHOT_FIELD_NUMBER: _builtins.int
+    CHANGES_FIELD_NUMBER: _builtins.int
     stop: _builtins.bool
     """The session takes no more messages."""
     step: _builtins.bool
@@ -352,6 +354,14 @@ class Control(_message.Message):
     def wait(self) -> Global___Wait:
         """The turn's call is parked, or goes on again."""
 
+    @_builtins.property
+    def snapshot(self) -> Global___Snapshot:
+        """The session's folder has been stored."""
+
+    @_builtins.property
+    def changes(self) -> _turns_pb2.Changes:
+        """What the session's agent has changed in its clone, for the turn's result."""
+
     def __init__(
         self,
         *,
@@ -363,10 +373,12 @@ class Control(_message.Message):
         usage: _turns_pb2.Usage | None = ...,
         reservation: Global___Reservation | None = ...,
         wait: Global___Wait | None = ...,
+        snapshot: Global___Snapshot | None = ...,
+        changes: _turns_pb2.Changes | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "ending", b"ending", "reservation", b"reservation", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "changes", b"changes", "ending", b"ending", "reservation", b"reservation", "snapshot", b"snapshot", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "backend_session_id", b"backend_session_id", "ending", b"ending", "reservation", b"reservation", "step", b"step", "stop", b"stop", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "backend_session_id", b"backend_session_id", "changes", b"changes", "ending", b"ending", "reservation", b"reservation", "snapshot", b"snapshot", "step", b"step", "stop", b"stop", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -439,6 +451,52 @@ class Reservation(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Reservation: _TypeAlias = Reservation  # noqa: Y015
+
+@_typing.final
+class Snapshot(_message.Message):
+    """A session's folder at one moment. With those before it, it is enough to make the folder anywhere."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    LAYER_IDS_FIELD_NUMBER: _builtins.int
+    IS_WHOLE_FIELD_NUMBER: _builtins.int
+    BASE_COMMIT_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    BACKEND_SESSION_ID_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Random. A server's own copy of the folder is current if it was stored under this id."""
+    is_whole: _builtins.bool
+    """Whether the layers stand alone. Otherwise they follow those of the last snapshot."""
+    base_commit: _builtins.str
+    """The commit to clone first. Empty unless the workspace is a git one."""
+    backend_session_id: _builtins.str
+    """The agent CLI's own id for the transcript that it holds."""
+    @_builtins.property
+    def layer_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Each blob is a `Layer`."""
+
+    @_builtins.property
+    def left_out(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The first few paths of the workspace that it does not hold."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        layer_ids: _abc.Iterable[_builtins.str] | None = ...,
+        is_whole: _builtins.bool = ...,
+        base_commit: _builtins.str = ...,
+        left_out: _abc.Iterable[_builtins.str] | None = ...,
+        backend_session_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["backend_session_id", b"backend_session_id", "base_commit", b"base_commit", "id", b"id", "is_whole", b"is_whole", "layer_ids", b"layer_ids", "left_out", b"left_out"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Snapshot: _TypeAlias = Snapshot  # noqa: Y015
 
 @_typing.final
 class Ending(_message.Message):

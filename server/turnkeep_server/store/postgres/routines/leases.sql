@@ -1,3 +1,10 @@
+-- A tree is left to its home for a while: briefly, if that ends with the mark of stored folders.
+CREATE FUNCTION $routine.is_open_to(rules jsonb, home text, overdue_by bigint)
+RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+  SELECT rtrim(home, '+') IN ('', rules->>'home') OR overdue_by >= (
+    rules->CASE WHEN right(home, 1) = '+' THEN 'movable_patience' ELSE 'patience' END)::bigint
+$$;
+
 -- Claiming, renewing and handing back leases.
 
 CREATE FUNCTION $routine.next_due_owner(low boolean, after text) RETURNS text LANGUAGE plpgsql AS $$
@@ -24,8 +31,7 @@ DECLARE
   low boolean := (round->'low')::boolean;
   last_owner text := round->>'last_owner';
   rules jsonb := round->'rules';
-  own_home text := rules->>'home';
-  overdue bigint := $routine.clock() - (rules->'patience')::bigint;
+  moment bigint := $routine.clock();
   passed text[] := '{}';  -- Owners that have no room, or nothing that this replica may take.
   most bigint;
   chosen text;
@@ -36,7 +42,7 @@ BEGIN
       SELECT root_id INTO chosen FROM $schema.trees
       WHERE due_time IS NOT NULL AND crashes > 0 AND format <= known_format
         AND crashes + (holder <> '')::integer >= suspect_crashes
-        AND (home IN ('', own_home) OR due_time <= overdue)
+        AND $routine.is_open_to(rules, home, moment - due_time)
       ORDER BY crashes + (holder <> '')::integer, due_time LIMIT 1 FOR UPDATE SKIP LOCKED;
       EXIT WHEN chosen IS NULL;
     ELSE
@@ -55,13 +61,13 @@ BEGIN
         SELECT root_id INTO chosen FROM $schema.trees WHERE root_id = ANY (ARRAY(
             SELECT root_id FROM $schema.trees WHERE holder <> '' AND owner = last_owner))
           AND holder <> '' AND due_time + 0 IS NOT NULL AND format <= known_format
-          AND crashes + 1 < suspect_crashes AND (home IN ('', own_home) OR due_time <= overdue)
+          AND crashes + 1 < suspect_crashes AND $routine.is_open_to(rules, home, moment - due_time)
         LIMIT 1 FOR UPDATE SKIP LOCKED;
       ELSE
         SELECT root_id INTO chosen FROM $schema.trees
         WHERE due_time IS NOT NULL AND is_low_priority = low AND owner = last_owner
           AND format <= known_format AND crashes + (holder <> '')::integer < suspect_crashes
-          AND (home IN ('', own_home) OR due_time <= overdue)
+          AND $routine.is_open_to(rules, home, moment - due_time)
         ORDER BY is_low_priority, owner, due_time LIMIT 1 FOR UPDATE SKIP LOCKED;
       END IF;
       passed := CASE WHEN chosen IS NULL THEN array_append(passed, last_owner) ELSE '{}' END;

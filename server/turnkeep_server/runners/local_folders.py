@@ -1,4 +1,4 @@
-"""Which sessions have a CLI's files on this server, and deleting those once they are released."""
+"""Which sessions have a folder on this server, and deleting those once they are released."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ log = structlog.get_logger()
 SWEEP_SECONDS = 600.0
 
 
-class CliFiles:
+class LocalFolders:
     def __init__(
         self, config: Config, backends: Backends, store: Store, background: Background
     ) -> None:
@@ -40,6 +40,10 @@ class CliFiles:
             if any(backend.enabled for backend in config.backends.values()):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 self.home = _home_id(folder / "home")
+            elif store.cluster:  # Built-in tools may need it, but a server can do without them.
+                with contextlib.suppress(OSError):
+                    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                    self.home = _home_id(folder / "home")
             self._remember(self._listed())
         except OSError as error:
             raise SetupError(f"server.data_dir: cannot use {folder}: {error.strerror}") from None
@@ -77,7 +81,9 @@ class CliFiles:
                     (self._index / session_id).unlink(missing_ok=True)
                 except OSError as error:  # Its marker stays, so the next sweep tries again.
                     why = str(error)
-                    log.warning("could not delete a CLI's files", session_id=session_id, why=why)
+                    log.warning(
+                        "could not delete a session's folder", session_id=session_id, why=why
+                    )
             self._by_root.pop(root_id, None)
 
     async def delete_if_released(self, root_ids: Collection[str]) -> None:

@@ -1,0 +1,30 @@
+"""Records a session's stored folder, and what its agent has changed there."""
+
+from collections.abc import Sequence
+
+from turnkeep import v1
+from turnkeep_server.core.log.state import SessionState
+from turnkeep_server.core.rules.change import Change
+from turnkeep_server.stored.v1.record_pb2 import Control, Snapshot
+
+
+def keep(
+    change: Change,
+    session: SessionState,
+    snapshot: Snapshot | None,
+    layers: Sequence[bytes] = (),
+    changes: v1.Changes | None = None,
+    patch: bytes = b"",
+) -> None:
+    """Records whichever of the two is new, so doing it twice is harmless."""
+    control = Control()
+    if snapshot is not None and snapshot.id != session.snapshot.id:
+        control.snapshot.CopyFrom(snapshot)
+        control.snapshot.layer_ids.extend(change.store_blob(session, each) for each in layers)
+    if changes is not None and session.active is not None:
+        control.changes.CopyFrom(changes)
+        control.changes.patch_blob_id = change.store_blob(session, patch) if patch else ""
+        if control.changes == session.active.changes:
+            control.ClearField("changes")
+    if control.ListFields():
+        change.announce(session, control=control)
