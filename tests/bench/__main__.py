@@ -52,7 +52,7 @@ def parse():
     add("--targets", nargs="+", metavar="NAME", choices=TARGETS, help="each runs where it can")
     add("--repeats", type=int, metavar="N")
     add("--size", choices=SIZES, default="full")
-    add("--minutes", type=float, metavar="N", help="how long the soak lasts; try 60")
+    add("--minutes", type=float, metavar="N", help="how long the soak or the outage lasts")
     add("--output", type=Path, metavar="FOLDER", help="default: a new one in .tools/bench")
     add("--report", type=Path, metavar="JSONL", help="only print the tables of earlier results")
     options = parser.parse_args()

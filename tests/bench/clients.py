@@ -113,6 +113,11 @@ class Model(Http):
         async with self._http.post("/calls", json=[turn.id for turn in turns]) as response:
             return await response.json()
 
+    async def limit(self, calls_a_second):
+        """Gives the number of requests since the last limit was set."""
+        async with self._http.post("/limit", data=msgspec.json.encode(calls_a_second)) as response:
+            return await response.json()
+
 
 class Agno(Http):
     background = "false"

@@ -1,7 +1,8 @@
 """A model server that costs almost nothing: it finds a prompt's last tag, and sends ready bytes.
 
 `POST /calls` with a list of turn ids gives each one's calls. Their times are `time.monotonic`,
-which all processes on a machine share.
+which all processes on a machine share. `POST /limit` with a number sets the calls that it takes
+in a second, where 0 is an outage, and gives the number of requests since the last such post.
 """
 
 import argparse
@@ -47,9 +48,27 @@ class Model:
     def __init__(self, wire_format):
         self._format = wire_format
         self._calls = {}
+        self._rate = None
+        self._requests = self._allowance = self._allowance_time = 0
+
+    async def limit(self, request):
+        self._rate = await request.json()
+        requests, self._requests = self._requests, 0
+        return web.json_response(requests)
+
+    def _takes_one_more(self):
+        now = time.monotonic()
+        earned = (now - self._allowance_time) * self._rate
+        self._allowance, self._allowance_time = min(self._rate, self._allowance + earned), now
+        is_taken = self._allowance >= 1
+        self._allowance -= is_taken
+        return is_taken
 
     async def complete(self, request):
         body = await request.read()
+        self._requests += 1
+        if self._rate is not None and not self._takes_one_more():
+            return web.json_response({"error": "not now"}, status=429 if self._rate else 503)
         latest = body[body.rindex(script.TAG.encode()) + len(script.TAG) :]
         turn_id, *words = latest[: latest.index(b"]")].decode().split()
         call = {
@@ -100,7 +119,8 @@ def main():
         frames(options.format, number, False)
     model = Model(options.format)
     app = web.Application(client_max_size=64 << 20)
-    app.add_routes([web.post("/calls", model.calls), web.post("/{path:.*}", model.complete)])
+    app.add_routes([web.post("/calls", model.calls), web.post("/limit", model.limit)])
+    app.add_routes([web.post("/{path:.*}", model.complete)])
     web.run_app(
         app,
         host="127.0.0.1",

@@ -201,12 +201,21 @@ def histories_valid_and_releases_final(evidence):
             yield f"{diary.session_id} was released, but {sign}"
 
 
+def outages_fail_no_turn(evidence):
+    passing = (v1.ERROR_REASON_PROVIDER_UNAVAILABLE, v1.ERROR_REASON_PROVIDER_RATE_LIMITED)
+    for session_id, log in evidence.logs.items():
+        for event in _events(log, "turn_finished"):
+            if (error := event.turn_finished.result.error).reason in passing:
+                yield f"{session_id}: {event.turn_id} failed: {error.message}"
+
+
 CHECKS = {
     "1. each acknowledged turn ended once, and no refused message is stored": turns_end_once,
     "2. logs have no gaps, and clients saw what is stored": clients_saw_the_log,
     "3. one active turn, and no write from an old generation": one_writer_at_a_time,
     "4. no tool ran twice or without its approval": tools_ran_once_and_approved,
     "5. histories were valid, and no released session is back": histories_valid_and_releases_final,
+    "no turn failed because its provider was down or throttling": outages_fail_no_turn,
     "no error in a server's log, and no undocumented status": lambda evidence: evidence.surprises,
 }
 

@@ -1,4 +1,4 @@
-"""The faults. Each breaks one replica or the database, and returns once it has mended it."""
+"""The faults. Each breaks a replica, the database or the provider, and then mends it."""
 
 import asyncio
 import contextlib
@@ -100,6 +100,15 @@ async def fail_over(database, _dice):
     database.primary, database.standby = new, old
 
 
+async def provider_outage(provider, dice):
+    await provider.refuse(503, dice.uniform(2, 4), share=1)
+
+
+async def provider_throttling(provider, dice):
+    await provider.refuse(429, dice.uniform(1, 2), share=0.6)
+
+
+PROVIDER_FAULTS = {provider_outage: 1, provider_throttling: 1}
 DATABASE_FAULTS = {restart_database: 1, crash_database: 1, fail_over: 1}
 # How many of each are in a deck. Each deck is shuffled and dealt to its end.
 FAULTS = {
@@ -110,13 +119,15 @@ FAULTS = {
     stall_connections: 4,
     lose_commit_reply: 6,
     **DATABASE_FAULTS,
+    **PROVIDER_FAULTS,
 }
 
 
-async def inject(count, seed, deck, replicas, database, tally):
+async def inject(count, seed, deck, replicas, database, provider, tally):
     """Faults overlap, but each target has one at a time. The seed fixes kinds and their order."""
     dice = random.Random(f"{seed} faults")
     cards = []
+    shared = dict.fromkeys(DATABASE_FAULTS, database) | dict.fromkeys(PROVIDER_FAULTS, provider)
 
     async def suffer(fault, target, own_dice):
         try:
@@ -131,7 +142,7 @@ async def inject(count, seed, deck, replicas, database, tally):
             cards = cards or dice.sample(list(deck), sum(deck.values()), counts=deck.values())
             fault, order = cards.pop(), dice.sample(replicas, len(replicas))
             await asyncio.sleep(dice.uniform(0, 2 * GAP_SECONDS))
-            target = await _first_free([database] if fault in DATABASE_FAULTS else order)
+            target = await _first_free([shared[fault]] if fault in shared else order)
             group.create_task(suffer(fault, target, random.Random(dice.random())))
 
 

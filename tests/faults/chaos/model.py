@@ -36,8 +36,17 @@ class Pause(Gate):
 class Responder:
     def __init__(self, seed):
         self._random = random.Random(f"{seed} model")
+        self._status = self._refused_share = 0
+        self.broken = asyncio.Lock()
+
+    async def refuse(self, status, seconds, share):
+        self._status, self._refused_share = status, share
+        await asyncio.sleep(seconds)
+        self._refused_share = 0
 
     def __call__(self, received):
+        if self._random.random() < self._refused_share:
+            return Fail(self._status, retry_after=self._random.choice([None, None, 2]))
         name, plan, step = _place_in_plan(received.messages)
         dice = self._random
         pieces = []

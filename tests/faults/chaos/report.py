@@ -32,6 +32,11 @@ def call_outcomes(evidence):
     )
 
 
+def parked_calls(evidence):
+    changes = (record.event.state_changed for log in evidence.logs.values() for record in log)
+    return Counter(each.wait_reason for each in changes if each.HasField("retry_time"))
+
+
 def discarded_drafts(evidence):
     events = (record.event for log in evidence.logs.values() for record in log)
     reasons = [each.draft_discarded.reason for each in events if kind(each) == "draft_discarded"]
@@ -54,6 +59,7 @@ def report(evidence, breaches):
         _counts("messages", messages),
         _counts("turns of kept sessions", outcomes(evidence)),
         _counts("drafts discarded", discarded_drafts(evidence)),
+        _counts("model calls parked", parked_calls(evidence)),
         f"subagents of kept sessions: {len(subagents(evidence)):,}",
         _counts("tool runs", Counter(effect.tool for effect in evidence.effects)),
         _counts("calls of kept sessions", call_outcomes(evidence)),

@@ -29,6 +29,9 @@ SETTINGS = """
 max_running_sessions = 10
 drain = "500ms"
 worker_heartbeat = "500ms"
+
+[providers.openai]
+first_backoff = "50ms"
 """
 
 
@@ -61,7 +64,7 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
             for number in range(WORKERS)
         ]
         try:
-            await inject(faults, seed, deck, replicas, database, evidence.faults)
+            await inject(faults, seed, deck, replicas, database, model.respond, evidence.faults)
             over.set()
             _, stuck = await asyncio.wait(clients, timeout=patience)
         finally:

@@ -2,7 +2,7 @@ import sys
 
 from tests.faults.chaos.checker import breaches, one_writer_at_a_time, subagents
 from tests.faults.chaos.faults import FAULTS, freeze
-from tests.faults.chaos.report import discarded_drafts, outcomes, report
+from tests.faults.chaos.report import discarded_drafts, outcomes, parked_calls, report
 from tests.faults.chaos.run import fault_run
 
 
@@ -12,6 +12,7 @@ async def test_every_guarantee_holds_through_a_deck_of_faults(tmp_path):
     assert not found, report(evidence, found)
     assert evidence.faults == {fault.__name__: count for fault, count in FAULTS.items()}
     assert outcomes(evidence)["completed"] and discarded_drafts(evidence)["server lost"]
+    assert parked_calls(evidence)
     ran = {effect.tool for effect in evidence.effects}
     assert ran == {"note", "charge", "ship", "refund", "fetch", "print", "publish", "render"}
     assert any(effect.session_id in subagents(evidence) for effect in evidence.effects)
