@@ -15,6 +15,7 @@ from turnkeep_server.config.webhooks import WebhookConfig
 from turnkeep_server.core.log import history
 from turnkeep_server.engine import trees
 from turnkeep_server.models import hosted, retry, transport
+from turnkeep_server.models.fitting import images
 from turnkeep_server.models.local import prompting
 from turnkeep_server.runners.model import call, compaction, prompts
 from turnkeep_server.schemas import limits as schema_limits
@@ -59,6 +60,9 @@ FIGURES = {
     "A released session's `request_id`s": [limits.RELEASED_REQUEST_MEMORY / limits.SECOND],
     "A reply": [limits.REPLY_BYTES],
     "Tool calls in a reply": [limits.CALLS_PER_REPLY],
+    "Requests for a reply that its provider pauses": [limits.REQUESTS_PER_REPLY],
+    "Times that a refused request is mended": [hosted._AMENDMENTS],
+    "CPU for scaling one image": [images._CPU_SECONDS],
     "Attempts at a call whose reply is unreadable": [retry.ATTEMPTS],
     "Back-off": [ProviderConfig().first_backoff, retry.LONGEST_BACKOFF],
     "A call's wait for its provider": [limits.DEFAULT_OUTAGE_TIMEOUT / limits.SECOND],

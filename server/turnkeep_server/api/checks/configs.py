@@ -1,9 +1,12 @@
 """Checks an `AgentConfig` on its own. What it names is checked when its message is admitted."""
 
+import json
+
 from turnkeep import v1
 from turnkeep_server.api.checks import fields
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import invalid, quoted, too_large
+from turnkeep_server.models.fitting.options import reserved_option
 from turnkeep_server.schemas.checks import check_schema
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
@@ -60,6 +63,8 @@ async def _check_options(text: str) -> None:
     await fields.json_text(field, text, limits.PROVIDER_OPTIONS_BYTES)
     if text and not text.lstrip().startswith("{"):
         raise invalid(field, "must be a JSON object")
+    if key := reserved_option(json.loads(text or "{}")):
+        raise invalid(field, f"may not set {quoted(key)}, which only the server sets")
 
 
 def _check_budget(budget: v1.Budget) -> None:

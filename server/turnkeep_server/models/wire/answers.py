@@ -17,7 +17,7 @@ _CLOSING = re.compile(
 )
 _NAME_FIELD = re.compile(r"""["'](?:name|tool|function)["']\s*:\s*["']([^"']+)""")
 _LEADING_NAME = re.compile(r"""\s*(?:<name>|function<[^>]*>|functions\.)?["']?([\w.-]+)""")
-_FENCE = re.compile(r"^ {0,3}(`{3,}|~{3,})(?!.*`)", re.MULTILINE)
+_FENCE = re.compile(r"^ {0,3}(`{3,}+|~{3,}+)[^`\n]*+$", re.MULTILINE)
 
 
 def is_blank(text: str) -> bool:

@@ -28,7 +28,8 @@ def closed(schema: Schema, *, all_required: bool) -> Schema | None:
     """None if the subset cannot say it, as with a map whose keys are the model's to choose."""
     try:
         return _Closer(schema, all_required).copy(_with_its_root_in_place(schema))
-    except (_CannotClose, RecursionError):
+    # Under an older draft, a keyword of today's may hold anything.
+    except (_CannotClose, RecursionError, AttributeError, TypeError):
         return None
 
 
