@@ -139,7 +139,7 @@ async def _start_agents(
     if needs_default_model(config):
         await models.start()
     sandbox = Sandbox(config, environ)
-    toolbox = Toolbox(config, environ)
+    toolbox = Toolbox(config, environ, sandbox)
     stack.push_async_callback(toolbox.close)
     await toolbox.start()
     backends = Backends(config, environ, sandbox)

@@ -52,7 +52,7 @@ async def check_up(config: Config, environ: Mapping[str, str]) -> list[Finding]:
     findings += await check_sandbox(config, sandbox)
     async with AsyncExitStack() as stack:
         try:
-            toolbox = Toolbox(replace(config, tools=importable), environ)
+            toolbox = Toolbox(replace(config, tools=importable), environ, sandbox)
             stack.push_async_callback(toolbox.close)
             await toolbox.start()
             for name, problem in (await toolbox.check()).items():

@@ -15,6 +15,7 @@ from turnkeep_server.base.errors import quoted
 from turnkeep_server.config.schema import Config
 from turnkeep_server.config.secrets import redactor_for
 from turnkeep_server.core.rules.agents import is_glob
+from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.tools import results
 from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
 from turnkeep_server.tools.threads import ToolLoop, in_thread
@@ -27,8 +28,9 @@ __all__ = ["ServerTool", "Toolbox", "ToolsUnavailable"]
 
 
 class Toolbox:
-    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+    def __init__(self, config: Config, environ: Mapping[str, str], sandbox: Sandbox) -> None:
         self._config = config
+        self._sandbox = sandbox
         self._environ = environ
         self._redact = redactor_for(config, environ)
         self._loop = ToolLoop()
@@ -44,7 +46,7 @@ class Toolbox:
             from turnkeep_server.tools.mcp.server import McpServer
 
             for name, config in self._config.mcp.items():
-                self._servers[name] = McpServer(name, config, self._environ, self._redact)
+                self._servers[name] = McpServer(name, config, self._environ, self._redact, self._sandbox)
             for server in self._servers.values():
                 server.start()
 

@@ -18,6 +18,7 @@ from tests.support.clis import (
     serving,
 )
 from tests.support.recording import ALLOW, DENY, Recording, processes_in
+from tests.support.sandboxes import using
 from tests.support.scripted import Fail, Gate, Say
 from turnkeep import v1
 from turnkeep_server.backends.backend import BackendError, Decision, Failure, Question
@@ -300,3 +301,13 @@ async def test_any_acp_agent_is_driven_by_its_command(cli, configure, model, tmp
     model.script(Say("Hello."))
     answer = await backend.consult(Question("hi", place.cwd, place.state), Recording())
     assert answer.text == "Hello."
+
+
+async def test_a_session_that_began_unconfined_goes_on_in_the_sandbox(cli, start, model):
+    _, place, ask = await start(using("none"))
+    model.script(Say("One."), cli.write(place.cwd / "known.txt", "path\n"), Say("Two."))
+    first = await ask("first-question", Recording())
+    _, _, ask = await start(using("bubblewrap"))
+    assert (await ask("second", Recording(ALLOW), resume=first.session_id)).text == "Two."
+    assert b"first-question" in model.requests[-1].body
+    assert (place.cwd / "known.txt").exists()  # The paths in its history still lead somewhere.

@@ -7,6 +7,7 @@ import textwrap
 import pytest
 
 from turnkeep_server.config.load import load_config
+from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.tools.toolbox import Toolbox
 
 
@@ -24,7 +25,8 @@ async def toolbox(tmp_path, server_log, monkeypatch):
             path = tmp_path / f"tools-{next(numbers)}.toml"
             path.write_text(toml)
             environ = {"PATH": os.environ["PATH"]} | (environ or {})
-            box = Toolbox(load_config(environ, path), environ)
+            config = load_config(environ, path)
+            box = Toolbox(config, environ, Sandbox(config, environ))
             stack.push_async_callback(box.close)
             await box.start()
             return box

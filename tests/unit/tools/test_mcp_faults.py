@@ -192,7 +192,7 @@ async def main():
         while True:
             await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
     busy = asyncio.create_task(traffic())
-    box = Toolbox(load_config({}), os.environ)
+    box = Toolbox(load_config({}), os.environ, sandbox=None)
     await box.start()
     for number in range(4):
         await call(box, f"s{number}.die")

@@ -271,7 +271,7 @@ from turnkeep.context import ToolContext
 from turnkeep_server.config.load import load_config
 from turnkeep_server.tools.toolbox import Toolbox
 async def main():
-    box = Toolbox(load_config({}), {})
+    box = Toolbox(load_config({}), {}, sandbox=None)
     await box.start()
     for name in "abc":
         print((await box.call(name, "", ToolContext("c", "s", "o"))).outcome)
@@ -286,7 +286,7 @@ def test_an_empty_toolbox_imports_nothing_heavy(tmp_path):
 import asyncio, sys
 from turnkeep_server.config.schema import Config
 from turnkeep_server.tools.toolbox import Toolbox
-asyncio.run(Toolbox(Config(), {}).start())
+asyncio.run(Toolbox(Config(), {}, sandbox=None).start())
 print(sorted({"mcp", "anyio", "pydantic", "pydantic_core", "httpx2"} & set(sys.modules)))
 """
     assert run_script(tmp_path, script) == "[]\n"

@@ -12,7 +12,7 @@ from turnkeep_server.backends.backend import BackendError, Failure, Question, Su
 from turnkeep_server.backends.cli import Cli, Launch
 from turnkeep_server.backends.home import Home, instructions
 from turnkeep_server.backends.keys import GOOGLE, Provider
-from turnkeep_server.backends.link import Dialogue, Link
+from turnkeep_server.backends.link import Dialogue, Json, Link
 
 _KEYS = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT")
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
@@ -34,11 +34,11 @@ class Gemini(Cli):
     grace_seconds = 0.0
 
     def provider(self) -> Provider:
-        return GOOGLE
+        chosen = self._settings()["security"]["auth"]["selectedType"]
+        return dataclasses.replace(GOOGLE, keys=()) if chosen == "oauth-personal" else GOOGLE
 
     def prepare(self, question: Question, home: Home) -> Launch:
-        settings = _adjusted(self.operators_file("settings.json") or "{}")
-        home.files.write("home/.gemini/settings.json", settings.encode())
+        home.files.write("home/.gemini/settings.json", json.dumps(self._settings()).encode())
         # It appends this file to its own instructions, and would import each `@path` in it.
         added = f"\n{instructions(question.cwd, ['GEMINI.md'])}\n\n{question.system_prompt}"
         memory = self.operators_file("GEMINI.md") + re.sub(r"(?<!\S)@", r"\\@", added)
@@ -64,6 +64,9 @@ class Gemini(Cli):
     def dialogue(self, question: Question, link: Link) -> Dialogue:
         return _Dialogue(dataclasses.replace(question, model="", system_prompt=""), link)
 
+    def _settings(self) -> Json:
+        return _adjusted(self.operators_file("settings.json") or "{}")
+
 
 class _Dialogue(AcpDialogue):
     output_includes_thoughts = False
@@ -80,15 +83,17 @@ class _Dialogue(AcpDialogue):
         return super().is_refusal(error) or "API key not valid" in str(error)
 
 
-def _adjusted(text: str) -> str:
+def _adjusted(text: str) -> Json:
     try:
-        settings = json.loads(_STRING_OR_COMMENT.sub(r"\1", text))
+        settings: Json = json.loads(_STRING_OR_COMMENT.sub(r"\1", text))
         auth = settings.setdefault("security", {}).setdefault("auth", {})
         auth.setdefault("selectedType", "gemini-api-key")
         settings.setdefault("privacy", {}).setdefault("usageStatisticsEnabled", False)
+        # Nobody types to its commands, and Landlock gives no terminal to run them in.
+        settings.setdefault("tools", {}).setdefault("shell", {})["enableInteractiveShell"] = False
         # It would delete old transcripts, and one whose only turn failed.
         general = settings.setdefault("general", {})
         general.update(enableAutoUpdate=False, sessionRetention={"enabled": False})
     except (ValueError, AttributeError) as error:
         raise BackendError(Failure.FAILED, f"its settings.json is not valid: {error}") from None
-    return json.dumps(settings)
+    return settings

@@ -22,6 +22,7 @@ from turnkeep_server.telemetry.current import current_span
 from turnkeep_server.tools import results
 from turnkeep_server.tools.mcp.connection import McpConnection, explain, never_connected
 from turnkeep_server.tools.mcp.http import Delivery, HttpTransport, delivery
+from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.tools.mcp.listing import ToolList
 from turnkeep_server.tools.mcp.results import converted
 from turnkeep_server.tools.mcp.rules import Faults, faults_in_rules
@@ -36,7 +37,7 @@ _SECONDS_BETWEEN_ATTEMPTS = 0.5
 
 class McpServer:
     def __init__(
-        self, name: str, config: McpConfig, environ: Mapping[str, str], redact: Redactor
+        self, name: str, config: McpConfig, environ: Mapping[str, str], redact: Redactor, sandbox: Sandbox
     ) -> None:
         self._name = name
         self._config = config
@@ -45,7 +46,7 @@ class McpServer:
         self._transport = (
             HttpTransport(name, config, environ)
             if config.url
-            else StdioTransport(name, config, environ, redact)
+            else StdioTransport(name, config, environ, redact, sandbox)
         )
         self._current: McpConnection | None = None
         self._open: set[McpConnection] = set()  # Retired ones stay until their calls end.

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
+from pathlib import Path
 
 import anyio
 import structlog
@@ -21,28 +22,33 @@ from turnkeep_server.base.processes.guarded import Process, TooMuchOutput, lines
 from turnkeep_server.base.processes.launcher import Program
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import McpConfig
+from turnkeep_server.sandbox.grants import Grants
+from turnkeep_server.sandbox.sandbox import NoSandbox, Sandbox, scratch
+from turnkeep_server.sandbox.view import install_of
 from turnkeep_server.tools.mcp.wire import MESSAGE_BYTES, without_strays
 
 Streams = tuple[
     MemoryObjectReceiveStream[SessionMessage | Exception], MemoryObjectSendStream[SessionMessage]
 ]
 
-_INHERITED = ("PATH", "HOME", "LANG", "TMPDIR")
+_INHERITED = ("PATH", "LANG")
+_FOLDERS = ("HOME", "TMPDIR")  # A sandbox has its own.
 _LOGGED_CHARACTERS = 2000
 _EXIT_SECONDS = 1  # For a server to exit by itself, once its input or output has closed.
 
 
 class StdioTransport:
     def __init__(
-        self, name: str, config: McpConfig, environ: Mapping[str, str], redact: Redactor
+        self, name: str, config: McpConfig, environ: Mapping[str, str], redact: Redactor, sandbox: Sandbox
     ) -> None:
         for variable in config.pass_env:
             if variable not in environ:
                 raise SetupError(f"mcp.{name}.pass_env: the variable {variable} is not set")
-        passed = {
-            each: environ[each] for each in (*_INHERITED, *config.pass_env) if each in environ
-        }
+        names = (*_INHERITED, *(_FOLDERS if config.sandbox is None else ()), *config.pass_env)
+        passed = {each: environ[each] for each in names if each in environ}
         self._program = Program(config.command or [], config.folder, passed | config.env)
+        self._grants = config.sandbox
+        self._sandbox = sandbox
         self._name = name
         self._redact = redact
 
@@ -91,11 +97,23 @@ class StdioTransport:
 
     async def _start(self, stack: contextlib.AsyncExitStack) -> Process:
         try:
-            return await stack.enter_async_context(running(self._program))
+            program = await self._confined(stack) if self._grants else self._program
+            return await stack.enter_async_context(running(program))
+        except NoSandbox as error:
+            raise ConnectionError(f"cannot start it: {error}") from None
         except OSError as error:
-            is_folder = error.filename == self._program.cwd
+            is_folder = error.filename and Path(error.filename) == Path(self._program.cwd or "")
             what = "its folder" if is_folder else self._program_name
             raise ConnectionError(f"cannot start it: {what}: {error.strerror}") from None
+
+    async def _confined(self, stack: contextlib.AsyncExitStack) -> Program:
+        """It may read its folder and its install, and has an empty home for as long as it runs."""
+        command, environ = self._program.command, self._program.environ
+        install = await asyncio.to_thread(install_of, command, environ.get("PATH", os.defpath))
+        state = (await stack.enter_async_context(scratch())).state
+        grants = Grants(Path.cwd() / (self._program.cwd or ""), state, install, writes_work=False)
+        box = await stack.enter_async_context(self._sandbox.confined(grants.plus(self._grants)))
+        return box.program(command, environ)
 
     def _why_ended(self, process: Process, status: int) -> str:
         if process.start_problem:
