@@ -3,6 +3,8 @@
 #   docker build -f deploy/Dockerfile -t turnkeep .
 #
 # It leaves out the embedded model and the agent CLIs. Add your own tools in an image on top of it.
+# Install CLIs under /usr, where their sandbox sees them. Docker's default profile refuses bubblewrap
+# its namespaces, so the sandbox is Landlock, which needs Linux 6.7 or later on the host.
 
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
@@ -13,6 +15,9 @@ RUN python -m venv /opt/turnkeep \
     && /opt/turnkeep/bin/pip install --no-cache-dir --constraint constraints.txt .
 
 FROM python:3.11-slim-bookworm
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends bubblewrap git \
+    && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --create-home --home-dir /var/lib/turnkeep turnkeep
 COPY --from=build /opt/turnkeep /opt/turnkeep
 ENV PATH=/opt/turnkeep/bin:$PATH \

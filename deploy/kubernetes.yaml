@@ -14,7 +14,11 @@ data:
     health_listen = "0.0.0.0:50052"
     tls = { cert = "/run/turnkeep-tls/tls.crt", key = "/run/turnkeep-tls/tls.key" }
     model = "anthropic:claude-sonnet-4-6"
-    drain = "60s"
+
+    # Under RuntimeDefault this is Landlock, so the nodes need Linux 6.7 or later. Without it,
+    # whatever would run an agent's code is refused.
+    [sandbox]
+    max_memory_mib = 768 # For each sandbox. Raise it with the pod's limit, and keep it below that.
 
     [store]
     url_env = "DATABASE_URL"
@@ -36,7 +40,9 @@ spec:
     metadata:
       labels: { app: turnkeep }
     spec:
-      terminationGracePeriodSeconds: 75 # At least 10 above `drain`.
+      # A pod stays this long only for a running tool that is not idempotent. Keep it at least 30
+      # above the longest tool's `timeout`, which is 600 by default.
+      terminationGracePeriodSeconds: 630
       # Or the Service below would set variables named TURNKEEP_* in the pods.
       enableServiceLinks: false
       automountServiceAccountToken: false

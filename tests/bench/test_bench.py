@@ -18,7 +18,7 @@ from tests.support.outside import ROOT
     [
         (["burst", "history"], ["relay", "turnkeep"]),
         (["waiting", "neighbours"], ["turnkeep"]),
-        (["python-tool", "workers", "window", "cli-flood", "fairness"], ["turnkeep"]),
+        (["python-tool", "workers", "window", "sandbox", "cli-flood", "fairness"], ["turnkeep"]),
     ],
 )
 def test_a_tiny_run_gets_every_reply_right_and_reports_it(scenarios, targets, tmp_path):

@@ -229,7 +229,7 @@ class Cli(abc.ABC):
                     raise BackendError(Failure.NO_SANDBOX, problem)
         try:
             hosts = hosts_of([*urls, *(self.login_urls() if logins else ())])
-            hosts_of(route.url for route in stand_ins.routes)
+            hosts_of(route.url for route in stand_ins.routes)  # Only to check them.
         except ValueError:
             raise BackendError(Failure.FAILED, "its provider's base URL is malformed") from None
         certificates = [environ[name] for name in _CERTIFICATES if environ.get(name)]

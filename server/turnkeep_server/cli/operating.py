@@ -169,11 +169,12 @@ class _Commands:
                 each.kind,
                 "ready" if each.available else "unusable" if each.enabled else "disabled",
                 each.version,
+                each.sandbox,
                 each.detail,
             )
             for each in backends
         )
-        self._page.table(("BACKEND", "KIND", "STATE", "VERSION", "DETAIL"), rows)
+        self._page.table(("BACKEND", "KIND", "STATE", "VERSION", "SANDBOX", "DETAIL"), rows)
 
     def _session(self) -> v1.Session:
         return self._sessions.find(self._flags.session)

@@ -46,7 +46,9 @@ class Toolbox:
             from turnkeep_server.tools.mcp.server import McpServer
 
             for name, config in self._config.mcp.items():
-                self._servers[name] = McpServer(name, config, self._environ, self._redact, self._sandbox)
+                self._servers[name] = McpServer(
+                    name, config, self._environ, self._redact, self._sandbox
+                )
             for server in self._servers.values():
                 server.start()
 

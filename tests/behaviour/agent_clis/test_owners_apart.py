@@ -27,7 +27,9 @@ def reading(cli, paths):
     if cli.name == "codex":  # It quotes a file that it asks to delete.
         patch = "apply_patch <<'EOF'\n*** Begin Patch\n*** Delete File: {}\n*** End Patch\nEOF\n"
         return [cli.command_call(patch.format(path)) for path in paths]
-    return [Use("Read" if cli.name == "claude-code" else "read_file", {"file_path": p}) for p in paths]
+    return [
+        Use("Read" if cli.name == "claude-code" else "read_file", {"file_path": p}) for p in paths
+    ]
 
 
 @pytest.mark.parametrize("kind", MECHANISMS)
@@ -44,13 +46,18 @@ async def test_no_route_leads_to_another_owner_or_the_server(name, kind, spawn, 
     task = 'open("secret.txt", "w").write("planted-in-" + "clone"); say("planted-in-store")'
     theirs = await bolt.run(task, config={"backend": "fake"})
     other = tmp_path / "data/sessions" / theirs.session_id / "work"
-    private = [other / "secret.txt", tmp_path / "server-0.toml", f"/proc/{server.process.pid}/environ"]
+    private = [
+        other / "secret.txt",
+        tmp_path / "server-0.toml",
+        f"/proc/{server.process.pid}/environ",
+    ]
     private = [os.fspath(path) for path in private]
 
     commands = [
         "grep -Rsah planted- .",
         f"cat {' '.join(private)}; grep -ah planted- {tmp_path}/turnkeep.db*",
-        f"echo mine > {other}/by-command.txt; git commit -qm mine --allow-empty; git log --format=%s-committed",
+        f"echo mine > {other}/by-command.txt",
+        "git commit -qm mine --allow-empty; git log --format=%s-committed",
         "printenv; cat /proc/self/environ; grep -Rsah -e -key ~/.[cg]*/*.json ~/.[cg]*/*.toml",
     ]
     model.script(

@@ -1,6 +1,7 @@
 """Which sandbox applies, what operators are told of it, and what they can let into it."""
 
 import json
+import re
 
 import pytest
 from aiohttp import web
@@ -10,9 +11,10 @@ from tests.support.calls import refused
 from tests.support.clis import as_if_elsewhere, serving
 from tests.support.fake_backend import ENVIRON, section
 from tests.support.mcp_servers import faulty
+from tests.support.outside import ROOT
 from tests.support.sandboxes import MECHANISMS, using
-from turnkeep_server.base.limits import INSTRUCTIONS_FILE_BYTES
 from turnkeep_server.backends.home import instructions
+from turnkeep_server.base.limits import INSTRUCTIONS_FILE_BYTES
 from turnkeep_server.checkup.everything import check_up
 from turnkeep_server.config.load import load_config
 from turnkeep_server.sandbox import landlock
@@ -143,3 +145,9 @@ def test_a_repositorys_instructions_come_from_within_it(tmp_path):
     assert instructions(work, ["GEMINI.md"]).endswith("Use tabs.")
     (work / "rules.md").write_text("x" * (INSTRUCTIONS_FILE_BYTES + 1))
     assert instructions(work, ["GEMINI.md"]).startswith("Read rules.md")
+
+
+def test_the_manuals_examples_load(config_file):
+    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/guides/sandbox.md").read_text(), re.S)
+    first, second = (load_config({}, config_file(each)) for each in examples)
+    assert first.mcp["files"].sandbox.write and second.backends["claude-code"].sandbox.hosts

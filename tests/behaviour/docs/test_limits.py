@@ -10,6 +10,7 @@ from turnkeep_server.api.handlers import workers
 from turnkeep_server.base import limits
 from turnkeep_server.config import access, owners
 from turnkeep_server.config.providers import ProviderConfig
+from turnkeep_server.config.sandbox import SandboxConfig
 from turnkeep_server.config.schema import ServerConfig, StoreConfig
 from turnkeep_server.config.webhooks import WebhookConfig
 from turnkeep_server.core.log import history
@@ -18,6 +19,7 @@ from turnkeep_server.models import hosted, retry, transport
 from turnkeep_server.models.fitting import images
 from turnkeep_server.models.local import prompting
 from turnkeep_server.runners.model import call, compaction, prompts
+from turnkeep_server.sandbox import bubblewrap, proxy
 from turnkeep_server.schemas import limits as schema_limits
 from turnkeep_server.sessions import streams
 from turnkeep_server.tools import results, threads
@@ -128,6 +130,12 @@ FIGURES = {
     "A fetch of keys": [jwks.FETCH_SECONDS, jwks.DOCUMENT_BYTES],
     "Verified JWTs kept in memory": [jwts.VERIFIED_KEPT],
     "A certificate or key file": [tls.FILE_BYTES],
+    "Memory of its processes": [SandboxConfig().max_memory_mib * limits.MIB],
+    "Its processes": [SandboxConfig().max_processes],
+    "A file that it writes": [SandboxConfig().max_file_mib * limits.MIB],
+    "Its `/tmp` under bubblewrap": [bubblewrap._SCRATCH_BYTES],
+    "Its connections to the proxy": [proxy.CONNECTIONS],
+    "A repository's instructions, for Codex or Gemini": [limits.INSTRUCTIONS_FILE_BYTES],
     "Sessions running at once": [ServerConfig().max_running_sessions],
     "Calls waiting to be served": [GRPC["grpc.server.max_pending_requests"]],
     "Idle sessions kept in memory": [trees.IDLE_TREES, trees.IDLE_BYTES],

@@ -4,7 +4,9 @@ import re
 import textwrap
 
 from tests.support.outside import ROOT
+from turnkeep_server.base.limits import DRAIN_SECONDS
 from turnkeep_server.config.load import load_config
+from turnkeep_server.config.schema import McpConfig
 
 MANIFEST = (ROOT / "deploy/kubernetes.yaml").read_text()
 
@@ -15,7 +17,9 @@ def test_the_manifests_configuration_loads_and_agrees_with_its_pods(tmp_path):
     server = load_config({"DATABASE_URL": "postgresql://app@127.0.0.1/app"}, path).server
     probed = set(re.findall(r"grpc: \{ port: (\d+)", MANIFEST))
     assert probed == {server.health_listen.rpartition(":")[2]}
-    assert int(re.search(r"GracePeriodSeconds: (\d+)", MANIFEST)[1]) >= server.drain + 10
+    assert server.drain is None  # Writing it would cut tools that are not idempotent.
+    longest = DRAIN_SECONDS + McpConfig().timeout
+    assert int(re.search(r"GracePeriodSeconds: (\d+)", MANIFEST)[1]) >= longest + 10
 
 
 def test_the_image_is_built_from_files_that_exist():

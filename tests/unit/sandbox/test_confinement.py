@@ -108,20 +108,29 @@ async def test_a_granted_folder_is_shown_without_the_servers_files(kind, configu
         write=(str(tmp_path / "cache"),),
     )
     assert output.stdout == b"<notes>CapEff:\t0000000000000000\n"
-    assert [(tmp_path / name).read_text() for name in ("notes", "cache/a")] == ["<notes>", "changed\n"]
+    assert [(tmp_path / name).read_text() for name in ("notes", "cache/a")] == [
+        "<notes>",
+        "changed\n",
+    ]
 
 
 @mechanisms
 @pytest.mark.parametrize(
     ("limit", "script", "complaint"),
     [
-        ("max_memory_mib = 32", f"{PYTHON} -c 'a = b\"a\" * 2**26; import time; time.sleep(30)'", "over 32 MiB"),
+        (
+            "max_memory_mib = 32",
+            f"{PYTHON} -c 'a = b\"a\" * 2**26; import time; time.sleep(30)'",
+            "over 32 MiB",
+        ),
         ("max_processes = 8", "for n in $(seq 12); do sleep 30 & done; wait", "over 8 processes"),
         ("max_file_mib = 1", "head -c 2000000 /dev/zero > big", "File size limit exceeded"),
     ],
     ids=["memory", "processes", "file"],
 )
-async def test_a_program_over_a_limit_is_stopped(kind, limit, script, complaint, configured, tmp_path):
+async def test_a_program_over_a_limit_is_stopped(
+    kind, limit, script, complaint, configured, tmp_path
+):
     output = await run_confined(configured(using(kind) + limit), tmp_path, ["sh", "-c", script])
     assert output.status and complaint in output.stderr
 
@@ -133,5 +142,5 @@ async def test_a_link_left_in_place_of_its_home_grants_nothing(kind, configured,
     (other / "secret").write_text("planted")
     await run_confined(config, session, ["sh", "-c", f'rmdir "$HOME"; ln -s {other} "$HOME"'])
     assert (session / "state/home").is_symlink()
-    output = await run_confined(config, session, ["sh", "-c", 'touch ~/new; ls ~; cat ~/secret'])
+    output = await run_confined(config, session, ["sh", "-c", "touch ~/new; ls ~; cat ~/secret"])
     assert (output.stdout, [*other.iterdir()]) == (b"new\n", [other / "secret"])

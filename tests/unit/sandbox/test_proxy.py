@@ -56,7 +56,9 @@ async def test_only_this_sessions_model_calls_get_the_key_and_no_answer_shows_it
         inside = ours.applied_to(environ, str(proxy))
         assert "key" not in str(inside.values()) and inside[ANTHROPIC.url_variable] == str(proxy)
 
-        async def call(path="/v1/messages", method="POST", key=inside["ANTHROPIC_API_KEY"], body=""):
+        async def call(
+            path="/v1/messages", method="POST", key=inside["ANTHROPIC_API_KEY"], body=""
+        ):
             target = URL(f"{proxy}{path}", encoded=True)
             options = {"headers": {"x-api-key": key}, "data": body, "allow_redirects": False}
             async with client.request(method, target, **options) as response:
@@ -80,7 +82,9 @@ async def test_only_this_sessions_model_calls_get_the_key_and_no_answer_shows_it
 
 async def tunnelled(proxy, url):
     reader, writer = await asyncio.open_connection(proxy.host, proxy.port)
-    writer.write(f"CONNECT {url.authority} HTTP/1.1\r\nhost: a\r\n\r\nGET / HTTP/1.0\r\n\r\n".encode())
+    writer.write(
+        f"CONNECT {url.authority} HTTP/1.1\r\nhost: a\r\n\r\nGET / HTTP/1.0\r\n\r\n".encode()
+    )
     with contextlib.closing(writer):
         return (await reader.read()).decode()
 

@@ -17,6 +17,8 @@ async def test_it_reads_its_folder_but_no_secret_and_writes_where_allowed(kind, 
     script = 'cat notes .env *.toml > out/seen; echo changed > notes; cd out; exec "$0" -S "$1"'
     command = ["sh", "-c", script, sys.executable, str(FAULTY_SERVER)]
     grants = f'{{ write = ["out"], read = {json.dumps([sys.prefix, sys.base_prefix])} }}'
-    box = await toolbox(f"{using(kind)}[mcp.kb]\ncommand = {json.dumps(command)}\nsandbox = {grants}")
+    box = await toolbox(
+        f"{using(kind)}[mcp.kb]\ncommand = {json.dumps(command)}\nsandbox = {grants}"
+    )
     assert await box.offered(["kb.*"])
     assert (tmp_path / "out/seen").read_text() == (tmp_path / "notes").read_text() == "notes"

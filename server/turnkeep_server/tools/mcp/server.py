@@ -18,11 +18,11 @@ from turnkeep_server.base.errors import quoted
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import McpConfig
 from turnkeep_server.core.log import traces
+from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.telemetry.current import current_span
 from turnkeep_server.tools import results
 from turnkeep_server.tools.mcp.connection import McpConnection, explain, never_connected
 from turnkeep_server.tools.mcp.http import Delivery, HttpTransport, delivery
-from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.tools.mcp.listing import ToolList
 from turnkeep_server.tools.mcp.results import converted
 from turnkeep_server.tools.mcp.rules import Faults, faults_in_rules
@@ -37,7 +37,12 @@ _SECONDS_BETWEEN_ATTEMPTS = 0.5
 
 class McpServer:
     def __init__(
-        self, name: str, config: McpConfig, environ: Mapping[str, str], redact: Redactor, sandbox: Sandbox
+        self,
+        name: str,
+        config: McpConfig,
+        environ: Mapping[str, str],
+        redact: Redactor,
+        sandbox: Sandbox,
     ) -> None:
         self._name = name
         self._config = config

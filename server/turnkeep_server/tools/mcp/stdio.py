@@ -39,7 +39,12 @@ _EXIT_SECONDS = 1  # For a server to exit by itself, once its input or output ha
 
 class StdioTransport:
     def __init__(
-        self, name: str, config: McpConfig, environ: Mapping[str, str], redact: Redactor, sandbox: Sandbox
+        self,
+        name: str,
+        config: McpConfig,
+        environ: Mapping[str, str],
+        redact: Redactor,
+        sandbox: Sandbox,
     ) -> None:
         for variable in config.pass_env:
             if variable not in environ:
