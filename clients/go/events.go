@@ -17,13 +17,17 @@ func (c *Client) Watch(ctx context.Context, request *turnkeepv1.WatchRequest) it
 	return func(yield func(*turnkeepv1.Event, error) bool) {
 		ctx, cancel := until(ctx, c.closing)
 		defer cancel(nil)
-		reader := newReader(c, request.GetSkipDeltas(), func(cursor int64) (receiver, error) {
-			rest := proto.CloneOf(request)
-			rest.AfterSequence = max(rest.AfterSequence, cursor)
-			return receive(c.Runtime().Watch(ctx, rest))
-		})
+		reader := c.watcher(ctx, request)
 		each(func() (*turnkeepv1.Event, error) { return reader.next(ctx) })(yield)
 	}
+}
+
+func (c *Client) watcher(ctx context.Context, request *turnkeepv1.WatchRequest) *reader {
+	return newReader(c, request.GetSkipDeltas(), func(cursor int64) (receiver, error) {
+		rest := proto.CloneOf(request)
+		rest.AfterSequence = max(rest.AfterSequence, cursor)
+		return receive(c.Runtime().Watch(ctx, rest))
+	})
 }
 
 // each yields what next returns, through its first error, and ends quietly at io.EOF.
@@ -60,6 +64,7 @@ type reader struct {
 	client     *Client
 	open       func(cursor int64) (receiver, error)
 	skipDeltas bool
+	onlyTurn   string   // If it is set, the events of other turns are left out.
 	receive    receiver // Nil between connections.
 	retries    retries
 	cursor     int64
@@ -67,9 +72,11 @@ type reader struct {
 	ready      []*turnkeepv1.Event
 }
 
+// A draft is one channel of a reply or, with no channel, the arguments of one of its calls.
 type draft struct {
 	messageID string
 	channel   turnkeepv1.DeltaChannel
+	call      int32
 }
 
 func newReader(c *Client, skipDeltas bool, open func(cursor int64) (receiver, error)) *reader {
@@ -109,16 +116,16 @@ func (r *reader) response() (_ streamResponse, err error) {
 func (r *reader) advance(ctx context.Context, response streamResponse) error {
 	event := response.GetEvent()
 	r.cursor = max(r.cursor, response.GetCursor())
-	if delta := event.GetDelta(); delta != nil {
+	if event.GetDelta() != nil || event.GetToolCallDelta() != nil {
 		// A draft that is only sent again is no progress, or a flapping server would be retried for ever.
-		if r.trim(delta) {
+		if r.trim(event) {
 			r.retries.progressed()
 			r.ready = append(r.ready, event)
 		}
 		return nil
 	}
 	r.retries.progressed()
-	if event.GetKind() == nil || event.GetHeartbeat() != nil {
+	if event.GetKind() == nil || event.GetHeartbeat() != nil || r.onlyTurn != "" && event.GetTurnId() != r.onlyTurn {
 		return nil
 	}
 	if err := r.client.fill(ctx, event.GetSessionId(), event); err != nil {
@@ -138,13 +145,21 @@ func (r *reader) advance(ctx context.Context, response streamResponse) error {
 }
 
 // trim cuts what was handed over before a rejoin. It reports false if nothing is left.
-func (r *reader) trim(delta *turnkeepv1.Delta) bool {
-	key := draft{delta.GetMessageId(), delta.GetChannel()}
-	seen, end := r.offsets[key], delta.GetOffset()+int64(len(delta.GetText()))
-	if seen < delta.GetOffset() || seen >= end {
+func (r *reader) trim(event *turnkeepv1.Event) bool {
+	if call := event.GetToolCallDelta(); call != nil {
+		return r.cut(draft{messageID: call.MessageId, call: call.Index}, &call.Arguments, &call.Offset, true)
+	}
+	delta := event.GetDelta()
+	return r.cut(draft{messageID: delta.MessageId, channel: delta.Channel}, &delta.Text, &delta.Offset, false)
+}
+
+func (r *reader) cut(key draft, text *string, offset *int64, mayOpenEmpty bool) bool {
+	seen, isOpen := r.offsets[key]
+	end := *offset + int64(len(*text))
+	if seen < *offset || seen >= end && (isOpen || !mayOpenEmpty) {
 		return false
 	}
-	delta.Text, delta.Offset = delta.Text[seen-delta.Offset:], seen
+	*text, *offset = (*text)[seen-*offset:], seen
 	r.offsets[key] = end
 	return true
 }
@@ -152,12 +167,13 @@ func (r *reader) trim(delta *turnkeepv1.Delta) bool {
 // addMissed makes a delta of the part of a finished message that no delta brought.
 func (r *reader) addMissed(finished *turnkeepv1.Event, channel turnkeepv1.DeltaChannel, text string) {
 	delta := &turnkeepv1.Delta{MessageId: finished.GetAssistantMessage().GetMessageId(), Channel: channel, Text: text}
-	if r.trim(delta) {
-		r.ready = append(r.ready, &turnkeepv1.Event{
-			SessionId: finished.GetSessionId(),
-			TurnId:    finished.GetTurnId(),
-			Time:      finished.GetTime(),
-			Kind:      &turnkeepv1.Event_Delta{Delta: delta},
-		})
+	event := &turnkeepv1.Event{
+		SessionId: finished.GetSessionId(),
+		TurnId:    finished.GetTurnId(),
+		Time:      finished.GetTime(),
+		Kind:      &turnkeepv1.Event_Delta{Delta: delta},
+	}
+	if r.trim(event) {
+		r.ready = append(r.ready, event)
 	}
 }

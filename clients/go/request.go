@@ -12,7 +12,7 @@ import (
 	"turnkeep.example/go/turnkeepv1"
 )
 
-// A TurnOption configures [Client.Run] or [Client.Stream].
+// A TurnOption configures [Client.Run], [Client.Stream] or [Client.Retry].
 //
 // [WithAgent], [WithModel], [WithSystemPrompt], [WithRequireApproval] and [WithTools] change only
 // what they name in the session's config. [WithConfig] replaces it whole, and they then apply on top
@@ -50,6 +50,11 @@ func WithSessionKey(key string) TurnOption {
 // the same turn.
 func WithRequestID(id string) TurnOption {
 	return WithRequest(&turnkeepv1.RunStreamRequest{RequestId: id})
+}
+
+// WithPriority sets the turn's priority. A low one gives way to the others, as a batch should.
+func WithPriority(priority turnkeepv1.Priority) TurnOption {
+	return WithRequest(&turnkeepv1.RunStreamRequest{Priority: priority})
 }
 
 // WithConfig replaces the session's whole config. To change only the fields that it sets, also set

@@ -21,7 +21,7 @@ import (
 // A Tool is a function that the model may call. Make one with [NewTool].
 type Tool struct {
 	// Spec is what the server is told. Before the tool is first used, you may change it: to set a
-	// timeout, say, or a schema of your own.
+	// timeout, say, Sequential, or a schema of your own.
 	Spec *turnkeepv1.ToolSpec
 
 	call    func(ctx context.Context, argumentsJSON string) (any, error)

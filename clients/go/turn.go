@@ -32,7 +32,7 @@ func (c *Client) Run(ctx context.Context, task string, options ...TurnOption) (*
 	}
 	result, err := c.runPastToolsAhead(ctx, recast(plan.request, &turnkeepv1.RunRequest{}))
 	for err == nil && !result.GetDone() && result.GetBlockedByTurnId() == "" && !plan.waitsForOthers(result) {
-		if err = c.serve(ctx, plan); err == nil {
+		if err = c.newTurn(ctx, plan).serve(); err == nil {
 			result, err = c.wait(ctx, result.GetSessionId(), result.GetTurnId())
 		}
 	}
@@ -62,12 +62,11 @@ func (c *Client) runPastToolsAhead(ctx context.Context, request *turnkeepv1.RunR
 }
 
 // serve does the client's part of a turn, until it ends or waits only for someone else.
-func (c *Client) serve(ctx context.Context, plan *plan) error {
-	turn := c.newTurn(ctx, plan)
-	defer turn.Close()
-	turn.duties.watchesOthers = true
-	for _, err := range turn.Events() {
-		if err != nil || turn.duties.waitsForOthers {
+func (t *Turn) serve() error {
+	defer t.Close()
+	t.duties.watchesOthers = true
+	for _, err := range t.Events() {
+		if err != nil || t.duties.waitsForOthers {
 			return err
 		}
 	}

@@ -18,6 +18,13 @@ def delta(text, offset=0, message_id="m1"):
     return v1.Event(delta=body, **IDS)
 
 
+def call_delta(index, arguments, offset=0):
+    body = v1.ToolCallDelta(
+        message_id="m1", index=index, name="add", offset=offset, arguments=arguments
+    )
+    return v1.Event(tool_call_delta=body, **IDS)
+
+
 def message(sequence, text, message_id="m1"):
     body = v1.AssistantMessage(message_id=message_id, text=text)
     return v1.Event(sequence=sequence, assistant_message=body, **IDS)

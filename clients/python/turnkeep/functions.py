@@ -19,8 +19,8 @@ class FunctionTool:
     """A function, sync or async, described for a model.
 
     The model never sees or sets the parameters in `exclude`, which whoever calls `invoke` supplies,
-    nor those that a `functools.partial` has bound, nor a `ToolContext`. `queue`, `sticky`
-    and `idempotent` are as in `v1.ToolSpec`: with a queue, a worker runs the calls.
+    nor those that a `functools.partial` has bound, nor a `ToolContext`. `queue`, `sticky`,
+    `idempotent` and `sequential` are as in `v1.ToolSpec`: with a queue, a worker runs the calls.
     """
 
     def __init__(
@@ -33,6 +33,7 @@ class FunctionTool:
         queue: str = "",
         sticky: bool = False,
         idempotent: bool = False,
+        sequential: bool = False,
         exclude: Collection[str] = (),
     ) -> None:
         import docstring_parser
@@ -80,6 +81,7 @@ class FunctionTool:
             queue=queue,
             sticky=sticky,
             idempotent=idempotent,
+            sequential=sequential,
         )
         if timeout is not None:
             length = timeout if isinstance(timeout, timedelta) else timedelta(seconds=timeout)

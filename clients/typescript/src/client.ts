@@ -2,9 +2,18 @@ import type { DescMethodUnary, MessageInitShape, MessageShape } from "@bufbuild/
 import type { Client as Stub } from "@connectrpc/connect";
 import { type CallOptions, type ClientOptions, Connection } from "./connection.js";
 import { Claims } from "./duties.js";
-import { type AgentResult, AgentRuntimeService, type Event, ToolWorkerService } from "./gen/v1.js";
+import { TurnkeepError } from "./errors.js";
+import {
+  type AgentResult,
+  AgentRuntimeService,
+  type Event,
+  type ListTurnsRequestSchema,
+  ToolWorkerService,
+  type TurnSummary,
+} from "./gen/v1.js";
 import { watching } from "./rejoin.js";
-import { plan, type StreamOptions, type TurnOptions } from "./request.js";
+import { plan, type RetryOptions, type StreamOptions, type TurnOptions } from "./request.js";
+import { runRetry } from "./retry-turn.js";
 import type { Tool } from "./tool.js";
 import { runTurn, Turn } from "./turn.js";
 import { type WorkOptions, work } from "./worker.js";
@@ -49,6 +58,29 @@ export class Client implements AsyncDisposable {
   /** A turn to iterate over. It starts, and its tools run, as it is read. */
   stream(task: string, { abortOnCancel, ...options }: StreamOptions = {}): Turn {
     return new Turn(this.#connection, plan(task, options), this.#claims, { abortOnCancel });
+  }
+
+  /** As `run`, but goes on from a failed or interrupted turn. */
+  retry(sessionId: string, options: RetryOptions = {}): Promise<AgentResult> {
+    return runRetry(this.#connection, sessionId, options, this.#claims);
+  }
+
+  /** Every turn that passes the filters, newest first. */
+  async *turns(
+    filters: MessageInitShape<typeof ListTurnsRequestSchema> = {},
+    options?: CallOptions,
+  ): AsyncGenerator<TurnSummary, void> {
+    let { pageToken = "" } = filters;
+    do {
+      const page = await this.call("listTurns", { ...filters, pageToken }, options);
+      if (page.incomplete) {
+        throw new TurnkeepError(
+          "the server is still indexing an older release's turns; ask again soon",
+        );
+      }
+      yield* page.turns;
+      pageToken = page.nextPageToken;
+    } while (pageToken);
   }
 
   /** Runs the calls on a queue, until `signal` aborts or the client is closed. */

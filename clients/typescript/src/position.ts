@@ -6,6 +6,7 @@ import {
   DeltaSchema,
   type Event,
   EventSchema,
+  type ToolCallDelta,
 } from "./gen/v1.js";
 
 /** How far a reader has come: its cursor in the log, and its offsets in the open drafts. */
@@ -17,7 +18,8 @@ export class Position {
   /** Its `afterSequence` moves on, so sending it again rejoins. */
   readonly #request: { afterSequence: bigint; skipDeltas: boolean };
   readonly #endsWithTurn: boolean;
-  readonly #offsets = new Map<string, number>();
+  /** By message, and then by channel or call. */
+  readonly #offsets = new Map<string, Map<string, number>>();
 
   constructor(request: { afterSequence: bigint; skipDeltas: boolean }, endsWithTurn: boolean) {
     this.#request = request;
@@ -29,31 +31,39 @@ export class Position {
     const { kind } = event;
     this.sessionId = event.sessionId || this.sessionId;
     this.turnId = event.turnId || this.turnId;
-    if (kind.case === "delta") return this.#trim(kind.value) ? [event] : [];
+    if (kind.case === "delta" || kind.case === "toolCallDelta") {
+      return this.#trim(kind.value) ? [event] : [];
+    }
     if (event.sequence > this.#request.afterSequence) this.#request.afterSequence = event.sequence;
     if (kind.case === undefined || kind.case === "heartbeat") return [];
     const wanted = kind.case === "assistantMessage" && !this.#request.skipDeltas;
     const missed = wanted ? this.#missed(event, kind.value) : [];
     if (kind.case === "assistantMessage" || kind.case === "draftDiscarded") {
-      this.#offsets.delete(`${DeltaChannel.TEXT} ${kind.value.messageId}`);
-      this.#offsets.delete(`${DeltaChannel.REASONING} ${kind.value.messageId}`);
+      this.#offsets.delete(kind.value.messageId);
     }
     if (kind.case === "turnFinished") this.finished = this.#endsWithTurn;
     return [...missed, event];
   }
 
   /** Cuts what was handed over before a rejoin. False if nothing is left. */
-  #trim(delta: Delta): boolean {
-    const key = `${delta.channel} ${delta.messageId}`;
-    const seen = this.#offsets.get(key) ?? 0;
+  #trim(delta: Delta | ToolCallDelta): boolean {
+    const offsets = this.#offsets.get(delta.messageId) ?? new Map<string, number>();
+    this.#offsets.set(delta.messageId, offsets);
+    const isCall = "arguments" in delta;
+    const part = isCall ? `call ${delta.index}` : `channel ${delta.channel}`;
+    const text = isCall ? delta.arguments : delta.text;
+    const seen = offsets.get(part) ?? 0;
     const start = Number(delta.offset);
-    const end = start + Buffer.byteLength(delta.text);
-    if (end <= seen) return false;
+    const end = start + Buffer.byteLength(text);
+    const opensCall = isCall && !offsets.has(part); // That is news even with no arguments yet.
+    if (end <= seen && !opensCall) return false;
     if (start < seen) {
-      delta.text = Buffer.from(delta.text).toString("utf8", seen - start);
+      const unseen = Buffer.from(text).toString("utf8", seen - start);
+      if (isCall) delta.arguments = unseen;
+      else delta.text = unseen;
       delta.offset = BigInt(seen);
     }
-    this.#offsets.set(key, end);
+    offsets.set(part, end);
     return true;
   }
 

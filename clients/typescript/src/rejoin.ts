@@ -34,7 +34,7 @@ export async function* rejoining(
       try {
         for await (const { event } of open({ signal, headers: connection.headers() })) {
           if (!event) continue;
-          if (event.kind.case !== "delta") {
+          if (event.kind.case !== "delta" && event.kind.case !== "toolCallDelta") {
             retries.progressed();
             await connection.fill(event.sessionId, event, signal);
           }

@@ -41,6 +41,16 @@ export interface StreamOptions extends TurnOptions {
   abortOnCancel?: boolean;
 }
 
+/** `contextJson` is only for your own tools: the server has kept the turn's. */
+export interface RetryOptions
+  extends Omit<
+    TurnOptions,
+    "sessionId" | "sessionKey" | "attachments" | "onBusy" | "attempt" | "labels"
+  > {
+  /** By default, the session's last turn. */
+  turnId?: string;
+}
+
 export interface Plan {
   /** Common to `Run`, `RunStream` and `Start`. */
   fields: Omit<RunRequest, "$typeName">;

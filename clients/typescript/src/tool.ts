@@ -29,6 +29,8 @@ export interface ToolDefinition<Input> {
   queue?: string;
   sticky?: boolean;
   idempotent?: boolean;
+  /** A reply's calls to the tools that set this run one at a time, in order. */
+  sequential?: boolean;
 }
 
 export interface Tool {
@@ -44,8 +46,8 @@ export class ToolError extends Error {
 
 /** Describes a typed function for a model. */
 export function tool<Input = unknown>(definition: ToolDefinition<Input>): Tool {
-  const { name, description, input, timeoutMs, queue, sticky, idempotent } = definition;
-  const spec = create(ToolSpecSchema, { name, description, queue, sticky, idempotent });
+  const { name, description, input, timeoutMs, queue, sticky, idempotent, sequential } = definition;
+  const spec = create(ToolSpecSchema, { name, description, queue, sticky, idempotent, sequential });
   if (input) spec.inputSchemaJson = schemaJson(name, input);
   if (timeoutMs !== undefined) spec.timeout = durationFromMs(timeoutMs);
   return {

@@ -162,12 +162,12 @@ async function runPastToolsAhead(connection: Connection, plan: Plan): Promise<Ag
 
 const CLOSED = closed("turn's stream");
 
-function present(result: AgentResult | undefined): AgentResult {
+export function present(result: AgentResult | undefined): AgentResult {
   if (!result) throw new CallError("the server's response has no result", Code.Internal);
   return result;
 }
 
-async function whole(
+export async function whole(
   connection: Connection,
   result: AgentResult,
   signal?: AbortSignal,

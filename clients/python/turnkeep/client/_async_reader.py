@@ -14,7 +14,7 @@ from turnkeep.client import _calls
 from turnkeep.client._async_link import AsyncLink, is_cancelling, wait_for
 from turnkeep.client._connection import Retries
 from turnkeep.client._errors import CallError, closed
-from turnkeep.client._events import Position
+from turnkeep.client._events import DELTAS, Position, standing_of
 from turnkeep.functions import error_result, result_of
 
 
@@ -53,7 +53,7 @@ class Reader:
             self._call = self._method(position.request, metadata=link.connection.metadata)
             try:
                 while (response := await self._call.read()) is not grpc.aio.EOF:
-                    if not response.event.HasField("delta"):
+                    if response.event.WhichOneof("kind") not in DELTAS:
                         retries.progressed()
                         await link.fill(response.event.session_id, response.event)
                     for event in position.advance(response.event):
@@ -77,9 +77,10 @@ class TurnReader(Reader):
     """Also runs the turn's tools and asks for its approvals."""
 
     def __init__(
-        self, link: AsyncLink, request: v1.RunStreamRequest, duties: _calls.Duties
+        self, link: AsyncLink, request: v1.RunStreamRequest | v1.WatchRequest, duties: _calls.Duties
     ) -> None:
-        super().__init__(link, link.stub.RunStream, request)
+        is_own = isinstance(request, v1.RunStreamRequest)
+        super().__init__(link, link.stub.RunStream if is_own else link.stub.Watch, request)
         self._duties = duties
 
     async def serve(self, *, until_others_needed: bool = False) -> AsyncGenerator[v1.Event, None]:
@@ -162,3 +163,24 @@ class TurnReader(Reader):
             await link.call(submit, _calls.submission(session_id, call, result))
         except CallError as error:
             await link.call(submit, _calls.submission(session_id, call, _calls.stand_in(error)))
+
+
+class JoinedReader(TurnReader):
+    """Serves a turn that no stream of its own started, from where `Wait` found it."""
+
+    def __init__(self, link: AsyncLink, turn: v1.AgentResult, duties: _calls.Duties) -> None:
+        rest = v1.WatchRequest(
+            session_id=turn.session_id, after_sequence=turn.last_sequence, skip_deltas=True
+        )
+        super().__init__(link, rest, duties)
+        self.position.turn_id = turn.turn_id
+        self._turn = turn
+
+    async def events(self) -> AsyncGenerator[v1.Event, None]:
+        yield standing_of(self._turn)
+        async with aclosing(super().events()) as events:
+            async for event in events:
+                if event.turn_id == self._turn.turn_id:
+                    yield event
+                    if event.HasField("turn_finished"):
+                        return

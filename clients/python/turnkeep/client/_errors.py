@@ -71,6 +71,12 @@ def unless_failed(result: v1.AgentResult) -> v1.AgentResult:
     return result
 
 
+def unless_incomplete(page: v1.ListTurnsResponse) -> v1.ListTurnsResponse:
+    if page.incomplete:
+        raise TurnkeepError("the server is still indexing an older release's turns; ask again soon")
+    return page
+
+
 def closed() -> CallError:
     error = CallError("the client is closed")
     error.code = grpc.StatusCode.CANCELLED

@@ -7,6 +7,8 @@ from google.protobuf.message import Message
 
 from turnkeep import v1
 
+DELTAS = ("delta", "tool_call_delta")  # A rejoined stream sends these again.
+
 
 class Position:
     """How far a reader has come: its cursor in the log, and its offsets in the open drafts."""
@@ -16,13 +18,13 @@ class Position:
         self.session_id = request.session_id
         self.turn_id = ""
         self.finished = False  # Only a turn's stream finishes.
-        self._offsets: dict[tuple[str, int], int] = {}
+        self._offsets: dict[str, dict[tuple[str, int], int]] = {}  # By message, then by part.
 
     def advance(self, event: v1.Event) -> list[v1.Event]:
         """The events to hand over for this one. Over a message, deltas add up to its text."""
         kind = event.WhichOneof("kind")
-        if kind == "delta":
-            return [event] if self._trim(event.delta) else []
+        if kind in DELTAS:
+            return [event] if self._trim(getattr(event, kind)) else []
         self.session_id = event.session_id or self.session_id
         self.turn_id = event.turn_id or self.turn_id
         self.request.after_sequence = max(self.request.after_sequence, event.sequence)
@@ -32,24 +34,29 @@ class Position:
         if kind == "assistant_message" and not self.request.skip_deltas:
             events[:0] = self._missed(event)
         if kind in ("assistant_message", "draft_discarded"):
-            for channel in (v1.DELTA_CHANNEL_TEXT, v1.DELTA_CHANNEL_REASONING):
-                self._offsets.pop((getattr(event, kind).message_id, channel), None)
+            self._offsets.pop(getattr(event, kind).message_id, None)
         if kind == "turn_finished":
             self.finished = isinstance(self.request, v1.RunStreamRequest)
         return events
 
-    def _trim(self, delta: v1.Delta) -> bool:
+    def _trim(self, delta: v1.Delta | v1.ToolCallDelta) -> bool:
         """Cuts what was handed over before a rejoin. False if nothing is left."""
-        key = (delta.message_id, delta.channel)
-        seen = self._offsets.get(key, 0)
-        data = delta.text.encode()
+        offsets = self._offsets.setdefault(delta.message_id, {})
+        if isinstance(delta, v1.Delta):
+            part: tuple[str, int] = ("text", delta.channel)
+            opens_call = False
+        else:
+            part = ("arguments", delta.index)
+            opens_call = part not in offsets  # That is news even with no arguments yet.
+        seen = offsets.get(part, 0)
+        data = getattr(delta, part[0]).encode()
         end = delta.offset + len(data)
-        if not delta.offset <= seen < end:
+        if seen < delta.offset or (end <= seen and not opens_call):
             return False
         if delta.offset < seen:
-            delta.text = data[seen - delta.offset :].decode()
+            setattr(delta, part[0], data[seen - delta.offset :].decode())
             delta.offset = seen
-        self._offsets[key] = end
+        offsets[part] = end
         return True
 
     def _missed(self, event: v1.Event) -> Iterator[v1.Event]:
@@ -63,6 +70,16 @@ class Position:
                 yield v1.Event(
                     session_id=event.session_id, turn_id=event.turn_id, time=event.time, delta=delta
                 )
+
+
+def standing_of(turn: v1.AgentResult) -> v1.Event:
+    """Stands in for a turn's events so far, for a reader that joins it after them."""
+    return v1.Event(
+        session_id=turn.session_id,
+        turn_id=turn.turn_id,
+        sequence=turn.last_sequence,
+        state_changed=v1.StateChanged(state=turn.state),
+    )
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import os
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import Any, TypedDict, TypeVar
+from typing import Any, Final, TypedDict, TypeVar
 
 from google.protobuf.message import Message
 
@@ -15,9 +15,11 @@ from turnkeep.functions import FunctionTool
 
 M = TypeVar("M", bound=Message)
 
+_DURATIONS: Final = ("approval_timeout", "outage_timeout")
+
 
 class TurnOptions(TypedDict, total=False):
-    """The keyword arguments of `run` and `stream`. None is the same as leaving one out."""
+    """The keyword arguments of `run`, `stream` and `retry`. None is the same as leaving one out."""
 
     tools: Sequence[Callable[..., Any] | FunctionTool | v1.ToolSpec | str] | None
     handlers: Sequence[Callable[..., Any] | FunctionTool] | None
@@ -34,6 +36,7 @@ class TurnOptions(TypedDict, total=False):
     on_busy: v1.OnBusy.ValueType | None
     attempt: v1.Attempt | None
     labels: Mapping[str, str] | None
+    priority: v1.Priority.ValueType | None
     # As in `v1.AgentConfig`. They change only what they name: in `config` or, with none, in the
     # session's own.
     agent_id: str | None
@@ -46,6 +49,8 @@ class TurnOptions(TypedDict, total=False):
     tool_choice: str | None
     require_approval: Sequence[str] | None
     approval_timeout: timedelta | float | None
+    outage_timeout: timedelta | float | None
+    provider_options_json: str | None
     step_mode: bool | None
     output_schema_json: str | None
     budget: v1.Budget | None
@@ -59,8 +64,9 @@ def build(task: str, options: TurnOptions) -> tuple[v1.RunRequest, dict[str, Fun
     for key in ("attachments", "require_approval", "fallback_models", "tools"):
         if isinstance(given.get(key), str | os.PathLike):  # It would be read letter by letter.
             given[key] = [given[key]]
-    if isinstance(given.get("approval_timeout"), int | float):
-        given["approval_timeout"] = timedelta(seconds=given["approval_timeout"])
+    for key in _DURATIONS:
+        if isinstance(given.get(key), int | float):
+            given[key] = timedelta(seconds=given[key])
     if isinstance(given.get("workspace"), str):
         given["workspace"] = v1.Workspace(name=given["workspace"])
     given.pop("approve", None)
@@ -101,14 +107,24 @@ def _apply(changes: v1.AgentConfig, config: v1.AgentConfig) -> None:
     names = {tool.name for tool in changes.client_tools}
     for tool in [tool for tool in config.client_tools if tool.name in names]:
         config.client_tools.remove(tool)
-    if changes.HasField("approval_timeout"):  # Merging would mix its seconds and nanoseconds.
-        config.ClearField("approval_timeout")
+    for key in _DURATIONS:
+        if changes.HasField(key):  # Merging would mix its seconds and nanoseconds.
+            config.ClearField(key)
     config.MergeFrom(changes)
 
 
 def recast(request: Message, kind: type[M], **more: object) -> M:
     """A copy of a request, as another kind that has the same fields."""
     return kind(**{field.name: value for field, value in request.ListFields()}, **more)
+
+
+def as_retry(request: v1.RunRequest, turn_id: str) -> v1.RetryTurnRequest:
+    """`context_json` is only for the caller's own tools: the server has kept the turn's."""
+    fields = {field.name: value for field, value in request.ListFields()}
+    fields.pop("context_json", None)
+    for key in fields.keys() - v1.RetryTurnRequest.DESCRIPTOR.fields_by_name.keys():
+        raise TypeError(f"a retry takes no {key!r}: it goes on with what the turn had")
+    return v1.RetryTurnRequest(turn_id=turn_id, **fields)
 
 
 def with_request_id(request: M) -> M:

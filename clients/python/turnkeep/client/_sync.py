@@ -11,11 +11,11 @@ from google.protobuf.message import Message
 from turnkeep import v1
 from turnkeep.client import _calls, _connection, _requests
 from turnkeep.client._connection import Connection
-from turnkeep.client._errors import unless_failed
+from turnkeep.client._errors import unless_failed, unless_incomplete
 from turnkeep.client._output import OutputType
 from turnkeep.client._requests import TurnOptions
 from turnkeep.client._sync_link import Link
-from turnkeep.client._sync_reader import Reader, TurnReader
+from turnkeep.client._sync_reader import JoinedReader, Reader, TurnReader
 from turnkeep.client._sync_worker import Worker
 from turnkeep.client._text import AnswerText
 from turnkeep.client._work import DEFAULT_CONCURRENCY, Assignment, Functions
@@ -115,6 +115,31 @@ class Client:
         )
         streamed = _requests.recast(request, v1.RunStreamRequest, abort_on_cancel=abort_on_cancel)
         return Turn(self._link, request, TurnReader(self._link, streamed, duties), typed)
+
+    def retry(
+        self, session_id: str, /, turn_id: str = "", **options: Unpack[TurnOptions]
+    ) -> v1.AgentResult:
+        """As `run`, but goes on from a failed or interrupted turn: by default, the last."""
+        request, duties = self._prepare("", options | {"session_id": session_id})
+        new = self.call(self.stub.RetryTurn, _requests.as_retry(request, turn_id))
+        wait = v1.WaitRequest(session_id=new.session_id, turn_id=new.turn_id)
+        result = (self.call(self.stub.Wait, wait)).result
+        while not result.done and not duties.waits_for_others(result):
+            for _ in JoinedReader(self._link, result, duties).serve(until_others_needed=True):
+                pass
+            result = (self.call(self.stub.Wait, wait)).result
+        self._link.fill(result.session_id, result)
+        return unless_failed(result)
+
+    def turns(self, **filters: Any) -> Iterator[v1.TurnSummary]:
+        """Every turn that passes these fields of `v1.ListTurnsRequest`, newest first."""
+        request = v1.ListTurnsRequest(**filters)
+        while True:
+            page = unless_incomplete(self.call(self.stub.ListTurns, request))
+            yield from page.turns
+            request.page_token = page.next_page_token
+            if not request.page_token:
+                return
 
     def worker(
         self,

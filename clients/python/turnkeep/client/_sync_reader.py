@@ -12,7 +12,7 @@ from turnkeep import v1
 from turnkeep.client import _calls
 from turnkeep.client._connection import Retries
 from turnkeep.client._errors import CallError, closed
-from turnkeep.client._events import Position
+from turnkeep.client._events import DELTAS, Position, standing_of
 from turnkeep.client._sync_link import Link
 from turnkeep.functions import error_result, result_of
 
@@ -48,7 +48,7 @@ class Reader:
             self._call = self._method(position.request, metadata=link.connection.metadata)
             try:
                 for response in () if self._stopped.is_set() else self._call:
-                    if not response.event.HasField("delta"):
+                    if response.event.WhichOneof("kind") not in DELTAS:
                         retries.progressed()
                         link.fill(response.event.session_id, response.event)
                     for event in position.advance(response.event):
@@ -69,8 +69,11 @@ class Reader:
 class TurnReader(Reader):
     """Also runs the turn's tools and asks for its approvals."""
 
-    def __init__(self, link: Link, request: v1.RunStreamRequest, duties: _calls.Duties) -> None:
-        super().__init__(link, link.stub.RunStream, request)
+    def __init__(
+        self, link: Link, request: v1.RunStreamRequest | v1.WatchRequest, duties: _calls.Duties
+    ) -> None:
+        is_own = isinstance(request, v1.RunStreamRequest)
+        super().__init__(link, link.stub.RunStream if is_own else link.stub.Watch, request)
         self._duties = duties
 
     def serve(self, *, until_others_needed: bool = False) -> Iterator[v1.Event]:
@@ -124,3 +127,24 @@ class TurnReader(Reader):
         except Exception as error:
             if not _calls.was_overtaken(error):
                 self.stop(error)
+
+
+class JoinedReader(TurnReader):
+    """Serves a turn that no stream of its own started, from where `Wait` found it."""
+
+    def __init__(self, link: Link, turn: v1.AgentResult, duties: _calls.Duties) -> None:
+        rest = v1.WatchRequest(
+            session_id=turn.session_id, after_sequence=turn.last_sequence, skip_deltas=True
+        )
+        super().__init__(link, rest, duties)
+        self.position.turn_id = turn.turn_id
+        self._turn = turn
+
+    def events(self) -> Generator[v1.Event, None, None]:
+        yield standing_of(self._turn)
+        with closing(super().events()) as events:
+            for event in events:
+                if event.turn_id == self._turn.turn_id:
+                    yield event
+                    if event.HasField("turn_finished"):
+                        return

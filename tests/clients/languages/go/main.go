@@ -253,6 +253,21 @@ func main() {
 		cancelTurn(client, argument, goroutines)
 	case "missing":
 		report(client.Run(ctx, "hi", turnkeep.WithSessionID(argument)))
+	case "batch":
+		add.Spec.Sequential = true
+		report(client.Run(ctx, argument, turnkeep.WithTools(add), turnkeep.WithPriority(turnkeepv1.Priority_PRIORITY_LOW)))
+	case "retry":
+		failed := []turnkeepv1.AgentState{turnkeepv1.AgentState_AGENT_STATE_FAILED}
+		for turn, err := range client.Turns(ctx, &turnkeepv1.ListTurnsRequest{States: failed, PageSize: 1}) {
+			check(err)
+			report(client.Retry(ctx, turn.SessionId, turn.TurnId, turnkeep.WithHandlers(tools...)))
+		}
+	case "calls":
+		for event, err := range client.Stream(ctx, argument).Events() {
+			if delta := must(event, err).GetToolCallDelta(); delta != nil {
+				say(line{"piece": []any{delta.Index, delta.Offset, delta.Arguments}})
+			}
+		}
 	case "worker":
 		ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM)
 		defer stop()

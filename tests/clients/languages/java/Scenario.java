@@ -8,7 +8,10 @@ import dev.turnkeep.client.TurnFailedException;
 import dev.turnkeep.client.TurnkeepClient;
 import dev.turnkeep.v1.AgentResult;
 import dev.turnkeep.v1.AgentRuntimeServiceGrpc;
+import dev.turnkeep.v1.AgentState;
 import dev.turnkeep.v1.ErrorReason;
+import dev.turnkeep.v1.ListTurnsRequest;
+import dev.turnkeep.v1.Priority;
 import dev.turnkeep.v1.RunStreamRequest;
 import dev.turnkeep.v1.StatusRequest;
 import dev.turnkeep.v1.ToolCall;
@@ -23,6 +26,7 @@ import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 import java.time.Duration;
 import java.util.Arrays;
+import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.UUID;
@@ -161,6 +165,26 @@ public class Scenario {
     say(Map.of("cancelled", true));
   }
 
+  static void retry(TurnkeepClient client) {
+    var failed =
+        ListTurnsRequest.newBuilder().addStates(AgentState.AGENT_STATE_FAILED).setPageSize(1);
+    var builder = client.turn().handlers(tools(false));
+    client
+        .turns(failed.build())
+        .forEach(turn -> report(builder.retry(turn.getSessionId(), turn.getTurnId())));
+  }
+
+  static void calls(TurnBuilder builder) {
+    try (var turn = builder.stream()) {
+      for (var event : turn) {
+        if (event.hasToolCallDelta()) {
+          var delta = event.getToolCallDelta();
+          say(Map.of("piece", List.of(delta.getIndex(), delta.getOffset(), delta.getArguments())));
+        }
+      }
+    }
+  }
+
   static void work(TurnkeepClient client, String queue) {
     try (var worker = client.worker(queue).tools(tools(true)).build()) {
       // With a shutdown hook, the exit code would be the signal's.
@@ -256,6 +280,15 @@ public class Scenario {
         case "interrupt" -> show(client.turn(argument), true);
         case "cancel" -> cancel(client, argument, threads);
         case "missing" -> report(client.turn("hi").sessionId(argument).run());
+        case "batch" ->
+            report(
+                client
+                    .turn(argument)
+                    .tools(add.withSpec(spec -> spec.setSequential(true)))
+                    .priority(Priority.PRIORITY_LOW)
+                    .run());
+        case "retry" -> retry(client);
+        case "calls" -> calls(client.turn(argument));
         case "worker" -> work(client, argument);
         case "delegate" ->
             show(

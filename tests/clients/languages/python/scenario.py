@@ -139,6 +139,23 @@ def missing(client, session_id):
     show_result(client.run("hi", session_id=session_id))
 
 
+def batch(client, task):
+    tools = [FunctionTool(add, sequential=True)]
+    show_result(client.run(task, tools=tools, priority=v1.PRIORITY_LOW))
+
+
+def retry(client, _=""):
+    for turn in client.turns(states=[v1.AGENT_STATE_FAILED], page_size=1):
+        show_result(client.retry(turn.session_id, turn.turn_id, handlers=TOOLS))
+
+
+def calls(client, task):
+    for event in client.stream(task):
+        if event.HasField("tool_call_delta"):
+            delta = event.tool_call_delta
+            say(piece=[delta.index, delta.offset, delta.arguments])
+
+
 def worker(client, queue):
     serving = client.worker(queue, TOOLS)
     signal.signal(signal.SIGTERM, lambda *_: serving.stop())

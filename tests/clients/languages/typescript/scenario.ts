@@ -12,7 +12,13 @@ import {
   TurnFailedError,
   tool,
 } from "turnkeep-client";
-import { type AgentResult, AgentStateSchema, ErrorReasonSchema } from "turnkeep-client/v1";
+import {
+  type AgentResult,
+  AgentState,
+  AgentStateSchema,
+  ErrorReasonSchema,
+  Priority,
+} from "turnkeep-client/v1";
 import { z } from "zod";
 
 const [address, scenario = "", argument = ""] = process.argv.slice(2);
@@ -153,6 +159,30 @@ const scenarios: Record<string, () => Promise<void>> = {
       await sleep(10); // A socket closes on a later tick.
     }
     say({ cancelled: true });
+  },
+
+  async batch() {
+    const inOrder = tool({
+      name: "add",
+      sequential: true,
+      input: z.object({ a: z.number(), b: z.number() }),
+      run: ({ a, b }) => a + b,
+    });
+    showResult(await client.run(argument, { tools: [inOrder], priority: Priority.LOW }));
+  },
+
+  async retry() {
+    const failed = client.turns({ states: [AgentState.FAILED], pageSize: 1 });
+    for await (const { sessionId, turnId } of failed) {
+      showResult(await client.retry(sessionId, { turnId, handlers: tools }));
+    }
+  },
+
+  async calls() {
+    for await (const { kind } of client.stream(argument)) {
+      if (kind.case !== "toolCallDelta") continue;
+      say({ piece: [kind.value.index, Number(kind.value.offset), kind.value.arguments] });
+    }
   },
 
   async worker() {

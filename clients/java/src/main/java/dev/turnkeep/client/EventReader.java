@@ -1,9 +1,11 @@
 package dev.turnkeep.client;
 
 import com.google.protobuf.ByteString;
+import dev.turnkeep.v1.AgentResult;
 import dev.turnkeep.v1.Delta;
 import dev.turnkeep.v1.DeltaChannel;
 import dev.turnkeep.v1.Event;
+import dev.turnkeep.v1.StateChanged;
 import io.grpc.StatusRuntimeException;
 import java.util.ArrayDeque;
 import java.util.Deque;
@@ -15,7 +17,8 @@ import java.util.function.LongFunction;
 
 /** Makes one unbroken stream of events out of any number of connections. */
 final class EventReader<R> {
-  private record Draft(String messageId, int channel) {}
+  /** A reply's channel, or the arguments of its call at that index. */
+  private record Draft(String messageId, Event.KindCase kind, int index) {}
 
   private final Transport transport;
   private final Scope scope;
@@ -27,6 +30,7 @@ final class EventReader<R> {
   private final Deque<Event> ready = new ArrayDeque<>();
   private Iterator<R> responses; // Null between connections.
   private long cursor;
+  private String onlyTurn = "";
 
   /** {@code open} starts a call that goes on after a cursor. */
   EventReader(
@@ -41,6 +45,18 @@ final class EventReader<R> {
     this.skipDeltas = skipDeltas;
     this.open = open;
     this.eventOf = eventOf;
+  }
+
+  /** Leaves out other turns, and begins with an event that stands in for this one's so far. */
+  void join(AgentResult turn) {
+    onlyTurn = turn.getTurnId();
+    ready.add(
+        Event.newBuilder()
+            .setSessionId(turn.getSessionId())
+            .setTurnId(onlyTurn)
+            .setSequence(turn.getLastSequence())
+            .setStateChanged(StateChanged.newBuilder().setState(turn.getState()))
+            .build());
   }
 
   /** Null at the end. */
@@ -64,7 +80,7 @@ final class EventReader<R> {
   }
 
   private void advance(Event received) {
-    if (received.hasDelta()) {
+    if (received.hasDelta() || received.hasToolCallDelta()) {
       // A draft that is only sent again is no progress: a flapping server must not be retried for
       // ever.
       if (addUnseen(received)) {
@@ -74,7 +90,10 @@ final class EventReader<R> {
     }
     retries.progressed();
     cursor = Math.max(cursor, received.getSequence());
-    if (received.getKindCase() == Event.KindCase.KIND_NOT_SET || received.hasHeartbeat()) {
+    boolean isOthers = !onlyTurn.isEmpty() && !onlyTurn.equals(received.getTurnId());
+    if (received.getKindCase() == Event.KindCase.KIND_NOT_SET
+        || received.hasHeartbeat()
+        || isOthers) {
       return;
     }
     var event = new Blobs(transport, scope).fill(received.getSessionId(), received);
@@ -107,22 +126,32 @@ final class EventReader<R> {
 
   /** Cuts what was handed over before a rejoin. Reports false if nothing is left. */
   private boolean addUnseen(Event event) {
+    boolean isCall = event.hasToolCallDelta();
+    var call = event.getToolCallDelta();
     var delta = event.getDelta();
-    var draft = new Draft(delta.getMessageId(), delta.getChannelValue());
-    var bytes = ByteString.copyFromUtf8(delta.getText());
+    var draft =
+        isCall
+            ? new Draft(call.getMessageId(), event.getKindCase(), call.getIndex())
+            : new Draft(delta.getMessageId(), event.getKindCase(), delta.getChannelValue());
+    var bytes = ByteString.copyFromUtf8(isCall ? call.getArguments() : delta.getText());
+    long start = isCall ? call.getOffset() : delta.getOffset();
     long seen = offsets.getOrDefault(draft, 0L);
-    long end = delta.getOffset() + bytes.size();
-    if (seen < delta.getOffset() || seen >= end) {
+    long end = start + bytes.size();
+    boolean opensCall = isCall && !offsets.containsKey(draft); // That is news even if it is empty.
+    if (seen < start || (seen >= end && !opensCall)) {
       return false;
     }
     offsets.put(draft, end);
-    if (seen == delta.getOffset()) {
+    if (seen == start) {
       return ready.add(event);
     }
-    var rest =
-        delta.toBuilder()
-            .setOffset(seen)
-            .setTextBytes(bytes.substring((int) (seen - delta.getOffset())));
-    return ready.add(event.toBuilder().setDelta(rest).build());
+    var unseen = bytes.substring((int) (seen - start));
+    var rest = event.toBuilder();
+    if (isCall) {
+      rest.getToolCallDeltaBuilder().setOffset(seen).setArgumentsBytes(unseen);
+    } else {
+      rest.getDeltaBuilder().setOffset(seen).setTextBytes(unseen);
+    }
+    return ready.add(rest.build());
   }
 }

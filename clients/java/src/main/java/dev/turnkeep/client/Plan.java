@@ -1,6 +1,7 @@
 package dev.turnkeep.client;
 
 import com.google.protobuf.Message;
+import dev.turnkeep.v1.AgentResult;
 import dev.turnkeep.v1.AgentState;
 import dev.turnkeep.v1.RunStreamRequest;
 import dev.turnkeep.v1.ToolCall;
@@ -26,6 +27,14 @@ record Plan(
       return approver == null;
     }
     return !calls.isEmpty() || state == AgentState.AGENT_STATE_PAUSED;
+  }
+
+  /** Whether a turn has not ended, and this client may have something to give it. */
+  boolean canMoveOn(AgentResult turn) {
+    return !turn.getDone()
+        && turn.getBlockedByTurnId().isEmpty()
+        && !waitsForOthers(
+            turn.getState(), turn.getPendingToolCallsList(), turn.getPendingApprovalsList());
   }
 
   /** Gives another kind of request the fields of the same name. */

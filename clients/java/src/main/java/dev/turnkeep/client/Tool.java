@@ -61,7 +61,7 @@ public final class Tool {
     return spec;
   }
 
-  /** A copy with another spec: with a timeout, say, or a schema of your own. */
+  /** A copy with another spec: with a timeout, say, {@code sequential}, or a schema of your own. */
   public Tool withSpec(Consumer<ToolSpec.Builder> edit) {
     var edited = spec.toBuilder();
     edit.accept(edited);

@@ -8,6 +8,7 @@ import dev.turnkeep.v1.RunStreamResponse;
 import dev.turnkeep.v1.StartRequest;
 import dev.turnkeep.v1.StartResponse;
 import dev.turnkeep.v1.WaitRequest;
+import dev.turnkeep.v1.WatchRequest;
 import java.util.Iterator;
 
 /**
@@ -21,7 +22,7 @@ public final class Turn implements Iterable<Event>, AutoCloseable {
   private final Plan plan;
   private final Scope scope;
   private final Duties duties;
-  private final EventReader<RunStreamResponse> reader;
+  private EventReader<?> reader;
   private final EventStream events;
   private final Transcript transcript = new Transcript();
   private final Iterator<TextPiece> pieces =
@@ -44,6 +45,18 @@ public final class Turn implements Iterable<Event>, AutoCloseable {
             this::open,
             RunStreamResponse::getEvent);
     events = new EventStream(scope, this::nextEvent);
+  }
+
+  /** Joins a turn that no stream of its own started, from where {@code Wait} found it. */
+  Turn(TurnkeepClient client, Plan plan, AgentResult found) {
+    this(client, plan, true);
+    var rest =
+        WatchRequest.newBuilder()
+            .setSessionId(found.getSessionId())
+            .setAfterSequence(found.getLastSequence())
+            .setSkipDeltas(true);
+    reader = client.watcher(scope, rest.build());
+    reader.join(found);
   }
 
   /** Empty until the turn's first event has been read. */

@@ -5,10 +5,13 @@ import dev.turnkeep.v1.AgentResult;
 import dev.turnkeep.v1.AgentRuntimeServiceGrpc;
 import dev.turnkeep.v1.AgentState;
 import dev.turnkeep.v1.OnBusy;
+import dev.turnkeep.v1.Priority;
+import dev.turnkeep.v1.RetryTurnRequest;
 import dev.turnkeep.v1.RunRequest;
 import dev.turnkeep.v1.RunStreamRequest;
 import dev.turnkeep.v1.StatusRequest;
 import dev.turnkeep.v1.ToolSpec;
+import dev.turnkeep.v1.WaitRequest;
 import dev.turnkeep.v1.WatchRequest;
 import java.util.ArrayList;
 import java.util.List;
@@ -16,8 +19,8 @@ import java.util.UUID;
 import java.util.function.Consumer;
 
 /**
- * Describes a turn, to {@link #run} or {@link #stream}. Each of those starts a new turn, unless
- * {@link #requestId} is set.
+ * Describes a turn, to {@link #run}, {@link #stream} or {@link #retry}. Each of those starts a new
+ * turn, unless {@link #requestId} is set.
  *
  * <p>{@link #agent}, {@link #model}, {@link #systemPrompt}, {@link #requireApproval} and {@link
  * #tools} change only what they name in the session's config. {@link #config} replaces it whole,
@@ -49,6 +52,11 @@ public final class TurnBuilder {
   /** Replaces the random id, so that a restart of your program can attach to the same turn. */
   public TurnBuilder requestId(String id) {
     return request(fields -> fields.setRequestId(id));
+  }
+
+  /** A turn of low priority gives way to the others, as a batch should. */
+  public TurnBuilder priority(Priority priority) {
+    return request(fields -> fields.setPriority(priority));
   }
 
   /**
@@ -138,12 +146,7 @@ public final class TurnBuilder {
       }
     }
     var result = runPastToolsAhead(plan.recast(RunRequest.newBuilder()).build());
-    while (!result.getDone()
-        && result.getBlockedByTurnId().isEmpty()
-        && !plan.waitsForOthers(
-            result.getState(),
-            result.getPendingToolCallsList(),
-            result.getPendingApprovalsList())) {
+    while (plan.canMoveOn(result)) {
       try (var turn = new Turn(client, plan, true)) {
         result = turn.serve();
       }
@@ -175,6 +178,33 @@ public final class TurnBuilder {
     return session.getTurnId().equals(queued.getBlockedByTurnId())
         && (session.getPendingApprovalsCount() > 0
             || session.getState() == AgentState.AGENT_STATE_PAUSED);
+  }
+
+  /**
+   * As {@link #run}, but goes on from a failed or interrupted turn. An empty {@code turnId} is the
+   * session's last. A {@code context_json} is only for your own tools: the server has kept the
+   * turn's.
+   */
+  public AgentResult retry(String sessionId, String turnId) {
+    var plan = plan(request.clone().setSessionId(sessionId));
+    for (var field : plan.request().getAllFields().keySet()) {
+      var name = field.getName();
+      if (RetryTurnRequest.getDescriptor().findFieldByName(name) == null
+          && !name.equals("context_json")) {
+        throw new IllegalArgumentException(
+            "a retry takes no " + name + ": it goes on with what the turn had");
+      }
+    }
+    var retry = plan.recast(RetryTurnRequest.newBuilder()).setTurnId(turnId).build();
+    var started = client.call(AgentRuntimeServiceGrpc.getRetryTurnMethod(), retry);
+    var wait = WaitRequest.newBuilder().setSessionId(sessionId).setTurnId(started.getTurnId());
+    var result = client.call(AgentRuntimeServiceGrpc.getWaitMethod(), wait.build()).getResult();
+    while (plan.canMoveOn(result)) {
+      try (var turn = new Turn(client, plan, result)) {
+        result = turn.serve();
+      }
+    }
+    return client.outcome(result);
   }
 
   private Plan plan(RunStreamRequest.Builder fields) {

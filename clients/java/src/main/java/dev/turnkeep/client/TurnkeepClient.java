@@ -3,6 +3,10 @@ package dev.turnkeep.client;
 import com.google.protobuf.ByteString;
 import dev.turnkeep.v1.AgentResult;
 import dev.turnkeep.v1.AgentRuntimeServiceGrpc;
+import dev.turnkeep.v1.ErrorReason;
+import dev.turnkeep.v1.ListTurnsRequest;
+import dev.turnkeep.v1.ListTurnsResponse;
+import dev.turnkeep.v1.TurnSummary;
 import dev.turnkeep.v1.WatchRequest;
 import dev.turnkeep.v1.WatchResponse;
 import io.grpc.Channel;
@@ -30,6 +34,7 @@ import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.TimeUnit;
 import java.util.function.LongFunction;
+import java.util.stream.Stream;
 
 /**
  * A connection to a turnkeep server, which threads may share. It takes and returns the generated
@@ -75,6 +80,11 @@ public final class TurnkeepClient implements AutoCloseable {
     return new TurnBuilder(this, task);
   }
 
+  /** Begins a turn with no message, for {@link TurnBuilder#retry}. */
+  public TurnBuilder turn() {
+    return turn("");
+  }
+
   /** Begins a worker for the tools of that queue. */
   public Worker.Builder worker(String queue) {
     return new Worker.Builder(this, queue);
@@ -83,15 +93,43 @@ public final class TurnkeepClient implements AutoCloseable {
   /** Follows a session's log. */
   public EventStream watch(WatchRequest request) {
     var scope = Scope.current().until(closing);
+    return new EventStream(scope, watcher(scope, request)::next);
+  }
+
+  EventReader<WatchResponse> watcher(Scope scope, WatchRequest request) {
     LongFunction<Iterator<WatchResponse>> open =
         cursor -> {
           var rest =
               request.toBuilder().setAfterSequence(Math.max(cursor, request.getAfterSequence()));
           return transport.stream(scope, AgentRuntimeServiceGrpc.getWatchMethod(), rest.build());
         };
-    var reader =
-        new EventReader<>(transport, scope, request.getSkipDeltas(), open, WatchResponse::getEvent);
-    return new EventStream(scope, reader::next);
+    return new EventReader<>(
+        transport, scope, request.getSkipDeltas(), open, WatchResponse::getEvent);
+  }
+
+  /**
+   * Every turn that passes the filters, newest first. Pages are read as the stream needs them.
+   *
+   * @throws TurnkeepException soon after an upgrade, while some turns would be missing
+   */
+  public Stream<TurnSummary> turns(ListTurnsRequest filters) {
+    return Stream.iterate(
+            wholePage(filters),
+            Objects::nonNull,
+            page ->
+                page.getNextPageToken().isEmpty()
+                    ? null
+                    : wholePage(filters.toBuilder().setPageToken(page.getNextPageToken()).build()))
+        .flatMap(page -> page.getTurnsList().stream());
+  }
+
+  private ListTurnsResponse wholePage(ListTurnsRequest request) {
+    var page = call(AgentRuntimeServiceGrpc.getListTurnsMethod(), request);
+    if (page.getIncomplete()) {
+      var message = "the server is still indexing an older release's turns; ask again soon";
+      throw new TurnkeepException(message, ErrorReason.ERROR_REASON_UNSPECIFIED, null);
+    }
+    return page;
   }
 
   /** Answers a pending approval of any session. */
