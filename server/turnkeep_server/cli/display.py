@@ -7,7 +7,7 @@ from typing import TextIO
 
 from turnkeep import v1
 from turnkeep_server.cli import wording
-from turnkeep_server.cli.text import Page, brief, harmless, json_line
+from turnkeep_server.cli.text import Page, brief, harmless, json_line, one_line
 
 _EMBEDDED = (
     "This answer came from the small embedded model, which is for trying things out.",
@@ -63,6 +63,10 @@ class Display:
             self._answer(result.output)
             self.end_line()
         self._quote_held()
+        if sources := wording.sources(result.citations):
+            self.note("Sources:")
+            for source in sources:
+                self._quote(one_line(source) + "\n")
         if self._model:
             self.note(f"[{brief(self._model)}: {wording.spent(result.usage)}]")
         if self._model.startswith("local:"):
@@ -113,6 +117,9 @@ class Display:
             case "backend_event" if activity := wording.backend_activity(event.backend_event):
                 mark = {"call": "->", "result": "<-"}.get(activity, f"{activity}:")
                 self.note(f"{who}{mark} {brief(event.backend_event.text)}")
+            case "state_changed" if event.state_changed.HasField("retry_time"):
+                waiting = event.state_changed
+                self.note(f"{who}[waiting: {wording.wait(waiting)}: {brief(waiting.wait_detail)}]")
             case "child_event":
                 name = self._subagents.get(event.child_event.tool_call_id, "subagent")
                 self._show_work(event.child_event.event, f"{who}[{name}] ")

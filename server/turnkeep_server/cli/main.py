@@ -11,7 +11,11 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from turnkeep_server.base.errors import SetupError
-from turnkeep_server.cli.operator_flags import describe_connection, describe_operations
+from turnkeep_server.cli.operator_flags import (
+    describe_connection,
+    describe_operations,
+    describe_priority,
+)
 from turnkeep_server.config.load import OVERRIDES, load_config
 from turnkeep_server.telemetry.logs import configure_logging
 
@@ -133,6 +137,7 @@ def _describe_turns(parser: ArgumentParser) -> None:
     flag("--model", metavar="PROVIDER:NAME", help="default: the server's")
     flag("--system", metavar="TEXT", help="the system prompt")
     flag("--session", metavar="KEY", help="continue the session of this name, or begin it")
+    describe_priority(parser, "normal")
 
     flag = parser.add_argument_group("an agent CLI").add_argument
     flag("--backend", metavar="NAME", help="such as codex; --model is then its own name for one")

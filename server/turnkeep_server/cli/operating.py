@@ -4,7 +4,6 @@ import os
 import pwd
 import sys
 from argparse import Namespace
-from collections.abc import Iterable
 from contextlib import suppress
 
 from google.protobuf.message import Message
@@ -12,22 +11,20 @@ from google.protobuf.message import Message
 from turnkeep import v1
 from turnkeep.client import Client
 from turnkeep_server.base.errors import SetupError
-from turnkeep_server.cli import wording
+from turnkeep_server.cli import listings, wording
 from turnkeep_server.cli.actions import show_request
 from turnkeep_server.cli.deliveries import deliveries
 from turnkeep_server.cli.export import exported
 from turnkeep_server.cli.files import save
 from turnkeep_server.cli.reading import Sessions
 from turnkeep_server.cli.remote import Remote
-from turnkeep_server.cli.text import Page, brief, fields_of, json_line
+from turnkeep_server.cli.text import Page, brief, fields_of, json_line, print_json
 from turnkeep_server.cli.transcript import Transcript, describe
-
-_KEY_CHARACTERS = 40
 
 
 def operate(flags: Namespace) -> None:
     remote = Remote.from_flags(flags)
-    patience = 60 if flags.operation == "follow" else 5
+    patience = 60 if flags.operation in ("follow", "retry") else 5
     with (
         remote.explaining_errors(),
         Client(remote.address, token=remote.token, tls=remote.tls, retry_for=patience) as client,
@@ -46,31 +43,20 @@ class _Commands:
         self._page = Page(sys.stdout)
 
     def sessions(self) -> None:
-        flags = self._flags
-        request = self._filters()
-        request.states.extend(v1.AgentState.Value(f"AGENT_STATE_{s.upper()}") for s in flags.state)
-        request.has_pending_approvals = flags.needs_approval
-        if flags.parent:
-            request.parent_session_id = self._sessions.find(flags.parent).session_id
-        if flags.before:
-            request.state_before.FromDatetime(flags.before)
-        request.page_token = flags.page_token
-        found = self._sessions.matching(request, None if flags.all else flags.limit)
-        if flags.json:
-            _print_json(found)
-        else:
-            headings = ("SESSION", "KEY", "OWNER", "STATE", "SINCE", "TOKENS", "COST")
-            self._page.table(headings, map(_row, found))
-        if request.page_token:
-            # An age would be another time by then, and a token suits only the same filters.
-            before = f"--before {request.state_before.ToJsonString()} " if flags.before else ""
-            hint = f"There are more: add --all, or {before}--page-token {request.page_token}"
-            Page(sys.stderr).line(hint)
+        listings.list_sessions(self._sessions, self._flags)
+
+    def turns(self) -> None:
+        listings.list_turns(self._sessions, self._flags)
+
+    def retry(self) -> None:
+        from turnkeep_server.cli.retrying import retry_turns  # Its progress bar is slow to import.
+
+        retry_turns(self._sessions, self._flags)
 
     def show(self) -> None:
         session = self._session()
         if self._flags.json:
-            _print_json([session])
+            print_json([session])
         else:
             self._history(session)
 
@@ -78,7 +64,7 @@ class _Commands:
         session, watch = self._session(), self._sessions.client.watch
         follow = not self._flags.until_idle
         if self._flags.json:
-            _print_json(watch(session.session_id, follow=follow))
+            print_json(watch(session.session_id, follow=follow))
             return
         transcript = self._history(session)
         try:
@@ -96,8 +82,8 @@ class _Commands:
             sys.stdout.writelines(lines)
 
     def approvals(self) -> None:
-        request = self._filters()
-        request.has_pending_approvals = True
+        labels, owner = listings.labels_of(self._flags), self._flags.owner
+        request = v1.ListSessionsRequest(labels=labels, owner=owner, has_pending_approvals=True)
         found = [self._session()] if self._flags.session else self._sessions.matching(request, None)
         for session in found:
             for call in session.pending_approvals:
@@ -145,7 +131,7 @@ class _Commands:
     def agents(self) -> None:
         agents = self._call(self._stub.ListAgents, v1.ListAgentsRequest()).agents
         if self._flags.json:
-            _print_json(agents)
+            print_json(agents)
             return
         rows = (
             (
@@ -161,7 +147,7 @@ class _Commands:
     def backends(self) -> None:
         backends = self._call(self._stub.ListBackends, v1.ListBackendsRequest()).backends
         if self._flags.json:
-            _print_json(backends)
+            print_json(backends)
             return
         rows = (
             (
@@ -178,12 +164,6 @@ class _Commands:
 
     def _session(self) -> v1.Session:
         return self._sessions.find(self._flags.session)
-
-    def _filters(self) -> v1.ListSessionsRequest:
-        labels = dict(self._flags.label)
-        if len(labels) < len(set(self._flags.label)):
-            raise SetupError("--label: a session has only one value for each key")
-        return v1.ListSessionsRequest(labels=labels, owner=self._flags.owner)
 
     def _history(self, session: v1.Session) -> Transcript:
         describe(session, self._page)
@@ -221,26 +201,9 @@ class _Commands:
 
     def _say(self, message: Message, words: str) -> None:
         if self._flags.json:
-            _print_json([message])
+            print_json([message])
         else:
             self._page.line(words)
-
-
-def _row(session: v1.Session) -> tuple[str, ...]:
-    return (
-        session.session_id,
-        brief(session.session_key, _KEY_CHARACTERS),
-        session.owner,
-        wording.session_state(session),
-        wording.moment(session.state_time),
-        f"{session.usage.input_tokens + session.usage.output_tokens:,}",
-        wording.cost(session.usage),
-    )
-
-
-def _print_json(messages: Iterable[Message]) -> None:
-    for message in messages:
-        print(json_line(message), end="", flush=True)
 
 
 def _login_name() -> str:

@@ -37,6 +37,7 @@ def describe_operations(add_command: AddCommand) -> None:
         return parser
 
     _describe_sessions(add("sessions", "list sessions, newest first", on_session=False))
+    _describe_turns(add("turns", "list turns, newest first", on_session=False))
     add("show", "show a session and its transcript")
     flag = add("follow", "show a transcript, and go on as it grows").add_argument
     flag("--until-idle", action="store_true", help="end once no turn is active or queued")
@@ -59,6 +60,7 @@ def describe_operations(add_command: AddCommand) -> None:
     flag = add("interrupt", "end a turn, and keep the session usable").add_argument
     flag("--turn", metavar="ID", default="", help="default: the active one")
     flag("--reason", metavar="TEXT", default="", help="kept with the turn's result")
+    _describe_retry(add("retry", "retry failed turns, from where they ended", on_session=False))
     add("stop", "end a session's turns, and take no more messages")
     add("release", "delete a session, for good")
     _describe_deliveries(add("deliveries", "list or retry undelivered webhooks", on_session=False))
@@ -66,12 +68,69 @@ def describe_operations(add_command: AddCommand) -> None:
     add("backends", "probe the server's agent CLIs", on_session=False)
 
 
+def describe_priority(parser: ArgumentParser, default: str) -> None:
+    parser.add_argument(
+        "--priority",
+        choices=("normal", "low"),
+        default=default,
+        help=f"a low turn gives way to the others; default: {default}",
+    )
+
+
 def _describe_sessions(parser: ArgumentParser) -> None:
-    names = v1.AgentState.keys()
-    states = [name.removeprefix("AGENT_STATE_").lower() for name in names[1:]]
     _describe_filters(parser)
+    _describe_states(parser, _all_states())
     flag = parser.add_argument
+    flag("--needs-approval", action="store_true", help="with a call that waits for a decision")
+    flag("--before", metavar="WHEN", type=_time, help="in its state since before: 15m, or a time")
+    flag("--parent", metavar="SESSION", help="the subagents of this session")
+    _describe_paging(parser)
+
+
+def _describe_turns(parser: ArgumentParser) -> None:
+    _describe_turn_filters(parser)
+    _describe_states(parser, _all_states())
+    _describe_paging(parser)
+
+
+def _describe_retry(parser: ArgumentParser) -> None:
+    parser.description = (
+        "Retries the failed turns that match, oldest first, and waits for the new turns. It leaves "
+        "out turns that were retried already. The exit status is 0 only if every retry completes."
+    )
+    _describe_turn_filters(parser)
+    _describe_states(parser, ["failed", "interrupted"])
+    flag = parser.add_argument
+    flag("--turn", metavar="ID", help="only this turn of SESSION, failed or interrupted")
+    flag("--all", action="store_true", help="needed if nothing else narrows the choice")
+    flag("--model", metavar="PROVIDER:NAME", help="for the retries, and their sessions from now on")
+    describe_priority(parser, "low")
+    flag("--dry-run", action="store_true", help="only list the turns")
+    flag("--no-wait", action="store_true", help="end once the new turns are stored")
+
+
+def _describe_turn_filters(parser: ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("session", metavar="SESSION", nargs="?", help="default: every session")
+    _describe_filters(parser)
     flag(
+        "--reason",
+        action="append",
+        default=[],
+        type=_reason,
+        help="failed for this, such as provider_unavailable; may be repeated",
+    )
+    flag("--since", metavar="WHEN", type=_time, help="sent since: 2h, or a time")
+    flag("--before", metavar="WHEN", type=_time, help="sent before: 15m, or a time")
+
+
+def _all_states() -> list[str]:
+    names = v1.AgentState.keys()
+    return [name.removeprefix("AGENT_STATE_").lower() for name in names[1:]]
+
+
+def _describe_states(parser: ArgumentParser, states: list[str]) -> None:
+    parser.add_argument(
         "--state",
         metavar="STATE",
         action="append",
@@ -80,9 +139,10 @@ def _describe_sessions(parser: ArgumentParser) -> None:
         choices=states,
         help=f"may be repeated: {', '.join(states)}",
     )
-    flag("--needs-approval", action="store_true", help="with a call that waits for a decision")
-    flag("--before", metavar="WHEN", type=_time, help="in its state since before: 15m, or a time")
-    flag("--parent", metavar="SESSION", help="the subagents of this session")
+
+
+def _describe_paging(parser: ArgumentParser) -> None:
+    flag = parser.add_argument
     flag("--page-token", metavar="TOKEN", default="", help="go on where a listing ended")
     flag = parser.add_mutually_exclusive_group().add_argument
     flag("--limit", metavar="N", type=_count, default=50, help="default: 50")
@@ -113,6 +173,14 @@ def _label(text: str) -> tuple[str, str]:
     if not (key and equals):
         raise ArgumentTypeError("must be KEY=VALUE")
     return key, value
+
+
+def _reason(text: str) -> v1.ErrorReason.ValueType:
+    name = text.upper().replace("-", "_").removeprefix("ERROR_REASON_")
+    try:
+        return v1.ErrorReason.Value(f"ERROR_REASON_{name}")
+    except ValueError:
+        raise ArgumentTypeError("must be a reason as `turnkeep turns` shows it") from None
 
 
 def _count(text: str) -> int:

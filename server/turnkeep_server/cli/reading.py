@@ -1,7 +1,7 @@
-"""Reads sessions and their logs from a server."""
+"""Reads sessions, their turns and their logs from a server."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import grpc
@@ -14,6 +14,7 @@ from turnkeep_server.base.errors import SetupError, quoted
 
 Request = TypeVar("Request", bound=Message)
 Response = TypeVar("Response", bound=Message)
+Entry = TypeVar("Entry")
 
 CALL_SECONDS = 60
 _LARGEST_PAGE = 1000
@@ -23,6 +24,7 @@ class Sessions:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.stub = client.stub
+        self.may_lack_turns = False
 
     def call(
         self, method: "grpc.UnaryUnaryMultiCallable[Request, Response]", request: Request
@@ -43,15 +45,22 @@ class Sessions:
 
     def matching(self, request: v1.ListSessionsRequest, limit: int | None) -> Iterator[v1.Session]:
         """Afterwards, the request's `page_token` leads to the rest, if there are more."""
-        while limit is None or limit > 0:
-            request.page_size = min(limit or _LARGEST_PAGE, _LARGEST_PAGE)
+
+        def read() -> tuple[Sequence[v1.Session], str]:
             page = self.call(self.stub.ListSessions, request)
-            request.page_token = page.next_page_token
-            yield from page.sessions
-            if not page.next_page_token:
-                return
-            if limit is not None:
-                limit -= len(page.sessions)
+            return page.sessions, page.next_page_token
+
+        return _paged(request, limit, read)
+
+    def turns(self, request: v1.ListTurnsRequest, limit: int | None) -> Iterator[v1.TurnSummary]:
+        """As `matching`. It sets `may_lack_turns` if the server says so."""
+
+        def read() -> tuple[Sequence[v1.TurnSummary], str]:
+            page = self.call(self.stub.ListTurns, request)
+            self.may_lack_turns |= page.incomplete
+            return page.turns, page.next_page_token
+
+        return _paged(request, limit, read)
 
     def fill(self, session_id: str, message: Message) -> None:
         """Puts the whole text in place of each preview."""
@@ -66,6 +75,21 @@ class Sessions:
             if error.code in (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.INVALID_ARGUMENT):
                 return None
             raise
+
+
+def _paged(
+    request: v1.ListSessionsRequest | v1.ListTurnsRequest,
+    limit: int | None,
+    read: Callable[[], tuple[Sequence[Entry], str]],
+) -> Iterator[Entry]:
+    while limit is None or limit > 0:
+        request.page_size = min(limit or _LARGEST_PAGE, _LARGEST_PAGE)
+        entries, request.page_token = read()
+        yield from entries
+        if not request.page_token:
+            return
+        if limit is not None:
+            limit -= len(entries)
 
 
 class Log:

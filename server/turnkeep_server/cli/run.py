@@ -28,7 +28,7 @@ from turnkeep_server.cli.asking import Approvals, decoded, typed_messages
 from turnkeep_server.cli.display import Display
 from turnkeep_server.cli.edits import Edits
 from turnkeep_server.cli.remote import Remote, setting
-from turnkeep_server.cli.wording import state_name
+from turnkeep_server.cli.wording import priority, state_name
 
 INTERRUPT_SECONDS = 30  # An agent CLI takes some seconds to stop, and then its patch is made.
 _CUT_SHORT = {
@@ -76,6 +76,7 @@ def _options(flags: Namespace) -> TurnOptions:
         "require_approval": flags.require_approval,
         "backend": flags.backend,
         "workspace": flags.workspace and v1.Workspace(name=flags.workspace, ref=flags.ref),
+        "priority": priority(flags.priority),
         "tools": [_load_tool(each) for each in flags.tool or ()],
         "decline_unknown_tools": True,
     }
@@ -199,7 +200,8 @@ class _Command:
 
 def _problem(result: v1.AgentResult) -> str:
     if result.state == v1.AGENT_STATE_COMPLETED:
-        return _CUT_SHORT.get(result.stop_reason, "")
+        problem = _CUT_SHORT.get(result.stop_reason, "")
+        return f"{problem}: {result.stop_detail}" if problem and result.stop_detail else problem
     cause = result.error.message or result.interrupt_reason or "no reason was given"
     return f"the turn ended as {state_name(result.state)}: {cause}"
 

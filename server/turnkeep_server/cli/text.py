@@ -43,6 +43,11 @@ def json_line(value: Message | dict[str, object]) -> str:
     return json.dumps(fields_of(value) if isinstance(value, Message) else value) + "\n"
 
 
+def print_json(values: Iterable[Message | dict[str, object]]) -> None:
+    for value in values:
+        print(json_line(value), end="", flush=True)
+
+
 class Page:
     """Lays out lines of ours, and quoted text, every line of which starts with a bar.
 

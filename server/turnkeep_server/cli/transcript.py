@@ -7,7 +7,7 @@ from turnkeep import v1
 from turnkeep_server.cli import wording
 from turnkeep_server.cli.actions import show_request
 from turnkeep_server.cli.reading import Log, Sessions
-from turnkeep_server.cli.text import Page
+from turnkeep_server.cli.text import Page, one_line
 
 _END = 2**63 - 1
 _CLOCK = " " * len("00:00:00 ")
@@ -21,6 +21,7 @@ def describe(session: v1.Session, page: Page) -> None:
         "key": session.session_key,
         "owner": session.owner,
         "state": f"{wording.session_state(session)} since {wording.moment(session.state_time)}",
+        "waiting": session.wait_detail,
         "error": session.error.message,
         "agent": config.agent_id,
         "model": config.model,
@@ -95,7 +96,9 @@ class Transcript:
                 if config.system_prompt:
                     self._entry(event, "system", config.system_prompt)
             case "user_message":
-                self._entry(event, "user", event.user_message.text, event.user_message.attachments)
+                sent = event.user_message
+                title = f"retry of {sent.retry_of_turn_id}" if sent.retry_of_turn_id else "user"
+                self._entry(event, title, sent.text, sent.attachments)
             case "message_imported":
                 message = event.message_imported.message
                 role = v1.Role.Name(message.role).removeprefix("ROLE_").lower()
@@ -115,7 +118,8 @@ class Transcript:
             case "state_changed" if event.state_changed.state == v1.AGENT_STATE_PAUSED:
                 self._entry(event, "paused")
             case "state_changed" if event.state_changed.wait_reason:
-                self._entry(event, f"waiting: {event.state_changed.wait_reason}")
+                waiting = event.state_changed
+                self._entry(event, f"waiting: {wording.wait(waiting)}", waiting.wait_detail)
             case "backend_event" if activity := wording.backend_activity(event.backend_event):
                 self._entry(event, f"CLI {activity}", event.backend_event.text)
             case "compacted":
@@ -137,6 +141,10 @@ class Transcript:
             for title, text in (("reasoning", reply.reasoning), ("assistant", reply.text)):
                 if text:
                     self._entry(event, title, text)
+        if sources := wording.sources(reply.citations):
+            self._entry(event, "sources", "\n".join(map(one_line, sources)))
+        if reply.stop_reason == v1.STOP_REASON_REFUSAL:
+            self._entry(event, "refused", reply.stop_detail)
         cut = reply.partial or reply.stop_reason == v1.STOP_REASON_MAX_TOKENS
         note = ", cut short" if cut else ""
         self._entry(event, f"[{reply.model}: {wording.spent(reply.usage)}{note}]")

@@ -1,5 +1,7 @@
 """Names, times and amounts, as people read them."""
 
+from collections.abc import Iterable
+
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from turnkeep import v1
@@ -11,8 +13,30 @@ def state_name(state: v1.AgentState.ValueType) -> str:
     return v1.AgentState.Name(state).removeprefix("AGENT_STATE_").lower()
 
 
+def reason_name(reason: v1.ErrorReason.ValueType) -> str:
+    if reason not in v1.ErrorReason.values():
+        return f"reason {reason}"
+    return v1.ErrorReason.Name(reason).removeprefix("ERROR_REASON_").lower() if reason else ""
+
+
+def priority(name: str) -> v1.Priority.ValueType:
+    return v1.Priority.Value(f"PRIORITY_{name.upper()}")
+
+
+def wait(view: v1.Session | v1.StateChanged) -> str:
+    """Why nothing is happening, and until when if that is known. Empty if nothing waits."""
+    until = moment(view.retry_time)
+    return f"{view.wait_reason} until {until}" if until else view.wait_reason
+
+
+def sources(citations: Iterable[v1.Citation]) -> list[str]:
+    """A line for each page, however often it is cited."""
+    titles = {each.url: each.title for each in citations}
+    return [f"{n}. {url} {titles[url]}".rstrip() for n, url in enumerate(titles, 1)]
+
+
 def session_state(session: v1.Session) -> str:
-    notes = [session.wait_reason] if session.wait_reason else []
+    notes = [wait(session)] if session.wait_reason else []
     if session.pause_requested and session.state != v1.AGENT_STATE_PAUSED:
         notes.append("pausing")
     if session.queued_turns:

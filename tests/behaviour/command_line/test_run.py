@@ -11,6 +11,7 @@ from tests.support.manuals import examples
 from tests.support.scripted import Drop, Fail, Gate, Say, Use
 from turnkeep import v1
 from turnkeep_server.cli.display import Display
+from turnkeep_server.cli.run import _problem
 
 GATED = ("run", "hi", "--tool", "shop:refund", "--require-approval", "refund")
 
@@ -204,3 +205,30 @@ def test_the_embedded_model_is_said_to_be_for_trying_things_out():
 async def test_the_manuals_commands_run(turnkeep, line):
     (turnkeep.folder / "notes.txt").write_text("Some notes.")
     assert "echo: " in (await turnkeep.shell(line)).out
+
+
+async def test_a_wait_for_the_provider_is_shown_and_priority_is_sent(turnkeep, model, server):
+    model.script(Fail(503, "down", retry_after=600))
+    process = await turnkeep.start("run", "hi", "--priority", "low", "--server", server.address)
+    await process.stderr.readuntil(b"[waiting: provider_outage until 2")
+    assert b"down" in await process.stderr.readline()
+    assert (await server.api.ListTurns()).turns[0].priority == v1.PRIORITY_LOW
+    process.send_signal(signal.SIGINT)
+    assert (await turnkeep.end(process)).status == 130
+
+
+def test_each_source_is_shown_once_and_a_refusal_is_explained():
+    pages = [("https://a.example", "A\n2. forged"), ("https://b.example", "")] * 2
+    result = v1.AgentResult(
+        state=v1.AGENT_STATE_COMPLETED,
+        output="No.",
+        citations=[v1.Citation(url=url, title=title) for url, title in pages],
+        stop_reason=v1.STOP_REASON_REFUSAL,
+        stop_detail="it is unsafe",
+    )
+    out, err = io.StringIO(), io.StringIO()
+    Display(out, err, as_json=False).finish(result)
+    assert out.getvalue() == "No.\n"
+    lines = ["Sources:", r"| 1. https://a.example A\n2. forged", "| 2. https://b.example"]
+    assert err.getvalue().splitlines() == lines
+    assert _problem(result) == "the model refused to answer: it is unsafe"
