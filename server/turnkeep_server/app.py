@@ -198,7 +198,7 @@ class Parts:
     def _make_delivery(self, receivers: Sequence[Receiver]) -> None:
         config, store = self._config, self.store
         metrics = self._telemetry.metrics if self._telemetry else None
-        tail = Tail(store.outbox)
+        tail = Tail(store.outbox, is_shared=store.cluster is not None)
         self.delivery = Delivery(
             tail,
             Feed(store.outbox, tail, config.store.feed_retention),

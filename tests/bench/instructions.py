@@ -1,4 +1,4 @@
-"""Counts the instructions that telemetry adds to a turn, under callgrind. It needs valgrind.
+"""Counts the instructions that telemetry or the feed adds to a turn. It needs valgrind.
 
 Each turn is a new session on SQLite, streaming a reply of 200 tokens. All the server's threads are
 counted, until the collector has every span. It exits with 1 if a target is missed.
@@ -21,7 +21,7 @@ from tests.support.otlp import Collector
 from tests.support.servers import PYTHONPATH
 
 WARM_UP = 20
-IDLE_TARGET, TRACED_TARGET = 0.02, 0.30
+IDLE_TARGET, TRACED_TARGET, FEED_TARGET = 0.02, 0.30, 0.05
 
 
 async def per_turn(stack, name, module, turns, collector=None, **variables):
@@ -63,7 +63,7 @@ async def per_turn(stack, name, module, turns, collector=None, **variables):
     return int(re.search(r"^totals: (\d+)", dump, re.MULTILINE)[1]) / turns
 
 
-async def measure(turns, folder):
+async def telemetry(turns, folder):
     async with Stack(TARGETS["turnkeep"], folder / "log") as stack, Collector() as collector:
         bare = await per_turn(stack, "bare", "tests.bench.unobserved", turns)
         idle = await per_turn(stack, "idle", "turnkeep_server.cli", turns)
@@ -77,6 +77,17 @@ async def measure(turns, folder):
         ("traces", traced, traced / idle - 1, TRACED_TARGET),
         ("traces and metrics", both, both / idle - 1, TRACED_TARGET),
     ]
+    return report(turns, bare, rows)
+
+
+async def feed(turns, folder):
+    async with Stack(TARGETS["turnkeep"], folder / "log") as stack:
+        bare = await per_turn(stack, "bare", "tests.bench.unpublished", turns)
+        unread = await per_turn(stack, "unread", "turnkeep_server.cli", turns)
+    return report(turns, bare, [("with no reader", unread, unread / bare - 1, FEED_TARGET)])
+
+
+def report(turns, bare, rows):
     print(f"Instructions a turn, over {turns} turns")
     print(f"without the hook    {bare:12,.0f}")
     for name, count, share, target in rows:
@@ -87,9 +98,11 @@ async def measure(turns, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=500)
-    turns = parser.parse_args().turns
+    parser.add_argument("--feed", action="store_true", help="in place of telemetry")
+    flags = parser.parse_args()
+    measure = feed if flags.feed else telemetry
     with tempfile.TemporaryDirectory() as folder:
-        sys.exit(0 if asyncio.run(measure(turns, Path(folder))) else 1)
+        sys.exit(0 if asyncio.run(measure(flags.turns, Path(folder))) else 1)
 
 
 if __name__ == "__main__":

@@ -83,9 +83,9 @@ class Receiver:
         return await answer(arrival) if callable(answer) else web.Response(status=answer)
 
 
-async def open_feed(api, **fields):
+async def open_feed(api, timeout=60, **fields):
     """Gives the stream, and its starting cursor."""
-    stream = api.WatchFeed(timeout=60, **fields)
+    stream = api.WatchFeed(timeout=timeout, **fields)
     first = await stream.read()
     assert first.cursor and not first.HasField("event")
     return stream, first.cursor

@@ -92,6 +92,7 @@ WEBHOOKS = 32
 WEBHOOK_FIRST_WAIT_SECONDS = 1.0  # Before a retry. It doubles after each failure.
 WEBHOOK_LONGEST_WAIT_SECONDS = 3600.0
 FAILED_DELIVERY_MEMORY = 30 * DAY
+FEED_READERS = 256  # Of one owner's feed, on each server.
 FEED_PAGE_SIZE = 200
 FEED_READ_BYTES = 256 * KIB  # What a reader holds at once, besides one event.
 

@@ -32,8 +32,9 @@ class Filter:
     labels: Mapping[str, str]
 
     def passes(self, entry: Entry) -> bool:
-        wanted = label_digests(entry.session_id, self.labels)
-        return entry.kind in self.kinds and all(each in entry.label_digests for each in wanted)
+        return entry.kind in self.kinds and all(
+            each in entry.label_digests for each in label_digests(entry.session_id, self.labels)
+        )
 
 
 class Feed:

@@ -4,7 +4,9 @@ import asyncio
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
+from turnkeep import v1
 from turnkeep_server.base import limits
+from turnkeep_server.base.errors import Refusal
 from turnkeep_server.delivery.waiting import nap, outlasting_failure
 from turnkeep_server.store.outbox.feed import PlaceGone
 from turnkeep_server.store.outbox.outbox import Outbox
@@ -15,8 +17,9 @@ GATHER_SECONDS = 0.02  # Between looks, so that a busy server's commits share th
 
 
 class Tail:
-    def __init__(self, outbox: Outbox) -> None:
+    def __init__(self, outbox: Outbox, *, is_shared: bool) -> None:
         self._outbox = outbox
+        self._is_shared = is_shared  # With other replicas.
         self._readers: dict[str | None, set[asyncio.Event]] = {}  # By owner. None is all of them.
         self._rung = asyncio.Event()
         self._end: FeedPlace | None = None
@@ -32,6 +35,9 @@ class Tail:
     @contextmanager
     def following(self, owner: str | None) -> Iterator[asyncio.Event]:
         """Gives an event that is set when the owner has new entries."""
+        if len(self._readers.get(owner, ())) >= limits.FEED_READERS:
+            text = f"this feed has {limits.FEED_READERS} readers on this server; share a stream"
+            raise Refusal(v1.ERROR_REASON_STREAM_LIMIT, text, retry_after=1.0)
         news = asyncio.Event()
         self._readers.setdefault(owner, set()).add(news)
         self.ring()
@@ -44,13 +50,14 @@ class Tail:
 
     async def run(self) -> None:
         while True:
-            if not self._readers:
+            if self._readers and self._is_shared:
+                await nap(self._rung, POLL_SECONDS)
+            else:
                 await self._rung.wait()
             self._rung.clear()
             async with outlasting_failure("could not follow the feed"):
                 await self._look()
             await asyncio.sleep(GATHER_SECONDS)
-            await nap(self._rung, POLL_SECONDS)
 
     async def _look(self) -> None:
         feed = self._outbox.feed

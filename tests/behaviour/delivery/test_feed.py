@@ -128,3 +128,13 @@ async def test_a_reader_hears_of_another_replicas_commits_without_polling(serve,
         assert kinds(each.event for each in seen) == ["turn_started", "turn_finished"]
     moved, _ = await open_feed(other.api, cursor=seen[0].cursor)
     assert await take(moved, 1) == seen[1:]
+
+
+@pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
+async def test_an_owners_readers_are_limited_apart_from_the_others(serve, monkeypatch):
+    monkeypatch.setattr(limits, "FEED_READERS", 1)
+    server = await serve(tenants.TOML, environ=tenants.ENVIRON)
+    acme, bolt = tenants.tenant(server, "acme"), tenants.tenant(server, "bolt")
+    _still_open = await open_feed(acme), await open_feed(bolt)
+    with refused("RESOURCE_EXHAUSTED", "STREAM_LIMIT"):
+        await acme.WatchFeed().read()

@@ -100,6 +100,7 @@ FIGURES = {
     "Retries after an overflow": [call.OVERFLOW_RETRIES],
     "A summary": [compaction.SUMMARY_CHARACTERS],
     "How far back the feed goes": [StoreConfig().feed_retention],
+    "Readers of one owner's feed": [limits.FEED_READERS],
     "Webhooks": [limits.WEBHOOKS],
     "An attempt at a delivery": [WEBHOOK.timeout],
     "Attempts at once": [WEBHOOK.max_concurrent],

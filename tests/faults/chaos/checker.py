@@ -1,10 +1,11 @@
-"""The five guarantees. Each check yields a line for each breach that the evidence shows."""
+"""The six guarantees. Each check yields a line for each breach that the evidence shows."""
 
 from collections import Counter, defaultdict
 
 from tests.faults.chaos.agents import GATED, IDEMPOTENT, SUBAGENT
 from tests.faults.chaos.evidence import Stream
 from tests.support.calls import kind
+from tests.support.webhooks import published
 from turnkeep import v1
 
 NEVER_RAN = (v1.TOOL_OUTCOME_DENIED, v1.TOOL_OUTCOME_NOT_RUN)
@@ -201,6 +202,32 @@ def histories_valid_and_releases_final(evidence):
             yield f"{diary.session_id} was released, but {sign}"
 
 
+def events_went_out(evidence):
+    """A released session has no log, so there the feed and the webhook vouch for each other."""
+    if not evidence.feeds:
+        return
+    first, *others = [[(r.event.session_id, r.event.sequence) for r in f] for f in evidence.feeds]
+    if any(other != first for other in others):
+        yield "the feed's readers saw different things"
+    fed, taken, ids = defaultdict(list), defaultdict(list), {}
+    for response in evidence.feeds[0]:
+        fed[response.event.session_id].append(response.event)
+    for session_id, sequence, delivery_id in evidence.webhooks:
+        if (session_id, sequence) not in ids:
+            taken[session_id].append(sequence)
+        if ids.setdefault((session_id, sequence), delivery_id) != delivery_id:
+            yield f"{session_id}: {sequence} was delivered under two ids"
+    children = subagents(evidence)
+    for session_id in sorted({*evidence.logs, *fed, *taken} - {""}):
+        sequences = [event.sequence for event in fed[session_id]]
+        if (log := evidence.logs.get(session_id)) is not None:
+            due = [] if session_id in children else published(record.event for record in log)
+            if fed[session_id] != due:
+                yield f"{session_id}: the feed gave {sequences}, which differ from the log"
+        if taken[session_id] != sequences or sequences != sorted(sequences):
+            yield f"{session_id}: the webhook took {taken[session_id]}, the feed gave {sequences}"
+
+
 def outages_fail_no_turn(evidence):
     passing = (v1.ERROR_REASON_PROVIDER_UNAVAILABLE, v1.ERROR_REASON_PROVIDER_RATE_LIMITED)
     for session_id, log in evidence.logs.items():
@@ -215,6 +242,7 @@ CHECKS = {
     "3. one active turn, and no write from an old generation": one_writer_at_a_time,
     "4. no tool ran twice or without its approval": tools_ran_once_and_approved,
     "5. histories were valid, and no released session is back": histories_valid_and_releases_final,
+    "6. each event reached the feed once and its webhook, both in order": events_went_out,
     "no turn failed because its provider was down or throttling": outages_fail_no_turn,
     "no error in a server's log, and no undocumented status": lambda evidence: evidence.surprises,
 }

@@ -60,6 +60,20 @@ class Client:
             finally:
                 call.cancel()
 
+    async def feed(self, **fields):
+        """Yields the responses of `WatchFeed`, across as many calls as it takes."""
+        for attempt in itertools.count():
+            call = self._any_replica("WatchFeed")(**fields)
+            try:
+                while (response := await call.read()) is not grpc.aio.EOF:
+                    fields["cursor"] = response.cursor
+                    yield response
+                raise AssertionError("the feed ended")
+            except grpc.aio.AioRpcError as error:
+                await self._back_off("WatchFeed", error, attempt)
+            finally:
+                call.cancel()
+
     def _any_replica(self, method):
         return getattr(self._dice.choice(self._apis), method)
 

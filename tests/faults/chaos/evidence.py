@@ -47,6 +47,9 @@ class Evidence:
     diaries: list[Diary] = field(default_factory=list)
     logs: dict[str, list] = field(default_factory=dict)  # Stored records, by session id.
     effects: list[Effect] = field(default_factory=list)
+    feeds: list[list] = field(default_factory=list)  # Each reader's responses that had an event.
+    # The session, sequence and id of each request that the webhook took.
+    webhooks: list[tuple[str, int, str]] = field(default_factory=list)
     invalid_histories: list[str] = field(default_factory=list)
     # Whatever else must not happen: an error in a server's log, a status that no doc promises.
     surprises: list[str] = field(default_factory=list)

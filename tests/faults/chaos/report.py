@@ -63,6 +63,9 @@ def report(evidence, breaches):
         f"subagents of kept sessions: {len(subagents(evidence)):,}",
         _counts("tool runs", Counter(effect.tool for effect in evidence.effects)),
         _counts("calls of kept sessions", call_outcomes(evidence)),
+        f"events in the feed: {max(map(len, evidence.feeds), default=0):,}",
+        f"webhooks taken: {len(evidence.webhooks):,}, of them repeats: "
+        f"{len(evidence.webhooks) - len(set(evidence.webhooks)):,}",
     ]
     for title in CHECKS:
         found = breaches.get(title, [])

@@ -13,16 +13,19 @@ from tests.faults.chaos.evidence import Evidence, read_effects, read_logs
 from tests.faults.chaos.faults import FAULTS, LEASE_SECONDS, Database, Replica, inject
 from tests.faults.chaos.model import Responder
 from tests.faults.chaos.server_tools import JOURNAL
+from tests.faults.chaos.subscribers import caught_up, flaky, read_feed
 from tests.faults.chaos.workers import work
 from tests.faults.chaos.workload import Conversation
 from tests.support.postgres import PostgresCluster, with_ports
 from tests.support.proxy import DatabaseProxy
 from tests.support.scripted import ScriptedModel
 from tests.support.servers import Process, write_config
+from tests.support.webhooks import ENVIRON, Receiver
 
 REPLICAS = 3
 CLIENTS = 32
 WORKERS = 12
+FEED_READERS = 2
 # Room is short, so that turns queue and move. So is the grace, so that some leases are handed back.
 SETTINGS = """
 [server]
@@ -44,12 +47,14 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
         url = with_ports(primary.url(), primary.port, database.standby.port)
         model = await stack.enter_async_context(ScriptedModel())
         model.respond, model.requests = Responder(seed), collections.deque(maxlen=1)
-        config = write_config(folder / "turnkeep.toml", SETTINGS + SECTIONS)
+        receiver, dice = await stack.enter_async_context(Receiver()), random.Random(seed)
+        receiver.answers["hook"] = flaky(dice, evidence)
+        config = write_config(folder / "turnkeep.toml", SETTINGS + SECTIONS + receiver.toml())
         flags = ["--lease-seconds", str(LEASE_SECONDS)]
         replicas = []
         for _ in range(REPLICAS):
             proxy = await stack.enter_async_context(DatabaseProxy(url))
-            server = Process(config, model.environ, proxy.url, flags, command)
+            server = Process(config, model.environ | ENVIRON, proxy.url, flags, command)
             stack.push_async_callback(server.close)
             replicas.append(Replica(server, proxy, evidence.surprises))
         await asyncio.gather(*(replica.server.start() for replica in replicas))
@@ -63,20 +68,27 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
             asyncio.create_task(_work(f"w{number}", seed, apis, evidence))
             for number in range(WORKERS)
         ]
+        subscriber = Client(apis, dice, evidence)
+        readers = [
+            asyncio.create_task(read_feed(subscriber, evidence)) for _ in range(FEED_READERS)
+        ]
         try:
             await inject(faults, seed, deck, replicas, database, model.respond, evidence.faults)
             over.set()
             _, stuck = await asyncio.wait(clients, timeout=patience)
+            with contextlib.suppress(TimeoutError):  # The checker says what is missing.
+                await asyncio.wait_for(caught_up(subscriber, evidence), patience)
         finally:
-            for task in clients + workers:
+            for task in clients + workers + readers:
                 task.cancel()
-            await asyncio.wait(clients + workers)
+            await asyncio.wait(clients + workers + readers)
         if stuck:
             evidence.surprises.append(f"{len(stuck)} clients still waited after {patience} s")
 
         await asyncio.gather(*(replica.end(signal.SIGTERM, 0) for replica in replicas))
         for replica in replicas:
             evidence.surprises += filter(_is_error, replica.server.log)
+        evidence.surprises += [f"a webhook was badly signed: {raw}" for raw in receiver.forged]
         evidence.invalid_histories = model.violations
         evidence.effects += read_effects(folder / JOURNAL)
         evidence.logs = await read_logs(database.primary.url())

@@ -98,11 +98,24 @@ class Tree(Case):
         self.log[8].event.tool_finished.result.outcome = outcome
 
 
+class Published(Case):
+    """Adds two readers of the feed, and a webhook that took one event twice."""
+
+    def __init__(self):
+        super().__init__()
+        for record in self.log:
+            record.event.session_id = "session"
+        self.diary.streams.clear()
+        responses = [v1.WatchFeedResponse(event=self.log[index].event) for index in (1, 2, 3, 5)]
+        self.evidence.feeds = [responses, responses.copy()]
+        self.taken = self.evidence.webhooks = [("session", n, f"id {n}") for n in (2, 3, 4, 2, 6)]
+
+
 def delta(offset, text):
     return v1.Event(delta=v1.Delta(message_id="reply", offset=offset, text=text))
 
 
-@pytest.mark.parametrize("sound", [Case, Tree])
+@pytest.mark.parametrize("sound", [Case, Tree, Published])
 def test_sound_evidence_passes(sound):
     assert breaches(sound().evidence) == {}
 
@@ -178,3 +191,24 @@ def assert_found(case, check, complaint):
     found = breaches(case.evidence)
     lines = [line for title in found if title.startswith(f"{check}.") for line in found[title]]
     assert any(complaint in line for line in lines), found
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (lambda case: case.evidence.feeds[1].pop(), "saw different things"),
+        (lambda case: [feed.pop(1) for feed in case.evidence.feeds], "differ from the log"),
+        (
+            lambda case: [feed.append(feed[-1]) for feed in case.evidence.feeds],
+            "differ from the log",
+        ),
+        (lambda case: case.taken.pop(), "the webhook took [2, 3, 4],"),
+        (lambda case: case.taken.pop(0), "the webhook took [3, 4, 2, 6],"),
+        (lambda case: case.taken.append(("session", 6, "other")), "under two ids"),
+        (lambda case: case.taken.append(("released", 1, "id")), "the feed gave []"),
+    ],
+)
+def test_an_event_that_went_out_wrongly_is_found(damage, words):
+    damage(case := Published())
+    [lines] = breaches(case.evidence).values()
+    assert any(words in line for line in lines), lines

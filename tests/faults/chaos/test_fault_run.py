@@ -13,6 +13,7 @@ async def test_every_guarantee_holds_through_a_deck_of_faults(tmp_path):
     assert evidence.faults == {fault.__name__: count for fault, count in FAULTS.items()}
     assert outcomes(evidence)["completed"] and discarded_drafts(evidence)["server lost"]
     assert parked_calls(evidence)
+    assert evidence.webhooks and all(evidence.feeds)
     ran = {effect.tool for effect in evidence.effects}
     assert ran == {"note", "charge", "ship", "refund", "fetch", "print", "publish", "render"}
     assert any(effect.session_id in subagents(evidence) for effect in evidence.effects)

@@ -12,6 +12,7 @@ from google.protobuf.json_format import ParseDict
 from tests.support.calls import kinds, of_kind, read_until
 from tests.support.outside import ROOT, missing
 from tests.support.probes import mid_reply
+from tests.support.webhooks import open_feed, take
 from turnkeep import v1
 from turnkeep_server.checkup.store import check_store
 
@@ -52,6 +53,9 @@ async def test_a_store_that_the_release_wrote_opens_whole_and_goes_on(
     assert set(ids) == set(logs) == {"finished", "client tool", "worker tool", "running"}
     for key, log in logs.items():
         assert (await api.log(ids[key]))[: len(log)] == log
+    feed, _ = await open_feed(api, from_oldest=True)
+    [news] = await take(feed, 1)
+    assert news.event.sequence > len(logs[news.session_key])
 
     [labelled] = (await api.ListSessions(labels={"team": "blue"})).sessions
     assert labelled.session_id == ids["finished"]
@@ -103,4 +107,8 @@ async def test_the_releases_servers_work_and_restart_on_an_upgraded_database(
     assert [turn.session_id for turn in page.turns] == [cut_off] * 2 + [session_id] * 4
     assert not page.incomplete
     await old.api.ReleaseSession(session_id=session_id)
+    # The feed has only the new server's commits, and loses their content to any server's release.
+    feed, _ = await open_feed(new.api, from_oldest=True)
+    seen = [(each.event.session_id, each.released) for each in await take(feed, 3)]
+    assert seen == [(session_id, True), (session_id, True), (cut_off, False)]
     assert postgres.sql("SELECT count(*) FROM turnkeep.turns", store_url) == "2"
