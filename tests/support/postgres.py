@@ -20,6 +20,15 @@ from tests.support.outside import missing
 
 USER = "turnkeep"
 PASSWORD = "test-password"
+_EMPTY_THE_DATABASE = """DO $$ DECLARE command text; BEGIN
+    FOR command IN
+        SELECT format('DROP PUBLICATION %I', pubname) FROM pg_publication UNION ALL
+        SELECT format('DROP SCHEMA %I CASCADE', nspname) FROM pg_namespace
+        WHERE nspname !~ '^(pg_|information_schema$)'
+    LOOP EXECUTE command; END LOOP;
+    CREATE SCHEMA public;
+    GRANT USAGE ON SCHEMA public TO PUBLIC;
+END $$"""
 
 
 def _programs():
@@ -47,6 +56,7 @@ class PostgresCluster:
     def __init__(self, standby_of=None, **settings):
         self._programs = _programs()
         self._names = (f"test_{n}" for n in itertools.count())
+        self._in_use, self._spare = [], []  # The names of databases.
         self._process = None
         self.folder = Path(tempfile.mkdtemp(prefix="turnkeep-postgres-"))
         self._data = self.folder / "data"
@@ -143,10 +153,27 @@ class PostgresCluster:
         return f"postgresql://{USER}:{PASSWORD}@127.0.0.1:{self.port}/{database}"
 
     def new_database(self):
-        """The URL of a new, empty database."""
+        """The URL of an empty database. Emptying a spare one costs far less than making one."""
         name = next(self._names)
-        self.sql(f"CREATE DATABASE {name}")
+        commands = [f"CREATE DATABASE {name}"]
+        if self._spare:
+            old = self._spare.pop()
+            commands = [
+                f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = '{old}'",
+                f"ALTER DATABASE {old} RENAME TO {name}",  # So that its old URL leads nowhere.
+                f"ALTER DATABASE {name} RESET ALL",
+                rf"\connect {name}",
+                _EMPTY_THE_DATABASE,
+            ]
+        options = [f"--command={each}" for each in commands]
+        self._run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", *options, self.url())
+        self._in_use.append(name)
         return self.url(name)
+
+    def take_back_databases(self):
+        """Lets `new_database` reuse those that it has given out so far."""
+        self._spare += self._in_use
+        self._in_use = []
 
     def sql(self, statement, url=None):
         """What psql prints for the statement, as the superuser, without headings."""
@@ -220,8 +247,17 @@ class PostgresCluster:
 
 
 @pytest.fixture(scope="session")
-def postgres():
-    """A cluster that all tests share. A test that stops it must start it again."""
-    # Only a power cut would show the difference, and syncing hundreds of databases is slow.
+def shared_cluster():
+    # Only a power cut would show the difference, and syncing is slow.
     with PostgresCluster(fsync="off") as cluster:
         yield cluster
+
+
+@pytest.fixture
+def postgres(shared_cluster):
+    """A cluster that all tests share. A test that stops it must start it again.
+
+    A database from `new_database` lasts until the test ends.
+    """
+    shared_cluster.take_back_databases()
+    return shared_cluster

@@ -3,6 +3,9 @@
 import os
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
 
 from tests.clients.languages.programs import Commands
 from tests.support.outside import ROOT, missing
@@ -23,9 +26,23 @@ def build(folder):
     shutil.copy(ROOT / "tests/clients/languages/java/Scenario.java", sources)
     shutil.copy(client / "example/Example.java", sources)
     _maven(folder, "compile", "dependency:copy-dependencies")
-    path = os.pathsep.join(f"{folder}/target/{each}" for each in ("classes", "dependency/*"))
-    java = ["java", *QUICK_START, "-cp", path]
+    project = shutil.make_archive(folder / "project", "zip", folder / "target/classes")
+    java = ["java", *QUICK_START, "-cp", f"{project}{os.pathsep}{folder}/target/dependency/*"]
+    java.append(f"-XX:SharedArchiveFile={_archive_of_classes(java, folder)}")
     return Commands([*java, "Scenario"], [*java, "Example"])
+
+
+def _archive_of_classes(java, folder):
+    """Saves the classes that one call loads, which spares every later start from parsing them."""
+    archive, refusing = folder / "classes.jsa", grpc.server(ThreadPoolExecutor(1))
+    address = f"127.0.0.1:{refusing.add_insecure_port('127.0.0.1:0')}"
+    refusing.start()
+    try:
+        command = [*java, f"-XX:ArchiveClassesAtExit={archive}", "Scenario", address, "run", "hi"]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    finally:
+        refusing.stop(None)
+    return archive
 
 
 def _maven(folder, *arguments):

@@ -1,6 +1,5 @@
 import pytest
 
-from tests.support.postgres import postgres  # noqa: F401
 from turnkeep_server.store.opening import open_store
 
 

@@ -1,5 +1,6 @@
 """Reflection on v1 and v1alpha. The library serves only v1alpha, but they differ only in name."""
 
+import functools
 import importlib
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
@@ -51,6 +52,7 @@ def add_reflection(server: grpc.aio.Server, services: Iterable[str], guard: Guar
     )
 
 
+@functools.cache  # The pool of descriptors belongs to the process.
 def _describe_v1() -> None:
     file = descriptor_pb2.FileDescriptorProto()
     reflection_pb2.DESCRIPTOR.CopyToProto(file)
