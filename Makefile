@@ -17,7 +17,7 @@ TASK ?= In two sentences, what is the capital of France known for?
 override TASK := $(value TASK)
 export TASK
 
-.PHONY: help run serve setup test lint generate check-generated check-clients constraints chaos bench
+.PHONY: help run serve setup test test-quick lint generate check-generated check-clients constraints chaos bench
 .NOTPARALLEL:
 
 help:
@@ -32,8 +32,16 @@ serve: $(VENV)/.local ## Start the server on 127.0.0.1:50051
 
 setup: $(VENV)/.dev ## Install everything for development in .venv; INSTALLER=uv is quicker
 
+# Three processes for two cores, since many tests spend their time waiting for a lease or a restart.
+PYTEST = $(DEV) pytest -n 3 --dist loadgroup
+QUICK_TESTS := tests/unit/core tests/unit/config tests/unit/models tests/unit/store tests/unit/tools \
+	tests/behaviour/access tests/behaviour/agents tests/behaviour/api tests/behaviour/turns
+
 test: setup ## Run the tests; those whose outside part is missing skip
-	$(DEV) pytest -n 2 --dist loadgroup $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-quick: setup ## Run the everyday tests, on SQLite, in under two minutes
+	$(PYTEST) -m 'not slow' $(QUICK_TESTS) $(ARGS)
 
 lint: setup check-generated ## Check style, types, imports, the .proto files and the stubs
 	$(BIN)/ruff check .

@@ -15,6 +15,21 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+_SLOW_FIXTURES = {"postgres", "postgres_url", "spawn", "turnkeep"}
+_SLOW_WORDS = ("postgres", "two replicas")  # In a test's path, name or parameters.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks as slow the tests that need PostgreSQL, a turnkeep process or a group's set-up."""
+    for item in items:
+        if (
+            _SLOW_FIXTURES.intersection(item.fixturenames)
+            or any(word in item.nodeid for word in _SLOW_WORDS)
+            or item.get_closest_marker("xdist_group")
+        ):
+            item.add_marker("slow")
+
 
 @pytest.fixture
 async def model():

@@ -202,6 +202,7 @@ uvloop.run(main())
 """
 
 
+@pytest.mark.slow
 async def test_spawning_beside_grpc_is_quiet_and_a_killed_server_leaves_no_process(tmp_path):
     others = "".join(faulty(name=f"s{number}") for number in range(4))
     (tmp_path / "turnkeep.toml").write_text(faulty("--linger") + others)

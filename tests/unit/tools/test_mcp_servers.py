@@ -128,6 +128,7 @@ async def test_the_filesystem_server_works_from_the_files_folder(toolbox, tmp_pa
     assert (await call(box, "files.read_text_file", path=str(folder / "absent"))).is_error
 
 
+@pytest.mark.slow
 async def test_an_http_server_that_restarts_or_dies_is_rejoined(remote, toolbox):
     box = await toolbox(remote.toml)
     before = await box.offered(["all.echo"])

@@ -191,6 +191,7 @@ def doubling_references():
     ],
     ids=["pattern", "patternProperties", "loop", "exponential", "uniqueItems"],
 )
+@pytest.mark.slow
 async def test_a_costly_check_is_cut_off_while_others_go_on(schema, value):
     costly = asyncio.create_task(mismatch(json.dumps(schema), json.dumps(value)))
     assert "required" in await mismatch(ORDER, "{}")
