@@ -11,8 +11,10 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY server server
 COPY clients/python clients/python
+# The last step keeps a copy of the built-in prices, which the server's user could not write.
 RUN python -m venv /opt/turnkeep \
-    && /opt/turnkeep/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/turnkeep/bin/pip install --no-cache-dir --constraint constraints.txt . \
+    && /opt/turnkeep/bin/python -m turnkeep_server.models.price_export > /dev/null
 
 FROM python:3.11-slim-bookworm
 RUN apt-get update \

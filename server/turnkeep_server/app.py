@@ -290,6 +290,7 @@ class Parts:
         spawn(self.delivery.tail.run())
         spawn(keep_outbox(store, self._config.store.feed_retention, self._config.webhooks))
         self.delivery.webhooks.start(self.background)
+        spawn(self._checker.models.figures.lists.load())
         spawn(self.creator.sweep())
         self.sessions.queries.turns.start_indexing()
         if (kept := self._config.store.retention) is not None:

@@ -13,9 +13,10 @@ from turnkeep_server.backends.backend import BackendError, Detection
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.errors import Refusal, SetupError
 from turnkeep_server.base.redaction import Redactor
+from turnkeep_server.base.threads import in_thread
 from turnkeep_server.checkup.exposure import check_exposure
 from turnkeep_server.checkup.finding import Finding
-from turnkeep_server.checkup.providers import check_provider
+from turnkeep_server.checkup.providers import check_figures, check_provider
 from turnkeep_server.checkup.sandbox import check_sandbox
 from turnkeep_server.checkup.store import check_store
 from turnkeep_server.config.agents import agents_from, default_model, needs_default_model
@@ -25,12 +26,11 @@ from turnkeep_server.config.secrets import redactor_for
 from turnkeep_server.config.webhooks import WebhookConfig
 from turnkeep_server.delivery.receiver import Receiver
 from turnkeep_server.models.catalog import Models
-from turnkeep_server.models.provider import FORMATS
+from turnkeep_server.models.hosts import HOSTS
 from turnkeep_server.runners.config_checks import ConfigChecker
 from turnkeep_server.runners.toolsets import Toolsets
 from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.tools.python.importing import import_function
-from turnkeep_server.tools.threads import in_thread
 from turnkeep_server.tools.toolbox import Toolbox
 
 
@@ -65,6 +65,10 @@ async def check_up(config: Config, environ: Mapping[str, str]) -> list[Finding]:
             models = Models(config, environ)
             stack.push_async_callback(models.close)
             findings += _models(config, models)
+            limits = [config.limits, *(owner.limits for owner in config.owners.values())]
+            is_limited = any(each.usd_per_day is not None for each in limits)
+            for name in _hosted_models(config):
+                findings.append(await check_figures(name, models.figures, is_limited))
             agents = agents_from(config, models.default)
             checker = ConfigChecker(agents, models, Toolsets(agents, toolbox, config.mcp), backends)
             findings += [await _agent(name, checker) for name in agents.named]
@@ -83,13 +87,18 @@ def _in_full(error: Refusal | BackendError) -> str:
     return f"{error} ({error.detail})" if error.detail else str(error)
 
 
-def _providers(config: Config) -> dict[str, ProviderConfig]:
-    """Those with a section, and the built-in ones that a model names."""
+def _hosted_models(config: Config) -> list[str]:
     names = [default_model(config)]
     for agent in config.agents.values():
         names += [] if agent.backend else [agent.model, *agent.fallback_models]
-    prefixes = [name.partition(":")[0] for name in names if name]
-    return {each: ProviderConfig() for each in prefixes if each in FORMATS} | config.providers
+    known = HOSTS.keys() | config.providers.keys()
+    return [name for name in dict.fromkeys(names) if name and name.partition(":")[0] in known]
+
+
+def _providers(config: Config) -> dict[str, ProviderConfig]:
+    """Those with a section, and the built-in ones that a model names."""
+    prefixes = [name.partition(":")[0] for name in _hosted_models(config)]
+    return dict.fromkeys(prefixes, ProviderConfig()) | config.providers
 
 
 def _webhook(name: str, section: WebhookConfig, environ: Mapping[str, str]) -> Finding:

@@ -4,21 +4,38 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from turnkeep_server.config.sections import Dollars, Positive, Seconds, Section
+from turnkeep_server.config.sections import Count, Dollars, Positive, Seconds, Section
 
 WireFormat = Literal["openai", "openai-responses", "anthropic", "gemini"]
 
 
-class Price(Section, frozen=True):
+class Rates(Section, frozen=True):
     """US dollars for a million tokens."""
 
     input: Dollars
     output: Dollars
     cached_input: Dollars | None = None
+    cache_write: Dollars | None = None
+    cache_write_1h: Dollars | None = None
+
+
+class Tier(Rates, frozen=True, kw_only=True):
+    """The rates for every token of a call whose prompt has more than `above` tokens."""
+
+    above: Count
+
+
+class Price(Rates, frozen=True):
+    web_search: Dollars | None = None  # For a thousand searches.
+    tiers: tuple[Tier, ...] = ()
 
 
 class ProviderConfig(Section, frozen=True):
-    format: WireFormat | None = None  # Needed unless the section is named for a format.
+    # A section needs one of these two, unless it is named for a built-in prefix.
+    format: WireFormat | None = None
+    kind: str | None = None  # The built-in prefix that it is like.
+    region: str | None = None
+    project: str | None = None
     base_url: str | None = None
     api_key_env: str | None = None
     headers: dict[str, str] = {}

@@ -7,14 +7,16 @@ from weakref import WeakValueDictionary
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, SetupError, quoted
 from turnkeep_server.config.agents import default_model
-from turnkeep_server.config.providers import Price, ProviderConfig
+from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.schema import Config
+from turnkeep_server.models.figures import Figures
 from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.hosted import HostedModel
+from turnkeep_server.models.hosts import HOSTS
 from turnkeep_server.models.local import DEFAULT_MODEL, LocalModels
 from turnkeep_server.models.model import Model
-from turnkeep_server.models.prices import FREE, Priced
-from turnkeep_server.models.provider import FORMATS, Provider, load_provider
+from turnkeep_server.models.prices import Priced
+from turnkeep_server.models.provider import Provider, load_provider
 from turnkeep_server.models.retry import Health, Retrying
 from turnkeep_server.models.transport import Connections
 
@@ -30,6 +32,7 @@ class Models:
         self._local = LocalModels(config.local, self._local_default)
         self._connections = Connections()
         self._health = WeakValueDictionary[tuple[str, str], Health]()  # By credential and model.
+        self.figures = Figures(config.providers)
         self._hosted = functools.lru_cache(_MODELS_KEPT)(self._make_hosted)
 
         self._providers = {
@@ -43,7 +46,7 @@ class Models:
         }
         # A stray variable of a provider that the operator never named must not stop the server.
         self._unusable: dict[str, str] = {}
-        for prefix in FORMATS.keys() - self._providers.keys():
+        for prefix in HOSTS.keys() - self._providers.keys():
             try:
                 self._providers[prefix] = load_provider(prefix, ProviderConfig(), environ)
             except SetupError as error:
@@ -61,23 +64,6 @@ class Models:
         prefix, _, rest = name.partition(":")
         return self._local.get(rest) if prefix == _LOCAL else self._hosted(name)
 
-    def context_window(self, name: str) -> int | None:
-        prefix, _, rest = name.partition(":")
-        provider = self._providers.get(prefix)
-        return provider.config.context_windows.get(rest) if provider else None
-
-    def price(self, name: str) -> Price | None:
-        prefix, _, rest = name.partition(":")
-        if prefix == _LOCAL:
-            return FREE
-        provider = self._providers.get(prefix)
-        return provider.config.prices.get(rest) if provider else None
-
-    def price_by_name(self, model: str) -> Price | None:
-        """For an agent CLI's model, whose name has no provider before it."""
-        prices = (provider.config.prices.get(model) for provider in self._providers.values())
-        return next((price for price in prices if price is not None), None)
-
     async def start(self) -> None:
         """Makes the default model ready, or raises `SetupError`."""
         if self._local_default is not None:
@@ -90,19 +76,22 @@ class Models:
             raise SetupError(f"The default model cannot be used: {cause}") from None
 
     async def close(self) -> None:
+        for provider in self._providers.values():
+            if provider.identity is not None:
+                provider.identity.close()
+        await self.figures.lists.close()
         await self._connections.close()
         await self._local.close()
 
     def _make_hosted(self, name: str) -> Model:
         provider = self._provider(name)
         prefix, _, rest = name.partition(":")
-        hosted = HostedModel(name, provider, self._connections)
+        hosted = HostedModel(name, provider.for_model(rest), self._connections)
         health = self._health.setdefault(
             (provider.credential_id, rest), Health(provider.address, provider.config)
         )
         model = Retrying(hosted, provider.config, health, self._gates.get(prefix))
-        price = provider.config.prices.get(rest)
-        return Priced(model, price) if price else model
+        return Priced(model, functools.partial(self.figures.price, name))
 
     def _provider(self, name: str) -> Provider:
         prefix, _, rest = name.partition(":")

@@ -50,7 +50,8 @@ class Transport:
 
     def encode(self, body: Json) -> bytes:
         """The bytes that this provider is sent for a body in its wire format."""
-        return msgspec.json.encode(body)
+        envelope = self._provider.route.envelope
+        return msgspec.json.encode(envelope(body) if envelope else body)
 
     async def post(self, body: bytes, alive: Callable[[], None]) -> aiohttp.ClientResponse:
         """Returns a successful response, or raises. Any response, a refusal too, calls `alive`."""
@@ -72,10 +73,11 @@ class Transport:
             raise await _refusal(response)
 
     async def _send(self, body: bytes) -> aiohttp.ClientResponse:
+        request = await self._provider.request("POST", self._url, body)
         return await self._connections.session().post(
-            self._url,
+            request.url,
             data=body if len(body) <= _LARGEST_SINGLE_WRITE else io.BytesIO(body),
-            headers=self._provider.headers,
+            headers=request.headers,
             proxy=self._provider.proxy,
             allow_redirects=False,  # A redirect would carry the key to another host.
         )

@@ -70,34 +70,35 @@ class Spending:
         for each in self._agents.with_subagents(self._agents.resolve(requested)):
             clis = [(each.backend, each.model)] if each.backend else []
             clis += [(tool, "") for tool in each.tools if tool.startswith(BACKEND_PREFIX)]
-            prices += [self.cli_price(n.removeprefix(BACKEND_PREFIX), model) for n, model in clis]
+            for backend, model in clis:
+                prices.append(await self.cli_price(backend.removeprefix(BACKEND_PREFIX), model))
             if not each.backend:
                 names = [each.model or self._agents.default_model, *each.fallback_models]
-                prices += map(self.model_price, names)
+                prices += [await self.model_price(name) for name in names]
         if prices[0] is not FREE:
             await self._left(owner)
 
-    def model_price(self, name: str) -> Price:
-        if (price := self._models.price(name)) is None:
+    async def model_price(self, name: str) -> Price:
+        if (price := await self._models.figures.price(name)) is None:
             raise _unpriced(f"{quoted(name)} has no price")
         return price
 
-    def cli_price(self, backend: str, model: str) -> Price:
+    async def cli_price(self, backend: str, model: str) -> Price:
         """That of any provider's model of this name or, for a CLI that reports costs, a guess."""
-        if price := self._models.price_by_name(model):
+        if price := await self._models.figures.price_by_name(model):
             return price
         if self._backends.get(backend).reports_cost:
             return CLI_PRICE
         raise _unpriced(f"{quoted(backend)} reports no cost, and its config.model has no price")
 
-    def price_of_cli_model(self, config: v1.AgentConfig) -> Price | None:
+    async def price_of_cli_model(self, config: v1.AgentConfig) -> Price | None:
         """None if there is none, or if the CLI says itself what its work costs."""
-        price = self._models.price_by_name(config.model)
+        price = await self._models.figures.price_by_name(config.model)
         return price if price and not self._backends.get(config.backend).reports_cost else None
 
     async def reserve_for_cli(self, job: Job, session: SessionState) -> None:
         if self.is_limited(session.origin.owner):
-            price = self.cli_price(session.config.backend, session.config.model)
+            price = await self.cli_price(session.config.backend, session.config.model)
             estimate = cost_of(CLI_USAGE, price)
             await self.reserve(job, session.id, estimate, estimate)
 

@@ -12,13 +12,14 @@ import structlog
 from turnkeep import v1
 from turnkeep.context import ToolContext
 from turnkeep_server.base.errors import quoted
+from turnkeep_server.base.threads import in_thread
 from turnkeep_server.config.schema import Config
 from turnkeep_server.config.secrets import redactor_for
 from turnkeep_server.core.rules.agents import is_glob
 from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.tools import results
 from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
-from turnkeep_server.tools.threads import ToolLoop, in_thread
+from turnkeep_server.tools.threads import ToolLoop
 
 if TYPE_CHECKING:
     from turnkeep_server.tools.mcp.server import McpServer

@@ -197,3 +197,23 @@ async def test_a_clis_turn_counts(serve, config, question, cents):
     assert await books(server) == [cents, 0]
     with refused("FAILED_PRECONDITION", "PRICE_UNKNOWN"):
         await server.api.run("say('ok')", config={"backend": "other"})
+
+
+async def test_a_known_model_is_priced_from_the_first_turn_with_no_library_loaded(
+    spawn, model, tmp_path
+):
+    (tmp_path / "probe.py").write_text(
+        "import sys\n"
+        "def loaded() -> list[str]:\n"
+        '    """Those of the large libraries that are loaded."""\n'
+        "    large = ('genai_prices', 'botocore', 'google.auth', 'azure.identity')\n"
+        "    return [name for name in large if name in sys.modules]\n"
+    )
+    server = await spawn('[limits]\nusd_per_day = 5\n[tools.loaded]\npython = "probe:loaded"')
+    model.script(
+        Say(calls=[Use("loaded")], usage=(1000, 100, 400, 0)), Say("ok", usage=(10, 1, 0, 0))
+    )
+    config = {"model": "anthropic:claude-haiku-4-5", "tools": ["loaded"]}
+    result = await server.api.run(config=config)
+    assert result.usage.cost_micros == (600 * 1 + 400 * 0.1 + 100 * 5) + (10 + 5)
+    assert model.requests[-1].messages[-1].text == "[]"

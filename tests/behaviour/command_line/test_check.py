@@ -10,9 +10,10 @@ from aiohttp.test_utils import TestServer
 
 from tests.support.clis import make_repository
 from tests.support.fake_backend import ENVIRON, section
-from turnkeep_server.checkup.providers import check_provider
+from turnkeep_server.checkup.providers import check_figures, check_provider
 from turnkeep_server.checkup.store import check_store
 from turnkeep_server.config.providers import ProviderConfig
+from turnkeep_server.models.figures import Figures
 
 KEY = "a-secret-key"
 LISTS = {"/v1/models": 401, "/v1beta/models": 400}  # Each with its answer to a bad key.
@@ -68,6 +69,19 @@ async def test_a_providers_address_and_key_are_tried(provider, unheard, wire, pa
     assert await status(provider + path, "another-key") == "problem"
     assert await status(f"{provider}/gateway") == "unsure"
     assert await status(f"http://{unheard}?key={KEY}") == "problem"
+
+
+async def test_a_models_price_and_window_are_shown():
+    async def found(name, has_spend_limit):
+        finding = await check_figures(name, Figures({}), has_spend_limit)
+        return f"{finding.status}: {finding.detail}"
+
+    assert await found("anthropic:claude-haiku-4-5", True) == (
+        "ok: $1 in and $5 out for a million tokens; a window of 200,000 tokens"
+    )
+    assert (await found("openai:m", False)).startswith("ok: no price is known;")
+    assert (await found("openai:m", True)).startswith("unsure: no price is known, so owners")
+    assert (await found("ollama:m", False)).endswith("set context_windows")
 
 
 async def test_each_thing_gets_a_line_and_a_problem_fails_the_check(

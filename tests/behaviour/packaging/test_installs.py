@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from PIL import Image
 
+from tests.support.clouds import Clouds
 from tests.support.fake_backend import section
 from tests.support.issuer import Issuer, token
 from tests.support.mcp_servers import faulty, over_http
@@ -183,6 +184,22 @@ async def test_without_the_extra_the_error_says_what_to_install(from_wheel, tmp_
     assert "Traceback" not in done.stderr
 
 
+async def test_the_newest_cloud_libraries_give_credentials(wheel, from_wheel, tmp_path):
+    async def ask(programs, name):
+        command = [programs / "turnkeep", "run", "Hi", "--json", "--model", name]
+        return await run(*command, folder=tmp_path, environ=environ)
+
+    with_extras = install(tmp_path / "venv", f"{wheel}[azure,bedrock,vertex]", pinned=False)
+    async with Clouds() as clouds:
+        environ = clouds.environ(tmp_path)
+        assert '".[vertex]"' in (await ask(from_wheel, "vertex:claude-haiku-4-5")).stderr
+        for name in ("bedrock:claude-haiku-4-5", "vertex:claude-haiku-4-5", "azure:mistral-large"):
+            done = await ask(with_extras, name)
+            assert (done.returncode, "hello" in done.stdout) == (0, True), done.stderr
+            assert "cost" in done.stdout or "claude" not in name
+    assert clouds.tokens == 3
+
+
 @pytest.fixture
 def client_programs(tmp_path):
     return install(tmp_path / "venv", CLIENT)
@@ -220,5 +237,5 @@ def test_the_constraints_pin_every_dependency_and_hold_no_address():
     pins = [Requirement(line) for line in lines if not line.startswith("#")]
 
     assert all(not pin.url and str(pin.specifier).startswith("==") for pin in pins)
-    unpinned = names(requirements(ROOT) + requirements(CLIENT)) - names(pins)
+    unpinned = names(requirements(ROOT) + requirements(CLIENT)) - names(pins) - {"turnkeep"}
     assert unpinned == set(), "run `make constraints`"

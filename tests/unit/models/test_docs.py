@@ -1,4 +1,4 @@
-"""The examples in docs/guides/models.md."""
+"""The examples in the guides to models, hosts and prices."""
 
 import re
 from pathlib import Path
@@ -8,8 +8,9 @@ import pytest
 from turnkeep_server.config.load import load_config
 from turnkeep_server.models.catalog import Models
 
-PAGE = (Path(__file__).resolve().parents[3] / "docs/guides/models.md").read_text(encoding="utf-8")
-ENVIRON = {"AZURE_OPENAI_API_KEY": "dummy", "GATEWAY_KEY": "dummy"}
+GUIDES = Path(__file__).resolve().parents[3] / "docs/guides"
+PAGE = "".join((GUIDES / f"{name}.md").read_text("utf-8") for name in ("models", "hosts", "prices"))
+ENVIRON = dict.fromkeys(("AZURE_OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GATEWAY_KEY"), "dummy")
 
 
 @pytest.mark.parametrize("example", re.findall(r"```toml\n(.*?)```", PAGE, re.DOTALL))

@@ -132,6 +132,7 @@ _TABLE: tuple[tuple[_Where, dict[str, Any]], ...] = (
     (_Where("claude-sonnet-5[-.]5"), {"thinking_off": "between_tools"}),
     (_Where("claude-(fable|mythos)"), {**_ALWAYS_REASONS, "temperature": "never"}),
     (_Where("claude-(fable|mythos)", 5.1), {"forced_tools": "never"}),
+    (_Where(host=r"bedrock.*", format="anthropic"), {"search": "none"}),
     # Google.
     (_Where("gemini-", 2.5), {"reasons_by_default": True}),
     (_Where("gemini-", 3.7), {"efforts": _LOW_TO_HIGH}),

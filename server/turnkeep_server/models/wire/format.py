@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from turnkeep_server.models.model import Prompt
 from turnkeep_server.models.quirks.table import Quirks
 from turnkeep_server.models.wire.assembly import Assembly
+from turnkeep_server.models.wire.sse import EventStream
 
 Json = dict[str, Any]
 
@@ -40,3 +41,4 @@ class Format:
     body: Callable[[Target, Prompt], Json]
     reader: Callable[[Assembly, Quirks], Reader]
     query: str = ""
+    framing: Callable[[], EventStream] = EventStream

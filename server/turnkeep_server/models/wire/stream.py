@@ -14,7 +14,6 @@ from turnkeep_server.models.wire import answers, failures, surrogates
 from turnkeep_server.models.wire.assembly import Assembly, Ending, Pause
 from turnkeep_server.models.wire.format import Format
 from turnkeep_server.models.wire.native import Terms
-from turnkeep_server.models.wire.sse import EventStream
 
 _STREAM_BYTES = 16 * limits.REPLY_BYTES  # Frames are mostly envelope.
 _UNREADABLE = (ValueError, RecursionError)  # msgspec's and Unicode's errors are ValueErrors.
@@ -33,7 +32,7 @@ class ReplyStream:
     def begin(self, quirks: Quirks) -> None:
         assembly = self._assembly
         assembly.ending, assembly.pause, assembly.closed = None, None, False
-        self._events = EventStream()
+        self._events = self._format.framing()
         self._reader = self._format.reader(assembly, quirks)
         self._responses += 1
 

@@ -59,7 +59,7 @@ class ConsultRunner:
     async def perform(self, job: Job, item: work.Consult) -> None:
         await job.wait_until_trusted()
         config = job.live.tree.session(item.session_id).config
-        log = ConsultLog(job, item, self._spending.price_of_cli_model(config))
+        log = ConsultLog(job, item, await self._spending.price_of_cli_model(config))
         async with asyncio.TaskGroup() as tasks:
             writing = tasks.create_task(log.write())
             outcome = await self._outcome(job, item, log)

@@ -66,7 +66,7 @@ class ModelRunner:
         folded = job.live.folded(item.session_id)
         config = folded.state.config
         model = self._model_for(job, folded.state)
-        window = self._models.context_window(config.model)
+        window = await self._models.figures.context_window(config.model)
         tools = await self._toolsets.of(config)
         instructions = await self._toolsets.instructions(config) if config.tools else ""
 

@@ -21,19 +21,20 @@ class MeteredModel:
         self, model: Model, name: str, spending: Spending, job: Job, session_id: str
     ) -> None:
         self._model = model
-        self._price = spending.model_price(name)
+        self._name = name
         self._spending = spending
         self._job = job
         self._session_id = session_id
 
     async def reply(self, prompt: Prompt, draft: Draft) -> Reply:
-        if self._price is FREE:
+        price = await self._spending.model_price(self._name)
+        if price is FREE:
             return await self._model.reply(prompt, draft)
         measured = self._job.live.folded(self._session_id).history.measured
         sent = compaction.estimate(prompt, measured if prompt.cache_key else (0, 0))
         longest = prompt.max_output_tokens or LONGEST_REPLY
         most, estimate = (
-            cost_of(v1.Usage(input_tokens=sent, output_tokens=tokens), self._price)
+            cost_of(v1.Usage(input_tokens=sent, output_tokens=tokens), price)
             for tokens in (longest, min(longest, USUAL_REPLY))
         )
         await self._spending.reserve(self._job, self._session_id, most, estimate)

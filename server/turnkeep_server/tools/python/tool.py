@@ -16,9 +16,10 @@ from turnkeep.context import ToolContext, ToolError
 from turnkeep.json_form import json_text
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.base.text import mended
+from turnkeep_server.base.threads import DaemonThreads
 from turnkeep_server.tools import results
 from turnkeep_server.tools.python.importing import ImportedFunction
-from turnkeep_server.tools.threads import THREADS_PER_TOOL, DaemonThreads, ToolLoop
+from turnkeep_server.tools.threads import THREADS_PER_TOOL, ToolLoop
 
 _LOGGED_CHARACTERS = 32_000
 _ARGUMENT_PROBLEMS = 10
@@ -37,7 +38,7 @@ class PythonTool:
         self._timeout = timeout
         self._loop = loop
         self._redact = redact
-        self._threads = DaemonThreads(f"tool {self.tool.name}")
+        self._threads = DaemonThreads(f"tool {self.tool.name}", THREADS_PER_TOOL)
         self._stuck: set[Future[Any]] = set()  # Given up on, and still holding a thread.
 
     async def call(self, arguments_json: str, context: ToolContext) -> v1.ToolResult:

@@ -1,0 +1,1 @@
+"""What Bedrock, Vertex and Azure need beyond a wire format: credentials, paths and framing."""
