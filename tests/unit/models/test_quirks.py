@@ -238,6 +238,8 @@ async def test_roles_take_turns_for_a_model_that_insists(rig, scripted, hosted):
     [
         ("At most 4 images are allowed in one request", 3),
         ("messages.5.content: Too many images in request: 6, maximum allowed: 4.", 3),
+        ("Request contains 6 images, limit is 4", 3),
+        ("Image limit exceeded: 6 > 4", 3),
         ("Too many images", 4),
     ],
 )

@@ -15,6 +15,12 @@ def upstream(raw):
 MEANINGS = {
     "CONTEXT_OVERFLOW": [
         "Prompt too long",
+        "The prompt (including tools) has 9000 tokens, more than the limit of 8192",
+        "Input exceeds the model's limit of 8192",
+        "sequence length 9000 exceeds the maximum of 4096",
+        "The input token count is 9000 but model only supports up to 8192",
+        "The document in your prompt exceeds the token limit",
+        "Input token budget exceeded: 9000 > 8192",
         "Too many tokens in the request: 9100, limit 8192",
         "tokens to keep from the initial prompt is greater than the context length",
         "prompt token count of 140000 exceeds the limit of 128000",
@@ -54,6 +60,8 @@ MEANINGS = {
         "Invalid schema for function 'get_document': 'image_url' is not valid",
         "tools.0.custom.name: read_pdf is not valid",
         "Unknown tool image",
+        "Invalid input: max_tokens 9000 exceeds the maximum of 8192",
+        "Too many tokens requested for the output: 9000, limit 4096",
         "Invalid value for 'document'",
         "The model `gpt-image-1` is not supported here",
         "The request body is not a valid JSON document",
@@ -64,6 +72,8 @@ MEANINGS = {
     ],
     "ATTACHMENT_REJECTED": [
         "Could not process image",
+        "The model cannot see images",
+        "Tool result image could not be decoded",
         "You uploaded an unsupported image.",
         "messages.1.content.0.tool_result.content.0.image.source: image exceeds 5 MB maximum",
         "The PDF specified was not valid.",
