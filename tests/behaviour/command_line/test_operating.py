@@ -1,4 +1,5 @@
 import base64
+import io
 import json
 import os
 import re
@@ -13,6 +14,8 @@ from tests.support.plans import Follower, ask, calling, plan, use
 from tests.support.scripted import Say, Use
 from turnkeep import v1
 from turnkeep_server.cli.reading import Sessions
+from turnkeep_server.cli.text import Page
+from turnkeep_server.cli.transcript import Transcript
 
 TOML = """
 default_agent = "helper"
@@ -247,3 +250,16 @@ async def test_a_release_that_released_nothing_is_a_failure(server, api, operate
     monkeypatch.setattr(Sessions, "find", find_then_lose)
     await api.CreateSession(session_key="k")
     (await operate(server, "release", "k")).assert_refused("was not released")
+
+
+def test_a_transcript_has_a_replys_sources_and_the_reason_for_a_refusal():
+    reply = v1.AssistantMessage(
+        message_id="m",
+        citations=[v1.Citation(url="https://a.example", title="A")],
+        stop_reason=v1.STOP_REASON_REFUSAL,
+        stop_detail="it is unsafe",
+    )
+    out = io.StringIO()
+    Transcript(None, "", Page(out)).show(v1.Event(assistant_message=reply))
+    shown = [line.strip() for line in out.getvalue().splitlines()]
+    assert shown[:4] == ["sources", "| 1. https://a.example A", "refused", "| it is unsafe"]
