@@ -54,6 +54,7 @@ from turnkeep_server.runners.cli.consult import ConsultRunner
 from turnkeep_server.runners.config_checks import ConfigChecker
 from turnkeep_server.runners.dispatch import Runners
 from turnkeep_server.runners.failures import Failures
+from turnkeep_server.runners.folder_calls import FolderCalls
 from turnkeep_server.runners.folders import SessionFolders
 from turnkeep_server.runners.local_folders import LocalFolders
 from turnkeep_server.runners.model.addresses import AddressBook
@@ -211,6 +212,7 @@ class Parts:
         # The one loop in the wiring: a tool call admits a message, which the engine then runs.
         peers = Peers(lambda *message: self.sessions.intake.admit(*message))
         slots = Places(self._config.server.max_cli_processes)
+        in_folders = FolderCalls(self.folders, checker.backends.sandbox, failures)
         return Runners(
             ModelRunner(
                 checker.models,
@@ -221,7 +223,7 @@ class Parts:
                 AddressBook(self.store),
                 self._telemetry,
             ),
-            ToolRunner(toolbox, peers, self.memory.work),
+            ToolRunner(toolbox, peers, in_folders, self.memory.work),
             ConsultRunner(checker.backends, self.folders, spending, slots, self.leases, failures),
         )
 

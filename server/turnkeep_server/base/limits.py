@@ -36,6 +36,15 @@ HANDOUTS_PER_CALL = 3
 MISSED_HEARTBEATS = 3
 WORKER_QUEUE_WAIT = 3600 * SECOND
 
+# The built-in tools that work in a session's folder.
+DEFAULT_COMMAND_SECONDS = 120
+LONGEST_COMMAND_SECONDS = 3600
+COMMAND_SHOWN_BYTES = 30_000
+COMMAND_OUTPUT_BYTES = 64 * MIB  # Reading more, only to drop it, would cost the server's CPU.
+COMMANDS_AT_ONCE = 16  # For each owner. All owners together have twice as many.
+FILE_TOOL_BYTES = 16 * MIB
+FILE_SHOWN_BYTES = 50_000
+
 # What one reply from a model may hold.
 REPLY_BYTES = 32 * MIB
 CALLS_PER_REPLY = 512

@@ -139,15 +139,15 @@ def _describe_turns(parser: ArgumentParser) -> None:
     flag("--session", metavar="KEY", help="continue the session of this name, or begin it")
     describe_priority(parser, "normal")
 
-    flag = parser.add_argument_group("an agent CLI").add_argument
+    flag = parser.add_argument_group("a coding agent").add_argument
     flag("--backend", metavar="NAME", help="such as codex; --model is then its own name for one")
-    flag("--workspace", metavar="NAME", help="the files that it works on")
+    flag("--workspace", metavar="NAME", help="the files that it, or --model, works on")
     flag("--ref", metavar="REF", help="the branch, tag or commit to start from")
     flag("--save-patch", metavar="FILE", type=Path, help="default: ./turnkeep-TURN.patch")
 
     flag = parser.add_argument_group("may be repeated").add_argument
     flag("--attach", metavar="FILE", action="append", help="an image, PDF or text file")
-    flag("--tool", metavar="MODULE:FUNCTION", action="append", help="offer a Python function")
+    flag("--tool", metavar="TOOL", action="append", help="MODULE:FUNCTION, or a built-in: shell")
     flag("--require-approval", metavar="GLOB", action="append", help="ask before these tools run")
 
     flag = parser.add_argument_group("a private server, which is the default").add_argument

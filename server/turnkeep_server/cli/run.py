@@ -29,6 +29,7 @@ from turnkeep_server.cli.display import Display
 from turnkeep_server.cli.edits import Edits
 from turnkeep_server.cli.remote import Remote, setting
 from turnkeep_server.cli.wording import priority, state_name
+from turnkeep_server.core.log.tool_names import BUILT_IN, IN_FOLDER
 
 INTERRUPT_SECONDS = 30  # An agent CLI takes some seconds to stop, and then its patch is made.
 _CUT_SHORT = {
@@ -77,9 +78,17 @@ def _options(flags: Namespace) -> TurnOptions:
         "backend": flags.backend,
         "workspace": flags.workspace and v1.Workspace(name=flags.workspace, ref=flags.ref),
         "priority": priority(flags.priority),
-        "tools": [_load_tool(each) for each in flags.tool or ()],
+        "tools": _tools(flags),
         "decline_unknown_tools": True,
     }
+
+
+def _tools(flags: Namespace) -> list[FunctionTool | str]:
+    named = list(flags.tool or ())
+    # A model has no other way to use a workspace. A CLI's own name for a model has no provider.
+    if flags.workspace and ":" in (flags.model or "") and not (flags.backend or flags.agent):
+        named += IN_FOLDER if BUILT_IN.isdisjoint(named) else ()
+    return [each if each in BUILT_IN else _load_tool(each) for each in named]
 
 
 @asynccontextmanager

@@ -59,8 +59,10 @@ class Shutdown:
             async with asyncio.timeout(grace - notice):
                 await self._leases.all_ended()
         if written is None:
-            timeouts = [tool.timeout for tool in config.tools.values()]
+            timeouts: list[float] = [tool.timeout for tool in config.tools.values()]
             timeouts += [server.timeout for server in config.mcp.values()]
+            if any(self._agents.works_in_folder(each.name) for each in self._unrepeatable_tools()):
+                timeouts.append(limits.LONGEST_COMMAND_SECONDS)
             await self._finish_tools(max(timeouts, default=0))
 
     async def hand_back(self) -> None:

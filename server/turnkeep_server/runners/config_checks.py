@@ -66,6 +66,8 @@ class ConfigChecker:
                 except Refusal as refusal:
                     raise refusal.at(f"config.tools[{index}]") from None
         if config.HasField("workspace"):
-            if not (config.backend or consulted):
-                raise invalid("config.workspace", "needs a backend, or a backend:NAME tool")
+            tools = (name for each in self.agents.with_subagents(config) for name in each.tools)
+            if not (config.backend or consulted or any(map(self.agents.works_in_folder, tools))):
+                text = "needs a backend, a backend:NAME tool, or a built-in tool such as shell"
+                raise invalid("config.workspace", text)
             await self.backends.workspaces.check(config.workspace.name, config.workspace.ref)

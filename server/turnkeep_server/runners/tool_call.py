@@ -10,24 +10,43 @@ from turnkeep_server.core.rules import work
 from turnkeep_server.engine.blobs import blob_size, whole_blob
 from turnkeep_server.engine.job import Job, outlasting_trouble
 from turnkeep_server.engine.memory import Claim, Pool
+from turnkeep_server.runners.folder_calls import FolderCalls
 from turnkeep_server.runners.model.call_memory import TEXT_COPIES
 from turnkeep_server.sessions.peers import Peers
 from turnkeep_server.telemetry.current import current_span
+from turnkeep_server.tools.builtin.tool import UseFolder
 from turnkeep_server.tools.toolbox import Toolbox
+
+
+@dataclass
+class _Loan:
+    """What a built-in tool is lent for one call."""
+
+    _in_folders: FolderCalls
+    _job: Job
+    _item: work.ToolRun
+    error: v1.AgentError | None = None  # Why the turn cannot go on.
+
+    async def in_folder(self, use: UseFolder, *, writes: bool) -> v1.ToolResult:
+        outcome = await self._in_folders.run(self._job, self._item, use, writes=writes)
+        self.error = outcome.error
+        return outcome.result
 
 
 @dataclass(frozen=True)
 class ToolRunner:
     _toolbox: Toolbox
     _peers: Peers
+    _in_folders: FolderCalls
     _memory: Pool
 
     async def perform(self, job: Job, item: work.ToolRun) -> None:
+        loan = _Loan(self._in_folders, job, item)
         with Claim(self._memory, job.live.head.owner) as claim:
-            result = await self._run(job, item, claim)
-            await job.record(lambda change: work.tool_returned(change, item, result))
+            result = await self._run(job, item, claim, loan)
+            await job.record(lambda change: work.tool_returned(change, item, result, loan.error))
 
-    async def _run(self, job: Job, item: work.ToolRun, claim: Claim) -> v1.ToolResult:
+    async def _run(self, job: Job, item: work.ToolRun, claim: Claim, loan: _Loan) -> v1.ToolResult:
         session = job.live.folded(item.session_id).state
         assert session.active is not None
         turn = session.active
@@ -49,4 +68,4 @@ class ToolRunner:
             context_json=turn.context_json,
         )
         current_span.set(traces.of_call(turn, call.id))
-        return await self._toolbox.call(call.name, arguments, context)
+        return await self._toolbox.call(call.name, arguments, context, loan)

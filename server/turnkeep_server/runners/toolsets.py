@@ -130,7 +130,7 @@ class Toolsets:
             found = [tool.name for tool in await self._toolbox.offered([pattern])]
         except ToolsUnavailable as problem:
             reason = v1.ERROR_REASON_UNKNOWN_TOOL
-            if is_glob(pattern):
+            if is_glob(pattern) or pattern in self._agents.built_in:
                 reason = v1.ERROR_REASON_TOOLS_UNAVAILABLE
             raise Refusal(reason, str(problem), field=field, detail=problem.detail) from None
         # An MCP server may well have no tools, and offer only resources or instructions.

@@ -1,4 +1,4 @@
-"""The tools that the server itself runs: Python functions, and those of MCP servers."""
+"""The tools that the server runs: built-in ones, Python functions, and those of MCP servers."""
 
 import asyncio
 import importlib
@@ -18,6 +18,8 @@ from turnkeep_server.config.secrets import redactor_for
 from turnkeep_server.core.rules.agents import is_glob
 from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.tools import results
+from turnkeep_server.tools.builtin.source import BuiltIns
+from turnkeep_server.tools.builtin.tool import Loan
 from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
 from turnkeep_server.tools.threads import ToolLoop
 
@@ -35,6 +37,7 @@ class Toolbox:
         self._environ = environ
         self._redact = redactor_for(config, environ)
         self._loop = ToolLoop()
+        self._built_ins = BuiltIns(sandbox, config.tools)
         self._functions: dict[str, PythonTool] = {}
         self._servers: dict[str, McpServer] = {}
 
@@ -56,12 +59,15 @@ class Toolbox:
     async def offered(self, patterns: Sequence[str]) -> list[ServerTool]:
         """The tools that match, in order of name, or `ToolsUnavailable`.
 
-        `*` is every tool. Any other pattern with no dot is for Python tools; with one, the part
-        before the first dot is for a server's name, and the rest for its own name for a tool.
+        A built-in tool takes its exact name, and `*` is every other tool. Any other pattern with no
+        dot is for Python tools; with one, the part before the first dot is for a server's name, and
+        the rest for its own name for a tool.
         """
         found: dict[str, ServerTool] = {}
         for pattern in patterns:
-            if "." not in pattern:
+            if pattern in self._built_ins:
+                found[pattern] = await self._built_ins.offered(pattern)
+            elif "." not in pattern:
                 for name in _matching(self._functions, pattern):
                     found[name] = self._functions[name].tool
         wanted = self._by_server(patterns)
@@ -90,12 +96,16 @@ class Toolbox:
                 found[name] = server.instructions
         return found
 
-    async def call(self, name: str, arguments_json: str, context: ToolContext) -> v1.ToolResult:
+    async def call(
+        self, name: str, arguments_json: str, context: ToolContext, loan: Loan | None = None
+    ) -> v1.ToolResult:
         """Makes the call at most once. Raises only `CancelledError`, and passes that on."""
         server, dot, own_name = name.partition(".")
         try:
             if name in self._functions:
                 result = await self._functions[name].call(arguments_json, context)
+            elif name in self._built_ins and loan is not None:
+                result = await self._built_ins.call(name, arguments_json, loan)
             elif dot and server in self._servers:
                 result = await self._servers[server].call(own_name, arguments_json, context)
             else:

@@ -83,6 +83,13 @@ FIGURES = {
     "Repairs of an answer that fails `output_schema_json`": [limits.OUTPUT_REPAIRS],
     "A tool result as the model sees it": [prompts.RESULT_CHARACTERS],
     "A server-side tool's result": [results.RESULT_BYTES],
+    "A `shell` command's time": [limits.DEFAULT_COMMAND_SECONDS, limits.LONGEST_COMMAND_SECONDS],
+    "A `shell` command's output": [limits.COMMAND_SHOWN_BYTES, limits.COMMAND_OUTPUT_BYTES],
+    "A file for `read_file` or `edit_file`": [limits.FILE_TOOL_BYTES, limits.FILE_SHOWN_BYTES],
+    "Calls of `shell` and the file tools at once": [
+        2 * limits.COMMANDS_AT_ONCE,
+        limits.COMMANDS_AT_ONCE,
+    ],
     "Threads for one Python tool": [threads.THREADS_PER_TOOL],
     "An MCP message": [wire.MESSAGE_BYTES],
     "Tools of one MCP server": [connection.TOOLS_PER_SERVER],

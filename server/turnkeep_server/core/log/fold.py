@@ -78,6 +78,7 @@ def _turn_started(session: SessionState, _event: v1.Event, _record: Record) -> N
     session.queued = session.queued[1:]
     session.trace, turn.start_time, turn.ran_with = turn.trace, session.update_time, session.config
     session.has_run, turn.is_consult = True, bool(session.config.backend)
+    turn.changes = None if turn.is_consult else session.changes  # A consult makes its own.
     if turn.config is not None:
         session.requested_config = turn.config
     _enter(session, v1.AGENT_STATE_RUNNING)
@@ -112,7 +113,7 @@ def _settlement(session: SessionState, _: v1.Event, record: Record) -> None:
         session.active.subagent_calls += settlement.subagent_calls
         session.active.subagents_model_calls += settlement.model_calls
         session.active.tool_crashes += settlement.crashed
-        if settlement.HasField("changes"):
+        if settlement.HasField("changes") and session.changes is None:
             session.active.changes = settlement.changes
 
 
@@ -124,6 +125,8 @@ def _state_changed(session: SessionState, event: v1.Event, record: Record) -> No
     session.wait_reason = event.state_changed.wait_reason
     session.stopped |= record.control.stop
     session.backend_session_id = record.control.backend_session_id or session.backend_session_id
+    if record.control.HasField("changes"):
+        session.changes = record.control.changes
     if record.control.HasField("snapshot"):
         session.snapshot = snapshot = record.control.snapshot
         session.backend_session_id = snapshot.backend_session_id

@@ -172,6 +172,7 @@ class SessionState(Copyable):
     snapshot: Snapshot = field(
         default_factory=Snapshot
     )  # The last. Its id is empty if it has none.
+    changes: v1.Changes | None = None  # In its own clone, as last stored.
     layer_ids: tuple[str, ...] = ()  # Of that snapshot, and of those that it follows.
 
     def copy(self) -> Self:

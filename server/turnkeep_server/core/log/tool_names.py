@@ -5,5 +5,7 @@ BACKEND_PREFIX = "backend:"
 DELEGATING = (SUBAGENT_PREFIX, BACKEND_PREFIX)
 MESSAGE_PEER = "message_peer"
 WEB_SEARCH = "web_search"
+SHELL, READ_FILE, WRITE_FILE, EDIT_FILE = "shell", "read_file", "write_file", "edit_file"
+IN_FOLDER = (SHELL, READ_FILE, WRITE_FILE, EDIT_FILE)  # These work in the session's folder.
 # Only its exact name gives or allows one of these, and an operator's tool of that name wins.
-BUILT_IN = frozenset({WEB_SEARCH})
+BUILT_IN = frozenset({WEB_SEARCH, *IN_FOLDER})

@@ -2,11 +2,37 @@
 
 import difflib
 import re
+from pathlib import PurePosixPath
+
+import msgspec
 
 from turnkeep import v1
+from turnkeep_server.core.log import tool_names
 
 _CONTEXT_LINES = 3
 _MOST_COMPARISONS = 100_000  # Matching lines up takes quadratic time.
+
+
+def of_built_in(call: v1.ToolCall) -> v1.Action | None:
+    """Its path needs no resolving, since the tools that write refuse one that has a link."""
+    try:
+        arguments = msgspec.json.decode(call.arguments_json)
+    except msgspec.DecodeError:  # They are in a blob, or hold half a surrogate pair.
+        return None
+    path = PurePosixPath(str(arguments.get("path", "")))
+    match call.name, arguments:
+        case tool_names.SHELL, {"command": str(command)}:
+            return v1.Action(command=command)
+        case _ if ".." in path.parts:
+            return None
+        case tool_names.READ_FILE, _:
+            return v1.Action(files=[reading(str(path))])
+        case tool_names.WRITE_FILE, {"content": str(content)}:
+            return v1.Action(files=[writing(str(path), content)])
+        case tool_names.EDIT_FILE, {"old_text": str(old), "new_text": str(new)}:
+            everywhere = bool(arguments.get("replace_all"))
+            return v1.Action(files=[editing(str(path), old, new, everywhere=everywhere)])
+    return None
 
 
 def reading(path: str) -> v1.FileAction:

@@ -94,7 +94,7 @@ def _check_backend(change: Change, session: SessionState, message: Incoming) -> 
     if message.config is not None and message.config != session.requested_config:
         before, config = config, change.agents.resolve(message.config)
         if session.has_run or session.queued:
-            consults.check_fixed(before, config)
+            consults.check_fixed(before, config, has_folder=bool(session.snapshot.id))
         elif config.backend and session.sequence > 1:
             raise consults.unsupported("cannot take over a conversation", "config.backend")
     if config.backend:

@@ -9,7 +9,13 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.core.log.records import micros
-from turnkeep_server.core.log.tool_names import BUILT_IN, MESSAGE_PEER, SUBAGENT_PREFIX
+from turnkeep_server.core.log.tool_names import (
+    BUILT_IN,
+    IN_FOLDER,
+    MESSAGE_PEER,
+    READ_FILE,
+    SUBAGENT_PREFIX,
+)
 from turnkeep_server.core.rules import merging
 
 _ADDED_UP = ("require_approval", "budget")
@@ -115,7 +121,12 @@ class Agents:
                     seen.add(agent_id)
                     waiting.append(self.named[agent_id].config)
 
+    def works_in_folder(self, name: str) -> bool:
+        return name in IN_FOLDER and name in self.built_in
+
     def is_idempotent(self, name: str) -> bool:
+        if name == READ_FILE and name in self.built_in:
+            return True
         return name == MESSAGE_PEER or any(matches(name, each) for each in self.idempotent)
 
 

@@ -17,8 +17,8 @@ def unsupported(what: str, field: str = "") -> Refusal:
     return Refusal(v1.ERROR_REASON_BACKEND_UNSUPPORTED, f"an agent CLI {what}", field=field)
 
 
-def check_fixed(before: v1.AgentConfig, after: v1.AgentConfig) -> None:
-    if (before.backend or after.backend) and (
+def check_fixed(before: v1.AgentConfig, after: v1.AgentConfig, *, has_folder: bool = False) -> None:
+    if (before.backend or after.backend or has_folder) and (
         before.backend != after.backend or before.workspace != after.workspace
     ):
         text = "a session's backend and workspace are fixed by its first turn; start a new session"

@@ -5,7 +5,7 @@ from turnkeep_server.base import limits
 from turnkeep_server.core.log.records import micros
 from turnkeep_server.core.log.state import Phase, SessionState, Turn
 from turnkeep_server.core.log.tool_names import DELEGATING
-from turnkeep_server.core.rules import calls, subagents, workers
+from turnkeep_server.core.rules import actions, calls, subagents, workers
 from turnkeep_server.core.rules.agents import matches
 from turnkeep_server.core.rules.change import Change
 
@@ -18,7 +18,7 @@ def dispatch(change: Change, session: SessionState, turn: Turn) -> None:
         if open_call.phase is Phase.ASKED and any(
             matches(call.name, pattern) for pattern in config.require_approval
         ):
-            calls.request_approval(change, session, turn, call)
+            calls.request_approval(change, session, turn, call, _action(change, config, call))
         elif open_call.phase in (Phase.ASKED, Phase.ALLOWED) and not (
             is_sequential and is_one_open
         ):
@@ -29,7 +29,13 @@ def dispatch(change: Change, session: SessionState, turn: Turn) -> None:
 def _is_sequential(change: Change, config: v1.AgentConfig, name: str) -> bool:
     if tool := calls.client_tool(config, name):
         return tool.sequential
-    return any(matches(name, pattern) for pattern in change.agents.sequential)
+    agents = change.agents
+    return agents.works_in_folder(name) or any(matches(name, each) for each in agents.sequential)
+
+
+def _action(change: Change, config: v1.AgentConfig, call: v1.ToolCall) -> v1.Action | None:
+    is_ours = change.agents.works_in_folder(call.name) and not calls.client_tool(config, call.name)
+    return actions.of_built_in(call) if is_ours else None
 
 
 def _hand_out(change: Change, session: SessionState, turn: Turn, call: v1.ToolCall) -> None:

@@ -83,7 +83,7 @@ def _start_turn(change: Change, session: SessionState) -> bool:
     try:
         config = change.agents.resolve(requested)
         if session.has_run:
-            consults.check_fixed(session.config, config)
+            consults.check_fixed(session.config, config, has_folder=bool(session.snapshot.id))
     except Refusal as refusal:  # The operator has changed its agent since it was admitted.
         error = v1.AgentError(reason=refusal.reason, message=str(refusal))
         endings.fail(change, session, turn, error)

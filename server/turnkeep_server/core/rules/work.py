@@ -208,7 +208,10 @@ def compacted(
         change.progressed = True
 
 
-def tool_returned(change: Change, item: ToolRun, given: v1.ToolResult) -> None:
+def tool_returned(
+    change: Change, item: ToolRun, given: v1.ToolResult, error: v1.AgentError | None = None
+) -> None:
+    """With an `error`, the turn then fails."""
     session = change.session(item.session_id)
     turn = session.active
     if turn is not None and item.call_id in turn.calls:
@@ -216,6 +219,8 @@ def tool_returned(change: Change, item: ToolRun, given: v1.ToolResult) -> None:
         result.tool_call_id, result.outcome = item.call_id, given.outcome or result.outcome
         calls.settle(change, session, turn, result)
         change.progressed = True
+        if error is not None:
+            endings.end_early(change, session, turn, endings.failing(error))
 
 
 def recover(change: Change, crashes: int) -> None:

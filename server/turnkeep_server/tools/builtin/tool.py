@@ -1,0 +1,37 @@
+"""What a built-in tool is, and what it is lent for one call."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import ClassVar, Protocol
+
+import msgspec
+
+from turnkeep import v1
+from turnkeep_server.sandbox.paths import WorkPaths
+from turnkeep_server.sandbox.sandbox import Box
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    """The session's folder, and the sandbox round it."""
+
+    box: Box
+    paths: WorkPaths
+
+
+UseFolder = Callable[[Folder], Awaitable[v1.ToolResult]]
+
+
+class Loan(Protocol):
+    async def in_folder(self, use: UseFolder, *, writes: bool) -> v1.ToolResult:
+        """No other call has the folder meanwhile. What is written is stored before it returns."""
+
+
+class BuiltIn(msgspec.Struct, forbid_unknown_fields=True):
+    """An instance is one call. Its fields are the arguments, and give the tool's schema."""
+
+    name: ClassVar[str]
+    description: ClassVar[str]
+
+    async def run(self, loan: Loan) -> v1.ToolResult:
+        raise NotImplementedError
