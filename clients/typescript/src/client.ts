@@ -3,6 +3,7 @@ import type { Client as Stub } from "@connectrpc/connect";
 import { type CallOptions, type ClientOptions, Connection } from "./connection.js";
 import { Claims } from "./duties.js";
 import { TurnkeepError } from "./errors.js";
+import { type FeedRequest, readingFeed } from "./feed.js";
 import {
   type AgentResult,
   AgentRuntimeService,
@@ -10,6 +11,7 @@ import {
   type ListTurnsRequestSchema,
   ToolWorkerService,
   type TurnSummary,
+  type WatchFeedResponse,
 } from "./gen/v1.js";
 import { watching } from "./rejoin.js";
 import { plan, type RetryOptions, type StreamOptions, type TurnOptions } from "./request.js";
@@ -91,6 +93,14 @@ export class Client implements AsyncDisposable {
   /** A session's events, as `Watch` gives them, across any dropped connection. */
   watch(sessionId: string, { signal, ...fields }: WatchOptions = {}): AsyncGenerator<Event, void> {
     return watching(this.#connection, { ...fields, sessionId }, signal);
+  }
+
+  /** The responses of `WatchFeed`, across any dropped connection. Some have only a cursor. */
+  feed(
+    request: FeedRequest = {},
+    { signal }: Pick<CallOptions, "signal"> = {},
+  ): AsyncGenerator<WatchFeedResponse, void> {
+    return readingFeed(this.#connection, request, signal);
   }
 
   /** Any unary RPC, with the token, a `requestId`, retries and typed errors. */

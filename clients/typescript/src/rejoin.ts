@@ -56,4 +56,4 @@ export async function* rejoining(
   }
 }
 
-const ENDED = new CallError("the stream is no longer read", Code.Canceled);
+export const ENDED = new CallError("the stream is no longer read", Code.Canceled);

@@ -58,3 +58,17 @@ async def test_the_body_has_the_fields_shown(serve):
         await (await serve(receiver.toml(), environ=ENVIRON)).api.run()
         body, shown = (await receiver.received(2))[1].body, json.loads(block("json"))
     assert (list(body), list(body["data"])) == (list(shown), list(shown["data"]))
+
+
+async def test_the_reader_goes_on_where_it_was(server, turnkeep):
+    source = block("python").replace("127.0.0.1:50051", server.address)
+
+    async def has_saved_a_cursor():
+        return (turnkeep.folder / "feed.cursor").exists()
+
+    reader = await turnkeep.start(source, program=["-c"])
+    await eventually(has_saved_a_cursor)
+    reader.kill()
+    await server.api.run(session_key="missed")
+    reader = await turnkeep.start(source, program=["-c"])
+    assert await reader.stdout.readline() == b"missed echo: hi\n"

@@ -17,7 +17,7 @@ class Threaded:
 
     def __getattr__(self, name):
         value = getattr(self._blocking, name)
-        if name in ("stream", "text", "turns", "watch", "worker"):
+        if name in ("feed", "stream", "text", "turns", "watch", "worker"):
             return lambda *args, **options: Threaded(value(*args, **options))
         return functools.partial(asyncio.to_thread, value) if callable(value) else value
 

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from turnkeep import v1
 from turnkeep.client import _calls, _connection, _requests
 from turnkeep.client._async_link import AsyncLink
-from turnkeep.client._async_reader import JoinedReader, Reader, TurnReader
+from turnkeep.client._async_reader import FeedReader, JoinedReader, Reader, TurnReader
 from turnkeep.client._async_worker import AsyncWorker
 from turnkeep.client._connection import Connection
 from turnkeep.client._errors import unless_failed, unless_incomplete
@@ -160,6 +160,13 @@ class AsyncClient:
             session_id=session_id, after_sequence=after_sequence, follow=follow
         )
         return Reader(self._link, self.stub.Watch, request).events()
+
+    def feed(self, cursor: str = "", **fields: Any) -> AsyncGenerator[v1.WatchFeedResponse, None]:
+        """The responses of `WatchFeed`, across any dropped connection. Some have only a cursor.
+
+        It takes the other fields of `v1.WatchFeedRequest` too.
+        """
+        return FeedReader(self._link).responses(v1.WatchFeedRequest(cursor=cursor, **fields))
 
     async def call(
         self,

@@ -13,20 +13,16 @@ from turnkeep import v1
 from turnkeep.client import _calls
 from turnkeep.client._async_link import AsyncLink, is_cancelling, wait_for
 from turnkeep.client._connection import Retries
-from turnkeep.client._errors import CallError, closed
+from turnkeep.client._errors import CallError, closed, unless_released
 from turnkeep.client._events import DELTAS, Position, standing_of
 from turnkeep.functions import error_result, result_of
 
 
-class Reader:
-    """Reads a stream, rejoining it whenever it is cut."""
+class Stream:
+    """A call that is opened again whenever it is cut, until it or its client is stopped."""
 
-    def __init__(
-        self, link: AsyncLink, method: Any, request: v1.RunStreamRequest | v1.WatchRequest
-    ) -> None:
-        self.position = Position(request)
+    def __init__(self, link: AsyncLink) -> None:
         self._link = link
-        self._method = method
         self._call: Any = None
         self._stopped = asyncio.Event()
         self._failure: BaseException | None = None
@@ -45,6 +41,17 @@ class Reader:
         for pending in (self._call, *self._work.values()):
             if pending is not None:
                 pending.cancel()
+
+
+class Reader(Stream):
+    """Reads a session's events."""
+
+    def __init__(
+        self, link: AsyncLink, method: Any, request: v1.RunStreamRequest | v1.WatchRequest
+    ) -> None:
+        self.position = Position(request)
+        self._method = method
+        super().__init__(link)
 
     async def events(self) -> AsyncGenerator[v1.Event, None]:
         link, position = self._link, self.position
@@ -71,6 +78,31 @@ class Reader:
                 self._call.cancel()
         if self._failure and not position.finished:
             raise self._failure
+
+
+class FeedReader(Stream):
+    async def responses(
+        self, request: v1.WatchFeedRequest
+    ) -> AsyncGenerator[v1.WatchFeedResponse, None]:
+        link, retries = self._link, Retries(self._link.connection)
+        while not self._stopped.is_set():
+            self._call = link.stub.WatchFeed(request, metadata=link.connection.metadata)
+            try:
+                while (response := await self._call.read()) is not grpc.aio.EOF:
+                    retries.progressed()
+                    request.cursor = response.cursor
+                    with unless_released():
+                        await link.fill(response.event.session_id, response.event)
+                    yield response
+            except grpc.RpcError as failure:
+                if not self._stopped.is_set():
+                    await wait_for(self._stopped, retries.delay_after(failure))
+            except asyncio.CancelledError:  # Also how grpc.aio says that `stop` ended the call.
+                if is_cancelling() or not self._stopped.is_set():
+                    raise
+            finally:
+                self._call.cancel()
+        raise closed()
 
 
 class TurnReader(Reader):

@@ -1,5 +1,8 @@
 """The client's errors, and how a gRPC status becomes one."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import grpc
 from google.rpc import error_details_pb2, status_pb2
 
@@ -102,3 +105,13 @@ def from_status(failure: grpc.RpcError) -> CallError:
         elif detail.Unpack(retry := error_details_pb2.RetryInfo()):
             error.retry_after = retry.retry_delay.ToTimedelta().total_seconds()
     return error
+
+
+@contextmanager
+def unless_released() -> Iterator[None]:
+    """For reading the blobs of a session that may have been released since its event was sent."""
+    try:
+        yield
+    except CallError as error:
+        if error.code is not grpc.StatusCode.NOT_FOUND:
+            raise

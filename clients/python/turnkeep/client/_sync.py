@@ -15,7 +15,7 @@ from turnkeep.client._errors import unless_failed, unless_incomplete
 from turnkeep.client._output import OutputType
 from turnkeep.client._requests import TurnOptions
 from turnkeep.client._sync_link import Link
-from turnkeep.client._sync_reader import JoinedReader, Reader, TurnReader
+from turnkeep.client._sync_reader import FeedReader, JoinedReader, Reader, TurnReader
 from turnkeep.client._sync_worker import Worker
 from turnkeep.client._text import AnswerText
 from turnkeep.client._work import DEFAULT_CONCURRENCY, Assignment, Functions
@@ -160,6 +160,13 @@ class Client:
             session_id=session_id, after_sequence=after_sequence, follow=follow
         )
         return Reader(self._link, self.stub.Watch, request).events()
+
+    def feed(self, cursor: str = "", **fields: Any) -> Generator[v1.WatchFeedResponse, None, None]:
+        """The responses of `WatchFeed`, across any dropped connection. Some have only a cursor.
+
+        It takes the other fields of `v1.WatchFeedRequest` too.
+        """
+        return FeedReader(self._link).responses(v1.WatchFeedRequest(cursor=cursor, **fields))
 
     def call(
         self,

@@ -11,21 +11,17 @@ import grpc
 from turnkeep import v1
 from turnkeep.client import _calls
 from turnkeep.client._connection import Retries
-from turnkeep.client._errors import CallError, closed
+from turnkeep.client._errors import CallError, closed, unless_released
 from turnkeep.client._events import DELTAS, Position, standing_of
 from turnkeep.client._sync_link import Link
 from turnkeep.functions import error_result, result_of
 
 
-class Reader:
-    """Reads a stream, rejoining it whenever it is cut."""
+class Stream:
+    """A call that is opened again whenever it is cut, until it or its client is stopped."""
 
-    def __init__(
-        self, link: Link, method: Any, request: v1.RunStreamRequest | v1.WatchRequest
-    ) -> None:
-        self.position = Position(request)
+    def __init__(self, link: Link) -> None:
         self._link = link
-        self._method = method
         self._call: Any = None
         self._stopped = threading.Event()
         self._failure: BaseException | None = None
@@ -40,6 +36,17 @@ class Reader:
             self._stopped.set()
         if self._call is not None:
             self._call.cancel()
+
+
+class Reader(Stream):
+    """Reads a session's events."""
+
+    def __init__(
+        self, link: Link, method: Any, request: v1.RunStreamRequest | v1.WatchRequest
+    ) -> None:
+        self.position = Position(request)
+        self._method = method
+        super().__init__(link)
 
     def events(self) -> Generator[v1.Event, None, None]:
         link, position = self._link, self.position
@@ -64,6 +71,29 @@ class Reader:
                 self._call.cancel()
         if self._failure and not position.finished:
             raise self._failure
+
+
+class FeedReader(Stream):
+    def responses(
+        self, request: v1.WatchFeedRequest
+    ) -> Generator[v1.WatchFeedResponse, None, None]:
+        link, retries = self._link, Retries(self._link.connection)
+        while not self._stopped.is_set():
+            self._call = link.stub.WatchFeed(request, metadata=link.connection.metadata)
+            try:
+                for response in () if self._stopped.is_set() else self._call:
+                    retries.progressed()
+                    request.cursor = response.cursor
+                    with unless_released():
+                        link.fill(response.event.session_id, response.event)
+                    yield response
+                    link.connection.check_process()
+            except grpc.RpcError as failure:
+                if not self._stopped.is_set():
+                    self._stopped.wait(retries.delay_after(failure))
+            finally:
+                self._call.cancel()
+        raise closed()
 
 
 class TurnReader(Reader):

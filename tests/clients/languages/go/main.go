@@ -262,6 +262,17 @@ func main() {
 			check(err)
 			report(client.Retry(ctx, turn.SessionId, turn.TurnId, turnkeep.WithHandlers(tools...)))
 		}
+	case "feed":
+		for response, err := range client.Feed(ctx, &turnkeepv1.WatchFeedRequest{Cursor: argument, Kinds: []string{"turn_finished"}}) {
+			if err != nil {
+				report(nil, err)
+				break
+			}
+			if event := response.GetEvent(); event != nil {
+				say(line{"ended": []any{response.SessionKey, len(event.GetTurnFinished().GetResult().GetOutput())}})
+			}
+			say(line{"cursor": response.Cursor})
+		}
 	case "calls":
 		for event, err := range client.Stream(ctx, argument).Events() {
 			if delta := must(event, err).GetToolCallDelta(); delta != nil {

@@ -16,6 +16,7 @@ import dev.turnkeep.v1.RunStreamRequest;
 import dev.turnkeep.v1.StatusRequest;
 import dev.turnkeep.v1.ToolCall;
 import dev.turnkeep.v1.WaitRequest;
+import dev.turnkeep.v1.WatchFeedRequest;
 import io.grpc.Grpc;
 import io.grpc.InsecureChannelCredentials;
 import java.io.FileDescriptor;
@@ -174,6 +175,19 @@ public class Scenario {
         .forEach(turn -> report(builder.retry(turn.getSessionId(), turn.getTurnId())));
   }
 
+  static void feed(TurnkeepClient client, String cursor) {
+    var request = WatchFeedRequest.newBuilder().setCursor(cursor).addKinds("turn_finished");
+    try (var responses = client.feed(request.build())) {
+      for (var response : responses) {
+        if (response.hasEvent()) {
+          var output = response.getEvent().getTurnFinished().getResult().getOutput();
+          say(Map.of("ended", List.of(response.getSessionKey(), output.length())));
+        }
+        say(Map.of("cursor", response.getCursor()));
+      }
+    }
+  }
+
   static void calls(TurnBuilder builder) {
     try (var turn = builder.stream()) {
       for (var event : turn) {
@@ -288,6 +302,7 @@ public class Scenario {
                     .priority(Priority.PRIORITY_LOW)
                     .run());
         case "retry" -> retry(client);
+        case "feed" -> feed(client, argument);
         case "calls" -> calls(client.turn(argument));
         case "worker" -> work(client, argument);
         case "delegate" ->

@@ -149,6 +149,13 @@ def retry(client, _=""):
         show_result(client.retry(turn.session_id, turn.turn_id, handlers=TOOLS))
 
 
+def feed(client, cursor=""):
+    for response in client.feed(cursor, kinds=["turn_finished"]):
+        if response.HasField("event"):
+            say(ended=[response.session_key, len(response.event.turn_finished.result.output)])
+        say(cursor=response.cursor)
+
+
 def calls(client, task):
     for event in client.stream(task):
         if event.HasField("tool_call_delta"):

@@ -178,6 +178,16 @@ const scenarios: Record<string, () => Promise<void>> = {
     }
   },
 
+  async feed() {
+    const responses = client.feed({ cursor: argument, kinds: ["turn_finished"] });
+    for await (const { event, sessionKey, cursor } of responses) {
+      if (event?.kind.case === "turnFinished") {
+        say({ ended: [sessionKey, event.kind.value.result?.output.length] });
+      }
+      say({ cursor });
+    }
+  },
+
   async calls() {
     for await (const { kind } of client.stream(argument)) {
       if (kind.case !== "toolCallDelta") continue;

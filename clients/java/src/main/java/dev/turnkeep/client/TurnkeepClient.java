@@ -7,6 +7,7 @@ import dev.turnkeep.v1.ErrorReason;
 import dev.turnkeep.v1.ListTurnsRequest;
 import dev.turnkeep.v1.ListTurnsResponse;
 import dev.turnkeep.v1.TurnSummary;
+import dev.turnkeep.v1.WatchFeedRequest;
 import dev.turnkeep.v1.WatchRequest;
 import dev.turnkeep.v1.WatchResponse;
 import io.grpc.Channel;
@@ -88,6 +89,11 @@ public final class TurnkeepClient implements AutoCloseable {
   /** Begins a worker for the tools of that queue. */
   public Worker.Builder worker(String queue) {
     return new Worker.Builder(this, queue);
+  }
+
+  /** Follows the turns and approvals of all the caller's sessions. */
+  public FeedStream feed(WatchFeedRequest request) {
+    return new FeedStream(transport, Scope.current().until(closing), request);
   }
 
   /** Follows a session's log. */
