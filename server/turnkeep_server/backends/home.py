@@ -9,6 +9,7 @@ from pathlib import Path
 from turnkeep_server.base.folders import UntrustedFolder
 from turnkeep_server.base.limits import INSTRUCTIONS_FILE_BYTES
 
+_PATHS_SEEN = "paths-seen"
 _INSTRUCTIONS = ("AGENTS.md", "CLAUDE.md", "GEMINI.md")
 
 
@@ -20,6 +21,18 @@ class Home:
     environ: Mapping[str, str] = field(repr=False)  # The operator's, with stand-ins for keys.
     models_url: str = ""  # Where its stand-ins are taken, if it has any.
     is_confined: bool = False
+
+    def drop_if_moved(self, indexes: Sequence[str]) -> None:
+        """Another mechanism shows other paths. A CLI rebuilds the indexes that name the old ones.
+
+        Each is a glob within `state`.
+        """
+        here = os.fsencode(f"{self.work}\n{self.state}")
+        if self.files.read(_PATHS_SEEN) not in (None, here):
+            for pattern in indexes:
+                for found in list(self.files.root.glob(pattern)):
+                    self.files.remove(str(found.relative_to(self.files.root)))
+        self.files.write(_PATHS_SEEN, here)
 
 
 def instructions_file(work: Path, own: Sequence[str]) -> str:

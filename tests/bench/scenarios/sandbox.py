@@ -1,9 +1,10 @@
-"""Time that each mechanism adds to a CLI's turn, over `kind = "none"`: medians of new sessions.
+"""Time that each mechanism adds to a CLI's turn, over `kind = "none"`: the median of paired turns.
 
 The CLI is the fake one, so that its own time varies little. It makes one model call, by the proxy.
 """
 
 import time
+from operator import sub
 from statistics import median
 
 from aiohttp import web
@@ -24,21 +25,22 @@ say(model.getresponse().read().decode())
 
 
 async def measure(stack, load, size):
-    turn, took = Turn(), {}
+    turn, took = Turn(), {kind: [] for kind in ("none", *MECHANISMS)}
 
     async def reply(_):
         return web.Response(text=turn.reply)
 
     async with serving(web.post("/v1/messages", reply)) as url:
         backend = section(ANTHROPIC_BASE_URL=url, ANTHROPIC_API_KEY="a-dummy-key")
-        for kind in ("none", *MECHANISMS):
-            server, times = await stack.launch(using(kind) + backend), []
-            for _ in range(1 + size.samples):
+        servers = {}
+        for kind in took:
+            stack.store_url = f"sqlite:///{stack.folder}/{kind}.db"
+            servers[kind] = await stack.launch(using(kind) + backend)
+            await servers[kind].api.ListBackends()  # This pays for the probes.
+        for _ in range(size.samples):
+            for kind, server in servers.items():
                 start = time.monotonic()
                 load.check_result(turn, await server.api.run(TASK, config={"backend": "fake"}))
-                times.append(ms_since(start))
-            took[kind] = median(times[1:])  # The first pays for the probes.
-            server.terminate()
-            await server.exited()
-    added = {f"{kind}_added_ms": took[kind] - took["none"] for kind in MECHANISMS}
-    return {"unconfined_ms": took["none"], **added}
+                took[kind].append(ms_since(start))
+    added = {f"{kind}_added_ms": median(map(sub, took[kind], took["none"])) for kind in MECHANISMS}
+    return {"unconfined_ms": median(took["none"]), **added}

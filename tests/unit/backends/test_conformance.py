@@ -96,7 +96,7 @@ async def test_a_conversation_streams_resumes_and_is_forgotten(cli, start, model
     assert b"never-inlined" not in sent.body
     assert not effort or b'"effort":"low"' in sent.body
 
-    _, _, ask = await start()  # As after a restart of the server.
+    _, _, ask = await start(using("landlock"))  # As after a restart, which shows it other paths.
     second = Recording()
     attachments = [picture(), Media("text/plain", "notes.txt", data=b"\xef\xbb\xbffrom-the-notes")]
     again = await ask(

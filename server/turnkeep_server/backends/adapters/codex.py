@@ -63,6 +63,7 @@ class Codex(Cli):
 
     def prepare(self, question: Question, home: Home) -> Launch:
         own = self._settings()
+        home.drop_if_moved(["home/.codex/*.sqlite*"])
         home.files.write("home/.codex/config.toml", self.operators_file("config.toml").encode())
         repositorys = instructions(question.cwd, ["AGENTS.override.md"])
         memory = "\n\n".join(filter(None, [self.operators_file("AGENTS.md"), repositorys]))

@@ -38,6 +38,7 @@ class Gemini(Cli):
         return dataclasses.replace(GOOGLE, keys=()) if chosen == "oauth-personal" else GOOGLE
 
     def prepare(self, question: Question, home: Home) -> Launch:
+        home.drop_if_moved(["home/.gemini/projects.json", "home/.gemini/*/*/.project_root"])
         home.files.write("home/.gemini/settings.json", json.dumps(self._settings()).encode())
         # It appends this file to its own instructions, and would import each `@path` in it.
         added = f"\n{instructions(question.cwd, ['GEMINI.md'])}\n\n{question.system_prompt}"
