@@ -59,4 +59,6 @@ class Figures:
 
     async def _known(self, prefix: str, model: str) -> KnownModel | None:
         price_list = price_list_of(prefix, self._section(prefix))
+        if not price_list or prefix == "local":
+            return None
         return await self.lists.find(price_list, model.removeprefix("models/"))

@@ -71,6 +71,27 @@ async def test_a_providers_address_and_key_are_tried(provider, unheard, wire, pa
     assert await status(f"http://{unheard}?key={KEY}") == "problem"
 
 
+@pytest.mark.parametrize(
+    ("prefix", "path", "status", "words"),
+    [
+        ("openrouter", "/api/v1/key", 401, ""),  # Its list of models needs no key.
+        ("xai", "/v1/models", 400, "Incorrect API key provided"),
+        ("groq", "/openai/v1/models", 401, ""),
+    ],
+)
+async def test_a_hosts_bad_key_is_a_problem(prefix, path, status, words):
+    async def refuse(_):
+        return web.json_response({"error": words}, status=status)
+
+    app, name = web.Application(), prefix.upper()
+    app.router.add_get(path, refuse)
+    async with TestServer(app) as server:
+        environ = {f"{name}_BASE_URL": str(server.make_url("")), f"{name}_API_KEY": KEY}
+        finding = await check_provider(prefix, ProviderConfig(), environ)
+    assert finding.status == "problem"
+    assert finding.detail.endswith(f"check {name}_API_KEY")
+
+
 async def test_a_models_price_and_window_are_shown():
     async def found(name, has_spend_limit):
         finding = await check_figures(name, Figures({}), has_spend_limit)

@@ -184,20 +184,23 @@ async def test_without_the_extra_the_error_says_what_to_install(from_wheel, tmp_
     assert "Traceback" not in done.stderr
 
 
-async def test_the_newest_cloud_libraries_give_credentials(wheel, from_wheel, tmp_path):
-    async def ask(programs, name):
-        command = [programs / "turnkeep", "run", "Hi", "--json", "--model", name]
-        return await run(*command, folder=tmp_path, environ=environ)
-
-    with_extras = install(tmp_path / "venv", f"{wheel}[azure,bedrock,vertex]", pinned=False)
+async def test_the_newest_libraries_give_cloud_credentials_and_prices(wheel, tmp_path):
+    program = """
+import asyncio
+from turnkeep_server.models.figures import Figures
+from turnkeep_server.models.hosts import HOSTS
+for name in "azure", "bedrock", "vertex":
+    print(HOSTS[name].credentials("eu-west-1").fetch().secrets[-1])
+model = "bedrock:global.anthropic.claude-haiku-4-5-20251001-v1:0"
+print(asyncio.run(Figures({}).price(model)).input)
+"""
+    programs = install(tmp_path / "venv", f"{wheel}[azure,bedrock,vertex]", pinned=False)
     async with Clouds() as clouds:
         environ = clouds.environ(tmp_path)
-        assert '".[vertex]"' in (await ask(from_wheel, "vertex:claude-haiku-4-5")).stderr
-        for name in ("bedrock:claude-haiku-4-5", "vertex:claude-haiku-4-5", "azure:mistral-large"):
-            done = await ask(with_extras, name)
-            assert (done.returncode, "hello" in done.stdout) == (0, True), done.stderr
-            assert "cost" in done.stdout or "claude" not in name
-    assert clouds.tokens == 3
+        done = await run(programs / "python", "-c", program, folder=tmp_path, environ=environ)
+
+    tokens = [f"dummy-token-{number}" for number in (1, 2, 3)]
+    assert done.stdout.split() == [*tokens, "1.0"], done.stderr
 
 
 @pytest.fixture
