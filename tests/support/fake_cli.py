@@ -1,6 +1,6 @@
 """Stands in for Claude Code, or an ACP agent, where a real one cannot be made to misbehave.
 
-Its question is Python, which it runs.
+Its question is Python, which it runs. Told to go on with a turn, it runs `ON_RESUME` instead.
 """
 
 import json
@@ -12,6 +12,7 @@ import time
 ACP = "--acp" in sys.argv
 STUBBORN = "trap '' TERM HUP INT; echo; while :; do sleep 1; done"
 requests = []
+texts = []  # Of Claude Code's question.
 ending = {}  # More fields for the turn's last message.
 logins = []  # ACP's `authMethods`. With any, only the method `good` unlocks `locked`.
 locked = {"session/new", "session/resume"}
@@ -34,6 +35,27 @@ def say(text):
         send(type="stream_event", event={"type": "content_block_delta", "delta": delta})
 
 
+def keep_transcript():
+    os.makedirs(folder := os.path.expanduser("~/.claude/projects/work"), exist_ok=True)
+    with open(f"{folder}/transcript.jsonl", "a") as transcript:
+        print(json.dumps(texts), file=transcript)
+
+
+def run(command):
+    """Runs it if it is given leave, and returns what it was told."""
+    use = {"type": "tool_use", "id": command, "name": "Bash"}
+    send(type="assistant", message={"content": [use]})
+    given = {"command": command, "description": f"in the words of process {time.time()}"}
+    request = {"subtype": "can_use_tool", "tool_name": "Bash", "input": given}
+    send(type="control_request", request_id="r", request=request)
+    answer = json.loads(sys.stdin.readline())["response"]["response"]
+    if answer["behavior"] == "allow":
+        say("started;")
+        subprocess.run(answer["updatedInput"]["command"], shell=True)
+    send(type="user", message={"content": [{"type": "tool_result", "tool_use_id": command}]})
+    return answer["behavior"]
+
+
 def leave_grandchildren():
     """Both ignore SIGTERM and hold our stderr, and one has left the process group."""
     for detached in (False, True):
@@ -50,10 +72,10 @@ def hang():
 
 def claude_code():
     sys.stdin.readline()
-    question = json.loads(sys.stdin.readline())["message"]["content"][-1]["text"]
+    texts.extend(each["text"] for each in json.loads(sys.stdin.readline())["message"]["content"])
     session_id = f"session-{os.urandom(4).hex()}"
     send(type="system", subtype="init", session_id=session_id)
-    exec(question)
+    exec(os.environ["ON_RESUME"] if texts[-1].startswith("[You were stopped") else texts[-1])
     send(type="result", is_error=False, session_id=session_id, **ending)
 
 

@@ -55,6 +55,9 @@ class Recording:
         new += (usage.cached_input_tokens, usage.reasoning_tokens)
         self.tokens = tuple(map(sum, zip(self.tokens, new, strict=True)))
 
+    async def auto_approve(self, name, arguments_json, action):
+        return ALLOW
+
     async def approve(self, name, arguments_json, action):
         self.asked.append((name, json.loads(arguments_json)))
         self.actions.append(action)

@@ -201,7 +201,7 @@ type BackendSupport struct {
 	EditedApprovals bool `protobuf:"varint,5,opt,name=edited_approvals,json=editedApprovals,proto3" json:"edited_approvals,omitempty"`
 	// It reports its tokens.
 	Usage bool `protobuf:"varint,6,opt,name=usage,proto3" json:"usage,omitempty"`
-	// Its sessions can be paused, steered and forked.
+	// Its sessions can be paused and steered.
 	TurnControl   bool `protobuf:"varint,7,opt,name=turn_control,json=turnControl,proto3" json:"turn_control,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

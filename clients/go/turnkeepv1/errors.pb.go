@@ -179,9 +179,10 @@ const (
 	ErrorReason_ERROR_REASON_BACKEND_FAILED ErrorReason = 114
 	// A failed turn: the agent CLI exited, or broke its protocol, before it had answered.
 	ErrorReason_ERROR_REASON_BACKEND_CRASHED ErrorReason = 115
-	// A failed turn: the server that ran the agent CLI stopped. The question is not put again.
+	// A failed turn: the server that ran the agent CLI stopped, and no transcript says how far it had got.
+	// The question is not put again.
 	ErrorReason_ERROR_REASON_BACKEND_LOST ErrorReason = 116
-	// A failed turn: no server that has the session's clone and transcript took the turn.
+	// A failed turn: the CLI cannot resume its session, or its files were never stored and are on another server.
 	ErrorReason_ERROR_REASON_BACKEND_FILES_MISSING ErrorReason = 117
 	// A failed turn: it wanted more than `budget.max_model_calls`.
 	ErrorReason_ERROR_REASON_MODEL_CALL_BUDGET ErrorReason = 118

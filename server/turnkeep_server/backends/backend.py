@@ -108,7 +108,7 @@ class Decision:
 class Receiver(Protocol):
     """Takes a consult as it happens. While a call is awaited, the CLI's output is not read.
 
-    Only `approve` overlaps with other calls. No text holds a lone surrogate or the value of a
+    Only approvals overlap with other calls. No text holds a lone surrogate or the value of a
     secret that was passed on. An exception ends the CLI, and comes out of `consult` as it is.
     """
 
@@ -133,6 +133,11 @@ class Receiver(Protocol):
     async def approve(self, name: str, arguments_json: str, action: v1.Action | None) -> Decision:
         """Several may be open at once. One is cancelled if the CLI withdraws it, or ends."""
 
+    async def auto_approve(
+        self, name: str, arguments_json: str, action: v1.Action | None
+    ) -> Decision:
+        """The same, for a call that the operator allows unasked."""
+
 
 class Backend(Protocol):
     @property
@@ -141,6 +146,10 @@ class Backend(Protocol):
     @property
     def reports_cost(self) -> bool:
         """Whether each turn's usage is sure to come with a cost. An ACP agent's may, or may not."""
+
+    @property
+    def resumes(self) -> bool:
+        """Whether it can go on with a session that another process began."""
 
     async def detect(self) -> Detection:
         """Never raises, and spends no tokens."""

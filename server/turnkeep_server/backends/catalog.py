@@ -130,6 +130,10 @@ class _Probed:
     def supports(self) -> Supports:
         return self._backend.supports
 
+    @property
+    def resumes(self) -> bool:
+        return self._backend.resumes
+
     async def detect(self) -> Detection:
         if self._probe is None or (self._probe.done() and time.monotonic() >= self._stale_at):
             self._probe = asyncio.create_task(self._detect())

@@ -71,6 +71,7 @@ class Cli(abc.ABC):
     grace_seconds: ClassVar[float] = GRACE_SECONDS
     supports = Supports()
     reports_cost = False
+    resumes = True
 
     def __init__(
         self, name: str, config: BackendConfig, environ: Mapping[str, str], sandbox: Sandbox

@@ -97,17 +97,17 @@ class Relay:
     async def approve(self, name: str, arguments: object, describe: Describe) -> Decision:
         """The decision's `arguments_json` is set only if it differs from what was asked."""
         automatic = self._approvals.automatic
-        if automatic.allows_name(name):
-            return Decision(allow=True)
         asked = self._redactor.json(arguments)
         shown = json.loads(asked)
         async with self._in_order:
             action = await asyncio.to_thread(self._approvals.action, describe, shown)
         # What redaction has hidden might be anything.
-        if action is not None and shown == arguments and automatic.allows(action):
-            return Decision(allow=True)
+        is_allowed = automatic.allows_name(name) or (
+            action is not None and shown == arguments and automatic.allows(action)
+        )
+        ask = self._receiver.auto_approve if is_allowed else self._receiver.approve
         try:
-            decision = await self._receiver.approve(self._redactor.text(name), asked, action)
+            decision = await ask(self._redactor.text(name), asked, action)
         except Exception as error:
             raise ReceiverFailed(error) from None
         if not decision.arguments_json or json.loads(decision.arguments_json) == shown:

@@ -36,6 +36,9 @@ class Snapshots:
         """Whether the folder is that snapshot, but for what has been done in it since."""
         return not snapshot_id or (self._indexes / snapshot_id).exists()
 
+    def has_any(self, pattern: str) -> bool:
+        return any(map(self.files.names, self._glob(pattern)))
+
     def take(
         self, last: Snapshot, transcript: str, clone: Differences | None
     ) -> tuple[Snapshot, list[bytes]]:

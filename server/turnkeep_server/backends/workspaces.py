@@ -80,6 +80,11 @@ class Workspaces:
         is_whole = (folder / "state").is_dir() and not (folder / _UNFINISHED).exists()
         return is_whole and Snapshots(folder).follows(snapshot.id)
 
+    def has_transcript(self, session_id: str, transcript: str) -> bool:
+        with contextlib.suppress(OSError):
+            return Snapshots(self._folder(session_id)).has_any(transcript)
+        return False
+
     async def check(self, name: str, ref: str = "") -> None:
         """`Refusal` for an unknown workspace or ref; `BackendError` if it cannot be reached.
 

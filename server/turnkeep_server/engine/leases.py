@@ -20,6 +20,7 @@ class Leases:
         self._capacity = capacity
         self.held: dict[str, LiveTree] = {}
         self.is_draining = False
+        self.is_leaving = False  # The drain's time is up, so work that can be parked must be.
         self._reserved = 0  # Being taken: the store has not answered yet.
         self._fewer = asyncio.Event()  # Set when a lease or a reservation ends.
         self._has_backlog = False  # Trees may be waiting for room, and they come first.
@@ -50,6 +51,12 @@ class Leases:
 
     def stop_taking(self) -> None:
         self.is_draining = True
+        for live in self.held.values():
+            live.wake()
+
+    def leave(self) -> None:
+        self.is_leaving = True
+        self.stop_taking()
 
     async def all_ended(self) -> None:
         while self.held or self._reserved:

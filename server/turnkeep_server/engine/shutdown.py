@@ -12,7 +12,7 @@ from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.config.schema import Config
 from turnkeep_server.core.rules.agents import Agents
-from turnkeep_server.core.rules.work import ToolRun, in_flight
+from turnkeep_server.core.rules.work import Consult, ToolRun, in_flight
 from turnkeep_server.engine.leases import Leases
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.engine.readiness import Readiness
@@ -58,6 +58,7 @@ class Shutdown:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(grace - notice):
                 await self._leases.all_ended()
+        await self._park_consults()
         if written is None:
             timeouts: list[float] = [tool.timeout for tool in config.tools.values()]
             timeouts += [server.timeout for server in config.mcp.values()]
@@ -82,6 +83,15 @@ class Shutdown:
                 await self._store.hand_back([live.root_id for live in held])
             except Refusal as refusal:
                 log.warning("could not hand leases back, so they will expire", why=str(refusal))
+
+    async def _park_consults(self) -> None:
+        """Each agent CLI is stopped and its folder stored, so that any server can go on with it."""
+        self._leases.leave()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(limits.CLI_PARKING_SECONDS):
+                for live in list(self._leases.held.values()):
+                    while live.lease and any(isinstance(w, Consult) for w in live.lease.tasks):
+                        await live.changed()
 
     async def _finish_tools(self, longest: float) -> None:
         """Waits for tools that could not be run again, each of which ends by its own time-out."""

@@ -32,6 +32,10 @@ class SessionFolders:
         """Whether this server has the folder as it was last worked in."""
         return self._workspaces.holds(session.id, session.snapshot)
 
+    def has_transcript(self, session: SessionState) -> bool:
+        transcript = self._backends.transcript(session.config.backend)
+        return self._workspaces.has_transcript(session.id, transcript)
+
     async def open(self, job: Job, session_id: str) -> Place:
         async with self._locks.setdefault(session_id, asyncio.Lock()):
             session = job.live.tree.session(session_id)
@@ -52,7 +56,7 @@ class SessionFolders:
             if last.id:
                 saved.snapshot.backend_session_id = last.backend_session_id
             await _record(job, session_id, saved, saved.snapshot)
-            return dataclasses.replace(place, notice=_moved(last) if last.id else "")
+            return dataclasses.replace(place, notice=_moved(session) if last.id else "")
 
     async def save(self, job: Job, session_id: str, *, with_patch: bool = True) -> None:
         """Stores what has changed. It does nothing if the folder was never opened here."""
@@ -79,7 +83,7 @@ class SessionFolders:
     async def _keep(self, job: Job, session: SessionState, saved: Saved) -> None:
         new, last = saved.snapshot, session.snapshot
         is_same = (new.left_out, new.backend_session_id) == (last.left_out, last.backend_session_id)
-        is_news = saved.layers or new.is_whole or not is_same
+        is_news = saved.layers or new.is_whole or session.has_unstored_work or not is_same
         if is_news or saved.changes is not None:
             await _record(job, session.id, saved, new if is_news else None)
 
@@ -97,12 +101,17 @@ async def _layers(job: Job, session: SessionState) -> AsyncIterator[bytes]:
         yield await whole_blob(job, session.id, blob_id)
 
 
-def _moved(snapshot: Snapshot) -> str:
-    kept = "Its files are as you left them."
+def _moved(session: SessionState) -> str:
+    snapshot, said = session.snapshot, ["Your working folder has been restored from a stored copy."]
     if snapshot.base_commit:
-        kept = "It was cloned and set up again, and has your changes and commits."
-    lost = "Nothing that you put outside it came along"
+        said.append("It was cloned and set up again, and has your changes and commits.")
+    if session.has_unstored_work:
+        said.append(
+            "A server was lost, and with it your last changes and your memory of them. "
+            "Whatever that work did outside the folder still stands."
+        )
+    said.append("Nothing that you put outside the folder came along.")
     if snapshot.left_out:
         named = ", ".join(map(quoted, snapshot.left_out))
-        lost += f", nor did what is ignored by git or too large to store, such as {named}"
-    return f"[Your working folder has been restored from a stored copy. {kept} {lost}.]"
+        said.append(f"Nor did what git ignores or what was too large to store, such as {named}.")
+    return f"[{' '.join(said)}]"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from turnkeep import v1
 from turnkeep_server.base.errors import draining
 from turnkeep_server.base.slices import in_slices
-from turnkeep_server.core.rules import admission, consults, imports
+from turnkeep_server.core.rules import admission, imports
 from turnkeep_server.engine.creating import PIECE_BYTES, Creator, NewTree
 from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.leases import Leases
@@ -66,7 +66,7 @@ class Creation:
                 self._policy.check_allowed(caller.owner, requested)
                 if config is not None:
                     await self._policy.check_runnable(config)
-                    consults.check_fixed(v1.AgentConfig(), tree.change.agents.resolve(config))
+                    source.check_config(tree.change.agents.resolve(config))
                 await claim.take(_memory_for(largest))
                 await source.copy_into(tree, requested)
 

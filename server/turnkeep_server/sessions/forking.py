@@ -12,7 +12,7 @@ from turnkeep_server.engine.blobs import blob_size, read_blob
 from turnkeep_server.engine.creating import NewTree
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.store.store import Store
-from turnkeep_server.stored.v1.record_pb2 import Origin, Record
+from turnkeep_server.stored.v1.record_pb2 import Origin, Record, Snapshot
 
 _PAGE_BYTES = 256 * limits.KIB  # Small, as many forks may be reading before any has its memory.
 
@@ -21,8 +21,7 @@ class ForkSource:
     def __init__(self, store: Store, live: LiveTree, session_id: str, through_turn_id: str) -> None:
         self._store, self._live, self._id = store, live, session_id
         self._folded = live.folded(session_id)
-        if self._folded.state.config.backend:
-            raise consults.unsupported("keeps its own history, so its session cannot be forked")
+        self._snapshot: Snapshot | None = None
         self._last = forks.last_sequence(self._folded.ledger, through_turn_id)
 
     async def survey(self) -> tuple[v1.AgentConfig, int]:
@@ -32,11 +31,14 @@ class ForkSource:
         """
         size, blob_ids, requested = _Size(), set[str](), forks.RequestedConfig()
         finished = forks.finished_turns(self._folded.ledger, self._last)
+        folder = forks.StoredFolder()
         async for record in self._records(size):
             requested.read(record)
+            folder.read(record)
             if record.event.turn_id in finished:
                 blob_ids.update(forks.blob_ids(record.event))
-        for blob_id in blob_ids:
+        self._snapshot = folder.whole()
+        for blob_id in blob_ids | self._layer_ids:
             size.add(await blob_size(self._store, self._live, self._id, blob_id))
         return requested.config, size.largest
 
@@ -47,14 +49,28 @@ class ForkSource:
         )
         admission.create_session(change, change.root, origin)
         copier = forks.Copier(change, forks.finished_turns(self._folded.ledger, self._last))
-        async for record in self._records(_Size()):
-            for blob_id in copier.copy(record):
+
+        async def copy_blobs(blob_ids: set[str]) -> None:
+            for blob_id in blob_ids:
                 copier.add_blob(
                     blob_id, await read_blob(self._store, self._live, self._id, blob_id)
                 )
                 await tree.store_piece_if_full()
+
+        async for record in self._records(_Size()):
+            await copy_blobs(copier.copy(record))
             await tree.store_piece_if_full()
-        copier.finish()
+        await copy_blobs(self._layer_ids)
+        copier.finish(self._snapshot)
+
+    def check_config(self, config: v1.AgentConfig) -> None:
+        """A fork goes on in a copy of its source's folder, and from its CLI's transcript."""
+        has_folder = self._snapshot is not None
+        consults.check_fixed(self._folded.state.config, config, has_folder=has_folder)
+
+    @property
+    def _layer_ids(self) -> set[str]:
+        return set(self._snapshot.layer_ids if self._snapshot else ())
 
     async def _records(self, size: "_Size") -> AsyncIterator[Record]:
         sequence = 0

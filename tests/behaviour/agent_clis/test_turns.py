@@ -166,12 +166,11 @@ async def test_what_cannot_work_is_refused_before_anything_is_stored(
     assert not (await api.ListSessions()).sessions
 
 
-async def test_it_cannot_be_paused_steered_forked_or_swapped(api):
+async def test_it_cannot_be_paused_steered_or_swapped(api):
     stream, session_id = await working(api)
     for call in (
         lambda: api.Pause(session_id=session_id),
         lambda: api.SendMessage(session_id=session_id, message="m", on_busy=v1.ON_BUSY_STEER),
-        lambda: api.ForkSession(session_id=session_id),
         lambda: api.Start(session_id=session_id, task="m", config=v1.AgentConfig()),
         lambda: api.Start(session_id=session_id, task="m", config={"backend": "fake"}),
     ):
@@ -360,7 +359,7 @@ async def test_an_interrupt_reaches_a_subagents_cli(api, model):
     assert [each.outcome for each in outcomes] == [v1.TOOL_OUTCOME_UNKNOWN]
 
 
-async def test_after_kill_9_the_question_is_not_put_again(spawn, toml):
+async def test_after_kill_9_a_cli_with_no_transcript_is_not_asked_again(spawn, toml):
     server = await spawn(toml, environ=ENVIRON)
     stream, session_id = await working(server.api)
     stream.cancel()
@@ -387,14 +386,3 @@ async def test_turns_go_to_the_replica_that_has_the_files(serve, toml, tmp_path)
     returned = await serve(toml, environ=ENVIRON)
     await returned.parts.files.delete_if_released([session_id])
     assert [*(tmp_path / "data" / "sessions").iterdir()] == []
-
-
-@replicas
-async def test_a_session_moves_when_its_replica_is_gone(serve, toml, tmp_path, monkeypatch):
-    monkeypatch.setattr(quotas, "SECONDS_BEFORE_MOVING", 0.1)
-    home = await serve(toml, environ=ENVIRON)
-    session_id = (await home.api.run(EDIT, config=CONFIG)).session_id
-    await home.stop()
-    away = await serve(toml, environ=ENVIRON, data_dir=str(tmp_path / "away"))
-    result = await away.api.run('say(open("new.txt").read())', session_id=session_id)
-    assert (result.output, [each.path for each in result.changes.files]) == ("new", ["new.txt"])

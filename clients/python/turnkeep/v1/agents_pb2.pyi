@@ -125,7 +125,7 @@ class BackendSupport(_message.Message):
     usage: _builtins.bool
     """It reports its tokens."""
     turn_control: _builtins.bool
-    """Its sessions can be paused, steered and forked."""
+    """Its sessions can be paused and steered."""
     def __init__(
         self,
         *,

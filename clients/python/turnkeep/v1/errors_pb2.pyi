@@ -178,9 +178,11 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_BACKEND_CRASHED: _ErrorReason.ValueType  # 115
     """A failed turn: the agent CLI exited, or broke its protocol, before it had answered."""
     ERROR_REASON_BACKEND_LOST: _ErrorReason.ValueType  # 116
-    """A failed turn: the server that ran the agent CLI stopped. The question is not put again."""
+    """A failed turn: the server that ran the agent CLI stopped, and no transcript says how far it had got.
+    The question is not put again.
+    """
     ERROR_REASON_BACKEND_FILES_MISSING: _ErrorReason.ValueType  # 117
-    """A failed turn: no server that has the session's clone and transcript took the turn."""
+    """A failed turn: the CLI cannot resume its session, or its files were never stored and are on another server."""
     ERROR_REASON_MODEL_CALL_BUDGET: _ErrorReason.ValueType  # 118
     """A failed turn: it wanted more than `budget.max_model_calls`."""
 
@@ -346,9 +348,11 @@ ERROR_REASON_BACKEND_FAILED: ErrorReason.ValueType  # 114
 ERROR_REASON_BACKEND_CRASHED: ErrorReason.ValueType  # 115
 """A failed turn: the agent CLI exited, or broke its protocol, before it had answered."""
 ERROR_REASON_BACKEND_LOST: ErrorReason.ValueType  # 116
-"""A failed turn: the server that ran the agent CLI stopped. The question is not put again."""
+"""A failed turn: the server that ran the agent CLI stopped, and no transcript says how far it had got.
+The question is not put again.
+"""
 ERROR_REASON_BACKEND_FILES_MISSING: ErrorReason.ValueType  # 117
-"""A failed turn: no server that has the session's clone and transcript took the turn."""
+"""A failed turn: the CLI cannot resume its session, or its files were never stored and are on another server."""
 ERROR_REASON_MODEL_CALL_BUDGET: ErrorReason.ValueType  # 118
 """A failed turn: it wanted more than `budget.max_model_calls`."""
 Global___ErrorReason: _TypeAlias = ErrorReason  # noqa: Y015

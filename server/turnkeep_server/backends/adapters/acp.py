@@ -63,6 +63,7 @@ class AcpAgent(Cli):
             images=handshake.takes_images,
             system_prompt=handshake.takes_system_prompt,
         )
+        self.resumes = handshake.resumes
         return version
 
 
@@ -78,7 +79,7 @@ class AcpDialogue:
     action_of = staticmethod(requests.of_acp)
 
     def __init__(self, question: Question, link: Link) -> None:
-        self.takes_images = self.takes_system_prompt = False
+        self.takes_images = self.takes_system_prompt = self.resumes = False
         self._question = question
         self._link = link
         self._relay = link.relay
@@ -163,6 +164,7 @@ class AcpDialogue:
             self.takes_images = bool(able.prompt_capabilities and able.prompt_capabilities.image)
             sessions = able.session_capabilities
             self.takes_system_prompt = bool(sessions and sessions.system_prompt is not None)
+            self.resumes = bool(able.load_session or (sessions and sessions.resume is not None))
             if self.chooses_login:
                 self._logins = _unattended_logins(self._result.get("authMethods") or [])
             yield agent, hello
@@ -309,6 +311,8 @@ class _SilentReceiver:
 
     async def approve(self, name: str, arguments_json: str, action: v1.Action | None) -> Decision:
         return Decision(allow=False)
+
+    auto_approve = approve
 
 
 def _text_block(text: str) -> schema.TextContentBlock:

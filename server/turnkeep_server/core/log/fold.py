@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from turnkeep import v1
+from turnkeep_server.core.log.cli_progress import TOOL_CHANNELS
 from turnkeep_server.core.log.lifecycle import WORKS
 from turnkeep_server.core.log.records import micros
 from turnkeep_server.core.log.state import OpenCall, Phase, SessionState, State, Turn
 from turnkeep_server.core.log.tool_names import DELEGATING
-from turnkeep_server.stored.v1.record_pb2 import Record
+from turnkeep_server.stored.v1.record_pb2 import Record, Snapshot
 
 T = TypeVar("T")
 _END_OF_WAIT = ("turn_started", "iteration_started", "iteration_finished", "assistant_message")
@@ -28,6 +29,10 @@ def apply(session: SessionState, record: Record) -> None:
         turn.last_sequence = event.sequence
         if turn.is_consult:
             turn.batch = record.batch or turn.batch
+            turn.cli = turn.cli.after(record)
+            session.has_unstored_work |= (
+                event.backend_event.channel in TOOL_CHANNELS or record.control.cli_answered.allowed
+            )
         if on_turn := (_CONSULT_FACTS if turn.is_consult else _TURN_FACTS).get(kind):
             on_turn(turn, event, record)
 
@@ -128,11 +133,15 @@ def _state_changed(session: SessionState, event: v1.Event, record: Record) -> No
     if record.control.HasField("changes"):
         session.changes = record.control.changes
     if record.control.HasField("snapshot"):
-        session.snapshot = snapshot = record.control.snapshot
-        session.backend_session_id = snapshot.backend_session_id
-        session.layer_ids = (*(() if snapshot.is_whole else session.layer_ids), *snapshot.layer_ids)
+        keep_snapshot(session, record.control.snapshot)
     _spend(session, record.control.usage)
     _enter(session, event.state_changed.state)
+
+
+def keep_snapshot(session: SessionState, snapshot: Snapshot) -> None:
+    session.snapshot, session.has_unstored_work = snapshot, False
+    session.backend_session_id = snapshot.backend_session_id
+    session.layer_ids = (*(() if snapshot.is_whole else session.layer_ids), *snapshot.layer_ids)
 
 
 def _turn_finished(session: SessionState, event: v1.Event, _: Record) -> None:

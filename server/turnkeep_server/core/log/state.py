@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple, Self, TypeAlias
 
 from turnkeep import v1
+from turnkeep_server.core.log.cli_progress import CliProgress
 from turnkeep_server.stored.v1.record_pb2 import (
     Chain,
     Ending,
@@ -19,6 +20,7 @@ from turnkeep_server.stored.v1.record_pb2 import (
 )
 
 State: TypeAlias = v1.AgentState.ValueType
+_NOT_STARTED = CliProgress()
 
 
 class Tokens(NamedTuple):
@@ -129,6 +131,7 @@ class Turn(Copyable):
     # An agent CLI does it, in one iteration whose "model call" is in flight until it ends.
     is_consult: bool = False
     batch: int = 0
+    cli: CliProgress = _NOT_STARTED
     decisions: Mapping[str, v1.ApprovalDecided] = field(default_factory=dict)
 
     @property
@@ -174,6 +177,7 @@ class SessionState(Copyable):
     )  # The last. Its id is empty if it has none.
     changes: v1.Changes | None = None  # In its own clone, as last stored.
     layer_ids: tuple[str, ...] = ()  # Of that snapshot, and of those that it follows.
+    has_unstored_work: bool = False  # Its CLI has used a tool since that snapshot.
 
     def copy(self) -> Self:
         twin = super().copy()
@@ -221,4 +225,5 @@ def child_turn_id(call_id: str) -> str:
 
 def is_consulting(session: SessionState, sessions: Sessions) -> bool:
     """Whether an agent CLI is at work for this session's turn."""
-    return any(turn.is_consult and turn.message_id for _, turn in active_turns(session, sessions))
+    turns = active_turns(session, sessions)
+    return any(turn.is_consult and turn.message_id and not turn.is_parked for _, turn in turns)

@@ -4,12 +4,13 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log.state import SessionState, Turn
-from turnkeep_server.core.rules import calls, endings, spend
+from turnkeep_server.core.rules import calls, endings, parking, spend
 from turnkeep_server.core.rules.change import Change
-from turnkeep_server.stored.v1.record_pb2 import Control
+from turnkeep_server.stored.v1.record_pb2 import CliCall, Control, Wait
 
-# While this is a consult's stored `wait_reason`, its question has not been put.
-CLI_CAPACITY = "cli_capacity"
+CLI_CAPACITY, WORKSPACE, RESTART = "cli_capacity", "workspace", "restart"
+# While one of these is a consult's stored `wait_reason`, no CLI runs for it.
+NOT_RUNNING = (CLI_CAPACITY, WORKSPACE, RESTART)
 _NEVER_BEGAN = (v1.ERROR_REASON_BACKEND_UNAVAILABLE, v1.ERROR_REASON_BACKEND_AUTHENTICATION)
 
 
@@ -39,13 +40,19 @@ def note(change: Change, session: SessionState, turn: Turn, control: Control) ->
     spend.count(change, turn, control.usage.cost_micros)
 
 
+def start(change: Change, session: SessionState, _turn: Turn) -> None:
+    change.announce(session, control=Control(cli_starts=True), wait_reason="")
+
+
 def end_message(change: Change, session: SessionState, turn: Turn) -> None:
     draft = change.circumstances.draft(turn.message_id)
     if draft is not None and any(draft):
         endings.keep_draft(change, session, turn, draft, v1.STOP_REASON_END_TURN, partial=False)
 
 
-def ask(change: Change, session: SessionState, turn: Turn, given: v1.ToolCall) -> None:
+def ask(
+    change: Change, session: SessionState, turn: Turn, given: v1.ToolCall, asked: CliCall
+) -> None:
     call = v1.ToolCall(id=given.id, name=given.name[: limits.TOOL_NAME_CHARACTERS])
     room = limits.INLINE_ARGUMENTS_BYTES - sum(each.call.ByteSize() for each in turn.calls.values())
     call.arguments_json, call.arguments_blob_id = change.store_json(
@@ -53,11 +60,33 @@ def ask(change: Change, session: SessionState, turn: Turn, given: v1.ToolCall) -
     )
     action = given.action if given.HasField("action") else None
     calls.request_approval(change, session, turn, call, action)
+    change.announce(session, control=Control(cli_asked=asked))
 
 
 def withdraw(change: Change, session: SessionState, turn: Turn, call_id: str) -> None:
     if call_id in turn.calls:
         calls.abandon(change, session, turn, turn.calls[call_id], "the CLI withdrew its request")
+
+
+def lost() -> v1.AgentError:
+    text = (
+        "the server that ran the CLI stopped, and no transcript says how far it had got; "
+        "the question was not put again"
+    )
+    return v1.AgentError(reason=v1.ERROR_REASON_BACKEND_LOST, message=text, retryable=True)
+
+
+def park(change: Change, session: SessionState, turn: Turn) -> None:
+    """Its CLI has stopped. Another starts once every approval is decided and a server has room."""
+    if turn.ending is not None:
+        conclude(change, session, turn, v1.AgentResult())
+        return
+    spend.settle_unreported(change, session, turn)
+    if any(change.circumstances.draft(turn.message_id) or ()):
+        reason = "the CLI was stopped, and will go on from its transcript"
+        discarded = v1.DraftDiscarded(message_id=turn.message_id, reason=reason)
+        change.emit(session, turn.id, v1.Event(draft_discarded=discarded))
+    parking.park(change, session, turn, "" if turn.calls else RESTART, Wait())
 
 
 def conclude(change: Change, session: SessionState, turn: Turn, outcome: v1.AgentResult) -> None:

@@ -7,9 +7,12 @@ from google.protobuf.message import Message
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, quoted
+from turnkeep_server.core.log import fold
 from turnkeep_server.core.log.ledger import Ledger
+from turnkeep_server.core.log.state import SessionState
+from turnkeep_server.core.rules import consults
 from turnkeep_server.core.rules.change import Change
-from turnkeep_server.stored.v1.record_pb2 import Record
+from turnkeep_server.stored.v1.record_pb2 import Control, Record, Snapshot
 
 # These say how the source was run, and would rename, pause or stop the fork.
 _LEFT_OUT = ("session_created", "state_changed")
@@ -45,6 +48,33 @@ class RequestedConfig:
             self._waiting[record.event.turn_id] = record.admission.config
         elif record.event.HasField("turn_started"):
             self.config = self._waiting.pop(record.event.turn_id, self.config)
+
+
+class StoredFolder:
+    """Follows a log, to find the snapshot that it ends with."""
+
+    def __init__(self) -> None:
+        self._session = SessionState("")
+        self._has_transcript = False
+
+    def read(self, record: Record) -> None:
+        self._has_transcript |= bool(record.control.backend_session_id)
+        if record.control.HasField("snapshot"):
+            fold.keep_snapshot(self._session, record.control.snapshot)
+
+    def whole(self) -> Snapshot | None:
+        last = self._session.snapshot
+        if not last.id:
+            if self._has_transcript:
+                raise consults.unsupported(
+                    "can be forked only from a turn whose files were stored, "
+                    "which this one's were not; run another turn, and fork that"
+                )
+            return None
+        whole = Snapshot()
+        whole.CopyFrom(last)
+        whole.is_whole, whole.layer_ids[:] = True, self._session.layer_ids
+        return whole
 
 
 def blob_ids(message: Message) -> Iterator[str]:
@@ -99,6 +129,8 @@ class Copier:
     def add_blob(self, blob_id: str, data: bytes) -> None:
         self._change.edits[self._fork.id].blobs[blob_id] = data
 
-    def finish(self) -> None:
+    def finish(self, snapshot: Snapshot | None) -> None:
+        if snapshot is not None:
+            self._change.announce(self._fork, control=Control(snapshot=snapshot))
         changed = v1.ConfigChanged(config=self._own_config)
         self._change.emit(self._fork, "", v1.Event(config_changed=changed))

@@ -109,7 +109,8 @@ def format_for(record: Record) -> int:
     if record.message_fate or record.input_refused:
         return 2
     if record.HasField("control"):
-        return 1 + any(map(record.control.HasField, ("reservation", "wait", "snapshot")))
+        has = record.control.HasField
+        return 1 + (has("reservation") or has("wait") or has("snapshot"))
     if record.HasField("origin") or record.HasField("admission"):
         configs = (record.origin.config, record.admission.config)
         if any(config.ByteSize() and _is_format_2(config) for config in configs):

@@ -14,7 +14,8 @@ def park(change: Change, session: SessionState, turn: Turn, reason: str, wait: W
 
 
 def wake_time(turn: Turn) -> int | None:
-    return turn.wait.until if turn.wait and turn.is_parked and not turn.pause_requested else None
+    is_held = turn.pause_requested or turn.calls  # The calls are an agent CLI's approvals.
+    return turn.wait.until if turn.wait and turn.is_parked and not is_held else None
 
 
 def wake_if_due(change: Change, session: SessionState, turn: Turn) -> None:

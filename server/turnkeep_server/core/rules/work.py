@@ -242,16 +242,15 @@ def recover(change: Change, crashes: int) -> None:
         return
     blame = Settlement(crashed=True) if crashes else None
     for session, turn in turns:
-        if turn.is_parked or (turn.is_consult and session.wait_reason == consults.CLI_CAPACITY):
+        if turn.is_parked or (turn.is_consult and session.wait_reason in consults.NOT_RUNNING):
             continue
         if turn.message_id:
             spend.settle_unreported(change, session, turn)
             reason = "the server that was receiving it stopped"
             discard_draft(change, session, turn.message_id, reason)
-        if turn.message_id and turn.is_consult:
-            text = "the server that ran the CLI stopped; the question was not put again"
-            error = v1.AgentError(reason=v1.ERROR_REASON_BACKEND_LOST, message=text, retryable=True)
-            endings.end_early(change, session, turn, endings.failing(error))
+        # With a snapshot it may go on, which the files on the server that takes it decide.
+        if turn.message_id and turn.is_consult and not session.snapshot.id:
+            endings.end_early(change, session, turn, endings.failing(consults.lost()))
         for call in turn.calls_in(Phase.RUNNING):
             if change.agents.is_idempotent(call.name) and not is_ending:
                 change.emit(session, turn.id, v1.Event(tool_started=v1.ToolStarted(call=call)))

@@ -1,20 +1,27 @@
-"""Runs a turn that an agent CLI does: puts the question, and then makes the patch."""
+"""Runs a turn that an agent CLI does: puts the question, and then stores the folder.
+
+One turn may take several processes: each goes on from the transcript that the last one left.
+"""
 
 import asyncio
 import contextlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from turnkeep import v1
-from turnkeep_server.backends.backend import Answer, BackendError, Failure, Question
+from turnkeep_server.backends.backend import BackendError, Failure
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.places import Places
-from turnkeep_server.core.log import traces
+from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.rules import consults, endings, work
 from turnkeep_server.engine.job import Job
 from turnkeep_server.engine.leases import Leases
+from turnkeep_server.runners.cli.batches import Batches
 from turnkeep_server.runners.cli.consult_log import ConsultLog
+from turnkeep_server.runners.cli.leave import Leave
+from turnkeep_server.runners.cli.questions import question_for
+from turnkeep_server.runners.cli.stopping import Stop, until_it_must_stop
 from turnkeep_server.runners.failures import Failures
 from turnkeep_server.runners.folders import SessionFolders
 from turnkeep_server.runners.model.prompts import loaded_history
@@ -58,84 +65,108 @@ class ConsultRunner:
 
     async def perform(self, job: Job, item: work.Consult) -> None:
         await job.wait_until_trusted()
-        config = job.live.tree.session(item.session_id).config
-        log = ConsultLog(job, item, await self._spending.price_of_cli_model(config))
+        log = Batches(job, item)
         async with asyncio.TaskGroup() as tasks:
             writing = tasks.create_task(log.write())
-            outcome = await self._outcome(job, item, log)
+            try:
+                outcome = await self._outcome(job, log)
+            except (BackendError, Refusal) as error:
+                outcome = self._failure(error, item)
             await log.flush()
+            await job.wait_for_lease()
             try:
                 await self._folders.save(job, item.session_id)
             except BackendError as error:
-                failure = self._failure(error, item)
-                outcome = failure if outcome.state == v1.AGENT_STATE_COMPLETED else outcome
-            log.add(partial(consults.conclude, outcome=outcome))
+                if outcome is not None and outcome.state == v1.AGENT_STATE_COMPLETED:
+                    outcome = self._failure(error, item)
+            log.add(
+                consults.park if outcome is None else partial(consults.conclude, outcome=outcome)
+            )
             await log.flush()
             writing.cancel()
 
-    async def _outcome(self, job: Job, item: work.Consult, log: ConsultLog) -> v1.AgentResult:
-        """Asks the CLI. The result is empty if the turn is asked to end first, or already was."""
-
-        async def asked_to_end() -> None:
-            while log.turn is not None and log.turn.ending is None:
-                await job.live.changed()
-
-        if log.turn is None or log.turn.ending is not None:
+    async def _outcome(self, job: Job, log: Batches) -> v1.AgentResult | None:
+        """None if the turn is to be parked. It is empty if the turn has been asked to end."""
+        if (turn := log.turn) is None or turn.ending is not None:
             return v1.AgentResult()
-        asking = asyncio.create_task(self._ask_in_turn(job, item, log))
-        racing = [asking, asyncio.create_task(asked_to_end())]
+        if turn.cli.has_started and not self._may_go_on(log.session):
+            return _lost()
+        if turn.calls:
+            return None
+        asking = asyncio.create_task(self._ask_in_turn(job, log))
+        stop = until_it_must_stop(job, log, self._leases, lambda: self._may_go_on(log.session))
+        racing = [asking, stopping := asyncio.create_task(stop)]
         try:
             await asyncio.wait(racing, return_when=asyncio.FIRST_COMPLETED)
+            log.is_parking = not asking.done() and stopping.result() is Stop.TO_PARK
         finally:
             for task in racing:
                 task.cancel()
             await asyncio.wait(racing)
-        try:
-            with contextlib.suppress(asyncio.CancelledError):
-                stop_reason = _STOP_REASONS[asking.result().stop_reason]
-                return v1.AgentResult(state=v1.AGENT_STATE_COMPLETED, stop_reason=stop_reason)
-        except (BackendError, Refusal) as error:
-            return self._failure(error, item)
-        return v1.AgentResult()
+        if not asking.cancelled():
+            return asking.result()
+        if not log.is_parking:
+            return v1.AgentResult()
+        await log.flush()
+        has_started = log.turn is not None and log.turn.cli.has_started
+        return _lost() if has_started and not self._may_go_on(log.session) else None
 
-    async def _ask_in_turn(self, job: Job, item: work.Consult, log: ConsultLog) -> Answer:
+    def _may_go_on(self, session: SessionState) -> bool:
+        """Whether a new process would know of all that the turn's last one did."""
+        if not (self._folders.holds(session) and session.backend_session_id):
+            return not session.has_unstored_work
+        can_resume = self._backends.get(session.config.backend).resumes
+        return can_resume and self._folders.has_transcript(session)
+
+    async def _ask_in_turn(self, job: Job, log: Batches) -> v1.AgentResult:
         """Asks once a CLI may start. Nothing is cloned before, so a waiting turn loses nothing."""
         with self._slots.in_line(job.live.head.owner) as slot:
             if not slot.done():
                 log.waiting(consults.CLI_CAPACITY)
                 await slot
-                if self._leases.is_draining:
-                    await asyncio.Event().wait()  # Until it is handed back, for the next server.
-            log.waiting("")
-            await log.flush()
-            return await self._ask(job, item, log)
+            return await self._ask(job, log)
 
-    async def _ask(self, job: Job, item: work.Consult, log: ConsultLog) -> Answer:
-        backend = self._backends.get(job.live.tree.session(item.session_id).config.backend)
-        place = await self._folders.open(job, item.session_id)
-        session = job.live.tree.session(item.session_id)
-        config = session.config
-        message = (await loaded_history(job, session.id))[-1]
-        trace = traces.headers(traces.of_turn(session.active) if session.active else None)
-        question = Question(
-            text=message.text,
-            notice=place.notice,
-            cwd=place.cwd,
-            state=place.state,
-            grants=place.granted,
-            attachments=message.attachments,
-            model=config.model,
-            system_prompt=config.system_prompt,
-            reasoning_effort=config.reasoning_effort,
-            resume=session.backend_session_id,
-            environ={name.upper(): value for name, value in trace.items()},
-        )
-        await self._spending.reserve_for_cli(job, session)
+    async def _ask(self, job: Job, log: Batches) -> v1.AgentResult:
+        backend = self._backends.get(log.session.config.backend)
+        if not (was_held := self._folders.holds(log.session)):
+            log.waiting(consults.WORKSPACE)
+        await log.flush()
+        place = await self._folders.open(job, log.session_id)
+        if (turn := log.turn) is None:
+            return v1.AgentResult()
+        message = (await loaded_history(job, log.session_id))[-1]
+        # If nothing has happened but in a folder that is gone, the question can be put again.
+        is_afresh = not (was_held or turn.cli.has_acted)
+        question = question_for(log.session, turn, message, place, is_afresh=is_afresh)
+        leave = Leave(job, log, turn, partial(self._checkpoint, job, log.session_id))
+        price = await self._spending.price_of_cli_model(log.session.config)
+        receiver = ConsultLog(job, log, leave, price)
+        await self._spending.reserve_for_cli(job, log.session)
+        log.add(consults.start)
+        await log.flush()
         await job.wait_for_lease()
-        return await backend.consult(question, log)
+        try:
+            answer = await backend.consult(question, receiver)
+        except BackendError as error:
+            if error.kind is not Failure.SESSION_LOST or not turn.cli.has_started:
+                raise
+            if not is_afresh or log.session.last_result is not None:
+                return _lost()
+            # The first turn's folder was stored before the CLI had written its transcript.
+            answer = await backend.consult(replace(question, resume=""), receiver)
+        stop_reason = _STOP_REASONS[answer.stop_reason]
+        return v1.AgentResult(state=v1.AGENT_STATE_COMPLETED, stop_reason=stop_reason)
+
+    async def _checkpoint(self, job: Job, session_id: str) -> None:
+        with contextlib.suppress(BackendError):  # It is met again, and reported, as the turn ends.
+            await self._folders.save(job, session_id, with_patch=False)
 
     def _failure(self, error: BackendError | Refusal, item: work.Consult) -> v1.AgentResult:
         reason = error.reason if isinstance(error, Refusal) else _REASONS[error.kind]
         retryable = reason in (v1.ERROR_REASON_BACKEND_CRASHED, v1.ERROR_REASON_BACKEND_FAILED)
         failed = self._failures.error(item, reason, str(error), error.detail, retryable=retryable)
         return endings.outcome_of(endings.failing(failed))
+
+
+def _lost() -> v1.AgentResult:
+    return endings.outcome_of(endings.failing(consults.lost()))

@@ -328,12 +328,17 @@ class Control(_message.Message):
     WAIT_FIELD_NUMBER: _builtins.int
     SNAPSHOT_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
+    CLI_STARTS_FIELD_NUMBER: _builtins.int
+    CLI_ASKED_FIELD_NUMBER: _builtins.int
+    CLI_ANSWERED_FIELD_NUMBER: _builtins.int
     stop: _builtins.bool
     """The session takes no more messages."""
     step: _builtins.bool
     """In step mode, one more iteration may start."""
     backend_session_id: _builtins.str
     """The agent CLI's own id for its session, from now on."""
+    cli_starts: _builtins.bool
+    """The agent CLI is about to be started for the turn, perhaps not for the first time."""
     @_builtins.property
     def ending(self) -> Global___Ending:
         """The active turn is to end, once the server that is running it has added its partial text."""
@@ -362,6 +367,14 @@ class Control(_message.Message):
     def changes(self) -> _turns_pb2.Changes:
         """What the session's agent has changed in its clone, for the turn's result."""
 
+    @_builtins.property
+    def cli_asked(self) -> Global___CliCall:
+        """The agent CLI has asked leave for this call, which now waits for approval."""
+
+    @_builtins.property
+    def cli_answered(self) -> Global___CliCall:
+        """The agent CLI is about to be given the answer for this call."""
+
     def __init__(
         self,
         *,
@@ -375,10 +388,13 @@ class Control(_message.Message):
         wait: Global___Wait | None = ...,
         snapshot: Global___Snapshot | None = ...,
         changes: _turns_pb2.Changes | None = ...,
+        cli_starts: _builtins.bool = ...,
+        cli_asked: Global___CliCall | None = ...,
+        cli_answered: Global___CliCall | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "changes", b"changes", "ending", b"ending", "reservation", b"reservation", "snapshot", b"snapshot", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "changes", b"changes", "cli_answered", b"cli_answered", "cli_asked", b"cli_asked", "ending", b"ending", "reservation", b"reservation", "snapshot", b"snapshot", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "backend_session_id", b"backend_session_id", "changes", b"changes", "ending", b"ending", "reservation", b"reservation", "snapshot", b"snapshot", "step", b"step", "stop", b"stop", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "backend_session_id", b"backend_session_id", "changes", b"changes", "cli_answered", b"cli_answered", "cli_asked", b"cli_asked", "cli_starts", b"cli_starts", "ending", b"ending", "reservation", b"reservation", "snapshot", b"snapshot", "step", b"step", "stop", b"stop", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -497,6 +513,40 @@ class Snapshot(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Snapshot: _TypeAlias = Snapshot  # noqa: Y015
+
+@_typing.final
+class CliCall(_message.Message):
+    """A call that an agent CLI has asked leave for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    DIGEST_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    ALLOWED_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """The id of its approval. Empty if `auto_approve` allowed it."""
+    digest: _builtins.bytes
+    """Of what it would do, so that the same request by a later process is recognised."""
+    summary: _builtins.str
+    """What it would do, in words for the CLI's model."""
+    allowed: _builtins.bool
+    """The answer."""
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        digest: _builtins.bytes = ...,
+        summary: _builtins.str = ...,
+        allowed: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["allowed", b"allowed", "digest", b"digest", "id", b"id", "summary", b"summary"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CliCall: _TypeAlias = CliCall  # noqa: Y015
 
 @_typing.final
 class Ending(_message.Message):

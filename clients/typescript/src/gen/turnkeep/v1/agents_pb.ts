@@ -146,7 +146,7 @@ export type BackendSupport = Message<"turnkeep.v1.BackendSupport"> & {
   usage: boolean;
 
   /**
-   * Its sessions can be paused, steered and forked.
+   * Its sessions can be paused and steered.
    *
    * @generated from field: bool turn_control = 7;
    */

@@ -578,14 +578,15 @@ export enum ErrorReason {
   BACKEND_CRASHED = 115,
 
   /**
-   * A failed turn: the server that ran the agent CLI stopped. The question is not put again.
+   * A failed turn: the server that ran the agent CLI stopped, and no transcript says how far it had got.
+   * The question is not put again.
    *
    * @generated from enum value: ERROR_REASON_BACKEND_LOST = 116;
    */
   BACKEND_LOST = 116,
 
   /**
-   * A failed turn: no server that has the session's clone and transcript took the turn.
+   * A failed turn: the CLI cannot resume its session, or its files were never stored and are on another server.
    *
    * @generated from enum value: ERROR_REASON_BACKEND_FILES_MISSING = 117;
    */

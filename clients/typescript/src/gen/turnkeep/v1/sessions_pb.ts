@@ -67,8 +67,9 @@ export type Session = Message<"turnkeep.v1.Session"> & {
    * Why nothing is happening: `capacity` (the servers are full or draining), `owner_limit` (the owner's
    * `max_running_turns`), `provider_capacity` (its `max_concurrent`), `provider_backoff` (a retry in a moment),
    * `provider_outage`, `provider_rate_limit`, `spend_limit` (the owner's other calls hold the rest of the day's money),
-   * `memory` (other large work is using it), `cli_capacity` (`max_cli_processes`) or `files_elsewhere` (for the server
-   * that has its CLI's files). Empty otherwise. More may be added.
+   * `memory` (other large work is using it), `cli_capacity` (`max_cli_processes`), `workspace` (its CLI's folder is being
+   * made), `restart` (its CLI was stopped, and will go on) or `files_elsewhere` (for the server that has its files).
+   * Empty otherwise. More may be added.
    *
    * @generated from field: string wait_reason = 6;
    */
