@@ -106,6 +106,7 @@ async def test_the_file_tools_say_what_is_wrong_and_change_nothing(api):
         (read("big"), "up to 16 MiB"),
         (write("d", ""), "a folder"),
         (write("link", ""), "to change that file, name it"),
+        (write("/tmp/a", ""), "only in your working folder"),
         (write("a\0", ""), "NUL"),
         (edit("a", "b", "c"), "not in it"),
         (edit("a", "aa", "c"), "several places"),

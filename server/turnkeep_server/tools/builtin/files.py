@@ -168,6 +168,8 @@ async def _write(folder: Folder, path: str, data: bytes) -> None:
     if str(file) != posixpath.normpath(work / path):
         shown = file.relative_to(work) if file.is_relative_to(work) else file
         raise _Problem(f"it leads to {quoted(str(shown), 500)}; to change that file, name it")
+    if not file.is_relative_to(work):  # What is written to /tmp would be gone with this call.
+        raise _Problem("this tool writes only in your working folder")
     draft = file.parent / f".turnkeep-{secrets.token_hex(6)}"
     await _script(folder, _WRITE, str(file), str(draft), str(len(data)), stdin=data)
 
