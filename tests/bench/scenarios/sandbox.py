@@ -1,7 +1,7 @@
 """Time that each mechanism adds to a CLI's turn, over `kind = "none"`: the median of paired turns.
 
 The CLI is the fake one, so that its own time varies little. It makes one model call, by the proxy.
-Each turn begins a session, in an empty folder or in a clone, where making the patch is confined too.
+Each turn begins a session, in an empty folder or in a clone, where the patch is made confined too.
 """
 
 import time
