@@ -28,6 +28,7 @@ from turnkeep_server.base.processes.guarded import run
 from turnkeep_server.config.sandbox import GrantsConfig
 from turnkeep_server.config.schema import Config, WorkspaceConfig
 from turnkeep_server.config.secrets import redactor_for
+from turnkeep_server.core.log import blob_parts
 from turnkeep_server.sandbox.grants import Grants
 from turnkeep_server.sandbox.sandbox import NoSandbox, Sandbox
 from turnkeep_server.sandbox.view import install_of
@@ -56,7 +57,7 @@ class Saved:
     snapshot: Snapshot
     layers: list[bytes]
     changes: v1.Changes | None  # None unless a clone's patch was asked for.
-    patch: bytes
+    patch_parts: list[bytes]
 
 
 class Workspaces:
@@ -145,9 +146,9 @@ class Workspaces:
         def read() -> Saved:
             snapshot, layers = Snapshots(folder).take(last, transcript, clone)
             if clone is None or not with_patch:
-                return Saved(snapshot, layers, None, b"")
+                return Saved(snapshot, layers, None, [])
             changes = clone.described(UntrustedFolder(folder / "work"), self._secrets)
-            return Saved(snapshot, layers, changes, clone.patch)
+            return Saved(snapshot, layers, changes, blob_parts.split(clone.patch))
 
         with _as_workspace_failure("cannot store the session's files"):
             return await despite_cancellation(asyncio.to_thread(read))

@@ -91,7 +91,7 @@ class SessionFolders:
 async def _record(job: Job, session_id: str, saved: Saved, snapshot: Snapshot | None) -> None:
     def decide(change: Change) -> None:
         session = change.session(session_id)
-        snapshots.keep(change, session, snapshot, saved.layers, saved.changes, saved.patch)
+        snapshots.keep(change, session, snapshot, saved.layers, saved.changes, saved.patch_parts)
 
     await despite_cancellation(job.record(decide))  # A commit must not be parted from its effects.
 

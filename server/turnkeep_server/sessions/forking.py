@@ -8,7 +8,7 @@ from turnkeep_server.base.errors import session_not_found, too_large
 from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.log.records import parse_record
 from turnkeep_server.core.rules import admission, consults, forks
-from turnkeep_server.engine.blobs import blob_size, read_blob
+from turnkeep_server.engine.blobs import blob_size, parts_of, read_row
 from turnkeep_server.engine.creating import NewTree
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.store.store import Store
@@ -38,8 +38,12 @@ class ForkSource:
             if record.event.turn_id in finished:
                 blob_ids.update(forks.blob_ids(record.event))
         self._snapshot = folder.whole()
+        sizes: dict[str, int] = {}
         for blob_id in blob_ids | self._layer_ids:
-            size.add(await blob_size(self._store, self._live, self._id, blob_id))
+            place = (self._store, self._live, self._id, blob_id)
+            sizes.update(await parts_of(*place) or [(blob_id, await blob_size(*place))])
+        for each in sizes.values():
+            size.add(each)
         return requested.config, size.largest
 
     async def copy_into(self, tree: NewTree, config: v1.AgentConfig) -> None:
@@ -49,13 +53,15 @@ class ForkSource:
         )
         admission.create_session(change, change.root, origin)
         copier = forks.Copier(change, forks.finished_turns(self._folded.ledger, self._last))
+        copied: set[str] = set()
 
         async def copy_blobs(blob_ids: set[str]) -> None:
-            for blob_id in blob_ids:
-                copier.add_blob(
-                    blob_id, await read_blob(self._store, self._live, self._id, blob_id)
-                )
+            for blob_id in blob_ids - copied:
+                copied.add(blob_id)
+                place = (self._store, self._live, self._id, blob_id)
+                copier.add_blob(blob_id, await read_row(*place))
                 await tree.store_piece_if_full()
+                await copy_blobs({part_id for part_id, _ in await parts_of(*place)})
 
         async for record in self._records(_Size()):
             await copy_blobs(copier.copy(record))

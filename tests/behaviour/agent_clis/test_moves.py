@@ -15,6 +15,7 @@ from turnkeep import v1
 from turnkeep_server.backends import link
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
+from turnkeep_server.core.log import blob_parts
 from turnkeep_server.core.rules import snapshots
 from turnkeep_server.engine import quotas
 
@@ -294,3 +295,25 @@ async def test_a_fork_has_the_files_and_transcript_of_its_turn(serve, workspace)
         1,
         f"--resume={first.backend_session_id}",
     ]
+
+
+async def test_each_turns_patch_is_whole_but_what_they_share_is_stored_once(
+    serve, workspace, tmp_path
+):
+    server = await serve(workspace + section(), environ=ENVIRON)
+    api, session_id, results = server.api, "", []
+    for name, lines in ("m", 60_000), ("a", 10), ("z", 10):
+        task = f'open("{name}", "w").write("".join(f"{{n:020}}\\n" for n in range({lines})))'
+        results.append(await api.run(task, config=CONFIG, session_id=session_id))
+        session_id = results[-1].session_id
+    patch_ids = [each.changes.patch_blob_id for each in results]
+    listings = [await server.parts.store.blob(session_id, each) for each in patch_ids]
+    parts = dict(part for listing in listings for part in blob_parts.listed(listing))
+    patch = await api.blob(session_id, patch_ids[-1])
+    assert limits.BLOB_CHUNK_BYTES < len(patch) < sum(parts.values()) < 1.1 * len(patch)
+
+    fork = (await api.ForkSession(session_id=session_id)).session.session_id
+    await api.ReleaseSession(session_id=session_id)
+    assert await api.blob(fork, patch_ids[-1]) == patch
+    git(tmp_path / "shop", "apply", stdin=patch)
+    assert len((tmp_path / "shop" / "m").read_text().split()) == 60_000

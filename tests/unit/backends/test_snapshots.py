@@ -93,7 +93,7 @@ async def test_a_clone_moves_with_its_commits_branches_and_staged_changes(begin,
 
     expected = state()
     (work / "cache.log").write_text("ignored\n")
-    patch = (await session.save()).patch
+    patch = (await session.save()).patch_parts
     assert list(session.snapshot.left_out) == ["cache.log", "setup.log"]
     assert session.stored_bytes < 50_000  # Not the history that the source has.
     git(source, "commit", "--amend", "-m", "the cloned commit is on no branch now")
@@ -101,7 +101,7 @@ async def test_a_clone_moves_with_its_commits_branches_and_staged_changes(begin,
     await session.move()
     assert state() == expected
     git(work, "fsck", "--full")
-    assert (await session.save()).patch == patch
+    assert (await session.save()).patch_parts == patch
 
     git(source, "reflog", "expire", "--expire=now", "--all")
     git(source, "gc", "--quiet", "--prune=now")
@@ -184,7 +184,7 @@ async def test_no_link_is_followed_out_of_the_folder(begin, tmp_path, name):
         remove(path)
         path.symlink_to(tmp_path / "outside")
     os.mkfifo(session.work / "pipe")
-    assert b"marker" not in (await session.save()).patch
+    assert b"marker" not in b"".join((await session.save()).patch_parts)
     assert session.stored_bytes < 5000
 
     await session.move()

@@ -120,7 +120,7 @@ async def test_a_patch_with_a_secret_is_flagged_and_left_as_it_is(
         ["a"],
         True,
     )
-    git(source, "apply", stdin=saved.patch)
+    git(source, "apply", stdin=b"".join(saved.patch_parts))
     assert (source / "b").read_bytes() == content
 
 

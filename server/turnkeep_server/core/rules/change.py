@@ -2,14 +2,14 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.core.log import fold, lifecycle, views
+from turnkeep_server.core.log import blob_parts, fold, lifecycle, views
 from turnkeep_server.core.log.ledger import Ledger
 from turnkeep_server.core.log.records import locate, set_time
 from turnkeep_server.core.log.state import OpenCall, SessionState, Turn
@@ -152,10 +152,16 @@ class Change:
             turn_id = session.open_turns[0].id if session.open_turns else ""
             self.emit(session, turn_id, event, control=control)
 
-    def store_blob(self, session: SessionState, data: bytes) -> str:
-        blob_id = "blob_" + hashlib.sha256(data).hexdigest()[:32]
+    def store_blob(self, session: SessionState, data: bytes, mark: str = "") -> str:
+        blob_id = f"blob_{hashlib.sha256(data).hexdigest()[:32]}{mark}"
         self.edits[session.id].blobs[blob_id] = data
         return blob_id
+
+    def store_parts(self, session: SessionState, parts: Sequence[bytes]) -> str:
+        if len(parts) == 1:
+            return self.store_blob(session, parts[0])
+        stored = [(self.store_blob(session, part), len(part)) for part in parts]
+        return self.store_blob(session, blob_parts.listing(stored), blob_parts.MARK)
 
     def store_text(self, session: SessionState, text: str) -> tuple[str, str]:
         """What an event shows of a text, and the blob that holds it if that is not all."""

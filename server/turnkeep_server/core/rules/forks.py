@@ -93,7 +93,6 @@ class Copier:
         self._change, self._fork, self._finished = change, change.root, finished
         self._first, self._own_config = self._fork.sequence, self._fork.config
         self._sources: list[int] = []
-        self._blob_ids: set[str] = set()
 
     def copy(self, record: Record) -> set[str]:
         """Gives the ids of the blobs that the fork now needs."""
@@ -101,8 +100,6 @@ class Copier:
         if event.turn_id not in self._finished or event.WhichOneof("kind") in _LEFT_OUT:
             return set()
         self._sources.append(event.sequence)
-        needed = set(blob_ids(event)) - self._blob_ids
-        self._blob_ids |= needed
         event.ClearField("session_id")
         event.ClearField("sequence")
         if event.compacted.through_sequence:
@@ -124,7 +121,7 @@ class Copier:
             message_fate=record.message_fate,
             input_refused=record.input_refused,
         )
-        return needed
+        return set(blob_ids(event))
 
     def add_blob(self, blob_id: str, data: bytes) -> None:
         self._change.edits[self._fork.id].blobs[blob_id] = data

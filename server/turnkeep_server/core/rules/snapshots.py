@@ -14,7 +14,7 @@ def keep(
     snapshot: Snapshot | None,
     layers: Sequence[bytes] = (),
     changes: v1.Changes | None = None,
-    patch: bytes = b"",
+    patch: Sequence[bytes] = (),
 ) -> None:
     """Records whichever of the two is new, so doing it twice is harmless."""
     control = Control()
@@ -23,7 +23,7 @@ def keep(
         control.snapshot.layer_ids.extend(change.store_blob(session, each) for each in layers)
     if changes is not None and session.active is not None:
         control.changes.CopyFrom(changes)
-        control.changes.patch_blob_id = change.store_blob(session, patch) if patch else ""
+        control.changes.patch_blob_id = change.store_parts(session, patch) if patch else ""
         if control.changes == session.active.changes:
             control.ClearField("changes")
     if control.ListFields():
