@@ -133,7 +133,7 @@ const (
 	// RESOURCE_EXHAUSTED: the owner is over its `requests_per_second`, too many of its requests wait to be received, or
 	// one took too long to arrive. `RetryInfo` says how long to wait.
 	ErrorReason_ERROR_REASON_RATE_LIMIT ErrorReason = 85
-	// RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server.
+	// RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server, or too many feed readers.
 	ErrorReason_ERROR_REASON_STREAM_LIMIT ErrorReason = 86
 	// UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
 	// `request_id`.

@@ -130,7 +130,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     one took too long to arrive. `RetryInfo` says how long to wait.
     """
     ERROR_REASON_STREAM_LIMIT: _ErrorReason.ValueType  # 86
-    """RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server."""
+    """RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server, or too many feed readers."""
     ERROR_REASON_STORE_UNAVAILABLE: _ErrorReason.ValueType  # 90
     """UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
     `request_id`.
@@ -300,7 +300,7 @@ ERROR_REASON_RATE_LIMIT: ErrorReason.ValueType  # 85
 one took too long to arrive. `RetryInfo` says how long to wait.
 """
 ERROR_REASON_STREAM_LIMIT: ErrorReason.ValueType  # 86
-"""RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server."""
+"""RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server, or too many feed readers."""
 ERROR_REASON_STORE_UNAVAILABLE: ErrorReason.ValueType  # 90
 """UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
 `request_id`.

@@ -422,7 +422,7 @@ export enum ErrorReason {
   RATE_LIMIT = 85,
 
   /**
-   * RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server.
+   * RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server, or too many feed readers.
    *
    * @generated from enum value: ERROR_REASON_STREAM_LIMIT = 86;
    */
