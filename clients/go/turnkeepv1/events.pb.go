@@ -188,6 +188,8 @@ type Event struct {
 	//	*Event_Compacted
 	//	*Event_BackendEvent
 	//	*Event_ToolCallDelta
+	//	*Event_TurnQueued
+	//	*Event_ToolBackgrounded
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -474,6 +476,24 @@ func (x *Event) GetToolCallDelta() *ToolCallDelta {
 	return nil
 }
 
+func (x *Event) GetTurnQueued() *TurnQueued {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_TurnQueued); ok {
+			return x.TurnQueued
+		}
+	}
+	return nil
+}
+
+func (x *Event) GetToolBackgrounded() *ToolBackgrounded {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_ToolBackgrounded); ok {
+			return x.ToolBackgrounded
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -598,6 +618,16 @@ type Event_ToolCallDelta struct {
 	ToolCallDelta *ToolCallDelta `protobuf:"bytes,28,opt,name=tool_call_delta,json=toolCallDelta,proto3,oneof"`
 }
 
+type Event_TurnQueued struct {
+	// A delayed turn's time has come, and it has joined the session's queue.
+	TurnQueued *TurnQueued `protobuf:"bytes,29,opt,name=turn_queued,json=turnQueued,proto3,oneof"`
+}
+
+type Event_ToolBackgrounded struct {
+	// The model was told that a call is pending. Its later events keep this `turn_id`, and may follow the turn's end.
+	ToolBackgrounded *ToolBackgrounded `protobuf:"bytes,30,opt,name=tool_backgrounded,json=toolBackgrounded,proto3,oneof"`
+}
+
 func (*Event_SessionCreated) isEvent_Kind() {}
 
 func (*Event_ConfigChanged) isEvent_Kind() {}
@@ -645,6 +675,10 @@ func (*Event_Compacted) isEvent_Kind() {}
 func (*Event_BackendEvent) isEvent_Kind() {}
 
 func (*Event_ToolCallDelta) isEvent_Kind() {}
+
+func (*Event_TurnQueued) isEvent_Kind() {}
+
+func (*Event_ToolBackgrounded) isEvent_Kind() {}
 
 // The first event of every session.
 type SessionCreated struct {
@@ -756,6 +790,12 @@ type UserMessage struct {
 	// For `RetryTurn`, the turn that this one goes on from. It then has no text, unless no model ever had that turn's
 	// message, which it then repeats.
 	RetryOfTurnId string `protobuf:"bytes,7,opt,name=retry_of_turn_id,json=retryOfTurnId,proto3" json:"retry_of_turn_id,omitempty"`
+	// Who or what it comes from.
+	Origin MessageOrigin `protobuf:"varint,8,opt,name=origin,proto3,enum=turnkeep.v1.MessageOrigin" json:"origin,omitempty"`
+	// If it is delayed, when its turn joins the queue. If that turn ends before then, the session's state stays as it is.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// The `ask_user` call that it answers, or the background call whose result starts its turn. That one has no text.
+	ToolCallId    string `protobuf:"bytes,10,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -839,6 +879,110 @@ func (x *UserMessage) GetRetryOfTurnId() string {
 	return ""
 }
 
+func (x *UserMessage) GetOrigin() MessageOrigin {
+	if x != nil {
+		return x.Origin
+	}
+	return MessageOrigin_MESSAGE_ORIGIN_UNSPECIFIED
+}
+
+func (x *UserMessage) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *UserMessage) GetToolCallId() string {
+	if x != nil {
+		return x.ToolCallId
+	}
+	return ""
+}
+
+// A delayed turn has joined the session's queue.
+type TurnQueued struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TurnQueued) Reset() {
+	*x = TurnQueued{}
+	mi := &file_turnkeep_v1_events_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TurnQueued) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TurnQueued) ProtoMessage() {}
+
+func (x *TurnQueued) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_events_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TurnQueued.ProtoReflect.Descriptor instead.
+func (*TurnQueued) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{4}
+}
+
+// A call goes on in the background. Once it is settled, a new turn starts, in which the model reads the result.
+type ToolBackgrounded struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The call.
+	Call          *ToolCall `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolBackgrounded) Reset() {
+	*x = ToolBackgrounded{}
+	mi := &file_turnkeep_v1_events_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolBackgrounded) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolBackgrounded) ProtoMessage() {}
+
+func (x *ToolBackgrounded) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_events_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolBackgrounded.ProtoReflect.Descriptor instead.
+func (*ToolBackgrounded) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *ToolBackgrounded) GetCall() *ToolCall {
+	if x != nil {
+		return x.Call
+	}
+	return nil
+}
+
 // A turn became the active one.
 type TurnStarted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -852,7 +996,7 @@ type TurnStarted struct {
 
 func (x *TurnStarted) Reset() {
 	*x = TurnStarted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[4]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -864,7 +1008,7 @@ func (x *TurnStarted) String() string {
 func (*TurnStarted) ProtoMessage() {}
 
 func (x *TurnStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[4]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -877,7 +1021,7 @@ func (x *TurnStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnStarted.ProtoReflect.Descriptor instead.
 func (*TurnStarted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{4}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *TurnStarted) GetGeneration() int64 {
@@ -905,7 +1049,7 @@ type IterationStarted struct {
 
 func (x *IterationStarted) Reset() {
 	*x = IterationStarted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[5]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -917,7 +1061,7 @@ func (x *IterationStarted) String() string {
 func (*IterationStarted) ProtoMessage() {}
 
 func (x *IterationStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[5]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -930,7 +1074,7 @@ func (x *IterationStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IterationStarted.ProtoReflect.Descriptor instead.
 func (*IterationStarted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{5}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *IterationStarted) GetIteration() int32 {
@@ -953,7 +1097,7 @@ type IterationFinished struct {
 
 func (x *IterationFinished) Reset() {
 	*x = IterationFinished{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[6]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -965,7 +1109,7 @@ func (x *IterationFinished) String() string {
 func (*IterationFinished) ProtoMessage() {}
 
 func (x *IterationFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[6]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -978,7 +1122,7 @@ func (x *IterationFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IterationFinished.ProtoReflect.Descriptor instead.
 func (*IterationFinished) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{6}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *IterationFinished) GetIteration() int32 {
@@ -1013,7 +1157,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[7]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1169,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[7]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1182,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{7}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Delta) GetMessageId() string {
@@ -1089,7 +1233,7 @@ type ToolCallDelta struct {
 
 func (x *ToolCallDelta) Reset() {
 	*x = ToolCallDelta{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1101,7 +1245,7 @@ func (x *ToolCallDelta) String() string {
 func (*ToolCallDelta) ProtoMessage() {}
 
 func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1114,7 +1258,7 @@ func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallDelta) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{8}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ToolCallDelta) GetMessageId() string {
@@ -1165,7 +1309,7 @@ type DraftDiscarded struct {
 
 func (x *DraftDiscarded) Reset() {
 	*x = DraftDiscarded{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1177,7 +1321,7 @@ func (x *DraftDiscarded) String() string {
 func (*DraftDiscarded) ProtoMessage() {}
 
 func (x *DraftDiscarded) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1190,7 +1334,7 @@ func (x *DraftDiscarded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DraftDiscarded.ProtoReflect.Descriptor instead.
 func (*DraftDiscarded) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{9}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *DraftDiscarded) GetMessageId() string {
@@ -1240,7 +1384,7 @@ type AssistantMessage struct {
 
 func (x *AssistantMessage) Reset() {
 	*x = AssistantMessage{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1252,7 +1396,7 @@ func (x *AssistantMessage) String() string {
 func (*AssistantMessage) ProtoMessage() {}
 
 func (x *AssistantMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1265,7 +1409,7 @@ func (x *AssistantMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AssistantMessage.ProtoReflect.Descriptor instead.
 func (*AssistantMessage) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{10}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AssistantMessage) GetMessageId() string {
@@ -1363,7 +1507,7 @@ type ApprovalRequested struct {
 
 func (x *ApprovalRequested) Reset() {
 	*x = ApprovalRequested{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1375,7 +1519,7 @@ func (x *ApprovalRequested) String() string {
 func (*ApprovalRequested) ProtoMessage() {}
 
 func (x *ApprovalRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1388,7 +1532,7 @@ func (x *ApprovalRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalRequested.ProtoReflect.Descriptor instead.
 func (*ApprovalRequested) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{11}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ApprovalRequested) GetCall() *ToolCall {
@@ -1421,7 +1565,7 @@ type ApprovalDecided struct {
 
 func (x *ApprovalDecided) Reset() {
 	*x = ApprovalDecided{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1433,7 +1577,7 @@ func (x *ApprovalDecided) String() string {
 func (*ApprovalDecided) ProtoMessage() {}
 
 func (x *ApprovalDecided) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1446,7 +1590,7 @@ func (x *ApprovalDecided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalDecided.ProtoReflect.Descriptor instead.
 func (*ApprovalDecided) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{12}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ApprovalDecided) GetCall() *ToolCall {
@@ -1509,7 +1653,7 @@ type ToolRequested struct {
 
 func (x *ToolRequested) Reset() {
 	*x = ToolRequested{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1521,7 +1665,7 @@ func (x *ToolRequested) String() string {
 func (*ToolRequested) ProtoMessage() {}
 
 func (x *ToolRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1534,7 +1678,7 @@ func (x *ToolRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRequested.ProtoReflect.Descriptor instead.
 func (*ToolRequested) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{13}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ToolRequested) GetCall() *ToolCall {
@@ -1555,7 +1699,7 @@ type ToolFinished struct {
 
 func (x *ToolFinished) Reset() {
 	*x = ToolFinished{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1567,7 +1711,7 @@ func (x *ToolFinished) String() string {
 func (*ToolFinished) ProtoMessage() {}
 
 func (x *ToolFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1580,7 +1724,7 @@ func (x *ToolFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolFinished.ProtoReflect.Descriptor instead.
 func (*ToolFinished) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{14}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ToolFinished) GetResult() *ToolResult {
@@ -1601,7 +1745,7 @@ type LateToolResult struct {
 
 func (x *LateToolResult) Reset() {
 	*x = LateToolResult{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1613,7 +1757,7 @@ func (x *LateToolResult) String() string {
 func (*LateToolResult) ProtoMessage() {}
 
 func (x *LateToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1626,7 +1770,7 @@ func (x *LateToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LateToolResult.ProtoReflect.Descriptor instead.
 func (*LateToolResult) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{15}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *LateToolResult) GetResult() *ToolResult {
@@ -1655,7 +1799,7 @@ type StateChanged struct {
 
 func (x *StateChanged) Reset() {
 	*x = StateChanged{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +1811,7 @@ func (x *StateChanged) String() string {
 func (*StateChanged) ProtoMessage() {}
 
 func (x *StateChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +1824,7 @@ func (x *StateChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StateChanged.ProtoReflect.Descriptor instead.
 func (*StateChanged) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{16}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *StateChanged) GetState() AgentState {
@@ -1729,7 +1873,7 @@ type TurnFinished struct {
 
 func (x *TurnFinished) Reset() {
 	*x = TurnFinished{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1741,7 +1885,7 @@ func (x *TurnFinished) String() string {
 func (*TurnFinished) ProtoMessage() {}
 
 func (x *TurnFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1754,7 +1898,7 @@ func (x *TurnFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnFinished.ProtoReflect.Descriptor instead.
 func (*TurnFinished) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{17}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *TurnFinished) GetResult() *AgentResult {
@@ -1773,7 +1917,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1785,7 +1929,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1798,7 +1942,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{18}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{20}
 }
 
 // A message of a history that `CreateSession` brought along.
@@ -1812,7 +1956,7 @@ type MessageImported struct {
 
 func (x *MessageImported) Reset() {
 	*x = MessageImported{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1824,7 +1968,7 @@ func (x *MessageImported) String() string {
 func (*MessageImported) ProtoMessage() {}
 
 func (x *MessageImported) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1837,7 +1981,7 @@ func (x *MessageImported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MessageImported.ProtoReflect.Descriptor instead.
 func (*MessageImported) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{19}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *MessageImported) GetMessage() *AgentMessage {
@@ -1860,7 +2004,7 @@ type ToolQueued struct {
 
 func (x *ToolQueued) Reset() {
 	*x = ToolQueued{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1872,7 +2016,7 @@ func (x *ToolQueued) String() string {
 func (*ToolQueued) ProtoMessage() {}
 
 func (x *ToolQueued) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1885,7 +2029,7 @@ func (x *ToolQueued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolQueued.ProtoReflect.Descriptor instead.
 func (*ToolQueued) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{20}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ToolQueued) GetCall() *ToolCall {
@@ -1915,7 +2059,7 @@ type ToolStarted struct {
 
 func (x *ToolStarted) Reset() {
 	*x = ToolStarted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1927,7 +2071,7 @@ func (x *ToolStarted) String() string {
 func (*ToolStarted) ProtoMessage() {}
 
 func (x *ToolStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1940,7 +2084,7 @@ func (x *ToolStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolStarted.ProtoReflect.Descriptor instead.
 func (*ToolStarted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{21}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ToolStarted) GetCall() *ToolCall {
@@ -1970,7 +2114,7 @@ type ChildEvent struct {
 
 func (x *ChildEvent) Reset() {
 	*x = ChildEvent{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2126,7 @@ func (x *ChildEvent) String() string {
 func (*ChildEvent) ProtoMessage() {}
 
 func (x *ChildEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2139,7 @@ func (x *ChildEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildEvent.ProtoReflect.Descriptor instead.
 func (*ChildEvent) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{22}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ChildEvent) GetToolCallId() string {
@@ -2027,7 +2171,7 @@ type Compacted struct {
 
 func (x *Compacted) Reset() {
 	*x = Compacted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2039,7 +2183,7 @@ func (x *Compacted) String() string {
 func (*Compacted) ProtoMessage() {}
 
 func (x *Compacted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2052,7 +2196,7 @@ func (x *Compacted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compacted.ProtoReflect.Descriptor instead.
 func (*Compacted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{23}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Compacted) GetSummary() string {
@@ -2098,7 +2242,7 @@ type BackendEvent struct {
 
 func (x *BackendEvent) Reset() {
 	*x = BackendEvent{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2110,7 +2254,7 @@ func (x *BackendEvent) String() string {
 func (*BackendEvent) ProtoMessage() {}
 
 func (x *BackendEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2123,7 +2267,7 @@ func (x *BackendEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackendEvent.ProtoReflect.Descriptor instead.
 func (*BackendEvent) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{24}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *BackendEvent) GetChannel() BackendChannel {
@@ -2172,7 +2316,7 @@ var File_turnkeep_v1_events_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\n" +
-	"\x18turnkeep/v1/events.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xe9\r\n" +
+	"\x18turnkeep/v1/events.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xf3\x0e\n" +
 	"\x05Event\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
@@ -2205,12 +2349,15 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"childEvent\x126\n" +
 	"\tcompacted\x18\x1a \x01(\v2\x16.turnkeep.v1.CompactedH\x00R\tcompacted\x12@\n" +
 	"\rbackend_event\x18\x1b \x01(\v2\x19.turnkeep.v1.BackendEventH\x00R\fbackendEvent\x12D\n" +
-	"\x0ftool_call_delta\x18\x1c \x01(\v2\x1a.turnkeep.v1.ToolCallDeltaH\x00R\rtoolCallDeltaB\x06\n" +
+	"\x0ftool_call_delta\x18\x1c \x01(\v2\x1a.turnkeep.v1.ToolCallDeltaH\x00R\rtoolCallDelta\x12:\n" +
+	"\vturn_queued\x18\x1d \x01(\v2\x17.turnkeep.v1.TurnQueuedH\x00R\n" +
+	"turnQueued\x12L\n" +
+	"\x11tool_backgrounded\x18\x1e \x01(\v2\x1d.turnkeep.v1.ToolBackgroundedH\x00R\x10toolBackgroundedB\x06\n" +
 	"\x04kind\"B\n" +
 	"\x0eSessionCreated\x120\n" +
 	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"A\n" +
 	"\rConfigChanged\x120\n" +
-	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"\xb8\x02\n" +
+	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"\xc9\x03\n" +
 	"\vUserMessage\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12,\n" +
@@ -2219,7 +2366,17 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\ftext_blob_id\x18\x05 \x01(\tR\n" +
 	"textBlobId\x121\n" +
 	"\bpriority\x18\x06 \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x12'\n" +
-	"\x10retry_of_turn_id\x18\a \x01(\tR\rretryOfTurnId\"]\n" +
+	"\x10retry_of_turn_id\x18\a \x01(\tR\rretryOfTurnId\x122\n" +
+	"\x06origin\x18\b \x01(\x0e2\x1a.turnkeep.v1.MessageOriginR\x06origin\x129\n" +
+	"\n" +
+	"start_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12 \n" +
+	"\ftool_call_id\x18\n" +
+	" \x01(\tR\n" +
+	"toolCallId\"\f\n" +
+	"\n" +
+	"TurnQueued\"=\n" +
+	"\x10ToolBackgrounded\x12)\n" +
+	"\x04call\x18\x01 \x01(\v2\x15.turnkeep.v1.ToolCallR\x04call\"]\n" +
 	"\vTurnStarted\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x03R\n" +
@@ -2348,7 +2505,7 @@ func file_turnkeep_v1_events_proto_rawDescGZIP() []byte {
 }
 
 var file_turnkeep_v1_events_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_turnkeep_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_turnkeep_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_turnkeep_v1_events_proto_goTypes = []any{
 	(DeltaChannel)(0),             // 0: turnkeep.v1.DeltaChannel
 	(BackendChannel)(0),           // 1: turnkeep.v1.BackendChannel
@@ -2356,99 +2513,107 @@ var file_turnkeep_v1_events_proto_goTypes = []any{
 	(*SessionCreated)(nil),        // 3: turnkeep.v1.SessionCreated
 	(*ConfigChanged)(nil),         // 4: turnkeep.v1.ConfigChanged
 	(*UserMessage)(nil),           // 5: turnkeep.v1.UserMessage
-	(*TurnStarted)(nil),           // 6: turnkeep.v1.TurnStarted
-	(*IterationStarted)(nil),      // 7: turnkeep.v1.IterationStarted
-	(*IterationFinished)(nil),     // 8: turnkeep.v1.IterationFinished
-	(*Delta)(nil),                 // 9: turnkeep.v1.Delta
-	(*ToolCallDelta)(nil),         // 10: turnkeep.v1.ToolCallDelta
-	(*DraftDiscarded)(nil),        // 11: turnkeep.v1.DraftDiscarded
-	(*AssistantMessage)(nil),      // 12: turnkeep.v1.AssistantMessage
-	(*ApprovalRequested)(nil),     // 13: turnkeep.v1.ApprovalRequested
-	(*ApprovalDecided)(nil),       // 14: turnkeep.v1.ApprovalDecided
-	(*ToolRequested)(nil),         // 15: turnkeep.v1.ToolRequested
-	(*ToolFinished)(nil),          // 16: turnkeep.v1.ToolFinished
-	(*LateToolResult)(nil),        // 17: turnkeep.v1.LateToolResult
-	(*StateChanged)(nil),          // 18: turnkeep.v1.StateChanged
-	(*TurnFinished)(nil),          // 19: turnkeep.v1.TurnFinished
-	(*Heartbeat)(nil),             // 20: turnkeep.v1.Heartbeat
-	(*MessageImported)(nil),       // 21: turnkeep.v1.MessageImported
-	(*ToolQueued)(nil),            // 22: turnkeep.v1.ToolQueued
-	(*ToolStarted)(nil),           // 23: turnkeep.v1.ToolStarted
-	(*ChildEvent)(nil),            // 24: turnkeep.v1.ChildEvent
-	(*Compacted)(nil),             // 25: turnkeep.v1.Compacted
-	(*BackendEvent)(nil),          // 26: turnkeep.v1.BackendEvent
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
-	(*AgentConfig)(nil),           // 28: turnkeep.v1.AgentConfig
-	(*Attachment)(nil),            // 29: turnkeep.v1.Attachment
-	(OnBusy)(0),                   // 30: turnkeep.v1.OnBusy
-	(*Attempt)(nil),               // 31: turnkeep.v1.Attempt
-	(Priority)(0),                 // 32: turnkeep.v1.Priority
-	(*ToolCall)(nil),              // 33: turnkeep.v1.ToolCall
-	(*Usage)(nil),                 // 34: turnkeep.v1.Usage
-	(StopReason)(0),               // 35: turnkeep.v1.StopReason
-	(*Citation)(nil),              // 36: turnkeep.v1.Citation
-	(*ToolResult)(nil),            // 37: turnkeep.v1.ToolResult
-	(AgentState)(0),               // 38: turnkeep.v1.AgentState
-	(*AgentResult)(nil),           // 39: turnkeep.v1.AgentResult
-	(*AgentMessage)(nil),          // 40: turnkeep.v1.AgentMessage
+	(*TurnQueued)(nil),            // 6: turnkeep.v1.TurnQueued
+	(*ToolBackgrounded)(nil),      // 7: turnkeep.v1.ToolBackgrounded
+	(*TurnStarted)(nil),           // 8: turnkeep.v1.TurnStarted
+	(*IterationStarted)(nil),      // 9: turnkeep.v1.IterationStarted
+	(*IterationFinished)(nil),     // 10: turnkeep.v1.IterationFinished
+	(*Delta)(nil),                 // 11: turnkeep.v1.Delta
+	(*ToolCallDelta)(nil),         // 12: turnkeep.v1.ToolCallDelta
+	(*DraftDiscarded)(nil),        // 13: turnkeep.v1.DraftDiscarded
+	(*AssistantMessage)(nil),      // 14: turnkeep.v1.AssistantMessage
+	(*ApprovalRequested)(nil),     // 15: turnkeep.v1.ApprovalRequested
+	(*ApprovalDecided)(nil),       // 16: turnkeep.v1.ApprovalDecided
+	(*ToolRequested)(nil),         // 17: turnkeep.v1.ToolRequested
+	(*ToolFinished)(nil),          // 18: turnkeep.v1.ToolFinished
+	(*LateToolResult)(nil),        // 19: turnkeep.v1.LateToolResult
+	(*StateChanged)(nil),          // 20: turnkeep.v1.StateChanged
+	(*TurnFinished)(nil),          // 21: turnkeep.v1.TurnFinished
+	(*Heartbeat)(nil),             // 22: turnkeep.v1.Heartbeat
+	(*MessageImported)(nil),       // 23: turnkeep.v1.MessageImported
+	(*ToolQueued)(nil),            // 24: turnkeep.v1.ToolQueued
+	(*ToolStarted)(nil),           // 25: turnkeep.v1.ToolStarted
+	(*ChildEvent)(nil),            // 26: turnkeep.v1.ChildEvent
+	(*Compacted)(nil),             // 27: turnkeep.v1.Compacted
+	(*BackendEvent)(nil),          // 28: turnkeep.v1.BackendEvent
+	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
+	(*AgentConfig)(nil),           // 30: turnkeep.v1.AgentConfig
+	(*Attachment)(nil),            // 31: turnkeep.v1.Attachment
+	(OnBusy)(0),                   // 32: turnkeep.v1.OnBusy
+	(*Attempt)(nil),               // 33: turnkeep.v1.Attempt
+	(Priority)(0),                 // 34: turnkeep.v1.Priority
+	(MessageOrigin)(0),            // 35: turnkeep.v1.MessageOrigin
+	(*ToolCall)(nil),              // 36: turnkeep.v1.ToolCall
+	(*Usage)(nil),                 // 37: turnkeep.v1.Usage
+	(StopReason)(0),               // 38: turnkeep.v1.StopReason
+	(*Citation)(nil),              // 39: turnkeep.v1.Citation
+	(*ToolResult)(nil),            // 40: turnkeep.v1.ToolResult
+	(AgentState)(0),               // 41: turnkeep.v1.AgentState
+	(*AgentResult)(nil),           // 42: turnkeep.v1.AgentResult
+	(*AgentMessage)(nil),          // 43: turnkeep.v1.AgentMessage
 }
 var file_turnkeep_v1_events_proto_depIdxs = []int32{
-	27, // 0: turnkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	29, // 0: turnkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
 	3,  // 1: turnkeep.v1.Event.session_created:type_name -> turnkeep.v1.SessionCreated
 	4,  // 2: turnkeep.v1.Event.config_changed:type_name -> turnkeep.v1.ConfigChanged
 	5,  // 3: turnkeep.v1.Event.user_message:type_name -> turnkeep.v1.UserMessage
-	6,  // 4: turnkeep.v1.Event.turn_started:type_name -> turnkeep.v1.TurnStarted
-	7,  // 5: turnkeep.v1.Event.iteration_started:type_name -> turnkeep.v1.IterationStarted
-	8,  // 6: turnkeep.v1.Event.iteration_finished:type_name -> turnkeep.v1.IterationFinished
-	9,  // 7: turnkeep.v1.Event.delta:type_name -> turnkeep.v1.Delta
-	11, // 8: turnkeep.v1.Event.draft_discarded:type_name -> turnkeep.v1.DraftDiscarded
-	12, // 9: turnkeep.v1.Event.assistant_message:type_name -> turnkeep.v1.AssistantMessage
-	13, // 10: turnkeep.v1.Event.approval_requested:type_name -> turnkeep.v1.ApprovalRequested
-	14, // 11: turnkeep.v1.Event.approval_decided:type_name -> turnkeep.v1.ApprovalDecided
-	15, // 12: turnkeep.v1.Event.tool_requested:type_name -> turnkeep.v1.ToolRequested
-	23, // 13: turnkeep.v1.Event.tool_started:type_name -> turnkeep.v1.ToolStarted
-	16, // 14: turnkeep.v1.Event.tool_finished:type_name -> turnkeep.v1.ToolFinished
-	17, // 15: turnkeep.v1.Event.late_tool_result:type_name -> turnkeep.v1.LateToolResult
-	18, // 16: turnkeep.v1.Event.state_changed:type_name -> turnkeep.v1.StateChanged
-	19, // 17: turnkeep.v1.Event.turn_finished:type_name -> turnkeep.v1.TurnFinished
-	20, // 18: turnkeep.v1.Event.heartbeat:type_name -> turnkeep.v1.Heartbeat
-	21, // 19: turnkeep.v1.Event.message_imported:type_name -> turnkeep.v1.MessageImported
-	22, // 20: turnkeep.v1.Event.tool_queued:type_name -> turnkeep.v1.ToolQueued
-	24, // 21: turnkeep.v1.Event.child_event:type_name -> turnkeep.v1.ChildEvent
-	25, // 22: turnkeep.v1.Event.compacted:type_name -> turnkeep.v1.Compacted
-	26, // 23: turnkeep.v1.Event.backend_event:type_name -> turnkeep.v1.BackendEvent
-	10, // 24: turnkeep.v1.Event.tool_call_delta:type_name -> turnkeep.v1.ToolCallDelta
-	28, // 25: turnkeep.v1.SessionCreated.config:type_name -> turnkeep.v1.AgentConfig
-	28, // 26: turnkeep.v1.ConfigChanged.config:type_name -> turnkeep.v1.AgentConfig
-	29, // 27: turnkeep.v1.UserMessage.attachments:type_name -> turnkeep.v1.Attachment
-	30, // 28: turnkeep.v1.UserMessage.on_busy:type_name -> turnkeep.v1.OnBusy
-	31, // 29: turnkeep.v1.UserMessage.attempt:type_name -> turnkeep.v1.Attempt
-	32, // 30: turnkeep.v1.UserMessage.priority:type_name -> turnkeep.v1.Priority
-	31, // 31: turnkeep.v1.TurnStarted.attempt:type_name -> turnkeep.v1.Attempt
-	0,  // 32: turnkeep.v1.Delta.channel:type_name -> turnkeep.v1.DeltaChannel
-	33, // 33: turnkeep.v1.AssistantMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
-	34, // 34: turnkeep.v1.AssistantMessage.usage:type_name -> turnkeep.v1.Usage
-	35, // 35: turnkeep.v1.AssistantMessage.stop_reason:type_name -> turnkeep.v1.StopReason
-	36, // 36: turnkeep.v1.AssistantMessage.citations:type_name -> turnkeep.v1.Citation
-	33, // 37: turnkeep.v1.ApprovalRequested.call:type_name -> turnkeep.v1.ToolCall
-	33, // 38: turnkeep.v1.ApprovalDecided.call:type_name -> turnkeep.v1.ToolCall
-	33, // 39: turnkeep.v1.ToolRequested.call:type_name -> turnkeep.v1.ToolCall
-	37, // 40: turnkeep.v1.ToolFinished.result:type_name -> turnkeep.v1.ToolResult
-	37, // 41: turnkeep.v1.LateToolResult.result:type_name -> turnkeep.v1.ToolResult
-	38, // 42: turnkeep.v1.StateChanged.state:type_name -> turnkeep.v1.AgentState
-	27, // 43: turnkeep.v1.StateChanged.retry_time:type_name -> google.protobuf.Timestamp
-	39, // 44: turnkeep.v1.TurnFinished.result:type_name -> turnkeep.v1.AgentResult
-	40, // 45: turnkeep.v1.MessageImported.message:type_name -> turnkeep.v1.AgentMessage
-	33, // 46: turnkeep.v1.ToolQueued.call:type_name -> turnkeep.v1.ToolCall
-	33, // 47: turnkeep.v1.ToolStarted.call:type_name -> turnkeep.v1.ToolCall
-	2,  // 48: turnkeep.v1.ChildEvent.event:type_name -> turnkeep.v1.Event
-	34, // 49: turnkeep.v1.Compacted.usage:type_name -> turnkeep.v1.Usage
-	1,  // 50: turnkeep.v1.BackendEvent.channel:type_name -> turnkeep.v1.BackendChannel
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	8,  // 4: turnkeep.v1.Event.turn_started:type_name -> turnkeep.v1.TurnStarted
+	9,  // 5: turnkeep.v1.Event.iteration_started:type_name -> turnkeep.v1.IterationStarted
+	10, // 6: turnkeep.v1.Event.iteration_finished:type_name -> turnkeep.v1.IterationFinished
+	11, // 7: turnkeep.v1.Event.delta:type_name -> turnkeep.v1.Delta
+	13, // 8: turnkeep.v1.Event.draft_discarded:type_name -> turnkeep.v1.DraftDiscarded
+	14, // 9: turnkeep.v1.Event.assistant_message:type_name -> turnkeep.v1.AssistantMessage
+	15, // 10: turnkeep.v1.Event.approval_requested:type_name -> turnkeep.v1.ApprovalRequested
+	16, // 11: turnkeep.v1.Event.approval_decided:type_name -> turnkeep.v1.ApprovalDecided
+	17, // 12: turnkeep.v1.Event.tool_requested:type_name -> turnkeep.v1.ToolRequested
+	25, // 13: turnkeep.v1.Event.tool_started:type_name -> turnkeep.v1.ToolStarted
+	18, // 14: turnkeep.v1.Event.tool_finished:type_name -> turnkeep.v1.ToolFinished
+	19, // 15: turnkeep.v1.Event.late_tool_result:type_name -> turnkeep.v1.LateToolResult
+	20, // 16: turnkeep.v1.Event.state_changed:type_name -> turnkeep.v1.StateChanged
+	21, // 17: turnkeep.v1.Event.turn_finished:type_name -> turnkeep.v1.TurnFinished
+	22, // 18: turnkeep.v1.Event.heartbeat:type_name -> turnkeep.v1.Heartbeat
+	23, // 19: turnkeep.v1.Event.message_imported:type_name -> turnkeep.v1.MessageImported
+	24, // 20: turnkeep.v1.Event.tool_queued:type_name -> turnkeep.v1.ToolQueued
+	26, // 21: turnkeep.v1.Event.child_event:type_name -> turnkeep.v1.ChildEvent
+	27, // 22: turnkeep.v1.Event.compacted:type_name -> turnkeep.v1.Compacted
+	28, // 23: turnkeep.v1.Event.backend_event:type_name -> turnkeep.v1.BackendEvent
+	12, // 24: turnkeep.v1.Event.tool_call_delta:type_name -> turnkeep.v1.ToolCallDelta
+	6,  // 25: turnkeep.v1.Event.turn_queued:type_name -> turnkeep.v1.TurnQueued
+	7,  // 26: turnkeep.v1.Event.tool_backgrounded:type_name -> turnkeep.v1.ToolBackgrounded
+	30, // 27: turnkeep.v1.SessionCreated.config:type_name -> turnkeep.v1.AgentConfig
+	30, // 28: turnkeep.v1.ConfigChanged.config:type_name -> turnkeep.v1.AgentConfig
+	31, // 29: turnkeep.v1.UserMessage.attachments:type_name -> turnkeep.v1.Attachment
+	32, // 30: turnkeep.v1.UserMessage.on_busy:type_name -> turnkeep.v1.OnBusy
+	33, // 31: turnkeep.v1.UserMessage.attempt:type_name -> turnkeep.v1.Attempt
+	34, // 32: turnkeep.v1.UserMessage.priority:type_name -> turnkeep.v1.Priority
+	35, // 33: turnkeep.v1.UserMessage.origin:type_name -> turnkeep.v1.MessageOrigin
+	29, // 34: turnkeep.v1.UserMessage.start_time:type_name -> google.protobuf.Timestamp
+	36, // 35: turnkeep.v1.ToolBackgrounded.call:type_name -> turnkeep.v1.ToolCall
+	33, // 36: turnkeep.v1.TurnStarted.attempt:type_name -> turnkeep.v1.Attempt
+	0,  // 37: turnkeep.v1.Delta.channel:type_name -> turnkeep.v1.DeltaChannel
+	36, // 38: turnkeep.v1.AssistantMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
+	37, // 39: turnkeep.v1.AssistantMessage.usage:type_name -> turnkeep.v1.Usage
+	38, // 40: turnkeep.v1.AssistantMessage.stop_reason:type_name -> turnkeep.v1.StopReason
+	39, // 41: turnkeep.v1.AssistantMessage.citations:type_name -> turnkeep.v1.Citation
+	36, // 42: turnkeep.v1.ApprovalRequested.call:type_name -> turnkeep.v1.ToolCall
+	36, // 43: turnkeep.v1.ApprovalDecided.call:type_name -> turnkeep.v1.ToolCall
+	36, // 44: turnkeep.v1.ToolRequested.call:type_name -> turnkeep.v1.ToolCall
+	40, // 45: turnkeep.v1.ToolFinished.result:type_name -> turnkeep.v1.ToolResult
+	40, // 46: turnkeep.v1.LateToolResult.result:type_name -> turnkeep.v1.ToolResult
+	41, // 47: turnkeep.v1.StateChanged.state:type_name -> turnkeep.v1.AgentState
+	29, // 48: turnkeep.v1.StateChanged.retry_time:type_name -> google.protobuf.Timestamp
+	42, // 49: turnkeep.v1.TurnFinished.result:type_name -> turnkeep.v1.AgentResult
+	43, // 50: turnkeep.v1.MessageImported.message:type_name -> turnkeep.v1.AgentMessage
+	36, // 51: turnkeep.v1.ToolQueued.call:type_name -> turnkeep.v1.ToolCall
+	36, // 52: turnkeep.v1.ToolStarted.call:type_name -> turnkeep.v1.ToolCall
+	2,  // 53: turnkeep.v1.ChildEvent.event:type_name -> turnkeep.v1.Event
+	37, // 54: turnkeep.v1.Compacted.usage:type_name -> turnkeep.v1.Usage
+	1,  // 55: turnkeep.v1.BackendEvent.channel:type_name -> turnkeep.v1.BackendChannel
+	56, // [56:56] is the sub-list for method output_type
+	56, // [56:56] is the sub-list for method input_type
+	56, // [56:56] is the sub-list for extension type_name
+	56, // [56:56] is the sub-list for extension extendee
+	0,  // [0:56] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_events_proto_init() }
@@ -2485,6 +2650,8 @@ func file_turnkeep_v1_events_proto_init() {
 		(*Event_Compacted)(nil),
 		(*Event_BackendEvent)(nil),
 		(*Event_ToolCallDelta)(nil),
+		(*Event_TurnQueued)(nil),
+		(*Event_ToolBackgrounded)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2492,7 +2659,7 @@ func file_turnkeep_v1_events_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnkeep_v1_events_proto_rawDesc), len(file_turnkeep_v1_events_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   25,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

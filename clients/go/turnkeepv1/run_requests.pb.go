@@ -9,6 +9,7 @@ package turnkeepv1
 import (
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
+	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
@@ -472,7 +473,10 @@ type StartRequest struct {
 	// `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
 	MergeConfig bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
 	// Unset is normal. A message that steers a turn leaves its priority as it is.
-	Priority      Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
+	Priority Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
+	// The turn is stored now, and joins the session's queue then, at most 366 days ahead. It blocks nothing meanwhile.
+	// It goes with no `attempt`, and no `on_busy` but queueing. Unset or past is now.
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -591,6 +595,13 @@ func (x *StartRequest) GetPriority() Priority {
 	return Priority_PRIORITY_UNSPECIFIED
 }
 
+func (x *StartRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
 // The turn is admitted and stored.
 type StartResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -670,7 +681,10 @@ type SendMessageRequest struct {
 	// As in `RunRequest`.
 	MergeConfig bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
 	// Unset is normal. A message that steers a turn leaves its priority as it is.
-	Priority      Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
+	Priority Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
+	// The turn is stored now, and joins the session's queue then, at most 366 days ahead. It blocks nothing meanwhile.
+	// It goes with no `attempt`, and no `on_busy` but queueing. Unset or past is now.
+	StartTime     *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -780,6 +794,13 @@ func (x *SendMessageRequest) GetPriority() Priority {
 		return x.Priority
 	}
 	return Priority_PRIORITY_UNSPECIFIED
+}
+
+func (x *SendMessageRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
 }
 
 // The message is admitted and stored.
@@ -1097,7 +1118,7 @@ var File_turnkeep_v1_run_requests_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\n" +
-	"\x1eturnkeep/v1/run_requests.proto\x12\vturnkeep.v1\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xbb\x04\n" +
+	"\x1eturnkeep/v1/run_requests.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xbb\x04\n" +
 	"\n" +
 	"RunRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
@@ -1147,7 +1168,7 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +
 	"\x11RunStreamResponse\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x12.turnkeep.v1.EventR\x05event\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\xbf\x04\n" +
+	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\xfa\x04\n" +
 	"\fStartRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12\x1d\n" +
@@ -1164,14 +1185,16 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\x06labels\x18\n" +
 	" \x03(\v2%.turnkeep.v1.StartRequest.LabelsEntryR\x06labels\x12!\n" +
 	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
-	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x1a9\n" +
+	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x129\n" +
+	"\n" +
+	"start_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"G\n" +
 	"\rStartResponse\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
-	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"\xd1\x03\n" +
+	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"\x8c\x04\n" +
 	"\x12SendMessageRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n" +
@@ -1186,7 +1209,9 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\aattempt\x18\b \x01(\v2\x14.turnkeep.v1.AttemptR\aattempt\x120\n" +
 	"\x06config\x18\t \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\x12!\n" +
 	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
-	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\"M\n" +
+	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x129\n" +
+	"\n" +
+	"start_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"M\n" +
 	"\x13SendMessageResponse\x12\x17\n" +
 	"\aturn_id\x18\x01 \x01(\tR\x06turnId\x12\x1d\n" +
 	"\n" +
@@ -1227,28 +1252,29 @@ func file_turnkeep_v1_run_requests_proto_rawDescGZIP() []byte {
 
 var file_turnkeep_v1_run_requests_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_turnkeep_v1_run_requests_proto_goTypes = []any{
-	(*RunRequest)(nil),          // 0: turnkeep.v1.RunRequest
-	(*RunResponse)(nil),         // 1: turnkeep.v1.RunResponse
-	(*RunStreamRequest)(nil),    // 2: turnkeep.v1.RunStreamRequest
-	(*RunStreamResponse)(nil),   // 3: turnkeep.v1.RunStreamResponse
-	(*StartRequest)(nil),        // 4: turnkeep.v1.StartRequest
-	(*StartResponse)(nil),       // 5: turnkeep.v1.StartResponse
-	(*SendMessageRequest)(nil),  // 6: turnkeep.v1.SendMessageRequest
-	(*SendMessageResponse)(nil), // 7: turnkeep.v1.SendMessageResponse
-	(*RetryTurnRequest)(nil),    // 8: turnkeep.v1.RetryTurnRequest
-	(*RetryTurnResponse)(nil),   // 9: turnkeep.v1.RetryTurnResponse
-	(*WaitRequest)(nil),         // 10: turnkeep.v1.WaitRequest
-	(*WaitResponse)(nil),        // 11: turnkeep.v1.WaitResponse
-	nil,                         // 12: turnkeep.v1.RunRequest.LabelsEntry
-	nil,                         // 13: turnkeep.v1.RunStreamRequest.LabelsEntry
-	nil,                         // 14: turnkeep.v1.StartRequest.LabelsEntry
-	(*Attachment)(nil),          // 15: turnkeep.v1.Attachment
-	(*AgentConfig)(nil),         // 16: turnkeep.v1.AgentConfig
-	(OnBusy)(0),                 // 17: turnkeep.v1.OnBusy
-	(*Attempt)(nil),             // 18: turnkeep.v1.Attempt
-	(Priority)(0),               // 19: turnkeep.v1.Priority
-	(*AgentResult)(nil),         // 20: turnkeep.v1.AgentResult
-	(*Event)(nil),               // 21: turnkeep.v1.Event
+	(*RunRequest)(nil),            // 0: turnkeep.v1.RunRequest
+	(*RunResponse)(nil),           // 1: turnkeep.v1.RunResponse
+	(*RunStreamRequest)(nil),      // 2: turnkeep.v1.RunStreamRequest
+	(*RunStreamResponse)(nil),     // 3: turnkeep.v1.RunStreamResponse
+	(*StartRequest)(nil),          // 4: turnkeep.v1.StartRequest
+	(*StartResponse)(nil),         // 5: turnkeep.v1.StartResponse
+	(*SendMessageRequest)(nil),    // 6: turnkeep.v1.SendMessageRequest
+	(*SendMessageResponse)(nil),   // 7: turnkeep.v1.SendMessageResponse
+	(*RetryTurnRequest)(nil),      // 8: turnkeep.v1.RetryTurnRequest
+	(*RetryTurnResponse)(nil),     // 9: turnkeep.v1.RetryTurnResponse
+	(*WaitRequest)(nil),           // 10: turnkeep.v1.WaitRequest
+	(*WaitResponse)(nil),          // 11: turnkeep.v1.WaitResponse
+	nil,                           // 12: turnkeep.v1.RunRequest.LabelsEntry
+	nil,                           // 13: turnkeep.v1.RunStreamRequest.LabelsEntry
+	nil,                           // 14: turnkeep.v1.StartRequest.LabelsEntry
+	(*Attachment)(nil),            // 15: turnkeep.v1.Attachment
+	(*AgentConfig)(nil),           // 16: turnkeep.v1.AgentConfig
+	(OnBusy)(0),                   // 17: turnkeep.v1.OnBusy
+	(*Attempt)(nil),               // 18: turnkeep.v1.Attempt
+	(Priority)(0),                 // 19: turnkeep.v1.Priority
+	(*AgentResult)(nil),           // 20: turnkeep.v1.AgentResult
+	(*Event)(nil),                 // 21: turnkeep.v1.Event
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
 }
 var file_turnkeep_v1_run_requests_proto_depIdxs = []int32{
 	15, // 0: turnkeep.v1.RunRequest.attachments:type_name -> turnkeep.v1.Attachment
@@ -1271,19 +1297,21 @@ var file_turnkeep_v1_run_requests_proto_depIdxs = []int32{
 	18, // 17: turnkeep.v1.StartRequest.attempt:type_name -> turnkeep.v1.Attempt
 	14, // 18: turnkeep.v1.StartRequest.labels:type_name -> turnkeep.v1.StartRequest.LabelsEntry
 	19, // 19: turnkeep.v1.StartRequest.priority:type_name -> turnkeep.v1.Priority
-	15, // 20: turnkeep.v1.SendMessageRequest.attachments:type_name -> turnkeep.v1.Attachment
-	17, // 21: turnkeep.v1.SendMessageRequest.on_busy:type_name -> turnkeep.v1.OnBusy
-	18, // 22: turnkeep.v1.SendMessageRequest.attempt:type_name -> turnkeep.v1.Attempt
-	16, // 23: turnkeep.v1.SendMessageRequest.config:type_name -> turnkeep.v1.AgentConfig
-	19, // 24: turnkeep.v1.SendMessageRequest.priority:type_name -> turnkeep.v1.Priority
-	16, // 25: turnkeep.v1.RetryTurnRequest.config:type_name -> turnkeep.v1.AgentConfig
-	19, // 26: turnkeep.v1.RetryTurnRequest.priority:type_name -> turnkeep.v1.Priority
-	20, // 27: turnkeep.v1.WaitResponse.result:type_name -> turnkeep.v1.AgentResult
-	28, // [28:28] is the sub-list for method output_type
-	28, // [28:28] is the sub-list for method input_type
-	28, // [28:28] is the sub-list for extension type_name
-	28, // [28:28] is the sub-list for extension extendee
-	0,  // [0:28] is the sub-list for field type_name
+	22, // 20: turnkeep.v1.StartRequest.start_time:type_name -> google.protobuf.Timestamp
+	15, // 21: turnkeep.v1.SendMessageRequest.attachments:type_name -> turnkeep.v1.Attachment
+	17, // 22: turnkeep.v1.SendMessageRequest.on_busy:type_name -> turnkeep.v1.OnBusy
+	18, // 23: turnkeep.v1.SendMessageRequest.attempt:type_name -> turnkeep.v1.Attempt
+	16, // 24: turnkeep.v1.SendMessageRequest.config:type_name -> turnkeep.v1.AgentConfig
+	19, // 25: turnkeep.v1.SendMessageRequest.priority:type_name -> turnkeep.v1.Priority
+	22, // 26: turnkeep.v1.SendMessageRequest.start_time:type_name -> google.protobuf.Timestamp
+	16, // 27: turnkeep.v1.RetryTurnRequest.config:type_name -> turnkeep.v1.AgentConfig
+	19, // 28: turnkeep.v1.RetryTurnRequest.priority:type_name -> turnkeep.v1.Priority
+	20, // 29: turnkeep.v1.WaitResponse.result:type_name -> turnkeep.v1.AgentResult
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_run_requests_proto_init() }

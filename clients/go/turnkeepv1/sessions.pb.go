@@ -74,14 +74,18 @@ type Session struct {
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,21,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// When its last event was stored.
 	UpdateTime *timestamppb.Timestamp `protobuf:"bytes,22,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
-	// When the operator's retention will release it. Unset if it is kept for ever, or has a turn that has not ended.
+	// When the operator's retention will release it. Unset if it is kept for ever, or has a turn or a call still open.
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,23,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	// While the turn waits for its provider, what last went wrong there, for people. Otherwise empty.
 	WaitDetail string `protobuf:"bytes,24,opt,name=wait_detail,json=waitDetail,proto3" json:"wait_detail,omitempty"`
 	// While the turn waits for its provider, when it will next try. Otherwise unset.
-	RetryTime     *timestamppb.Timestamp `protobuf:"bytes,25,opt,name=retry_time,json=retryTime,proto3" json:"retry_time,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	RetryTime *timestamppb.Timestamp `protobuf:"bytes,25,opt,name=retry_time,json=retryTime,proto3" json:"retry_time,omitempty"`
+	// The turns that wait for their `start_time`, follow-ups too, soonest first. `Interrupt` with its id withdraws one.
+	DelayedTurns []*DelayedTurn `protobuf:"bytes,26,rep,name=delayed_turns,json=delayedTurns,proto3" json:"delayed_turns,omitempty"`
+	// How many background calls have no result yet. Those that need the caller are in the two pending lists.
+	BackgroundCalls int32 `protobuf:"varint,27,opt,name=background_calls,json=backgroundCalls,proto3" json:"background_calls,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Session) Reset() {
@@ -289,11 +293,99 @@ func (x *Session) GetRetryTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Session) GetDelayedTurns() []*DelayedTurn {
+	if x != nil {
+		return x.DelayedTurns
+	}
+	return nil
+}
+
+func (x *Session) GetBackgroundCalls() int32 {
+	if x != nil {
+		return x.BackgroundCalls
+	}
+	return 0
+}
+
+// A turn that is stored, and blocks nothing until its time.
+type DelayedTurn struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The turn.
+	TurnId string `protobuf:"bytes,1,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
+	// When it joins the session's queue.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Who or what it comes from.
+	Origin MessageOrigin `protobuf:"varint,3,opt,name=origin,proto3,enum=turnkeep.v1.MessageOrigin" json:"origin,omitempty"`
+	// The first 200 characters of its message.
+	Text          string `protobuf:"bytes,4,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DelayedTurn) Reset() {
+	*x = DelayedTurn{}
+	mi := &file_turnkeep_v1_sessions_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DelayedTurn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DelayedTurn) ProtoMessage() {}
+
+func (x *DelayedTurn) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_sessions_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DelayedTurn.ProtoReflect.Descriptor instead.
+func (*DelayedTurn) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_sessions_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *DelayedTurn) GetTurnId() string {
+	if x != nil {
+		return x.TurnId
+	}
+	return ""
+}
+
+func (x *DelayedTurn) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *DelayedTurn) GetOrigin() MessageOrigin {
+	if x != nil {
+		return x.Origin
+	}
+	return MessageOrigin_MESSAGE_ORIGIN_UNSPECIFIED
+}
+
+func (x *DelayedTurn) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 var File_turnkeep_v1_sessions_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_sessions_proto_rawDesc = "" +
 	"\n" +
-	"\x1aturnkeep/v1/sessions.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xa6\t\n" +
+	"\x1aturnkeep/v1/sessions.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\x90\n" +
+	"\n" +
 	"\aSession\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n" +
@@ -329,10 +421,18 @@ const file_turnkeep_v1_sessions_proto_rawDesc = "" +
 	"\vwait_detail\x18\x18 \x01(\tR\n" +
 	"waitDetail\x129\n" +
 	"\n" +
-	"retry_time\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\x1a9\n" +
+	"retry_time\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\x12=\n" +
+	"\rdelayed_turns\x18\x1a \x03(\v2\x18.turnkeep.v1.DelayedTurnR\fdelayedTurns\x12)\n" +
+	"\x10background_calls\x18\x1b \x01(\x05R\x0fbackgroundCalls\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B>\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa9\x01\n" +
+	"\vDelayedTurn\x12\x17\n" +
+	"\aturn_id\x18\x01 \x01(\tR\x06turnId\x129\n" +
+	"\n" +
+	"start_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x122\n" +
+	"\x06origin\x18\x03 \x01(\x0e2\x1a.turnkeep.v1.MessageOriginR\x06origin\x12\x12\n" +
+	"\x04text\x18\x04 \x01(\tR\x04textB>\n" +
 	"\x0fdev.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3"
 
 var (
@@ -347,35 +447,40 @@ func file_turnkeep_v1_sessions_proto_rawDescGZIP() []byte {
 	return file_turnkeep_v1_sessions_proto_rawDescData
 }
 
-var file_turnkeep_v1_sessions_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_turnkeep_v1_sessions_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_turnkeep_v1_sessions_proto_goTypes = []any{
 	(*Session)(nil),               // 0: turnkeep.v1.Session
-	nil,                           // 1: turnkeep.v1.Session.LabelsEntry
-	(AgentState)(0),               // 2: turnkeep.v1.AgentState
-	(*timestamppb.Timestamp)(nil), // 3: google.protobuf.Timestamp
-	(*ToolCall)(nil),              // 4: turnkeep.v1.ToolCall
-	(*Usage)(nil),                 // 5: turnkeep.v1.Usage
-	(*AgentError)(nil),            // 6: turnkeep.v1.AgentError
-	(*AgentConfig)(nil),           // 7: turnkeep.v1.AgentConfig
+	(*DelayedTurn)(nil),           // 1: turnkeep.v1.DelayedTurn
+	nil,                           // 2: turnkeep.v1.Session.LabelsEntry
+	(AgentState)(0),               // 3: turnkeep.v1.AgentState
+	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
+	(*ToolCall)(nil),              // 5: turnkeep.v1.ToolCall
+	(*Usage)(nil),                 // 6: turnkeep.v1.Usage
+	(*AgentError)(nil),            // 7: turnkeep.v1.AgentError
+	(*AgentConfig)(nil),           // 8: turnkeep.v1.AgentConfig
+	(MessageOrigin)(0),            // 9: turnkeep.v1.MessageOrigin
 }
 var file_turnkeep_v1_sessions_proto_depIdxs = []int32{
-	2,  // 0: turnkeep.v1.Session.state:type_name -> turnkeep.v1.AgentState
-	3,  // 1: turnkeep.v1.Session.state_time:type_name -> google.protobuf.Timestamp
-	4,  // 2: turnkeep.v1.Session.pending_tool_calls:type_name -> turnkeep.v1.ToolCall
-	4,  // 3: turnkeep.v1.Session.pending_approvals:type_name -> turnkeep.v1.ToolCall
-	5,  // 4: turnkeep.v1.Session.usage:type_name -> turnkeep.v1.Usage
-	6,  // 5: turnkeep.v1.Session.error:type_name -> turnkeep.v1.AgentError
-	7,  // 6: turnkeep.v1.Session.config:type_name -> turnkeep.v1.AgentConfig
-	1,  // 7: turnkeep.v1.Session.labels:type_name -> turnkeep.v1.Session.LabelsEntry
-	3,  // 8: turnkeep.v1.Session.create_time:type_name -> google.protobuf.Timestamp
-	3,  // 9: turnkeep.v1.Session.update_time:type_name -> google.protobuf.Timestamp
-	3,  // 10: turnkeep.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
-	3,  // 11: turnkeep.v1.Session.retry_time:type_name -> google.protobuf.Timestamp
-	12, // [12:12] is the sub-list for method output_type
-	12, // [12:12] is the sub-list for method input_type
-	12, // [12:12] is the sub-list for extension type_name
-	12, // [12:12] is the sub-list for extension extendee
-	0,  // [0:12] is the sub-list for field type_name
+	3,  // 0: turnkeep.v1.Session.state:type_name -> turnkeep.v1.AgentState
+	4,  // 1: turnkeep.v1.Session.state_time:type_name -> google.protobuf.Timestamp
+	5,  // 2: turnkeep.v1.Session.pending_tool_calls:type_name -> turnkeep.v1.ToolCall
+	5,  // 3: turnkeep.v1.Session.pending_approvals:type_name -> turnkeep.v1.ToolCall
+	6,  // 4: turnkeep.v1.Session.usage:type_name -> turnkeep.v1.Usage
+	7,  // 5: turnkeep.v1.Session.error:type_name -> turnkeep.v1.AgentError
+	8,  // 6: turnkeep.v1.Session.config:type_name -> turnkeep.v1.AgentConfig
+	2,  // 7: turnkeep.v1.Session.labels:type_name -> turnkeep.v1.Session.LabelsEntry
+	4,  // 8: turnkeep.v1.Session.create_time:type_name -> google.protobuf.Timestamp
+	4,  // 9: turnkeep.v1.Session.update_time:type_name -> google.protobuf.Timestamp
+	4,  // 10: turnkeep.v1.Session.expire_time:type_name -> google.protobuf.Timestamp
+	4,  // 11: turnkeep.v1.Session.retry_time:type_name -> google.protobuf.Timestamp
+	1,  // 12: turnkeep.v1.Session.delayed_turns:type_name -> turnkeep.v1.DelayedTurn
+	4,  // 13: turnkeep.v1.DelayedTurn.start_time:type_name -> google.protobuf.Timestamp
+	9,  // 14: turnkeep.v1.DelayedTurn.origin:type_name -> turnkeep.v1.MessageOrigin
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_sessions_proto_init() }
@@ -393,7 +498,7 @@ func file_turnkeep_v1_sessions_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnkeep_v1_sessions_proto_rawDesc), len(file_turnkeep_v1_sessions_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -167,7 +167,9 @@ type ToolSpec struct {
 	// Lets a call whose worker timed out or was lost be handed out again, up to three times in all.
 	Idempotent bool `protobuf:"varint,7,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
 	// Hands out a reply's calls to this tool, and to others that set this, one at a time and in order.
-	Sequential    bool `protobuf:"varint,8,opt,name=sequential,proto3" json:"sequential,omitempty"`
+	Sequential bool `protobuf:"varint,8,opt,name=sequential,proto3" json:"sequential,omitempty"`
+	// The model is told that a call is pending, and the turn goes on. The result, denial or time-out starts a new turn.
+	Background    bool `protobuf:"varint,9,opt,name=background,proto3" json:"background,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -258,6 +260,13 @@ func (x *ToolSpec) GetSequential() bool {
 	return false
 }
 
+func (x *ToolSpec) GetBackground() bool {
+	if x != nil {
+		return x.Background
+	}
+	return false
+}
+
 // One request by the model to use a tool.
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -277,7 +286,9 @@ type ToolCall struct {
 	ChildSessionId string `protobuf:"bytes,7,opt,name=child_session_id,json=childSessionId,proto3" json:"child_session_id,omitempty"`
 	// While it waits for approval: what it would do, in one shape for every agent CLI and for the built-in tools.
 	// Unset if that shape cannot hold all of it, or it is too large. Then show `arguments_json`.
-	Action        *Action `protobuf:"bytes,8,opt,name=action,proto3" json:"action,omitempty"`
+	Action *Action `protobuf:"bytes,8,opt,name=action,proto3" json:"action,omitempty"`
+	// Whether it goes on in the background, so that no turn waits for it.
+	Background    bool `protobuf:"varint,9,opt,name=background,proto3" json:"background,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -366,6 +377,13 @@ func (x *ToolCall) GetAction() *Action {
 		return x.Action
 	}
 	return nil
+}
+
+func (x *ToolCall) GetBackground() bool {
+	if x != nil {
+		return x.Background
+	}
+	return false
 }
 
 // What a call would do: run a command, or touch files.
@@ -619,7 +637,7 @@ var File_turnkeep_v1_tools_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"\n" +
-	"\x17turnkeep/v1/tools.proto\x12\vturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dturnkeep/v1/attachments.proto\"\x8f\x02\n" +
+	"\x17turnkeep/v1/tools.proto\x12\vturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dturnkeep/v1/attachments.proto\"\xaf\x02\n" +
 	"\bToolSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12*\n" +
@@ -632,7 +650,10 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"idempotent\x12\x1e\n" +
 	"\n" +
 	"sequential\x18\b \x01(\bR\n" +
-	"sequential\"\xc1\x02\n" +
+	"sequential\x12\x1e\n" +
+	"\n" +
+	"background\x18\t \x01(\bR\n" +
+	"background\"\xe1\x02\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
@@ -642,7 +663,10 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"\x11arguments_blob_id\x18\x05 \x01(\tR\x0fargumentsBlobId\x12*\n" +
 	"\x11origin_session_id\x18\x06 \x01(\tR\x0foriginSessionId\x12(\n" +
 	"\x10child_session_id\x18\a \x01(\tR\x0echildSessionId\x12+\n" +
-	"\x06action\x18\b \x01(\v2\x13.turnkeep.v1.ActionR\x06action\"o\n" +
+	"\x06action\x18\b \x01(\v2\x13.turnkeep.v1.ActionR\x06action\x12\x1e\n" +
+	"\n" +
+	"background\x18\t \x01(\bR\n" +
+	"background\"o\n" +
 	"\x06Action\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12-\n" +

@@ -55,8 +55,12 @@ type TurnSummary struct {
 	RetryOfTurnId string `protobuf:"bytes,14,opt,name=retry_of_turn_id,json=retryOfTurnId,proto3" json:"retry_of_turn_id,omitempty"`
 	// The turn that `RetryTurn` made from this one. Empty if there is none.
 	RetriedByTurnId string `protobuf:"bytes,15,opt,name=retried_by_turn_id,json=retriedByTurnId,proto3" json:"retried_by_turn_id,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Who or what its message came from.
+	Origin MessageOrigin `protobuf:"varint,16,opt,name=origin,proto3,enum=turnkeep.v1.MessageOrigin" json:"origin,omitempty"`
+	// For a delayed turn, the time before which it does not start. It counts as queued until it does.
+	DueTime       *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *TurnSummary) Reset() {
@@ -192,6 +196,20 @@ func (x *TurnSummary) GetRetriedByTurnId() string {
 		return x.RetriedByTurnId
 	}
 	return ""
+}
+
+func (x *TurnSummary) GetOrigin() MessageOrigin {
+	if x != nil {
+		return x.Origin
+	}
+	return MessageOrigin_MESSAGE_ORIGIN_UNSPECIFIED
+}
+
+func (x *TurnSummary) GetDueTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DueTime
+	}
+	return nil
 }
 
 // Finds turns. A turn must pass every filter that is set.
@@ -381,7 +399,7 @@ var File_turnkeep_v1_turn_listing_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_turn_listing_proto_rawDesc = "" +
 	"\n" +
-	"\x1eturnkeep/v1/turn_listing.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/turns.proto\"\xe0\x05\n" +
+	"\x1eturnkeep/v1/turn_listing.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/turns.proto\"\xcb\x06\n" +
 	"\vTurnSummary\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n" +
@@ -402,7 +420,9 @@ const file_turnkeep_v1_turn_listing_proto_rawDesc = "" +
 	"\x05usage\x18\f \x01(\v2\x12.turnkeep.v1.UsageR\x05usage\x121\n" +
 	"\bpriority\x18\r \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x12'\n" +
 	"\x10retry_of_turn_id\x18\x0e \x01(\tR\rretryOfTurnId\x12+\n" +
-	"\x12retried_by_turn_id\x18\x0f \x01(\tR\x0fretriedByTurnId\x1a9\n" +
+	"\x12retried_by_turn_id\x18\x0f \x01(\tR\x0fretriedByTurnId\x122\n" +
+	"\x06origin\x18\x10 \x01(\x0e2\x1a.turnkeep.v1.MessageOriginR\x06origin\x125\n" +
+	"\bdue_time\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe3\x03\n" +
@@ -454,7 +474,8 @@ var file_turnkeep_v1_turn_listing_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil), // 7: google.protobuf.Timestamp
 	(*Usage)(nil),                 // 8: turnkeep.v1.Usage
 	(Priority)(0),                 // 9: turnkeep.v1.Priority
-	(ErrorReason)(0),              // 10: turnkeep.v1.ErrorReason
+	(MessageOrigin)(0),            // 10: turnkeep.v1.MessageOrigin
+	(ErrorReason)(0),              // 11: turnkeep.v1.ErrorReason
 }
 var file_turnkeep_v1_turn_listing_proto_depIdxs = []int32{
 	3,  // 0: turnkeep.v1.TurnSummary.labels:type_name -> turnkeep.v1.TurnSummary.LabelsEntry
@@ -465,17 +486,19 @@ var file_turnkeep_v1_turn_listing_proto_depIdxs = []int32{
 	7,  // 5: turnkeep.v1.TurnSummary.end_time:type_name -> google.protobuf.Timestamp
 	8,  // 6: turnkeep.v1.TurnSummary.usage:type_name -> turnkeep.v1.Usage
 	9,  // 7: turnkeep.v1.TurnSummary.priority:type_name -> turnkeep.v1.Priority
-	5,  // 8: turnkeep.v1.ListTurnsRequest.states:type_name -> turnkeep.v1.AgentState
-	4,  // 9: turnkeep.v1.ListTurnsRequest.labels:type_name -> turnkeep.v1.ListTurnsRequest.LabelsEntry
-	7,  // 10: turnkeep.v1.ListTurnsRequest.start_time:type_name -> google.protobuf.Timestamp
-	7,  // 11: turnkeep.v1.ListTurnsRequest.end_time:type_name -> google.protobuf.Timestamp
-	10, // 12: turnkeep.v1.ListTurnsRequest.error_reasons:type_name -> turnkeep.v1.ErrorReason
-	0,  // 13: turnkeep.v1.ListTurnsResponse.turns:type_name -> turnkeep.v1.TurnSummary
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	10, // 8: turnkeep.v1.TurnSummary.origin:type_name -> turnkeep.v1.MessageOrigin
+	7,  // 9: turnkeep.v1.TurnSummary.due_time:type_name -> google.protobuf.Timestamp
+	5,  // 10: turnkeep.v1.ListTurnsRequest.states:type_name -> turnkeep.v1.AgentState
+	4,  // 11: turnkeep.v1.ListTurnsRequest.labels:type_name -> turnkeep.v1.ListTurnsRequest.LabelsEntry
+	7,  // 12: turnkeep.v1.ListTurnsRequest.start_time:type_name -> google.protobuf.Timestamp
+	7,  // 13: turnkeep.v1.ListTurnsRequest.end_time:type_name -> google.protobuf.Timestamp
+	11, // 14: turnkeep.v1.ListTurnsRequest.error_reasons:type_name -> turnkeep.v1.ErrorReason
+	0,  // 15: turnkeep.v1.ListTurnsResponse.turns:type_name -> turnkeep.v1.TurnSummary
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_turn_listing_proto_init() }

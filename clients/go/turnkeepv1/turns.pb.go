@@ -174,6 +174,71 @@ func (OnBusy) EnumDescriptor() ([]byte, []int) {
 	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{1}
 }
 
+// Who or what a message comes from.
+type MessageOrigin int32
+
+const (
+	// Version 0.1.0 stored it, or it is a subagent's task.
+	MessageOrigin_MESSAGE_ORIGIN_UNSPECIFIED MessageOrigin = 0
+	// A caller sent it.
+	MessageOrigin_MESSAGE_ORIGIN_CALLER MessageOrigin = 1
+	// A schedule sent it.
+	MessageOrigin_MESSAGE_ORIGIN_SCHEDULE MessageOrigin = 2
+	// It is the agent's own note, from `follow_up`.
+	MessageOrigin_MESSAGE_ORIGIN_FOLLOW_UP MessageOrigin = 3
+	// A peer sent it, with `message_peer`.
+	MessageOrigin_MESSAGE_ORIGIN_PEER MessageOrigin = 4
+	// A background call was settled.
+	MessageOrigin_MESSAGE_ORIGIN_BACKGROUND_RESULT MessageOrigin = 5
+)
+
+// Enum value maps for MessageOrigin.
+var (
+	MessageOrigin_name = map[int32]string{
+		0: "MESSAGE_ORIGIN_UNSPECIFIED",
+		1: "MESSAGE_ORIGIN_CALLER",
+		2: "MESSAGE_ORIGIN_SCHEDULE",
+		3: "MESSAGE_ORIGIN_FOLLOW_UP",
+		4: "MESSAGE_ORIGIN_PEER",
+		5: "MESSAGE_ORIGIN_BACKGROUND_RESULT",
+	}
+	MessageOrigin_value = map[string]int32{
+		"MESSAGE_ORIGIN_UNSPECIFIED":       0,
+		"MESSAGE_ORIGIN_CALLER":            1,
+		"MESSAGE_ORIGIN_SCHEDULE":          2,
+		"MESSAGE_ORIGIN_FOLLOW_UP":         3,
+		"MESSAGE_ORIGIN_PEER":              4,
+		"MESSAGE_ORIGIN_BACKGROUND_RESULT": 5,
+	}
+)
+
+func (x MessageOrigin) Enum() *MessageOrigin {
+	p := new(MessageOrigin)
+	*p = x
+	return p
+}
+
+func (x MessageOrigin) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (MessageOrigin) Descriptor() protoreflect.EnumDescriptor {
+	return file_turnkeep_v1_turns_proto_enumTypes[2].Descriptor()
+}
+
+func (MessageOrigin) Type() protoreflect.EnumType {
+	return &file_turnkeep_v1_turns_proto_enumTypes[2]
+}
+
+func (x MessageOrigin) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use MessageOrigin.Descriptor instead.
+func (MessageOrigin) EnumDescriptor() ([]byte, []int) {
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{2}
+}
+
 // How a turn competes for the server's and its provider's capacity.
 type Priority int32
 
@@ -211,11 +276,11 @@ func (x Priority) String() string {
 }
 
 func (Priority) Descriptor() protoreflect.EnumDescriptor {
-	return file_turnkeep_v1_turns_proto_enumTypes[2].Descriptor()
+	return file_turnkeep_v1_turns_proto_enumTypes[3].Descriptor()
 }
 
 func (Priority) Type() protoreflect.EnumType {
-	return &file_turnkeep_v1_turns_proto_enumTypes[2]
+	return &file_turnkeep_v1_turns_proto_enumTypes[3]
 }
 
 func (x Priority) Number() protoreflect.EnumNumber {
@@ -224,7 +289,7 @@ func (x Priority) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Priority.Descriptor instead.
 func (Priority) EnumDescriptor() ([]byte, []int) {
-	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{2}
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{3}
 }
 
 // Why a reply or a turn ended.
@@ -280,11 +345,11 @@ func (x StopReason) String() string {
 }
 
 func (StopReason) Descriptor() protoreflect.EnumDescriptor {
-	return file_turnkeep_v1_turns_proto_enumTypes[3].Descriptor()
+	return file_turnkeep_v1_turns_proto_enumTypes[4].Descriptor()
 }
 
 func (StopReason) Type() protoreflect.EnumType {
-	return &file_turnkeep_v1_turns_proto_enumTypes[3]
+	return &file_turnkeep_v1_turns_proto_enumTypes[4]
 }
 
 func (x StopReason) Number() protoreflect.EnumNumber {
@@ -293,7 +358,7 @@ func (x StopReason) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use StopReason.Descriptor instead.
 func (StopReason) EnumDescriptor() ([]byte, []int) {
-	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{3}
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{4}
 }
 
 // Who wrote a message.
@@ -337,11 +402,11 @@ func (x Role) String() string {
 }
 
 func (Role) Descriptor() protoreflect.EnumDescriptor {
-	return file_turnkeep_v1_turns_proto_enumTypes[4].Descriptor()
+	return file_turnkeep_v1_turns_proto_enumTypes[5].Descriptor()
 }
 
 func (Role) Type() protoreflect.EnumType {
-	return &file_turnkeep_v1_turns_proto_enumTypes[4]
+	return &file_turnkeep_v1_turns_proto_enumTypes[5]
 }
 
 func (x Role) Number() protoreflect.EnumNumber {
@@ -350,7 +415,7 @@ func (x Role) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Role.Descriptor instead.
 func (Role) EnumDescriptor() ([]byte, []int) {
-	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{4}
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{5}
 }
 
 // What happened to a path.
@@ -398,11 +463,11 @@ func (x ChangeKind) String() string {
 }
 
 func (ChangeKind) Descriptor() protoreflect.EnumDescriptor {
-	return file_turnkeep_v1_turns_proto_enumTypes[5].Descriptor()
+	return file_turnkeep_v1_turns_proto_enumTypes[6].Descriptor()
 }
 
 func (ChangeKind) Type() protoreflect.EnumType {
-	return &file_turnkeep_v1_turns_proto_enumTypes[5]
+	return &file_turnkeep_v1_turns_proto_enumTypes[6]
 }
 
 func (x ChangeKind) Number() protoreflect.EnumNumber {
@@ -411,7 +476,7 @@ func (x ChangeKind) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ChangeKind.Descriptor instead.
 func (ChangeKind) EnumDescriptor() ([]byte, []int) {
-	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{5}
+	return file_turnkeep_v1_turns_proto_rawDescGZIP(), []int{6}
 }
 
 // Tokens, as the provider reported them. Zero where it reported none.
@@ -1316,7 +1381,14 @@ const file_turnkeep_v1_turns_proto_rawDesc = "" +
 	"\rON_BUSY_QUEUE\x10\x01\x12\x11\n" +
 	"\rON_BUSY_STEER\x10\x02\x12\x15\n" +
 	"\x11ON_BUSY_INTERRUPT\x10\x03\x12\x12\n" +
-	"\x0eON_BUSY_REJECT\x10\x04*K\n" +
+	"\x0eON_BUSY_REJECT\x10\x04*\xc4\x01\n" +
+	"\rMessageOrigin\x12\x1e\n" +
+	"\x1aMESSAGE_ORIGIN_UNSPECIFIED\x10\x00\x12\x19\n" +
+	"\x15MESSAGE_ORIGIN_CALLER\x10\x01\x12\x1b\n" +
+	"\x17MESSAGE_ORIGIN_SCHEDULE\x10\x02\x12\x1c\n" +
+	"\x18MESSAGE_ORIGIN_FOLLOW_UP\x10\x03\x12\x17\n" +
+	"\x13MESSAGE_ORIGIN_PEER\x10\x04\x12$\n" +
+	" MESSAGE_ORIGIN_BACKGROUND_RESULT\x10\x05*K\n" +
 	"\bPriority\x12\x18\n" +
 	"\x14PRIORITY_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fPRIORITY_NORMAL\x10\x01\x12\x10\n" +
@@ -1356,45 +1428,46 @@ func file_turnkeep_v1_turns_proto_rawDescGZIP() []byte {
 	return file_turnkeep_v1_turns_proto_rawDescData
 }
 
-var file_turnkeep_v1_turns_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_turnkeep_v1_turns_proto_enumTypes = make([]protoimpl.EnumInfo, 7)
 var file_turnkeep_v1_turns_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_turnkeep_v1_turns_proto_goTypes = []any{
 	(AgentState)(0),      // 0: turnkeep.v1.AgentState
 	(OnBusy)(0),          // 1: turnkeep.v1.OnBusy
-	(Priority)(0),        // 2: turnkeep.v1.Priority
-	(StopReason)(0),      // 3: turnkeep.v1.StopReason
-	(Role)(0),            // 4: turnkeep.v1.Role
-	(ChangeKind)(0),      // 5: turnkeep.v1.ChangeKind
-	(*Usage)(nil),        // 6: turnkeep.v1.Usage
-	(*Citation)(nil),     // 7: turnkeep.v1.Citation
-	(*Attempt)(nil),      // 8: turnkeep.v1.Attempt
-	(*AgentMessage)(nil), // 9: turnkeep.v1.AgentMessage
-	(*AgentResult)(nil),  // 10: turnkeep.v1.AgentResult
-	(*Changes)(nil),      // 11: turnkeep.v1.Changes
-	(*ChangedFile)(nil),  // 12: turnkeep.v1.ChangedFile
-	(*ToolCall)(nil),     // 13: turnkeep.v1.ToolCall
-	(*Attachment)(nil),   // 14: turnkeep.v1.Attachment
-	(*ToolResult)(nil),   // 15: turnkeep.v1.ToolResult
-	(*AgentError)(nil),   // 16: turnkeep.v1.AgentError
+	(MessageOrigin)(0),   // 2: turnkeep.v1.MessageOrigin
+	(Priority)(0),        // 3: turnkeep.v1.Priority
+	(StopReason)(0),      // 4: turnkeep.v1.StopReason
+	(Role)(0),            // 5: turnkeep.v1.Role
+	(ChangeKind)(0),      // 6: turnkeep.v1.ChangeKind
+	(*Usage)(nil),        // 7: turnkeep.v1.Usage
+	(*Citation)(nil),     // 8: turnkeep.v1.Citation
+	(*Attempt)(nil),      // 9: turnkeep.v1.Attempt
+	(*AgentMessage)(nil), // 10: turnkeep.v1.AgentMessage
+	(*AgentResult)(nil),  // 11: turnkeep.v1.AgentResult
+	(*Changes)(nil),      // 12: turnkeep.v1.Changes
+	(*ChangedFile)(nil),  // 13: turnkeep.v1.ChangedFile
+	(*ToolCall)(nil),     // 14: turnkeep.v1.ToolCall
+	(*Attachment)(nil),   // 15: turnkeep.v1.Attachment
+	(*ToolResult)(nil),   // 16: turnkeep.v1.ToolResult
+	(*AgentError)(nil),   // 17: turnkeep.v1.AgentError
 }
 var file_turnkeep_v1_turns_proto_depIdxs = []int32{
-	4,  // 0: turnkeep.v1.AgentMessage.role:type_name -> turnkeep.v1.Role
-	13, // 1: turnkeep.v1.AgentMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
-	14, // 2: turnkeep.v1.AgentMessage.attachments:type_name -> turnkeep.v1.Attachment
+	5,  // 0: turnkeep.v1.AgentMessage.role:type_name -> turnkeep.v1.Role
+	14, // 1: turnkeep.v1.AgentMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
+	15, // 2: turnkeep.v1.AgentMessage.attachments:type_name -> turnkeep.v1.Attachment
 	0,  // 3: turnkeep.v1.AgentResult.state:type_name -> turnkeep.v1.AgentState
-	3,  // 4: turnkeep.v1.AgentResult.stop_reason:type_name -> turnkeep.v1.StopReason
-	9,  // 5: turnkeep.v1.AgentResult.messages:type_name -> turnkeep.v1.AgentMessage
-	13, // 6: turnkeep.v1.AgentResult.tool_calls:type_name -> turnkeep.v1.ToolCall
-	15, // 7: turnkeep.v1.AgentResult.tool_results:type_name -> turnkeep.v1.ToolResult
-	13, // 8: turnkeep.v1.AgentResult.pending_tool_calls:type_name -> turnkeep.v1.ToolCall
-	13, // 9: turnkeep.v1.AgentResult.pending_approvals:type_name -> turnkeep.v1.ToolCall
-	6,  // 10: turnkeep.v1.AgentResult.usage:type_name -> turnkeep.v1.Usage
-	16, // 11: turnkeep.v1.AgentResult.error:type_name -> turnkeep.v1.AgentError
-	8,  // 12: turnkeep.v1.AgentResult.attempt:type_name -> turnkeep.v1.Attempt
-	11, // 13: turnkeep.v1.AgentResult.changes:type_name -> turnkeep.v1.Changes
-	7,  // 14: turnkeep.v1.AgentResult.citations:type_name -> turnkeep.v1.Citation
-	12, // 15: turnkeep.v1.Changes.files:type_name -> turnkeep.v1.ChangedFile
-	5,  // 16: turnkeep.v1.ChangedFile.kind:type_name -> turnkeep.v1.ChangeKind
+	4,  // 4: turnkeep.v1.AgentResult.stop_reason:type_name -> turnkeep.v1.StopReason
+	10, // 5: turnkeep.v1.AgentResult.messages:type_name -> turnkeep.v1.AgentMessage
+	14, // 6: turnkeep.v1.AgentResult.tool_calls:type_name -> turnkeep.v1.ToolCall
+	16, // 7: turnkeep.v1.AgentResult.tool_results:type_name -> turnkeep.v1.ToolResult
+	14, // 8: turnkeep.v1.AgentResult.pending_tool_calls:type_name -> turnkeep.v1.ToolCall
+	14, // 9: turnkeep.v1.AgentResult.pending_approvals:type_name -> turnkeep.v1.ToolCall
+	7,  // 10: turnkeep.v1.AgentResult.usage:type_name -> turnkeep.v1.Usage
+	17, // 11: turnkeep.v1.AgentResult.error:type_name -> turnkeep.v1.AgentError
+	9,  // 12: turnkeep.v1.AgentResult.attempt:type_name -> turnkeep.v1.Attempt
+	12, // 13: turnkeep.v1.AgentResult.changes:type_name -> turnkeep.v1.Changes
+	8,  // 14: turnkeep.v1.AgentResult.citations:type_name -> turnkeep.v1.Citation
+	13, // 15: turnkeep.v1.Changes.files:type_name -> turnkeep.v1.ChangedFile
+	6,  // 16: turnkeep.v1.ChangedFile.kind:type_name -> turnkeep.v1.ChangeKind
 	17, // [17:17] is the sub-list for method output_type
 	17, // [17:17] is the sub-list for method input_type
 	17, // [17:17] is the sub-list for extension type_name
@@ -1416,7 +1489,7 @@ func file_turnkeep_v1_turns_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnkeep_v1_turns_proto_rawDesc), len(file_turnkeep_v1_turns_proto_rawDesc)),
-			NumEnums:      6,
+			NumEnums:      7,
 			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,

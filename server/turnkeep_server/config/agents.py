@@ -46,6 +46,7 @@ def agents_from(config: Config, model: str) -> Agents:
         gated=list(_tools_with(config, "require_approval")),
         idempotent=list(_tools_with(config, "idempotent")),
         sequential=list(_tools_with(config, "sequential")),
+        background=list(_tools_with(config, "background")),
         built_in=BUILT_IN - config.tools.keys(),
         heartbeat_interval=round(config.server.worker_heartbeat * SECOND),
     )

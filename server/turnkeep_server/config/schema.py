@@ -71,6 +71,7 @@ class ToolConfig(Section, frozen=True):
     require_approval: bool = False
     idempotent: bool = False
     sequential: bool = False
+    background: bool = False
     timeout: Seconds = Seconds(600)
     description: str | None = None  # Unset: the docstring's.
     folder: str = "."  # Where the module is looked for, besides the installed packages.
@@ -90,6 +91,7 @@ class McpConfig(Section, frozen=True):
     require_approval: bool | list[str] = False
     idempotent: bool | list[str] = False
     sequential: bool = False
+    background: bool | list[str] = False
 
 
 class ClientToolConfig(Section, frozen=True):
@@ -100,6 +102,7 @@ class ClientToolConfig(Section, frozen=True):
     queue: str | None = None
     sticky: bool = False
     sequential: bool = False
+    background: bool = False
     idempotent: bool = False
 
 

@@ -60,7 +60,7 @@ class Committer:
             return False
         takes_lease = live.lease is None and change.circumstances.can_run and bool(head.holder)
         most = takes_lease and self._quotas.limits(head.owner).max_running_turns
-        queues = commit.tallies.get(tallies.QUEUED, 0) > 0
+        queues = change.admits and commit.tallies.get(tallies.QUEUED, 0) > 0
         to_queue = self._quotas.room_to_queue(head.owner) if queues else nullcontext()
         to_run = self._quotas.room_to_run(head, most) if most else nullcontext(True)
         with self._leases.reserving(takes_lease):

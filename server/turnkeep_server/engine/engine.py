@@ -13,7 +13,7 @@ from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, session_not_found
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.tree import root_of
-from turnkeep_server.core.rules import progress, work
+from turnkeep_server.core.rules import background, progress, work
 from turnkeep_server.core.rules.change import Change, Circumstances
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.commits import Committer, OwnerAtLimit
@@ -123,7 +123,8 @@ class Engine:
             await self.refresh(live)
         if live.gone:
             raise session_not_found()
-        if live.head.version and (turn := live.tree.root.active) and turn.calls:
+        root = live.tree.root if live.head.version else None
+        if root and (root.background or (root.active and root.active.calls)):
             await self._surroundings.read_heartbeats(live)
 
     async def _decide_and_commit(
@@ -208,6 +209,7 @@ def _decide(live: LiveTree, change: Change, command: Command[T]) -> T:
     if live.lease is not None and live.lease.broken:
         work.give_up(change, change.root)
     elif live.lease is not None and live.lease.recovering:
+        background.recover(change, live.head.crashes)
         work.recover(change, live.head.crashes)
     outcome = command.decide(change)
     progress.advance(change, change.root)

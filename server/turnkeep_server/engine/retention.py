@@ -10,7 +10,7 @@ import structlog
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.core.log import lifecycle
+from turnkeep_server.core.log import lifecycle, views
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.engine.leases import Leases
 from turnkeep_server.engine.releases import Releases
@@ -55,14 +55,15 @@ class Retention:
             rows, has_more = await store.sessions(query := queries.popleft())
             if has_more:
                 queries.append(replace(query, before_position=rows[-1].position))
-            ids = [v1.Session.FromString(row.summary).session_id for row in rows]
+            found = (v1.Session.FromString(row.summary) for row in rows)
+            ids = [each.session_id for each in found if views.is_at_rest(each)]
             if count := sum(await asyncio.gather(*(self._release(each, cutoff) for each in ids))):
                 log.info("released expired sessions", owner=query.owner, count=count)
                 await asyncio.sleep(BETWEEN_BATCHES_SECONDS * count / BATCH)
 
     async def _release(self, session_id: str, cutoff: int) -> bool:
         def is_expired(root: SessionState) -> bool:
-            return not root.open_turns and root.state_time < cutoff
+            return views.is_at_rest(views.summary_of(root)) and root.state_time < cutoff
 
         with contextlib.suppress(Refusal):
             return await self._releases.release(session_id, only_if=is_expired)

@@ -48,8 +48,8 @@ class ToolRunner:
 
     async def _run(self, job: Job, item: work.ToolRun, claim: Claim, loan: _Loan) -> v1.ToolResult:
         session = job.live.folded(item.session_id).state
-        assert session.active is not None
-        turn = session.active
+        turn = session.holder_of(item.call_id)
+        assert turn is not None
         call = turn.calls[item.call_id].call
         arguments = call.arguments_json
         if blob_id := call.arguments_blob_id:

@@ -14,17 +14,11 @@ from turnkeep_server.core.log.tool_names import (
 from turnkeep_server.core.rules import subagents
 from turnkeep_server.core.rules.agents import Agents, is_glob, matches
 from turnkeep_server.models.model import ToolDefinition
+from turnkeep_server.runners.session_tools import SESSION_TOOLS
 from turnkeep_server.tools.toolbox import Toolbox, ToolsUnavailable
 
 ANY_OBJECT = '{"type":"object","properties":{}}'
 _MODES = ("auto", "none", "required")
-_MESSAGE_PEER = ToolDefinition(
-    MESSAGE_PEER,
-    "Sends a message to another member of your team. It returns at once; any answer comes later, "
-    "as a message to you.",
-    '{"type":"object","properties":{"to":{"type":"string","description":"The member\'s name."},'
-    '"message":{"type":"string"}},"required":["to","message"]}',
-)
 
 
 class Toolsets:
@@ -53,6 +47,9 @@ class Toolsets:
     def searches_web(self, config: v1.AgentConfig) -> bool:
         """The provider does the searching, so the model is given no definition of that tool."""
         return WEB_SEARCH in config.tools and WEB_SEARCH in self._agents.built_in
+
+    def _is_session_tool(self, name: str) -> bool:
+        return name == MESSAGE_PEER or (name in SESSION_TOOLS and name in self._agents.built_in)
 
     async def _definitions(self, config: v1.AgentConfig) -> list[ToolDefinition]:
         tools = {
@@ -119,7 +116,7 @@ class Toolsets:
     async def _names_for(self, pattern: str, field: str) -> list[str]:
         if pattern.startswith(SUBAGENT_PREFIX):
             self._agents.agent(pattern.removeprefix(SUBAGENT_PREFIX), field)
-        if pattern.startswith(DELEGATING) or pattern == MESSAGE_PEER:
+        if pattern.startswith(DELEGATING) or self._is_session_tool(pattern):
             return [pattern]
         if pattern == WEB_SEARCH and pattern in self._agents.built_in:
             return []
@@ -158,8 +155,8 @@ class Toolsets:
                     "which can read and change files and run commands, and returns its answer."
                 )
                 built_in.append(ToolDefinition(pattern, description, subagents.ARGUMENTS_SCHEMA))
-            elif pattern == MESSAGE_PEER:
-                built_in.append(_MESSAGE_PEER)
+            elif self._is_session_tool(pattern):
+                built_in.append(SESSION_TOOLS[pattern])
             elif pattern != WEB_SEARCH or pattern not in self._agents.built_in:
                 operators.append(pattern)
         try:

@@ -55,6 +55,7 @@ class Admitted:
     session_id: str
     turn_id: str
     sequence: int  # Where the log stood when the caller joined.
+    answered_at: int = 0  # The sequence of its message, if that has just answered a question.
 
     def __enter__(self) -> "Admitted":
         return self
@@ -102,7 +103,7 @@ class Intake:
                 await self._policy.check_runnable(config)
             await self._policy.check_affordable(caller.owner, config)
 
-            def decide(change: Change) -> tuple[str, int]:
+            def decide(change: Change) -> tuple[str, int, int]:
                 session = change.commanded(session_id)
                 if message.merge_config and session.last_requested != last:
                     raise ConfigMoved
@@ -113,15 +114,17 @@ class Intake:
                     admission.create_session(
                         change, session, target.origin(caller.owner, whole.config)
                     )
-                return admission.admit(change, session, whole), session.sequence
+                turn_id = admission.admit(change, session, whole)
+                answers = (r.event for r in change.records() if r.event.user_message.tool_call_id)
+                return turn_id, session.sequence, next((each.sequence for each in answers), 0)
 
-            def receipt(outcome: tuple[str, int]) -> Receipt:
+            def receipt(outcome: tuple[str, int, int]) -> Receipt:
                 return Receipt(caller.request_id, digest, session_id, outcome[0])
 
             command = Command(decide, receipt if caller.request_id else None)
-            turn_id, sequence = await self._engine.run(live, command)
+            outcome = await self._engine.run(live, command)
             self._endings.follow(live)
-            return self._admitted(live, session_id, turn_id, sequence)
+            return self._admitted(live, session_id, *outcome)
 
     async def _repeat(
         self, caller: Caller, target: Target, message: Incoming, receipt: Receipt
@@ -146,8 +149,8 @@ class Intake:
         if self._leases.is_draining and not message.sender:
             raise draining()
 
-    def _admitted(self, live: LiveTree, session_id: str, turn_id: str, sequence: int) -> Admitted:
-        return Admitted(self._trees, self._trees.pin(live.root_id), session_id, turn_id, sequence)
+    def _admitted(self, live: LiveTree, session_id: str, turn_id: str, *places: int) -> Admitted:
+        return Admitted(self._trees, self._trees.pin(live.root_id), session_id, turn_id, *places)
 
     async def _find(self, caller: Caller, target: Target) -> str | None:
         if target.session_key:
@@ -180,11 +183,13 @@ def _bytes_in_tree(message: Incoming) -> int:
 def _with_whole_config(message: Incoming, last: v1.AgentConfig) -> Incoming:
     if message.config is None or not message.merge_config:
         return message
-    return replace(message, config=merging.merged(last, message.config))
+    return replace(message, config=merging.merged(last, message.config), part=message.config)
 
 
 def _digest(message: Incoming, merges: bool) -> bytes:
     """Released servers have stored these. The message's `attempt` is compared with the log's."""
     files = [each.SerializeToString(deterministic=True) for each in message.attachments]
     kind, config = "merged turn" if merges else "turn", encoded(message.config)
+    if message.start_time:
+        kind += f" at {message.start_time}"
     return fingerprint(kind, message.text, config, message.context_json, message.sender, *files)

@@ -49,6 +49,7 @@ class Peers:
                 f"[A message from {own_name}, of your team:]\n{text}",
                 chain=Chain(id=chain.id, position=position),
                 sender=call_id,
+                origin=v1.MESSAGE_ORIGIN_PEER,
                 trace=traces.of_call(turn, call_id),
             )
             try:

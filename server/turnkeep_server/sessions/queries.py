@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, session_not_found
-from turnkeep_server.core.log.state import Phase, active_turns
+from turnkeep_server.core.log.state import Phase, working_turns
 from turnkeep_server.engine.blobs import read_blob
 from turnkeep_server.engine.engine import Engine
 from turnkeep_server.sessions.cursors import check_cursor, stored_events
@@ -52,14 +52,17 @@ class Queries:
         page = await stored_events(self._store, session_id, after, limit, limits.PAGE_BYTES)
         return page, page[-1].sequence < session.sequence
 
+    def now(self) -> int:
+        return self._store.now()
+
     async def open_call(
         self, owner: str, session_id: str, call_id: str
     ) -> tuple[v1.AgentConfig, str] | None:
         """The config of the session or subagent that made the call, and the tool's name."""
         async with self._engine.opened(owner, session_id) as live:
-            for session, turn in active_turns(live.folded(session_id).state, live.tree.session):
+            for _, turn in working_turns(live.folded(session_id).state, live.tree.session):
                 if open_call := turn.calls.get(call_id):
-                    return session.config, open_call.call.name
+                    return turn.agent, open_call.call.name
         return None
 
     async def calls_with_workers(self, owner: str, session_id: str) -> list[v1.ToolCall]:

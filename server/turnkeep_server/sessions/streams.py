@@ -46,7 +46,7 @@ class Streams:
             self._store,
             live,
             session_id,
-            max(after, span.first - 1),
+            max(after, span.first - 1, turn.answered_at - 1),
             live_after=turn.sequence,
             deltas=deltas,
             turn_id=turn.turn_id,

@@ -56,6 +56,7 @@ class TurnRetries:
         message = replace(
             _with_config(given, sent[0]),
             retry_of=turn_id,
+            origin=v1.MESSAGE_ORIGIN_CALLER,
             context_json=sent[0].admission.context_json,
             priority=given.priority or sent[0].event.user_message.priority,
         )
@@ -64,6 +65,8 @@ class TurnRetries:
         bodies = [record.event.user_message for record in sent]
         texts = [await self._text_of(live, session_id, body) for body in bodies]
         files = [attachment for body in bodies for attachment in body.attachments]
+        if bodies[0].origin == v1.MESSAGE_ORIGIN_FOLLOW_UP:  # It is still the agent's own note.
+            message = replace(message, origin=bodies[0].origin)
         return replace(message, text="\n\n".join(filter(None, texts)), attachments=files)
 
     async def _messages(
@@ -99,4 +102,4 @@ def _with_config(given: Incoming, earlier: Record) -> Incoming:
     ):
         return given
     config = merging.merged(earlier.admission.config, given.config or v1.AgentConfig())
-    return replace(given, config=config, merge_config=False)
+    return replace(given, config=config, merge_config=earlier.admission.merge_config)

@@ -4,7 +4,7 @@ from google.protobuf.message import DecodeError
 
 from turnkeep import v1
 from turnkeep_server.base.limits import SECOND
-from turnkeep_server.core.log import lifecycle, views
+from turnkeep_server.core.log import views
 from turnkeep_server.core.log.records import micros, set_time
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.engine.live import LiveTree
@@ -28,7 +28,7 @@ class Views:
     def _completed(self, session: v1.Session, config: v1.AgentConfig, replica: str) -> v1.Session:
         session.config.CopyFrom(config)
         session.replica = replica
-        if self._retention and session.state in lifecycle.AT_REST and not session.parent_session_id:
+        if self._retention and views.is_at_rest(session) and not session.parent_session_id:
             kept = round(self._retention * SECOND)
             set_time(session.expire_time, micros(session.state_time) + kept)
         return session

@@ -106,7 +106,7 @@ class WorkerQueues:
             async with self._engine.opened(owner, token.session_id) as live:
                 folded = live.folded(token.session_id)
                 is_latest = workers.is_latest_token(folded.ledger, token.call_id, token.secret)
-                turn = folded.state.active
+                turn = folded.state.holder_of(token.call_id)
                 open_call = turn.calls.get(token.call_id) if turn else None
         except Refusal as refusal:
             if refusal.reason != v1.ERROR_REASON_SESSION_NOT_FOUND:
@@ -177,7 +177,8 @@ class WorkerQueues:
 
         def take(change: Change) -> v1.PollToolCallResponse | None:
             session = change.session(queued.session_id)
-            if poll not in queue.polls or session.active is None:
+            turn = session.holder_of(queued.call_id)
+            if poll not in queue.polls or turn is None:
                 return None
             call = workers.take(change, session, queued.call_id, poll.worker_id, token.secret)
             if call is None:
@@ -186,8 +187,8 @@ class WorkerQueues:
                 call=call,
                 session_id=session.id,
                 token=str(token),
-                context_json=session.active.context_json,
-                trace_context=traces.headers(traces.of_call(session.active, call.id)),
+                context_json=turn.context_json,
+                trace_context=traces.headers(traces.of_call(turn, call.id)),
             )
             response.heartbeat_interval.FromMicroseconds(change.agents.heartbeat_interval)
             return response

@@ -42,6 +42,10 @@ FIGURES = {
     "Tools, and entries of `require_approval`": [limits.TOOLS],
     "A tool's name": [limits.TOOL_NAME_CHARACTERS],
     "Results in one `SubmitToolResult`": [limits.RESULTS_PER_REQUEST],
+    "Delayed turns of a session": [limits.DELAYED_TURNS],
+    "Follow-ups of a session": [limits.FOLLOW_UPS_WAITING, limits.FOLLOW_UPS_IN_A_ROW],
+    "A follow-up's note": [limits.NOTE_CHARACTERS],
+    "Background calls of a session": [limits.BACKGROUND_CALLS, limits.BACKGROUND_CALLS_IN_A_ROW],
     "Messages waiting in a session": [limits.WAITING_MESSAGES],
     "Depth of JSON": [schema_limits.MAX_DEPTH],
     "CPU for one schema check": [

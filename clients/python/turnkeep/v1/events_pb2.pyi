@@ -126,6 +126,8 @@ class Event(_message.Message):
     COMPACTED_FIELD_NUMBER: _builtins.int
     BACKEND_EVENT_FIELD_NUMBER: _builtins.int
     TOOL_CALL_DELTA_FIELD_NUMBER: _builtins.int
+    TURN_QUEUED_FIELD_NUMBER: _builtins.int
+    TOOL_BACKGROUNDED_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
     turn_id: _builtins.str
@@ -234,6 +236,14 @@ class Event(_message.Message):
     def tool_call_delta(self) -> Global___ToolCallDelta:
         """Live only: more of the arguments of a call that is being written."""
 
+    @_builtins.property
+    def turn_queued(self) -> Global___TurnQueued:
+        """A delayed turn's time has come, and it has joined the session's queue."""
+
+    @_builtins.property
+    def tool_backgrounded(self) -> Global___ToolBackgrounded:
+        """The model was told that a call is pending. Its later events keep this `turn_id`, and may follow the turn's end."""
+
     def __init__(
         self,
         *,
@@ -265,12 +275,14 @@ class Event(_message.Message):
         compacted: Global___Compacted | None = ...,
         backend_event: Global___BackendEvent | None = ...,
         tool_call_delta: Global___ToolCallDelta | None = ...,
+        turn_queued: Global___TurnQueued | None = ...,
+        tool_backgrounded: Global___ToolBackgrounded | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "session_created", b"session_created", "state_changed", b"state_changed", "time", b"time", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "session_created", b"session_created", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "state_changed", b"state_changed", "time", b"time", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_started", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat", "message_imported", "tool_queued", "child_event", "compacted", "backend_event", "tool_call_delta"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_started", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat", "message_imported", "tool_queued", "child_event", "compacted", "backend_event", "tool_call_delta", "turn_queued", "tool_backgrounded"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -337,6 +349,9 @@ class UserMessage(_message.Message):
     TEXT_BLOB_ID_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     RETRY_OF_TURN_ID_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """Its text. Only a preview if `text_blob_id` is set."""
     on_busy: _turns_pb2.OnBusy.ValueType
@@ -349,6 +364,10 @@ class UserMessage(_message.Message):
     """For `RetryTurn`, the turn that this one goes on from. It then has no text, unless no model ever had that turn's
     message, which it then repeats.
     """
+    origin: _turns_pb2.MessageOrigin.ValueType
+    """Who or what it comes from."""
+    tool_call_id: _builtins.str
+    """The `ask_user` call that it answers, or the background call whose result starts its turn. That one has no text."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Its files, each by `blob_id`."""
@@ -356,6 +375,10 @@ class UserMessage(_message.Message):
     @_builtins.property
     def attempt(self) -> _turns_pb2.Attempt:
         """The attempt that it was sent with, if any."""
+
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """If it is delayed, when its turn joins the queue. If that turn ends before then, the session's state stays as it is."""
 
     def __init__(
         self,
@@ -367,14 +390,58 @@ class UserMessage(_message.Message):
         text_blob_id: _builtins.str = ...,
         priority: _turns_pb2.Priority.ValueType = ...,
         retry_of_turn_id: _builtins.str = ...,
+        origin: _turns_pb2.MessageOrigin.ValueType = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        tool_call_id: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "on_busy", b"on_busy", "priority", b"priority", "retry_of_turn_id", b"retry_of_turn_id", "text", b"text", "text_blob_id", b"text_blob_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "on_busy", b"on_busy", "origin", b"origin", "priority", b"priority", "retry_of_turn_id", b"retry_of_turn_id", "start_time", b"start_time", "text", b"text", "text_blob_id", b"text_blob_id", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UserMessage: _TypeAlias = UserMessage  # noqa: Y015
+
+@_typing.final
+class TurnQueued(_message.Message):
+    """A delayed turn has joined the session's queue."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TurnQueued: _TypeAlias = TurnQueued  # noqa: Y015
+
+@_typing.final
+class ToolBackgrounded(_message.Message):
+    """A call goes on in the background. Once it is settled, a new turn starts, in which the model reads the result."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def call(self) -> _tools_pb2.ToolCall:
+        """The call."""
+
+    def __init__(
+        self,
+        *,
+        call: _tools_pb2.ToolCall | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ToolBackgrounded: _TypeAlias = ToolBackgrounded  # noqa: Y015
 
 @_typing.final
 class TurnStarted(_message.Message):

@@ -22,13 +22,14 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from turnkeep.v1 import agent_config_pb2 as turnkeep_dot_v1_dot_agent__config__pb2
 from turnkeep.v1 import attachments_pb2 as turnkeep_dot_v1_dot_attachments__pb2
 from turnkeep.v1 import events_pb2 as turnkeep_dot_v1_dot_events__pb2
 from turnkeep.v1 import turns_pb2 as turnkeep_dot_v1_dot_turns__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eturnkeep/v1/run_requests.proto\x12\x0bturnkeep.v1\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xbb\x04\n\nRunRequest\x12\x12\n\x04task\x18\x01 \x01(\tR\x04task\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x04 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x05 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x06 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x08 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\t \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12;\n\x06labels\x18\n \x03(\x0b\x32#.turnkeep.v1.RunRequest.LabelsEntryR\x06labels\x12!\n\x0cmerge_config\x18\x0e \x01(\x08R\x0bmergeConfig\x12\x31\n\x08priority\x18\x0f \x01(\x0e\x32\x15.turnkeep.v1.PriorityR\x08priority\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"?\n\x0bRunResponse\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentResultR\x06result\"\xb7\x05\n\x10RunStreamRequest\x12\x12\n\x04task\x18\x01 \x01(\tR\x04task\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x04 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x05 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x06 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x08 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\t \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12\x41\n\x06labels\x18\n \x03(\x0b\x32).turnkeep.v1.RunStreamRequest.LabelsEntryR\x06labels\x12&\n\x0f\x61\x62ort_on_cancel\x18\x0b \x01(\x08R\rabortOnCancel\x12%\n\x0e\x61\x66ter_sequence\x18\x0c \x01(\x03R\rafterSequence\x12\x1f\n\x0bskip_deltas\x18\r \x01(\x08R\nskipDeltas\x12!\n\x0cmerge_config\x18\x0e \x01(\x08R\x0bmergeConfig\x12\x31\n\x08priority\x18\x0f \x01(\x0e\x32\x15.turnkeep.v1.PriorityR\x08priority\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"U\n\x11RunStreamResponse\x12(\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\x12\x16\n\x06\x63ursor\x18\x02 \x01(\x03R\x06\x63ursor\"\xbf\x04\n\x0cStartRequest\x12\x12\n\x04task\x18\x01 \x01(\tR\x04task\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x04 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x05 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x06 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x08 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\t \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12=\n\x06labels\x18\n \x03(\x0b\x32%.turnkeep.v1.StartRequest.LabelsEntryR\x06labels\x12!\n\x0cmerge_config\x18\x0e \x01(\x08R\x0bmergeConfig\x12\x31\n\x08priority\x18\x0f \x01(\x0e\x32\x15.turnkeep.v1.PriorityR\x08priority\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"G\n\rStartResponse\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\"\xd1\x03\n\x12SendMessageRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x02 \x01(\tR\nsessionKey\x12\x18\n\x07message\x18\x03 \x01(\tR\x07message\x12\x39\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12!\n\x0c\x63ontext_json\x18\x05 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x06 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x07 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\x08 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12\x30\n\x06\x63onfig\x18\t \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0cmerge_config\x18\x0e \x01(\x08R\x0bmergeConfig\x12\x31\n\x08priority\x18\x0f \x01(\x0e\x32\x15.turnkeep.v1.PriorityR\x08priority\"M\n\x13SendMessageResponse\x12\x17\n\x07turn_id\x18\x01 \x01(\tR\x06turnId\x12\x1d\n\nsession_id\x18\x02 \x01(\tR\tsessionId\"\xf1\x01\n\x10RetryTurnRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12\x30\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12\x1d\n\nrequest_id\x18\x04 \x01(\tR\trequestId\x12!\n\x0cmerge_config\x18\x05 \x01(\x08R\x0bmergeConfig\x12\x31\n\x08priority\x18\x06 \x01(\x0e\x32\x15.turnkeep.v1.PriorityR\x08priority\"K\n\x11RetryTurnResponse\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\"l\n\x0bWaitRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12%\n\x0e\x61\x66ter_sequence\x18\x03 \x01(\x03R\rafterSequence\"@\n\x0cWaitResponse\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentResultR\x06resultB>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1eturnkeep/v1/run_requests.proto\x12\x0bturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xbb\x04\n\nRunRequest\x12\x12\n\x04task\x18\x01 \x01(\tR\x04task\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x04 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x05 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x06 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x08 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\t \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12;\n\x06labels\x18\n \x03(\x0b\x32#.turnkeep.v1.RunRequest.LabelsEntryR\x06labels\x12!\n\x0cmerge_config\x18\x0e \x01(\x08R\x0bmergeConfig\x12\x31\n\x08priority\x18\x0f \x01(\x0e\x32\x15.turnkeep.v1.PriorityR\x08priority\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"?\n\x0bRunResponse\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentResultR\x06result\"\xb7\x05\n\x10RunStreamRequest\x12\x12\n\x04task\x18\x01 \x01(\tR\x04task\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x04 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x05 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x06 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x08 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\t \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12\x41\n\x06labels\x18\n \x03(\x0b\x32).turnkeep.v1.RunStreamRequest.LabelsEntryR\x06labels\x12&\n\x0f\x61\x62ort_on_cancel\x18\x0b \x01(\x08R\rabortOnCancel\x12%\n\x0e\x61\x66ter_sequence\x18\x0c \x01(\x03R\rafterSequence\x12\x1f\n\x0bskip_deltas\x18\r \x01(\x08R\nskipDeltas\x12!\n\x0cmerge_config\x18\x0e \x01(\x08R\x0bmergeConfig\x12\x31\n\x08priority\x18\x0f \x01(\x0e\x32\x15.turnkeep.v1.PriorityR\x08priority\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"U\n\x11RunStreamResponse\x12(\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\x12\x16\n\x06\x63ursor\x18\x02 \x01(\x03R\x06\x63ursor\"\xfa\x04\n\x0cStartRequest\x12\x12\n\x04task\x18\x01 \x01(\tR\x04task\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x1d\n\nsession_id\x18\x03 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x04 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x05 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0c\x63ontext_json\x18\x06 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x08 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\t \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12=\n\x06labels\x18\n \x03(\x0b\x32%.turnkeep.v1.StartRequest.LabelsEntryR\x06labels\x12!\n\x0cmerge_config\x18\x0e \x01(\x08R\x0bmergeConfig\x12\x31\n\x08priority\x18\x0f \x01(\x0e\x32\x15.turnkeep.v1.PriorityR\x08priority\x12\x39\n\nstart_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tstartTime\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"G\n\rStartResponse\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\"\x8c\x04\n\x12SendMessageRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x02 \x01(\tR\nsessionKey\x12\x18\n\x07message\x18\x03 \x01(\tR\x07message\x12\x39\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12!\n\x0c\x63ontext_json\x18\x05 \x01(\tR\x0b\x63ontextJson\x12\x1d\n\nrequest_id\x18\x06 \x01(\tR\trequestId\x12,\n\x07on_busy\x18\x07 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\x08 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12\x30\n\x06\x63onfig\x18\t \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12!\n\x0cmerge_config\x18\x0e \x01(\x08R\x0bmergeConfig\x12\x31\n\x08priority\x18\x0f \x01(\x0e\x32\x15.turnkeep.v1.PriorityR\x08priority\x12\x39\n\nstart_time\x18\x10 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tstartTime\"M\n\x13SendMessageResponse\x12\x17\n\x07turn_id\x18\x01 \x01(\tR\x06turnId\x12\x1d\n\nsession_id\x18\x02 \x01(\tR\tsessionId\"\xf1\x01\n\x10RetryTurnRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12\x30\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12\x1d\n\nrequest_id\x18\x04 \x01(\tR\trequestId\x12!\n\x0cmerge_config\x18\x05 \x01(\x08R\x0bmergeConfig\x12\x31\n\x08priority\x18\x06 \x01(\x0e\x32\x15.turnkeep.v1.PriorityR\x08priority\"K\n\x11RetryTurnResponse\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\"l\n\x0bWaitRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12%\n\x0e\x61\x66ter_sequence\x18\x03 \x01(\x03R\rafterSequence\"@\n\x0cWaitResponse\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentResultR\x06resultB>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,34 +43,34 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RUNSTREAMREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_STARTREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_STARTREQUEST_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_RUNREQUEST']._serialized_start=162
-  _globals['_RUNREQUEST']._serialized_end=733
-  _globals['_RUNREQUEST_LABELSENTRY']._serialized_start=676
-  _globals['_RUNREQUEST_LABELSENTRY']._serialized_end=733
-  _globals['_RUNRESPONSE']._serialized_start=735
-  _globals['_RUNRESPONSE']._serialized_end=798
-  _globals['_RUNSTREAMREQUEST']._serialized_start=801
-  _globals['_RUNSTREAMREQUEST']._serialized_end=1496
-  _globals['_RUNSTREAMREQUEST_LABELSENTRY']._serialized_start=676
-  _globals['_RUNSTREAMREQUEST_LABELSENTRY']._serialized_end=733
-  _globals['_RUNSTREAMRESPONSE']._serialized_start=1498
-  _globals['_RUNSTREAMRESPONSE']._serialized_end=1583
-  _globals['_STARTREQUEST']._serialized_start=1586
-  _globals['_STARTREQUEST']._serialized_end=2161
-  _globals['_STARTREQUEST_LABELSENTRY']._serialized_start=676
-  _globals['_STARTREQUEST_LABELSENTRY']._serialized_end=733
-  _globals['_STARTRESPONSE']._serialized_start=2163
-  _globals['_STARTRESPONSE']._serialized_end=2234
-  _globals['_SENDMESSAGEREQUEST']._serialized_start=2237
-  _globals['_SENDMESSAGEREQUEST']._serialized_end=2702
-  _globals['_SENDMESSAGERESPONSE']._serialized_start=2704
-  _globals['_SENDMESSAGERESPONSE']._serialized_end=2781
-  _globals['_RETRYTURNREQUEST']._serialized_start=2784
-  _globals['_RETRYTURNREQUEST']._serialized_end=3025
-  _globals['_RETRYTURNRESPONSE']._serialized_start=3027
-  _globals['_RETRYTURNRESPONSE']._serialized_end=3102
-  _globals['_WAITREQUEST']._serialized_start=3104
-  _globals['_WAITREQUEST']._serialized_end=3212
-  _globals['_WAITRESPONSE']._serialized_start=3214
-  _globals['_WAITRESPONSE']._serialized_end=3278
+  _globals['_RUNREQUEST']._serialized_start=195
+  _globals['_RUNREQUEST']._serialized_end=766
+  _globals['_RUNREQUEST_LABELSENTRY']._serialized_start=709
+  _globals['_RUNREQUEST_LABELSENTRY']._serialized_end=766
+  _globals['_RUNRESPONSE']._serialized_start=768
+  _globals['_RUNRESPONSE']._serialized_end=831
+  _globals['_RUNSTREAMREQUEST']._serialized_start=834
+  _globals['_RUNSTREAMREQUEST']._serialized_end=1529
+  _globals['_RUNSTREAMREQUEST_LABELSENTRY']._serialized_start=709
+  _globals['_RUNSTREAMREQUEST_LABELSENTRY']._serialized_end=766
+  _globals['_RUNSTREAMRESPONSE']._serialized_start=1531
+  _globals['_RUNSTREAMRESPONSE']._serialized_end=1616
+  _globals['_STARTREQUEST']._serialized_start=1619
+  _globals['_STARTREQUEST']._serialized_end=2253
+  _globals['_STARTREQUEST_LABELSENTRY']._serialized_start=709
+  _globals['_STARTREQUEST_LABELSENTRY']._serialized_end=766
+  _globals['_STARTRESPONSE']._serialized_start=2255
+  _globals['_STARTRESPONSE']._serialized_end=2326
+  _globals['_SENDMESSAGEREQUEST']._serialized_start=2329
+  _globals['_SENDMESSAGEREQUEST']._serialized_end=2853
+  _globals['_SENDMESSAGERESPONSE']._serialized_start=2855
+  _globals['_SENDMESSAGERESPONSE']._serialized_end=2932
+  _globals['_RETRYTURNREQUEST']._serialized_start=2935
+  _globals['_RETRYTURNREQUEST']._serialized_end=3176
+  _globals['_RETRYTURNRESPONSE']._serialized_start=3178
+  _globals['_RETRYTURNRESPONSE']._serialized_end=3253
+  _globals['_WAITREQUEST']._serialized_start=3255
+  _globals['_WAITREQUEST']._serialized_end=3363
+  _globals['_WAITRESPONSE']._serialized_start=3365
+  _globals['_WAITRESPONSE']._serialized_end=3429
 # @@protoc_insertion_point(module_scope)

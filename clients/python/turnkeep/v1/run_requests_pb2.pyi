@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from turnkeep.v1 import agent_config_pb2 as _agent_config_pb2
 from turnkeep.v1 import attachments_pb2 as _attachments_pb2
@@ -322,6 +323,7 @@ class StartRequest(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -358,6 +360,12 @@ class StartRequest(_message.Message):
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """Set on the session if this call makes it; otherwise ignored."""
 
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """The turn is stored now, and joins the session's queue then, at most 366 days ahead. It blocks nothing meanwhile.
+        It goes with no `attempt`, and no `on_busy` but queueing. Unset or past is now.
+        """
+
     def __init__(
         self,
         *,
@@ -373,10 +381,11 @@ class StartRequest(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         merge_config: _builtins.bool = ...,
         priority: _turns_pb2.Priority.ValueType = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time", "task", b"task"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -425,6 +434,7 @@ class SendMessageRequest(_message.Message):
     CONFIG_FIELD_NUMBER: _builtins.int
     MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session. Give this or `session_key`."""
     session_key: _builtins.str
@@ -453,6 +463,12 @@ class SendMessageRequest(_message.Message):
     def config(self) -> _agent_config_pb2.AgentConfig:
         """As in `RunRequest`."""
 
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """The turn is stored now, and joins the session's queue then, at most 366 days ahead. It blocks nothing meanwhile.
+        It goes with no `attempt`, and no `on_busy` but queueing. Unset or past is now.
+        """
+
     def __init__(
         self,
         *,
@@ -467,10 +483,11 @@ class SendMessageRequest(_message.Message):
         config: _agent_config_pb2.AgentConfig | None = ...,
         merge_config: _builtins.bool = ...,
         priority: _turns_pb2.Priority.ValueType = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "merge_config", b"merge_config", "message", b"message", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "merge_config", b"merge_config", "message", b"message", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

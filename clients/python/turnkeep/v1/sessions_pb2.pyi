@@ -74,6 +74,8 @@ class Session(_message.Message):
     EXPIRE_TIME_FIELD_NUMBER: _builtins.int
     WAIT_DETAIL_FIELD_NUMBER: _builtins.int
     RETRY_TIME_FIELD_NUMBER: _builtins.int
+    DELAYED_TURNS_FIELD_NUMBER: _builtins.int
+    BACKGROUND_CALLS_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Minted by the server."""
     session_key: _builtins.str
@@ -108,6 +110,8 @@ class Session(_message.Message):
     """The trace of the turn in `turn_id`, as 32 hex digits. Empty if that turn is not traced."""
     wait_detail: _builtins.str
     """While the turn waits for its provider, what last went wrong there, for people. Otherwise empty."""
+    background_calls: _builtins.int
+    """How many background calls have no result yet. Those that need the caller are in the two pending lists."""
     @_builtins.property
     def state_time(self) -> _timestamp_pb2.Timestamp:
         """When it entered that state."""
@@ -146,11 +150,15 @@ class Session(_message.Message):
 
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
-        """When the operator's retention will release it. Unset if it is kept for ever, or has a turn that has not ended."""
+        """When the operator's retention will release it. Unset if it is kept for ever, or has a turn or a call still open."""
 
     @_builtins.property
     def retry_time(self) -> _timestamp_pb2.Timestamp:
         """While the turn waits for its provider, when it will next try. Otherwise unset."""
+
+    @_builtins.property
+    def delayed_turns(self) -> _containers.RepeatedCompositeFieldContainer[Global___DelayedTurn]:
+        """The turns that wait for their `start_time`, follow-ups too, soonest first. `Interrupt` with its id withdraws one."""
 
     def __init__(
         self,
@@ -180,11 +188,49 @@ class Session(_message.Message):
         expire_time: _timestamp_pb2.Timestamp | None = ...,
         wait_detail: _builtins.str = ...,
         retry_time: _timestamp_pb2.Timestamp | None = ...,
+        delayed_turns: _abc.Iterable[Global___DelayedTurn] | None = ...,
+        background_calls: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "expire_time", b"expire_time", "retry_time", b"retry_time", "state_time", b"state_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "expire_time", b"expire_time", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "last_sequence", b"last_sequence", "owner", b"owner", "parent_session_id", b"parent_session_id", "pause_requested", b"pause_requested", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "queued_turns", b"queued_turns", "replica", b"replica", "retry_time", b"retry_time", "session_id", b"session_id", "session_key", b"session_key", "state", b"state", "state_time", b"state_time", "trace_id", b"trace_id", "turn_id", b"turn_id", "update_time", b"update_time", "usage", b"usage", "wait_detail", b"wait_detail", "wait_reason", b"wait_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background_calls", b"background_calls", "config", b"config", "create_time", b"create_time", "delayed_turns", b"delayed_turns", "error", b"error", "expire_time", b"expire_time", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "last_sequence", b"last_sequence", "owner", b"owner", "parent_session_id", b"parent_session_id", "pause_requested", b"pause_requested", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "queued_turns", b"queued_turns", "replica", b"replica", "retry_time", b"retry_time", "session_id", b"session_id", "session_key", b"session_key", "state", b"state", "state_time", b"state_time", "trace_id", b"trace_id", "turn_id", b"turn_id", "update_time", b"update_time", "usage", b"usage", "wait_detail", b"wait_detail", "wait_reason", b"wait_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Session: _TypeAlias = Session  # noqa: Y015
+
+@_typing.final
+class DelayedTurn(_message.Message):
+    """A turn that is stored, and blocks nothing until its time."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TURN_ID_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    turn_id: _builtins.str
+    """The turn."""
+    origin: _turns_pb2.MessageOrigin.ValueType
+    """Who or what it comes from."""
+    text: _builtins.str
+    """The first 200 characters of its message."""
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """When it joins the session's queue."""
+
+    def __init__(
+        self,
+        *,
+        turn_id: _builtins.str = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        origin: _turns_pb2.MessageOrigin.ValueType = ...,
+        text: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["start_time", b"start_time"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["origin", b"origin", "start_time", b"start_time", "text", b"text", "turn_id", b"turn_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DelayedTurn: _TypeAlias = DelayedTurn  # noqa: Y015

@@ -100,6 +100,7 @@ class ToolSpec(_message.Message):
     STICKY_FIELD_NUMBER: _builtins.int
     IDEMPOTENT_FIELD_NUMBER: _builtins.int
     SEQUENTIAL_FIELD_NUMBER: _builtins.int
+    BACKGROUND_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What the model calls it: 1 to 128 printable characters, unique among the agent's tools."""
     description: _builtins.str
@@ -120,6 +121,8 @@ class ToolSpec(_message.Message):
     """Lets a call whose worker timed out or was lost be handed out again, up to three times in all."""
     sequential: _builtins.bool
     """Hands out a reply's calls to this tool, and to others that set this, one at a time and in order."""
+    background: _builtins.bool
+    """The model is told that a call is pending, and the turn goes on. The result, denial or time-out starts a new turn."""
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
         """How long a call may go unanswered, counted from when it is handed out. Unset is 10 minutes. After that its
@@ -137,10 +140,11 @@ class ToolSpec(_message.Message):
         sticky: _builtins.bool = ...,
         idempotent: _builtins.bool = ...,
         sequential: _builtins.bool = ...,
+        background: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["description", b"description", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "queue", b"queue", "sequential", b"sequential", "sticky", b"sticky", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "description", b"description", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "queue", b"queue", "sequential", b"sequential", "sticky", b"sticky", "timeout", b"timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -160,6 +164,7 @@ class ToolCall(_message.Message):
     ORIGIN_SESSION_ID_FIELD_NUMBER: _builtins.int
     CHILD_SESSION_ID_FIELD_NUMBER: _builtins.int
     ACTION_FIELD_NUMBER: _builtins.int
+    BACKGROUND_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Minted by the server and never used twice. Answer with it, and deduplicate on it."""
     name: _builtins.str
@@ -172,6 +177,8 @@ class ToolCall(_message.Message):
     """In a root session, the subagent that made this call. Empty for the session's own calls."""
     child_session_id: _builtins.str
     """For a call to a subagent, from `tool_started` on, the session that answers it."""
+    background: _builtins.bool
+    """Whether it goes on in the background, so that no turn waits for it."""
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """When the present wait, for a result or an approval, times out. Unset if the call is not waiting."""
@@ -193,10 +200,11 @@ class ToolCall(_message.Message):
         origin_session_id: _builtins.str = ...,
         child_session_id: _builtins.str = ...,
         action: Global___Action | None = ...,
+        background: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "arguments_blob_id", b"arguments_blob_id", "arguments_json", b"arguments_json", "child_session_id", b"child_session_id", "expire_time", b"expire_time", "id", b"id", "name", b"name", "origin_session_id", b"origin_session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "arguments_blob_id", b"arguments_blob_id", "arguments_json", b"arguments_json", "background", b"background", "child_session_id", b"child_session_id", "expire_time", b"expire_time", "id", b"id", "name", b"name", "origin_session_id", b"origin_session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -62,6 +62,8 @@ class TurnSummary(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     RETRY_OF_TURN_ID_FIELD_NUMBER: _builtins.int
     RETRIED_BY_TURN_ID_FIELD_NUMBER: _builtins.int
+    ORIGIN_FIELD_NUMBER: _builtins.int
+    DUE_TIME_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Its session."""
     session_key: _builtins.str
@@ -80,6 +82,8 @@ class TurnSummary(_message.Message):
     """The turn that this one goes on from, if `RetryTurn` made it. Otherwise empty."""
     retried_by_turn_id: _builtins.str
     """The turn that `RetryTurn` made from this one. Empty if there is none."""
+    origin: _turns_pb2.MessageOrigin.ValueType
+    """Who or what its message came from."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """That session's labels."""
@@ -104,6 +108,10 @@ class TurnSummary(_message.Message):
     def usage(self) -> _turns_pb2.Usage:
         """As in `AgentResult`. Unset until the turn has ended."""
 
+    @_builtins.property
+    def due_time(self) -> _timestamp_pb2.Timestamp:
+        """For a delayed turn, the time before which it does not start. It counts as queued until it does."""
+
     def __init__(
         self,
         *,
@@ -122,10 +130,12 @@ class TurnSummary(_message.Message):
         priority: _turns_pb2.Priority.ValueType = ...,
         retry_of_turn_id: _builtins.str = ...,
         retried_by_turn_id: _builtins.str = ...,
+        origin: _turns_pb2.MessageOrigin.ValueType = ...,
+        due_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "error", b"error", "start_time", b"start_time", "usage", b"usage"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "due_time", b"due_time", "end_time", b"end_time", "error", b"error", "start_time", b"start_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "error", b"error", "interrupt_reason", b"interrupt_reason", "labels", b"labels", "owner", b"owner", "priority", b"priority", "retried_by_turn_id", b"retried_by_turn_id", "retry_of_turn_id", b"retry_of_turn_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time", "state", b"state", "turn_id", b"turn_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "due_time", b"due_time", "end_time", b"end_time", "error", b"error", "interrupt_reason", b"interrupt_reason", "labels", b"labels", "origin", b"origin", "owner", b"owner", "priority", b"priority", "retried_by_turn_id", b"retried_by_turn_id", "retry_of_turn_id", b"retry_of_turn_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time", "state", b"state", "turn_id", b"turn_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

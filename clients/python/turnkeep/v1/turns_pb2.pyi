@@ -121,6 +121,42 @@ ON_BUSY_REJECT: OnBusy.ValueType  # 4
 """Refuse it with ABORTED."""
 Global___OnBusy: _TypeAlias = OnBusy  # noqa: Y015
 
+class _MessageOrigin:
+    ValueType = _typing.NewType("ValueType", _builtins.int)
+    V: _TypeAlias = ValueType  # noqa: Y015
+
+class _MessageOriginEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_MessageOrigin.ValueType], _builtins.type):
+    DESCRIPTOR: _descriptor.EnumDescriptor
+    MESSAGE_ORIGIN_UNSPECIFIED: _MessageOrigin.ValueType  # 0
+    """Version 0.1.0 stored it, or it is a subagent's task."""
+    MESSAGE_ORIGIN_CALLER: _MessageOrigin.ValueType  # 1
+    """A caller sent it."""
+    MESSAGE_ORIGIN_SCHEDULE: _MessageOrigin.ValueType  # 2
+    """A schedule sent it."""
+    MESSAGE_ORIGIN_FOLLOW_UP: _MessageOrigin.ValueType  # 3
+    """It is the agent's own note, from `follow_up`."""
+    MESSAGE_ORIGIN_PEER: _MessageOrigin.ValueType  # 4
+    """A peer sent it, with `message_peer`."""
+    MESSAGE_ORIGIN_BACKGROUND_RESULT: _MessageOrigin.ValueType  # 5
+    """A background call was settled."""
+
+class MessageOrigin(_MessageOrigin, metaclass=_MessageOriginEnumTypeWrapper):
+    """Who or what a message comes from."""
+
+MESSAGE_ORIGIN_UNSPECIFIED: MessageOrigin.ValueType  # 0
+"""Version 0.1.0 stored it, or it is a subagent's task."""
+MESSAGE_ORIGIN_CALLER: MessageOrigin.ValueType  # 1
+"""A caller sent it."""
+MESSAGE_ORIGIN_SCHEDULE: MessageOrigin.ValueType  # 2
+"""A schedule sent it."""
+MESSAGE_ORIGIN_FOLLOW_UP: MessageOrigin.ValueType  # 3
+"""It is the agent's own note, from `follow_up`."""
+MESSAGE_ORIGIN_PEER: MessageOrigin.ValueType  # 4
+"""A peer sent it, with `message_peer`."""
+MESSAGE_ORIGIN_BACKGROUND_RESULT: MessageOrigin.ValueType  # 5
+"""A background call was settled."""
+Global___MessageOrigin: _TypeAlias = MessageOrigin  # noqa: Y015
+
 class _Priority:
     ValueType = _typing.NewType("ValueType", _builtins.int)
     V: _TypeAlias = ValueType  # noqa: Y015

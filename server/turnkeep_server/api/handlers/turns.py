@@ -12,6 +12,7 @@ from turnkeep_server.api.handlers.services import Services
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import invalid
 from turnkeep_server.base.slices import in_slices
+from turnkeep_server.core.log.records import micros
 from turnkeep_server.core.rules import imports
 from turnkeep_server.core.rules.admission import Incoming
 from turnkeep_server.runners.toolsets import ANY_OBJECT
@@ -172,8 +173,25 @@ async def _incoming(
         on_busy=request.on_busy,
         attempt=fields.attempt(request.attempt) if request.HasField("attempt") else None,
         priority=_priority(request.priority),
+        origin=v1.MESSAGE_ORIGIN_CALLER,
+        start_time=_start_time(services, request),
         trace=current_span.get(),
     )
+
+
+def _start_time(services: Services, request: TaskRequest | v1.SendMessageRequest) -> int:
+    if isinstance(request, v1.RunRequest | v1.RunStreamRequest) or not request.HasField(
+        "start_time"
+    ):
+        return 0
+    start_time = micros(request.start_time)
+    if start_time > services.sessions.queries.now() + limits.LONGEST_WAIT:
+        raise invalid("start_time", "must be at most 366 days ahead")
+    if request.on_busy not in (v1.ON_BUSY_UNSPECIFIED, v1.ON_BUSY_QUEUE):
+        raise invalid("on_busy", "a turn with a start_time always queues; leave this unset")
+    if request.HasField("attempt"):
+        raise invalid("attempt", "cannot fence a turn that has a start_time; leave one unset")
+    return start_time
 
 
 def _priority(priority: v1.Priority.ValueType) -> v1.Priority.ValueType:

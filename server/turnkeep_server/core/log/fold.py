@@ -1,18 +1,29 @@
 """Applies a record to a session's state. It applies facts, and decides nothing."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TypeVar
 
 from turnkeep import v1
+from turnkeep_server.base import limits
 from turnkeep_server.core.log.cli_progress import TOOL_CHANNELS
 from turnkeep_server.core.log.lifecycle import WORKS
 from turnkeep_server.core.log.records import micros
-from turnkeep_server.core.log.state import OpenCall, Phase, SessionState, State, Turn
+from turnkeep_server.core.log.state import OpenCall, Phase, SessionState, State, Turn, due_time
 from turnkeep_server.core.log.tool_names import DELEGATING
 from turnkeep_server.stored.v1.record_pb2 import Record, Snapshot
 
 T = TypeVar("T")
 _END_OF_WAIT = ("turn_started", "iteration_started", "iteration_finished", "assistant_message")
+_OF_A_CALL = (
+    "approval_requested",
+    "approval_decided",
+    "tool_requested",
+    "tool_queued",
+    "tool_started",
+    "tool_finished",
+)
+_FROM_OUTSIDE = (v1.MESSAGE_ORIGIN_CALLER, v1.MESSAGE_ORIGIN_SCHEDULE)
 
 
 def apply(session: SessionState, record: Record) -> None:
@@ -25,7 +36,10 @@ def apply(session: SessionState, record: Record) -> None:
     if on_session := _SESSION_FACTS.get(kind):
         on_session(session, event, record)
     turn = session.active
-    if turn is not None and turn.id == event.turn_id:
+    if session.background and (holder := _background_holder(session, kind, event)):
+        _TURN_FACTS[kind](holder, event, record)
+        session.background = tuple(each for each in session.background if each.calls)
+    elif turn is not None and turn.id == event.turn_id:
         turn.last_sequence = event.sequence
         if turn.is_consult:
             turn.batch = record.batch or turn.batch
@@ -35,6 +49,16 @@ def apply(session: SessionState, record: Record) -> None:
             )
         if on_turn := (_CONSULT_FACTS if turn.is_consult else _TURN_FACTS).get(kind):
             on_turn(turn, event, record)
+
+
+def _background_holder(session: SessionState, kind: str, event: v1.Event) -> Turn | None:
+    if kind not in _OF_A_CALL:
+        return None
+    body = getattr(event, kind)
+    holder = session.holder_of(
+        body.result.tool_call_id if kind == "tool_finished" else body.call.id
+    )
+    return holder if holder is not None and holder.is_background else None
 
 
 def _enter(session: SessionState, state: State) -> None:
@@ -59,10 +83,13 @@ def _config_changed(session: SessionState, event: v1.Event, _: Record) -> None:
 
 
 def _user_message(session: SessionState, event: v1.Event, record: Record) -> None:
-    if session.active is not None and session.active.id == event.turn_id:
-        session.active.unheard_steers += 1
-        return
     admission, message = record.admission, event.user_message
+    if message.origin in _FROM_OUTSIDE:
+        session.follow_ups_in_a_row = session.background_calls_in_a_row = 0
+    if (active := session.active) is not None and active.id == event.turn_id:
+        active.unheard_steers += not message.tool_call_id  # An answer is heard as a call's result.
+        active.context_json = admission.context_json or active.context_json
+        return
     turn = Turn(
         id=event.turn_id,
         config=admission.config if admission.HasField("config") else None,
@@ -74,8 +101,45 @@ def _user_message(session: SessionState, event: v1.Event, record: Record) -> Non
         admit_time=session.update_time,
         is_low_priority=message.priority == v1.PRIORITY_LOW,
     )
+    if message.origin == v1.MESSAGE_ORIGIN_FOLLOW_UP and not message.retry_of_turn_id:
+        session.follow_ups_in_a_row += 1
+    else:
+        session.last_admitted_id = turn.id
+    if message.HasField("start_time"):
+        turn.merges_config = admission.merge_config
+        turn.delay = v1.DelayedTurn(
+            turn_id=turn.id,
+            start_time=message.start_time,
+            origin=message.origin,
+            text=message.text[: limits.DELAYED_TEXT_CHARACTERS],
+        )
+        session.delayed = tuple(sorted((*session.delayed, turn), key=due_time))
+    else:
+        session.queued += (turn,)
+
+
+def _turn_queued(session: SessionState, event: v1.Event, record: Record) -> None:
+    turn = next(each for each in session.delayed if each.id == event.turn_id).copy()
+    turn.delay, turn.admit_time = None, session.update_time
+    if record.admission.HasField("config"):
+        turn.config = record.admission.config
+    session.delayed = tuple(each for each in session.delayed if each.id != turn.id)
     session.queued += (turn,)
     session.last_admitted_id = turn.id
+
+
+def _tool_backgrounded(session: SessionState, event: v1.Event, _: Record) -> None:
+    turn, call = session.active, event.tool_backgrounded.call
+    assert turn is not None
+    last = session.background[-1] if session.background else None
+    if last is None or (last.id, last.iteration) != (turn.id, turn.iteration):
+        last = Turn(turn.id, None, turn.context_json, None, event.sequence, is_background=True)
+        last.iteration, last.ran_with, last.trace = turn.iteration, turn.ran_with, turn.trace
+        last.is_low_priority = turn.is_low_priority
+        session.background += (last,)
+    last.calls = {**last.calls, call.id: replace(turn.calls[call.id], call=call)}
+    turn.calls = _without(turn.calls, call.id)
+    session.background_calls_in_a_row += 1
 
 
 def _turn_started(session: SessionState, _event: v1.Event, _record: Record) -> None:
@@ -145,6 +209,9 @@ def keep_snapshot(session: SessionState, snapshot: Snapshot) -> None:
 
 
 def _turn_finished(session: SessionState, event: v1.Event, _: Record) -> None:
+    if any(turn.id == event.turn_id for turn in session.delayed):
+        session.delayed = tuple(turn for turn in session.delayed if turn.id != event.turn_id)
+        return
     if session.active is not None and session.active.id == event.turn_id:
         session.active = None
     else:
@@ -274,7 +341,9 @@ _SESSION_FACTS: dict[str, Callable[[SessionState, v1.Event, Record], None]] = {
     "session_created": _session_created,
     "config_changed": _config_changed,
     "user_message": _user_message,
+    "turn_queued": _turn_queued,
     "turn_started": _turn_started,
+    "tool_backgrounded": _tool_backgrounded,
     "assistant_message": _pay_for_reply,
     "compacted": _pay_for_summary,
     "tool_started": _stick_to_worker,

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from turnkeep import v1
 from turnkeep_server.base import limits
+from turnkeep_server.core.log.background_notes import BackgroundNotes
 from turnkeep_server.core.log.messages import Call, Media, Message, clipped
 from turnkeep_server.stored.v1.record_pb2 import MESSAGE_FATE_KEPT, MESSAGE_FATE_WITHDRAWN, Record
 
@@ -39,6 +40,7 @@ class History:
         self._partial: Message | None = None  # The last reply, if its turn ended in the middle.
         self._summary: Message | None = None
         self._provider_ids: set[str] = set()
+        self._background = BackgroundNotes()
 
     def apply(self, kind: str, record: Record) -> None:
         event = record.event
@@ -51,7 +53,14 @@ class History:
                 self._user_message(event.turn_id, event.user_message)
             case "turn_started":
                 self._active_turn = event.turn_id
-                self._begin(self._queued.pop(event.turn_id))
+                message, is_result = (
+                    self._queued.pop(event.turn_id),
+                    self._background.let_go(event.turn_id),
+                )
+                for heading, body in self._background.due():
+                    self._note(heading, body)
+                if not is_result:
+                    self._begin(message)
             case "iteration_started":
                 self.last_compaction = None
                 self._place_asides(event.sequence)
@@ -69,6 +78,13 @@ class History:
                 self._compacted(event.compacted, record.result_characters)
             case "approval_decided" | "tool_finished" | "late_tool_result" if _is_mirrored(event):
                 pass
+            case "tool_backgrounded":
+                self._tool_finished(
+                    event.sequence, self._background.pending(event.tool_backgrounded.call)
+                )
+            case "tool_finished" if self._background.is_pending(event.tool_finished.result):
+                result = event.tool_finished.result
+                self._background.settled(result, replace(_result_message(result), role="user"))
             case "approval_decided" if event.approval_decided.edited:
                 call = event.approval_decided.call
                 heading = f"A person changed the arguments of your {call.name} call to these"
@@ -141,6 +157,12 @@ class History:
 
     def _user_message(self, turn_id: str, sent: v1.UserMessage) -> None:
         message = Message("user", sent.text, _media(sent.attachments), blob_id=sent.text_blob_id)
+        if sent.origin == v1.MESSAGE_ORIGIN_FOLLOW_UP:
+            message.text = f"[A follow-up that you set is due. This is your own note:]\n{sent.text}"
+        elif sent.origin == v1.MESSAGE_ORIGIN_BACKGROUND_RESULT:
+            self._background.keep_for(turn_id, sent.tool_call_id)
+        elif sent.tool_call_id:
+            return  # It answers a question, and the model reads it as that call's result.
         if turn_id == self._active_turn:
             self._sent.append(message)
             self._asides.append(message)
@@ -241,6 +263,7 @@ class History:
 
     def _turn_finished(self, event: v1.Event, record: Record) -> None:
         if (never_started := self._queued.pop(event.turn_id, None)) is not None:
+            self._background.let_go(event.turn_id)
             if record.message_fate == MESSAGE_FATE_KEPT and not _is_empty(never_started):
                 self._asides.append(never_started)
             return

@@ -15,6 +15,7 @@ class Span:
     is_heard: bool = False  # Its message is part of the conversation.
     has_output: bool = False  # A model or a CLI has answered it, if only in part.
     is_retried: bool = False
+    queued_at: int = 0  # The sequence at which it joined the queue; 0 while it is delayed.
 
 
 @dataclass(slots=True)
@@ -50,8 +51,12 @@ class Ledger:
                     attempt.CopyFrom(event.user_message.attempt)  # Or it would keep the text alive.
                     self.dispatches[attempt.task_id] = attempt.dispatch_generation
                 span.attempts += (attempt,)
+                if not (span.queued_at or event.user_message.HasField("start_time")):
+                    span.queued_at = event.sequence
                 if retried := self.turns.get(event.user_message.retry_of_turn_id):
                     retried.is_retried = True
+            case "turn_queued":
+                self.turns[event.turn_id].queued_at = event.sequence
             case "turn_started":
                 self.turns[event.turn_id].is_heard = True
             case "backend_event" if event.backend_event.channel == v1.BACKEND_CHANNEL_TOOL:

@@ -103,6 +103,10 @@ class Turn(Copyable):
     trace: TraceContext | None = None  # The parent of its span.
     admit_time: int = 0
     is_low_priority: bool = False
+    delay: v1.DelayedTurn | None = None  # Until it joins the queue.
+    merges_config: bool = False
+    # It is no turn that runs, but what one leaves behind to hold a reply's background calls.
+    is_background: bool = False
 
     start_time: int = 0
     ran_with: v1.AgentConfig | None = None  # The session's config when it started.
@@ -135,6 +139,12 @@ class Turn(Copyable):
     decisions: Mapping[str, v1.ApprovalDecided] = field(default_factory=dict)
 
     @property
+    def agent(self) -> v1.AgentConfig:
+        """Of a turn that has started. The session's config may have moved on since."""
+        assert self.ran_with is not None
+        return self.ran_with
+
+    @property
     def is_parked(self) -> bool:
         return self.wait is not None and bool(self.wait.until)
 
@@ -165,6 +175,11 @@ class SessionState(Copyable):
     stopped: bool = False
     active: Turn | None = None
     queued: tuple[Turn, ...] = ()
+    delayed: tuple[Turn, ...] = ()  # Soonest first.
+    background: tuple[Turn, ...] = ()
+    # Since the last message from a caller or a schedule.
+    follow_ups_in_a_row: int = 0
+    background_calls_in_a_row: int = 0
     last_admitted_id: str = ""
     trace: TraceContext | None = None  # Of the active turn, or else that of `last_result`.
     last_result: v1.AgentResult | None = None  # Of the turn that ended last with none active.
@@ -183,6 +198,8 @@ class SessionState(Copyable):
         twin = super().copy()
         if self.active is not None:
             twin.active = self.active.copy()
+        if self.background:
+            twin.background = tuple(turn.copy() for turn in self.background)
         return twin
 
     @property
@@ -196,7 +213,12 @@ class SessionState(Copyable):
         return next(waiting, self.requested_config)
 
     def open_turn(self, turn_id: str) -> Turn | None:
-        return next((turn for turn in self.open_turns if turn.id == turn_id), None)
+        return next((turn for turn in self.open_turns + self.delayed if turn.id == turn_id), None)
+
+    def holder_of(self, call_id: str) -> Turn | None:
+        """The turn in which that call is open."""
+        turns = (self.active, *self.background) if self.active else self.background
+        return next((turn for turn in turns if call_id in turn.calls), None)
 
 
 # Finds a session of a tree by its id: as stored, or as a change has left it.
@@ -216,6 +238,17 @@ def active_turns(session: SessionState, sessions: Sessions) -> Iterator[tuple[Se
         if turn.calls:
             for child in subagents_of(turn, sessions):
                 yield from active_turns(child, sessions)
+
+
+def working_turns(root: SessionState, sessions: Sessions) -> Iterator[tuple[SessionState, Turn]]:
+    """All that may have work under way: the active turns, and those of background calls."""
+    yield from active_turns(root, sessions)
+    yield from ((root, turn) for turn in root.background)
+
+
+def due_time(delayed: Turn) -> int:
+    assert delayed.delay is not None
+    return delayed.delay.start_time.ToMicroseconds()
 
 
 def child_turn_id(call_id: str) -> str:

@@ -56,6 +56,8 @@ class TurnEntries:
             turn_id=event.turn_id,
             priority=message.priority,
             retry_of_turn_id=message.retry_of_turn_id,
+            origin=message.origin,
+            due_time=message.start_time if message.HasField("start_time") else None,
         )
         self._entries[event.turn_id] = TurnEntry(
             event.sequence,

@@ -39,7 +39,18 @@ def summary_of(session: SessionState) -> v1.Session:
         view.turn_id = last.turn_id
         if session.state == lifecycle.FAILED:
             view.error.CopyFrom(last.error)
+    for turn in session.background:
+        view.background_calls += len(turn.calls)
+        _show_pending(view, turn)
+    view.delayed_turns.extend(turn.delay for turn in session.delayed if turn.delay)
     return view
+
+
+def is_at_rest(session: v1.Session) -> bool:
+    """Whether nothing more will happen in it unless somebody sends a message."""
+    return session.state in lifecycle.AT_REST and not (
+        session.delayed_turns or session.background_calls
+    )
 
 
 def progress_of(session: SessionState, turn: Turn) -> v1.AgentResult:
@@ -68,7 +79,7 @@ def result_so_far(session: SessionState, turn: Turn) -> v1.AgentResult:
         _show_pending(result, turn)
     else:
         result.state = lifecycle.QUEUED
-        if session.active is not None and session.state in lifecycle.NEEDS_CALLER:
+        if session.active and session.state in lifecycle.NEEDS_CALLER and turn.delay is None:
             result.blocked_by_turn_id = session.active.id
     return result
 

@@ -7,8 +7,9 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.core.log.ledger import Ledger
+from turnkeep_server.core.log.records import set_time
 from turnkeep_server.core.log.state import SessionState, Turn
-from turnkeep_server.core.rules import consults, endings
+from turnkeep_server.core.rules import consults, endings, questions
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.stored.v1.record_pb2 import Admission, Chain, Origin, TraceContext
 
@@ -28,8 +29,11 @@ class Incoming:
     sender: str = ""  # For a message from a peer, the call that sent it.
     trace: TraceContext | None = None
     merge_config: bool = False
+    part: v1.AgentConfig | None = None  # As it was sent, once `config` has been merged.
     priority: v1.Priority.ValueType = v1.PRIORITY_UNSPECIFIED
     retry_of: str = ""  # The turn that it goes on from.
+    origin: v1.MessageOrigin.ValueType = v1.MESSAGE_ORIGIN_UNSPECIFIED
+    start_time: int = 0
 
 
 def create_session(change: Change, session: SessionState, origin: Origin) -> None:
@@ -49,10 +53,16 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
     _check_backend(change, session, message)
     if message.attempt is not None:
         _fence(change, session, message.attempt)
-    joined = _apply_on_busy(change, session, message)
+    is_delayed = message.start_time > change.now
+    question = _question_answered(change, session, message)
+    joined = session.active if question else _apply_on_busy(change, session, message)
+    change.admits = True
 
+    if is_delayed and len(session.delayed) >= limits.DELAYED_TURNS:
+        text = f"{len(session.delayed)} delayed turns already wait in this session; withdraw some"
+        raise Refusal(v1.ERROR_REASON_QUEUE_FULL, text)
     waiting = len(session.queued) + (session.active.unheard_steers if session.active else 0)
-    if waiting >= limits.WAITING_MESSAGES:
+    if waiting >= limits.WAITING_MESSAGES and not (question or is_delayed):
         text = f"{waiting:,} messages already wait in this session; let some finish first"
         raise Refusal(v1.ERROR_REASON_QUEUE_FULL, text, retry_after=1.0)
 
@@ -65,17 +75,47 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
         attempt=message.attempt,
         priority=message.priority,
         retry_of_turn_id=message.retry_of,
+        origin=message.origin,
     )
     turn_id = joined.id if joined else message.turn_id
     admission = None if joined else _admission(session, message)
+    if question:
+        sent.tool_call_id, admission = question.id, Admission(context_json=message.context_json)
+    elif is_delayed:
+        set_time(sent.start_time, message.start_time)
+        admission = Admission(
+            config=message.config if message.part is None else message.part,
+            merge_config=message.part is not None,
+            context_json=message.context_json,
+            trace=message.trace,
+        )
     change.emit(session, turn_id, v1.Event(user_message=sent), admission=admission)
+    if question:
+        given = v1.ToolResult(
+            tool_call_id=question.id, content=message.text, attachments=message.attachments
+        )
+        questions.answer(change, session, question, given)
     return turn_id
+
+
+def _question_answered(
+    change: Change, session: SessionState, message: Incoming
+) -> v1.ToolCall | None:
+    """The `ask_user` call that the message answers, if it is an ordinary one from a caller."""
+    is_ordinary = message.origin == v1.MESSAGE_ORIGIN_CALLER and not (
+        message.start_time or message.retry_of or message.on_busy == v1.ON_BUSY_INTERRUPT
+    )
+    question = questions.open_question(change, session) if is_ordinary else None
+    if question and message.config is not None and message.config != session.requested_config:
+        text = "differs from that of the turn whose question this message answers; leave it unset"
+        raise Refusal(v1.ERROR_REASON_STEER_MISMATCH, text, field="config")
+    return question
 
 
 def check_retry(ledger: Ledger, turn_id: str, repeats_message: bool) -> None:
     """Only the last turn can go on, but a message that no model has had may come late."""
     span = ledger.turns[turn_id]
-    later = (each for each in ledger.turns.values() if each.first > span.first)
+    later = (each for each in ledger.turns.values() if each.queued_at > span.queued_at)
     if span.state not in (v1.AGENT_STATE_FAILED, v1.AGENT_STATE_INTERRUPTED):
         why = "has not ended" if not span.last else "did not fail, and was not interrupted"
     elif span.is_retried:

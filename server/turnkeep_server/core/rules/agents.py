@@ -47,6 +47,7 @@ class Agents:
     gated: Sequence[str] = ()
     idempotent: Sequence[str] = ()
     sequential: Sequence[str] = ()
+    background: Sequence[str] = ()
     built_in: Collection[str] = BUILT_IN  # Less those whose names the operator's tools have.
     heartbeat_interval: int = 10 * limits.SECOND
 

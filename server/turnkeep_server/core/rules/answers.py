@@ -60,10 +60,10 @@ def _take_result(
 
 
 def _open_call(session: SessionState, call_id: str) -> OpenCall:
-    if session.active is None or call_id not in session.active.calls:
+    if (turn := session.holder_of(call_id)) is None:
         text = f"tool call {call_id} is already settled"
         raise Refusal(v1.ERROR_REASON_TOOL_CALL_SETTLED, text)
-    return session.active.calls[call_id]
+    return turn.calls[call_id]
 
 
 def _identity(result: v1.ToolResult) -> bytes:
@@ -100,12 +100,13 @@ def confirm(
         text = f"the approval of tool call {call_id} has timed out, which counts as a denial"
         raise Refusal(v1.ERROR_REASON_DECISION_CONFLICT, text)
 
-    turn = session.active
+    turn = session.holder_of(call_id)
     assert turn is not None
     call = v1.ToolCall()
     call.CopyFrom(turn.calls[call_id].call)
     if arguments_json:
-        shown = sum(each.call.ByteSize() for each in turn.calls.values()) - call.ByteSize()
+        turns = session.background if turn.is_background else [turn]
+        shown = calls.shown_bytes(turns) - call.ByteSize()
         call.arguments_json, call.arguments_blob_id = change.store_json(
             session, arguments_json, limits.INLINE_ARGUMENTS_BYTES - shown
         )

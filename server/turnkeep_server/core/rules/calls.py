@@ -1,17 +1,35 @@
 """Recording what becomes of a tool call, up to its one result."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from turnkeep import v1
 from turnkeep_server.base import limits
+from turnkeep_server.core.log import traces
 from turnkeep_server.core.log.records import micros, set_time
-from turnkeep_server.core.log.state import UNDER_WAY, OpenCall, Phase, SessionState, Turn
+from turnkeep_server.core.log.state import (
+    UNDER_WAY,
+    OpenCall,
+    Phase,
+    SessionState,
+    Turn,
+    child_turn_id,
+)
+from turnkeep_server.core.log.tool_names import ASK_USER
 from turnkeep_server.core.rules.change import Change
-from turnkeep_server.stored.v1.record_pb2 import Settlement
+from turnkeep_server.stored.v1.record_pb2 import Admission, Settlement
 
 
 def client_tool(config: v1.AgentConfig, name: str) -> v1.ToolSpec | None:
     return next((tool for tool in config.client_tools if tool.name == name), None)
+
+
+def is_built_in(change: Change, turn: Turn, name: str) -> bool:
+    return name in change.agents.built_in and client_tool(turn.agent, name) is None
+
+
+def shown_bytes(turns: Iterable[Turn]) -> int:
+    return sum(each.call.ByteSize() for turn in turns for each in turn.calls.values())
 
 
 def expiring(change: Change, call: v1.ToolCall, wait: int) -> v1.ToolCall:
@@ -21,6 +39,10 @@ def expiring(change: Change, call: v1.ToolCall, wait: int) -> v1.ToolCall:
     return timed
 
 
+def wait_for_a_person(turn: Turn) -> int:
+    return micros(turn.agent.approval_timeout) or limits.DEFAULT_APPROVAL_TIMEOUT
+
+
 def request_approval(
     change: Change,
     session: SessionState,
@@ -28,7 +50,7 @@ def request_approval(
     call: v1.ToolCall,
     action: v1.Action | None = None,
 ) -> None:
-    wait = micros(session.config.approval_timeout) or limits.DEFAULT_APPROVAL_TIMEOUT
+    wait = wait_for_a_person(turn)
     requested = v1.ApprovalRequested(call=expiring(change, call, wait))
     if action is not None:
         # It is shown whole or not at all: a cut could hide what is being approved.
@@ -45,9 +67,9 @@ def record(
     change: Change, session: SessionState, turn_id: str, event: v1.Event, **private: Any
 ) -> None:
     """Appends an event that the caller must see. A subagent's goes into its root's log too."""
-    turn, result = session.active, event.tool_finished.result
-    if turn is not None and (open_call := turn.calls.get(result.tool_call_id)):
-        change.settled.append((session, turn, open_call, result))
+    result = event.tool_finished.result
+    if turn := session.holder_of(result.tool_call_id):
+        change.settled.append((session, turn, turn.calls[result.tool_call_id], result))
     change.emit(session, turn_id, event, **private)
     if not session.origin.parent_session_id:
         return
@@ -99,7 +121,13 @@ def abandon(
     settlement: Settlement | None = None,
 ) -> None:
     """Settles a call that will get no answer. If it was handed out, it may have happened."""
-    if open_call.phase in UNDER_WAY or open_call.starts:
+    if (
+        open_call.call.name == ASK_USER
+        and is_built_in(change, turn, ASK_USER)
+        and open_call.phase in UNDER_WAY
+    ):
+        outcome, text = v1.TOOL_OUTCOME_UNKNOWN, f"The user did not answer: {why}."
+    elif open_call.phase in UNDER_WAY or open_call.starts:
         outcome = v1.TOOL_OUTCOME_UNKNOWN
         text = (
             f"The outcome of this call is unknown: {why}. It may or may not have taken effect, "
@@ -150,3 +178,21 @@ def returned(
         is_error=given.is_error,
         attachments=change.store_attachments(session, given.attachments),
     )
+
+
+def admit_sequel(
+    change: Change, session: SessionState, turn: Turn, call_id: str, message: v1.UserMessage
+) -> None:
+    """Admits the turn that follows from a call, with the context of the turn that made it."""
+    if turn.is_low_priority:
+        message.priority = v1.PRIORITY_LOW
+    admission = Admission(context_json=turn.context_json, trace=traces.of_call(turn, call_id))
+    change.emit(
+        session, child_turn_id(call_id), v1.Event(user_message=message), admission=admission
+    )
+
+
+def abandon_background(change: Change, root: SessionState, why: str) -> None:
+    for turn in root.background:
+        for open_call in list(turn.calls.values()):
+            abandon(change, root, turn, open_call, why)

@@ -65,6 +65,7 @@ class Change:
         self.agents = circumstances.agents
         self.edits: dict[str, Edit] = {}
         self.wants_to_run = False  # Work could start, if only this server could run it.
+        self.admits = False  # It brings a message that its sender can be told to hold back.
         self.progressed = False  # A model call, a tool call or a turn has finished.
         self.tallies = defaultdict[str, int](int)  # What it adds to its owner's, by name.
         self.ended: dict[str, tuple[Turn, v1.AgentResult]] = {}

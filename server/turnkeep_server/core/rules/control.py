@@ -3,7 +3,7 @@
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log.state import SessionState, Turn
-from turnkeep_server.core.rules import consults, endings
+from turnkeep_server.core.rules import calls, consults, endings
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.stored.v1.record_pb2 import Control, Ending
 
@@ -56,8 +56,9 @@ def stop(change: Change, session: SessionState) -> None:
     if session.stopped:
         return
     ending = Ending(state=v1.AGENT_STATE_STOPPED, reason="the session was stopped")
-    for turn in session.open_turns:
+    for turn in session.open_turns + session.delayed:
         endings.end_early(change, session, turn, ending)
+    calls.abandon_background(change, session, ending.reason)
     change.announce(session, control=Control(stop=True))
 
 

@@ -4,14 +4,14 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.core.log.records import micros
 from turnkeep_server.core.log.state import Phase, SessionState, Turn
-from turnkeep_server.core.log.tool_names import DELEGATING
-from turnkeep_server.core.rules import actions, calls, subagents, workers
+from turnkeep_server.core.log.tool_names import ASK_USER, DELEGATING, FOLLOW_UP
+from turnkeep_server.core.rules import actions, calls, delays, questions, subagents, workers
 from turnkeep_server.core.rules.agents import matches
 from turnkeep_server.core.rules.change import Change
 
 
 def dispatch(change: Change, session: SessionState, turn: Turn) -> None:
-    config, is_one_open = session.config, False  # Among the calls that go one at a time.
+    config, is_one_open = turn.agent, False  # Among the calls that go one at a time.
     for open_call in list(turn.calls.values()):
         call = open_call.call
         is_sequential = _is_sequential(change, config, call.name)
@@ -39,13 +39,17 @@ def _action(change: Change, config: v1.AgentConfig, call: v1.ToolCall) -> v1.Act
 
 
 def _hand_out(change: Change, session: SessionState, turn: Turn, call: v1.ToolCall) -> None:
-    tool = calls.client_tool(session.config, call.name)
+    tool = calls.client_tool(turn.agent, call.name)
     if tool is not None and tool.queue:
         workers.enqueue(change, session, turn, call, tool)
     elif tool is not None:
         wait = micros(tool.timeout) or limits.DEFAULT_TOOL_TIMEOUT
         requested = v1.ToolRequested(call=calls.expiring(change, call, wait))
         calls.record(change, session, turn.id, v1.Event(tool_requested=requested))
+    elif call.name == ASK_USER and calls.is_built_in(change, turn, ASK_USER):
+        questions.ask(change, session, turn, call)
+    elif call.name == FOLLOW_UP and calls.is_built_in(change, turn, FOLLOW_UP):
+        delays.follow_up(change, session, turn, call)
     elif call.name.startswith(DELEGATING):
         subagents.delegate(change, session, turn, call)
     elif change.may_start_work():

@@ -10,7 +10,7 @@ from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.core.log import fold
 from turnkeep_server.core.log.ledger import Ledger
 from turnkeep_server.core.log.state import SessionState
-from turnkeep_server.core.rules import consults
+from turnkeep_server.core.rules import calls, consults
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.stored.v1.record_pb2 import Control, Record, Snapshot
 
@@ -129,5 +129,8 @@ class Copier:
     def finish(self, snapshot: Snapshot | None) -> None:
         if snapshot is not None:
             self._change.announce(self._fork, control=Control(snapshot=snapshot))
+        why = "this session is a fork, and the call stays with its source"
+        calls.abandon_background(self._change, self._fork, why)
+        self._change.settled.clear()  # So that they start no turn. The next one is told.
         changed = v1.ConfigChanged(config=self._own_config)
         self._change.emit(self._fork, "", v1.Event(config_changed=changed))

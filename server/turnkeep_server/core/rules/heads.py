@@ -115,7 +115,9 @@ def format_for(record: Record) -> int:
         configs = (record.origin.config, record.admission.config)
         if any(config.ByteSize() and _is_format_2(config) for config in configs):
             return 2
-    return 1 + bool(record.event.user_message.retry_of_turn_id)
+    message = record.event.user_message
+    is_new = message.retry_of_turn_id or message.tool_call_id or message.HasField("start_time")
+    return 1 + bool(is_new or record.event.HasField("tool_backgrounded"))
 
 
 def _is_format_2(config: v1.AgentConfig) -> bool:
@@ -124,6 +126,6 @@ def _is_format_2(config: v1.AgentConfig) -> bool:
         or config.budget.HasField("max_model_calls")
         or config.HasField("outage_timeout")
         or config.HasField("provider_options_json")
-        or any(tool.sequential for tool in config.client_tools)
+        or any(tool.sequential or tool.background for tool in config.client_tools)
         or not BUILT_IN.isdisjoint(config.tools)
     )

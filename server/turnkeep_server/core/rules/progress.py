@@ -4,7 +4,16 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log.state import SessionState, Turn, is_consulting, subagents_of
-from turnkeep_server.core.rules import budgets, consults, dispatch, endings, parking, subagents
+from turnkeep_server.core.rules import (
+    background,
+    budgets,
+    consults,
+    delays,
+    dispatch,
+    endings,
+    parking,
+    subagents,
+)
 from turnkeep_server.core.rules.change import Change
 
 
@@ -13,8 +22,13 @@ def advance(change: Change, session: SessionState, *, held: bool = False) -> Non
 
     `held` says that the turn which this subagent works for is paused.
     """
-    while _step(change, session, held):
-        pass
+    while True:
+        if session.delayed:
+            delays.queue_those_due(change, session)
+        if (session.background or change.settled) and not session.origin.parent_session_id:
+            background.tend(change, session)
+        if not _step(change, session, held):
+            break
     change.announce(session)
 
 
@@ -108,6 +122,7 @@ def _tend_calls(change: Change, session: SessionState, turn: Turn) -> bool:
     open_before = len(turn.calls)
     dispatch.expire(change, session, turn)
     if not turn.pause_requested:
+        background.detach(change, session, turn)
         dispatch.dispatch(change, session, turn)
     for child in subagents_of(turn, change.session):
         advance(change, child, held=turn.pause_requested)

@@ -15,7 +15,9 @@ from turnkeep_server.core.log.state import (
     SessionState,
     Turn,
     active_turns,
+    due_time,
     is_consulting,
+    working_turns,
 )
 from turnkeep_server.core.rules import budgets, calls, consults, endings, parking, spend, workers
 from turnkeep_server.core.rules.change import Change, Circumstances
@@ -47,7 +49,7 @@ Work = ModelCall | ToolRun | Consult
 
 def in_flight(root: SessionState, sessions: Sessions) -> list[Work]:
     found: list[Work] = []
-    for session, turn in active_turns(root, sessions):
+    for session, turn in working_turns(root, sessions):
         if turn.is_parked:
             continue
         if turn.message_id and turn.is_consult:
@@ -61,12 +63,14 @@ def in_flight(root: SessionState, sessions: Sessions) -> list[Work]:
 def next_deadline(
     root: SessionState, sessions: Sessions, circumstances: Circumstances
 ) -> int | None:
-    if root.active is None or root.active.ending is not None:
+    if (root.active and root.active.ending) or not (root.active or root.background or root.delayed):
         return None
     times = [
+        *map(due_time, root.delayed[:1]),
+        *(each.deadline for turn in root.background for each in turn.calls.values()),
         workers.next_lapse(
             root, sessions, circumstances.heartbeats, circumstances.agents.heartbeat_interval
-        )
+        ),
     ]
     for session, turn in active_turns(root, sessions):
         if turn.ending is not None:
@@ -213,8 +217,7 @@ def tool_returned(
 ) -> None:
     """With an `error`, the turn then fails."""
     session = change.session(item.session_id)
-    turn = session.active
-    if turn is not None and item.call_id in turn.calls:
+    if (turn := session.holder_of(item.call_id)) is not None:
         result = calls.returned(change, session, turn.calls[item.call_id].call.name, given)
         result.tool_call_id, result.outcome = item.call_id, given.outcome or result.outcome
         calls.settle(change, session, turn, result)
@@ -263,7 +266,10 @@ def recover(change: Change, crashes: int) -> None:
 def broke(change: Change, item: Work) -> None:
     """The work raised an error that nobody foresaw. Its turn must still end."""
     session = change.session(item.session_id)
-    if session.active is not None and session.active.id == item.turn_id:
+    turn = session.holder_of(item.call_id) if isinstance(item, ToolRun) else None
+    if isinstance(item, ToolRun) and turn is not None and turn.is_background:
+        calls.abandon(change, session, turn, turn.calls[item.call_id], "the server met a fault")
+    elif session.active is not None and session.active.id == item.turn_id:
         give_up(change, session)
 
 

@@ -14,7 +14,7 @@ from turnkeep_server.core.log.state import (
     Sessions,
     SessionState,
     Turn,
-    active_turns,
+    working_turns,
 )
 from turnkeep_server.core.rules import calls
 from turnkeep_server.core.rules.change import Change, Heartbeats
@@ -52,15 +52,21 @@ def _worker_calls(
     root: SessionState, sessions: Sessions
 ) -> Iterator[tuple[SessionState, OpenCall]]:
     """A turn that is paused or ending offers no call, but keeps those that are taken."""
-    for session, turn in active_turns(root, sessions):
-        offers = not turn.pause_requested and root.active is not None and not root.active.ending
+    for session, turn in working_turns(root, sessions):
+        offers = not turn.pause_requested and not is_held(root)
         for each in turn.calls.values():
             if each.phase is Phase.WITH_WORKER or (each.phase is Phase.QUEUED and offers):
                 yield session, each
 
 
+def is_held(root: SessionState) -> bool:
+    """Whether the tree may hand out no call for now."""
+    return root.active is not None and bool(root.active.pause_requested or root.active.ending)
+
+
 def _tool(session: SessionState, open_call: OpenCall) -> v1.ToolSpec:
-    tool = calls.client_tool(session.config, open_call.call.name)
+    turn = session.holder_of(open_call.call.id)
+    tool = calls.client_tool(turn.agent if turn else session.config, open_call.call.name)
     assert tool is not None
     return tool
 
@@ -85,7 +91,8 @@ def take(
     """None if the call is no longer there for this worker."""
     offered = (each for _, each in _worker_calls(change.root, change.session))
     open_call = next((each for each in offered if each.call.id == call_id), None)
-    if open_call is None or open_call.phase is not Phase.QUEUED or session.active is None:
+    turn = session.holder_of(call_id)
+    if open_call is None or open_call.phase is not Phase.QUEUED or turn is None:
         return None
     if _bound_to(session, open_call) not in ("", worker_id, worker_id and ANY_NAMED_WORKER):
         return None
@@ -93,7 +100,7 @@ def take(
     wait = micros(tool.timeout) or limits.DEFAULT_TOOL_TIMEOUT
     started = v1.ToolStarted(call=calls.expiring(change, open_call.call, wait), worker_id=worker_id)
     handout = Handout(secret=secret, sticky_queue=tool.queue if tool.sticky else "")
-    change.emit(session, session.active.id, v1.Event(tool_started=started), handout=handout)
+    change.emit(session, turn.id, v1.Event(tool_started=started), handout=handout)
     return started.call
 
 
@@ -141,7 +148,7 @@ def expire(change: Change, session: SessionState, turn: Turn, open_call: OpenCal
         session, open_call, circumstances.heartbeats, circumstances.agents.heartbeat_interval
     )
     lost = lapse is not None and lapse <= circumstances.heartbeats.read_time
-    lost &= is_taken or not turn.pause_requested
+    lost &= is_taken or not (turn.pause_requested or is_held(change.root))
     if lost and tool.sticky:
         _lose_sticky_worker(change, session, turn, open_call, tool.queue)
     elif lost or (open_call.deadline or 0) <= circumstances.now:

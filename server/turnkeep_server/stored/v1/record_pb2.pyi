@@ -92,7 +92,7 @@ class Record(_message.Message):
 
     @_builtins.property
     def admission(self) -> Global___Admission:
-        """With `user_message`."""
+        """With `user_message`, and with `turn_queued` if the turn brings a config."""
 
     @_builtins.property
     def provider(self) -> Global___ProviderData:
@@ -220,8 +220,11 @@ class Admission(_message.Message):
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     CHAIN_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
+    MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     context_json: _builtins.str
     """For the turn's tools."""
+    merge_config: _builtins.bool
+    """`config` is only a part, to be merged over the session's when this delayed turn joins the queue."""
     @_builtins.property
     def config(self) -> _agent_config_pb2.AgentConfig:
         """The config as it was requested. Unset keeps the session's last."""
@@ -241,10 +244,11 @@ class Admission(_message.Message):
         context_json: _builtins.str = ...,
         chain: Global___Chain | None = ...,
         trace: Global___TraceContext | None = ...,
+        merge_config: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "config", b"config", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "config", b"config", "context_json", b"context_json", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "config", b"config", "context_json", b"context_json", "merge_config", b"merge_config", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Holds an MCP server's `require_approval` and `idempotent` lists against the tools that it has."""
+"""Holds the lists of tools in an MCP server's section against the tools that it has."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -36,6 +36,10 @@ def faults_in_rules(server: str, config: McpConfig, own_names: Collection[str]) 
         elif found[0] != found[-1]:
             whole = quoted(f"{server}.{entry}")
             unsafe.append(f"{where} can be read two ways: write {whole}, or drop the server's name")
+    for entry in _entries(config.background):
+        if not matched(entry):
+            where = f"{quoted(entry)} in mcp.{server}.background"
+            harmless.append(f"{where} matches none of its tools")
     return Faults("; ".join(unsafe), "; ".join(harmless))
 
 

@@ -12,7 +12,7 @@ import type { Attachment } from "./attachments_pb.js";
 import { file_turnkeep_v1_attachments } from "./attachments_pb.js";
 import type { ToolCall, ToolResult } from "./tools_pb.js";
 import { file_turnkeep_v1_tools } from "./tools_pb.js";
-import type { AgentMessage, AgentResult, AgentState, Attempt, Citation, OnBusy, Priority, StopReason, Usage } from "./turns_pb.js";
+import type { AgentMessage, AgentResult, AgentState, Attempt, Citation, MessageOrigin, OnBusy, Priority, StopReason, Usage } from "./turns_pb.js";
 import { file_turnkeep_v1_turns } from "./turns_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/events.proto.
  */
 export const file_turnkeep_v1_events: GenFile = /*@__PURE__*/
-  fileDesc("Chh0dXJua2VlcC92MS9ldmVudHMucHJvdG8SC3R1cm5rZWVwLnYxIukKCgVFdmVudBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkSEAoIc2VxdWVuY2UYAyABKAMSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASNgoPc2Vzc2lvbl9jcmVhdGVkGAUgASgLMhsudHVybmtlZXAudjEuU2Vzc2lvbkNyZWF0ZWRIABI0Cg5jb25maWdfY2hhbmdlZBgGIAEoCzIaLnR1cm5rZWVwLnYxLkNvbmZpZ0NoYW5nZWRIABIwCgx1c2VyX21lc3NhZ2UYByABKAsyGC50dXJua2VlcC52MS5Vc2VyTWVzc2FnZUgAEjAKDHR1cm5fc3RhcnRlZBgIIAEoCzIYLnR1cm5rZWVwLnYxLlR1cm5TdGFydGVkSAASOgoRaXRlcmF0aW9uX3N0YXJ0ZWQYCSABKAsyHS50dXJua2VlcC52MS5JdGVyYXRpb25TdGFydGVkSAASPAoSaXRlcmF0aW9uX2ZpbmlzaGVkGAogASgLMh4udHVybmtlZXAudjEuSXRlcmF0aW9uRmluaXNoZWRIABIjCgVkZWx0YRgLIAEoCzISLnR1cm5rZWVwLnYxLkRlbHRhSAASNgoPZHJhZnRfZGlzY2FyZGVkGAwgASgLMhsudHVybmtlZXAudjEuRHJhZnREaXNjYXJkZWRIABI6ChFhc3Npc3RhbnRfbWVzc2FnZRgNIAEoCzIdLnR1cm5rZWVwLnYxLkFzc2lzdGFudE1lc3NhZ2VIABI8ChJhcHByb3ZhbF9yZXF1ZXN0ZWQYDiABKAsyHi50dXJua2VlcC52MS5BcHByb3ZhbFJlcXVlc3RlZEgAEjgKEGFwcHJvdmFsX2RlY2lkZWQYDyABKAsyHC50dXJua2VlcC52MS5BcHByb3ZhbERlY2lkZWRIABI0Cg50b29sX3JlcXVlc3RlZBgQIAEoCzIaLnR1cm5rZWVwLnYxLlRvb2xSZXF1ZXN0ZWRIABIwCgx0b29sX3N0YXJ0ZWQYESABKAsyGC50dXJua2VlcC52MS5Ub29sU3RhcnRlZEgAEjIKDXRvb2xfZmluaXNoZWQYEiABKAsyGS50dXJua2VlcC52MS5Ub29sRmluaXNoZWRIABI3ChBsYXRlX3Rvb2xfcmVzdWx0GBMgASgLMhsudHVybmtlZXAudjEuTGF0ZVRvb2xSZXN1bHRIABIyCg1zdGF0ZV9jaGFuZ2VkGBQgASgLMhkudHVybmtlZXAudjEuU3RhdGVDaGFuZ2VkSAASMgoNdHVybl9maW5pc2hlZBgVIAEoCzIZLnR1cm5rZWVwLnYxLlR1cm5GaW5pc2hlZEgAEisKCWhlYXJ0YmVhdBgWIAEoCzIWLnR1cm5rZWVwLnYxLkhlYXJ0YmVhdEgAEjgKEG1lc3NhZ2VfaW1wb3J0ZWQYFyABKAsyHC50dXJua2VlcC52MS5NZXNzYWdlSW1wb3J0ZWRIABIuCgt0b29sX3F1ZXVlZBgYIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xRdWV1ZWRIABIuCgtjaGlsZF9ldmVudBgZIAEoCzIXLnR1cm5rZWVwLnYxLkNoaWxkRXZlbnRIABIrCgljb21wYWN0ZWQYGiABKAsyFi50dXJua2VlcC52MS5Db21wYWN0ZWRIABIyCg1iYWNrZW5kX2V2ZW50GBsgASgLMhkudHVybmtlZXAudjEuQmFja2VuZEV2ZW50SAASNQoPdG9vbF9jYWxsX2RlbHRhGBwgASgLMhoudHVybmtlZXAudjEuVG9vbENhbGxEZWx0YUgAQgYKBGtpbmQiOgoOU2Vzc2lvbkNyZWF0ZWQSKAoGY29uZmlnGAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWciOQoNQ29uZmlnQ2hhbmdlZBIoCgZjb25maWcYASABKAsyGC50dXJua2VlcC52MS5BZ2VudENvbmZpZyLvAQoLVXNlck1lc3NhZ2USDAoEdGV4dBgBIAEoCRIsCgthdHRhY2htZW50cxgCIAMoCzIXLnR1cm5rZWVwLnYxLkF0dGFjaG1lbnQSJAoHb25fYnVzeRgDIAEoDjITLnR1cm5rZWVwLnYxLk9uQnVzeRIlCgdhdHRlbXB0GAQgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdBIUCgx0ZXh0X2Jsb2JfaWQYBSABKAkSJwoIcHJpb3JpdHkYBiABKA4yFS50dXJua2VlcC52MS5Qcmlvcml0eRIYChByZXRyeV9vZl90dXJuX2lkGAcgASgJIkgKC1R1cm5TdGFydGVkEhIKCmdlbmVyYXRpb24YASABKAMSJQoHYXR0ZW1wdBgCIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQiJQoQSXRlcmF0aW9uU3RhcnRlZBIRCglpdGVyYXRpb24YASABKAUiPQoRSXRlcmF0aW9uRmluaXNoZWQSEQoJaXRlcmF0aW9uGAEgASgFEhUKDXdpbGxfY29udGludWUYAiABKAgiZQoFRGVsdGESEgoKbWVzc2FnZV9pZBgBIAEoCRIqCgdjaGFubmVsGAIgASgOMhkudHVybmtlZXAudjEuRGVsdGFDaGFubmVsEg4KBm9mZnNldBgDIAEoAxIMCgR0ZXh0GAQgASgJImMKDVRvb2xDYWxsRGVsdGESEgoKbWVzc2FnZV9pZBgBIAEoCRINCgVpbmRleBgCIAEoBRIMCgRuYW1lGAMgASgJEg4KBm9mZnNldBgEIAEoAxIRCglhcmd1bWVudHMYBSABKAkiNAoORHJhZnREaXNjYXJkZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIOCgZyZWFzb24YAiABKAki0wIKEEFzc2lzdGFudE1lc3NhZ2USEgoKbWVzc2FnZV9pZBgBIAEoCRINCgVtb2RlbBgCIAEoCRIMCgR0ZXh0GAMgASgJEhEKCXJlYXNvbmluZxgEIAEoCRIpCgp0b29sX2NhbGxzGAUgAygLMhUudHVybmtlZXAudjEuVG9vbENhbGwSIQoFdXNhZ2UYBiABKAsyEi50dXJua2VlcC52MS5Vc2FnZRIsCgtzdG9wX3JlYXNvbhgHIAEoDjIXLnR1cm5rZWVwLnYxLlN0b3BSZWFzb24SDwoHcGFydGlhbBgIIAEoCBIUCgx0ZXh0X2Jsb2JfaWQYCSABKAkSGQoRcmVhc29uaW5nX2Jsb2JfaWQYCiABKAkSKAoJY2l0YXRpb25zGAsgAygLMhUudHVybmtlZXAudjEuQ2l0YXRpb24SEwoLc3RvcF9kZXRhaWwYDCABKAkiOAoRQXBwcm92YWxSZXF1ZXN0ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsIpoBCg9BcHByb3ZhbERlY2lkZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEg0KBWFsbG93GAIgASgIEg4KBnJlYXNvbhgDIAEoCRINCgVhY3RvchgEIAEoCRIRCglwcmluY2lwYWwYBSABKAkSDgoGZWRpdGVkGAYgASgIEhEKCXRpbWVkX291dBgHIAEoCCI0Cg1Ub29sUmVxdWVzdGVkEiMKBGNhbGwYASABKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbCI3CgxUb29sRmluaXNoZWQSJwoGcmVzdWx0GAEgASgLMhcudHVybmtlZXAudjEuVG9vbFJlc3VsdCI5Cg5MYXRlVG9vbFJlc3VsdBInCgZyZXN1bHQYASABKAsyFy50dXJua2VlcC52MS5Ub29sUmVzdWx0IqkBCgxTdGF0ZUNoYW5nZWQSJgoFc3RhdGUYASABKA4yFy50dXJua2VlcC52MS5BZ2VudFN0YXRlEhcKD3BhdXNlX3JlcXVlc3RlZBgCIAEoCBITCgt3YWl0X3JlYXNvbhgDIAEoCRITCgt3YWl0X2RldGFpbBgEIAEoCRIuCgpyZXRyeV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCI4CgxUdXJuRmluaXNoZWQSKAoGcmVzdWx0GAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRSZXN1bHQiCwoJSGVhcnRiZWF0Ij0KD01lc3NhZ2VJbXBvcnRlZBIqCgdtZXNzYWdlGAEgASgLMhkudHVybmtlZXAudjEuQWdlbnRNZXNzYWdlIkAKClRvb2xRdWV1ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEg0KBXF1ZXVlGAIgASgJIkUKC1Rvb2xTdGFydGVkEiMKBGNhbGwYASABKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBIRCgl3b3JrZXJfaWQYAiABKAkiRQoKQ2hpbGRFdmVudBIUCgx0b29sX2NhbGxfaWQYASABKAkSIQoFZXZlbnQYAiABKAsyEi50dXJua2VlcC52MS5FdmVudCJZCglDb21wYWN0ZWQSDwoHc3VtbWFyeRgBIAEoCRIYChB0aHJvdWdoX3NlcXVlbmNlGAIgASgDEiEKBXVzYWdlGAMgASgLMhIudHVybmtlZXAudjEuVXNhZ2UimAEKDEJhY2tlbmRFdmVudBIsCgdjaGFubmVsGAEgASgOMhsudHVybmtlZXAudjEuQmFja2VuZENoYW5uZWwSDwoHaXRlbV9pZBgCIAEoCRIMCgR0ZXh0GAMgASgJEhAKCHJhd19qc29uGAQgASgJEhQKDHRleHRfYmxvYl9pZBgFIAEoCRITCgtyYXdfYmxvYl9pZBgGIAEoCSpiCgxEZWx0YUNoYW5uZWwSHQoZREVMVEFfQ0hBTk5FTF9VTlNQRUNJRklFRBAAEhYKEkRFTFRBX0NIQU5ORUxfVEVYVBABEhsKF0RFTFRBX0NIQU5ORUxfUkVBU09OSU5HEAIq9QEKDkJhY2tlbmRDaGFubmVsEh8KG0JBQ0tFTkRfQ0hBTk5FTF9VTlNQRUNJRklFRBAAEhgKFEJBQ0tFTkRfQ0hBTk5FTF9URVhUEAESHQoZQkFDS0VORF9DSEFOTkVMX1JFQVNPTklORxACEhgKFEJBQ0tFTkRfQ0hBTk5FTF9UT09MEAMSHwobQkFDS0VORF9DSEFOTkVMX1RPT0xfUkVTVUxUEAQSFwoTQkFDS0VORF9DSEFOTkVMX0xPRxAFEhoKFkJBQ0tFTkRfQ0hBTk5FTF9SRVNVTFQQBhIZChVCQUNLRU5EX0NIQU5ORUxfRVJST1IQB0I+Cg9kZXYudHVybmtlZXAudjFQAVopdHVybmtlZXAuZXhhbXBsZS9nby90dXJua2VlcHYxO3R1cm5rZWVwdjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_attachments, file_turnkeep_v1_tools, file_turnkeep_v1_turns]);
+  fileDesc("Chh0dXJua2VlcC92MS9ldmVudHMucHJvdG8SC3R1cm5rZWVwLnYxItULCgVFdmVudBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkSEAoIc2VxdWVuY2UYAyABKAMSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASNgoPc2Vzc2lvbl9jcmVhdGVkGAUgASgLMhsudHVybmtlZXAudjEuU2Vzc2lvbkNyZWF0ZWRIABI0Cg5jb25maWdfY2hhbmdlZBgGIAEoCzIaLnR1cm5rZWVwLnYxLkNvbmZpZ0NoYW5nZWRIABIwCgx1c2VyX21lc3NhZ2UYByABKAsyGC50dXJua2VlcC52MS5Vc2VyTWVzc2FnZUgAEjAKDHR1cm5fc3RhcnRlZBgIIAEoCzIYLnR1cm5rZWVwLnYxLlR1cm5TdGFydGVkSAASOgoRaXRlcmF0aW9uX3N0YXJ0ZWQYCSABKAsyHS50dXJua2VlcC52MS5JdGVyYXRpb25TdGFydGVkSAASPAoSaXRlcmF0aW9uX2ZpbmlzaGVkGAogASgLMh4udHVybmtlZXAudjEuSXRlcmF0aW9uRmluaXNoZWRIABIjCgVkZWx0YRgLIAEoCzISLnR1cm5rZWVwLnYxLkRlbHRhSAASNgoPZHJhZnRfZGlzY2FyZGVkGAwgASgLMhsudHVybmtlZXAudjEuRHJhZnREaXNjYXJkZWRIABI6ChFhc3Npc3RhbnRfbWVzc2FnZRgNIAEoCzIdLnR1cm5rZWVwLnYxLkFzc2lzdGFudE1lc3NhZ2VIABI8ChJhcHByb3ZhbF9yZXF1ZXN0ZWQYDiABKAsyHi50dXJua2VlcC52MS5BcHByb3ZhbFJlcXVlc3RlZEgAEjgKEGFwcHJvdmFsX2RlY2lkZWQYDyABKAsyHC50dXJua2VlcC52MS5BcHByb3ZhbERlY2lkZWRIABI0Cg50b29sX3JlcXVlc3RlZBgQIAEoCzIaLnR1cm5rZWVwLnYxLlRvb2xSZXF1ZXN0ZWRIABIwCgx0b29sX3N0YXJ0ZWQYESABKAsyGC50dXJua2VlcC52MS5Ub29sU3RhcnRlZEgAEjIKDXRvb2xfZmluaXNoZWQYEiABKAsyGS50dXJua2VlcC52MS5Ub29sRmluaXNoZWRIABI3ChBsYXRlX3Rvb2xfcmVzdWx0GBMgASgLMhsudHVybmtlZXAudjEuTGF0ZVRvb2xSZXN1bHRIABIyCg1zdGF0ZV9jaGFuZ2VkGBQgASgLMhkudHVybmtlZXAudjEuU3RhdGVDaGFuZ2VkSAASMgoNdHVybl9maW5pc2hlZBgVIAEoCzIZLnR1cm5rZWVwLnYxLlR1cm5GaW5pc2hlZEgAEisKCWhlYXJ0YmVhdBgWIAEoCzIWLnR1cm5rZWVwLnYxLkhlYXJ0YmVhdEgAEjgKEG1lc3NhZ2VfaW1wb3J0ZWQYFyABKAsyHC50dXJua2VlcC52MS5NZXNzYWdlSW1wb3J0ZWRIABIuCgt0b29sX3F1ZXVlZBgYIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xRdWV1ZWRIABIuCgtjaGlsZF9ldmVudBgZIAEoCzIXLnR1cm5rZWVwLnYxLkNoaWxkRXZlbnRIABIrCgljb21wYWN0ZWQYGiABKAsyFi50dXJua2VlcC52MS5Db21wYWN0ZWRIABIyCg1iYWNrZW5kX2V2ZW50GBsgASgLMhkudHVybmtlZXAudjEuQmFja2VuZEV2ZW50SAASNQoPdG9vbF9jYWxsX2RlbHRhGBwgASgLMhoudHVybmtlZXAudjEuVG9vbENhbGxEZWx0YUgAEi4KC3R1cm5fcXVldWVkGB0gASgLMhcudHVybmtlZXAudjEuVHVyblF1ZXVlZEgAEjoKEXRvb2xfYmFja2dyb3VuZGVkGB4gASgLMh0udHVybmtlZXAudjEuVG9vbEJhY2tncm91bmRlZEgAQgYKBGtpbmQiOgoOU2Vzc2lvbkNyZWF0ZWQSKAoGY29uZmlnGAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWciOQoNQ29uZmlnQ2hhbmdlZBIoCgZjb25maWcYASABKAsyGC50dXJua2VlcC52MS5BZ2VudENvbmZpZyLhAgoLVXNlck1lc3NhZ2USDAoEdGV4dBgBIAEoCRIsCgthdHRhY2htZW50cxgCIAMoCzIXLnR1cm5rZWVwLnYxLkF0dGFjaG1lbnQSJAoHb25fYnVzeRgDIAEoDjITLnR1cm5rZWVwLnYxLk9uQnVzeRIlCgdhdHRlbXB0GAQgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdBIUCgx0ZXh0X2Jsb2JfaWQYBSABKAkSJwoIcHJpb3JpdHkYBiABKA4yFS50dXJua2VlcC52MS5Qcmlvcml0eRIYChByZXRyeV9vZl90dXJuX2lkGAcgASgJEioKBm9yaWdpbhgIIAEoDjIaLnR1cm5rZWVwLnYxLk1lc3NhZ2VPcmlnaW4SLgoKc3RhcnRfdGltZRgJIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASFAoMdG9vbF9jYWxsX2lkGAogASgJIgwKClR1cm5RdWV1ZWQiNwoQVG9vbEJhY2tncm91bmRlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwiSAoLVHVyblN0YXJ0ZWQSEgoKZ2VuZXJhdGlvbhgBIAEoAxIlCgdhdHRlbXB0GAIgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdCIlChBJdGVyYXRpb25TdGFydGVkEhEKCWl0ZXJhdGlvbhgBIAEoBSI9ChFJdGVyYXRpb25GaW5pc2hlZBIRCglpdGVyYXRpb24YASABKAUSFQoNd2lsbF9jb250aW51ZRgCIAEoCCJlCgVEZWx0YRISCgptZXNzYWdlX2lkGAEgASgJEioKB2NoYW5uZWwYAiABKA4yGS50dXJua2VlcC52MS5EZWx0YUNoYW5uZWwSDgoGb2Zmc2V0GAMgASgDEgwKBHRleHQYBCABKAkiYwoNVG9vbENhbGxEZWx0YRISCgptZXNzYWdlX2lkGAEgASgJEg0KBWluZGV4GAIgASgFEgwKBG5hbWUYAyABKAkSDgoGb2Zmc2V0GAQgASgDEhEKCWFyZ3VtZW50cxgFIAEoCSI0Cg5EcmFmdERpc2NhcmRlZBISCgptZXNzYWdlX2lkGAEgASgJEg4KBnJlYXNvbhgCIAEoCSLTAgoQQXNzaXN0YW50TWVzc2FnZRISCgptZXNzYWdlX2lkGAEgASgJEg0KBW1vZGVsGAIgASgJEgwKBHRleHQYAyABKAkSEQoJcmVhc29uaW5nGAQgASgJEikKCnRvb2xfY2FsbHMYBSADKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBIhCgV1c2FnZRgGIAEoCzISLnR1cm5rZWVwLnYxLlVzYWdlEiwKC3N0b3BfcmVhc29uGAcgASgOMhcudHVybmtlZXAudjEuU3RvcFJlYXNvbhIPCgdwYXJ0aWFsGAggASgIEhQKDHRleHRfYmxvYl9pZBgJIAEoCRIZChFyZWFzb25pbmdfYmxvYl9pZBgKIAEoCRIoCgljaXRhdGlvbnMYCyADKAsyFS50dXJua2VlcC52MS5DaXRhdGlvbhITCgtzdG9wX2RldGFpbBgMIAEoCSI4ChFBcHByb3ZhbFJlcXVlc3RlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwimgEKD0FwcHJvdmFsRGVjaWRlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwSDQoFYWxsb3cYAiABKAgSDgoGcmVhc29uGAMgASgJEg0KBWFjdG9yGAQgASgJEhEKCXByaW5jaXBhbBgFIAEoCRIOCgZlZGl0ZWQYBiABKAgSEQoJdGltZWRfb3V0GAcgASgIIjQKDVRvb2xSZXF1ZXN0ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsIjcKDFRvb2xGaW5pc2hlZBInCgZyZXN1bHQYASABKAsyFy50dXJua2VlcC52MS5Ub29sUmVzdWx0IjkKDkxhdGVUb29sUmVzdWx0EicKBnJlc3VsdBgBIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xSZXN1bHQiqQEKDFN0YXRlQ2hhbmdlZBImCgVzdGF0ZRgBIAEoDjIXLnR1cm5rZWVwLnYxLkFnZW50U3RhdGUSFwoPcGF1c2VfcmVxdWVzdGVkGAIgASgIEhMKC3dhaXRfcmVhc29uGAMgASgJEhMKC3dhaXRfZGV0YWlsGAQgASgJEi4KCnJldHJ5X3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjgKDFR1cm5GaW5pc2hlZBIoCgZyZXN1bHQYASABKAsyGC50dXJua2VlcC52MS5BZ2VudFJlc3VsdCILCglIZWFydGJlYXQiPQoPTWVzc2FnZUltcG9ydGVkEioKB21lc3NhZ2UYASABKAsyGS50dXJua2VlcC52MS5BZ2VudE1lc3NhZ2UiQAoKVG9vbFF1ZXVlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwSDQoFcXVldWUYAiABKAkiRQoLVG9vbFN0YXJ0ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEhEKCXdvcmtlcl9pZBgCIAEoCSJFCgpDaGlsZEV2ZW50EhQKDHRvb2xfY2FsbF9pZBgBIAEoCRIhCgVldmVudBgCIAEoCzISLnR1cm5rZWVwLnYxLkV2ZW50IlkKCUNvbXBhY3RlZBIPCgdzdW1tYXJ5GAEgASgJEhgKEHRocm91Z2hfc2VxdWVuY2UYAiABKAMSIQoFdXNhZ2UYAyABKAsyEi50dXJua2VlcC52MS5Vc2FnZSKYAQoMQmFja2VuZEV2ZW50EiwKB2NoYW5uZWwYASABKA4yGy50dXJua2VlcC52MS5CYWNrZW5kQ2hhbm5lbBIPCgdpdGVtX2lkGAIgASgJEgwKBHRleHQYAyABKAkSEAoIcmF3X2pzb24YBCABKAkSFAoMdGV4dF9ibG9iX2lkGAUgASgJEhMKC3Jhd19ibG9iX2lkGAYgASgJKmIKDERlbHRhQ2hhbm5lbBIdChlERUxUQV9DSEFOTkVMX1VOU1BFQ0lGSUVEEAASFgoSREVMVEFfQ0hBTk5FTF9URVhUEAESGwoXREVMVEFfQ0hBTk5FTF9SRUFTT05JTkcQAir1AQoOQmFja2VuZENoYW5uZWwSHwobQkFDS0VORF9DSEFOTkVMX1VOU1BFQ0lGSUVEEAASGAoUQkFDS0VORF9DSEFOTkVMX1RFWFQQARIdChlCQUNLRU5EX0NIQU5ORUxfUkVBU09OSU5HEAISGAoUQkFDS0VORF9DSEFOTkVMX1RPT0wQAxIfChtCQUNLRU5EX0NIQU5ORUxfVE9PTF9SRVNVTFQQBBIXChNCQUNLRU5EX0NIQU5ORUxfTE9HEAUSGgoWQkFDS0VORF9DSEFOTkVMX1JFU1VMVBAGEhkKFUJBQ0tFTkRfQ0hBTk5FTF9FUlJPUhAHQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_attachments, file_turnkeep_v1_tools, file_turnkeep_v1_turns]);
 
 /**
  * Something that happened in a session. Ignore kinds that you do not know.
@@ -254,6 +254,22 @@ export type Event = Message<"turnkeep.v1.Event"> & {
      */
     value: ToolCallDelta;
     case: "toolCallDelta";
+  } | {
+    /**
+     * A delayed turn's time has come, and it has joined the session's queue.
+     *
+     * @generated from field: turnkeep.v1.TurnQueued turn_queued = 29;
+     */
+    value: TurnQueued;
+    case: "turnQueued";
+  } | {
+    /**
+     * The model was told that a call is pending. Its later events keep this `turn_id`, and may follow the turn's end.
+     *
+     * @generated from field: turnkeep.v1.ToolBackgrounded tool_backgrounded = 30;
+     */
+    value: ToolBackgrounded;
+    case: "toolBackgrounded";
   } | { case: undefined; value?: undefined };
 };
 
@@ -361,6 +377,27 @@ export type UserMessage = Message<"turnkeep.v1.UserMessage"> & {
    * @generated from field: string retry_of_turn_id = 7;
    */
   retryOfTurnId: string;
+
+  /**
+   * Who or what it comes from.
+   *
+   * @generated from field: turnkeep.v1.MessageOrigin origin = 8;
+   */
+  origin: MessageOrigin;
+
+  /**
+   * If it is delayed, when its turn joins the queue. If that turn ends before then, the session's state stays as it is.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 9;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * The `ask_user` call that it answers, or the background call whose result starts its turn. That one has no text.
+   *
+   * @generated from field: string tool_call_id = 10;
+   */
+  toolCallId: string;
 };
 
 /**
@@ -369,6 +406,42 @@ export type UserMessage = Message<"turnkeep.v1.UserMessage"> & {
  */
 export const UserMessageSchema: GenMessage<UserMessage> = /*@__PURE__*/
   messageDesc(file_turnkeep_v1_events, 3);
+
+/**
+ * A delayed turn has joined the session's queue.
+ *
+ * @generated from message turnkeep.v1.TurnQueued
+ */
+export type TurnQueued = Message<"turnkeep.v1.TurnQueued"> & {
+};
+
+/**
+ * Describes the message turnkeep.v1.TurnQueued.
+ * Use `create(TurnQueuedSchema)` to create a new message.
+ */
+export const TurnQueuedSchema: GenMessage<TurnQueued> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_events, 4);
+
+/**
+ * A call goes on in the background. Once it is settled, a new turn starts, in which the model reads the result.
+ *
+ * @generated from message turnkeep.v1.ToolBackgrounded
+ */
+export type ToolBackgrounded = Message<"turnkeep.v1.ToolBackgrounded"> & {
+  /**
+   * The call.
+   *
+   * @generated from field: turnkeep.v1.ToolCall call = 1;
+   */
+  call?: ToolCall | undefined;
+};
+
+/**
+ * Describes the message turnkeep.v1.ToolBackgrounded.
+ * Use `create(ToolBackgroundedSchema)` to create a new message.
+ */
+export const ToolBackgroundedSchema: GenMessage<ToolBackgrounded> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_events, 5);
 
 /**
  * A turn became the active one.
@@ -396,7 +469,7 @@ export type TurnStarted = Message<"turnkeep.v1.TurnStarted"> & {
  * Use `create(TurnStartedSchema)` to create a new message.
  */
 export const TurnStartedSchema: GenMessage<TurnStarted> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 4);
+  messageDesc(file_turnkeep_v1_events, 6);
 
 /**
  * A model call is starting.
@@ -417,7 +490,7 @@ export type IterationStarted = Message<"turnkeep.v1.IterationStarted"> & {
  * Use `create(IterationStartedSchema)` to create a new message.
  */
 export const IterationStartedSchema: GenMessage<IterationStarted> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 5);
+  messageDesc(file_turnkeep_v1_events, 7);
 
 /**
  * A model call and all its tool calls are settled.
@@ -445,7 +518,7 @@ export type IterationFinished = Message<"turnkeep.v1.IterationFinished"> & {
  * Use `create(IterationFinishedSchema)` to create a new message.
  */
 export const IterationFinishedSchema: GenMessage<IterationFinished> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 6);
+  messageDesc(file_turnkeep_v1_events, 8);
 
 /**
  * More of a reply. On any one stream, the deltas of a message and channel, joined, are a prefix of that message: a
@@ -488,7 +561,7 @@ export type Delta = Message<"turnkeep.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 7);
+  messageDesc(file_turnkeep_v1_events, 9);
 
 /**
  * More of a call's arguments, to show as they are written. Never run a call from these: `assistant_message` is the
@@ -538,7 +611,7 @@ export type ToolCallDelta = Message<"turnkeep.v1.ToolCallDelta"> & {
  * Use `create(ToolCallDeltaSchema)` to create a new message.
  */
 export const ToolCallDeltaSchema: GenMessage<ToolCallDelta> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 8);
+  messageDesc(file_turnkeep_v1_events, 10);
 
 /**
  * A reply was abandoned. Drop its deltas; any that follow have another `message_id`.
@@ -566,7 +639,7 @@ export type DraftDiscarded = Message<"turnkeep.v1.DraftDiscarded"> & {
  * Use `create(DraftDiscardedSchema)` to create a new message.
  */
 export const DraftDiscardedSchema: GenMessage<DraftDiscarded> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 9);
+  messageDesc(file_turnkeep_v1_events, 11);
 
 /**
  * A whole reply from the model.
@@ -664,7 +737,7 @@ export type AssistantMessage = Message<"turnkeep.v1.AssistantMessage"> & {
  * Use `create(AssistantMessageSchema)` to create a new message.
  */
 export const AssistantMessageSchema: GenMessage<AssistantMessage> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 10);
+  messageDesc(file_turnkeep_v1_events, 12);
 
 /**
  * A call waits for `ConfirmToolCall`.
@@ -685,7 +758,7 @@ export type ApprovalRequested = Message<"turnkeep.v1.ApprovalRequested"> & {
  * Use `create(ApprovalRequestedSchema)` to create a new message.
  */
 export const ApprovalRequestedSchema: GenMessage<ApprovalRequested> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 11);
+  messageDesc(file_turnkeep_v1_events, 13);
 
 /**
  * A call was allowed or denied.
@@ -748,7 +821,7 @@ export type ApprovalDecided = Message<"turnkeep.v1.ApprovalDecided"> & {
  * Use `create(ApprovalDecidedSchema)` to create a new message.
  */
 export const ApprovalDecidedSchema: GenMessage<ApprovalDecided> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 12);
+  messageDesc(file_turnkeep_v1_events, 14);
 
 /**
  * The caller is to run a call. In a replay it may be long settled: run what is in `pending_tool_calls`.
@@ -769,7 +842,7 @@ export type ToolRequested = Message<"turnkeep.v1.ToolRequested"> & {
  * Use `create(ToolRequestedSchema)` to create a new message.
  */
 export const ToolRequestedSchema: GenMessage<ToolRequested> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 13);
+  messageDesc(file_turnkeep_v1_events, 15);
 
 /**
  * A call was settled.
@@ -790,7 +863,7 @@ export type ToolFinished = Message<"turnkeep.v1.ToolFinished"> & {
  * Use `create(ToolFinishedSchema)` to create a new message.
  */
 export const ToolFinishedSchema: GenMessage<ToolFinished> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 14);
+  messageDesc(file_turnkeep_v1_events, 16);
 
 /**
  * A result came for a call that was already settled as unknown.
@@ -811,7 +884,7 @@ export type LateToolResult = Message<"turnkeep.v1.LateToolResult"> & {
  * Use `create(LateToolResultSchema)` to create a new message.
  */
 export const LateToolResultSchema: GenMessage<LateToolResult> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 15);
+  messageDesc(file_turnkeep_v1_events, 17);
 
 /**
  * The session's state changed, or a request to change it was recorded.
@@ -860,7 +933,7 @@ export type StateChanged = Message<"turnkeep.v1.StateChanged"> & {
  * Use `create(StateChangedSchema)` to create a new message.
  */
 export const StateChangedSchema: GenMessage<StateChanged> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 16);
+  messageDesc(file_turnkeep_v1_events, 18);
 
 /**
  * A turn ended.
@@ -881,7 +954,7 @@ export type TurnFinished = Message<"turnkeep.v1.TurnFinished"> & {
  * Use `create(TurnFinishedSchema)` to create a new message.
  */
 export const TurnFinishedSchema: GenMessage<TurnFinished> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 17);
+  messageDesc(file_turnkeep_v1_events, 19);
 
 /**
  * Sent on a stream that has been quiet for a while.
@@ -896,7 +969,7 @@ export type Heartbeat = Message<"turnkeep.v1.Heartbeat"> & {
  * Use `create(HeartbeatSchema)` to create a new message.
  */
 export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 18);
+  messageDesc(file_turnkeep_v1_events, 20);
 
 /**
  * A message of a history that `CreateSession` brought along.
@@ -917,7 +990,7 @@ export type MessageImported = Message<"turnkeep.v1.MessageImported"> & {
  * Use `create(MessageImportedSchema)` to create a new message.
  */
 export const MessageImportedSchema: GenMessage<MessageImported> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 19);
+  messageDesc(file_turnkeep_v1_events, 21);
 
 /**
  * A call waits for a worker.
@@ -945,7 +1018,7 @@ export type ToolQueued = Message<"turnkeep.v1.ToolQueued"> & {
  * Use `create(ToolQueuedSchema)` to create a new message.
  */
 export const ToolQueuedSchema: GenMessage<ToolQueued> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 20);
+  messageDesc(file_turnkeep_v1_events, 22);
 
 /**
  * The server, a worker or a subagent is starting on a call. It is stored before the tool runs.
@@ -973,7 +1046,7 @@ export type ToolStarted = Message<"turnkeep.v1.ToolStarted"> & {
  * Use `create(ToolStartedSchema)` to create a new message.
  */
 export const ToolStartedSchema: GenMessage<ToolStarted> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 21);
+  messageDesc(file_turnkeep_v1_events, 23);
 
 /**
  * An event of a subagent. Its approvals and client calls are also stored in the root's log, and answered there.
@@ -1001,7 +1074,7 @@ export type ChildEvent = Message<"turnkeep.v1.ChildEvent"> & {
  * Use `create(ChildEventSchema)` to create a new message.
  */
 export const ChildEventSchema: GenMessage<ChildEvent> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 22);
+  messageDesc(file_turnkeep_v1_events, 24);
 
 /**
  * What the model is sent was shortened.
@@ -1036,7 +1109,7 @@ export type Compacted = Message<"turnkeep.v1.Compacted"> & {
  * Use `create(CompactedSchema)` to create a new message.
  */
 export const CompactedSchema: GenMessage<Compacted> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 23);
+  messageDesc(file_turnkeep_v1_events, 25);
 
 /**
  * Something that an agent CLI reported.
@@ -1093,7 +1166,7 @@ export type BackendEvent = Message<"turnkeep.v1.BackendEvent"> & {
  * Use `create(BackendEventSchema)` to create a new message.
  */
 export const BackendEventSchema: GenMessage<BackendEvent> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 24);
+  messageDesc(file_turnkeep_v1_events, 26);
 
 /**
  * Which part of a reply a delta belongs to.

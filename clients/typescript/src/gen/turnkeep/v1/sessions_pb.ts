@@ -12,7 +12,7 @@ import type { AgentError } from "./errors_pb.js";
 import { file_turnkeep_v1_errors } from "./errors_pb.js";
 import type { ToolCall } from "./tools_pb.js";
 import { file_turnkeep_v1_tools } from "./tools_pb.js";
-import type { AgentState, Usage } from "./turns_pb.js";
+import type { AgentState, MessageOrigin, Usage } from "./turns_pb.js";
 import { file_turnkeep_v1_turns } from "./turns_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/sessions.proto.
  */
 export const file_turnkeep_v1_sessions: GenFile = /*@__PURE__*/
-  fileDesc("Chp0dXJua2VlcC92MS9zZXNzaW9ucy5wcm90bxILdHVybmtlZXAudjEi9gYKB1Nlc3Npb24SEgoKc2Vzc2lvbl9pZBgBIAEoCRITCgtzZXNzaW9uX2tleRgCIAEoCRINCgVvd25lchgDIAEoCRImCgVzdGF0ZRgEIAEoDjIXLnR1cm5rZWVwLnYxLkFnZW50U3RhdGUSLgoKc3RhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEwoLd2FpdF9yZWFzb24YBiABKAkSDwoHdHVybl9pZBgHIAEoCRIVCg1sYXN0X3NlcXVlbmNlGAggASgDEjEKEnBlbmRpbmdfdG9vbF9jYWxscxgJIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEjAKEXBlbmRpbmdfYXBwcm92YWxzGAogAygLMhUudHVybmtlZXAudjEuVG9vbENhbGwSFwoPcGF1c2VfcmVxdWVzdGVkGAsgASgIEhQKDHF1ZXVlZF90dXJucxgMIAEoBRIhCgV1c2FnZRgNIAEoCzISLnR1cm5rZWVwLnYxLlVzYWdlEiYKBWVycm9yGA4gASgLMhcudHVybmtlZXAudjEuQWdlbnRFcnJvchIoCgZjb25maWcYDyABKAsyGC50dXJua2VlcC52MS5BZ2VudENvbmZpZxIwCgZsYWJlbHMYECADKAsyIC50dXJua2VlcC52MS5TZXNzaW9uLkxhYmVsc0VudHJ5EhkKEXBhcmVudF9zZXNzaW9uX2lkGBEgASgJEh4KFmZvcmtlZF9mcm9tX3Nlc3Npb25faWQYEiABKAkSDwoHcmVwbGljYRgTIAEoCRIQCgh0cmFjZV9pZBgUIAEoCRIvCgtjcmVhdGVfdGltZRgVIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLdXBkYXRlX3RpbWUYFiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2V4cGlyZV90aW1lGBcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgt3YWl0X2RldGFpbBgYIAEoCRIuCgpyZXRyeV90aW1lGBkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_errors, file_turnkeep_v1_tools, file_turnkeep_v1_turns]);
+  fileDesc("Chp0dXJua2VlcC92MS9zZXNzaW9ucy5wcm90bxILdHVybmtlZXAudjEiwQcKB1Nlc3Npb24SEgoKc2Vzc2lvbl9pZBgBIAEoCRITCgtzZXNzaW9uX2tleRgCIAEoCRINCgVvd25lchgDIAEoCRImCgVzdGF0ZRgEIAEoDjIXLnR1cm5rZWVwLnYxLkFnZW50U3RhdGUSLgoKc3RhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEwoLd2FpdF9yZWFzb24YBiABKAkSDwoHdHVybl9pZBgHIAEoCRIVCg1sYXN0X3NlcXVlbmNlGAggASgDEjEKEnBlbmRpbmdfdG9vbF9jYWxscxgJIAMoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEjAKEXBlbmRpbmdfYXBwcm92YWxzGAogAygLMhUudHVybmtlZXAudjEuVG9vbENhbGwSFwoPcGF1c2VfcmVxdWVzdGVkGAsgASgIEhQKDHF1ZXVlZF90dXJucxgMIAEoBRIhCgV1c2FnZRgNIAEoCzISLnR1cm5rZWVwLnYxLlVzYWdlEiYKBWVycm9yGA4gASgLMhcudHVybmtlZXAudjEuQWdlbnRFcnJvchIoCgZjb25maWcYDyABKAsyGC50dXJua2VlcC52MS5BZ2VudENvbmZpZxIwCgZsYWJlbHMYECADKAsyIC50dXJua2VlcC52MS5TZXNzaW9uLkxhYmVsc0VudHJ5EhkKEXBhcmVudF9zZXNzaW9uX2lkGBEgASgJEh4KFmZvcmtlZF9mcm9tX3Nlc3Npb25faWQYEiABKAkSDwoHcmVwbGljYRgTIAEoCRIQCgh0cmFjZV9pZBgUIAEoCRIvCgtjcmVhdGVfdGltZRgVIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLdXBkYXRlX3RpbWUYFiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2V4cGlyZV90aW1lGBcgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBITCgt3YWl0X2RldGFpbBgYIAEoCRIuCgpyZXRyeV90aW1lGBkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCg1kZWxheWVkX3R1cm5zGBogAygLMhgudHVybmtlZXAudjEuRGVsYXllZFR1cm4SGAoQYmFja2dyb3VuZF9jYWxscxgbIAEoBRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIogBCgtEZWxheWVkVHVybhIPCgd0dXJuX2lkGAEgASgJEi4KCnN0YXJ0X3RpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEioKBm9yaWdpbhgDIAEoDjIaLnR1cm5rZWVwLnYxLk1lc3NhZ2VPcmlnaW4SDAoEdGV4dBgEIAEoCUI+Cg9kZXYudHVybmtlZXAudjFQAVopdHVybmtlZXAuZXhhbXBsZS9nby90dXJua2VlcHYxO3R1cm5rZWVwdjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_errors, file_turnkeep_v1_tools, file_turnkeep_v1_turns]);
 
 /**
  * One conversation with one agent.
@@ -188,7 +188,7 @@ export type Session = Message<"turnkeep.v1.Session"> & {
   updateTime?: Timestamp | undefined;
 
   /**
-   * When the operator's retention will release it. Unset if it is kept for ever, or has a turn that has not ended.
+   * When the operator's retention will release it. Unset if it is kept for ever, or has a turn or a call still open.
    *
    * @generated from field: google.protobuf.Timestamp expire_time = 23;
    */
@@ -207,6 +207,20 @@ export type Session = Message<"turnkeep.v1.Session"> & {
    * @generated from field: google.protobuf.Timestamp retry_time = 25;
    */
   retryTime?: Timestamp | undefined;
+
+  /**
+   * The turns that wait for their `start_time`, follow-ups too, soonest first. `Interrupt` with its id withdraws one.
+   *
+   * @generated from field: repeated turnkeep.v1.DelayedTurn delayed_turns = 26;
+   */
+  delayedTurns: DelayedTurn[];
+
+  /**
+   * How many background calls have no result yet. Those that need the caller are in the two pending lists.
+   *
+   * @generated from field: int32 background_calls = 27;
+   */
+  backgroundCalls: number;
 };
 
 /**
@@ -215,4 +229,46 @@ export type Session = Message<"turnkeep.v1.Session"> & {
  */
 export const SessionSchema: GenMessage<Session> = /*@__PURE__*/
   messageDesc(file_turnkeep_v1_sessions, 0);
+
+/**
+ * A turn that is stored, and blocks nothing until its time.
+ *
+ * @generated from message turnkeep.v1.DelayedTurn
+ */
+export type DelayedTurn = Message<"turnkeep.v1.DelayedTurn"> & {
+  /**
+   * The turn.
+   *
+   * @generated from field: string turn_id = 1;
+   */
+  turnId: string;
+
+  /**
+   * When it joins the session's queue.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 2;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * Who or what it comes from.
+   *
+   * @generated from field: turnkeep.v1.MessageOrigin origin = 3;
+   */
+  origin: MessageOrigin;
+
+  /**
+   * The first 200 characters of its message.
+   *
+   * @generated from field: string text = 4;
+   */
+  text: string;
+};
+
+/**
+ * Describes the message turnkeep.v1.DelayedTurn.
+ * Use `create(DelayedTurnSchema)` to create a new message.
+ */
+export const DelayedTurnSchema: GenMessage<DelayedTurn> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_sessions, 1);
 
