@@ -72,7 +72,8 @@ def hang():
 
 def claude_code():
     sys.stdin.readline()
-    texts.extend(each["text"] for each in json.loads(sys.stdin.readline())["message"]["content"])
+    blocks = json.loads(sys.stdin.readline())["message"]["content"]
+    texts.extend(each["text"] for each in blocks if "text" in each)
     session_id = f"session-{os.urandom(4).hex()}"
     send(type="system", subtype="init", session_id=session_id)
     exec(os.environ["ON_RESUME"] if texts[-1].startswith("[You were stopped") else texts[-1])
