@@ -11,7 +11,7 @@ import uvloop
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.checkup.everything import check_up
 from turnkeep_server.checkup.finding import Finding
-from turnkeep_server.cli.text import Page, json_line
+from turnkeep_server.cli.output.text import Page, json_line
 from turnkeep_server.config.load import load_config
 
 

@@ -11,7 +11,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from turnkeep_server.base.errors import SetupError
-from turnkeep_server.cli.operator_flags import (
+from turnkeep_server.cli.operator.flags import (
     describe_connection,
     describe_operations,
     describe_priority,
@@ -41,7 +41,7 @@ def main() -> None:
             parser.print_help(sys.stderr)
             sys.exit(2)
     except SetupError as error:
-        from turnkeep_server.cli.text import Page
+        from turnkeep_server.cli.output.text import Page
 
         Page(sys.stderr).line(f"turnkeep: {error}")
         sys.exit(1)
@@ -158,7 +158,7 @@ def _describe_turns(parser: ArgumentParser) -> None:
 
 def _converse(flags: Namespace) -> None:
     configure_logging("error")
-    from turnkeep_server.cli.run import converse
+    from turnkeep_server.cli.conversation.run import converse
 
     if status := converse(flags):
         sys.stderr.flush()

@@ -13,9 +13,9 @@ from tests.support.manuals import examples
 from tests.support.plans import Follower, ask, calling, plan, use
 from tests.support.scripted import Say, Use
 from turnkeep import v1
-from turnkeep_server.cli.reading import Sessions
-from turnkeep_server.cli.text import Page
-from turnkeep_server.cli.transcript import Transcript
+from turnkeep_server.cli.operator.reading import Sessions
+from turnkeep_server.cli.operator.transcript import Transcript
+from turnkeep_server.cli.output.text import Page
 
 TOML = """
 default_agent = "helper"

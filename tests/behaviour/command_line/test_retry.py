@@ -10,7 +10,7 @@ from tests.support.calls import tool
 from tests.support.manuals import examples
 from tests.support.scripted import Fail, Say, Use
 from turnkeep import v1
-from turnkeep_server.cli import retrying
+from turnkeep_server.cli.operator import retrying
 from turnkeep_server.sessions.turn_listing import TurnListing
 
 pytestmark = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)

@@ -10,8 +10,8 @@ import pytest
 from tests.support.manuals import examples
 from tests.support.scripted import Drop, Fail, Gate, Say, Use
 from turnkeep import v1
-from turnkeep_server.cli.display import Display
-from turnkeep_server.cli.run import _problem
+from turnkeep_server.cli.conversation.display import Display
+from turnkeep_server.cli.conversation.run import _problem
 
 GATED = ("run", "hi", "--tool", "shop:refund", "--require-approval", "refund")
 

@@ -39,7 +39,7 @@ async def test_serve_loads_nothing_that_only_run_needs(turnkeep):
     ended = await turnkeep.end(process)
     modules = set(ended.out.split())
     assert (ended.status, "turnkeep_server.app" in modules) == (0, True)
-    assert not modules & {"rich", "pydantic", "turnkeep.client", "turnkeep_server.cli.text"}
+    assert not modules & {"rich", "pydantic", "turnkeep.client", "turnkeep_server.cli.output.text"}
 
 
 @pytest.mark.parametrize("signals", [1, 2])

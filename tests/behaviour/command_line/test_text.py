@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from turnkeep_server.cli.text import Page, harmless
+from turnkeep_server.cli.output.text import Page, harmless
 
 WIDTH = 30
 texts = st.text(st.sampled_from("a  \t\n\r\x1b\x85\u2028\u202e界😀é"), max_size=150)

@@ -12,8 +12,8 @@ from turnkeep_server.backends.approvals import requests
 from turnkeep_server.backends.approvals.automatic import AutoApprove
 from turnkeep_server.backends.approvals.shell_words import simple_commands, unwrapped
 from turnkeep_server.base.errors import SetupError
-from turnkeep_server.cli.actions import show_request
-from turnkeep_server.cli.text import Page
+from turnkeep_server.cli.output.actions import show_request
+from turnkeep_server.cli.output.text import Page
 from turnkeep_server.core.rules import actions
 from turnkeep_server.sandbox.paths import WorkPaths
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TextIO
 
 from turnkeep import v1
-from turnkeep_server.cli import wording
-from turnkeep_server.cli.text import Page, brief, harmless, json_line, one_line
+from turnkeep_server.cli.output import wording
+from turnkeep_server.cli.output.text import Page, brief, harmless, json_line, one_line
 
 _EMBEDDED = (
     "This answer came from the small embedded model, which is for trying things out.",

@@ -11,7 +11,7 @@ from pathlib import Path
 from turnkeep import v1
 from turnkeep.client import AsyncClient
 from turnkeep_server.base.errors import SetupError
-from turnkeep_server.cli import files
+from turnkeep_server.cli.output import files
 from turnkeep_server.config.schema import Config
 
 

@@ -13,9 +13,10 @@ from rich.console import Console
 from turnkeep import v1
 from turnkeep.client import CallError
 from turnkeep_server.base.errors import SetupError, quoted
-from turnkeep_server.cli import listings, wording
-from turnkeep_server.cli.reading import Sessions
-from turnkeep_server.cli.text import Page, brief, print_json
+from turnkeep_server.cli.operator import listings
+from turnkeep_server.cli.operator.reading import Sessions
+from turnkeep_server.cli.output import wording
+from turnkeep_server.cli.output.text import Page, brief, print_json
 from turnkeep_server.core.log.lifecycle import NEEDS_CALLER
 
 LOOK_SECONDS = 2.0  # A turn that takes longer is asked what it waits for.

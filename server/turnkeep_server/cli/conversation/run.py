@@ -23,12 +23,12 @@ from turnkeep.client import (
 )
 from turnkeep_server.base.errors import SetupError, quoted
 from turnkeep_server.base.limits import REQUEST_BYTES
-from turnkeep_server.cli import files
-from turnkeep_server.cli.asking import Approvals, decoded, typed_messages
-from turnkeep_server.cli.display import Display
-from turnkeep_server.cli.edits import Edits
+from turnkeep_server.cli.conversation.asking import Approvals, decoded, typed_messages
+from turnkeep_server.cli.conversation.display import Display
+from turnkeep_server.cli.conversation.edits import Edits
+from turnkeep_server.cli.output import files
+from turnkeep_server.cli.output.wording import priority, state_name
 from turnkeep_server.cli.remote import Remote, setting
-from turnkeep_server.cli.wording import priority, state_name
 from turnkeep_server.core.log.tool_names import BUILT_IN, IN_FOLDER
 
 INTERRUPT_SECONDS = 30  # An agent CLI takes some seconds to stop, and then its patch is made.
@@ -97,7 +97,7 @@ async def _connected(
 ) -> AsyncIterator[AsyncClient]:
     async with AsyncExitStack() as stack:
         if remote is None:
-            from turnkeep_server.cli.private import private_server
+            from turnkeep_server.cli.conversation.private import private_server
 
             address = await stack.enter_async_context(private_server(flags, edits))
             remote = Remote(address, "", False)

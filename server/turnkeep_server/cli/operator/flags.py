@@ -204,6 +204,6 @@ def _time(text: str) -> datetime:
 
 
 def _operate(flags: Namespace) -> None:
-    from turnkeep_server.cli.operating import operate
+    from turnkeep_server.cli.operator.operating import operate
 
     operate(flags)

@@ -10,9 +10,9 @@ import grpc
 from turnkeep import v1
 from turnkeep.client import CallError
 from turnkeep_server.base.errors import SetupError
-from turnkeep_server.cli import wording
-from turnkeep_server.cli.reading import Sessions
-from turnkeep_server.cli.text import Page, json_line
+from turnkeep_server.cli.operator.reading import Sessions
+from turnkeep_server.cli.output import wording
+from turnkeep_server.cli.output.text import Page, json_line
 
 _HEADINGS = ("DELIVERY", "WEBHOOK", "EVENT", "SESSION", "TIME", "STATE", "TRIES", "NEXT", "ERROR")
 _DEFAULT_LIMIT = 50

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from turnkeep import v1
-from turnkeep_server.cli import wording
-from turnkeep_server.cli.actions import show_request
-from turnkeep_server.cli.reading import Log, Sessions
-from turnkeep_server.cli.text import Page, one_line
+from turnkeep_server.cli.operator.reading import Log, Sessions
+from turnkeep_server.cli.output import wording
+from turnkeep_server.cli.output.actions import show_request
+from turnkeep_server.cli.output.text import Page, one_line
 
 _END = 2**63 - 1
 _CLOCK = " " * len("00:00:00 ")

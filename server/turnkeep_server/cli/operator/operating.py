@@ -11,15 +11,16 @@ from google.protobuf.message import Message
 from turnkeep import v1
 from turnkeep.client import Client
 from turnkeep_server.base.errors import SetupError
-from turnkeep_server.cli import listings, wording
-from turnkeep_server.cli.actions import show_request
-from turnkeep_server.cli.deliveries import deliveries
-from turnkeep_server.cli.export import exported
-from turnkeep_server.cli.files import save
-from turnkeep_server.cli.reading import Sessions
+from turnkeep_server.cli.operator import listings
+from turnkeep_server.cli.operator.deliveries import deliveries
+from turnkeep_server.cli.operator.export import exported
+from turnkeep_server.cli.operator.reading import Sessions
+from turnkeep_server.cli.operator.transcript import Transcript, describe
+from turnkeep_server.cli.output import wording
+from turnkeep_server.cli.output.actions import show_request
+from turnkeep_server.cli.output.files import save
+from turnkeep_server.cli.output.text import Page, brief, fields_of, json_line, print_json
 from turnkeep_server.cli.remote import Remote
-from turnkeep_server.cli.text import Page, brief, fields_of, json_line, print_json
-from turnkeep_server.cli.transcript import Transcript, describe
 
 
 def operate(flags: Namespace) -> None:
@@ -49,7 +50,9 @@ class _Commands:
         listings.list_turns(self._sessions, self._flags)
 
     def retry(self) -> None:
-        from turnkeep_server.cli.retrying import retry_turns  # Its progress bar is slow to import.
+        from turnkeep_server.cli.operator.retrying import (
+            retry_turns,
+        )  # Its progress bar is slow to import.
 
         retry_turns(self._sessions, self._flags)
 

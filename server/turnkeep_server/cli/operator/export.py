@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from google.protobuf.message import Message
 
 from turnkeep import v1
-from turnkeep_server.cli.reading import Log, Sessions
-from turnkeep_server.cli.text import fields_of, json_line
+from turnkeep_server.cli.operator.reading import Log, Sessions
+from turnkeep_server.cli.output.text import fields_of, json_line
 
 
 def exported(sessions: Sessions, session: v1.Session) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Shows a person what a call that waits for approval would do."""
 
 from turnkeep import v1
-from turnkeep_server.cli.text import Page, one_line
+from turnkeep_server.cli.output.text import Page, one_line
 
 
 def show_request(page: Page, call: v1.ToolCall, indent: str = "") -> None:

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from turnkeep import v1
 from turnkeep_server.base.errors import SetupError
-from turnkeep_server.cli import wording
-from turnkeep_server.cli.reading import Sessions
-from turnkeep_server.cli.text import Page, brief, print_json
+from turnkeep_server.cli.operator.reading import Sessions
+from turnkeep_server.cli.output import wording
+from turnkeep_server.cli.output.text import Page, brief, print_json
 
 STILL_INDEXING = "the server is still indexing an older release's turns, so some may be missing"
 _KEY_CHARACTERS = 40

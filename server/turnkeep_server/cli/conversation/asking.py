@@ -14,9 +14,9 @@ from turnkeep import v1
 from turnkeep.client import Decision
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.base.limits import REQUEST_BYTES
-from turnkeep_server.cli.actions import show_request
-from turnkeep_server.cli.display import Display
-from turnkeep_server.cli.text import Page, brief
+from turnkeep_server.cli.conversation.display import Display
+from turnkeep_server.cli.output.actions import show_request
+from turnkeep_server.cli.output.text import Page, brief
 
 
 class Approvals:

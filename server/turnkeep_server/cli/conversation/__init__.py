@@ -1,0 +1,1 @@
+"""`turnkeep run` and `turnkeep chat`."""
