@@ -24,12 +24,13 @@ var File_turnkeep_v1_agent_runtime_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_agent_runtime_proto_rawDesc = "" +
 	"\n" +
-	"\x1fturnkeep/v1/agent_runtime.proto\x12\vturnkeep.v1\x1a\x18turnkeep/v1/agents.proto\x1a\"turnkeep/v1/control_requests.proto\x1a\x1cturnkeep/v1/deliveries.proto\x1a\x16turnkeep/v1/feed.proto\x1a\x1eturnkeep/v1/run_requests.proto\x1a\"turnkeep/v1/session_requests.proto\x1a\x1eturnkeep/v1/turn_listing.proto2\xc2\x10\n" +
+	"\x1fturnkeep/v1/agent_runtime.proto\x12\vturnkeep.v1\x1a\x18turnkeep/v1/agents.proto\x1a\"turnkeep/v1/control_requests.proto\x1a\x1cturnkeep/v1/deliveries.proto\x1a\x16turnkeep/v1/feed.proto\x1a\x1eturnkeep/v1/run_requests.proto\x1a\"turnkeep/v1/session_requests.proto\x1a\x1eturnkeep/v1/turn_listing.proto2\x9a\x11\n" +
 	"\x13AgentRuntimeService\x128\n" +
 	"\x03Run\x12\x17.turnkeep.v1.RunRequest\x1a\x18.turnkeep.v1.RunResponse\x12L\n" +
 	"\tRunStream\x12\x1d.turnkeep.v1.RunStreamRequest\x1a\x1e.turnkeep.v1.RunStreamResponse0\x01\x12>\n" +
 	"\x05Start\x12\x19.turnkeep.v1.StartRequest\x1a\x1a.turnkeep.v1.StartResponse\x12V\n" +
-	"\rCreateSession\x12!.turnkeep.v1.CreateSessionRequest\x1a\".turnkeep.v1.CreateSessionResponse\x12P\n" +
+	"\rCreateSession\x12!.turnkeep.v1.CreateSessionRequest\x1a\".turnkeep.v1.CreateSessionResponse\x12V\n" +
+	"\rUpdateSession\x12!.turnkeep.v1.UpdateSessionRequest\x1a\".turnkeep.v1.UpdateSessionResponse\x12P\n" +
 	"\vSendMessage\x12\x1f.turnkeep.v1.SendMessageRequest\x1a .turnkeep.v1.SendMessageResponse\x12J\n" +
 	"\tRetryTurn\x12\x1d.turnkeep.v1.RetryTurnRequest\x1a\x1e.turnkeep.v1.RetryTurnResponse\x12;\n" +
 	"\x04Wait\x12\x18.turnkeep.v1.WaitRequest\x1a\x19.turnkeep.v1.WaitResponse\x12@\n" +
@@ -62,114 +63,118 @@ var file_turnkeep_v1_agent_runtime_proto_goTypes = []any{
 	(*RunStreamRequest)(nil),         // 1: turnkeep.v1.RunStreamRequest
 	(*StartRequest)(nil),             // 2: turnkeep.v1.StartRequest
 	(*CreateSessionRequest)(nil),     // 3: turnkeep.v1.CreateSessionRequest
-	(*SendMessageRequest)(nil),       // 4: turnkeep.v1.SendMessageRequest
-	(*RetryTurnRequest)(nil),         // 5: turnkeep.v1.RetryTurnRequest
-	(*WaitRequest)(nil),              // 6: turnkeep.v1.WaitRequest
-	(*WatchRequest)(nil),             // 7: turnkeep.v1.WatchRequest
-	(*StatusRequest)(nil),            // 8: turnkeep.v1.StatusRequest
-	(*PauseRequest)(nil),             // 9: turnkeep.v1.PauseRequest
-	(*ResumeRequest)(nil),            // 10: turnkeep.v1.ResumeRequest
-	(*InterruptRequest)(nil),         // 11: turnkeep.v1.InterruptRequest
-	(*AbortAttemptRequest)(nil),      // 12: turnkeep.v1.AbortAttemptRequest
-	(*StopRequest)(nil),              // 13: turnkeep.v1.StopRequest
-	(*ReleaseSessionRequest)(nil),    // 14: turnkeep.v1.ReleaseSessionRequest
-	(*SubmitToolResultRequest)(nil),  // 15: turnkeep.v1.SubmitToolResultRequest
-	(*ConfirmToolCallRequest)(nil),   // 16: turnkeep.v1.ConfirmToolCallRequest
-	(*ListSessionsRequest)(nil),      // 17: turnkeep.v1.ListSessionsRequest
-	(*ListTurnsRequest)(nil),         // 18: turnkeep.v1.ListTurnsRequest
-	(*ListEventsRequest)(nil),        // 19: turnkeep.v1.ListEventsRequest
-	(*ReadBlobRequest)(nil),          // 20: turnkeep.v1.ReadBlobRequest
-	(*ForkSessionRequest)(nil),       // 21: turnkeep.v1.ForkSessionRequest
-	(*WatchFeedRequest)(nil),         // 22: turnkeep.v1.WatchFeedRequest
-	(*ListDeliveriesRequest)(nil),    // 23: turnkeep.v1.ListDeliveriesRequest
-	(*RetryDeliveryRequest)(nil),     // 24: turnkeep.v1.RetryDeliveryRequest
-	(*ListAgentsRequest)(nil),        // 25: turnkeep.v1.ListAgentsRequest
-	(*ListBackendsRequest)(nil),      // 26: turnkeep.v1.ListBackendsRequest
-	(*RunResponse)(nil),              // 27: turnkeep.v1.RunResponse
-	(*RunStreamResponse)(nil),        // 28: turnkeep.v1.RunStreamResponse
-	(*StartResponse)(nil),            // 29: turnkeep.v1.StartResponse
-	(*CreateSessionResponse)(nil),    // 30: turnkeep.v1.CreateSessionResponse
-	(*SendMessageResponse)(nil),      // 31: turnkeep.v1.SendMessageResponse
-	(*RetryTurnResponse)(nil),        // 32: turnkeep.v1.RetryTurnResponse
-	(*WaitResponse)(nil),             // 33: turnkeep.v1.WaitResponse
-	(*WatchResponse)(nil),            // 34: turnkeep.v1.WatchResponse
-	(*StatusResponse)(nil),           // 35: turnkeep.v1.StatusResponse
-	(*PauseResponse)(nil),            // 36: turnkeep.v1.PauseResponse
-	(*ResumeResponse)(nil),           // 37: turnkeep.v1.ResumeResponse
-	(*InterruptResponse)(nil),        // 38: turnkeep.v1.InterruptResponse
-	(*AbortAttemptResponse)(nil),     // 39: turnkeep.v1.AbortAttemptResponse
-	(*StopResponse)(nil),             // 40: turnkeep.v1.StopResponse
-	(*ReleaseSessionResponse)(nil),   // 41: turnkeep.v1.ReleaseSessionResponse
-	(*SubmitToolResultResponse)(nil), // 42: turnkeep.v1.SubmitToolResultResponse
-	(*ConfirmToolCallResponse)(nil),  // 43: turnkeep.v1.ConfirmToolCallResponse
-	(*ListSessionsResponse)(nil),     // 44: turnkeep.v1.ListSessionsResponse
-	(*ListTurnsResponse)(nil),        // 45: turnkeep.v1.ListTurnsResponse
-	(*ListEventsResponse)(nil),       // 46: turnkeep.v1.ListEventsResponse
-	(*ReadBlobResponse)(nil),         // 47: turnkeep.v1.ReadBlobResponse
-	(*ForkSessionResponse)(nil),      // 48: turnkeep.v1.ForkSessionResponse
-	(*WatchFeedResponse)(nil),        // 49: turnkeep.v1.WatchFeedResponse
-	(*ListDeliveriesResponse)(nil),   // 50: turnkeep.v1.ListDeliveriesResponse
-	(*RetryDeliveryResponse)(nil),    // 51: turnkeep.v1.RetryDeliveryResponse
-	(*ListAgentsResponse)(nil),       // 52: turnkeep.v1.ListAgentsResponse
-	(*ListBackendsResponse)(nil),     // 53: turnkeep.v1.ListBackendsResponse
+	(*UpdateSessionRequest)(nil),     // 4: turnkeep.v1.UpdateSessionRequest
+	(*SendMessageRequest)(nil),       // 5: turnkeep.v1.SendMessageRequest
+	(*RetryTurnRequest)(nil),         // 6: turnkeep.v1.RetryTurnRequest
+	(*WaitRequest)(nil),              // 7: turnkeep.v1.WaitRequest
+	(*WatchRequest)(nil),             // 8: turnkeep.v1.WatchRequest
+	(*StatusRequest)(nil),            // 9: turnkeep.v1.StatusRequest
+	(*PauseRequest)(nil),             // 10: turnkeep.v1.PauseRequest
+	(*ResumeRequest)(nil),            // 11: turnkeep.v1.ResumeRequest
+	(*InterruptRequest)(nil),         // 12: turnkeep.v1.InterruptRequest
+	(*AbortAttemptRequest)(nil),      // 13: turnkeep.v1.AbortAttemptRequest
+	(*StopRequest)(nil),              // 14: turnkeep.v1.StopRequest
+	(*ReleaseSessionRequest)(nil),    // 15: turnkeep.v1.ReleaseSessionRequest
+	(*SubmitToolResultRequest)(nil),  // 16: turnkeep.v1.SubmitToolResultRequest
+	(*ConfirmToolCallRequest)(nil),   // 17: turnkeep.v1.ConfirmToolCallRequest
+	(*ListSessionsRequest)(nil),      // 18: turnkeep.v1.ListSessionsRequest
+	(*ListTurnsRequest)(nil),         // 19: turnkeep.v1.ListTurnsRequest
+	(*ListEventsRequest)(nil),        // 20: turnkeep.v1.ListEventsRequest
+	(*ReadBlobRequest)(nil),          // 21: turnkeep.v1.ReadBlobRequest
+	(*ForkSessionRequest)(nil),       // 22: turnkeep.v1.ForkSessionRequest
+	(*WatchFeedRequest)(nil),         // 23: turnkeep.v1.WatchFeedRequest
+	(*ListDeliveriesRequest)(nil),    // 24: turnkeep.v1.ListDeliveriesRequest
+	(*RetryDeliveryRequest)(nil),     // 25: turnkeep.v1.RetryDeliveryRequest
+	(*ListAgentsRequest)(nil),        // 26: turnkeep.v1.ListAgentsRequest
+	(*ListBackendsRequest)(nil),      // 27: turnkeep.v1.ListBackendsRequest
+	(*RunResponse)(nil),              // 28: turnkeep.v1.RunResponse
+	(*RunStreamResponse)(nil),        // 29: turnkeep.v1.RunStreamResponse
+	(*StartResponse)(nil),            // 30: turnkeep.v1.StartResponse
+	(*CreateSessionResponse)(nil),    // 31: turnkeep.v1.CreateSessionResponse
+	(*UpdateSessionResponse)(nil),    // 32: turnkeep.v1.UpdateSessionResponse
+	(*SendMessageResponse)(nil),      // 33: turnkeep.v1.SendMessageResponse
+	(*RetryTurnResponse)(nil),        // 34: turnkeep.v1.RetryTurnResponse
+	(*WaitResponse)(nil),             // 35: turnkeep.v1.WaitResponse
+	(*WatchResponse)(nil),            // 36: turnkeep.v1.WatchResponse
+	(*StatusResponse)(nil),           // 37: turnkeep.v1.StatusResponse
+	(*PauseResponse)(nil),            // 38: turnkeep.v1.PauseResponse
+	(*ResumeResponse)(nil),           // 39: turnkeep.v1.ResumeResponse
+	(*InterruptResponse)(nil),        // 40: turnkeep.v1.InterruptResponse
+	(*AbortAttemptResponse)(nil),     // 41: turnkeep.v1.AbortAttemptResponse
+	(*StopResponse)(nil),             // 42: turnkeep.v1.StopResponse
+	(*ReleaseSessionResponse)(nil),   // 43: turnkeep.v1.ReleaseSessionResponse
+	(*SubmitToolResultResponse)(nil), // 44: turnkeep.v1.SubmitToolResultResponse
+	(*ConfirmToolCallResponse)(nil),  // 45: turnkeep.v1.ConfirmToolCallResponse
+	(*ListSessionsResponse)(nil),     // 46: turnkeep.v1.ListSessionsResponse
+	(*ListTurnsResponse)(nil),        // 47: turnkeep.v1.ListTurnsResponse
+	(*ListEventsResponse)(nil),       // 48: turnkeep.v1.ListEventsResponse
+	(*ReadBlobResponse)(nil),         // 49: turnkeep.v1.ReadBlobResponse
+	(*ForkSessionResponse)(nil),      // 50: turnkeep.v1.ForkSessionResponse
+	(*WatchFeedResponse)(nil),        // 51: turnkeep.v1.WatchFeedResponse
+	(*ListDeliveriesResponse)(nil),   // 52: turnkeep.v1.ListDeliveriesResponse
+	(*RetryDeliveryResponse)(nil),    // 53: turnkeep.v1.RetryDeliveryResponse
+	(*ListAgentsResponse)(nil),       // 54: turnkeep.v1.ListAgentsResponse
+	(*ListBackendsResponse)(nil),     // 55: turnkeep.v1.ListBackendsResponse
 }
 var file_turnkeep_v1_agent_runtime_proto_depIdxs = []int32{
 	0,  // 0: turnkeep.v1.AgentRuntimeService.Run:input_type -> turnkeep.v1.RunRequest
 	1,  // 1: turnkeep.v1.AgentRuntimeService.RunStream:input_type -> turnkeep.v1.RunStreamRequest
 	2,  // 2: turnkeep.v1.AgentRuntimeService.Start:input_type -> turnkeep.v1.StartRequest
 	3,  // 3: turnkeep.v1.AgentRuntimeService.CreateSession:input_type -> turnkeep.v1.CreateSessionRequest
-	4,  // 4: turnkeep.v1.AgentRuntimeService.SendMessage:input_type -> turnkeep.v1.SendMessageRequest
-	5,  // 5: turnkeep.v1.AgentRuntimeService.RetryTurn:input_type -> turnkeep.v1.RetryTurnRequest
-	6,  // 6: turnkeep.v1.AgentRuntimeService.Wait:input_type -> turnkeep.v1.WaitRequest
-	7,  // 7: turnkeep.v1.AgentRuntimeService.Watch:input_type -> turnkeep.v1.WatchRequest
-	8,  // 8: turnkeep.v1.AgentRuntimeService.Status:input_type -> turnkeep.v1.StatusRequest
-	9,  // 9: turnkeep.v1.AgentRuntimeService.Pause:input_type -> turnkeep.v1.PauseRequest
-	10, // 10: turnkeep.v1.AgentRuntimeService.Resume:input_type -> turnkeep.v1.ResumeRequest
-	11, // 11: turnkeep.v1.AgentRuntimeService.Interrupt:input_type -> turnkeep.v1.InterruptRequest
-	12, // 12: turnkeep.v1.AgentRuntimeService.AbortAttempt:input_type -> turnkeep.v1.AbortAttemptRequest
-	13, // 13: turnkeep.v1.AgentRuntimeService.Stop:input_type -> turnkeep.v1.StopRequest
-	14, // 14: turnkeep.v1.AgentRuntimeService.ReleaseSession:input_type -> turnkeep.v1.ReleaseSessionRequest
-	15, // 15: turnkeep.v1.AgentRuntimeService.SubmitToolResult:input_type -> turnkeep.v1.SubmitToolResultRequest
-	16, // 16: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:input_type -> turnkeep.v1.ConfirmToolCallRequest
-	17, // 17: turnkeep.v1.AgentRuntimeService.ListSessions:input_type -> turnkeep.v1.ListSessionsRequest
-	18, // 18: turnkeep.v1.AgentRuntimeService.ListTurns:input_type -> turnkeep.v1.ListTurnsRequest
-	19, // 19: turnkeep.v1.AgentRuntimeService.ListEvents:input_type -> turnkeep.v1.ListEventsRequest
-	20, // 20: turnkeep.v1.AgentRuntimeService.ReadBlob:input_type -> turnkeep.v1.ReadBlobRequest
-	21, // 21: turnkeep.v1.AgentRuntimeService.ForkSession:input_type -> turnkeep.v1.ForkSessionRequest
-	22, // 22: turnkeep.v1.AgentRuntimeService.WatchFeed:input_type -> turnkeep.v1.WatchFeedRequest
-	23, // 23: turnkeep.v1.AgentRuntimeService.ListDeliveries:input_type -> turnkeep.v1.ListDeliveriesRequest
-	24, // 24: turnkeep.v1.AgentRuntimeService.RetryDelivery:input_type -> turnkeep.v1.RetryDeliveryRequest
-	25, // 25: turnkeep.v1.AgentRuntimeService.ListAgents:input_type -> turnkeep.v1.ListAgentsRequest
-	26, // 26: turnkeep.v1.AgentRuntimeService.ListBackends:input_type -> turnkeep.v1.ListBackendsRequest
-	27, // 27: turnkeep.v1.AgentRuntimeService.Run:output_type -> turnkeep.v1.RunResponse
-	28, // 28: turnkeep.v1.AgentRuntimeService.RunStream:output_type -> turnkeep.v1.RunStreamResponse
-	29, // 29: turnkeep.v1.AgentRuntimeService.Start:output_type -> turnkeep.v1.StartResponse
-	30, // 30: turnkeep.v1.AgentRuntimeService.CreateSession:output_type -> turnkeep.v1.CreateSessionResponse
-	31, // 31: turnkeep.v1.AgentRuntimeService.SendMessage:output_type -> turnkeep.v1.SendMessageResponse
-	32, // 32: turnkeep.v1.AgentRuntimeService.RetryTurn:output_type -> turnkeep.v1.RetryTurnResponse
-	33, // 33: turnkeep.v1.AgentRuntimeService.Wait:output_type -> turnkeep.v1.WaitResponse
-	34, // 34: turnkeep.v1.AgentRuntimeService.Watch:output_type -> turnkeep.v1.WatchResponse
-	35, // 35: turnkeep.v1.AgentRuntimeService.Status:output_type -> turnkeep.v1.StatusResponse
-	36, // 36: turnkeep.v1.AgentRuntimeService.Pause:output_type -> turnkeep.v1.PauseResponse
-	37, // 37: turnkeep.v1.AgentRuntimeService.Resume:output_type -> turnkeep.v1.ResumeResponse
-	38, // 38: turnkeep.v1.AgentRuntimeService.Interrupt:output_type -> turnkeep.v1.InterruptResponse
-	39, // 39: turnkeep.v1.AgentRuntimeService.AbortAttempt:output_type -> turnkeep.v1.AbortAttemptResponse
-	40, // 40: turnkeep.v1.AgentRuntimeService.Stop:output_type -> turnkeep.v1.StopResponse
-	41, // 41: turnkeep.v1.AgentRuntimeService.ReleaseSession:output_type -> turnkeep.v1.ReleaseSessionResponse
-	42, // 42: turnkeep.v1.AgentRuntimeService.SubmitToolResult:output_type -> turnkeep.v1.SubmitToolResultResponse
-	43, // 43: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:output_type -> turnkeep.v1.ConfirmToolCallResponse
-	44, // 44: turnkeep.v1.AgentRuntimeService.ListSessions:output_type -> turnkeep.v1.ListSessionsResponse
-	45, // 45: turnkeep.v1.AgentRuntimeService.ListTurns:output_type -> turnkeep.v1.ListTurnsResponse
-	46, // 46: turnkeep.v1.AgentRuntimeService.ListEvents:output_type -> turnkeep.v1.ListEventsResponse
-	47, // 47: turnkeep.v1.AgentRuntimeService.ReadBlob:output_type -> turnkeep.v1.ReadBlobResponse
-	48, // 48: turnkeep.v1.AgentRuntimeService.ForkSession:output_type -> turnkeep.v1.ForkSessionResponse
-	49, // 49: turnkeep.v1.AgentRuntimeService.WatchFeed:output_type -> turnkeep.v1.WatchFeedResponse
-	50, // 50: turnkeep.v1.AgentRuntimeService.ListDeliveries:output_type -> turnkeep.v1.ListDeliveriesResponse
-	51, // 51: turnkeep.v1.AgentRuntimeService.RetryDelivery:output_type -> turnkeep.v1.RetryDeliveryResponse
-	52, // 52: turnkeep.v1.AgentRuntimeService.ListAgents:output_type -> turnkeep.v1.ListAgentsResponse
-	53, // 53: turnkeep.v1.AgentRuntimeService.ListBackends:output_type -> turnkeep.v1.ListBackendsResponse
-	27, // [27:54] is the sub-list for method output_type
-	0,  // [0:27] is the sub-list for method input_type
+	4,  // 4: turnkeep.v1.AgentRuntimeService.UpdateSession:input_type -> turnkeep.v1.UpdateSessionRequest
+	5,  // 5: turnkeep.v1.AgentRuntimeService.SendMessage:input_type -> turnkeep.v1.SendMessageRequest
+	6,  // 6: turnkeep.v1.AgentRuntimeService.RetryTurn:input_type -> turnkeep.v1.RetryTurnRequest
+	7,  // 7: turnkeep.v1.AgentRuntimeService.Wait:input_type -> turnkeep.v1.WaitRequest
+	8,  // 8: turnkeep.v1.AgentRuntimeService.Watch:input_type -> turnkeep.v1.WatchRequest
+	9,  // 9: turnkeep.v1.AgentRuntimeService.Status:input_type -> turnkeep.v1.StatusRequest
+	10, // 10: turnkeep.v1.AgentRuntimeService.Pause:input_type -> turnkeep.v1.PauseRequest
+	11, // 11: turnkeep.v1.AgentRuntimeService.Resume:input_type -> turnkeep.v1.ResumeRequest
+	12, // 12: turnkeep.v1.AgentRuntimeService.Interrupt:input_type -> turnkeep.v1.InterruptRequest
+	13, // 13: turnkeep.v1.AgentRuntimeService.AbortAttempt:input_type -> turnkeep.v1.AbortAttemptRequest
+	14, // 14: turnkeep.v1.AgentRuntimeService.Stop:input_type -> turnkeep.v1.StopRequest
+	15, // 15: turnkeep.v1.AgentRuntimeService.ReleaseSession:input_type -> turnkeep.v1.ReleaseSessionRequest
+	16, // 16: turnkeep.v1.AgentRuntimeService.SubmitToolResult:input_type -> turnkeep.v1.SubmitToolResultRequest
+	17, // 17: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:input_type -> turnkeep.v1.ConfirmToolCallRequest
+	18, // 18: turnkeep.v1.AgentRuntimeService.ListSessions:input_type -> turnkeep.v1.ListSessionsRequest
+	19, // 19: turnkeep.v1.AgentRuntimeService.ListTurns:input_type -> turnkeep.v1.ListTurnsRequest
+	20, // 20: turnkeep.v1.AgentRuntimeService.ListEvents:input_type -> turnkeep.v1.ListEventsRequest
+	21, // 21: turnkeep.v1.AgentRuntimeService.ReadBlob:input_type -> turnkeep.v1.ReadBlobRequest
+	22, // 22: turnkeep.v1.AgentRuntimeService.ForkSession:input_type -> turnkeep.v1.ForkSessionRequest
+	23, // 23: turnkeep.v1.AgentRuntimeService.WatchFeed:input_type -> turnkeep.v1.WatchFeedRequest
+	24, // 24: turnkeep.v1.AgentRuntimeService.ListDeliveries:input_type -> turnkeep.v1.ListDeliveriesRequest
+	25, // 25: turnkeep.v1.AgentRuntimeService.RetryDelivery:input_type -> turnkeep.v1.RetryDeliveryRequest
+	26, // 26: turnkeep.v1.AgentRuntimeService.ListAgents:input_type -> turnkeep.v1.ListAgentsRequest
+	27, // 27: turnkeep.v1.AgentRuntimeService.ListBackends:input_type -> turnkeep.v1.ListBackendsRequest
+	28, // 28: turnkeep.v1.AgentRuntimeService.Run:output_type -> turnkeep.v1.RunResponse
+	29, // 29: turnkeep.v1.AgentRuntimeService.RunStream:output_type -> turnkeep.v1.RunStreamResponse
+	30, // 30: turnkeep.v1.AgentRuntimeService.Start:output_type -> turnkeep.v1.StartResponse
+	31, // 31: turnkeep.v1.AgentRuntimeService.CreateSession:output_type -> turnkeep.v1.CreateSessionResponse
+	32, // 32: turnkeep.v1.AgentRuntimeService.UpdateSession:output_type -> turnkeep.v1.UpdateSessionResponse
+	33, // 33: turnkeep.v1.AgentRuntimeService.SendMessage:output_type -> turnkeep.v1.SendMessageResponse
+	34, // 34: turnkeep.v1.AgentRuntimeService.RetryTurn:output_type -> turnkeep.v1.RetryTurnResponse
+	35, // 35: turnkeep.v1.AgentRuntimeService.Wait:output_type -> turnkeep.v1.WaitResponse
+	36, // 36: turnkeep.v1.AgentRuntimeService.Watch:output_type -> turnkeep.v1.WatchResponse
+	37, // 37: turnkeep.v1.AgentRuntimeService.Status:output_type -> turnkeep.v1.StatusResponse
+	38, // 38: turnkeep.v1.AgentRuntimeService.Pause:output_type -> turnkeep.v1.PauseResponse
+	39, // 39: turnkeep.v1.AgentRuntimeService.Resume:output_type -> turnkeep.v1.ResumeResponse
+	40, // 40: turnkeep.v1.AgentRuntimeService.Interrupt:output_type -> turnkeep.v1.InterruptResponse
+	41, // 41: turnkeep.v1.AgentRuntimeService.AbortAttempt:output_type -> turnkeep.v1.AbortAttemptResponse
+	42, // 42: turnkeep.v1.AgentRuntimeService.Stop:output_type -> turnkeep.v1.StopResponse
+	43, // 43: turnkeep.v1.AgentRuntimeService.ReleaseSession:output_type -> turnkeep.v1.ReleaseSessionResponse
+	44, // 44: turnkeep.v1.AgentRuntimeService.SubmitToolResult:output_type -> turnkeep.v1.SubmitToolResultResponse
+	45, // 45: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:output_type -> turnkeep.v1.ConfirmToolCallResponse
+	46, // 46: turnkeep.v1.AgentRuntimeService.ListSessions:output_type -> turnkeep.v1.ListSessionsResponse
+	47, // 47: turnkeep.v1.AgentRuntimeService.ListTurns:output_type -> turnkeep.v1.ListTurnsResponse
+	48, // 48: turnkeep.v1.AgentRuntimeService.ListEvents:output_type -> turnkeep.v1.ListEventsResponse
+	49, // 49: turnkeep.v1.AgentRuntimeService.ReadBlob:output_type -> turnkeep.v1.ReadBlobResponse
+	50, // 50: turnkeep.v1.AgentRuntimeService.ForkSession:output_type -> turnkeep.v1.ForkSessionResponse
+	51, // 51: turnkeep.v1.AgentRuntimeService.WatchFeed:output_type -> turnkeep.v1.WatchFeedResponse
+	52, // 52: turnkeep.v1.AgentRuntimeService.ListDeliveries:output_type -> turnkeep.v1.ListDeliveriesResponse
+	53, // 53: turnkeep.v1.AgentRuntimeService.RetryDelivery:output_type -> turnkeep.v1.RetryDeliveryResponse
+	54, // 54: turnkeep.v1.AgentRuntimeService.ListAgents:output_type -> turnkeep.v1.ListAgentsResponse
+	55, // 55: turnkeep.v1.AgentRuntimeService.ListBackends:output_type -> turnkeep.v1.ListBackendsResponse
+	28, // [28:56] is the sub-list for method output_type
+	0,  // [0:28] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name

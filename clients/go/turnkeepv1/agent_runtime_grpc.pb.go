@@ -23,6 +23,7 @@ const (
 	AgentRuntimeService_RunStream_FullMethodName        = "/turnkeep.v1.AgentRuntimeService/RunStream"
 	AgentRuntimeService_Start_FullMethodName            = "/turnkeep.v1.AgentRuntimeService/Start"
 	AgentRuntimeService_CreateSession_FullMethodName    = "/turnkeep.v1.AgentRuntimeService/CreateSession"
+	AgentRuntimeService_UpdateSession_FullMethodName    = "/turnkeep.v1.AgentRuntimeService/UpdateSession"
 	AgentRuntimeService_SendMessage_FullMethodName      = "/turnkeep.v1.AgentRuntimeService/SendMessage"
 	AgentRuntimeService_RetryTurn_FullMethodName        = "/turnkeep.v1.AgentRuntimeService/RetryTurn"
 	AgentRuntimeService_Wait_FullMethodName             = "/turnkeep.v1.AgentRuntimeService/Wait"
@@ -70,6 +71,9 @@ type AgentRuntimeServiceClient interface {
 	Start(ctx context.Context, in *StartRequest, opts ...grpc.CallOption) (*StartResponse, error)
 	// Makes an idle session, or returns the one that has this key.
 	CreateSession(ctx context.Context, in *CreateSessionRequest, opts ...grpc.CallOption) (*CreateSessionResponse, error)
+	// Changes a session's labels and title, or gives it an end user, even if it is stopped. Its subagents get the same
+	// labels and user. Forks that were made before do not.
+	UpdateSession(ctx context.Context, in *UpdateSessionRequest, opts ...grpc.CallOption) (*UpdateSessionResponse, error)
 	// Admits a message to an existing session. Refused as `Run` is, and a refused message leaves no trace.
 	SendMessage(ctx context.Context, in *SendMessageRequest, opts ...grpc.CallOption) (*SendMessageResponse, error)
 	// Starts a turn that goes on from a failed or interrupted one, with its `context_json`, and returns once it is
@@ -186,6 +190,16 @@ func (c *agentRuntimeServiceClient) CreateSession(ctx context.Context, in *Creat
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CreateSessionResponse)
 	err := c.cc.Invoke(ctx, AgentRuntimeService_CreateSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentRuntimeServiceClient) UpdateSession(ctx context.Context, in *UpdateSessionRequest, opts ...grpc.CallOption) (*UpdateSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UpdateSessionResponse)
+	err := c.cc.Invoke(ctx, AgentRuntimeService_UpdateSession_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -471,6 +485,9 @@ type AgentRuntimeServiceServer interface {
 	Start(context.Context, *StartRequest) (*StartResponse, error)
 	// Makes an idle session, or returns the one that has this key.
 	CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error)
+	// Changes a session's labels and title, or gives it an end user, even if it is stopped. Its subagents get the same
+	// labels and user. Forks that were made before do not.
+	UpdateSession(context.Context, *UpdateSessionRequest) (*UpdateSessionResponse, error)
 	// Admits a message to an existing session. Refused as `Run` is, and a refused message leaves no trace.
 	SendMessage(context.Context, *SendMessageRequest) (*SendMessageResponse, error)
 	// Starts a turn that goes on from a failed or interrupted one, with its `context_json`, and returns once it is
@@ -555,6 +572,9 @@ func (UnimplementedAgentRuntimeServiceServer) Start(context.Context, *StartReque
 }
 func (UnimplementedAgentRuntimeServiceServer) CreateSession(context.Context, *CreateSessionRequest) (*CreateSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateSession not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) UpdateSession(context.Context, *UpdateSessionRequest) (*UpdateSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UpdateSession not implemented")
 }
 func (UnimplementedAgentRuntimeServiceServer) SendMessage(context.Context, *SendMessageRequest) (*SendMessageResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SendMessage not implemented")
@@ -707,6 +727,24 @@ func _AgentRuntimeService_CreateSession_Handler(srv interface{}, ctx context.Con
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(AgentRuntimeServiceServer).CreateSession(ctx, req.(*CreateSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentRuntimeService_UpdateSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UpdateSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentRuntimeServiceServer).UpdateSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentRuntimeService_UpdateSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentRuntimeServiceServer).UpdateSession(ctx, req.(*UpdateSessionRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1122,6 +1160,10 @@ var AgentRuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateSession",
 			Handler:    _AgentRuntimeService_CreateSession_Handler,
+		},
+		{
+			MethodName: "UpdateSession",
+			Handler:    _AgentRuntimeService_UpdateSession_Handler,
 		},
 		{
 			MethodName: "SendMessage",

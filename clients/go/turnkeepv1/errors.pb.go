@@ -98,6 +98,8 @@ const (
 	ErrorReason_ERROR_REASON_PRICE_UNKNOWN ErrorReason = 46
 	// FAILED_PRECONDITION: the turn did not fail and was not interrupted, was retried already, or has later turns.
 	ErrorReason_ERROR_REASON_TURN_NOT_RETRYABLE ErrorReason = 47
+	// FAILED_PRECONDITION: the session does not belong to the request's `user_id`.
+	ErrorReason_ERROR_REASON_USER_MISMATCH ErrorReason = 48
 	// ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`.
 	ErrorReason_ERROR_REASON_SESSION_BUSY ErrorReason = 50
 	// ABORTED: the session has seen a higher `dispatch_generation` for this task.
@@ -226,6 +228,7 @@ var (
 		45:  "ERROR_REASON_BACKEND_AUTHENTICATION",
 		46:  "ERROR_REASON_PRICE_UNKNOWN",
 		47:  "ERROR_REASON_TURN_NOT_RETRYABLE",
+		48:  "ERROR_REASON_USER_MISMATCH",
 		50:  "ERROR_REASON_SESSION_BUSY",
 		51:  "ERROR_REASON_ATTEMPT_STALE",
 		52:  "ERROR_REASON_ATTEMPT_ABORTED",
@@ -305,6 +308,7 @@ var (
 		"ERROR_REASON_BACKEND_AUTHENTICATION":   45,
 		"ERROR_REASON_PRICE_UNKNOWN":            46,
 		"ERROR_REASON_TURN_NOT_RETRYABLE":       47,
+		"ERROR_REASON_USER_MISMATCH":            48,
 		"ERROR_REASON_SESSION_BUSY":             50,
 		"ERROR_REASON_ATTEMPT_STALE":            51,
 		"ERROR_REASON_ATTEMPT_ABORTED":          52,
@@ -450,7 +454,7 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"AgentError\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.turnkeep.v1.ErrorReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\x88\x15\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xa8\x15\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1e\n" +
@@ -487,7 +491,8 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"\"ERROR_REASON_WORKSPACE_UNAVAILABLE\x10,\x12'\n" +
 	"#ERROR_REASON_BACKEND_AUTHENTICATION\x10-\x12\x1e\n" +
 	"\x1aERROR_REASON_PRICE_UNKNOWN\x10.\x12#\n" +
-	"\x1fERROR_REASON_TURN_NOT_RETRYABLE\x10/\x12\x1d\n" +
+	"\x1fERROR_REASON_TURN_NOT_RETRYABLE\x10/\x12\x1e\n" +
+	"\x1aERROR_REASON_USER_MISMATCH\x100\x12\x1d\n" +
 	"\x19ERROR_REASON_SESSION_BUSY\x102\x12\x1e\n" +
 	"\x1aERROR_REASON_ATTEMPT_STALE\x103\x12 \n" +
 	"\x1cERROR_REASON_ATTEMPT_ABORTED\x104\x12\"\n" +

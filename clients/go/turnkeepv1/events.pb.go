@@ -190,6 +190,7 @@ type Event struct {
 	//	*Event_ToolCallDelta
 	//	*Event_TurnQueued
 	//	*Event_ToolBackgrounded
+	//	*Event_SessionUpdated
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -494,6 +495,15 @@ func (x *Event) GetToolBackgrounded() *ToolBackgrounded {
 	return nil
 }
 
+func (x *Event) GetSessionUpdated() *SessionUpdated {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_SessionUpdated); ok {
+			return x.SessionUpdated
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -628,6 +638,11 @@ type Event_ToolBackgrounded struct {
 	ToolBackgrounded *ToolBackgrounded `protobuf:"bytes,30,opt,name=tool_backgrounded,json=toolBackgrounded,proto3,oneof"`
 }
 
+type Event_SessionUpdated struct {
+	// `UpdateSession` changed the labels, the user or the title.
+	SessionUpdated *SessionUpdated `protobuf:"bytes,31,opt,name=session_updated,json=sessionUpdated,proto3,oneof"`
+}
+
 func (*Event_SessionCreated) isEvent_Kind() {}
 
 func (*Event_ConfigChanged) isEvent_Kind() {}
@@ -680,6 +695,8 @@ func (*Event_TurnQueued) isEvent_Kind() {}
 
 func (*Event_ToolBackgrounded) isEvent_Kind() {}
 
+func (*Event_SessionUpdated) isEvent_Kind() {}
+
 // The first event of every session.
 type SessionCreated struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -726,6 +743,70 @@ func (x *SessionCreated) GetConfig() *AgentConfig {
 	return nil
 }
 
+// What a session has after `UpdateSession`.
+type SessionUpdated struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All of its labels.
+	Labels map[string]string `protobuf:"bytes,1,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Its end user. Empty if it has none.
+	UserId string `protobuf:"bytes,2,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	// Its title. Empty if it has none.
+	Title         string `protobuf:"bytes,3,opt,name=title,proto3" json:"title,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SessionUpdated) Reset() {
+	*x = SessionUpdated{}
+	mi := &file_turnkeep_v1_events_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SessionUpdated) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SessionUpdated) ProtoMessage() {}
+
+func (x *SessionUpdated) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_events_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SessionUpdated.ProtoReflect.Descriptor instead.
+func (*SessionUpdated) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *SessionUpdated) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *SessionUpdated) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
+func (x *SessionUpdated) GetTitle() string {
+	if x != nil {
+		return x.Title
+	}
+	return ""
+}
+
 // A turn is starting with a config other than the last one's.
 type ConfigChanged struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -737,7 +818,7 @@ type ConfigChanged struct {
 
 func (x *ConfigChanged) Reset() {
 	*x = ConfigChanged{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[2]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -749,7 +830,7 @@ func (x *ConfigChanged) String() string {
 func (*ConfigChanged) ProtoMessage() {}
 
 func (x *ConfigChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[2]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -762,7 +843,7 @@ func (x *ConfigChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ConfigChanged.ProtoReflect.Descriptor instead.
 func (*ConfigChanged) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{2}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *ConfigChanged) GetConfig() *AgentConfig {
@@ -802,7 +883,7 @@ type UserMessage struct {
 
 func (x *UserMessage) Reset() {
 	*x = UserMessage{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[3]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -814,7 +895,7 @@ func (x *UserMessage) String() string {
 func (*UserMessage) ProtoMessage() {}
 
 func (x *UserMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[3]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -827,7 +908,7 @@ func (x *UserMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UserMessage.ProtoReflect.Descriptor instead.
 func (*UserMessage) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{3}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *UserMessage) GetText() string {
@@ -909,7 +990,7 @@ type TurnQueued struct {
 
 func (x *TurnQueued) Reset() {
 	*x = TurnQueued{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[4]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -921,7 +1002,7 @@ func (x *TurnQueued) String() string {
 func (*TurnQueued) ProtoMessage() {}
 
 func (x *TurnQueued) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[4]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -934,7 +1015,7 @@ func (x *TurnQueued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnQueued.ProtoReflect.Descriptor instead.
 func (*TurnQueued) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{4}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{5}
 }
 
 // A call goes on in the background. Once it is settled, a new turn starts, in which the model reads the result.
@@ -948,7 +1029,7 @@ type ToolBackgrounded struct {
 
 func (x *ToolBackgrounded) Reset() {
 	*x = ToolBackgrounded{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[5]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -960,7 +1041,7 @@ func (x *ToolBackgrounded) String() string {
 func (*ToolBackgrounded) ProtoMessage() {}
 
 func (x *ToolBackgrounded) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[5]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -973,7 +1054,7 @@ func (x *ToolBackgrounded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolBackgrounded.ProtoReflect.Descriptor instead.
 func (*ToolBackgrounded) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{5}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ToolBackgrounded) GetCall() *ToolCall {
@@ -996,7 +1077,7 @@ type TurnStarted struct {
 
 func (x *TurnStarted) Reset() {
 	*x = TurnStarted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[6]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1089,7 @@ func (x *TurnStarted) String() string {
 func (*TurnStarted) ProtoMessage() {}
 
 func (x *TurnStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[6]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1102,7 @@ func (x *TurnStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnStarted.ProtoReflect.Descriptor instead.
 func (*TurnStarted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{6}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *TurnStarted) GetGeneration() int64 {
@@ -1049,7 +1130,7 @@ type IterationStarted struct {
 
 func (x *IterationStarted) Reset() {
 	*x = IterationStarted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[7]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1061,7 +1142,7 @@ func (x *IterationStarted) String() string {
 func (*IterationStarted) ProtoMessage() {}
 
 func (x *IterationStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[7]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1074,7 +1155,7 @@ func (x *IterationStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IterationStarted.ProtoReflect.Descriptor instead.
 func (*IterationStarted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{7}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *IterationStarted) GetIteration() int32 {
@@ -1097,7 +1178,7 @@ type IterationFinished struct {
 
 func (x *IterationFinished) Reset() {
 	*x = IterationFinished{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1109,7 +1190,7 @@ func (x *IterationFinished) String() string {
 func (*IterationFinished) ProtoMessage() {}
 
 func (x *IterationFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1122,7 +1203,7 @@ func (x *IterationFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IterationFinished.ProtoReflect.Descriptor instead.
 func (*IterationFinished) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{8}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *IterationFinished) GetIteration() int32 {
@@ -1157,7 +1238,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1169,7 +1250,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1182,7 +1263,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{9}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Delta) GetMessageId() string {
@@ -1233,7 +1314,7 @@ type ToolCallDelta struct {
 
 func (x *ToolCallDelta) Reset() {
 	*x = ToolCallDelta{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1245,7 +1326,7 @@ func (x *ToolCallDelta) String() string {
 func (*ToolCallDelta) ProtoMessage() {}
 
 func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1258,7 +1339,7 @@ func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallDelta) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{10}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ToolCallDelta) GetMessageId() string {
@@ -1309,7 +1390,7 @@ type DraftDiscarded struct {
 
 func (x *DraftDiscarded) Reset() {
 	*x = DraftDiscarded{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1321,7 +1402,7 @@ func (x *DraftDiscarded) String() string {
 func (*DraftDiscarded) ProtoMessage() {}
 
 func (x *DraftDiscarded) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1334,7 +1415,7 @@ func (x *DraftDiscarded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DraftDiscarded.ProtoReflect.Descriptor instead.
 func (*DraftDiscarded) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{11}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *DraftDiscarded) GetMessageId() string {
@@ -1384,7 +1465,7 @@ type AssistantMessage struct {
 
 func (x *AssistantMessage) Reset() {
 	*x = AssistantMessage{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1396,7 +1477,7 @@ func (x *AssistantMessage) String() string {
 func (*AssistantMessage) ProtoMessage() {}
 
 func (x *AssistantMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1409,7 +1490,7 @@ func (x *AssistantMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AssistantMessage.ProtoReflect.Descriptor instead.
 func (*AssistantMessage) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{12}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AssistantMessage) GetMessageId() string {
@@ -1507,7 +1588,7 @@ type ApprovalRequested struct {
 
 func (x *ApprovalRequested) Reset() {
 	*x = ApprovalRequested{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1519,7 +1600,7 @@ func (x *ApprovalRequested) String() string {
 func (*ApprovalRequested) ProtoMessage() {}
 
 func (x *ApprovalRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1532,7 +1613,7 @@ func (x *ApprovalRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalRequested.ProtoReflect.Descriptor instead.
 func (*ApprovalRequested) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{13}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ApprovalRequested) GetCall() *ToolCall {
@@ -1565,7 +1646,7 @@ type ApprovalDecided struct {
 
 func (x *ApprovalDecided) Reset() {
 	*x = ApprovalDecided{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1577,7 +1658,7 @@ func (x *ApprovalDecided) String() string {
 func (*ApprovalDecided) ProtoMessage() {}
 
 func (x *ApprovalDecided) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1590,7 +1671,7 @@ func (x *ApprovalDecided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalDecided.ProtoReflect.Descriptor instead.
 func (*ApprovalDecided) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{14}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ApprovalDecided) GetCall() *ToolCall {
@@ -1653,7 +1734,7 @@ type ToolRequested struct {
 
 func (x *ToolRequested) Reset() {
 	*x = ToolRequested{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1665,7 +1746,7 @@ func (x *ToolRequested) String() string {
 func (*ToolRequested) ProtoMessage() {}
 
 func (x *ToolRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1678,7 +1759,7 @@ func (x *ToolRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRequested.ProtoReflect.Descriptor instead.
 func (*ToolRequested) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{15}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ToolRequested) GetCall() *ToolCall {
@@ -1699,7 +1780,7 @@ type ToolFinished struct {
 
 func (x *ToolFinished) Reset() {
 	*x = ToolFinished{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1711,7 +1792,7 @@ func (x *ToolFinished) String() string {
 func (*ToolFinished) ProtoMessage() {}
 
 func (x *ToolFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1724,7 +1805,7 @@ func (x *ToolFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolFinished.ProtoReflect.Descriptor instead.
 func (*ToolFinished) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{16}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ToolFinished) GetResult() *ToolResult {
@@ -1745,7 +1826,7 @@ type LateToolResult struct {
 
 func (x *LateToolResult) Reset() {
 	*x = LateToolResult{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1757,7 +1838,7 @@ func (x *LateToolResult) String() string {
 func (*LateToolResult) ProtoMessage() {}
 
 func (x *LateToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1770,7 +1851,7 @@ func (x *LateToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LateToolResult.ProtoReflect.Descriptor instead.
 func (*LateToolResult) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{17}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *LateToolResult) GetResult() *ToolResult {
@@ -1799,7 +1880,7 @@ type StateChanged struct {
 
 func (x *StateChanged) Reset() {
 	*x = StateChanged{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1811,7 +1892,7 @@ func (x *StateChanged) String() string {
 func (*StateChanged) ProtoMessage() {}
 
 func (x *StateChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1824,7 +1905,7 @@ func (x *StateChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StateChanged.ProtoReflect.Descriptor instead.
 func (*StateChanged) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{18}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *StateChanged) GetState() AgentState {
@@ -1873,7 +1954,7 @@ type TurnFinished struct {
 
 func (x *TurnFinished) Reset() {
 	*x = TurnFinished{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1885,7 +1966,7 @@ func (x *TurnFinished) String() string {
 func (*TurnFinished) ProtoMessage() {}
 
 func (x *TurnFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1898,7 +1979,7 @@ func (x *TurnFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnFinished.ProtoReflect.Descriptor instead.
 func (*TurnFinished) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{19}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *TurnFinished) GetResult() *AgentResult {
@@ -1917,7 +1998,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1929,7 +2010,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1942,7 +2023,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{20}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{21}
 }
 
 // A message of a history that `CreateSession` brought along.
@@ -1956,7 +2037,7 @@ type MessageImported struct {
 
 func (x *MessageImported) Reset() {
 	*x = MessageImported{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1968,7 +2049,7 @@ func (x *MessageImported) String() string {
 func (*MessageImported) ProtoMessage() {}
 
 func (x *MessageImported) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1981,7 +2062,7 @@ func (x *MessageImported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MessageImported.ProtoReflect.Descriptor instead.
 func (*MessageImported) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{21}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *MessageImported) GetMessage() *AgentMessage {
@@ -2004,7 +2085,7 @@ type ToolQueued struct {
 
 func (x *ToolQueued) Reset() {
 	*x = ToolQueued{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2016,7 +2097,7 @@ func (x *ToolQueued) String() string {
 func (*ToolQueued) ProtoMessage() {}
 
 func (x *ToolQueued) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2029,7 +2110,7 @@ func (x *ToolQueued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolQueued.ProtoReflect.Descriptor instead.
 func (*ToolQueued) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{22}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ToolQueued) GetCall() *ToolCall {
@@ -2059,7 +2140,7 @@ type ToolStarted struct {
 
 func (x *ToolStarted) Reset() {
 	*x = ToolStarted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2071,7 +2152,7 @@ func (x *ToolStarted) String() string {
 func (*ToolStarted) ProtoMessage() {}
 
 func (x *ToolStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2084,7 +2165,7 @@ func (x *ToolStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolStarted.ProtoReflect.Descriptor instead.
 func (*ToolStarted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{23}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ToolStarted) GetCall() *ToolCall {
@@ -2114,7 +2195,7 @@ type ChildEvent struct {
 
 func (x *ChildEvent) Reset() {
 	*x = ChildEvent{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2126,7 +2207,7 @@ func (x *ChildEvent) String() string {
 func (*ChildEvent) ProtoMessage() {}
 
 func (x *ChildEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2139,7 +2220,7 @@ func (x *ChildEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildEvent.ProtoReflect.Descriptor instead.
 func (*ChildEvent) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{24}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ChildEvent) GetToolCallId() string {
@@ -2171,7 +2252,7 @@ type Compacted struct {
 
 func (x *Compacted) Reset() {
 	*x = Compacted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[25]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2183,7 +2264,7 @@ func (x *Compacted) String() string {
 func (*Compacted) ProtoMessage() {}
 
 func (x *Compacted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[25]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2196,7 +2277,7 @@ func (x *Compacted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compacted.ProtoReflect.Descriptor instead.
 func (*Compacted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{25}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Compacted) GetSummary() string {
@@ -2242,7 +2323,7 @@ type BackendEvent struct {
 
 func (x *BackendEvent) Reset() {
 	*x = BackendEvent{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[26]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2254,7 +2335,7 @@ func (x *BackendEvent) String() string {
 func (*BackendEvent) ProtoMessage() {}
 
 func (x *BackendEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[26]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2267,7 +2348,7 @@ func (x *BackendEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackendEvent.ProtoReflect.Descriptor instead.
 func (*BackendEvent) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{26}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *BackendEvent) GetChannel() BackendChannel {
@@ -2316,7 +2397,7 @@ var File_turnkeep_v1_events_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\n" +
-	"\x18turnkeep/v1/events.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xf3\x0e\n" +
+	"\x18turnkeep/v1/events.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xbb\x0f\n" +
 	"\x05Event\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
@@ -2352,10 +2433,18 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\x0ftool_call_delta\x18\x1c \x01(\v2\x1a.turnkeep.v1.ToolCallDeltaH\x00R\rtoolCallDelta\x12:\n" +
 	"\vturn_queued\x18\x1d \x01(\v2\x17.turnkeep.v1.TurnQueuedH\x00R\n" +
 	"turnQueued\x12L\n" +
-	"\x11tool_backgrounded\x18\x1e \x01(\v2\x1d.turnkeep.v1.ToolBackgroundedH\x00R\x10toolBackgroundedB\x06\n" +
+	"\x11tool_backgrounded\x18\x1e \x01(\v2\x1d.turnkeep.v1.ToolBackgroundedH\x00R\x10toolBackgrounded\x12F\n" +
+	"\x0fsession_updated\x18\x1f \x01(\v2\x1b.turnkeep.v1.SessionUpdatedH\x00R\x0esessionUpdatedB\x06\n" +
 	"\x04kind\"B\n" +
 	"\x0eSessionCreated\x120\n" +
-	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"A\n" +
+	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"\xbb\x01\n" +
+	"\x0eSessionUpdated\x12?\n" +
+	"\x06labels\x18\x01 \x03(\v2'.turnkeep.v1.SessionUpdated.LabelsEntryR\x06labels\x12\x17\n" +
+	"\auser_id\x18\x02 \x01(\tR\x06userId\x12\x14\n" +
+	"\x05title\x18\x03 \x01(\tR\x05title\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"A\n" +
 	"\rConfigChanged\x120\n" +
 	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"\xc9\x03\n" +
 	"\vUserMessage\x12\x12\n" +
@@ -2505,115 +2594,119 @@ func file_turnkeep_v1_events_proto_rawDescGZIP() []byte {
 }
 
 var file_turnkeep_v1_events_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_turnkeep_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
+var file_turnkeep_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
 var file_turnkeep_v1_events_proto_goTypes = []any{
 	(DeltaChannel)(0),             // 0: turnkeep.v1.DeltaChannel
 	(BackendChannel)(0),           // 1: turnkeep.v1.BackendChannel
 	(*Event)(nil),                 // 2: turnkeep.v1.Event
 	(*SessionCreated)(nil),        // 3: turnkeep.v1.SessionCreated
-	(*ConfigChanged)(nil),         // 4: turnkeep.v1.ConfigChanged
-	(*UserMessage)(nil),           // 5: turnkeep.v1.UserMessage
-	(*TurnQueued)(nil),            // 6: turnkeep.v1.TurnQueued
-	(*ToolBackgrounded)(nil),      // 7: turnkeep.v1.ToolBackgrounded
-	(*TurnStarted)(nil),           // 8: turnkeep.v1.TurnStarted
-	(*IterationStarted)(nil),      // 9: turnkeep.v1.IterationStarted
-	(*IterationFinished)(nil),     // 10: turnkeep.v1.IterationFinished
-	(*Delta)(nil),                 // 11: turnkeep.v1.Delta
-	(*ToolCallDelta)(nil),         // 12: turnkeep.v1.ToolCallDelta
-	(*DraftDiscarded)(nil),        // 13: turnkeep.v1.DraftDiscarded
-	(*AssistantMessage)(nil),      // 14: turnkeep.v1.AssistantMessage
-	(*ApprovalRequested)(nil),     // 15: turnkeep.v1.ApprovalRequested
-	(*ApprovalDecided)(nil),       // 16: turnkeep.v1.ApprovalDecided
-	(*ToolRequested)(nil),         // 17: turnkeep.v1.ToolRequested
-	(*ToolFinished)(nil),          // 18: turnkeep.v1.ToolFinished
-	(*LateToolResult)(nil),        // 19: turnkeep.v1.LateToolResult
-	(*StateChanged)(nil),          // 20: turnkeep.v1.StateChanged
-	(*TurnFinished)(nil),          // 21: turnkeep.v1.TurnFinished
-	(*Heartbeat)(nil),             // 22: turnkeep.v1.Heartbeat
-	(*MessageImported)(nil),       // 23: turnkeep.v1.MessageImported
-	(*ToolQueued)(nil),            // 24: turnkeep.v1.ToolQueued
-	(*ToolStarted)(nil),           // 25: turnkeep.v1.ToolStarted
-	(*ChildEvent)(nil),            // 26: turnkeep.v1.ChildEvent
-	(*Compacted)(nil),             // 27: turnkeep.v1.Compacted
-	(*BackendEvent)(nil),          // 28: turnkeep.v1.BackendEvent
-	(*timestamppb.Timestamp)(nil), // 29: google.protobuf.Timestamp
-	(*AgentConfig)(nil),           // 30: turnkeep.v1.AgentConfig
-	(*Attachment)(nil),            // 31: turnkeep.v1.Attachment
-	(OnBusy)(0),                   // 32: turnkeep.v1.OnBusy
-	(*Attempt)(nil),               // 33: turnkeep.v1.Attempt
-	(Priority)(0),                 // 34: turnkeep.v1.Priority
-	(MessageOrigin)(0),            // 35: turnkeep.v1.MessageOrigin
-	(*ToolCall)(nil),              // 36: turnkeep.v1.ToolCall
-	(*Usage)(nil),                 // 37: turnkeep.v1.Usage
-	(StopReason)(0),               // 38: turnkeep.v1.StopReason
-	(*Citation)(nil),              // 39: turnkeep.v1.Citation
-	(*ToolResult)(nil),            // 40: turnkeep.v1.ToolResult
-	(AgentState)(0),               // 41: turnkeep.v1.AgentState
-	(*AgentResult)(nil),           // 42: turnkeep.v1.AgentResult
-	(*AgentMessage)(nil),          // 43: turnkeep.v1.AgentMessage
+	(*SessionUpdated)(nil),        // 4: turnkeep.v1.SessionUpdated
+	(*ConfigChanged)(nil),         // 5: turnkeep.v1.ConfigChanged
+	(*UserMessage)(nil),           // 6: turnkeep.v1.UserMessage
+	(*TurnQueued)(nil),            // 7: turnkeep.v1.TurnQueued
+	(*ToolBackgrounded)(nil),      // 8: turnkeep.v1.ToolBackgrounded
+	(*TurnStarted)(nil),           // 9: turnkeep.v1.TurnStarted
+	(*IterationStarted)(nil),      // 10: turnkeep.v1.IterationStarted
+	(*IterationFinished)(nil),     // 11: turnkeep.v1.IterationFinished
+	(*Delta)(nil),                 // 12: turnkeep.v1.Delta
+	(*ToolCallDelta)(nil),         // 13: turnkeep.v1.ToolCallDelta
+	(*DraftDiscarded)(nil),        // 14: turnkeep.v1.DraftDiscarded
+	(*AssistantMessage)(nil),      // 15: turnkeep.v1.AssistantMessage
+	(*ApprovalRequested)(nil),     // 16: turnkeep.v1.ApprovalRequested
+	(*ApprovalDecided)(nil),       // 17: turnkeep.v1.ApprovalDecided
+	(*ToolRequested)(nil),         // 18: turnkeep.v1.ToolRequested
+	(*ToolFinished)(nil),          // 19: turnkeep.v1.ToolFinished
+	(*LateToolResult)(nil),        // 20: turnkeep.v1.LateToolResult
+	(*StateChanged)(nil),          // 21: turnkeep.v1.StateChanged
+	(*TurnFinished)(nil),          // 22: turnkeep.v1.TurnFinished
+	(*Heartbeat)(nil),             // 23: turnkeep.v1.Heartbeat
+	(*MessageImported)(nil),       // 24: turnkeep.v1.MessageImported
+	(*ToolQueued)(nil),            // 25: turnkeep.v1.ToolQueued
+	(*ToolStarted)(nil),           // 26: turnkeep.v1.ToolStarted
+	(*ChildEvent)(nil),            // 27: turnkeep.v1.ChildEvent
+	(*Compacted)(nil),             // 28: turnkeep.v1.Compacted
+	(*BackendEvent)(nil),          // 29: turnkeep.v1.BackendEvent
+	nil,                           // 30: turnkeep.v1.SessionUpdated.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
+	(*AgentConfig)(nil),           // 32: turnkeep.v1.AgentConfig
+	(*Attachment)(nil),            // 33: turnkeep.v1.Attachment
+	(OnBusy)(0),                   // 34: turnkeep.v1.OnBusy
+	(*Attempt)(nil),               // 35: turnkeep.v1.Attempt
+	(Priority)(0),                 // 36: turnkeep.v1.Priority
+	(MessageOrigin)(0),            // 37: turnkeep.v1.MessageOrigin
+	(*ToolCall)(nil),              // 38: turnkeep.v1.ToolCall
+	(*Usage)(nil),                 // 39: turnkeep.v1.Usage
+	(StopReason)(0),               // 40: turnkeep.v1.StopReason
+	(*Citation)(nil),              // 41: turnkeep.v1.Citation
+	(*ToolResult)(nil),            // 42: turnkeep.v1.ToolResult
+	(AgentState)(0),               // 43: turnkeep.v1.AgentState
+	(*AgentResult)(nil),           // 44: turnkeep.v1.AgentResult
+	(*AgentMessage)(nil),          // 45: turnkeep.v1.AgentMessage
 }
 var file_turnkeep_v1_events_proto_depIdxs = []int32{
-	29, // 0: turnkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	31, // 0: turnkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
 	3,  // 1: turnkeep.v1.Event.session_created:type_name -> turnkeep.v1.SessionCreated
-	4,  // 2: turnkeep.v1.Event.config_changed:type_name -> turnkeep.v1.ConfigChanged
-	5,  // 3: turnkeep.v1.Event.user_message:type_name -> turnkeep.v1.UserMessage
-	8,  // 4: turnkeep.v1.Event.turn_started:type_name -> turnkeep.v1.TurnStarted
-	9,  // 5: turnkeep.v1.Event.iteration_started:type_name -> turnkeep.v1.IterationStarted
-	10, // 6: turnkeep.v1.Event.iteration_finished:type_name -> turnkeep.v1.IterationFinished
-	11, // 7: turnkeep.v1.Event.delta:type_name -> turnkeep.v1.Delta
-	13, // 8: turnkeep.v1.Event.draft_discarded:type_name -> turnkeep.v1.DraftDiscarded
-	14, // 9: turnkeep.v1.Event.assistant_message:type_name -> turnkeep.v1.AssistantMessage
-	15, // 10: turnkeep.v1.Event.approval_requested:type_name -> turnkeep.v1.ApprovalRequested
-	16, // 11: turnkeep.v1.Event.approval_decided:type_name -> turnkeep.v1.ApprovalDecided
-	17, // 12: turnkeep.v1.Event.tool_requested:type_name -> turnkeep.v1.ToolRequested
-	25, // 13: turnkeep.v1.Event.tool_started:type_name -> turnkeep.v1.ToolStarted
-	18, // 14: turnkeep.v1.Event.tool_finished:type_name -> turnkeep.v1.ToolFinished
-	19, // 15: turnkeep.v1.Event.late_tool_result:type_name -> turnkeep.v1.LateToolResult
-	20, // 16: turnkeep.v1.Event.state_changed:type_name -> turnkeep.v1.StateChanged
-	21, // 17: turnkeep.v1.Event.turn_finished:type_name -> turnkeep.v1.TurnFinished
-	22, // 18: turnkeep.v1.Event.heartbeat:type_name -> turnkeep.v1.Heartbeat
-	23, // 19: turnkeep.v1.Event.message_imported:type_name -> turnkeep.v1.MessageImported
-	24, // 20: turnkeep.v1.Event.tool_queued:type_name -> turnkeep.v1.ToolQueued
-	26, // 21: turnkeep.v1.Event.child_event:type_name -> turnkeep.v1.ChildEvent
-	27, // 22: turnkeep.v1.Event.compacted:type_name -> turnkeep.v1.Compacted
-	28, // 23: turnkeep.v1.Event.backend_event:type_name -> turnkeep.v1.BackendEvent
-	12, // 24: turnkeep.v1.Event.tool_call_delta:type_name -> turnkeep.v1.ToolCallDelta
-	6,  // 25: turnkeep.v1.Event.turn_queued:type_name -> turnkeep.v1.TurnQueued
-	7,  // 26: turnkeep.v1.Event.tool_backgrounded:type_name -> turnkeep.v1.ToolBackgrounded
-	30, // 27: turnkeep.v1.SessionCreated.config:type_name -> turnkeep.v1.AgentConfig
-	30, // 28: turnkeep.v1.ConfigChanged.config:type_name -> turnkeep.v1.AgentConfig
-	31, // 29: turnkeep.v1.UserMessage.attachments:type_name -> turnkeep.v1.Attachment
-	32, // 30: turnkeep.v1.UserMessage.on_busy:type_name -> turnkeep.v1.OnBusy
-	33, // 31: turnkeep.v1.UserMessage.attempt:type_name -> turnkeep.v1.Attempt
-	34, // 32: turnkeep.v1.UserMessage.priority:type_name -> turnkeep.v1.Priority
-	35, // 33: turnkeep.v1.UserMessage.origin:type_name -> turnkeep.v1.MessageOrigin
-	29, // 34: turnkeep.v1.UserMessage.start_time:type_name -> google.protobuf.Timestamp
-	36, // 35: turnkeep.v1.ToolBackgrounded.call:type_name -> turnkeep.v1.ToolCall
-	33, // 36: turnkeep.v1.TurnStarted.attempt:type_name -> turnkeep.v1.Attempt
-	0,  // 37: turnkeep.v1.Delta.channel:type_name -> turnkeep.v1.DeltaChannel
-	36, // 38: turnkeep.v1.AssistantMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
-	37, // 39: turnkeep.v1.AssistantMessage.usage:type_name -> turnkeep.v1.Usage
-	38, // 40: turnkeep.v1.AssistantMessage.stop_reason:type_name -> turnkeep.v1.StopReason
-	39, // 41: turnkeep.v1.AssistantMessage.citations:type_name -> turnkeep.v1.Citation
-	36, // 42: turnkeep.v1.ApprovalRequested.call:type_name -> turnkeep.v1.ToolCall
-	36, // 43: turnkeep.v1.ApprovalDecided.call:type_name -> turnkeep.v1.ToolCall
-	36, // 44: turnkeep.v1.ToolRequested.call:type_name -> turnkeep.v1.ToolCall
-	40, // 45: turnkeep.v1.ToolFinished.result:type_name -> turnkeep.v1.ToolResult
-	40, // 46: turnkeep.v1.LateToolResult.result:type_name -> turnkeep.v1.ToolResult
-	41, // 47: turnkeep.v1.StateChanged.state:type_name -> turnkeep.v1.AgentState
-	29, // 48: turnkeep.v1.StateChanged.retry_time:type_name -> google.protobuf.Timestamp
-	42, // 49: turnkeep.v1.TurnFinished.result:type_name -> turnkeep.v1.AgentResult
-	43, // 50: turnkeep.v1.MessageImported.message:type_name -> turnkeep.v1.AgentMessage
-	36, // 51: turnkeep.v1.ToolQueued.call:type_name -> turnkeep.v1.ToolCall
-	36, // 52: turnkeep.v1.ToolStarted.call:type_name -> turnkeep.v1.ToolCall
-	2,  // 53: turnkeep.v1.ChildEvent.event:type_name -> turnkeep.v1.Event
-	37, // 54: turnkeep.v1.Compacted.usage:type_name -> turnkeep.v1.Usage
-	1,  // 55: turnkeep.v1.BackendEvent.channel:type_name -> turnkeep.v1.BackendChannel
-	56, // [56:56] is the sub-list for method output_type
-	56, // [56:56] is the sub-list for method input_type
-	56, // [56:56] is the sub-list for extension type_name
-	56, // [56:56] is the sub-list for extension extendee
-	0,  // [0:56] is the sub-list for field type_name
+	5,  // 2: turnkeep.v1.Event.config_changed:type_name -> turnkeep.v1.ConfigChanged
+	6,  // 3: turnkeep.v1.Event.user_message:type_name -> turnkeep.v1.UserMessage
+	9,  // 4: turnkeep.v1.Event.turn_started:type_name -> turnkeep.v1.TurnStarted
+	10, // 5: turnkeep.v1.Event.iteration_started:type_name -> turnkeep.v1.IterationStarted
+	11, // 6: turnkeep.v1.Event.iteration_finished:type_name -> turnkeep.v1.IterationFinished
+	12, // 7: turnkeep.v1.Event.delta:type_name -> turnkeep.v1.Delta
+	14, // 8: turnkeep.v1.Event.draft_discarded:type_name -> turnkeep.v1.DraftDiscarded
+	15, // 9: turnkeep.v1.Event.assistant_message:type_name -> turnkeep.v1.AssistantMessage
+	16, // 10: turnkeep.v1.Event.approval_requested:type_name -> turnkeep.v1.ApprovalRequested
+	17, // 11: turnkeep.v1.Event.approval_decided:type_name -> turnkeep.v1.ApprovalDecided
+	18, // 12: turnkeep.v1.Event.tool_requested:type_name -> turnkeep.v1.ToolRequested
+	26, // 13: turnkeep.v1.Event.tool_started:type_name -> turnkeep.v1.ToolStarted
+	19, // 14: turnkeep.v1.Event.tool_finished:type_name -> turnkeep.v1.ToolFinished
+	20, // 15: turnkeep.v1.Event.late_tool_result:type_name -> turnkeep.v1.LateToolResult
+	21, // 16: turnkeep.v1.Event.state_changed:type_name -> turnkeep.v1.StateChanged
+	22, // 17: turnkeep.v1.Event.turn_finished:type_name -> turnkeep.v1.TurnFinished
+	23, // 18: turnkeep.v1.Event.heartbeat:type_name -> turnkeep.v1.Heartbeat
+	24, // 19: turnkeep.v1.Event.message_imported:type_name -> turnkeep.v1.MessageImported
+	25, // 20: turnkeep.v1.Event.tool_queued:type_name -> turnkeep.v1.ToolQueued
+	27, // 21: turnkeep.v1.Event.child_event:type_name -> turnkeep.v1.ChildEvent
+	28, // 22: turnkeep.v1.Event.compacted:type_name -> turnkeep.v1.Compacted
+	29, // 23: turnkeep.v1.Event.backend_event:type_name -> turnkeep.v1.BackendEvent
+	13, // 24: turnkeep.v1.Event.tool_call_delta:type_name -> turnkeep.v1.ToolCallDelta
+	7,  // 25: turnkeep.v1.Event.turn_queued:type_name -> turnkeep.v1.TurnQueued
+	8,  // 26: turnkeep.v1.Event.tool_backgrounded:type_name -> turnkeep.v1.ToolBackgrounded
+	4,  // 27: turnkeep.v1.Event.session_updated:type_name -> turnkeep.v1.SessionUpdated
+	32, // 28: turnkeep.v1.SessionCreated.config:type_name -> turnkeep.v1.AgentConfig
+	30, // 29: turnkeep.v1.SessionUpdated.labels:type_name -> turnkeep.v1.SessionUpdated.LabelsEntry
+	32, // 30: turnkeep.v1.ConfigChanged.config:type_name -> turnkeep.v1.AgentConfig
+	33, // 31: turnkeep.v1.UserMessage.attachments:type_name -> turnkeep.v1.Attachment
+	34, // 32: turnkeep.v1.UserMessage.on_busy:type_name -> turnkeep.v1.OnBusy
+	35, // 33: turnkeep.v1.UserMessage.attempt:type_name -> turnkeep.v1.Attempt
+	36, // 34: turnkeep.v1.UserMessage.priority:type_name -> turnkeep.v1.Priority
+	37, // 35: turnkeep.v1.UserMessage.origin:type_name -> turnkeep.v1.MessageOrigin
+	31, // 36: turnkeep.v1.UserMessage.start_time:type_name -> google.protobuf.Timestamp
+	38, // 37: turnkeep.v1.ToolBackgrounded.call:type_name -> turnkeep.v1.ToolCall
+	35, // 38: turnkeep.v1.TurnStarted.attempt:type_name -> turnkeep.v1.Attempt
+	0,  // 39: turnkeep.v1.Delta.channel:type_name -> turnkeep.v1.DeltaChannel
+	38, // 40: turnkeep.v1.AssistantMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
+	39, // 41: turnkeep.v1.AssistantMessage.usage:type_name -> turnkeep.v1.Usage
+	40, // 42: turnkeep.v1.AssistantMessage.stop_reason:type_name -> turnkeep.v1.StopReason
+	41, // 43: turnkeep.v1.AssistantMessage.citations:type_name -> turnkeep.v1.Citation
+	38, // 44: turnkeep.v1.ApprovalRequested.call:type_name -> turnkeep.v1.ToolCall
+	38, // 45: turnkeep.v1.ApprovalDecided.call:type_name -> turnkeep.v1.ToolCall
+	38, // 46: turnkeep.v1.ToolRequested.call:type_name -> turnkeep.v1.ToolCall
+	42, // 47: turnkeep.v1.ToolFinished.result:type_name -> turnkeep.v1.ToolResult
+	42, // 48: turnkeep.v1.LateToolResult.result:type_name -> turnkeep.v1.ToolResult
+	43, // 49: turnkeep.v1.StateChanged.state:type_name -> turnkeep.v1.AgentState
+	31, // 50: turnkeep.v1.StateChanged.retry_time:type_name -> google.protobuf.Timestamp
+	44, // 51: turnkeep.v1.TurnFinished.result:type_name -> turnkeep.v1.AgentResult
+	45, // 52: turnkeep.v1.MessageImported.message:type_name -> turnkeep.v1.AgentMessage
+	38, // 53: turnkeep.v1.ToolQueued.call:type_name -> turnkeep.v1.ToolCall
+	38, // 54: turnkeep.v1.ToolStarted.call:type_name -> turnkeep.v1.ToolCall
+	2,  // 55: turnkeep.v1.ChildEvent.event:type_name -> turnkeep.v1.Event
+	39, // 56: turnkeep.v1.Compacted.usage:type_name -> turnkeep.v1.Usage
+	1,  // 57: turnkeep.v1.BackendEvent.channel:type_name -> turnkeep.v1.BackendChannel
+	58, // [58:58] is the sub-list for method output_type
+	58, // [58:58] is the sub-list for method input_type
+	58, // [58:58] is the sub-list for extension type_name
+	58, // [58:58] is the sub-list for extension extendee
+	0,  // [0:58] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_events_proto_init() }
@@ -2652,6 +2745,7 @@ func file_turnkeep_v1_events_proto_init() {
 		(*Event_ToolCallDelta)(nil),
 		(*Event_TurnQueued)(nil),
 		(*Event_ToolBackgrounded)(nil),
+		(*Event_SessionUpdated)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2659,7 +2753,7 @@ func file_turnkeep_v1_events_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnkeep_v1_events_proto_rawDesc), len(file_turnkeep_v1_events_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   27,
+			NumMessages:   29,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

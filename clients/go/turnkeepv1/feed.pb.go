@@ -117,8 +117,10 @@ type WatchFeedResponse struct {
 	// The session's owner.
 	Owner string `protobuf:"bytes,5,opt,name=owner,proto3" json:"owner,omitempty"`
 	// Whether the session has been released. The event then has only its ids, sequence, time and kind, and there is no
-	// key and no label.
-	Released      bool `protobuf:"varint,6,opt,name=released,proto3" json:"released,omitempty"`
+	// key, label or user.
+	Released bool `protobuf:"varint,6,opt,name=released,proto3" json:"released,omitempty"`
+	// The session's end user. Empty if it has none.
+	UserId        string `protobuf:"bytes,7,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -195,6 +197,13 @@ func (x *WatchFeedResponse) GetReleased() bool {
 	return false
 }
 
+func (x *WatchFeedResponse) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
 var File_turnkeep_v1_feed_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_feed_proto_rawDesc = "" +
@@ -209,7 +218,7 @@ const file_turnkeep_v1_feed_proto_rawDesc = "" +
 	"fromOldest\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa7\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc0\x02\n" +
 	"\x11WatchFeedResponse\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x12.turnkeep.v1.EventR\x05event\x12\x16\n" +
 	"\x06cursor\x18\x02 \x01(\tR\x06cursor\x12\x1f\n" +
@@ -217,7 +226,8 @@ const file_turnkeep_v1_feed_proto_rawDesc = "" +
 	"sessionKey\x12B\n" +
 	"\x06labels\x18\x04 \x03(\v2*.turnkeep.v1.WatchFeedResponse.LabelsEntryR\x06labels\x12\x14\n" +
 	"\x05owner\x18\x05 \x01(\tR\x05owner\x12\x1a\n" +
-	"\breleased\x18\x06 \x01(\bR\breleased\x1a9\n" +
+	"\breleased\x18\x06 \x01(\bR\breleased\x12\x17\n" +
+	"\auser_id\x18\a \x01(\tR\x06userId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B>\n" +

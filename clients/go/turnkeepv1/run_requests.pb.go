@@ -50,7 +50,10 @@ type RunRequest struct {
 	// `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
 	MergeConfig bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
 	// Unset is normal. A message that steers a turn leaves its priority as it is.
-	Priority      Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
+	Priority Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
+	// The end user that the session belongs to, if this call makes it. A session that exists must be this user's already,
+	// or the call is FAILED_PRECONDITION. Empty checks nothing.
+	UserId        string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -169,6 +172,13 @@ func (x *RunRequest) GetPriority() Priority {
 	return Priority_PRIORITY_UNSPECIFIED
 }
 
+func (x *RunRequest) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
 // The turn has ended or needs the caller.
 type RunResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -250,7 +260,9 @@ type RunStreamRequest struct {
 	// `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
 	MergeConfig bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
 	// Unset is normal. A message that steers a turn leaves its priority as it is.
-	Priority      Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
+	Priority Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
+	// As in `RunRequest`.
+	UserId        string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -390,6 +402,13 @@ func (x *RunStreamRequest) GetPriority() Priority {
 	return Priority_PRIORITY_UNSPECIFIED
 }
 
+func (x *RunStreamRequest) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
 // One event of the turn.
 type RunStreamResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -476,7 +495,9 @@ type StartRequest struct {
 	Priority Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
 	// The turn is stored now, and joins the session's queue then, at most 366 days ahead. It blocks nothing meanwhile.
 	// It goes with no `attempt`, and no `on_busy` but queueing. Unset or past is now.
-	StartTime     *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// As in `RunRequest`.
+	UserId        string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -602,6 +623,13 @@ func (x *StartRequest) GetStartTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *StartRequest) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
 // The turn is admitted and stored.
 type StartResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -684,7 +712,9 @@ type SendMessageRequest struct {
 	Priority Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
 	// The turn is stored now, and joins the session's queue then, at most 366 days ahead. It blocks nothing meanwhile.
 	// It goes with no `attempt`, and no `on_busy` but queueing. Unset or past is now.
-	StartTime     *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// As in `RunRequest`.
+	UserId        string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -801,6 +831,13 @@ func (x *SendMessageRequest) GetStartTime() *timestamppb.Timestamp {
 		return x.StartTime
 	}
 	return nil
+}
+
+func (x *SendMessageRequest) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
 }
 
 // The message is admitted and stored.
@@ -1118,7 +1155,7 @@ var File_turnkeep_v1_run_requests_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\n" +
-	"\x1eturnkeep/v1/run_requests.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xbb\x04\n" +
+	"\x1eturnkeep/v1/run_requests.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xd4\x04\n" +
 	"\n" +
 	"RunRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
@@ -1136,12 +1173,13 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\x06labels\x18\n" +
 	" \x03(\v2#.turnkeep.v1.RunRequest.LabelsEntryR\x06labels\x12!\n" +
 	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
-	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x1a9\n" +
+	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x12\x17\n" +
+	"\auser_id\x18\x11 \x01(\tR\x06userId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"?\n" +
 	"\vRunResponse\x120\n" +
-	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\xb7\x05\n" +
+	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\xd0\x05\n" +
 	"\x10RunStreamRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12\x1d\n" +
@@ -1162,13 +1200,14 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\vskip_deltas\x18\r \x01(\bR\n" +
 	"skipDeltas\x12!\n" +
 	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
-	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x1a9\n" +
+	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x12\x17\n" +
+	"\auser_id\x18\x11 \x01(\tR\x06userId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +
 	"\x11RunStreamResponse\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x12.turnkeep.v1.EventR\x05event\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\xfa\x04\n" +
+	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\x93\x05\n" +
 	"\fStartRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12\x1d\n" +
@@ -1187,14 +1226,15 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
 	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x129\n" +
 	"\n" +
-	"start_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x1a9\n" +
+	"start_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x17\n" +
+	"\auser_id\x18\x11 \x01(\tR\x06userId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"G\n" +
 	"\rStartResponse\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
-	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"\x8c\x04\n" +
+	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"\xa5\x04\n" +
 	"\x12SendMessageRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n" +
@@ -1211,7 +1251,8 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
 	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x129\n" +
 	"\n" +
-	"start_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\"M\n" +
+	"start_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x17\n" +
+	"\auser_id\x18\x11 \x01(\tR\x06userId\"M\n" +
 	"\x13SendMessageResponse\x12\x17\n" +
 	"\aturn_id\x18\x01 \x01(\tR\x06turnId\x12\x1d\n" +
 	"\n" +

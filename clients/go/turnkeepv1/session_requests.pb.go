@@ -35,7 +35,9 @@ type CreateSessionRequest struct {
 	// each tool call must be answered by the tool messages that follow it, and no other message may be empty.
 	Messages []*AgentMessage `protobuf:"bytes,4,rep,name=messages,proto3" json:"messages,omitempty"`
 	// Makes a retry safe: a repeat returns the first session. May be empty.
-	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// As in `RunRequest`.
+	UserId        string `protobuf:"bytes,6,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -105,6 +107,13 @@ func (x *CreateSessionRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *CreateSessionRequest) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
 // The session is stored.
 type CreateSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -151,6 +160,143 @@ func (x *CreateSessionResponse) GetSession() *Session {
 	return nil
 }
 
+// Changes what is set, and leaves the rest.
+type UpdateSessionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session. Required.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Labels to add, or to give new values. The session keeps its others.
+	Labels map[string]string `protobuf:"bytes,2,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The keys of labels to take away. One that the session lacks is passed over.
+	RemoveLabels []string `protobuf:"bytes,3,rep,name=remove_labels,json=removeLabels,proto3" json:"remove_labels,omitempty"`
+	// The end user that it belongs to from now on. FAILED_PRECONDITION if it is another's already.
+	UserId string `protobuf:"bytes,4,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	// A name for people. Set and empty, it takes the title away.
+	Title *string `protobuf:"bytes,5,opt,name=title,proto3,oneof" json:"title,omitempty"`
+	// Makes a retry safe: a repeat does not undo a later update. May be empty.
+	RequestId     string `protobuf:"bytes,6,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateSessionRequest) Reset() {
+	*x = UpdateSessionRequest{}
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateSessionRequest) ProtoMessage() {}
+
+func (x *UpdateSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateSessionRequest.ProtoReflect.Descriptor instead.
+func (*UpdateSessionRequest) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *UpdateSessionRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *UpdateSessionRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *UpdateSessionRequest) GetRemoveLabels() []string {
+	if x != nil {
+		return x.RemoveLabels
+	}
+	return nil
+}
+
+func (x *UpdateSessionRequest) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
+func (x *UpdateSessionRequest) GetTitle() string {
+	if x != nil && x.Title != nil {
+		return *x.Title
+	}
+	return ""
+}
+
+func (x *UpdateSessionRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// The change is stored.
+type UpdateSessionResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The session afterwards.
+	Session       *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateSessionResponse) Reset() {
+	*x = UpdateSessionResponse{}
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateSessionResponse) ProtoMessage() {}
+
+func (x *UpdateSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateSessionResponse.ProtoReflect.Descriptor instead.
+func (*UpdateSessionResponse) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *UpdateSessionResponse) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
 // Asks where a session stands.
 type StatusRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -164,7 +310,7 @@ type StatusRequest struct {
 
 func (x *StatusRequest) Reset() {
 	*x = StatusRequest{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[2]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -176,7 +322,7 @@ func (x *StatusRequest) String() string {
 func (*StatusRequest) ProtoMessage() {}
 
 func (x *StatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[2]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -189,7 +335,7 @@ func (x *StatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusRequest.ProtoReflect.Descriptor instead.
 func (*StatusRequest) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{2}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *StatusRequest) GetSessionId() string {
@@ -217,7 +363,7 @@ type StatusResponse struct {
 
 func (x *StatusResponse) Reset() {
 	*x = StatusResponse{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[3]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -229,7 +375,7 @@ func (x *StatusResponse) String() string {
 func (*StatusResponse) ProtoMessage() {}
 
 func (x *StatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[3]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -242,7 +388,7 @@ func (x *StatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StatusResponse.ProtoReflect.Descriptor instead.
 func (*StatusResponse) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{3}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *StatusResponse) GetSession() *Session {
@@ -269,7 +415,7 @@ type WatchRequest struct {
 
 func (x *WatchRequest) Reset() {
 	*x = WatchRequest{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[4]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -281,7 +427,7 @@ func (x *WatchRequest) String() string {
 func (*WatchRequest) ProtoMessage() {}
 
 func (x *WatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[4]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -294,7 +440,7 @@ func (x *WatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchRequest.ProtoReflect.Descriptor instead.
 func (*WatchRequest) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{4}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *WatchRequest) GetSessionId() string {
@@ -338,7 +484,7 @@ type WatchResponse struct {
 
 func (x *WatchResponse) Reset() {
 	*x = WatchResponse{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[5]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -350,7 +496,7 @@ func (x *WatchResponse) String() string {
 func (*WatchResponse) ProtoMessage() {}
 
 func (x *WatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[5]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -363,7 +509,7 @@ func (x *WatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchResponse.ProtoReflect.Descriptor instead.
 func (*WatchResponse) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{5}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WatchResponse) GetEvent() *Event {
@@ -399,14 +545,16 @@ type ListSessionsRequest struct {
 	PageToken string `protobuf:"bytes,7,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// This owner's sessions. Empty is the caller's own or, with the scope `admin`, every owner's. Without that scope,
 	// any other owner is PERMISSION_DENIED.
-	Owner         string `protobuf:"bytes,8,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner string `protobuf:"bytes,8,opt,name=owner,proto3" json:"owner,omitempty"`
+	// This end user's sessions. Empty: no filter.
+	UserId        string `protobuf:"bytes,9,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListSessionsRequest) Reset() {
 	*x = ListSessionsRequest{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[6]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -418,7 +566,7 @@ func (x *ListSessionsRequest) String() string {
 func (*ListSessionsRequest) ProtoMessage() {}
 
 func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[6]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -431,7 +579,7 @@ func (x *ListSessionsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsRequest.ProtoReflect.Descriptor instead.
 func (*ListSessionsRequest) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{6}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListSessionsRequest) GetStates() []AgentState {
@@ -490,6 +638,13 @@ func (x *ListSessionsRequest) GetOwner() string {
 	return ""
 }
 
+func (x *ListSessionsRequest) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
 // A page of sessions.
 type ListSessionsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -503,7 +658,7 @@ type ListSessionsResponse struct {
 
 func (x *ListSessionsResponse) Reset() {
 	*x = ListSessionsResponse{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[7]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -515,7 +670,7 @@ func (x *ListSessionsResponse) String() string {
 func (*ListSessionsResponse) ProtoMessage() {}
 
 func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[7]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -528,7 +683,7 @@ func (x *ListSessionsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListSessionsResponse.ProtoReflect.Descriptor instead.
 func (*ListSessionsResponse) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{7}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ListSessionsResponse) GetSessions() []*Session {
@@ -560,7 +715,7 @@ type ListEventsRequest struct {
 
 func (x *ListEventsRequest) Reset() {
 	*x = ListEventsRequest{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[8]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -572,7 +727,7 @@ func (x *ListEventsRequest) String() string {
 func (*ListEventsRequest) ProtoMessage() {}
 
 func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[8]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -585,7 +740,7 @@ func (x *ListEventsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsRequest.ProtoReflect.Descriptor instead.
 func (*ListEventsRequest) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{8}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ListEventsRequest) GetSessionId() string {
@@ -622,7 +777,7 @@ type ListEventsResponse struct {
 
 func (x *ListEventsResponse) Reset() {
 	*x = ListEventsResponse{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[9]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -634,7 +789,7 @@ func (x *ListEventsResponse) String() string {
 func (*ListEventsResponse) ProtoMessage() {}
 
 func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[9]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -647,7 +802,7 @@ func (x *ListEventsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEventsResponse.ProtoReflect.Descriptor instead.
 func (*ListEventsResponse) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{9}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *ListEventsResponse) GetEvents() []*Event {
@@ -677,7 +832,7 @@ type ReadBlobRequest struct {
 
 func (x *ReadBlobRequest) Reset() {
 	*x = ReadBlobRequest{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[10]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -689,7 +844,7 @@ func (x *ReadBlobRequest) String() string {
 func (*ReadBlobRequest) ProtoMessage() {}
 
 func (x *ReadBlobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[10]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -702,7 +857,7 @@ func (x *ReadBlobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadBlobRequest.ProtoReflect.Descriptor instead.
 func (*ReadBlobRequest) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{10}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ReadBlobRequest) GetSessionId() string {
@@ -730,7 +885,7 @@ type ReadBlobResponse struct {
 
 func (x *ReadBlobResponse) Reset() {
 	*x = ReadBlobResponse{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[11]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -742,7 +897,7 @@ func (x *ReadBlobResponse) String() string {
 func (*ReadBlobResponse) ProtoMessage() {}
 
 func (x *ReadBlobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[11]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -755,7 +910,7 @@ func (x *ReadBlobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadBlobResponse.ProtoReflect.Descriptor instead.
 func (*ReadBlobResponse) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{11}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReadBlobResponse) GetData() []byte {
@@ -776,7 +931,7 @@ type ReleaseSessionRequest struct {
 
 func (x *ReleaseSessionRequest) Reset() {
 	*x = ReleaseSessionRequest{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[12]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -788,7 +943,7 @@ func (x *ReleaseSessionRequest) String() string {
 func (*ReleaseSessionRequest) ProtoMessage() {}
 
 func (x *ReleaseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[12]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -801,7 +956,7 @@ func (x *ReleaseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseSessionRequest.ProtoReflect.Descriptor instead.
 func (*ReleaseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{12}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReleaseSessionRequest) GetSessionId() string {
@@ -822,7 +977,7 @@ type ReleaseSessionResponse struct {
 
 func (x *ReleaseSessionResponse) Reset() {
 	*x = ReleaseSessionResponse{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[13]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -834,7 +989,7 @@ func (x *ReleaseSessionResponse) String() string {
 func (*ReleaseSessionResponse) ProtoMessage() {}
 
 func (x *ReleaseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[13]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -847,7 +1002,7 @@ func (x *ReleaseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReleaseSessionResponse.ProtoReflect.Descriptor instead.
 func (*ReleaseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{13}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReleaseSessionResponse) GetReleased() bool {
@@ -874,7 +1029,7 @@ type ForkSessionRequest struct {
 
 func (x *ForkSessionRequest) Reset() {
 	*x = ForkSessionRequest{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[14]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -886,7 +1041,7 @@ func (x *ForkSessionRequest) String() string {
 func (*ForkSessionRequest) ProtoMessage() {}
 
 func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[14]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -899,7 +1054,7 @@ func (x *ForkSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionRequest.ProtoReflect.Descriptor instead.
 func (*ForkSessionRequest) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{14}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ForkSessionRequest) GetSessionId() string {
@@ -933,7 +1088,7 @@ func (x *ForkSessionRequest) GetRequestId() string {
 // The fork is stored.
 type ForkSessionResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The new session. It has its source's labels, and its subagents start afresh.
+	// The new session. It has its source's labels, user and title, and its subagents start afresh.
 	Session       *Session `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -941,7 +1096,7 @@ type ForkSessionResponse struct {
 
 func (x *ForkSessionResponse) Reset() {
 	*x = ForkSessionResponse{}
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[15]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -953,7 +1108,7 @@ func (x *ForkSessionResponse) String() string {
 func (*ForkSessionResponse) ProtoMessage() {}
 
 func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[15]
+	mi := &file_turnkeep_v1_session_requests_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -966,7 +1121,7 @@ func (x *ForkSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkSessionResponse.ProtoReflect.Descriptor instead.
 func (*ForkSessionResponse) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{15}
+	return file_turnkeep_v1_session_requests_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ForkSessionResponse) GetSession() *Session {
@@ -980,7 +1135,7 @@ var File_turnkeep_v1_session_requests_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_session_requests_proto_rawDesc = "" +
 	"\n" +
-	"\"turnkeep/v1/session_requests.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/events.proto\x1a\x1aturnkeep/v1/sessions.proto\x1a\x17turnkeep/v1/turns.proto\"\xc1\x02\n" +
+	"\"turnkeep/v1/session_requests.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/events.proto\x1a\x1aturnkeep/v1/sessions.proto\x1a\x17turnkeep/v1/turns.proto\"\xda\x02\n" +
 	"\x14CreateSessionRequest\x12\x1f\n" +
 	"\vsession_key\x18\x01 \x01(\tR\n" +
 	"sessionKey\x120\n" +
@@ -988,11 +1143,27 @@ const file_turnkeep_v1_session_requests_proto_rawDesc = "" +
 	"\x06labels\x18\x03 \x03(\v2-.turnkeep.v1.CreateSessionRequest.LabelsEntryR\x06labels\x125\n" +
 	"\bmessages\x18\x04 \x03(\v2\x19.turnkeep.v1.AgentMessageR\bmessages\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x05 \x01(\tR\trequestId\x1a9\n" +
+	"request_id\x18\x05 \x01(\tR\trequestId\x12\x17\n" +
+	"\auser_id\x18\x06 \x01(\tR\x06userId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"G\n" +
 	"\x15CreateSessionResponse\x12.\n" +
+	"\asession\x18\x01 \x01(\v2\x14.turnkeep.v1.SessionR\asession\"\xb9\x02\n" +
+	"\x14UpdateSessionRequest\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\x12E\n" +
+	"\x06labels\x18\x02 \x03(\v2-.turnkeep.v1.UpdateSessionRequest.LabelsEntryR\x06labels\x12#\n" +
+	"\rremove_labels\x18\x03 \x03(\tR\fremoveLabels\x12\x17\n" +
+	"\auser_id\x18\x04 \x01(\tR\x06userId\x12\x19\n" +
+	"\x05title\x18\x05 \x01(\tH\x00R\x05title\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x06 \x01(\tR\trequestId\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\b\n" +
+	"\x06_title\"G\n" +
+	"\x15UpdateSessionResponse\x12.\n" +
 	"\asession\x18\x01 \x01(\v2\x14.turnkeep.v1.SessionR\asession\"O\n" +
 	"\rStatusRequest\x12\x1d\n" +
 	"\n" +
@@ -1010,7 +1181,7 @@ const file_turnkeep_v1_session_requests_proto_rawDesc = "" +
 	"skipDeltas\"Q\n" +
 	"\rWatchResponse\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x12.turnkeep.v1.EventR\x05event\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\xb8\x03\n" +
+	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\xd1\x03\n" +
 	"\x13ListSessionsRequest\x12/\n" +
 	"\x06states\x18\x01 \x03(\x0e2\x17.turnkeep.v1.AgentStateR\x06states\x12D\n" +
 	"\x06labels\x18\x02 \x03(\v2,.turnkeep.v1.ListSessionsRequest.LabelsEntryR\x06labels\x122\n" +
@@ -1020,7 +1191,8 @@ const file_turnkeep_v1_session_requests_proto_rawDesc = "" +
 	"\tpage_size\x18\x06 \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\a \x01(\tR\tpageToken\x12\x14\n" +
-	"\x05owner\x18\b \x01(\tR\x05owner\x1a9\n" +
+	"\x05owner\x18\b \x01(\tR\x05owner\x12\x17\n" +
+	"\auser_id\x18\t \x01(\tR\x06userId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
@@ -1069,52 +1241,57 @@ func file_turnkeep_v1_session_requests_proto_rawDescGZIP() []byte {
 	return file_turnkeep_v1_session_requests_proto_rawDescData
 }
 
-var file_turnkeep_v1_session_requests_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
+var file_turnkeep_v1_session_requests_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_turnkeep_v1_session_requests_proto_goTypes = []any{
 	(*CreateSessionRequest)(nil),   // 0: turnkeep.v1.CreateSessionRequest
 	(*CreateSessionResponse)(nil),  // 1: turnkeep.v1.CreateSessionResponse
-	(*StatusRequest)(nil),          // 2: turnkeep.v1.StatusRequest
-	(*StatusResponse)(nil),         // 3: turnkeep.v1.StatusResponse
-	(*WatchRequest)(nil),           // 4: turnkeep.v1.WatchRequest
-	(*WatchResponse)(nil),          // 5: turnkeep.v1.WatchResponse
-	(*ListSessionsRequest)(nil),    // 6: turnkeep.v1.ListSessionsRequest
-	(*ListSessionsResponse)(nil),   // 7: turnkeep.v1.ListSessionsResponse
-	(*ListEventsRequest)(nil),      // 8: turnkeep.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),     // 9: turnkeep.v1.ListEventsResponse
-	(*ReadBlobRequest)(nil),        // 10: turnkeep.v1.ReadBlobRequest
-	(*ReadBlobResponse)(nil),       // 11: turnkeep.v1.ReadBlobResponse
-	(*ReleaseSessionRequest)(nil),  // 12: turnkeep.v1.ReleaseSessionRequest
-	(*ReleaseSessionResponse)(nil), // 13: turnkeep.v1.ReleaseSessionResponse
-	(*ForkSessionRequest)(nil),     // 14: turnkeep.v1.ForkSessionRequest
-	(*ForkSessionResponse)(nil),    // 15: turnkeep.v1.ForkSessionResponse
-	nil,                            // 16: turnkeep.v1.CreateSessionRequest.LabelsEntry
-	nil,                            // 17: turnkeep.v1.ListSessionsRequest.LabelsEntry
-	(*AgentConfig)(nil),            // 18: turnkeep.v1.AgentConfig
-	(*AgentMessage)(nil),           // 19: turnkeep.v1.AgentMessage
-	(*Session)(nil),                // 20: turnkeep.v1.Session
-	(*Event)(nil),                  // 21: turnkeep.v1.Event
-	(AgentState)(0),                // 22: turnkeep.v1.AgentState
-	(*timestamppb.Timestamp)(nil),  // 23: google.protobuf.Timestamp
+	(*UpdateSessionRequest)(nil),   // 2: turnkeep.v1.UpdateSessionRequest
+	(*UpdateSessionResponse)(nil),  // 3: turnkeep.v1.UpdateSessionResponse
+	(*StatusRequest)(nil),          // 4: turnkeep.v1.StatusRequest
+	(*StatusResponse)(nil),         // 5: turnkeep.v1.StatusResponse
+	(*WatchRequest)(nil),           // 6: turnkeep.v1.WatchRequest
+	(*WatchResponse)(nil),          // 7: turnkeep.v1.WatchResponse
+	(*ListSessionsRequest)(nil),    // 8: turnkeep.v1.ListSessionsRequest
+	(*ListSessionsResponse)(nil),   // 9: turnkeep.v1.ListSessionsResponse
+	(*ListEventsRequest)(nil),      // 10: turnkeep.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),     // 11: turnkeep.v1.ListEventsResponse
+	(*ReadBlobRequest)(nil),        // 12: turnkeep.v1.ReadBlobRequest
+	(*ReadBlobResponse)(nil),       // 13: turnkeep.v1.ReadBlobResponse
+	(*ReleaseSessionRequest)(nil),  // 14: turnkeep.v1.ReleaseSessionRequest
+	(*ReleaseSessionResponse)(nil), // 15: turnkeep.v1.ReleaseSessionResponse
+	(*ForkSessionRequest)(nil),     // 16: turnkeep.v1.ForkSessionRequest
+	(*ForkSessionResponse)(nil),    // 17: turnkeep.v1.ForkSessionResponse
+	nil,                            // 18: turnkeep.v1.CreateSessionRequest.LabelsEntry
+	nil,                            // 19: turnkeep.v1.UpdateSessionRequest.LabelsEntry
+	nil,                            // 20: turnkeep.v1.ListSessionsRequest.LabelsEntry
+	(*AgentConfig)(nil),            // 21: turnkeep.v1.AgentConfig
+	(*AgentMessage)(nil),           // 22: turnkeep.v1.AgentMessage
+	(*Session)(nil),                // 23: turnkeep.v1.Session
+	(*Event)(nil),                  // 24: turnkeep.v1.Event
+	(AgentState)(0),                // 25: turnkeep.v1.AgentState
+	(*timestamppb.Timestamp)(nil),  // 26: google.protobuf.Timestamp
 }
 var file_turnkeep_v1_session_requests_proto_depIdxs = []int32{
-	18, // 0: turnkeep.v1.CreateSessionRequest.config:type_name -> turnkeep.v1.AgentConfig
-	16, // 1: turnkeep.v1.CreateSessionRequest.labels:type_name -> turnkeep.v1.CreateSessionRequest.LabelsEntry
-	19, // 2: turnkeep.v1.CreateSessionRequest.messages:type_name -> turnkeep.v1.AgentMessage
-	20, // 3: turnkeep.v1.CreateSessionResponse.session:type_name -> turnkeep.v1.Session
-	20, // 4: turnkeep.v1.StatusResponse.session:type_name -> turnkeep.v1.Session
-	21, // 5: turnkeep.v1.WatchResponse.event:type_name -> turnkeep.v1.Event
-	22, // 6: turnkeep.v1.ListSessionsRequest.states:type_name -> turnkeep.v1.AgentState
-	17, // 7: turnkeep.v1.ListSessionsRequest.labels:type_name -> turnkeep.v1.ListSessionsRequest.LabelsEntry
-	23, // 8: turnkeep.v1.ListSessionsRequest.state_before:type_name -> google.protobuf.Timestamp
-	20, // 9: turnkeep.v1.ListSessionsResponse.sessions:type_name -> turnkeep.v1.Session
-	21, // 10: turnkeep.v1.ListEventsResponse.events:type_name -> turnkeep.v1.Event
-	18, // 11: turnkeep.v1.ForkSessionRequest.config:type_name -> turnkeep.v1.AgentConfig
-	20, // 12: turnkeep.v1.ForkSessionResponse.session:type_name -> turnkeep.v1.Session
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	21, // 0: turnkeep.v1.CreateSessionRequest.config:type_name -> turnkeep.v1.AgentConfig
+	18, // 1: turnkeep.v1.CreateSessionRequest.labels:type_name -> turnkeep.v1.CreateSessionRequest.LabelsEntry
+	22, // 2: turnkeep.v1.CreateSessionRequest.messages:type_name -> turnkeep.v1.AgentMessage
+	23, // 3: turnkeep.v1.CreateSessionResponse.session:type_name -> turnkeep.v1.Session
+	19, // 4: turnkeep.v1.UpdateSessionRequest.labels:type_name -> turnkeep.v1.UpdateSessionRequest.LabelsEntry
+	23, // 5: turnkeep.v1.UpdateSessionResponse.session:type_name -> turnkeep.v1.Session
+	23, // 6: turnkeep.v1.StatusResponse.session:type_name -> turnkeep.v1.Session
+	24, // 7: turnkeep.v1.WatchResponse.event:type_name -> turnkeep.v1.Event
+	25, // 8: turnkeep.v1.ListSessionsRequest.states:type_name -> turnkeep.v1.AgentState
+	20, // 9: turnkeep.v1.ListSessionsRequest.labels:type_name -> turnkeep.v1.ListSessionsRequest.LabelsEntry
+	26, // 10: turnkeep.v1.ListSessionsRequest.state_before:type_name -> google.protobuf.Timestamp
+	23, // 11: turnkeep.v1.ListSessionsResponse.sessions:type_name -> turnkeep.v1.Session
+	24, // 12: turnkeep.v1.ListEventsResponse.events:type_name -> turnkeep.v1.Event
+	21, // 13: turnkeep.v1.ForkSessionRequest.config:type_name -> turnkeep.v1.AgentConfig
+	23, // 14: turnkeep.v1.ForkSessionResponse.session:type_name -> turnkeep.v1.Session
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_session_requests_proto_init() }
@@ -1126,13 +1303,14 @@ func file_turnkeep_v1_session_requests_proto_init() {
 	file_turnkeep_v1_events_proto_init()
 	file_turnkeep_v1_sessions_proto_init()
 	file_turnkeep_v1_turns_proto_init()
+	file_turnkeep_v1_session_requests_proto_msgTypes[2].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnkeep_v1_session_requests_proto_rawDesc), len(file_turnkeep_v1_session_requests_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   18,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

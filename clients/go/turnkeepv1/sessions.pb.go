@@ -60,7 +60,7 @@ type Session struct {
 	Error *AgentError `protobuf:"bytes,14,opt,name=error,proto3" json:"error,omitempty"`
 	// The config of the active or last turn, with the model and defaults filled in.
 	Config *AgentConfig `protobuf:"bytes,15,opt,name=config,proto3" json:"config,omitempty"`
-	// Set when the session was made.
+	// Set when the session was made, or by `UpdateSession`.
 	Labels map[string]string `protobuf:"bytes,16,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// For a subagent's session, the session that calls it. It can be read, but commands go to its root.
 	ParentSessionId string `protobuf:"bytes,17,opt,name=parent_session_id,json=parentSessionId,proto3" json:"parent_session_id,omitempty"`
@@ -84,8 +84,12 @@ type Session struct {
 	DelayedTurns []*DelayedTurn `protobuf:"bytes,26,rep,name=delayed_turns,json=delayedTurns,proto3" json:"delayed_turns,omitempty"`
 	// How many background calls have no result yet. Those that need the caller are in the two pending lists.
 	BackgroundCalls int32 `protobuf:"varint,27,opt,name=background_calls,json=backgroundCalls,proto3" json:"background_calls,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The end user that it belongs to. Empty if it has none.
+	UserId string `protobuf:"bytes,28,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	// A name for people, from `UpdateSession`. Empty if it has none.
+	Title         string `protobuf:"bytes,29,opt,name=title,proto3" json:"title,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Session) Reset() {
@@ -307,6 +311,20 @@ func (x *Session) GetBackgroundCalls() int32 {
 	return 0
 }
 
+func (x *Session) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
+func (x *Session) GetTitle() string {
+	if x != nil {
+		return x.Title
+	}
+	return ""
+}
+
 // A turn that is stored, and blocks nothing until its time.
 type DelayedTurn struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -384,7 +402,7 @@ var File_turnkeep_v1_sessions_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_sessions_proto_rawDesc = "" +
 	"\n" +
-	"\x1aturnkeep/v1/sessions.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\x90\n" +
+	"\x1aturnkeep/v1/sessions.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xbf\n" +
 	"\n" +
 	"\aSession\x12\x1d\n" +
 	"\n" +
@@ -423,7 +441,9 @@ const file_turnkeep_v1_sessions_proto_rawDesc = "" +
 	"\n" +
 	"retry_time\x18\x19 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\x12=\n" +
 	"\rdelayed_turns\x18\x1a \x03(\v2\x18.turnkeep.v1.DelayedTurnR\fdelayedTurns\x12)\n" +
-	"\x10background_calls\x18\x1b \x01(\x05R\x0fbackgroundCalls\x1a9\n" +
+	"\x10background_calls\x18\x1b \x01(\x05R\x0fbackgroundCalls\x12\x17\n" +
+	"\auser_id\x18\x1c \x01(\tR\x06userId\x12\x14\n" +
+	"\x05title\x18\x1d \x01(\tR\x05title\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa9\x01\n" +

@@ -91,7 +91,9 @@ type PollToolCallResponse struct {
 	// How often to send a heartbeat.
 	HeartbeatInterval *durationpb.Duration `protobuf:"bytes,5,opt,name=heartbeat_interval,json=heartbeatInterval,proto3" json:"heartbeat_interval,omitempty"`
 	// The W3C `traceparent` and `tracestate` of the call's span, for the worker's own spans. Empty if it is not traced.
-	TraceContext  map[string]string `protobuf:"bytes,6,rep,name=trace_context,json=traceContext,proto3" json:"trace_context,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	TraceContext map[string]string `protobuf:"bytes,6,rep,name=trace_context,json=traceContext,proto3" json:"trace_context,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The session's end user. Empty if it has none.
+	UserId        string `protobuf:"bytes,7,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -166,6 +168,13 @@ func (x *PollToolCallResponse) GetTraceContext() map[string]string {
 		return x.TraceContext
 	}
 	return nil
+}
+
+func (x *PollToolCallResponse) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
 }
 
 // Keeps a call with its worker.
@@ -359,7 +368,7 @@ const file_turnkeep_v1_tool_worker_proto_rawDesc = "" +
 	"\x1dturnkeep/v1/tool_worker.proto\x12\vturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17turnkeep/v1/tools.proto\"H\n" +
 	"\x13PollToolCallRequest\x12\x14\n" +
 	"\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1b\n" +
-	"\tworker_id\x18\x02 \x01(\tR\bworkerId\"\xfe\x02\n" +
+	"\tworker_id\x18\x02 \x01(\tR\bworkerId\"\x97\x03\n" +
 	"\x14PollToolCallResponse\x12)\n" +
 	"\x04call\x18\x01 \x01(\v2\x15.turnkeep.v1.ToolCallR\x04call\x12\x1d\n" +
 	"\n" +
@@ -367,7 +376,8 @@ const file_turnkeep_v1_tool_worker_proto_rawDesc = "" +
 	"\x05token\x18\x03 \x01(\tR\x05token\x12!\n" +
 	"\fcontext_json\x18\x04 \x01(\tR\vcontextJson\x12H\n" +
 	"\x12heartbeat_interval\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x11heartbeatInterval\x12X\n" +
-	"\rtrace_context\x18\x06 \x03(\v23.turnkeep.v1.PollToolCallResponse.TraceContextEntryR\ftraceContext\x1a?\n" +
+	"\rtrace_context\x18\x06 \x03(\v23.turnkeep.v1.PollToolCallResponse.TraceContextEntryR\ftraceContext\x12\x17\n" +
+	"\auser_id\x18\a \x01(\tR\x06userId\x1a?\n" +
 	"\x11TraceContextEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"0\n" +

@@ -58,7 +58,9 @@ type TurnSummary struct {
 	// Who or what its message came from.
 	Origin MessageOrigin `protobuf:"varint,16,opt,name=origin,proto3,enum=turnkeep.v1.MessageOrigin" json:"origin,omitempty"`
 	// For a delayed turn, the time before which it does not start. It counts as queued until it does.
-	DueTime       *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
+	DueTime *timestamppb.Timestamp `protobuf:"bytes,17,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
+	// Its session's end user. Empty if it has none.
+	UserId        string `protobuf:"bytes,18,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -212,6 +214,13 @@ func (x *TurnSummary) GetDueTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *TurnSummary) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
 // Finds turns. A turn must pass every filter that is set.
 type ListTurnsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -232,7 +241,9 @@ type ListTurnsRequest struct {
 	// The `next_page_token` of the page before, with the same filters. Empty is the first page.
 	PageToken string `protobuf:"bytes,8,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// As in `ListSessionsRequest`.
-	Owner         string `protobuf:"bytes,9,opt,name=owner,proto3" json:"owner,omitempty"`
+	Owner string `protobuf:"bytes,9,opt,name=owner,proto3" json:"owner,omitempty"`
+	// Turns whose session is this end user's. Empty: no filter.
+	UserId        string `protobuf:"bytes,10,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -330,6 +341,13 @@ func (x *ListTurnsRequest) GetOwner() string {
 	return ""
 }
 
+func (x *ListTurnsRequest) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
 // A page of turns.
 type ListTurnsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -399,7 +417,7 @@ var File_turnkeep_v1_turn_listing_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_turn_listing_proto_rawDesc = "" +
 	"\n" +
-	"\x1eturnkeep/v1/turn_listing.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/turns.proto\"\xcb\x06\n" +
+	"\x1eturnkeep/v1/turn_listing.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/turns.proto\"\xe4\x06\n" +
 	"\vTurnSummary\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n" +
@@ -422,10 +440,11 @@ const file_turnkeep_v1_turn_listing_proto_rawDesc = "" +
 	"\x10retry_of_turn_id\x18\x0e \x01(\tR\rretryOfTurnId\x12+\n" +
 	"\x12retried_by_turn_id\x18\x0f \x01(\tR\x0fretriedByTurnId\x122\n" +
 	"\x06origin\x18\x10 \x01(\x0e2\x1a.turnkeep.v1.MessageOriginR\x06origin\x125\n" +
-	"\bdue_time\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x1a9\n" +
+	"\bdue_time\x18\x11 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x17\n" +
+	"\auser_id\x18\x12 \x01(\tR\x06userId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xe3\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xfc\x03\n" +
 	"\x10ListTurnsRequest\x12/\n" +
 	"\x06states\x18\x01 \x03(\x0e2\x17.turnkeep.v1.AgentStateR\x06states\x12A\n" +
 	"\x06labels\x18\x02 \x03(\v2).turnkeep.v1.ListTurnsRequest.LabelsEntryR\x06labels\x129\n" +
@@ -438,7 +457,9 @@ const file_turnkeep_v1_turn_listing_proto_rawDesc = "" +
 	"\tpage_size\x18\a \x01(\x05R\bpageSize\x12\x1d\n" +
 	"\n" +
 	"page_token\x18\b \x01(\tR\tpageToken\x12\x14\n" +
-	"\x05owner\x18\t \x01(\tR\x05owner\x1a9\n" +
+	"\x05owner\x18\t \x01(\tR\x05owner\x12\x17\n" +
+	"\auser_id\x18\n" +
+	" \x01(\tR\x06userId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8b\x01\n" +

@@ -14,6 +14,8 @@ class ToolContext:
     session_id: str
     owner: str  # Empty in a client or worker, which serves only its own.
     context_json: str = ""
+    # The session's end user, if it has one. A caller's own tool is told the request's.
+    user_id: str = field(default="", kw_only=True)
 
     @property
     def context(self) -> Any:

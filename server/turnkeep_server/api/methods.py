@@ -23,6 +23,7 @@ _HANDLERS: dict[str, Handler] = {
     "RetryTurn": turns.retry_turn,
     "CreateSession": turns.create_session,
     "ForkSession": turns.fork_session,
+    "UpdateSession": control.update_session,
     "Pause": control.pause,
     "Resume": control.resume,
     "Interrupt": control.interrupt,

@@ -115,7 +115,7 @@ def _response(place: FeedPlace, entry: Entry, content: Content) -> v1.WatchFeedR
     else:
         session = v1.Session.FromString(content.summary)
         event.CopyFrom(parse_record(content.record, entry.session_id, entry.sequence).event)
-        response.session_key = session.session_key
+        response.session_key, response.user_id = session.session_key, session.user_id
         response.labels.update(session.labels)
     return response
 

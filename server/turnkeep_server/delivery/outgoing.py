@@ -67,5 +67,7 @@ def _body(kind: str, origin: Origin, event: v1.Event) -> str:
         "turn_id": event.turn_id,
         "sequence": event.sequence,
     }
+    if origin.user_id:
+        data["user_id"] = origin.user_id
     body = {"type": kind, "timestamp": event.time.ToJsonString(), "data": data}
     return msgspec.json.encode(body).decode()

@@ -106,6 +106,7 @@ def _append_for(change: Change, edit: Edit) -> Append:
     summary = views.summary_of(state)
     first_sequence = edit.records[0].event.sequence
     origin = state.origin
+    is_new = first_sequence == 1 or origin is not change.tree.session(state.id).origin
     return Append(
         session_id=state.id,
         first_sequence=first_sequence,
@@ -116,9 +117,7 @@ def _append_for(change: Change, edit: Edit) -> Append:
         config_sequence=state.config_sequence,
         summary=summary.SerializeToString(),
         blobs=edit.blobs,
-        new=NewSession(origin.session_key, origin.parent_session_id, dict(origin.labels))
-        if first_sequence == 1
-        else None,
+        new=NewSession.of(origin) if is_new else None,
         turns=() if origin.parent_session_id else _turn_entries(change, edit),
     )
 

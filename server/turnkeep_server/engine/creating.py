@@ -46,14 +46,14 @@ class NewTree:
         self._measured = len(edit.encoded)
         if self._record_bytes + sum(map(len, edit.blobs.values())) < PIECE_BYTES:
             return
-        before = self._head
+        before, origin = self._head, edit.state.origin
         head = Head(
             self._id,
-            edit.state.origin.owner,
+            origin.owner,
             version=before.version + 1,
             format=max([before.format, *map(heads.format_for, edit.records)]),
         )
-        new = None if before.version else NewSession("", UNFINISHED, {})
+        new = None if before.version else NewSession("", UNFINISHED, {}, origin.user_id)
         append = self._take_piece(v1.Session(session_id=self._id), self._store.now(), new)
         self.unfinished_versions = [head.version, before.version]
         await self._store.commit(Commit(head, [append]))
@@ -64,7 +64,7 @@ class NewTree:
         state = self.change.root
         progress.advance(self.change, state)
         head, wake_time = heads.after(self.change, self._head, self._store.replica, "")
-        new = NewSession(state.origin.session_key, "", dict(state.origin.labels))
+        new = NewSession.of(state.origin)
         append = self._take_piece(views.summary_of(state), state.state_time, new)
         await self._store.commit(Commit(head, [append], wake_time, receipt))
 

@@ -102,6 +102,7 @@ class Observer:
         if config.backend:
             provider, model = config.backend, config.model
         known = {names.AGENT: agent, names.PROVIDER: provider, names.MODEL: model}
+        known[names.USER] = session.origin.user_id
         attributes |= {name: value for name, value in known.items() if value}
         name = f"{names.INVOKE_AGENT} {agent}".rstrip()
         span = Span(name, own, turn.trace.span_id, turn.admit_time, now, attributes)
@@ -124,6 +125,8 @@ class Observer:
             names.OUTCOME: outcome.lower(),
             names.WAITED: max(began - was.ask_time, 0) / SECOND,
         }
+        if session.origin.user_id:
+            attributes[names.USER] = session.origin.user_id
         if was.worker_id:
             attributes[names.WORKER] = was.worker_id
         if was.starts > 1:

@@ -66,6 +66,7 @@ class ToolRunner:
             session_id=session.id,
             owner=session.origin.owner,
             context_json=turn.context_json,
+            user_id=session.origin.user_id,
         )
         current_span.set(traces.of_call(turn, call.id))
         return await self._toolbox.call(call.name, arguments, context, loan)

@@ -1,6 +1,7 @@
 """Commands for a session that exists. Each returns once its effect is stored."""
 
 import asyncio
+import json
 from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.log.tree import root_of
-from turnkeep_server.core.rules import control
+from turnkeep_server.core.rules import control, updates
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.endings import PendingEndings
@@ -58,6 +59,20 @@ class Commands:
             return ""
 
         digest = fingerprint("resume", session_id)
+        return (await self._apply_once(caller, session_id, digest, rule))[1]
+
+    async def update(self, caller: Caller, session_id: str, given: updates.Update) -> v1.Session:
+        def rule(change: Change, session: SessionState) -> str:
+            updates.update(change, session, given)
+            return ""
+
+        parts = (
+            sorted(given.labels.items()),
+            sorted(given.remove_labels),
+            given.user_id,
+            given.title,
+        )
+        digest = fingerprint("update", session_id, json.dumps(parts))
         return (await self._apply_once(caller, session_id, digest, rule))[1]
 
     async def interrupt(self, caller: Caller, session_id: str, turn_id: str, reason: str) -> bool:

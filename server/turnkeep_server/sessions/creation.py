@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from turnkeep import v1
 from turnkeep_server.base.errors import draining
 from turnkeep_server.base.slices import in_slices
-from turnkeep_server.core.rules import admission, imports
+from turnkeep_server.core.rules import admission, imports, updates
 from turnkeep_server.engine.creating import PIECE_BYTES, Creator, NewTree
 from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.leases import Leases
@@ -53,7 +53,7 @@ class Creation:
                 await tree.store_piece_if_full()
 
         digest = await _digest(target, config, messages) if caller.request_id else b""
-        return await self._make(caller, target.session_key, digest, build)
+        return await self._make(caller, target, digest, build)
 
     async def fork(
         self, caller: Caller, source_id: str, through_turn_id: str, config: v1.AgentConfig | None
@@ -71,18 +71,22 @@ class Creation:
                 await source.copy_into(tree, requested)
 
         digest = fingerprint("fork", source_id, through_turn_id, encoded(config))
-        return await self._make(caller, "", digest, build)
+        return await self._make(caller, Target(), digest, build)
 
-    async def _make(self, caller: Caller, key: str, digest: bytes, build: Build) -> v1.Session:
+    async def _make(
+        self, caller: Caller, target: Target, digest: bytes, build: Build
+    ) -> v1.Session:
         """Makes the session, unless its key already names one."""
 
         async def first() -> v1.Session:
             if self._leases.is_draining:
                 raise draining()
+            key = target.session_key
             existing = key and await self._store.session_for_key(caller.owner, key)
             receipt = Receipt(caller.request_id, digest, existing or new_id("ses"), "")
             if existing:
                 async with self._engine.opened(caller.owner, existing) as live:
+                    updates.check_user(live.tree.root, target.user_id)
                     if caller.request_id:
                         await self._engine.run(live, Command(lambda _: None, lambda _: receipt))
                     return self._views.of(live, existing)
@@ -111,5 +115,6 @@ async def _digest(
 ) -> bytes:
     labels = [part for label in sorted(target.labels.items()) for part in label]
     history = [each.SerializeToString(deterministic=True) async for each in in_slices(messages)]
-    start = ("create", target.session_key, encoded(config))
+    kind = f"create for {target.user_id}" if target.user_id else "create"
+    start = (kind, target.session_key, encoded(config))
     return await asyncio.to_thread(lambda: fingerprint(*start, *labels, "", *history))

@@ -49,7 +49,12 @@ class ForkSource:
     async def copy_into(self, tree: NewTree, config: v1.AgentConfig) -> None:
         change, source = tree.change, self._folded.state.origin
         origin = Origin(
-            owner=source.owner, labels=source.labels, config=config, forked_from_session_id=self._id
+            owner=source.owner,
+            user_id=source.user_id,
+            title=source.title,
+            labels=source.labels,
+            config=config,
+            forked_from_session_id=self._id,
         )
         admission.create_session(change, change.root, origin)
         copier = forks.Copier(change, forks.finished_turns(self._folded.ledger, self._last))

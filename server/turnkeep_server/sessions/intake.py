@@ -8,7 +8,7 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import draining, session_not_found
 from turnkeep_server.core.log.tool_names import MESSAGE_PEER
-from turnkeep_server.core.rules import admission, merging
+from turnkeep_server.core.rules import admission, merging, updates
 from turnkeep_server.core.rules.admission import Incoming
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.engine.endings import PendingEndings
@@ -40,10 +40,17 @@ class Target:
     session_key: str = ""
     may_create: bool = True
     labels: Mapping[str, str] = field(default_factory=dict)
+    user_id: str = ""  # A new session gets it, and one that exists must have it.
     cursor: int = 0  # The caller's place in the log, which must exist.
 
     def origin(self, owner: str, config: v1.AgentConfig | None) -> Origin:
-        return Origin(owner=owner, session_key=self.session_key, labels=self.labels, config=config)
+        return Origin(
+            owner=owner,
+            user_id=self.user_id,
+            session_key=self.session_key,
+            labels=self.labels,
+            config=config,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +121,7 @@ class Intake:
                     admission.create_session(
                         change, session, target.origin(caller.owner, whole.config)
                     )
+                updates.check_user(session, target.user_id)
                 turn_id = admission.admit(change, session, whole)
                 answers = (r.event for r in change.records() if r.event.user_message.tool_call_id)
                 return turn_id, session.sequence, next((each.sequence for each in answers), 0)
@@ -140,6 +148,7 @@ class Intake:
         require_same(receipt, digest in digests)
         async with self._engine.opened(caller.owner, receipt.session_id) as live:
             folded = live.folded(receipt.session_id)
+            require_same(receipt, target.user_id in ("", folded.state.origin.user_id))
             require_same(receipt, message.attempt in folded.ledger.turns[receipt.turn_id].attempts)
             check_cursor(folded.state, target.cursor)
             return self._admitted(live, receipt.session_id, receipt.turn_id, folded.state.sequence)

@@ -187,6 +187,7 @@ class WorkerQueues:
                 call=call,
                 session_id=session.id,
                 token=str(token),
+                user_id=session.origin.user_id,
                 context_json=turn.context_json,
                 trace_context=traces.headers(traces.of_call(turn, call.id)),
             )

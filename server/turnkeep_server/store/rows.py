@@ -8,6 +8,7 @@ from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.turn_index import TurnEntry
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.outbox.rows import Outgoing
+from turnkeep_server.stored.v1.record_pb2 import Origin
 
 
 @dataclass(slots=True)
@@ -15,6 +16,12 @@ class NewSession:
     session_key: str  # Empty, or unique to the owner.
     parent_id: str  # Empty for a root.
     labels: Mapping[str, str]
+    user_id: str = ""
+
+    @classmethod
+    def of(cls, origin: Origin) -> "NewSession":
+        labels = dict(origin.labels)
+        return cls(origin.session_key, origin.parent_session_id, labels, origin.user_id)
 
 
 @dataclass(slots=True)
@@ -30,7 +37,7 @@ class Append:
     config_sequence: int  # Of the record that holds the session's present config.
     summary: bytes
     blobs: Mapping[str, bytes]  # An id that the session already has is left as it is.
-    # With the first append. With a later one, it replaces the key and parent, and adds labels.
+    # With the first append. With a later one, it replaces all that it holds.
     new: NewSession | None = None
     turns: Sequence[TurnEntry] = ()  # What the records add to the index of turns.
 
@@ -108,6 +115,7 @@ class SessionQuery:
     state_before: int | None = None
     parent_id: str = ""  # Empty: roots only.
     before_position: int | None = None
+    user_id: str = ""
 
 
 @dataclass(slots=True)
@@ -138,6 +146,7 @@ class TurnQuery:
     start_time: int | None = None
     end_time: int | None = None
     before: TurnPlace | None = None  # From an earlier page, and so before `end_time`.
+    user_id: str = ""
 
 
 @dataclass(slots=True)

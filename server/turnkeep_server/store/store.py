@@ -19,6 +19,7 @@ from turnkeep_server.store.rows import (
     TurnPlace,
     TurnQuery,
 )
+from turnkeep_server.store.users import Users
 
 
 class Conflict(Exception):
@@ -41,6 +42,9 @@ class Store(Protocol):
 
     @property
     def outbox(self) -> Outbox: ...
+
+    @property
+    def users(self) -> Users: ...
 
     def now(self) -> int:
         """The database's clock, without a round trip."""

@@ -47,7 +47,7 @@ TABLES = (
         "sessions",
         "position",
         "position id root_id parent_id owner session_key last_sequence state state_time "
-        "has_pending_approvals config_sequence summary indexed_sequence",
+        "has_pending_approvals config_sequence summary indexed_sequence user_id",
     ),
     Table(
         "turns",
@@ -71,6 +71,7 @@ TABLES = (
     Table(
         "calls", "place", "place call_id root_id session_id owner queue worker_id taken beat_time"
     ),
+    Table("user_tokens", "digest", "digest owner user_id expire_time data"),
     Table("tallies", "name, owner", "name owner total"),
     Table(
         "feed",

@@ -4,6 +4,7 @@ Neither database is trusted to choose an index: `+ 0` hides a column from its pl
 """
 
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any
 
 from turnkeep import v1
@@ -15,7 +16,9 @@ from turnkeep_server.store.rows import TurnPlace, TurnQuery
 # Runs SQL that names tables as `$schema.turns` and values as `$1`.
 Fetch = Callable[..., Awaitable[Sequence[Any]]]
 
-_FEW = 20_000  # A label with fewer turns than this is followed, and its turns are then sorted.
+_FEW = (
+    20_000  # A label or user with fewer turns than this is followed, and its turns are then sorted.
+)
 _ENDED = {lifecycle.COMPLETED, lifecycle.INTERRUPTED, lifecycle.FAILED, lifecycle.STOPPED}
 _STATE = f"""CASE WHEN t.state <> {UNFINISHED} THEN t.state
     WHEN t.start_time IS NULL THEN {lifecycle.QUEUED}
@@ -35,12 +38,15 @@ class _Values(list[object]):
         return f"${len(self)}"
 
 
+_Sessions = Callable[[_Values], str]  # Writes a query for some sessions' positions.
+
+
 async def list_turns(
     fetch: Fetch, query: TurnQuery
 ) -> tuple[list[v1.TurnSummary], TurnPlace | None]:
     """As `Store.turns`."""
     values = _Values()
-    sql = _page_query(query, None if query.session_id else await _rare_label(fetch, query), values)
+    sql = _page_query(query, None if query.session_id else await _rare(fetch, query), values)
     rows = await fetch(sql, *values) if sql else []
     page: list[tuple[TurnPlace, v1.TurnSummary]] = []
     size = 0
@@ -63,11 +69,13 @@ def _summary(
     retried_by: str | None,
     session_id: str,
     session_key: str | None,
+    user_id: str,
     owner: str,
 ) -> v1.TurnSummary:
     turn = v1.TurnSummary(
         session_id=session_id,
         session_key=session_key or "",
+        user_id=user_id,
         owner=owner,
         state=state,
         retried_by_turn_id=retried_by or "",
@@ -88,16 +96,24 @@ async def _add_labels(fetch: Fetch, page: Sequence[tuple[TurnPlace, v1.TurnSumma
         turn.labels.update(labels[place.session])
 
 
-async def _rare_label(fetch: Fetch, query: TurnQuery) -> str | None:
-    for key in query.labels:
+async def _rare(fetch: Fetch, query: TurnQuery) -> _Sessions | None:
+    """The query's user, or one of its labels, if that has few turns."""
+    choices: list[_Sessions] = [partial(_of_user, query)] if query.user_id else []
+    for sessions in choices + [partial(_labelled, query, key) for key in query.labels]:
         values = _Values()
         sql = f"""SELECT count(*) FROM (
-            SELECT 1 FROM ({_labelled(query, key, values)} LIMIT {_FEW}) AS l
+            SELECT 1 FROM ({sessions(values)} LIMIT {_FEW}) AS l
             LEFT JOIN $schema.turns AS t ON t.session = l.session LIMIT {_FEW}) AS some_turns"""
         [(count,)] = await fetch(sql, *values)
         if count < _FEW:
-            return key
+            return sessions
     return None
+
+
+def _of_user(query: TurnQuery, values: _Values) -> str:
+    owner = "TRUE" if query.owner is None else f"owner = {values.mark(query.owner)}"
+    return f"""SELECT position AS session FROM $schema.sessions
+        WHERE user_id = {values.mark(query.user_id)} AND user_id <> '' AND {owner}"""
 
 
 def _labelled(query: TurnQuery, key: str, values: _Values) -> str:
@@ -106,15 +122,15 @@ def _labelled(query: TurnQuery, key: str, values: _Values) -> str:
         AND key = {values.mark(key)} AND value = {values.mark(query.labels[key].encode())}"""
 
 
-def _page_query(query: TurnQuery, rare_label: str | None, values: _Values) -> str:
+def _page_query(query: TurnQuery, rare: _Sessions | None, values: _Values) -> str:
     """Merges the newest turns of each range of an index. Empty if nothing can match."""
     if query.session_id:
         session = (
             f"SELECT position FROM $schema.sessions WHERE id = {values.mark(query.session_id)}"
         )
         ranges, hidden = [f"t.session = ({session})"], " + 0"
-    elif rare_label is not None:
-        ranges, hidden = [f"t.session IN ({_labelled(query, rare_label, values)})"], " + 0"
+    elif rare is not None:
+        ranges, hidden = [f"t.session IN ({rare(values)})"], " + 0"
     else:
         ranges, hidden = _ranges_by_time(query), ""
     tests = " AND ".join(_tests(query, values, hidden))
@@ -137,7 +153,8 @@ def _page_query(query: TurnQuery, rare_label: str | None, values: _Values) -> st
                 WHERE session = t.session),
             {_STATE}, t.start_time, t.opening, t.ending, t.retried_by,
             (SELECT id FROM $schema.sessions WHERE position = t.session),
-            (SELECT session_key FROM $schema.sessions WHERE position = t.session), t.owner
+            (SELECT session_key FROM $schema.sessions WHERE position = t.session),
+            (SELECT user_id FROM $schema.sessions WHERE position = t.session), t.owner
         FROM ({newest} ORDER BY 1 DESC, 2 DESC, 3 DESC LIMIT {query.limit + 1:d}) AS t
         ORDER BY 1 DESC, 2 DESC, 3 DESC"""
 
@@ -158,6 +175,9 @@ def _tests(query: TurnQuery, values: _Values, hidden: str) -> list[str]:
     if query.owner is not None:
         owner = "t.owner || ''" if hidden else "t.owner"
         tests.append(f"{owner} = {mark(query.owner)}")
+    if query.user_id:
+        user = "(SELECT user_id FROM $schema.sessions WHERE position = t.session)"
+        tests.append(f"{user} = {mark(query.user_id)}")
     # A range holds only what it was chosen for, except that unfinished turns share one.
     if query.states and (hidden or not _ENDED.issuperset(query.states)):
         tests.append(f"{_STATE} IN ({_list(*query.states)})")

@@ -14,7 +14,7 @@ READING += " WatchFeed ListDeliveries"
 MAY_CALL = {
     "read": READING,
     "run": f"{READING} Run RunStream Start CreateSession ForkSession SendMessage SubmitToolResult "
-    "RetryTurn Pause Resume Interrupt AbortAttempt Stop ReleaseSession RetryDelivery",
+    "RetryTurn Pause Resume Interrupt AbortAttempt Stop ReleaseSession UpdateSession RetryDelivery",
     "approve": f"{READING} ConfirmToolCall",
     "work": "PollToolCall HeartbeatToolCall RespondToolCall ReadBlob",
     "admin": f"{READING} Interrupt Stop RetryDelivery",

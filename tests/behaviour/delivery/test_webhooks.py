@@ -53,7 +53,11 @@ async def test_each_webhook_gets_its_own_events_signed_and_in_order(receiver, se
     await acme.run()
     config = {"client_tools": [tool("pay")], "require_approval": ["pay"]}
     waiting = await acme.run(
-        plan(use("pay", to="private")), config=config, session_key="clé", labels=labels
+        plan(use("pay", to="private")),
+        config=config,
+        session_key="clé",
+        labels=labels,
+        user_id="ana",
     )
     session_id, [call] = waiting.session_id, waiting.pending_approvals
     await allow(acme, session_id, call)
@@ -65,6 +69,7 @@ async def test_each_webhook_gets_its_own_events_signed_and_in_order(receiver, se
     arrivals = receiver.of("hook")
     assert len({each.id for each in receiver.arrivals}) == len(arrivals) + 1 == 10
     about = {"owner": "acme", "session_id": session_id, "session_key": "clé", "labels": labels}
+    about["user_id"] = "ana"
     assert [each.body for each in arrivals if each.place[0] == session_id] == [
         {
             "type": kind(event),

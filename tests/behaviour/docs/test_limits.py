@@ -33,6 +33,8 @@ FIGURES = {
     "A `config`": [limits.CONFIG_BYTES],
     "`context_json`": [limits.CONTEXT_BYTES],
     "An id, key, label, model name, file name or `actor`": [limits.IDENTIFIER_BYTES],
+    "A `user_id`": [limits.USER_ID_BYTES],
+    "A `title`": [limits.TITLE_BYTES],
     "A `reason`": [limits.REASON_BYTES],
     "Labels": [limits.LABELS],
     "Attachments of a message or result": [limits.ATTACHMENTS],

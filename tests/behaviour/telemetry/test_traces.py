@@ -37,7 +37,7 @@ async def test_one_tree_holds_a_tool_a_subagent_and_a_takeover(
     environ = collector.environ("grpc") | {"OTEL_BSP_SCHEDULE_DELAY": "20"}
     first = await spawn(AGENTS, store=store, environ=environ, flags=["--lease-seconds", "1"])
     config = v1.AgentConfig(agent_id="lead")
-    started = await first.api.Start(task="go", config=config, metadata=SAMPLED)
+    started = await first.api.Start(task="go", config=config, user_id="ana", metadata=SAMPLED)
     waiting = await first.api.wait(started.session_id)
     await first.api.answer(started.session_id, waiting.pending_tool_calls[0])
     await gate.reached()
@@ -69,6 +69,9 @@ async def test_one_tree_holds_a_tool_a_subagent_and_a_takeover(
     assert turn.raw.start_time_unix_nano < added.raw.start_time_unix_nano
     assert added.raw.end_time_unix_nano < turn.raw.end_time_unix_nano
     assert (turn["turnkeep.turn.id"], turn["gen_ai.usage.input_tokens"]) == (started.turn_id, 40)
+    assert {span["user.id"] for span in ours if span.name not in (RPC + "Start", "takeover")} == {
+        "ana"
+    }
     assert added["gen_ai.tool.call.id"] == waiting.pending_tool_calls[0].id
     (line,) = [entry for entry in server_log if entry["event"] == "took over a turn"]
     assert (line["turn_id"], line["trace_id"], line["cause"]) == (started.turn_id, TRACE, "crash")

@@ -12,6 +12,7 @@ from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.outbox.deliveries import DeliveryQuery
 from turnkeep_server.store.rows import Receipt, SessionQuery, TurnQuery
 from turnkeep_server.store.transfer import TABLES, copy_store
+from turnkeep_server.store.users import UserToken
 
 
 async def fill(store):
@@ -33,6 +34,7 @@ async def fill(store):
         )
         await store.commit(publishing(commit) if n == 0 else commit)
     await trees[-1].release()
+    await store.users.writes.add_token(UserToken(b"\xff", "änn", "zoë", 1, b"\0"))
     return trees
 
 
@@ -44,6 +46,7 @@ async def everything(store, trees):
         await store.turns(TurnQuery("änn", 9, EVERYTHING)),
         await store.unindexed_logs(None, 9),
         await store.next_wake_time(),
+        await store.users.token(b"\xff"),
         await store.tally("queued", "änn"),
         await store.outbox.feed.page("änn", await store.outbox.feed.first(), 9),
         await store.outbox.deliveries.page(DeliveryQuery(9)),

@@ -47,7 +47,9 @@ class Job:
     def __init__(self, taken: v1.PollToolCallResponse) -> None:
         self.call = taken.call
         self.trace_context = taken.trace_context
-        self.context = WorkerContext(taken.call.id, taken.session_id, "", taken.context_json)
+        self.context = WorkerContext(
+            taken.call.id, taken.session_id, "", taken.context_json, user_id=taken.user_id
+        )
         self.interval = taken.heartbeat_interval.ToTimedelta().total_seconds()
         self.heartbeat = v1.HeartbeatToolCallRequest(token=taken.token)
         self._taken_at = time.monotonic()

@@ -65,6 +65,11 @@ class AgentRuntimeServiceStub:
                 request_serializer=turnkeep_dot_v1_dot_session__requests__pb2.CreateSessionRequest.SerializeToString,
                 response_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.CreateSessionResponse.FromString,
                 _registered_method=True)
+        self.UpdateSession = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/UpdateSession',
+                request_serializer=turnkeep_dot_v1_dot_session__requests__pb2.UpdateSessionRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.UpdateSessionResponse.FromString,
+                _registered_method=True)
         self.SendMessage = channel.unary_unary(
                 '/turnkeep.v1.AgentRuntimeService/SendMessage',
                 request_serializer=turnkeep_dot_v1_dot_run__requests__pb2.SendMessageRequest.SerializeToString,
@@ -217,6 +222,14 @@ class AgentRuntimeServiceServicer:
 
     def CreateSession(self, request, context):
         """Makes an idle session, or returns the one that has this key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UpdateSession(self, request, context):
+        """Changes a session's labels and title, or gives it an end user, even if it is stopped. Its subagents get the same
+        labels and user. Forks that were made before do not.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -422,6 +435,11 @@ def add_AgentRuntimeServiceServicer_to_server(servicer, server):
                     servicer.CreateSession,
                     request_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.CreateSessionRequest.FromString,
                     response_serializer=turnkeep_dot_v1_dot_session__requests__pb2.CreateSessionResponse.SerializeToString,
+            ),
+            'UpdateSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateSession,
+                    request_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.UpdateSessionRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_session__requests__pb2.UpdateSessionResponse.SerializeToString,
             ),
             'SendMessage': grpc.unary_unary_rpc_method_handler(
                     servicer.SendMessage,
@@ -652,6 +670,33 @@ class AgentRuntimeService:
             '/turnkeep.v1.AgentRuntimeService/CreateSession',
             turnkeep_dot_v1_dot_session__requests__pb2.CreateSessionRequest.SerializeToString,
             turnkeep_dot_v1_dot_session__requests__pb2.CreateSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/UpdateSession',
+            turnkeep_dot_v1_dot_session__requests__pb2.UpdateSessionRequest.SerializeToString,
+            turnkeep_dot_v1_dot_session__requests__pb2.UpdateSessionResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -58,6 +58,10 @@ class AgentRuntimeServiceStub:
     """Starts a turn, and returns once it is stored. Refused as `Run` is."""
     CreateSession: _grpc.UnaryUnaryMultiCallable[_session_requests_pb2.CreateSessionRequest, _session_requests_pb2.CreateSessionResponse]
     """Makes an idle session, or returns the one that has this key."""
+    UpdateSession: _grpc.UnaryUnaryMultiCallable[_session_requests_pb2.UpdateSessionRequest, _session_requests_pb2.UpdateSessionResponse]
+    """Changes a session's labels and title, or gives it an end user, even if it is stopped. Its subagents get the same
+    labels and user. Forks that were made before do not.
+    """
     SendMessage: _grpc.UnaryUnaryMultiCallable[_run_requests_pb2.SendMessageRequest, _run_requests_pb2.SendMessageResponse]
     """Admits a message to an existing session. Refused as `Run` is, and a refused message leaves no trace."""
     RetryTurn: _grpc.UnaryUnaryMultiCallable[_run_requests_pb2.RetryTurnRequest, _run_requests_pb2.RetryTurnResponse]
@@ -160,6 +164,10 @@ class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
     """Starts a turn, and returns once it is stored. Refused as `Run` is."""
     CreateSession: _aio.UnaryUnaryMultiCallable[_session_requests_pb2.CreateSessionRequest, _session_requests_pb2.CreateSessionResponse]  # type: ignore[assignment]
     """Makes an idle session, or returns the one that has this key."""
+    UpdateSession: _aio.UnaryUnaryMultiCallable[_session_requests_pb2.UpdateSessionRequest, _session_requests_pb2.UpdateSessionResponse]  # type: ignore[assignment]
+    """Changes a session's labels and title, or gives it an end user, even if it is stopped. Its subagents get the same
+    labels and user. Forks that were made before do not.
+    """
     SendMessage: _aio.UnaryUnaryMultiCallable[_run_requests_pb2.SendMessageRequest, _run_requests_pb2.SendMessageResponse]  # type: ignore[assignment]
     """Admits a message to an existing session. Refused as `Run` is, and a refused message leaves no trace."""
     RetryTurn: _aio.UnaryUnaryMultiCallable[_run_requests_pb2.RetryTurnRequest, _run_requests_pb2.RetryTurnResponse]  # type: ignore[assignment]
@@ -283,6 +291,16 @@ class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_session_requests_pb2.CreateSessionResponse, _abc.Awaitable[_session_requests_pb2.CreateSessionResponse]]:
         """Makes an idle session, or returns the one that has this key."""
+
+    @_abc_1.abstractmethod
+    def UpdateSession(
+        self,
+        request: _session_requests_pb2.UpdateSessionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_session_requests_pb2.UpdateSessionResponse, _abc.Awaitable[_session_requests_pb2.UpdateSessionResponse]]:
+        """Changes a session's labels and title, or gives it an end user, even if it is stopped. Its subagents get the same
+        labels and user. Forks that were made before do not.
+        """
 
     @_abc_1.abstractmethod
     def SendMessage(

@@ -93,6 +93,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION, or a failed turn: the owner has a `usd_per_day`, and the model or CLI has no price to count."""
     ERROR_REASON_TURN_NOT_RETRYABLE: _ErrorReason.ValueType  # 47
     """FAILED_PRECONDITION: the turn did not fail and was not interrupted, was retried already, or has later turns."""
+    ERROR_REASON_USER_MISMATCH: _ErrorReason.ValueType  # 48
+    """FAILED_PRECONDITION: the session does not belong to the request's `user_id`."""
     ERROR_REASON_SESSION_BUSY: _ErrorReason.ValueType  # 50
     """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`."""
     ERROR_REASON_ATTEMPT_STALE: _ErrorReason.ValueType  # 51
@@ -263,6 +265,8 @@ ERROR_REASON_PRICE_UNKNOWN: ErrorReason.ValueType  # 46
 """FAILED_PRECONDITION, or a failed turn: the owner has a `usd_per_day`, and the model or CLI has no price to count."""
 ERROR_REASON_TURN_NOT_RETRYABLE: ErrorReason.ValueType  # 47
 """FAILED_PRECONDITION: the turn did not fail and was not interrupted, was retried already, or has later turns."""
+ERROR_REASON_USER_MISMATCH: ErrorReason.ValueType  # 48
+"""FAILED_PRECONDITION: the session does not belong to the request's `user_id`."""
 ERROR_REASON_SESSION_BUSY: ErrorReason.ValueType  # 50
 """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`."""
 ERROR_REASON_ATTEMPT_STALE: ErrorReason.ValueType  # 51

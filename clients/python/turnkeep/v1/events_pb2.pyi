@@ -128,6 +128,7 @@ class Event(_message.Message):
     TOOL_CALL_DELTA_FIELD_NUMBER: _builtins.int
     TURN_QUEUED_FIELD_NUMBER: _builtins.int
     TOOL_BACKGROUNDED_FIELD_NUMBER: _builtins.int
+    SESSION_UPDATED_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
     turn_id: _builtins.str
@@ -244,6 +245,10 @@ class Event(_message.Message):
     def tool_backgrounded(self) -> Global___ToolBackgrounded:
         """The model was told that a call is pending. Its later events keep this `turn_id`, and may follow the turn's end."""
 
+    @_builtins.property
+    def session_updated(self) -> Global___SessionUpdated:
+        """`UpdateSession` changed the labels, the user or the title."""
+
     def __init__(
         self,
         *,
@@ -277,12 +282,13 @@ class Event(_message.Message):
         tool_call_delta: Global___ToolCallDelta | None = ...,
         turn_queued: Global___TurnQueued | None = ...,
         tool_backgrounded: Global___ToolBackgrounded | None = ...,
+        session_updated: Global___SessionUpdated | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "session_created", b"session_created", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "session_created", b"session_created", "session_updated", b"session_updated", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "session_updated", b"session_updated", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_started", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat", "message_imported", "tool_queued", "child_event", "compacted", "backend_event", "tool_call_delta", "turn_queued", "tool_backgrounded"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_started", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat", "message_imported", "tool_queued", "child_event", "compacted", "backend_event", "tool_call_delta", "turn_queued", "tool_backgrounded", "session_updated"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -311,6 +317,58 @@ class SessionCreated(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___SessionCreated: _TypeAlias = SessionCreated  # noqa: Y015
+
+@_typing.final
+class SessionUpdated(_message.Message):
+    """What a session has after `UpdateSession`."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class LabelsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    LABELS_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
+    user_id: _builtins.str
+    """Its end user. Empty if it has none."""
+    title: _builtins.str
+    """Its title. Empty if it has none."""
+    @_builtins.property
+    def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """All of its labels."""
+
+    def __init__(
+        self,
+        *,
+        labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        user_id: _builtins.str = ...,
+        title: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["labels", b"labels", "title", b"title", "user_id", b"user_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SessionUpdated: _TypeAlias = SessionUpdated  # noqa: Y015
 
 @_typing.final
 class ConfigChanged(_message.Message):

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from turnkeep.v1 import events_pb2 as turnkeep_dot_v1_dot_events__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16turnkeep/v1/feed.proto\x12\x0bturnkeep.v1\x1a\x18turnkeep/v1/events.proto\"\xf5\x01\n\x10WatchFeedRequest\x12\x16\n\x06\x63ursor\x18\x01 \x01(\tR\x06\x63ursor\x12\x14\n\x05kinds\x18\x02 \x03(\tR\x05kinds\x12\x41\n\x06labels\x18\x03 \x03(\x0b\x32).turnkeep.v1.WatchFeedRequest.LabelsEntryR\x06labels\x12\x14\n\x05owner\x18\x04 \x01(\tR\x05owner\x12\x1f\n\x0b\x66rom_oldest\x18\x05 \x01(\x08R\nfromOldest\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xa7\x02\n\x11WatchFeedResponse\x12(\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\x12\x1f\n\x0bsession_key\x18\x03 \x01(\tR\nsessionKey\x12\x42\n\x06labels\x18\x04 \x03(\x0b\x32*.turnkeep.v1.WatchFeedResponse.LabelsEntryR\x06labels\x12\x14\n\x05owner\x18\x05 \x01(\tR\x05owner\x12\x1a\n\x08released\x18\x06 \x01(\x08R\x08released\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x42>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16turnkeep/v1/feed.proto\x12\x0bturnkeep.v1\x1a\x18turnkeep/v1/events.proto\"\xf5\x01\n\x10WatchFeedRequest\x12\x16\n\x06\x63ursor\x18\x01 \x01(\tR\x06\x63ursor\x12\x14\n\x05kinds\x18\x02 \x03(\tR\x05kinds\x12\x41\n\x06labels\x18\x03 \x03(\x0b\x32).turnkeep.v1.WatchFeedRequest.LabelsEntryR\x06labels\x12\x14\n\x05owner\x18\x04 \x01(\tR\x05owner\x12\x1f\n\x0b\x66rom_oldest\x18\x05 \x01(\x08R\nfromOldest\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xc0\x02\n\x11WatchFeedResponse\x12(\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\x12\x16\n\x06\x63ursor\x18\x02 \x01(\tR\x06\x63ursor\x12\x1f\n\x0bsession_key\x18\x03 \x01(\tR\nsessionKey\x12\x42\n\x06labels\x18\x04 \x03(\x0b\x32*.turnkeep.v1.WatchFeedResponse.LabelsEntryR\x06labels\x12\x14\n\x05owner\x18\x05 \x01(\tR\x05owner\x12\x1a\n\x08released\x18\x06 \x01(\x08R\x08released\x12\x17\n\x07user_id\x18\x07 \x01(\tR\x06userId\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x42>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,7 +42,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WATCHFEEDREQUEST_LABELSENTRY']._serialized_start=254
   _globals['_WATCHFEEDREQUEST_LABELSENTRY']._serialized_end=311
   _globals['_WATCHFEEDRESPONSE']._serialized_start=314
-  _globals['_WATCHFEEDRESPONSE']._serialized_end=609
+  _globals['_WATCHFEEDRESPONSE']._serialized_end=634
   _globals['_WATCHFEEDRESPONSE_LABELSENTRY']._serialized_start=254
   _globals['_WATCHFEEDRESPONSE_LABELSENTRY']._serialized_end=311
 # @@protoc_insertion_point(module_scope)

@@ -113,6 +113,7 @@ class WatchFeedResponse(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     RELEASED_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     cursor: _builtins.str
     """Opaque. Pass it to go on after this response."""
     session_key: _builtins.str
@@ -121,8 +122,10 @@ class WatchFeedResponse(_message.Message):
     """The session's owner."""
     released: _builtins.bool
     """Whether the session has been released. The event then has only its ids, sequence, time and kind, and there is no
-    key and no label.
+    key, label or user.
     """
+    user_id: _builtins.str
+    """The session's end user. Empty if it has none."""
     @_builtins.property
     def event(self) -> _events_pb2.Event:
         """Unset in the first response, and in those that keep a quiet stream open and its cursor fresh."""
@@ -140,10 +143,11 @@ class WatchFeedResponse(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         owner: _builtins.str = ...,
         released: _builtins.bool = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "event", b"event", "labels", b"labels", "owner", b"owner", "released", b"released", "session_key", b"session_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "event", b"event", "labels", b"labels", "owner", b"owner", "released", b"released", "session_key", b"session_key", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -61,6 +61,7 @@ class RunRequest(_message.Message):
     LABELS_FIELD_NUMBER: _builtins.int
     MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -81,6 +82,10 @@ class RunRequest(_message.Message):
     """
     priority: _turns_pb2.Priority.ValueType
     """Unset is normal. A message that steers a turn leaves its priority as it is."""
+    user_id: _builtins.str
+    """The end user that the session belongs to, if this call makes it. A session that exists must be this user's already,
+    or the call is FAILED_PRECONDITION. Empty checks nothing.
+    """
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
@@ -112,10 +117,11 @@ class RunRequest(_message.Message):
         labels: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         merge_config: _builtins.bool = ...,
         priority: _turns_pb2.Priority.ValueType = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -186,6 +192,7 @@ class RunStreamRequest(_message.Message):
     SKIP_DELTAS_FIELD_NUMBER: _builtins.int
     MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -214,6 +221,8 @@ class RunStreamRequest(_message.Message):
     """
     priority: _turns_pb2.Priority.ValueType
     """Unset is normal. A message that steers a turn leaves its priority as it is."""
+    user_id: _builtins.str
+    """As in `RunRequest`."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
@@ -248,10 +257,11 @@ class RunStreamRequest(_message.Message):
         skip_deltas: _builtins.bool = ...,
         merge_config: _builtins.bool = ...,
         priority: _turns_pb2.Priority.ValueType = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_on_cancel", b"abort_on_cancel", "after_sequence", b"after_sequence", "attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "skip_deltas", b"skip_deltas", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_on_cancel", b"abort_on_cancel", "after_sequence", b"after_sequence", "attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "skip_deltas", b"skip_deltas", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -324,6 +334,7 @@ class StartRequest(_message.Message):
     MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -344,6 +355,8 @@ class StartRequest(_message.Message):
     """
     priority: _turns_pb2.Priority.ValueType
     """Unset is normal. A message that steers a turn leaves its priority as it is."""
+    user_id: _builtins.str
+    """As in `RunRequest`."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
@@ -382,10 +395,11 @@ class StartRequest(_message.Message):
         merge_config: _builtins.bool = ...,
         priority: _turns_pb2.Priority.ValueType = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time", "task", b"task"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -435,6 +449,7 @@ class SendMessageRequest(_message.Message):
     MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session. Give this or `session_key`."""
     session_key: _builtins.str
@@ -451,6 +466,8 @@ class SendMessageRequest(_message.Message):
     """As in `RunRequest`."""
     priority: _turns_pb2.Priority.ValueType
     """Unset is normal. A message that steers a turn leaves its priority as it is."""
+    user_id: _builtins.str
+    """As in `RunRequest`."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
@@ -484,10 +501,11 @@ class SendMessageRequest(_message.Message):
         merge_config: _builtins.bool = ...,
         priority: _turns_pb2.Priority.ValueType = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "merge_config", b"merge_config", "message", b"message", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "merge_config", b"merge_config", "message", b"message", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -29,7 +29,7 @@ from turnkeep.v1 import sessions_pb2 as turnkeep_dot_v1_dot_sessions__pb2
 from turnkeep.v1 import turns_pb2 as turnkeep_dot_v1_dot_turns__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"turnkeep/v1/session_requests.proto\x12\x0bturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/events.proto\x1a\x1aturnkeep/v1/sessions.proto\x1a\x17turnkeep/v1/turns.proto\"\xc1\x02\n\x14\x43reateSessionRequest\x12\x1f\n\x0bsession_key\x18\x01 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x02 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12\x45\n\x06labels\x18\x03 \x03(\x0b\x32-.turnkeep.v1.CreateSessionRequest.LabelsEntryR\x06labels\x12\x35\n\x08messages\x18\x04 \x03(\x0b\x32\x19.turnkeep.v1.AgentMessageR\x08messages\x12\x1d\n\nrequest_id\x18\x05 \x01(\tR\trequestId\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"G\n\x15\x43reateSessionResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"O\n\rStatusRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x02 \x01(\tR\nsessionKey\"@\n\x0eStatusResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"\x8d\x01\n\x0cWatchRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12%\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x03R\rafterSequence\x12\x16\n\x06\x66ollow\x18\x03 \x01(\x08R\x06\x66ollow\x12\x1f\n\x0bskip_deltas\x18\x04 \x01(\x08R\nskipDeltas\"Q\n\rWatchResponse\x12(\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\x12\x16\n\x06\x63ursor\x18\x02 \x01(\x03R\x06\x63ursor\"\xb8\x03\n\x13ListSessionsRequest\x12/\n\x06states\x18\x01 \x03(\x0e\x32\x17.turnkeep.v1.AgentStateR\x06states\x12\x44\n\x06labels\x18\x02 \x03(\x0b\x32,.turnkeep.v1.ListSessionsRequest.LabelsEntryR\x06labels\x12\x32\n\x15has_pending_approvals\x18\x03 \x01(\x08R\x13hasPendingApprovals\x12=\n\x0cstate_before\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x0bstateBefore\x12*\n\x11parent_session_id\x18\x05 \x01(\tR\x0fparentSessionId\x12\x1b\n\tpage_size\x18\x06 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x07 \x01(\tR\tpageToken\x12\x14\n\x05owner\x18\x08 \x01(\tR\x05owner\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"p\n\x14ListSessionsResponse\x12\x30\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.turnkeep.v1.SessionR\x08sessions\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"v\n\x11ListEventsRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12%\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x03R\rafterSequence\x12\x1b\n\tpage_size\x18\x03 \x01(\x05R\x08pageSize\"[\n\x12ListEventsResponse\x12*\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.turnkeep.v1.EventR\x06\x65vents\x12\x19\n\x08has_more\x18\x02 \x01(\x08R\x07hasMore\"I\n\x0fReadBlobRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07\x62lob_id\x18\x02 \x01(\tR\x06\x62lobId\"&\n\x10ReadBlobResponse\x12\x12\n\x04\x64\x61ta\x18\x01 \x01(\x0cR\x04\x64\x61ta\"6\n\x15ReleaseSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\"4\n\x16ReleaseSessionResponse\x12\x1a\n\x08released\x18\x01 \x01(\x08R\x08released\"\xac\x01\n\x12\x46orkSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12&\n\x0fthrough_turn_id\x18\x02 \x01(\tR\rthroughTurnId\x12\x30\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12\x1d\n\nrequest_id\x18\x04 \x01(\tR\trequestId\"E\n\x13\x46orkSessionResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07sessionB>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"turnkeep/v1/session_requests.proto\x12\x0bturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/events.proto\x1a\x1aturnkeep/v1/sessions.proto\x1a\x17turnkeep/v1/turns.proto\"\xda\x02\n\x14\x43reateSessionRequest\x12\x1f\n\x0bsession_key\x18\x01 \x01(\tR\nsessionKey\x12\x30\n\x06\x63onfig\x18\x02 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12\x45\n\x06labels\x18\x03 \x03(\x0b\x32-.turnkeep.v1.CreateSessionRequest.LabelsEntryR\x06labels\x12\x35\n\x08messages\x18\x04 \x03(\x0b\x32\x19.turnkeep.v1.AgentMessageR\x08messages\x12\x1d\n\nrequest_id\x18\x05 \x01(\tR\trequestId\x12\x17\n\x07user_id\x18\x06 \x01(\tR\x06userId\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"G\n\x15\x43reateSessionResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"\xb9\x02\n\x14UpdateSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x45\n\x06labels\x18\x02 \x03(\x0b\x32-.turnkeep.v1.UpdateSessionRequest.LabelsEntryR\x06labels\x12#\n\rremove_labels\x18\x03 \x03(\tR\x0cremoveLabels\x12\x17\n\x07user_id\x18\x04 \x01(\tR\x06userId\x12\x19\n\x05title\x18\x05 \x01(\tH\x00R\x05title\x88\x01\x01\x12\x1d\n\nrequest_id\x18\x06 \x01(\tR\trequestId\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x42\x08\n\x06_title\"G\n\x15UpdateSessionResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"O\n\rStatusRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n\x0bsession_key\x18\x02 \x01(\tR\nsessionKey\"@\n\x0eStatusResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"\x8d\x01\n\x0cWatchRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12%\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x03R\rafterSequence\x12\x16\n\x06\x66ollow\x18\x03 \x01(\x08R\x06\x66ollow\x12\x1f\n\x0bskip_deltas\x18\x04 \x01(\x08R\nskipDeltas\"Q\n\rWatchResponse\x12(\n\x05\x65vent\x18\x01 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\x12\x16\n\x06\x63ursor\x18\x02 \x01(\x03R\x06\x63ursor\"\xd1\x03\n\x13ListSessionsRequest\x12/\n\x06states\x18\x01 \x03(\x0e\x32\x17.turnkeep.v1.AgentStateR\x06states\x12\x44\n\x06labels\x18\x02 \x03(\x0b\x32,.turnkeep.v1.ListSessionsRequest.LabelsEntryR\x06labels\x12\x32\n\x15has_pending_approvals\x18\x03 \x01(\x08R\x13hasPendingApprovals\x12=\n\x0cstate_before\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x0bstateBefore\x12*\n\x11parent_session_id\x18\x05 \x01(\tR\x0fparentSessionId\x12\x1b\n\tpage_size\x18\x06 \x01(\x05R\x08pageSize\x12\x1d\n\npage_token\x18\x07 \x01(\tR\tpageToken\x12\x14\n\x05owner\x18\x08 \x01(\tR\x05owner\x12\x17\n\x07user_id\x18\t \x01(\tR\x06userId\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"p\n\x14ListSessionsResponse\x12\x30\n\x08sessions\x18\x01 \x03(\x0b\x32\x14.turnkeep.v1.SessionR\x08sessions\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"v\n\x11ListEventsRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12%\n\x0e\x61\x66ter_sequence\x18\x02 \x01(\x03R\rafterSequence\x12\x1b\n\tpage_size\x18\x03 \x01(\x05R\x08pageSize\"[\n\x12ListEventsResponse\x12*\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.turnkeep.v1.EventR\x06\x65vents\x12\x19\n\x08has_more\x18\x02 \x01(\x08R\x07hasMore\"I\n\x0fReadBlobRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07\x62lob_id\x18\x02 \x01(\tR\x06\x62lobId\"&\n\x10ReadBlobResponse\x12\x12\n\x04\x64\x61ta\x18\x01 \x01(\x0cR\x04\x64\x61ta\"6\n\x15ReleaseSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\"4\n\x16ReleaseSessionResponse\x12\x1a\n\x08released\x18\x01 \x01(\x08R\x08released\"\xac\x01\n\x12\x46orkSessionRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12&\n\x0fthrough_turn_id\x18\x02 \x01(\tR\rthroughTurnId\x12\x30\n\x06\x63onfig\x18\x03 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\x12\x1d\n\nrequest_id\x18\x04 \x01(\tR\trequestId\"E\n\x13\x46orkSessionResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07sessionB>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,42 +39,50 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.turnkeep.v1P\001Z)turnkeep.example/go/turnkeepv1;turnkeepv1'
   _globals['_CREATESESSIONREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_CREATESESSIONREQUEST_LABELSENTRY']._serialized_options = b'8\001'
+  _globals['_UPDATESESSIONREQUEST_LABELSENTRY']._loaded_options = None
+  _globals['_UPDATESESSIONREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_CREATESESSIONREQUEST']._serialized_start=196
-  _globals['_CREATESESSIONREQUEST']._serialized_end=517
-  _globals['_CREATESESSIONREQUEST_LABELSENTRY']._serialized_start=460
-  _globals['_CREATESESSIONREQUEST_LABELSENTRY']._serialized_end=517
-  _globals['_CREATESESSIONRESPONSE']._serialized_start=519
-  _globals['_CREATESESSIONRESPONSE']._serialized_end=590
-  _globals['_STATUSREQUEST']._serialized_start=592
-  _globals['_STATUSREQUEST']._serialized_end=671
-  _globals['_STATUSRESPONSE']._serialized_start=673
-  _globals['_STATUSRESPONSE']._serialized_end=737
-  _globals['_WATCHREQUEST']._serialized_start=740
-  _globals['_WATCHREQUEST']._serialized_end=881
-  _globals['_WATCHRESPONSE']._serialized_start=883
-  _globals['_WATCHRESPONSE']._serialized_end=964
-  _globals['_LISTSESSIONSREQUEST']._serialized_start=967
-  _globals['_LISTSESSIONSREQUEST']._serialized_end=1407
-  _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_start=460
-  _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_end=517
-  _globals['_LISTSESSIONSRESPONSE']._serialized_start=1409
-  _globals['_LISTSESSIONSRESPONSE']._serialized_end=1521
-  _globals['_LISTEVENTSREQUEST']._serialized_start=1523
-  _globals['_LISTEVENTSREQUEST']._serialized_end=1641
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=1643
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=1734
-  _globals['_READBLOBREQUEST']._serialized_start=1736
-  _globals['_READBLOBREQUEST']._serialized_end=1809
-  _globals['_READBLOBRESPONSE']._serialized_start=1811
-  _globals['_READBLOBRESPONSE']._serialized_end=1849
-  _globals['_RELEASESESSIONREQUEST']._serialized_start=1851
-  _globals['_RELEASESESSIONREQUEST']._serialized_end=1905
-  _globals['_RELEASESESSIONRESPONSE']._serialized_start=1907
-  _globals['_RELEASESESSIONRESPONSE']._serialized_end=1959
-  _globals['_FORKSESSIONREQUEST']._serialized_start=1962
-  _globals['_FORKSESSIONREQUEST']._serialized_end=2134
-  _globals['_FORKSESSIONRESPONSE']._serialized_start=2136
-  _globals['_FORKSESSIONRESPONSE']._serialized_end=2205
+  _globals['_CREATESESSIONREQUEST']._serialized_end=542
+  _globals['_CREATESESSIONREQUEST_LABELSENTRY']._serialized_start=485
+  _globals['_CREATESESSIONREQUEST_LABELSENTRY']._serialized_end=542
+  _globals['_CREATESESSIONRESPONSE']._serialized_start=544
+  _globals['_CREATESESSIONRESPONSE']._serialized_end=615
+  _globals['_UPDATESESSIONREQUEST']._serialized_start=618
+  _globals['_UPDATESESSIONREQUEST']._serialized_end=931
+  _globals['_UPDATESESSIONREQUEST_LABELSENTRY']._serialized_start=485
+  _globals['_UPDATESESSIONREQUEST_LABELSENTRY']._serialized_end=542
+  _globals['_UPDATESESSIONRESPONSE']._serialized_start=933
+  _globals['_UPDATESESSIONRESPONSE']._serialized_end=1004
+  _globals['_STATUSREQUEST']._serialized_start=1006
+  _globals['_STATUSREQUEST']._serialized_end=1085
+  _globals['_STATUSRESPONSE']._serialized_start=1087
+  _globals['_STATUSRESPONSE']._serialized_end=1151
+  _globals['_WATCHREQUEST']._serialized_start=1154
+  _globals['_WATCHREQUEST']._serialized_end=1295
+  _globals['_WATCHRESPONSE']._serialized_start=1297
+  _globals['_WATCHRESPONSE']._serialized_end=1378
+  _globals['_LISTSESSIONSREQUEST']._serialized_start=1381
+  _globals['_LISTSESSIONSREQUEST']._serialized_end=1846
+  _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_start=485
+  _globals['_LISTSESSIONSREQUEST_LABELSENTRY']._serialized_end=542
+  _globals['_LISTSESSIONSRESPONSE']._serialized_start=1848
+  _globals['_LISTSESSIONSRESPONSE']._serialized_end=1960
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1962
+  _globals['_LISTEVENTSREQUEST']._serialized_end=2080
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=2082
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=2173
+  _globals['_READBLOBREQUEST']._serialized_start=2175
+  _globals['_READBLOBREQUEST']._serialized_end=2248
+  _globals['_READBLOBRESPONSE']._serialized_start=2250
+  _globals['_READBLOBRESPONSE']._serialized_end=2288
+  _globals['_RELEASESESSIONREQUEST']._serialized_start=2290
+  _globals['_RELEASESESSIONREQUEST']._serialized_end=2344
+  _globals['_RELEASESESSIONRESPONSE']._serialized_start=2346
+  _globals['_RELEASESESSIONRESPONSE']._serialized_end=2398
+  _globals['_FORKSESSIONREQUEST']._serialized_start=2401
+  _globals['_FORKSESSIONREQUEST']._serialized_end=2573
+  _globals['_FORKSESSIONRESPONSE']._serialized_start=2575
+  _globals['_FORKSESSIONRESPONSE']._serialized_end=2644
 # @@protoc_insertion_point(module_scope)

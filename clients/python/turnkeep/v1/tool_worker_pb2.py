@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from turnkeep.v1 import tools_pb2 as turnkeep_dot_v1_dot_tools__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dturnkeep/v1/tool_worker.proto\x12\x0bturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17turnkeep/v1/tools.proto\"H\n\x13PollToolCallRequest\x12\x14\n\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1b\n\tworker_id\x18\x02 \x01(\tR\x08workerId\"\xfe\x02\n\x14PollToolCallResponse\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x1d\n\nsession_id\x18\x02 \x01(\tR\tsessionId\x12\x14\n\x05token\x18\x03 \x01(\tR\x05token\x12!\n\x0c\x63ontext_json\x18\x04 \x01(\tR\x0b\x63ontextJson\x12H\n\x12heartbeat_interval\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\x11heartbeatInterval\x12X\n\rtrace_context\x18\x06 \x03(\x0b\x32\x33.turnkeep.v1.PollToolCallResponse.TraceContextEntryR\x0ctraceContext\x1a?\n\x11TraceContextEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"0\n\x18HeartbeatToolCallRequest\x12\x14\n\x05token\x18\x01 \x01(\tR\x05token\"9\n\x19HeartbeatToolCallResponse\x12\x1c\n\tcancelled\x18\x01 \x01(\x08R\tcancelled\"_\n\x16RespondToolCallRequest\x12\x14\n\x05token\x18\x01 \x01(\tR\x05token\x12/\n\x06result\x18\x02 \x01(\x0b\x32\x17.turnkeep.v1.ToolResultR\x06result\"\x19\n\x17RespondToolCallResponse2\xaa\x02\n\x11ToolWorkerService\x12S\n\x0cPollToolCall\x12 .turnkeep.v1.PollToolCallRequest\x1a!.turnkeep.v1.PollToolCallResponse\x12\x62\n\x11HeartbeatToolCall\x12%.turnkeep.v1.HeartbeatToolCallRequest\x1a&.turnkeep.v1.HeartbeatToolCallResponse\x12\\\n\x0fRespondToolCall\x12#.turnkeep.v1.RespondToolCallRequest\x1a$.turnkeep.v1.RespondToolCallResponseB>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dturnkeep/v1/tool_worker.proto\x12\x0bturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x17turnkeep/v1/tools.proto\"H\n\x13PollToolCallRequest\x12\x14\n\x05queue\x18\x01 \x01(\tR\x05queue\x12\x1b\n\tworker_id\x18\x02 \x01(\tR\x08workerId\"\x97\x03\n\x14PollToolCallResponse\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x1d\n\nsession_id\x18\x02 \x01(\tR\tsessionId\x12\x14\n\x05token\x18\x03 \x01(\tR\x05token\x12!\n\x0c\x63ontext_json\x18\x04 \x01(\tR\x0b\x63ontextJson\x12H\n\x12heartbeat_interval\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\x11heartbeatInterval\x12X\n\rtrace_context\x18\x06 \x03(\x0b\x32\x33.turnkeep.v1.PollToolCallResponse.TraceContextEntryR\x0ctraceContext\x12\x17\n\x07user_id\x18\x07 \x01(\tR\x06userId\x1a?\n\x11TraceContextEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"0\n\x18HeartbeatToolCallRequest\x12\x14\n\x05token\x18\x01 \x01(\tR\x05token\"9\n\x19HeartbeatToolCallResponse\x12\x1c\n\tcancelled\x18\x01 \x01(\x08R\tcancelled\"_\n\x16RespondToolCallRequest\x12\x14\n\x05token\x18\x01 \x01(\tR\x05token\x12/\n\x06result\x18\x02 \x01(\x0b\x32\x17.turnkeep.v1.ToolResultR\x06result\"\x19\n\x17RespondToolCallResponse2\xaa\x02\n\x11ToolWorkerService\x12S\n\x0cPollToolCall\x12 .turnkeep.v1.PollToolCallRequest\x1a!.turnkeep.v1.PollToolCallResponse\x12\x62\n\x11HeartbeatToolCall\x12%.turnkeep.v1.HeartbeatToolCallRequest\x1a&.turnkeep.v1.HeartbeatToolCallResponse\x12\\\n\x0fRespondToolCall\x12#.turnkeep.v1.RespondToolCallRequest\x1a$.turnkeep.v1.RespondToolCallResponseB>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -39,17 +39,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_POLLTOOLCALLREQUEST']._serialized_start=103
   _globals['_POLLTOOLCALLREQUEST']._serialized_end=175
   _globals['_POLLTOOLCALLRESPONSE']._serialized_start=178
-  _globals['_POLLTOOLCALLRESPONSE']._serialized_end=560
-  _globals['_POLLTOOLCALLRESPONSE_TRACECONTEXTENTRY']._serialized_start=497
-  _globals['_POLLTOOLCALLRESPONSE_TRACECONTEXTENTRY']._serialized_end=560
-  _globals['_HEARTBEATTOOLCALLREQUEST']._serialized_start=562
-  _globals['_HEARTBEATTOOLCALLREQUEST']._serialized_end=610
-  _globals['_HEARTBEATTOOLCALLRESPONSE']._serialized_start=612
-  _globals['_HEARTBEATTOOLCALLRESPONSE']._serialized_end=669
-  _globals['_RESPONDTOOLCALLREQUEST']._serialized_start=671
-  _globals['_RESPONDTOOLCALLREQUEST']._serialized_end=766
-  _globals['_RESPONDTOOLCALLRESPONSE']._serialized_start=768
-  _globals['_RESPONDTOOLCALLRESPONSE']._serialized_end=793
-  _globals['_TOOLWORKERSERVICE']._serialized_start=796
-  _globals['_TOOLWORKERSERVICE']._serialized_end=1094
+  _globals['_POLLTOOLCALLRESPONSE']._serialized_end=585
+  _globals['_POLLTOOLCALLRESPONSE_TRACECONTEXTENTRY']._serialized_start=522
+  _globals['_POLLTOOLCALLRESPONSE_TRACECONTEXTENTRY']._serialized_end=585
+  _globals['_HEARTBEATTOOLCALLREQUEST']._serialized_start=587
+  _globals['_HEARTBEATTOOLCALLREQUEST']._serialized_end=635
+  _globals['_HEARTBEATTOOLCALLRESPONSE']._serialized_start=637
+  _globals['_HEARTBEATTOOLCALLRESPONSE']._serialized_end=694
+  _globals['_RESPONDTOOLCALLREQUEST']._serialized_start=696
+  _globals['_RESPONDTOOLCALLREQUEST']._serialized_end=791
+  _globals['_RESPONDTOOLCALLRESPONSE']._serialized_start=793
+  _globals['_RESPONDTOOLCALLRESPONSE']._serialized_end=818
+  _globals['_TOOLWORKERSERVICE']._serialized_start=821
+  _globals['_TOOLWORKERSERVICE']._serialized_end=1119
 # @@protoc_insertion_point(module_scope)

@@ -78,12 +78,15 @@ class PollToolCallResponse(_message.Message):
     CONTEXT_JSON_FIELD_NUMBER: _builtins.int
     HEARTBEAT_INTERVAL_FIELD_NUMBER: _builtins.int
     TRACE_CONTEXT_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The call's session, for `ReadBlob`."""
     token: _builtins.str
     """For `HeartbeatToolCall` and `RespondToolCall`. Opaque."""
     context_json: _builtins.str
     """What the turn's request gave. May be empty."""
+    user_id: _builtins.str
+    """The session's end user. Empty if it has none."""
     @_builtins.property
     def call(self) -> _tools_pb2.ToolCall:
         """Unset if the poll timed out. Its id is an idempotency key; its `expire_time` is the tool's time-out."""
@@ -105,10 +108,11 @@ class PollToolCallResponse(_message.Message):
         context_json: _builtins.str = ...,
         heartbeat_interval: _duration_pb2.Duration | None = ...,
         trace_context: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "heartbeat_interval", b"heartbeat_interval"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "context_json", b"context_json", "heartbeat_interval", b"heartbeat_interval", "session_id", b"session_id", "token", b"token", "trace_context", b"trace_context"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call", b"call", "context_json", b"context_json", "heartbeat_interval", b"heartbeat_interval", "session_id", b"session_id", "token", b"token", "trace_context", b"trace_context", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -64,6 +64,7 @@ class TurnSummary(_message.Message):
     RETRIED_BY_TURN_ID_FIELD_NUMBER: _builtins.int
     ORIGIN_FIELD_NUMBER: _builtins.int
     DUE_TIME_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Its session."""
     session_key: _builtins.str
@@ -84,6 +85,8 @@ class TurnSummary(_message.Message):
     """The turn that `RetryTurn` made from this one. Empty if there is none."""
     origin: _turns_pb2.MessageOrigin.ValueType
     """Who or what its message came from."""
+    user_id: _builtins.str
+    """Its session's end user. Empty if it has none."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """That session's labels."""
@@ -132,10 +135,11 @@ class TurnSummary(_message.Message):
         retried_by_turn_id: _builtins.str = ...,
         origin: _turns_pb2.MessageOrigin.ValueType = ...,
         due_time: _timestamp_pb2.Timestamp | None = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "due_time", b"due_time", "end_time", b"end_time", "error", b"error", "start_time", b"start_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "due_time", b"due_time", "end_time", b"end_time", "error", b"error", "interrupt_reason", b"interrupt_reason", "labels", b"labels", "origin", b"origin", "owner", b"owner", "priority", b"priority", "retried_by_turn_id", b"retried_by_turn_id", "retry_of_turn_id", b"retry_of_turn_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time", "state", b"state", "turn_id", b"turn_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "due_time", b"due_time", "end_time", b"end_time", "error", b"error", "interrupt_reason", b"interrupt_reason", "labels", b"labels", "origin", b"origin", "owner", b"owner", "priority", b"priority", "retried_by_turn_id", b"retried_by_turn_id", "retry_of_turn_id", b"retry_of_turn_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time", "state", b"state", "turn_id", b"turn_id", "usage", b"usage", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -176,6 +180,7 @@ class ListTurnsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The turns of this session. Empty: of every root session."""
     page_size: _builtins.int
@@ -184,6 +189,8 @@ class ListTurnsRequest(_message.Message):
     """The `next_page_token` of the page before, with the same filters. Empty is the first page."""
     owner: _builtins.str
     """As in `ListSessionsRequest`."""
+    user_id: _builtins.str
+    """Turns whose session is this end user's. Empty: no filter."""
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[_turns_pb2.AgentState.ValueType]:
         """Turns in any of these states. Empty: in any state."""
@@ -216,10 +223,11 @@ class ListTurnsRequest(_message.Message):
         page_size: _builtins.int = ...,
         page_token: _builtins.str = ...,
         owner: _builtins.str = ...,
+        user_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "error_reasons", b"error_reasons", "labels", b"labels", "owner", b"owner", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id", "start_time", b"start_time", "states", b"states"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "error_reasons", b"error_reasons", "labels", b"labels", "owner", b"owner", "page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id", "start_time", b"start_time", "states", b"states", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -26,6 +26,7 @@ RULES = {
     "RunStream": Rule(("run",), pool="streams", lane=MESSAGES),
     "Start": Rule(("run",), lane=MESSAGES),
     "CreateSession": Rule(("run",), lane=MESSAGES),
+    "UpdateSession": Rule(("run",)),
     "ForkSession": Rule(("run",), lane=MESSAGES),
     "SendMessage": Rule(("run",), lane=MESSAGES),
     "RetryTurn": Rule(("run",), lane=MESSAGES),

@@ -32,6 +32,10 @@ def session_id(value: str) -> str:
     return identifier("session_id", value, required=True)
 
 
+def user_id(value: str, *, required: bool = False) -> str:
+    return identifier("user_id", text("user_id", value, limits.USER_ID_BYTES), required=required)
+
+
 def session_names(by_id: str, by_key: str, *, required: bool) -> None:
     identifier("session_id", by_id)
     identifier("session_key", by_key)

@@ -8,8 +8,8 @@ from turnkeep_server.api.checks import fields
 from turnkeep_server.api.checks.payloads import parse_payload
 from turnkeep_server.api.handlers.services import Services
 from turnkeep_server.base import limits
-from turnkeep_server.base.errors import Refusal, invalid
-from turnkeep_server.core.rules import answers, control
+from turnkeep_server.base.errors import Refusal, invalid, quoted
+from turnkeep_server.core.rules import answers, control, updates
 from turnkeep_server.runners.toolsets import ANY_OBJECT
 from turnkeep_server.schemas.checks import mismatch
 
@@ -59,6 +59,26 @@ async def stop(services: Services, request: v1.StopRequest, rpc: Rpc) -> v1.Stop
         rpc.caller(), fields.session_id(request.session_id), control.stop
     )
     return v1.StopResponse(session=session)
+
+
+async def update_session(
+    services: Services, request: v1.UpdateSessionRequest, rpc: Rpc
+) -> v1.UpdateSessionResponse:
+    session_id = fields.session_id(request.session_id)
+    fields.count("remove_labels", len(request.remove_labels), limits.LABELS)
+    for key in request.remove_labels:
+        if fields.identifier("remove_labels", key) in request.labels:
+            raise invalid("remove_labels", f"{quoted(key)} is in labels too; name it in only one")
+    title = fields.text("title", request.title, limits.TITLE_BYTES)
+    given = updates.Update(
+        fields.labels(request.labels),
+        set(request.remove_labels),
+        fields.user_id(request.user_id),
+        title if request.HasField("title") else None,
+    )
+    caller = rpc.caller(request.request_id)
+    session = await services.sessions.commands.update(caller, session_id, given)
+    return v1.UpdateSessionResponse(session=session)
 
 
 async def release_session(

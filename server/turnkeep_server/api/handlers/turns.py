@@ -63,7 +63,8 @@ async def send_message(
     services: Services, request: v1.SendMessageRequest, rpc: Rpc
 ) -> v1.SendMessageResponse:
     fields.session_names(request.session_id, request.session_key, required=True)
-    target = Target(request.session_id, request.session_key, may_create=False)
+    user_id = fields.user_id(request.user_id)
+    target = Target(request.session_id, request.session_key, may_create=False, user_id=user_id)
     message = await _incoming(services, request, rpc, "message", request.message)
     caller = rpc.caller(request.request_id)
     with await services.sessions.intake.admit(caller, target, message) as turn:
@@ -95,6 +96,7 @@ async def create_session(
     target = Target(
         session_key=fields.identifier("session_key", request.session_key),
         labels=fields.labels(request.labels),
+        user_id=fields.user_id(request.user_id),
     )
     config = await check_config(request.config) if request.HasField("config") else None
     await _check_history(services, request.messages, rpc)
@@ -135,6 +137,7 @@ async def _task(
         request.session_id,
         request.session_key,
         labels=fields.labels(request.labels),
+        user_id=fields.user_id(request.user_id),
         cursor=cursor,
     )
     message = await _incoming(services, request, rpc, "task", request.task)

@@ -11,7 +11,7 @@ from turnkeep_server.core.log.lifecycle import WORKS
 from turnkeep_server.core.log.records import micros
 from turnkeep_server.core.log.state import OpenCall, Phase, SessionState, State, Turn, due_time
 from turnkeep_server.core.log.tool_names import DELEGATING
-from turnkeep_server.stored.v1.record_pb2 import Record, Snapshot
+from turnkeep_server.stored.v1.record_pb2 import Origin, Record, Snapshot
 
 T = TypeVar("T")
 _END_OF_WAIT = ("turn_started", "iteration_started", "iteration_finished", "assistant_message")
@@ -75,6 +75,15 @@ def _session_created(session: SessionState, event: v1.Event, record: Record) -> 
     session.config = event.session_created.config
     session.config_sequence = event.sequence
     session.create_time = session.state_time = session.update_time
+
+
+def _session_updated(session: SessionState, event: v1.Event, _: Record) -> None:
+    updated, origin = event.session_updated, Origin()
+    origin.CopyFrom(session.origin)
+    origin.user_id, origin.title = updated.user_id, updated.title
+    origin.labels.clear()
+    origin.labels.update(updated.labels)
+    session.origin = origin
 
 
 def _config_changed(session: SessionState, event: v1.Event, _: Record) -> None:
@@ -339,6 +348,7 @@ def _consult_decided(turn: Turn, event: v1.Event, _: Record) -> None:
 
 _SESSION_FACTS: dict[str, Callable[[SessionState, v1.Event, Record], None]] = {
     "session_created": _session_created,
+    "session_updated": _session_updated,
     "config_changed": _config_changed,
     "user_message": _user_message,
     "turn_queued": _turn_queued,

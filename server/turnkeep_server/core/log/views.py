@@ -16,6 +16,8 @@ def summary_of(session: SessionState) -> v1.Session:
         session_id=session.id,
         session_key=session.origin.session_key,
         owner=session.origin.owner,
+        user_id=session.origin.user_id,
+        title=session.origin.title,
         labels=session.origin.labels,
         parent_session_id=session.origin.parent_session_id,
         forked_from_session_id=session.origin.forked_from_session_id,

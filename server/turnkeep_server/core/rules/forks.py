@@ -15,7 +15,7 @@ from turnkeep_server.core.rules.change import Change
 from turnkeep_server.stored.v1.record_pb2 import Control, Record, Snapshot
 
 # These say how the source was run, and would rename, pause or stop the fork.
-_LEFT_OUT = ("session_created", "state_changed")
+_LEFT_OUT = ("session_created", "session_updated", "state_changed")
 
 
 def last_sequence(ledger: Ledger, through_turn_id: str) -> int:
@@ -81,7 +81,7 @@ def blob_ids(message: Message) -> Iterator[str]:
     for field, value in message.ListFields():
         if field.name.endswith("blob_id"):
             yield value
-        elif field.message_type is not None:
+        elif field.message_type is not None and not field.message_type.GetOptions().map_entry:
             for each in value if field.is_repeated else [value]:
                 yield from blob_ids(each)
 

@@ -111,7 +111,11 @@ def format_for(record: Record) -> int:
     if record.HasField("control"):
         has = record.control.HasField
         return 1 + (has("reservation") or has("wait") or has("snapshot"))
+    if record.event.HasField("session_updated"):
+        return 2
     if record.HasField("origin") or record.HasField("admission"):
+        if record.origin.user_id or record.origin.title:
+            return 2
         configs = (record.origin.config, record.admission.config)
         if any(config.ByteSize() and _is_format_2(config) for config in configs):
             return 2

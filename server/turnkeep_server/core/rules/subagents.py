@@ -103,6 +103,7 @@ def _child(change: Change, parent: SessionState, name: str, config: v1.AgentConf
     if not child.sequence:
         origin = Origin(
             owner=parent.origin.owner,
+            user_id=parent.origin.user_id,
             labels=parent.origin.labels,
             config=config,
             parent_session_id=parent.id,

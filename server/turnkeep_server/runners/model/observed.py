@@ -18,7 +18,7 @@ class ObservedModel:
     def __init__(self, model: Model, name: str, session: SessionState, to: Telemetry) -> None:
         self._model = model
         self._name = name
-        self._session_id = session.id
+        self._session_id, self._user_id = session.id, session.origin.user_id
         self._parent = traces.of_turn(session.active) if session.active else None
         self._to = to
 
@@ -46,6 +46,7 @@ class ObservedModel:
             return
         provider, model = names.provider_and_model(self._name)
         optional = {
+            names.USER: self._user_id or None,
             names.TEMPERATURE: prompt.temperature,
             names.MAX_TOKENS: prompt.max_output_tokens,
             names.TIME_TO_FIRST_CHUNK: call.first_chunk,

@@ -65,6 +65,7 @@ class _Encoded:
         if new := append.new:
             fields["parent_id"] = new.parent_id
             fields["session_key"] = new.session_key
+            fields["user_id"] = new.user_id
             fields["labels"] = {key: value.encode() for key, value in new.labels.items()}
         return fields
 

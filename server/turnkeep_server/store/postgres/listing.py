@@ -13,6 +13,8 @@ def listing_query(query: SessionQuery) -> tuple[str, list[object]]:
 
     owner = "s.owner" if query.owner is None else mark(query.owner)
     tests = [f"s.owner = {owner}", f"parent_id = {mark(query.parent_id)}"]
+    if query.user_id:
+        tests.append(f"user_id = {mark(query.user_id)} AND user_id <> ''")
     if query.states:
         tests.append(f"state IN ({','.join(f'{state:d}' for state in sorted(set(query.states)))})")
     if query.has_pending_approvals:

@@ -172,6 +172,7 @@ _TABLES = (
     "turns",
     "feed",
     "deliveries",
+    "user_tokens",
 )
 
 

@@ -22,6 +22,7 @@ from turnkeep_server.store.postgres.notices import Announcer, Hearer
 from turnkeep_server.store.postgres.outbox import postgres_outbox
 from turnkeep_server.store.postgres.pool import Pool
 from turnkeep_server.store.postgres.startup import checked_connection, is_pooled, prepare_schema
+from turnkeep_server.store.postgres.users import PostgresUserWrites
 from turnkeep_server.store.rows import (
     ANY_TREE,
     ClaimRules,
@@ -34,6 +35,7 @@ from turnkeep_server.store.rows import (
     TurnQuery,
 )
 from turnkeep_server.store.store import Conflict
+from turnkeep_server.store.users import Users
 
 _CONNECTIONS = 4
 _SOON = 3 * SECOND
@@ -101,6 +103,7 @@ class PostgresStore:
         )
         self._lease = self.cluster.lease
         self.outbox = postgres_outbox(self._pool, self._lease)
+        self.users = Users(self._pool.fetch, PostgresUserWrites(self._pool, self._lease))
         self._committer = commits.Committer(
             Pool(connector, commits.CONNECTIONS, seconds, prepare=prepare),
             self._lease,

@@ -27,7 +27,7 @@ _CHANGE_TREES = """
     FROM (VALUES {}) WHERE root_id = column1 AND version = column2 - 1"""
 _ADD_SESSIONS = """
     INSERT INTO sessions (id, root_id, last_sequence, state, state_time, has_pending_approvals,
-        config_sequence, summary, owner, parent_id, session_key, indexed_sequence)
+        config_sequence, summary, owner, parent_id, session_key, user_id, indexed_sequence)
     VALUES {}"""
 _CHANGE_SESSIONS = """
     UPDATE sessions SET last_sequence = column3, state = column4, state_time = column5,
@@ -35,8 +35,11 @@ _CHANGE_SESSIONS = """
         indexed_sequence = iif(indexed_sequence = last_sequence, column3, indexed_sequence)
     FROM (VALUES {}) WHERE id = column1 AND root_id = column2 AND last_sequence = column9"""
 _RENAME_SESSIONS = """
-    UPDATE sessions SET parent_id = column2, session_key = column3
+    UPDATE sessions SET parent_id = column2, session_key = column3, user_id = column4
     FROM (VALUES {}) WHERE id = column1"""
+_DROP_LABELS = """
+    DELETE FROM labels WHERE session IN (
+        SELECT position FROM (VALUES {}) CROSS JOIN sessions ON sessions.id = column1)"""
 _WITH_SESSION = " FROM (VALUES {}) CROSS JOIN sessions ON sessions.id = column1"
 _ADD_RECORDS = "INSERT INTO records SELECT (position << 32) + column2, column3" + _WITH_SESSION
 _ADD_LABELS = "INSERT INTO labels SELECT position, column2, column3, owner" + _WITH_SESSION
@@ -148,18 +151,20 @@ def _write_sessions(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
                 append.config_sequence,
                 append.summary,
             )
-            if (new := append.new) and not before:
-                added.append(
-                    (*row, commit.head.owner, new.parent_id, new.session_key or None, last)
-                )
+            new = append.new
+            names = (new.parent_id, new.session_key or None, new.user_id) if new else ()
+            if names and not before:
+                added.append((*row, commit.head.owner, *names, last))
             else:
                 changed.append((*row, before))
-                if new:
-                    renamed.append((append.session_id, new.parent_id, new.session_key or None))
+                if names:
+                    renamed.append((append.session_id, *names))
     _write(db, _ADD_SESSIONS, added)
     if _write(db, _CHANGE_SESSIONS, changed) != len(changed):
         raise Conflict
-    _write(db, _RENAME_SESSIONS, renamed)
+    if renamed:
+        _write(db, _RENAME_SESSIONS, renamed)
+        _write(db, _DROP_LABELS, [row[:1] for row in renamed])
 
 
 def _write_contents(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:

@@ -28,7 +28,8 @@ def sessions(db: sqlite3.Connection, query: SessionQuery) -> tuple[list[ListedSe
     }
     filters = _filters(query, values)
     if query.owner is None:
-        lead = _Filter("TRUE", "sessions AS s NOT INDEXED", "s.parent_id = :parent")
+        index = "INDEXED BY sessions_by_user" if query.user_id else "NOT INDEXED"
+        lead = _Filter("TRUE", f"sessions AS s {index}", "s.parent_id = :parent")
     else:
         lead = _narrowest(db, filters, values)
     scope = "TRUE" if query.owner is None else _SCOPE
@@ -58,6 +59,9 @@ def sessions(db: sqlite3.Connection, query: SessionQuery) -> tuple[list[ListedSe
 
 def _filters(query: SessionQuery, values: dict[str, object]) -> list[_Filter]:
     filters = []
+    if query.user_id:
+        values["user"] = query.user_id
+        filters.append(_indexed("sessions_by_user", "s.user_id = :user AND s.user_id <> ''"))
     if query.has_pending_approvals:
         filters.append(_indexed("sessions_to_approve", "s.has_pending_approvals"))
     if query.states:

@@ -30,7 +30,9 @@ from turnkeep_server.store.sqlite import file, leases, listing, reads, releases,
 from turnkeep_server.store.sqlite.clock import Clock
 from turnkeep_server.store.sqlite.outbox import sqlite_outbox, void_claims
 from turnkeep_server.store.sqlite.transactions import Growth, refusal_for
+from turnkeep_server.store.sqlite.users import SqliteUserWrites
 from turnkeep_server.store.sqlite.writer import Writer
+from turnkeep_server.store.users import Users
 
 T = TypeVar("T")
 _RECEIPTS_PER_DELETE = 500  # Few enough for the reserve of a full disk.
@@ -65,6 +67,7 @@ class SqliteStore:
         self._reader = ThreadPoolExecutor(1, "sqlite-reader")
         self._writer = Writer(write_db, path, self._clock)
         self.outbox = sqlite_outbox(partial(self._read, reads.portable), self._writer, self.now)
+        self.users = Users(partial(self._read, reads.portable), SqliteUserWrites(self._writer))
         self._resources = resources.pop_all()
         self._closing: asyncio.Future[None] | None = None
         self._commits_under_way = 0

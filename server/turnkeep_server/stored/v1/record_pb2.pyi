@@ -142,7 +142,7 @@ Global___Record: _TypeAlias = Record  # noqa: Y015
 
 @_typing.final
 class Origin(_message.Message):
-    """Who and what a session is. It never changes."""
+    """Who and what a session is. Only `session_updated` changes it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -173,6 +173,8 @@ class Origin(_message.Message):
     PARENT_SESSION_ID_FIELD_NUMBER: _builtins.int
     DEPTH_FIELD_NUMBER: _builtins.int
     FORKED_FROM_SESSION_ID_FIELD_NUMBER: _builtins.int
+    USER_ID_FIELD_NUMBER: _builtins.int
+    TITLE_FIELD_NUMBER: _builtins.int
     owner: _builtins.str
     """The tenant."""
     session_key: _builtins.str
@@ -183,6 +185,10 @@ class Origin(_message.Message):
     """How many sessions stand above it."""
     forked_from_session_id: _builtins.str
     """For a fork, its source."""
+    user_id: _builtins.str
+    """Its end user."""
+    title: _builtins.str
+    """Its name for people."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The caller's labels."""
@@ -201,10 +207,12 @@ class Origin(_message.Message):
         parent_session_id: _builtins.str = ...,
         depth: _builtins.int = ...,
         forked_from_session_id: _builtins.str = ...,
+        user_id: _builtins.str = ...,
+        title: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "depth", b"depth", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "owner", b"owner", "parent_session_id", b"parent_session_id", "session_key", b"session_key"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "depth", b"depth", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "owner", b"owner", "parent_session_id", b"parent_session_id", "session_key", b"session_key", "title", b"title", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,10 +10,10 @@ DECLARE
 BEGIN
   IF a ? 'parent_id' AND before = 0 THEN
     INSERT INTO $schema.sessions (id, root_id, parent_id, owner, session_key, last_sequence, state,
-      state_time, has_pending_approvals, config_sequence, summary, indexed_sequence)
+      state_time, has_pending_approvals, config_sequence, summary, indexed_sequence, user_id)
     VALUES (a->>'session_id', root, a->>'parent_id', tree_owner, nullif(a->>'session_key', ''),
       last, (a->'state')::integer, (a->'state_time')::bigint, (a->'approvals')::boolean,
-      (a->'config_sequence')::bigint, decode(a->>'summary', 'base64'), last)
+      (a->'config_sequence')::bigint, decode(a->>'summary', 'base64'), last, a->>'user_id')
     RETURNING position INTO place;
   ELSE
     UPDATE $schema.sessions SET last_sequence = last, state = (a->'state')::integer,
@@ -25,8 +25,10 @@ BEGIN
     IF NOT FOUND THEN RAISE unique_violation; END IF;
     IF a ? 'parent_id' THEN
       UPDATE $schema.sessions
-      SET parent_id = a->>'parent_id', session_key = nullif(a->>'session_key', '')
+      SET parent_id = a->>'parent_id', session_key = nullif(a->>'session_key', ''),
+        user_id = a->>'user_id'
       WHERE position = place;
+      DELETE FROM $schema.labels WHERE session = place;
     END IF;
   END IF;
   IF a->'labels' <> '{}' THEN

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/feed.proto.
  */
 export const file_turnkeep_v1_feed: GenFile = /*@__PURE__*/
-  fileDesc("ChZ0dXJua2VlcC92MS9mZWVkLnByb3RvEgt0dXJua2VlcC52MSK/AQoQV2F0Y2hGZWVkUmVxdWVzdBIOCgZjdXJzb3IYASABKAkSDQoFa2luZHMYAiADKAkSOQoGbGFiZWxzGAMgAygLMikudHVybmtlZXAudjEuV2F0Y2hGZWVkUmVxdWVzdC5MYWJlbHNFbnRyeRINCgVvd25lchgEIAEoCRITCgtmcm9tX29sZGVzdBgFIAEoCBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIucBChFXYXRjaEZlZWRSZXNwb25zZRIhCgVldmVudBgBIAEoCzISLnR1cm5rZWVwLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoCRITCgtzZXNzaW9uX2tleRgDIAEoCRI6CgZsYWJlbHMYBCADKAsyKi50dXJua2VlcC52MS5XYXRjaEZlZWRSZXNwb25zZS5MYWJlbHNFbnRyeRINCgVvd25lchgFIAEoCRIQCghyZWxlYXNlZBgGIAEoCBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z", [file_turnkeep_v1_events]);
+  fileDesc("ChZ0dXJua2VlcC92MS9mZWVkLnByb3RvEgt0dXJua2VlcC52MSK/AQoQV2F0Y2hGZWVkUmVxdWVzdBIOCgZjdXJzb3IYASABKAkSDQoFa2luZHMYAiADKAkSOQoGbGFiZWxzGAMgAygLMikudHVybmtlZXAudjEuV2F0Y2hGZWVkUmVxdWVzdC5MYWJlbHNFbnRyeRINCgVvd25lchgEIAEoCRITCgtmcm9tX29sZGVzdBgFIAEoCBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIvgBChFXYXRjaEZlZWRSZXNwb25zZRIhCgVldmVudBgBIAEoCzISLnR1cm5rZWVwLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoCRITCgtzZXNzaW9uX2tleRgDIAEoCRI6CgZsYWJlbHMYBCADKAsyKi50dXJua2VlcC52MS5XYXRjaEZlZWRSZXNwb25zZS5MYWJlbHNFbnRyeRINCgVvd25lchgFIAEoCRIQCghyZWxlYXNlZBgGIAEoCBIPCgd1c2VyX2lkGAcgASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCPgoPZGV2LnR1cm5rZWVwLnYxUAFaKXR1cm5rZWVwLmV4YW1wbGUvZ28vdHVybmtlZXB2MTt0dXJua2VlcHYxYgZwcm90bzM", [file_turnkeep_v1_events]);
 
 /**
  * Chooses where to start in the feed, and what to be sent. An event must pass every filter that is set.
@@ -106,11 +106,18 @@ export type WatchFeedResponse = Message<"turnkeep.v1.WatchFeedResponse"> & {
 
   /**
    * Whether the session has been released. The event then has only its ids, sequence, time and kind, and there is no
-   * key and no label.
+   * key, label or user.
    *
    * @generated from field: bool released = 6;
    */
   released: boolean;
+
+  /**
+   * The session's end user. Empty if it has none.
+   *
+   * @generated from field: string user_id = 7;
+   */
+  userId: string;
 };
 
 /**

@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/session_requests.proto.
  */
 export const file_turnkeep_v1_session_requests: GenFile = /*@__PURE__*/
-  fileDesc("CiJ0dXJua2VlcC92MS9zZXNzaW9uX3JlcXVlc3RzLnByb3RvEgt0dXJua2VlcC52MSKEAgoUQ3JlYXRlU2Vzc2lvblJlcXVlc3QSEwoLc2Vzc2lvbl9rZXkYASABKAkSKAoGY29uZmlnGAIgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSPQoGbGFiZWxzGAMgAygLMi0udHVybmtlZXAudjEuQ3JlYXRlU2Vzc2lvblJlcXVlc3QuTGFiZWxzRW50cnkSKwoIbWVzc2FnZXMYBCADKAsyGS50dXJua2VlcC52MS5BZ2VudE1lc3NhZ2USEgoKcmVxdWVzdF9pZBgFIAEoCRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIj4KFUNyZWF0ZVNlc3Npb25SZXNwb25zZRIlCgdzZXNzaW9uGAEgASgLMhQudHVybmtlZXAudjEuU2Vzc2lvbiI4Cg1TdGF0dXNSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSEwoLc2Vzc2lvbl9rZXkYAiABKAkiNwoOU3RhdHVzUmVzcG9uc2USJQoHc2Vzc2lvbhgBIAEoCzIULnR1cm5rZWVwLnYxLlNlc3Npb24iXwoMV2F0Y2hSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFgoOYWZ0ZXJfc2VxdWVuY2UYAiABKAMSDgoGZm9sbG93GAMgASgIEhMKC3NraXBfZGVsdGFzGAQgASgIIkIKDVdhdGNoUmVzcG9uc2USIQoFZXZlbnQYASABKAsyEi50dXJua2VlcC52MS5FdmVudBIOCgZjdXJzb3IYAiABKAMizQIKE0xpc3RTZXNzaW9uc1JlcXVlc3QSJwoGc3RhdGVzGAEgAygOMhcudHVybmtlZXAudjEuQWdlbnRTdGF0ZRI8CgZsYWJlbHMYAiADKAsyLC50dXJua2VlcC52MS5MaXN0U2Vzc2lvbnNSZXF1ZXN0LkxhYmVsc0VudHJ5Eh0KFWhhc19wZW5kaW5nX2FwcHJvdmFscxgDIAEoCBIwCgxzdGF0ZV9iZWZvcmUYBCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhkKEXBhcmVudF9zZXNzaW9uX2lkGAUgASgJEhEKCXBhZ2Vfc2l6ZRgGIAEoBRISCgpwYWdlX3Rva2VuGAcgASgJEg0KBW93bmVyGAggASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiVwoUTGlzdFNlc3Npb25zUmVzcG9uc2USJgoIc2Vzc2lvbnMYASADKAsyFC50dXJua2VlcC52MS5TZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJSChFMaXN0RXZlbnRzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhYKDmFmdGVyX3NlcXVlbmNlGAIgASgDEhEKCXBhZ2Vfc2l6ZRgDIAEoBSJKChJMaXN0RXZlbnRzUmVzcG9uc2USIgoGZXZlbnRzGAEgAygLMhIudHVybmtlZXAudjEuRXZlbnQSEAoIaGFzX21vcmUYAiABKAgiNgoPUmVhZEJsb2JSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHYmxvYl9pZBgCIAEoCSIgChBSZWFkQmxvYlJlc3BvbnNlEgwKBGRhdGEYASABKAwiKwoVUmVsZWFzZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiKgoWUmVsZWFzZVNlc3Npb25SZXNwb25zZRIQCghyZWxlYXNlZBgBIAEoCCJ/ChJGb3JrU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIXCg90aHJvdWdoX3R1cm5faWQYAiABKAkSKAoGY29uZmlnGAMgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSEgoKcmVxdWVzdF9pZBgEIAEoCSI8ChNGb3JrU2Vzc2lvblJlc3BvbnNlEiUKB3Nlc3Npb24YASABKAsyFC50dXJua2VlcC52MS5TZXNzaW9uQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_events, file_turnkeep_v1_sessions, file_turnkeep_v1_turns]);
+  fileDesc("CiJ0dXJua2VlcC92MS9zZXNzaW9uX3JlcXVlc3RzLnByb3RvEgt0dXJua2VlcC52MSKVAgoUQ3JlYXRlU2Vzc2lvblJlcXVlc3QSEwoLc2Vzc2lvbl9rZXkYASABKAkSKAoGY29uZmlnGAIgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSPQoGbGFiZWxzGAMgAygLMi0udHVybmtlZXAudjEuQ3JlYXRlU2Vzc2lvblJlcXVlc3QuTGFiZWxzRW50cnkSKwoIbWVzc2FnZXMYBCADKAsyGS50dXJua2VlcC52MS5BZ2VudE1lc3NhZ2USEgoKcmVxdWVzdF9pZBgFIAEoCRIPCgd1c2VyX2lkGAYgASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiPgoVQ3JlYXRlU2Vzc2lvblJlc3BvbnNlEiUKB3Nlc3Npb24YASABKAsyFC50dXJua2VlcC52MS5TZXNzaW9uIvIBChRVcGRhdGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEj0KBmxhYmVscxgCIAMoCzItLnR1cm5rZWVwLnYxLlVwZGF0ZVNlc3Npb25SZXF1ZXN0LkxhYmVsc0VudHJ5EhUKDXJlbW92ZV9sYWJlbHMYAyADKAkSDwoHdXNlcl9pZBgEIAEoCRISCgV0aXRsZRgFIAEoCUgAiAEBEhIKCnJlcXVlc3RfaWQYBiABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIICgZfdGl0bGUiPgoVVXBkYXRlU2Vzc2lvblJlc3BvbnNlEiUKB3Nlc3Npb24YASABKAsyFC50dXJua2VlcC52MS5TZXNzaW9uIjgKDVN0YXR1c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRITCgtzZXNzaW9uX2tleRgCIAEoCSI3Cg5TdGF0dXNSZXNwb25zZRIlCgdzZXNzaW9uGAEgASgLMhQudHVybmtlZXAudjEuU2Vzc2lvbiJfCgxXYXRjaFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIWCg5hZnRlcl9zZXF1ZW5jZRgCIAEoAxIOCgZmb2xsb3cYAyABKAgSEwoLc2tpcF9kZWx0YXMYBCABKAgiQgoNV2F0Y2hSZXNwb25zZRIhCgVldmVudBgBIAEoCzISLnR1cm5rZWVwLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoAyLeAgoTTGlzdFNlc3Npb25zUmVxdWVzdBInCgZzdGF0ZXMYASADKA4yFy50dXJua2VlcC52MS5BZ2VudFN0YXRlEjwKBmxhYmVscxgCIAMoCzIsLnR1cm5rZWVwLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkSHQoVaGFzX3BlbmRpbmdfYXBwcm92YWxzGAMgASgIEjAKDHN0YXRlX2JlZm9yZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASGQoRcGFyZW50X3Nlc3Npb25faWQYBSABKAkSEQoJcGFnZV9zaXplGAYgASgFEhIKCnBhZ2VfdG9rZW4YByABKAkSDQoFb3duZXIYCCABKAkSDwoHdXNlcl9pZBgJIAEoCRotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIlcKFExpc3RTZXNzaW9uc1Jlc3BvbnNlEiYKCHNlc3Npb25zGAEgAygLMhQudHVybmtlZXAudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkiUgoRTGlzdEV2ZW50c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIWCg5hZnRlcl9zZXF1ZW5jZRgCIAEoAxIRCglwYWdlX3NpemUYAyABKAUiSgoSTGlzdEV2ZW50c1Jlc3BvbnNlEiIKBmV2ZW50cxgBIAMoCzISLnR1cm5rZWVwLnYxLkV2ZW50EhAKCGhhc19tb3JlGAIgASgIIjYKD1JlYWRCbG9iUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB2Jsb2JfaWQYAiABKAkiIAoQUmVhZEJsb2JSZXNwb25zZRIMCgRkYXRhGAEgASgMIisKFVJlbGVhc2VTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIioKFlJlbGVhc2VTZXNzaW9uUmVzcG9uc2USEAoIcmVsZWFzZWQYASABKAgifwoSRm9ya1Nlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFwoPdGhyb3VnaF90dXJuX2lkGAIgASgJEigKBmNvbmZpZxgDIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50Q29uZmlnEhIKCnJlcXVlc3RfaWQYBCABKAkiPAoTRm9ya1Nlc3Npb25SZXNwb25zZRIlCgdzZXNzaW9uGAEgASgLMhQudHVybmtlZXAudjEuU2Vzc2lvbkI+Cg9kZXYudHVybmtlZXAudjFQAVopdHVybmtlZXAuZXhhbXBsZS9nby90dXJua2VlcHYxO3R1cm5rZWVwdjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_events, file_turnkeep_v1_sessions, file_turnkeep_v1_turns]);
 
 /**
  * Makes an idle session.
@@ -63,6 +63,13 @@ export type CreateSessionRequest = Message<"turnkeep.v1.CreateSessionRequest"> &
    * @generated from field: string request_id = 5;
    */
   requestId: string;
+
+  /**
+   * As in `RunRequest`.
+   *
+   * @generated from field: string user_id = 6;
+   */
+  userId: string;
 };
 
 /**
@@ -94,6 +101,83 @@ export const CreateSessionResponseSchema: GenMessage<CreateSessionResponse> = /*
   messageDesc(file_turnkeep_v1_session_requests, 1);
 
 /**
+ * Changes what is set, and leaves the rest.
+ *
+ * @generated from message turnkeep.v1.UpdateSessionRequest
+ */
+export type UpdateSessionRequest = Message<"turnkeep.v1.UpdateSessionRequest"> & {
+  /**
+   * The session. Required.
+   *
+   * @generated from field: string session_id = 1;
+   */
+  sessionId: string;
+
+  /**
+   * Labels to add, or to give new values. The session keeps its others.
+   *
+   * @generated from field: map<string, string> labels = 2;
+   */
+  labels: { [key: string]: string };
+
+  /**
+   * The keys of labels to take away. One that the session lacks is passed over.
+   *
+   * @generated from field: repeated string remove_labels = 3;
+   */
+  removeLabels: string[];
+
+  /**
+   * The end user that it belongs to from now on. FAILED_PRECONDITION if it is another's already.
+   *
+   * @generated from field: string user_id = 4;
+   */
+  userId: string;
+
+  /**
+   * A name for people. Set and empty, it takes the title away.
+   *
+   * @generated from field: optional string title = 5;
+   */
+  title?: string | undefined;
+
+  /**
+   * Makes a retry safe: a repeat does not undo a later update. May be empty.
+   *
+   * @generated from field: string request_id = 6;
+   */
+  requestId: string;
+};
+
+/**
+ * Describes the message turnkeep.v1.UpdateSessionRequest.
+ * Use `create(UpdateSessionRequestSchema)` to create a new message.
+ */
+export const UpdateSessionRequestSchema: GenMessage<UpdateSessionRequest> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_session_requests, 2);
+
+/**
+ * The change is stored.
+ *
+ * @generated from message turnkeep.v1.UpdateSessionResponse
+ */
+export type UpdateSessionResponse = Message<"turnkeep.v1.UpdateSessionResponse"> & {
+  /**
+   * The session afterwards.
+   *
+   * @generated from field: turnkeep.v1.Session session = 1;
+   */
+  session?: Session | undefined;
+};
+
+/**
+ * Describes the message turnkeep.v1.UpdateSessionResponse.
+ * Use `create(UpdateSessionResponseSchema)` to create a new message.
+ */
+export const UpdateSessionResponseSchema: GenMessage<UpdateSessionResponse> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_session_requests, 3);
+
+/**
  * Asks where a session stands.
  *
  * @generated from message turnkeep.v1.StatusRequest
@@ -119,7 +203,7 @@ export type StatusRequest = Message<"turnkeep.v1.StatusRequest"> & {
  * Use `create(StatusRequestSchema)` to create a new message.
  */
 export const StatusRequestSchema: GenMessage<StatusRequest> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 2);
+  messageDesc(file_turnkeep_v1_session_requests, 4);
 
 /**
  * Where a session stands.
@@ -140,7 +224,7 @@ export type StatusResponse = Message<"turnkeep.v1.StatusResponse"> & {
  * Use `create(StatusResponseSchema)` to create a new message.
  */
 export const StatusResponseSchema: GenMessage<StatusResponse> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 3);
+  messageDesc(file_turnkeep_v1_session_requests, 5);
 
 /**
  * Streams a session's log.
@@ -182,7 +266,7 @@ export type WatchRequest = Message<"turnkeep.v1.WatchRequest"> & {
  * Use `create(WatchRequestSchema)` to create a new message.
  */
 export const WatchRequestSchema: GenMessage<WatchRequest> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 4);
+  messageDesc(file_turnkeep_v1_session_requests, 6);
 
 /**
  * One event of the session.
@@ -210,7 +294,7 @@ export type WatchResponse = Message<"turnkeep.v1.WatchResponse"> & {
  * Use `create(WatchResponseSchema)` to create a new message.
  */
 export const WatchResponseSchema: GenMessage<WatchResponse> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 5);
+  messageDesc(file_turnkeep_v1_session_requests, 7);
 
 /**
  * Finds sessions. A session must pass every filter that is set.
@@ -274,6 +358,13 @@ export type ListSessionsRequest = Message<"turnkeep.v1.ListSessionsRequest"> & {
    * @generated from field: string owner = 8;
    */
   owner: string;
+
+  /**
+   * This end user's sessions. Empty: no filter.
+   *
+   * @generated from field: string user_id = 9;
+   */
+  userId: string;
 };
 
 /**
@@ -281,7 +372,7 @@ export type ListSessionsRequest = Message<"turnkeep.v1.ListSessionsRequest"> & {
  * Use `create(ListSessionsRequestSchema)` to create a new message.
  */
 export const ListSessionsRequestSchema: GenMessage<ListSessionsRequest> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 6);
+  messageDesc(file_turnkeep_v1_session_requests, 8);
 
 /**
  * A page of sessions.
@@ -309,7 +400,7 @@ export type ListSessionsResponse = Message<"turnkeep.v1.ListSessionsResponse"> &
  * Use `create(ListSessionsResponseSchema)` to create a new message.
  */
 export const ListSessionsResponseSchema: GenMessage<ListSessionsResponse> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 7);
+  messageDesc(file_turnkeep_v1_session_requests, 9);
 
 /**
  * Reads a session's log.
@@ -344,7 +435,7 @@ export type ListEventsRequest = Message<"turnkeep.v1.ListEventsRequest"> & {
  * Use `create(ListEventsRequestSchema)` to create a new message.
  */
 export const ListEventsRequestSchema: GenMessage<ListEventsRequest> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 8);
+  messageDesc(file_turnkeep_v1_session_requests, 10);
 
 /**
  * A page of stored events.
@@ -372,7 +463,7 @@ export type ListEventsResponse = Message<"turnkeep.v1.ListEventsResponse"> & {
  * Use `create(ListEventsResponseSchema)` to create a new message.
  */
 export const ListEventsResponseSchema: GenMessage<ListEventsResponse> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 9);
+  messageDesc(file_turnkeep_v1_session_requests, 11);
 
 /**
  * Reads an attachment, or a field that was too large to show.
@@ -400,7 +491,7 @@ export type ReadBlobRequest = Message<"turnkeep.v1.ReadBlobRequest"> & {
  * Use `create(ReadBlobRequestSchema)` to create a new message.
  */
 export const ReadBlobRequestSchema: GenMessage<ReadBlobRequest> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 10);
+  messageDesc(file_turnkeep_v1_session_requests, 12);
 
 /**
  * The next piece of a blob.
@@ -421,7 +512,7 @@ export type ReadBlobResponse = Message<"turnkeep.v1.ReadBlobResponse"> & {
  * Use `create(ReadBlobResponseSchema)` to create a new message.
  */
 export const ReadBlobResponseSchema: GenMessage<ReadBlobResponse> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 11);
+  messageDesc(file_turnkeep_v1_session_requests, 13);
 
 /**
  * Deletes a session.
@@ -442,7 +533,7 @@ export type ReleaseSessionRequest = Message<"turnkeep.v1.ReleaseSessionRequest">
  * Use `create(ReleaseSessionRequestSchema)` to create a new message.
  */
 export const ReleaseSessionRequestSchema: GenMessage<ReleaseSessionRequest> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 12);
+  messageDesc(file_turnkeep_v1_session_requests, 14);
 
 /**
  * The session is gone.
@@ -463,7 +554,7 @@ export type ReleaseSessionResponse = Message<"turnkeep.v1.ReleaseSessionResponse
  * Use `create(ReleaseSessionResponseSchema)` to create a new message.
  */
 export const ReleaseSessionResponseSchema: GenMessage<ReleaseSessionResponse> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 13);
+  messageDesc(file_turnkeep_v1_session_requests, 15);
 
 /**
  * Copies a session's finished turns into a new session.
@@ -505,7 +596,7 @@ export type ForkSessionRequest = Message<"turnkeep.v1.ForkSessionRequest"> & {
  * Use `create(ForkSessionRequestSchema)` to create a new message.
  */
 export const ForkSessionRequestSchema: GenMessage<ForkSessionRequest> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 14);
+  messageDesc(file_turnkeep_v1_session_requests, 16);
 
 /**
  * The fork is stored.
@@ -514,7 +605,7 @@ export const ForkSessionRequestSchema: GenMessage<ForkSessionRequest> = /*@__PUR
  */
 export type ForkSessionResponse = Message<"turnkeep.v1.ForkSessionResponse"> & {
   /**
-   * The new session. It has its source's labels, and its subagents start afresh.
+   * The new session. It has its source's labels, user and title, and its subagents start afresh.
    *
    * @generated from field: turnkeep.v1.Session session = 1;
    */
@@ -526,5 +617,5 @@ export type ForkSessionResponse = Message<"turnkeep.v1.ForkSessionResponse"> & {
  * Use `create(ForkSessionResponseSchema)` to create a new message.
  */
 export const ForkSessionResponseSchema: GenMessage<ForkSessionResponse> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_session_requests, 15);
+  messageDesc(file_turnkeep_v1_session_requests, 17);
 
