@@ -52,6 +52,11 @@ func WithRequestID(id string) TurnOption {
 	return WithRequest(&turnkeepv1.RunStreamRequest{RequestId: id})
 }
 
+// WithInstructions adds to the agent's prompt for this turn alone.
+func WithInstructions(instructions string) TurnOption {
+	return WithRequest(&turnkeepv1.RunStreamRequest{Instructions: instructions})
+}
+
 // WithPriority sets the turn's priority. A low one gives way to the others, as a batch should.
 func WithPriority(priority turnkeepv1.Priority) TurnOption {
 	return WithRequest(&turnkeepv1.RunStreamRequest{Priority: priority})

@@ -876,7 +876,9 @@ type UserMessage struct {
 	// If it is delayed, when its turn joins the queue. If that turn ends before then, the session's state stays as it is.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// The `ask_user` call that it answers, or the background call whose result starts its turn. That one has no text.
-	ToolCallId    string `protobuf:"bytes,10,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	ToolCallId string `protobuf:"bytes,10,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
+	// What it adds to the agent's prompt, for its turn alone.
+	Instructions  string `protobuf:"bytes,11,opt,name=instructions,proto3" json:"instructions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -977,6 +979,13 @@ func (x *UserMessage) GetStartTime() *timestamppb.Timestamp {
 func (x *UserMessage) GetToolCallId() string {
 	if x != nil {
 		return x.ToolCallId
+	}
+	return ""
+}
+
+func (x *UserMessage) GetInstructions() string {
+	if x != nil {
+		return x.Instructions
 	}
 	return ""
 }
@@ -2446,7 +2455,7 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"A\n" +
 	"\rConfigChanged\x120\n" +
-	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"\xc9\x03\n" +
+	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"\xed\x03\n" +
 	"\vUserMessage\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12,\n" +
@@ -2461,7 +2470,8 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"start_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12 \n" +
 	"\ftool_call_id\x18\n" +
 	" \x01(\tR\n" +
-	"toolCallId\"\f\n" +
+	"toolCallId\x12\"\n" +
+	"\finstructions\x18\v \x01(\tR\finstructions\"\f\n" +
 	"\n" +
 	"TurnQueued\"=\n" +
 	"\x10ToolBackgrounded\x12)\n" +

@@ -53,7 +53,10 @@ type RunRequest struct {
 	Priority Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
 	// The end user that the session belongs to, if this call makes it. A session that exists must be this user's already,
 	// or the call is FAILED_PRECONDITION. Empty checks nothing.
-	UserId        string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	UserId string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	// Facts or rules for this turn alone, on top of the agent's prompt. They are logged, and later turns' models are not
+	// sent them. With a message that joins a turn, they take the place of that turn's. At most 64 KiB. May be empty.
+	Instructions  string `protobuf:"bytes,18,opt,name=instructions,proto3" json:"instructions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -179,6 +182,13 @@ func (x *RunRequest) GetUserId() string {
 	return ""
 }
 
+func (x *RunRequest) GetInstructions() string {
+	if x != nil {
+		return x.Instructions
+	}
+	return ""
+}
+
 // The turn has ended or needs the caller.
 type RunResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -262,7 +272,9 @@ type RunStreamRequest struct {
 	// Unset is normal. A message that steers a turn leaves its priority as it is.
 	Priority Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
 	// As in `RunRequest`.
-	UserId        string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	UserId string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	// As in `RunRequest`.
+	Instructions  string `protobuf:"bytes,18,opt,name=instructions,proto3" json:"instructions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -409,6 +421,13 @@ func (x *RunStreamRequest) GetUserId() string {
 	return ""
 }
 
+func (x *RunStreamRequest) GetInstructions() string {
+	if x != nil {
+		return x.Instructions
+	}
+	return ""
+}
+
 // One event of the turn.
 type RunStreamResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -497,7 +516,9 @@ type StartRequest struct {
 	// It goes with no `attempt`, and no `on_busy` but queueing. Unset or past is now.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// As in `RunRequest`.
-	UserId        string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	UserId string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	// As in `RunRequest`.
+	Instructions  string `protobuf:"bytes,18,opt,name=instructions,proto3" json:"instructions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -630,6 +651,13 @@ func (x *StartRequest) GetUserId() string {
 	return ""
 }
 
+func (x *StartRequest) GetInstructions() string {
+	if x != nil {
+		return x.Instructions
+	}
+	return ""
+}
+
 // The turn is admitted and stored.
 type StartResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -714,7 +742,9 @@ type SendMessageRequest struct {
 	// It goes with no `attempt`, and no `on_busy` but queueing. Unset or past is now.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,16,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// As in `RunRequest`.
-	UserId        string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	UserId string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	// As in `RunRequest`.
+	Instructions  string `protobuf:"bytes,18,opt,name=instructions,proto3" json:"instructions,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -836,6 +866,13 @@ func (x *SendMessageRequest) GetStartTime() *timestamppb.Timestamp {
 func (x *SendMessageRequest) GetUserId() string {
 	if x != nil {
 		return x.UserId
+	}
+	return ""
+}
+
+func (x *SendMessageRequest) GetInstructions() string {
+	if x != nil {
+		return x.Instructions
 	}
 	return ""
 }
@@ -1155,7 +1192,7 @@ var File_turnkeep_v1_run_requests_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\n" +
-	"\x1eturnkeep/v1/run_requests.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xd4\x04\n" +
+	"\x1eturnkeep/v1/run_requests.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/events.proto\x1a\x17turnkeep/v1/turns.proto\"\xf8\x04\n" +
 	"\n" +
 	"RunRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
@@ -1174,12 +1211,13 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	" \x03(\v2#.turnkeep.v1.RunRequest.LabelsEntryR\x06labels\x12!\n" +
 	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
 	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x12\x17\n" +
-	"\auser_id\x18\x11 \x01(\tR\x06userId\x1a9\n" +
+	"\auser_id\x18\x11 \x01(\tR\x06userId\x12\"\n" +
+	"\finstructions\x18\x12 \x01(\tR\finstructions\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"?\n" +
 	"\vRunResponse\x120\n" +
-	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\xd0\x05\n" +
+	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\xf4\x05\n" +
 	"\x10RunStreamRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12\x1d\n" +
@@ -1201,13 +1239,14 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"skipDeltas\x12!\n" +
 	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
 	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x12\x17\n" +
-	"\auser_id\x18\x11 \x01(\tR\x06userId\x1a9\n" +
+	"\auser_id\x18\x11 \x01(\tR\x06userId\x12\"\n" +
+	"\finstructions\x18\x12 \x01(\tR\finstructions\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +
 	"\x11RunStreamResponse\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x12.turnkeep.v1.EventR\x05event\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\x93\x05\n" +
+	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\xb7\x05\n" +
 	"\fStartRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12\x1d\n" +
@@ -1227,14 +1266,15 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x129\n" +
 	"\n" +
 	"start_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x17\n" +
-	"\auser_id\x18\x11 \x01(\tR\x06userId\x1a9\n" +
+	"\auser_id\x18\x11 \x01(\tR\x06userId\x12\"\n" +
+	"\finstructions\x18\x12 \x01(\tR\finstructions\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"G\n" +
 	"\rStartResponse\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
-	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"\xa5\x04\n" +
+	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"\xc9\x04\n" +
 	"\x12SendMessageRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x1f\n" +
@@ -1252,7 +1292,8 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x129\n" +
 	"\n" +
 	"start_time\x18\x10 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x17\n" +
-	"\auser_id\x18\x11 \x01(\tR\x06userId\"M\n" +
+	"\auser_id\x18\x11 \x01(\tR\x06userId\x12\"\n" +
+	"\finstructions\x18\x12 \x01(\tR\finstructions\"M\n" +
 	"\x13SendMessageResponse\x12\x17\n" +
 	"\aturn_id\x18\x01 \x01(\tR\x06turnId\x12\x1d\n" +
 	"\n" +

@@ -186,7 +186,12 @@ def _is_named(target: Target) -> bool:
 
 def _bytes_in_tree(message: Incoming) -> int:
     config = 0 if message.config is None else message.config.ByteSize()
-    return min(len(message.text), limits.INLINE_FIELD_BYTES) + len(message.context_json) + config
+    return (
+        min(len(message.text), limits.INLINE_FIELD_BYTES)
+        + len(message.context_json)
+        + len(message.instructions)
+        + config
+    )
 
 
 def _with_whole_config(message: Incoming, last: v1.AgentConfig) -> Incoming:
@@ -201,4 +206,6 @@ def _digest(message: Incoming, merges: bool) -> bytes:
     kind, config = "merged turn" if merges else "turn", encoded(message.config)
     if message.start_time:
         kind += f" at {message.start_time}"
+    if message.instructions:
+        kind += f" with {message.instructions}"
     return fingerprint(kind, message.text, config, message.context_json, message.sender, *files)

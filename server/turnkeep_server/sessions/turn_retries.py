@@ -56,6 +56,7 @@ class TurnRetries:
         message = replace(
             _with_config(given, sent[0]),
             retry_of=turn_id,
+            instructions=sent[0].event.user_message.instructions,
             origin=v1.MESSAGE_ORIGIN_CALLER,
             context_json=sent[0].admission.context_json,
             priority=given.priority or sent[0].event.user_message.priority,

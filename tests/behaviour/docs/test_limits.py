@@ -75,6 +75,7 @@ FIGURES = {
     "Back-off": [ProviderConfig().first_backoff, retry.LONGEST_BACKOFF],
     "A call's wait for its provider": [limits.DEFAULT_OUTAGE_TIMEOUT / limits.SECOND],
     "Waits of one call after a long reply broke off": [limits.COSTLY_DRAFTS],
+    "`instructions`": [limits.INSTRUCTIONS_BYTES],
     "`provider_options_json`": [limits.PROVIDER_OPTIONS_BYTES],
     "Citations of a reply": [limits.CITATIONS],
     "Connecting to a provider": [transport._CONNECT_SECONDS],

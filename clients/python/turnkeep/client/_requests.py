@@ -32,6 +32,7 @@ class TurnOptions(TypedDict, total=False):
     config: v1.AgentConfig | None
     merge_config: bool | None
     context_json: str | None
+    instructions: str | None
     request_id: str | None
     on_busy: v1.OnBusy.ValueType | None
     attempt: v1.Attempt | None

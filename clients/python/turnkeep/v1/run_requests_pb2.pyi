@@ -62,6 +62,7 @@ class RunRequest(_message.Message):
     MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -85,6 +86,10 @@ class RunRequest(_message.Message):
     user_id: _builtins.str
     """The end user that the session belongs to, if this call makes it. A session that exists must be this user's already,
     or the call is FAILED_PRECONDITION. Empty checks nothing.
+    """
+    instructions: _builtins.str
+    """Facts or rules for this turn alone, on top of the agent's prompt. They are logged, and later turns' models are not
+    sent them. With a message that joins a turn, they take the place of that turn's. At most 64 KiB. May be empty.
     """
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
@@ -118,10 +123,11 @@ class RunRequest(_message.Message):
         merge_config: _builtins.bool = ...,
         priority: _turns_pb2.Priority.ValueType = ...,
         user_id: _builtins.str = ...,
+        instructions: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "instructions", b"instructions", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -193,6 +199,7 @@ class RunStreamRequest(_message.Message):
     MERGE_CONFIG_FIELD_NUMBER: _builtins.int
     PRIORITY_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -222,6 +229,8 @@ class RunStreamRequest(_message.Message):
     priority: _turns_pb2.Priority.ValueType
     """Unset is normal. A message that steers a turn leaves its priority as it is."""
     user_id: _builtins.str
+    """As in `RunRequest`."""
+    instructions: _builtins.str
     """As in `RunRequest`."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
@@ -258,10 +267,11 @@ class RunStreamRequest(_message.Message):
         merge_config: _builtins.bool = ...,
         priority: _turns_pb2.Priority.ValueType = ...,
         user_id: _builtins.str = ...,
+        instructions: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_on_cancel", b"abort_on_cancel", "after_sequence", b"after_sequence", "attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "skip_deltas", b"skip_deltas", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_on_cancel", b"abort_on_cancel", "after_sequence", b"after_sequence", "attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "instructions", b"instructions", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "skip_deltas", b"skip_deltas", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -335,6 +345,7 @@ class StartRequest(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -356,6 +367,8 @@ class StartRequest(_message.Message):
     priority: _turns_pb2.Priority.ValueType
     """Unset is normal. A message that steers a turn leaves its priority as it is."""
     user_id: _builtins.str
+    """As in `RunRequest`."""
+    instructions: _builtins.str
     """As in `RunRequest`."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
@@ -396,10 +409,11 @@ class StartRequest(_message.Message):
         priority: _turns_pb2.Priority.ValueType = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         user_id: _builtins.str = ...,
+        instructions: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "instructions", b"instructions", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -450,6 +464,7 @@ class SendMessageRequest(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     START_TIME_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session. Give this or `session_key`."""
     session_key: _builtins.str
@@ -467,6 +482,8 @@ class SendMessageRequest(_message.Message):
     priority: _turns_pb2.Priority.ValueType
     """Unset is normal. A message that steers a turn leaves its priority as it is."""
     user_id: _builtins.str
+    """As in `RunRequest`."""
+    instructions: _builtins.str
     """As in `RunRequest`."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
@@ -502,10 +519,11 @@ class SendMessageRequest(_message.Message):
         priority: _turns_pb2.Priority.ValueType = ...,
         start_time: _timestamp_pb2.Timestamp | None = ...,
         user_id: _builtins.str = ...,
+        instructions: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "merge_config", b"merge_config", "message", b"message", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "instructions", b"instructions", "merge_config", b"merge_config", "message", b"message", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "start_time", b"start_time", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -173,6 +173,7 @@ async def _incoming(
         context_json=await fields.json_text(
             "context_json", request.context_json, limits.CONTEXT_BYTES
         ),
+        instructions=fields.text("instructions", request.instructions, limits.INSTRUCTIONS_BYTES),
         on_busy=request.on_busy,
         attempt=fields.attempt(request.attempt) if request.HasField("attempt") else None,
         priority=_priority(request.priority),

@@ -97,6 +97,7 @@ def _user_message(session: SessionState, event: v1.Event, record: Record) -> Non
         session.follow_ups_in_a_row = session.background_calls_in_a_row = 0
     if (active := session.active) is not None and active.id == event.turn_id:
         active.unheard_steers += not message.tool_call_id  # An answer is heard as a call's result.
+        active.instructions = message.instructions or active.instructions
         active.context_json = admission.context_json or active.context_json
         return
     turn = Turn(
@@ -108,6 +109,7 @@ def _user_message(session: SessionState, event: v1.Event, record: Record) -> Non
         chain=admission.chain if admission.HasField("chain") else None,
         trace=admission.trace if admission.HasField("trace") else None,
         admit_time=session.update_time,
+        instructions=message.instructions,
         is_low_priority=message.priority == v1.PRIORITY_LOW,
     )
     if message.origin == v1.MESSAGE_ORIGIN_FOLLOW_UP and not message.retry_of_turn_id:
@@ -153,7 +155,7 @@ def _tool_backgrounded(session: SessionState, event: v1.Event, _: Record) -> Non
 
 def _turn_started(session: SessionState, _event: v1.Event, _record: Record) -> None:
     session.active = turn = session.queued[0].copy()
-    session.queued = session.queued[1:]
+    session.queued, turn.start_sequence = session.queued[1:], session.sequence
     session.trace, turn.start_time, turn.ran_with = turn.trace, session.update_time, session.config
     session.has_run, turn.is_consult = True, bool(session.config.backend)
     turn.changes = None if turn.is_consult else session.changes  # A consult makes its own.

@@ -41,6 +41,8 @@ class History:
         self._summary: Message | None = None
         self._provider_ids: set[str] = set()
         self._background = BackgroundNotes()
+        self._instructed: set[str] = set()  # The open turns that have `instructions`.
+        self._turn_began = 0
 
     def apply(self, kind: str, record: Record) -> None:
         event = record.event
@@ -52,7 +54,7 @@ class History:
             case "user_message":
                 self._user_message(event.turn_id, event.user_message)
             case "turn_started":
-                self._active_turn = event.turn_id
+                self._active_turn, self._turn_began = event.turn_id, event.sequence
                 message, is_result = (
                     self._queued.pop(event.turn_id),
                     self._background.let_go(event.turn_id),
@@ -157,6 +159,8 @@ class History:
 
     def _user_message(self, turn_id: str, sent: v1.UserMessage) -> None:
         message = Message("user", sent.text, _media(sent.attachments), blob_id=sent.text_blob_id)
+        if sent.instructions:
+            self._instructed.add(turn_id)
         if sent.origin == v1.MESSAGE_ORIGIN_FOLLOW_UP:
             message.text = f"[A follow-up that you set is due. This is your own note:]\n{sent.text}"
         elif sent.origin == v1.MESSAGE_ORIGIN_BACKGROUND_RESULT:
@@ -262,12 +266,16 @@ class History:
                 self._place(sequence, [message])
 
     def _turn_finished(self, event: v1.Event, record: Record) -> None:
+        was_instructed = event.turn_id in self._instructed
+        self._instructed.discard(event.turn_id)
         if (never_started := self._queued.pop(event.turn_id, None)) is not None:
             self._background.let_go(event.turn_id)
             if record.message_fate == MESSAGE_FATE_KEPT and not _is_empty(never_started):
                 self._asides.append(never_started)
             return
         self._active_turn = ""
+        if was_instructed:
+            self._drop_turns_reasoning()
         self._asides = [each for each in self._asides if each is not self._repair]
         self._place_asides(event.sequence)
         if record.message_fate == MESSAGE_FATE_WITHDRAWN:
@@ -282,6 +290,15 @@ class History:
             self._config_rejected = True
         elif reason in (v1.ERROR_REASON_CONTEXT_OVERFLOW, v1.ERROR_REASON_ATTACHMENT_REJECTED):
             self._drop_refused_input(reason)
+
+    def _drop_turns_reasoning(self) -> None:
+        """It is signed for a prompt that held the turn's instructions, and may quote them."""
+        for message in reversed(self.messages):
+            if message.sequence < self._turn_began:
+                break
+            if message.native:
+                self.characters -= len(message.native)
+                message.native, message.encoded = b"", {}
 
     def _drop_refused_input(self, reason: v1.ErrorReason.ValueType) -> None:
         """Takes out what a provider may have refused, or it would fail every later turn too."""

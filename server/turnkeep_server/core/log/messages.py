@@ -47,6 +47,7 @@ class Message:
     answers: Call | None = None
     is_error: bool = False
 
+    is_passing: bool = False  # Later turns' prompts lack it, so what they share ends before it.
     sequence: int = 0  # Of the event that gave it its place in the history.
     blob_id: str = ""  # Holds the whole text, of which `text` is a preview until it is loaded.
     suffix: str = ""  # What follows that blob's text.
@@ -64,3 +65,7 @@ def clipped(text: str, limit: int) -> str:
         return text
     kept = limit - len(_CUT)
     return text[: kept - kept // 4] + _CUT + text[-(kept // 4) :]
+
+
+def instructions_note(text: str) -> str:
+    return f"[Instructions for this turn, from the application and not from the user:]\n{text}"

@@ -105,10 +105,12 @@ class Turn(Copyable):
     is_low_priority: bool = False
     delay: v1.DelayedTurn | None = None  # Until it joins the queue.
     merges_config: bool = False
+    instructions: str = ""
     # It is no turn that runs, but what one leaves behind to hold a reply's background calls.
     is_background: bool = False
 
     start_time: int = 0
+    start_sequence: int = 0
     ran_with: v1.AgentConfig | None = None  # The session's config when it started.
     iteration: int = 0
     in_iteration: bool = False

@@ -121,7 +121,7 @@ def format_for(record: Record) -> int:
             return 2
     message = record.event.user_message
     is_new = message.retry_of_turn_id or message.tool_call_id or message.HasField("start_time")
-    return 1 + bool(is_new or record.event.HasField("tool_backgrounded"))
+    return 1 + bool(is_new or message.instructions or record.event.HasField("tool_backgrounded"))
 
 
 def _is_format_2(config: v1.AgentConfig) -> bool:

@@ -3,7 +3,7 @@
 from turnkeep_server.backends.backend import Question
 from turnkeep_server.backends.workspaces import Place
 from turnkeep_server.core.log import traces
-from turnkeep_server.core.log.messages import Message
+from turnkeep_server.core.log.messages import Message, instructions_note
 from turnkeep_server.core.log.state import SessionState, Turn
 
 _LISTED_CALLS = 20
@@ -14,6 +14,8 @@ def question_for(
 ) -> Question:
     """With `is_afresh`, the transcript of a turn that was cut off may lack its question."""
     notices, text, attachments = [place.notice], message.text, message.attachments
+    if turn.instructions:
+        notices.append(instructions_note(turn.instructions))
     if turn.cli.has_started and is_afresh:
         notices.append(f"[{_briefing(turn)}]")
     elif turn.cli.has_started:

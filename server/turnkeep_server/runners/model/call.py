@@ -20,7 +20,7 @@ from turnkeep_server.runners.model.addresses import AddressBook
 from turnkeep_server.runners.model.call_memory import CallMemory
 from turnkeep_server.runners.model.metered import MeteredModel
 from turnkeep_server.runners.model.observed import ObservedModel
-from turnkeep_server.runners.model.prompts import prompt_for
+from turnkeep_server.runners.model.prompts import prompt_for, with_instructions
 from turnkeep_server.runners.model.reply_checks import check_reply
 from turnkeep_server.runners.model.writers import DraftWriter, SilentWriter
 from turnkeep_server.runners.spending import Spending
@@ -92,7 +92,7 @@ class ModelRunner:
         while True:
             await job.wait_until_trusted()
             try:
-                reply = await model.reply(prompt, writer)
+                reply = await model.reply(with_instructions(prompt, folded.state.active), writer)
             except ModelError as error:
                 overflows += 1
                 if error.reason != v1.ERROR_REASON_CONTEXT_OVERFLOW or overflows > OVERFLOW_RETRIES:

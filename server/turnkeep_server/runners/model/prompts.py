@@ -1,13 +1,14 @@
 """Builds what a model is sent from a session's config and history."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from turnkeep_server.base.limits import RESULT_CHARACTERS
 from turnkeep_server.core.log import shedding
-from turnkeep_server.core.log.messages import Message, clipped
-from turnkeep_server.core.log.state import SessionState
+from turnkeep_server.core.log.messages import Message, clipped, instructions_note
+from turnkeep_server.core.log.state import SessionState, Turn
 from turnkeep_server.engine.blobs import blob_part, blob_size, whole_blob
 from turnkeep_server.engine.job import Job, outlasting_trouble
 from turnkeep_server.models.model import Prompt, ToolDefinition
@@ -41,6 +42,16 @@ def prompt_for(
         cache_key=session.id,
         owner=session.origin.owner,
     )
+
+
+def with_instructions(prompt: Prompt, turn: Turn | None) -> Prompt:
+    """They follow the earlier turns, since in the system prompt they would spoil all the cache."""
+    if turn is None or not turn.instructions:
+        return prompt
+    messages = list(prompt.messages)
+    place = bisect_left(messages, turn.start_sequence, key=lambda each: each.sequence)
+    messages.insert(place, Message("user", instructions_note(turn.instructions), is_passing=True))
+    return replace(prompt, messages=messages)
 
 
 async def loaded_history(job: Job, session_id: str) -> list[Message]:

@@ -2,6 +2,8 @@
 
 import itertools
 
+import msgspec
+
 from turnkeep_server.core.log.messages import Call, Message
 from turnkeep_server.models.model import Prompt
 from turnkeep_server.models.quirks.table import Quirks
@@ -51,10 +53,14 @@ def request_body(target: Target, prompt: Prompt) -> Json:
         body["system"] = [{"type": "text", "text": prompt.system, **mark}]
     elif tools:
         tools[-1] |= mark
+    encoded = [(_role(m), history.encoded(m, target.full_name, _blocks)) for m in prompt.messages]
+    passing = next((at for at, each in enumerate(prompt.messages) if each.is_passing), 0)
+    if passing and mark:  # A third ends what the next turn will share with this one.
+        speaker, blocks = encoded[passing - 1]
+        encoded[passing - 1] = speaker, _marked(blocks, mark)
     body["messages"] = history.array(
-        b'{"role":"%b","content":[%b]}'
-        % (role, b",".join([history.encoded(m, target.full_name, _blocks) for m in messages]))
-        for role, messages in itertools.groupby(prompt.messages, _role)
+        b'{"role":"%b","content":[%b]}' % (role, b",".join([blocks for _, blocks in messages]))
+        for role, messages in itertools.groupby(encoded, lambda each: each[0])
     )
     body |= mark
     body["max_tokens"] = prompt.max_output_tokens or quirks.output_tokens or _DEFAULT_MAX_TOKENS
@@ -93,6 +99,13 @@ def _set_thinking(body: Json, quirks: Quirks, prompt: Prompt, forced: bool) -> b
     if not forced:
         body["thinking"] = thinking
     return not forced
+
+
+def _marked(encoded: bytes, mark: Json) -> bytes:
+    *blocks, last = msgspec.json.decode(b"[%b]" % encoded)
+    if last["type"] in ("thinking", "redacted_thinking"):  # These take no breakpoint.
+        return encoded
+    return msgspec.json.encode([*blocks, last | mark])[1:-1]
 
 
 def _role(message: Message) -> bytes:

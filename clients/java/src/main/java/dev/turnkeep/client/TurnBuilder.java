@@ -54,6 +54,11 @@ public final class TurnBuilder {
     return request(fields -> fields.setRequestId(id));
   }
 
+  /** Adds to the agent's prompt for this turn alone. */
+  public TurnBuilder instructions(String instructions) {
+    return request(fields -> fields.setInstructions(instructions));
+  }
+
   /** A turn of low priority gives way to the others, as a batch should. */
   public TurnBuilder priority(Priority priority) {
     return request(fields -> fields.setPriority(priority));
