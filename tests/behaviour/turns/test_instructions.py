@@ -57,5 +57,5 @@ async def test_they_are_part_of_a_request_and_have_a_limit(api):
     await api.run(request_id="r", instructions="a")
     with refused("ALREADY_EXISTS", "REQUEST_ID_REUSED"):
         await api.run(request_id="r", instructions="b")
-    with refused("INVALID_ARGUMENT", "TOO_LARGE", "instructions"):
+    with refused("RESOURCE_EXHAUSTED", "TOO_LARGE", "instructions"):
         await api.run(instructions="x" * (limits.INSTRUCTIONS_BYTES + 1))
