@@ -13,6 +13,7 @@ from turnkeep_server.api.grpc.health import Health
 from turnkeep_server.api.grpc.listening import check_addresses, tls_credentials
 from turnkeep_server.api.grpc.server import GrpcServer
 from turnkeep_server.api.handlers.services import Services
+from turnkeep_server.api.handlers.turns import check_task
 from turnkeep_server.api.invoke import Invoker
 from turnkeep_server.api.methods import all_methods
 from turnkeep_server.api.observing import CallObserver
@@ -24,6 +25,10 @@ from turnkeep_server.delivery.feed import Feed
 from turnkeep_server.delivery.front import Delivery
 from turnkeep_server.delivery.outgoing import outgoing
 from turnkeep_server.delivery.receiver import Receiver
+from turnkeep_server.delivery.schedules.commands import Schedules
+from turnkeep_server.delivery.schedules.firing import Firing
+from turnkeep_server.delivery.schedules.starting import Starter
+from turnkeep_server.delivery.schedules.timer import Timer
 from turnkeep_server.delivery.tail import Tail
 from turnkeep_server.delivery.upkeep import keep_outbox
 from turnkeep_server.delivery.webhooks import Webhooks, receivers_of
@@ -271,11 +276,17 @@ class Parts:
             Streams(store, trees, engine, self.mirror.follow if self.mirror else lambda _: None),
             WorkerQueues(store, trees, engine, background, self.queue_notices),
         )
+        starter = Starter(store, engine, intake, policy, partial(check_task, self.sessions.queries))
+        firing = Firing(store, starter, self._config.server.lease_seconds)
+        self.schedules = Schedules(store, starter)
+        self.timer = Timer(store, self.leases, firing, background)
 
     def _make_api(self, tokens: Tokens | None) -> None:
         checker = self._checker
         guard = Guard(tokens, self.allowances, self.quotas.limits)
-        services = Services(self.sessions, checker.agents, checker.backends, checker, self.delivery)
+        services = Services(
+            self.sessions, checker.agents, checker.backends, checker, self.delivery, self.schedules
+        )
         observer = CallObserver(self._telemetry) if self._telemetry else None
         self.invoker = Invoker(services, guard, observer)
         self.grpc = GrpcServer(self._methods, self.invoker, guard, self.health)
@@ -285,7 +296,9 @@ class Parts:
         store, leases, spawn = self.store, self.leases, self.background.spawn
         store.watch_disk(self.readiness.disk_changed)
         rules = self.quotas.claim_rules(self.files.home, self._config.server.lease_seconds)
-        spawn(Scheduler(store, leases, self.quotas, self.engine, self.alarm, rules).run())
+        expect = self.timer.expect
+        spawn(Scheduler(store, leases, self.quotas, self.engine, self.alarm, rules, expect).run())
+        spawn(self.timer.run())
         spawn(self.sessions.streams.keep_alive())
         spawn(self.observer.watch(store, leases))
         spawn(self.files.sweep())

@@ -17,7 +17,11 @@ CHANNEL_OPTIONS = (
     ("grpc.max_reconnect_backoff_ms", 100),
     ("grpc.enable_http_proxy", 0),
 )
-SERVICES = ("turnkeep.v1.AgentRuntimeService", "turnkeep.v1.ToolWorkerService")
+SERVICES = (
+    "turnkeep.v1.AgentRuntimeService",
+    "turnkeep.v1.ScheduleService",
+    "turnkeep.v1.ToolWorkerService",
+)
 
 
 class Api:

@@ -62,6 +62,8 @@ const (
 	ErrorReason_ERROR_REASON_REQUEST_RELEASED ErrorReason = 24
 	// NOT_FOUND: the delivery is unknown, delivered or another owner's.
 	ErrorReason_ERROR_REASON_DELIVERY_NOT_FOUND ErrorReason = 25
+	// NOT_FOUND: the schedule is unknown, deleted or another owner's.
+	ErrorReason_ERROR_REASON_SCHEDULE_NOT_FOUND ErrorReason = 26
 	// FAILED_PRECONDITION: the session is stopped.
 	ErrorReason_ERROR_REASON_SESSION_STOPPED ErrorReason = 30
 	// FAILED_PRECONDITION: the session has no active turn.
@@ -137,6 +139,8 @@ const (
 	ErrorReason_ERROR_REASON_RATE_LIMIT ErrorReason = 85
 	// RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server, or too many feed readers.
 	ErrorReason_ERROR_REASON_STREAM_LIMIT ErrorReason = 86
+	// RESOURCE_EXHAUSTED: the owner has as many schedules as it may.
+	ErrorReason_ERROR_REASON_SCHEDULE_LIMIT ErrorReason = 87
 	// UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
 	// `request_id`.
 	ErrorReason_ERROR_REASON_STORE_UNAVAILABLE ErrorReason = 90
@@ -210,6 +214,7 @@ var (
 		23:  "ERROR_REASON_BLOB_NOT_FOUND",
 		24:  "ERROR_REASON_REQUEST_RELEASED",
 		25:  "ERROR_REASON_DELIVERY_NOT_FOUND",
+		26:  "ERROR_REASON_SCHEDULE_NOT_FOUND",
 		30:  "ERROR_REASON_SESSION_STOPPED",
 		31:  "ERROR_REASON_NO_ACTIVE_TURN",
 		32:  "ERROR_REASON_PROVIDER_NOT_CONFIGURED",
@@ -247,6 +252,7 @@ var (
 		84:  "ERROR_REASON_SPEND_LIMIT",
 		85:  "ERROR_REASON_RATE_LIMIT",
 		86:  "ERROR_REASON_STREAM_LIMIT",
+		87:  "ERROR_REASON_SCHEDULE_LIMIT",
 		90:  "ERROR_REASON_STORE_UNAVAILABLE",
 		91:  "ERROR_REASON_SERVER_DRAINING",
 		92:  "ERROR_REASON_SESSION_TOO_NEW",
@@ -290,6 +296,7 @@ var (
 		"ERROR_REASON_BLOB_NOT_FOUND":           23,
 		"ERROR_REASON_REQUEST_RELEASED":         24,
 		"ERROR_REASON_DELIVERY_NOT_FOUND":       25,
+		"ERROR_REASON_SCHEDULE_NOT_FOUND":       26,
 		"ERROR_REASON_SESSION_STOPPED":          30,
 		"ERROR_REASON_NO_ACTIVE_TURN":           31,
 		"ERROR_REASON_PROVIDER_NOT_CONFIGURED":  32,
@@ -327,6 +334,7 @@ var (
 		"ERROR_REASON_SPEND_LIMIT":              84,
 		"ERROR_REASON_RATE_LIMIT":               85,
 		"ERROR_REASON_STREAM_LIMIT":             86,
+		"ERROR_REASON_SCHEDULE_LIMIT":           87,
 		"ERROR_REASON_STORE_UNAVAILABLE":        90,
 		"ERROR_REASON_SERVER_DRAINING":          91,
 		"ERROR_REASON_SESSION_TOO_NEW":          92,
@@ -454,7 +462,7 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"AgentError\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.turnkeep.v1.ErrorReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xa8\x15\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xee\x15\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1e\n" +
@@ -473,7 +481,8 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	" ERROR_REASON_TOOL_CALL_NOT_FOUND\x10\x16\x12\x1f\n" +
 	"\x1bERROR_REASON_BLOB_NOT_FOUND\x10\x17\x12!\n" +
 	"\x1dERROR_REASON_REQUEST_RELEASED\x10\x18\x12#\n" +
-	"\x1fERROR_REASON_DELIVERY_NOT_FOUND\x10\x19\x12 \n" +
+	"\x1fERROR_REASON_DELIVERY_NOT_FOUND\x10\x19\x12#\n" +
+	"\x1fERROR_REASON_SCHEDULE_NOT_FOUND\x10\x1a\x12 \n" +
 	"\x1cERROR_REASON_SESSION_STOPPED\x10\x1e\x12\x1f\n" +
 	"\x1bERROR_REASON_NO_ACTIVE_TURN\x10\x1f\x12(\n" +
 	"$ERROR_REASON_PROVIDER_NOT_CONFIGURED\x10 \x12\"\n" +
@@ -510,7 +519,8 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"\x1dERROR_REASON_OWNER_QUEUE_FULL\x10S\x12\x1c\n" +
 	"\x18ERROR_REASON_SPEND_LIMIT\x10T\x12\x1b\n" +
 	"\x17ERROR_REASON_RATE_LIMIT\x10U\x12\x1d\n" +
-	"\x19ERROR_REASON_STREAM_LIMIT\x10V\x12\"\n" +
+	"\x19ERROR_REASON_STREAM_LIMIT\x10V\x12\x1f\n" +
+	"\x1bERROR_REASON_SCHEDULE_LIMIT\x10W\x12\"\n" +
 	"\x1eERROR_REASON_STORE_UNAVAILABLE\x10Z\x12 \n" +
 	"\x1cERROR_REASON_SERVER_DRAINING\x10[\x12 \n" +
 	"\x1cERROR_REASON_SESSION_TOO_NEW\x10\\\x12#\n" +

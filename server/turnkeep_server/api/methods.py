@@ -7,10 +7,18 @@ from typing import Any
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from turnkeep.v1 import agent_runtime_pb2, tool_worker_pb2
+from turnkeep.v1 import agent_runtime_pb2, schedules_pb2, tool_worker_pb2
 from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.api.access.rules import RULES, Rule
-from turnkeep_server.api.handlers import catalog, control, delivery, reads, turns, workers
+from turnkeep_server.api.handlers import (
+    catalog,
+    control,
+    delivery,
+    reads,
+    schedules,
+    turns,
+    workers,
+)
 from turnkeep_server.api.handlers.services import Services
 
 Handler = Callable[[Services, Any, Rpc], Awaitable[Message | None]]
@@ -42,13 +50,19 @@ _HANDLERS: dict[str, Handler] = {
     "WatchFeed": delivery.watch_feed,
     "ListDeliveries": delivery.list_deliveries,
     "RetryDelivery": delivery.retry_delivery,
+    "PutSchedule": schedules.put,
+    "ListSchedules": schedules.list_schedules,
+    "DeleteSchedule": schedules.delete,
+    "TriggerSchedule": schedules.trigger,
+    "PauseSchedule": schedules.pause,
+    "ResumeSchedule": schedules.resume,
     "ListAgents": catalog.list_agents,
     "ListBackends": catalog.list_backends,
     "PollToolCall": workers.poll_tool_call,
     "HeartbeatToolCall": workers.heartbeat_tool_call,
     "RespondToolCall": workers.respond_tool_call,
 }
-_FILES = (agent_runtime_pb2.DESCRIPTOR, tool_worker_pb2.DESCRIPTOR)
+_FILES = (agent_runtime_pb2.DESCRIPTOR, schedules_pb2.DESCRIPTOR, tool_worker_pb2.DESCRIPTOR)
 
 
 @dataclass(frozen=True, slots=True)

@@ -118,6 +118,12 @@ FEED_READERS = 256  # Of one owner's feed, on each server.
 FEED_PAGE_SIZE = 200
 FEED_READ_BYTES = 256 * KIB  # What a reader holds at once, besides one event.
 
+SCHEDULES = 200_000  # Of one owner.
+SCHEDULE_BYTES = 1 * MIB
+SHORTEST_INTERVAL = SECOND
+TIMES_MADE_UP = 1000  # By `CATCH_UP_ALL`.
+SCHEDULE_LATENESS = 60 * SECOND  # That `CATCH_UP_NONE` puts up with.
+
 # Leases lost in a row with nothing finished. From the first count a turn is recovered alone, so
 # that its neighbours are not blamed for the next crash; at the second it fails.
 SUSPECT_CRASHES = 3

@@ -16,6 +16,7 @@ from turnkeep_server.cli.operator.flags import (
     describe_operations,
     describe_priority,
 )
+from turnkeep_server.cli.operator.schedule_flags import describe_schedules
 from turnkeep_server.config.load import OVERRIDES, load_config
 from turnkeep_server.telemetry.logs import configure_logging
 
@@ -73,6 +74,7 @@ def _parser() -> ArgumentParser:
     _describe_run(add("run", "run one turn"))
     _describe_chat(add("chat", "hold a conversation"))
     describe_operations(add)
+    describe_schedules(add("schedules", "list, make or change the schedules that start turns"))
     _describe_check(add("check", "try a configuration, and all that it names"))
     _describe_copy_store(add("copy-store", "copy a SQLite store into PostgreSQL"))
     return parser

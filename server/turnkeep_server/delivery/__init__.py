@@ -1,1 +1,1 @@
-"""Tells other systems what happened: by the feed, which they read, and by webhooks."""
+"""What the server does unasked: it gives the feed, sends webhooks, and fires schedules."""

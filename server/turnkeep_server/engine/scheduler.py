@@ -1,9 +1,13 @@
-"""Claims trees that are due: queued for capacity, past a deadline, or left by a dead server."""
+"""Claims trees that are due: queued for capacity, past a deadline, or left by a dead server.
+
+The same look at the store gives the schedules' next time, so they need no poll of their own.
+"""
 
 import asyncio
 import contextlib
 import math
 import time
+from collections.abc import Callable
 
 import structlog
 
@@ -21,6 +25,7 @@ log = structlog.get_logger()
 
 BATCH = 64
 POLL_SECONDS = 1.0
+BUSY_LOOK_SECONDS = 1.5
 PASSED_OVER_SECONDS = 0.1
 SHORTEST_NAP_SECONDS = 0.005
 OUTAGE_POLL_SECONDS = 0.25
@@ -39,6 +44,7 @@ class Scheduler:
         engine: Engine,
         alarm: Alarm,
         rules: ClaimRules,
+        expect_schedule: Callable[[int | None], None],
     ) -> None:
         self._store = store
         self._leases = leases
@@ -46,10 +52,11 @@ class Scheduler:
         self._engine = engine
         self._alarm = alarm
         self._rules = rules
+        self._expect_schedule = expect_schedule
         self._left_some = False  # Trees may be due that this server had no room or right to take.
         self._suspect = ""
         self._probation_ends = 0.0
-        self._tidied = -math.inf
+        self._tidied = self._looked = -math.inf
 
     async def run(self) -> None:
         while not self._leases.is_draining:
@@ -71,7 +78,7 @@ class Scheduler:
         while cluster is not None:
             await asyncio.sleep(OUTAGE_POLL_SECONDS)
             try:
-                await self._store.next_wake_time()
+                await self._store.wake_times()
             except Refusal:
                 continue
             except Exception:
@@ -86,6 +93,8 @@ class Scheduler:
         if time.monotonic() > self._tidied + TIDY_SECONDS:
             await self._store.forget_receipts(self._store.now() - limits.RELEASED_REQUEST_MEMORY)
             self._tidied = time.monotonic()
+        if time.monotonic() > self._looked + BUSY_LOOK_SECONDS:
+            await self._look_ahead()  # A busy server may not get as far as the look below.
         leases = self._leases
         if leases.room and not self._on_probation():
             for head in await self._claim(1, suspects=True):
@@ -95,13 +104,20 @@ class Scheduler:
         if wanted and len(await self._claim(wanted, suspects=False)) == wanted:
             return 0
         has_backlog = leases.note_backlog()
-        wake_time = None if has_backlog else await self._store.next_wake_time()
+        wake_time = None if has_backlog else await self._look_ahead()
         is_passed_over = wake_time is not None and wake_time < began
         self._left_some = not leases.low_priority_room or is_passed_over
         if wake_time is None or is_passed_over:
             return PASSED_OVER_SECONDS if is_passed_over else POLL_SECONDS
         nap = (wake_time - self._store.now()) / limits.SECOND
         return min(max(nap, SHORTEST_NAP_SECONDS), POLL_SECONDS)
+
+    async def _look_ahead(self) -> int | None:
+        """Gives the trees' next wake time, and passes on that of the schedules."""
+        wake_times = await self._store.wake_times()
+        self._looked = time.monotonic()
+        self._expect_schedule(wake_times.schedules)
+        return wake_times.trees
 
     def _on_probation(self) -> bool:
         """Whether a tree that several crashes interrupted is running. Only one such runs at once,

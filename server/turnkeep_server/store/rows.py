@@ -166,3 +166,11 @@ class DraftPiece:
     channel: int
     offset: int
     data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class WakeTimes:
+    """The earliest time at which each may be due. None if none waits."""
+
+    trees: int | None  # For `claim`, of those that are not suspects.
+    schedules: int | None

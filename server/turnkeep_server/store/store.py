@@ -18,7 +18,9 @@ from turnkeep_server.store.rows import (
     SessionQuery,
     TurnPlace,
     TurnQuery,
+    WakeTimes,
 )
+from turnkeep_server.store.schedules import ScheduleTable
 from turnkeep_server.store.users import Users
 
 
@@ -45,6 +47,9 @@ class Store(Protocol):
 
     @property
     def users(self) -> Users: ...
+
+    @property
+    def schedules(self) -> ScheduleTable: ...
 
     def now(self) -> int:
         """The database's clock, without a round trip."""
@@ -116,8 +121,7 @@ class Store(Protocol):
         has fewer than `low_limit` in all, and under `rules.for_low_priority()`.
         """
 
-    async def next_wake_time(self) -> int | None:
-        """The earliest time at which `claim`, for those that are not suspects, may find a tree."""
+    async def wake_times(self) -> WakeTimes: ...
 
     async def occupancy(self, owner: str, *, is_low_priority: bool = False) -> tuple[int, bool]:
         """How many of the owner's trees are held, and whether a claim has had to leave one due

@@ -85,9 +85,12 @@ TABLES = (
         "place id webhook owner session_id turn_id sequence kind time since wake_time is_sending "
         "has_failed attempts last_error body",
     ),
+    Table(
+        "schedules", "place", "place owner id secret version wake_time firing_time summary request"
+    ),
 )
 _BOOLEANS = {"has_pending_approvals", "taken", "is_low_priority", "is_sending", "has_failed"}
-_BINARY = {"summary", "value", "data", "digest", "opening", "ending"}
+_BINARY = {"summary", "value", "data", "digest", "opening", "ending", "request"}
 
 
 async def copy_store(source_url: str, target_url: str) -> CopyReport:
@@ -141,10 +144,10 @@ async def _copy(source: sqlite3.Connection, target: Connection, address: Address
             )
     rows = {table.name: await _copy_table(source, target, address, table) for table in TABLES}
     # Positions of released sessions stay used.
-    [(position, place, entry, delivery)] = source.execute(
+    [(position, place, entry, delivery, schedule)] = source.execute(
         """SELECT (SELECT seq FROM sqlite_sequence WHERE name = 'sessions'),
             (SELECT max(place) FROM calls), (SELECT max(position) FROM feed),
-            (SELECT max(place) FROM deliveries)"""
+            (SELECT max(place) FROM deliveries), (SELECT max(place) FROM schedules)"""
     ).fetchall()
     await target.execute(
         address.qualify(f"""
@@ -152,6 +155,7 @@ async def _copy(source: sqlite3.Connection, target: Connection, address: Address
             ALTER TABLE $schema.calls ALTER place RESTART WITH {(place or 0) + 1:d};
             ALTER TABLE $schema.feed ALTER id RESTART WITH {entry + 1:d};
             ALTER TABLE $schema.deliveries ALTER place RESTART WITH {(delivery or 0) + 1:d};
+            ALTER TABLE $schema.schedules ALTER place RESTART WITH {(schedule or 0) + 1:d};
             ANALYZE {names}""")
     )
     await transaction.commit()

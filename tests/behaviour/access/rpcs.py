@@ -10,12 +10,14 @@ METHODS = {
     for method in descriptor_pool.Default().FindServiceByName(service).methods
 }
 READING = "Status Wait Watch ListEvents ReadBlob ListSessions ListTurns ListAgents ListBackends"
-READING += " WatchFeed ListDeliveries"
+READING += " WatchFeed ListDeliveries ListSchedules"
+SCHEDULE_CONTROL = "PauseSchedule ResumeSchedule DeleteSchedule"
 MAY_CALL = {
     "read": READING,
     "run": f"{READING} Run RunStream Start CreateSession ForkSession SendMessage SubmitToolResult "
-    "RetryTurn Pause Resume Interrupt AbortAttempt Stop ReleaseSession UpdateSession RetryDelivery",
+    "RetryTurn Pause Resume Interrupt AbortAttempt Stop ReleaseSession UpdateSession RetryDelivery "
+    f"PutSchedule TriggerSchedule {SCHEDULE_CONTROL}",
     "approve": f"{READING} ConfirmToolCall",
     "work": "PollToolCall HeartbeatToolCall RespondToolCall ReadBlob",
-    "admin": f"{READING} Interrupt Stop RetryDelivery",
+    "admin": f"{READING} Interrupt Stop RetryDelivery {SCHEDULE_CONTROL}",
 }

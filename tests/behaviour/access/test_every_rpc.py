@@ -108,6 +108,7 @@ async def test_another_owners_session_looks_exactly_like_none(guarded, model, ei
         "PollToolCall",
         "WatchFeed",
         "RetryDelivery",
+        *(name for name in METHODS if "Schedule" in name),
     }
     assert await acme.log(session_id) == log
     assert (await bolt.ListSessions()).sessions == []

@@ -56,15 +56,15 @@ async def test_suspects_are_claimed_apart_with_the_fewest_crashes_first(store):
 async def test_the_next_wake_time_ignores_what_a_claim_would_not_take(store):
     await Tree(store).commit(wake_time=1, crashes=SUSPECT_CRASHES)
     await Tree(store).commit(wake_time=1, format=FORMAT + 1)
-    assert await store.next_wake_time() is None
+    assert (await store.wake_times()).trees is None
     later = store.now() + 999 * SECOND
     await Tree(store).commit(wake_time=later + 1)
     await Tree(store).commit(wake_time=later)
     assert await store.claim(9) == []
-    assert await store.next_wake_time() == later
+    assert (await store.wake_times()).trees == later
     await asyncio.gather(Tree(store).commit(wake_time=5), Tree(store).commit(wake_time=5))
     await store.claim(1)
-    assert await store.next_wake_time() == 5
+    assert (await store.wake_times()).trees == 5
 
 
 async def test_a_lease_that_is_handed_back_is_due_and_counts_no_crash(store):

@@ -80,7 +80,7 @@ async def use_everything(store):
     await store.note_heartbeat("c")
     claimed = [head.root_id for head in await store.claim(9)]
     assert len(claimed) == 5 and not await store.claim(1, suspects=True)
-    assert await store.next_wake_time()
+    assert (await store.wake_times()).trees
     if store.cluster:
         assert await store.cluster.renew(claimed) and await store.cluster.versions(claimed)
     await store.hand_back(claimed)

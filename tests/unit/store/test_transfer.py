@@ -6,6 +6,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.schedules import row
 from tests.unit.store.trees import EVERYTHING, Tree, entry, listed, publishing
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.core.rules.workers import QueuedCall
@@ -35,6 +36,7 @@ async def fill(store):
         await store.commit(publishing(commit) if n == 0 else commit)
     await trees[-1].release()
     await store.users.writes.add_token(UserToken(b"\xff", "änn", "zoë", 1, b"\0"))
+    await store.schedules.writes.save(row("é", 7, "änn"), with_request=True)
     return trees
 
 
@@ -45,8 +47,9 @@ async def everything(store, trees):
         await store.waiting_calls("änn", "q", ["w"], 9),
         await store.turns(TurnQuery("änn", 9, EVERYTHING)),
         await store.unindexed_logs(None, 9),
-        await store.next_wake_time(),
+        await store.wake_times(),
         await store.users.token(b"\xff"),
+        await store.schedules.find("änn", "é"),
         await store.tally("queued", "änn"),
         await store.outbox.feed.page("änn", await store.outbox.feed.first(), 9),
         await store.outbox.deliveries.page(DeliveryQuery(9)),

@@ -55,6 +55,7 @@ class Client:
             )
         self._link = Link(grpc.intercept_channel(channel, *interceptors), connection)
         self.stub = self._link.stub
+        self.schedule_stub = self._link.schedule_stub
         self.worker_stub = self._link.worker_stub
         self._claims = _calls.Claims()
 

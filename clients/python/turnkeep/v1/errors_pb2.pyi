@@ -57,6 +57,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """NOT_FOUND: the `request_id` was used on a session that was released in the last 24 hours."""
     ERROR_REASON_DELIVERY_NOT_FOUND: _ErrorReason.ValueType  # 25
     """NOT_FOUND: the delivery is unknown, delivered or another owner's."""
+    ERROR_REASON_SCHEDULE_NOT_FOUND: _ErrorReason.ValueType  # 26
+    """NOT_FOUND: the schedule is unknown, deleted or another owner's."""
     ERROR_REASON_SESSION_STOPPED: _ErrorReason.ValueType  # 30
     """FAILED_PRECONDITION: the session is stopped."""
     ERROR_REASON_NO_ACTIVE_TURN: _ErrorReason.ValueType  # 31
@@ -133,6 +135,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """
     ERROR_REASON_STREAM_LIMIT: _ErrorReason.ValueType  # 86
     """RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server, or too many feed readers."""
+    ERROR_REASON_SCHEDULE_LIMIT: _ErrorReason.ValueType  # 87
+    """RESOURCE_EXHAUSTED: the owner has as many schedules as it may."""
     ERROR_REASON_STORE_UNAVAILABLE: _ErrorReason.ValueType  # 90
     """UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
     `request_id`.
@@ -229,6 +233,8 @@ ERROR_REASON_REQUEST_RELEASED: ErrorReason.ValueType  # 24
 """NOT_FOUND: the `request_id` was used on a session that was released in the last 24 hours."""
 ERROR_REASON_DELIVERY_NOT_FOUND: ErrorReason.ValueType  # 25
 """NOT_FOUND: the delivery is unknown, delivered or another owner's."""
+ERROR_REASON_SCHEDULE_NOT_FOUND: ErrorReason.ValueType  # 26
+"""NOT_FOUND: the schedule is unknown, deleted or another owner's."""
 ERROR_REASON_SESSION_STOPPED: ErrorReason.ValueType  # 30
 """FAILED_PRECONDITION: the session is stopped."""
 ERROR_REASON_NO_ACTIVE_TURN: ErrorReason.ValueType  # 31
@@ -305,6 +311,8 @@ one took too long to arrive. `RetryInfo` says how long to wait.
 """
 ERROR_REASON_STREAM_LIMIT: ErrorReason.ValueType  # 86
 """RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server, or too many feed readers."""
+ERROR_REASON_SCHEDULE_LIMIT: ErrorReason.ValueType  # 87
+"""RESOURCE_EXHAUSTED: the owner has as many schedules as it may."""
 ERROR_REASON_STORE_UNAVAILABLE: ErrorReason.ValueType  # 90
 """UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
 `request_id`.

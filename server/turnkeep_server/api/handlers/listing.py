@@ -13,7 +13,12 @@ from turnkeep_server.core.log.records import micros
 from turnkeep_server.sessions.request_ids import fingerprint
 from turnkeep_server.store.rows import SessionQuery, TurnPlace, TurnQuery
 
-Listing = v1.ListSessionsRequest | v1.ListTurnsRequest | v1.ListDeliveriesRequest
+Listing = (
+    v1.ListSessionsRequest
+    | v1.ListTurnsRequest
+    | v1.ListDeliveriesRequest
+    | v1.ListSchedulesRequest
+)
 
 DEFAULT_PAGE_SIZE = 50
 _DIGITS = 15  # For each number in a page token.

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.delivery.front import Delivery
+from turnkeep_server.delivery.schedules.commands import Schedules
 from turnkeep_server.runners.config_checks import ConfigChecker
 from turnkeep_server.sessions.front import Sessions
 
@@ -16,3 +17,4 @@ class Services:
     backends: Backends
     checker: ConfigChecker
     delivery: Delivery
+    schedules: Schedules

@@ -19,6 +19,7 @@ from turnkeep_server.runners.toolsets import ANY_OBJECT
 from turnkeep_server.schemas.checks import mismatch
 from turnkeep_server.sessions.ids import new_id
 from turnkeep_server.sessions.intake import Admitted, Target
+from turnkeep_server.sessions.queries import Queries
 from turnkeep_server.sessions.request_ids import Caller
 from turnkeep_server.telemetry.current import current_span
 
@@ -65,7 +66,9 @@ async def send_message(
     fields.session_names(request.session_id, request.session_key, required=True)
     user_id = fields.user_id(request.user_id)
     target = Target(request.session_id, request.session_key, may_create=False, user_id=user_id)
-    message = await _incoming(services, request, rpc, "message", request.message)
+    message = await _incoming(
+        services.sessions.queries, rpc.owner, request, "message", request.message
+    )
     caller = rpc.caller(request.request_id)
     with await services.sessions.intake.admit(caller, target, message) as turn:
         return v1.SendMessageResponse(session_id=turn.session_id, turn_id=turn.turn_id)
@@ -132,6 +135,14 @@ async def _check_history(services: Services, messages: Sequence[v1.AgentMessage]
 async def _task(
     services: Services, request: TaskRequest, rpc: Rpc, cursor: int = 0
 ) -> tuple[Caller, Target, Incoming]:
+    target, message = await check_task(services.sessions.queries, rpc.owner, request, cursor)
+    return rpc.caller(request.request_id), target, message
+
+
+async def check_task(
+    queries: Queries, owner: str, request: TaskRequest, cursor: int = 0
+) -> tuple[Target, Incoming]:
+    """A schedule's request goes through this too, at each of its times."""
     fields.session_names(request.session_id, request.session_key, required=False)
     target = Target(
         request.session_id,
@@ -140,14 +151,13 @@ async def _task(
         user_id=fields.user_id(request.user_id),
         cursor=cursor,
     )
-    message = await _incoming(services, request, rpc, "task", request.task)
-    return rpc.caller(request.request_id), target, message
+    return target, await _incoming(queries, owner, request, "task", request.task)
 
 
 async def _incoming(
-    services: Services,
+    queries: Queries,
+    owner: str,
     request: TaskRequest | v1.SendMessageRequest,
-    rpc: Rpc,
     field: str,
     text: str,
 ) -> Incoming:
@@ -160,9 +170,7 @@ async def _incoming(
     if request.on_busy not in v1.OnBusy.values():
         raise invalid("on_busy", f"{request.on_busy} is not a policy that this server knows")
     if attachments:
-        read_blob = functools.partial(
-            services.sessions.queries.blob, rpc.owner, request.session_id, request.session_key
-        )
+        read_blob = functools.partial(queries.blob, owner, request.session_id, request.session_key)
         await fields.attachments("attachments", attachments, read_blob)
     return Incoming(
         turn_id=new_id("turn"),
@@ -178,18 +186,18 @@ async def _incoming(
         attempt=fields.attempt(request.attempt) if request.HasField("attempt") else None,
         priority=_priority(request.priority),
         origin=v1.MESSAGE_ORIGIN_CALLER,
-        start_time=_start_time(services, request),
+        start_time=_start_time(queries, request),
         trace=current_span.get(),
     )
 
 
-def _start_time(services: Services, request: TaskRequest | v1.SendMessageRequest) -> int:
+def _start_time(queries: Queries, request: TaskRequest | v1.SendMessageRequest) -> int:
     if isinstance(request, v1.RunRequest | v1.RunStreamRequest) or not request.HasField(
         "start_time"
     ):
         return 0
     start_time = micros(request.start_time)
-    if start_time > services.sessions.queries.now() + limits.LONGEST_WAIT:
+    if start_time > queries.now() + limits.LONGEST_WAIT:
         raise invalid("start_time", "must be at most 366 days ahead")
     if request.on_busy not in (v1.ON_BUSY_UNSPECIFIED, v1.ON_BUSY_QUEUE):
         raise invalid("on_busy", "a turn with a start_time always queues; leave this unset")

@@ -10,7 +10,7 @@ from turnkeep import v1
 
 AddCommand = Callable[[str, str], ArgumentParser]
 
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 
 
 def describe_connection(parser: ArgumentParser, default: str) -> None:
@@ -28,7 +28,7 @@ def describe_connection(parser: ArgumentParser, default: str) -> None:
 def describe_operations(add_command: AddCommand) -> None:
     def add(name: str, purpose: str, *, on_session: bool = True) -> ArgumentParser:
         parser = add_command(name, purpose)
-        parser.set_defaults(command=_operate, operation=name)
+        parser.set_defaults(command=run_operation, operation=name)
         if on_session:
             parser.add_argument("session", metavar="SESSION", help="its id or key")
         if name != "export":
@@ -145,7 +145,7 @@ def _describe_paging(parser: ArgumentParser) -> None:
     flag = parser.add_argument
     flag("--page-token", metavar="TOKEN", default="", help="go on where a listing ended")
     flag = parser.add_mutually_exclusive_group().add_argument
-    flag("--limit", metavar="N", type=_count, default=50, help="default: 50")
+    flag("--limit", metavar="N", type=parse_count, default=50, help="default: 50")
     flag("--all", action="store_true", help="however many there are")
 
 
@@ -158,17 +158,17 @@ def _describe_deliveries(parser: ArgumentParser) -> None:
     flag("--session-id", metavar="ID")
     flag("--owner", metavar="NAME", help="default: yours or, for an admin, every owner")
     flag = parser.add_mutually_exclusive_group().add_argument
-    flag("--limit", metavar="N", type=_count, help="default: 50 or, with --retry, all")
+    flag("--limit", metavar="N", type=parse_count, help="default: 50 or, with --retry, all")
     flag("--all", action="store_true", help="however many there are")
 
 
 def _describe_filters(parser: ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("--label", metavar="KEY=VALUE", action="append", default=[], type=_label)
+    flag("--label", metavar="KEY=VALUE", action="append", default=[], type=parse_label)
     flag("--owner", metavar="NAME", help="default: yours or, for an admin, every owner")
 
 
-def _label(text: str) -> tuple[str, str]:
+def parse_label(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise ArgumentTypeError("must be KEY=VALUE")
@@ -183,7 +183,7 @@ def _reason(text: str) -> v1.ErrorReason.ValueType:
         raise ArgumentTypeError("must be a reason as `turnkeep turns` shows it") from None
 
 
-def _count(text: str) -> int:
+def parse_count(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise ArgumentTypeError("must be a whole number above 0")
     return int(text)
@@ -192,7 +192,7 @@ def _count(text: str) -> int:
 def _time(text: str) -> datetime:
     try:
         if age := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", text):
-            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
+            return datetime.now(UTC) - timedelta(**{UNITS[age[2]]: float(age[1])})
         time = datetime.fromisoformat(text)
         if time.tzinfo:
             return time.astimezone(UTC)
@@ -203,7 +203,7 @@ def _time(text: str) -> datetime:
     )
 
 
-def _operate(flags: Namespace) -> None:
+def run_operation(flags: Namespace) -> None:
     from turnkeep_server.cli.operator.operating import operate
 
     operate(flags)

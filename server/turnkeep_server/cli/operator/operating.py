@@ -15,6 +15,7 @@ from turnkeep_server.cli.operator import listings
 from turnkeep_server.cli.operator.deliveries import deliveries
 from turnkeep_server.cli.operator.export import exported
 from turnkeep_server.cli.operator.reading import Sessions
+from turnkeep_server.cli.operator.schedules import schedules
 from turnkeep_server.cli.operator.transcript import Transcript, describe
 from turnkeep_server.cli.output import wording
 from turnkeep_server.cli.output.actions import show_request
@@ -130,6 +131,9 @@ class _Commands:
 
     def deliveries(self) -> None:
         deliveries(self._sessions, self._flags)
+
+    def schedules(self) -> None:
+        schedules(self._sessions, self._flags)
 
     def agents(self) -> None:
         agents = self._call(self._stub.ListAgents, v1.ListAgentsRequest()).agents

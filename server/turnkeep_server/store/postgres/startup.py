@@ -173,6 +173,7 @@ _TABLES = (
     "feed",
     "deliveries",
     "user_tokens",
+    "schedules",
 )
 
 

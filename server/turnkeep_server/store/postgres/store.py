@@ -21,6 +21,7 @@ from turnkeep_server.store.postgres.listing import listing_query
 from turnkeep_server.store.postgres.notices import Announcer, Hearer
 from turnkeep_server.store.postgres.outbox import postgres_outbox
 from turnkeep_server.store.postgres.pool import Pool
+from turnkeep_server.store.postgres.schedules import PostgresScheduleWrites
 from turnkeep_server.store.postgres.startup import checked_connection, is_pooled, prepare_schema
 from turnkeep_server.store.postgres.users import PostgresUserWrites
 from turnkeep_server.store.rows import (
@@ -33,7 +34,9 @@ from turnkeep_server.store.rows import (
     SessionQuery,
     TurnPlace,
     TurnQuery,
+    WakeTimes,
 )
+from turnkeep_server.store.schedules import ScheduleTable
 from turnkeep_server.store.store import Conflict
 from turnkeep_server.store.users import Users
 
@@ -104,6 +107,8 @@ class PostgresStore:
         self._lease = self.cluster.lease
         self.outbox = postgres_outbox(self._pool, self._lease)
         self.users = Users(self._pool.fetch, PostgresUserWrites(self._pool, self._lease))
+        writes = PostgresScheduleWrites(self._pool, self._lease)
+        self.schedules = ScheduleTable(self._pool.fetch, writes)
         self._committer = commits.Committer(
             Pool(connector, commits.CONNECTIONS, seconds, prepare=prepare),
             self._lease,
@@ -260,10 +265,9 @@ class PostgresStore:
                 self._last_owners |= {head.is_low_priority: head.owner for head in heads}
         return heads
 
-    async def next_wake_time(self) -> int | None:
-        query = "SELECT $routine.next_wake_time($1, $2)"
-        time: int | None = (await self._pool.fetch(query, SUSPECT_CRASHES, FORMAT))[0][0]
-        return time
+    async def wake_times(self) -> WakeTimes:
+        query = "SELECT $routine.next_wake_time($1, $2), $routine.next_schedule_time()"
+        return WakeTimes(*(await self._pool.fetch(query, SUSPECT_CRASHES, FORMAT))[0])
 
     async def occupancy(self, owner: str, *, is_low_priority: bool = False) -> tuple[int, bool]:
         [(held, due)] = await self._pool.fetch(

@@ -25,10 +25,13 @@ from turnkeep_server.store.rows import (
     SessionQuery,
     TurnPlace,
     TurnQuery,
+    WakeTimes,
 )
+from turnkeep_server.store.schedules import ScheduleTable
 from turnkeep_server.store.sqlite import file, leases, listing, reads, releases, turns
 from turnkeep_server.store.sqlite.clock import Clock
 from turnkeep_server.store.sqlite.outbox import sqlite_outbox, void_claims
+from turnkeep_server.store.sqlite.schedules import SqliteScheduleWrites, next_schedule_time
 from turnkeep_server.store.sqlite.transactions import Growth, refusal_for
 from turnkeep_server.store.sqlite.users import SqliteUserWrites
 from turnkeep_server.store.sqlite.writer import Writer
@@ -66,8 +69,10 @@ class SqliteStore:
         self._leases = leases.Leases(self.replica)
         self._reader = ThreadPoolExecutor(1, "sqlite-reader")
         self._writer = Writer(write_db, path, self._clock)
-        self.outbox = sqlite_outbox(partial(self._read, reads.portable), self._writer, self.now)
-        self.users = Users(partial(self._read, reads.portable), SqliteUserWrites(self._writer))
+        fetch = partial(self._read, reads.portable)
+        self.outbox = sqlite_outbox(fetch, self._writer, self.now)
+        self.schedules = ScheduleTable(fetch, SqliteScheduleWrites(self._writer))
+        self.users = Users(fetch, SqliteUserWrites(self._writer))
         self._resources = resources.pop_all()
         self._closing: asyncio.Future[None] | None = None
         self._commits_under_way = 0
@@ -165,8 +170,8 @@ class SqliteStore:
         if not claimed.exception() and not self._closing:
             self._hand_back([head.root_id for head in claimed.result()]).cancel()
 
-    async def next_wake_time(self) -> int | None:
-        return self._look_up(leases.next_wake_time)
+    async def wake_times(self) -> WakeTimes:
+        return WakeTimes(self._look_up(leases.next_wake_time), self._look_up(next_schedule_time))
 
     async def occupancy(self, owner: str, *, is_low_priority: bool = False) -> tuple[int, bool]:
         return self._look_up(leases.occupancy, owner, is_low_priority)

@@ -23,10 +23,10 @@ from turnkeep_server.store.sqlite.wal import Wal
 class Growth:
     """A function that adds rows, and so must leave the reserve alone."""
 
-    write: Callable[[sqlite3.Connection], None]
+    write: Callable[[sqlite3.Connection], object]
 
-    def __call__(self, db: sqlite3.Connection) -> None:
-        self.write(db)
+    def __call__(self, db: sqlite3.Connection) -> object:
+        return self.write(db)
 
 
 # Any other function only deletes or changes rows, so it may use all of the reserve.

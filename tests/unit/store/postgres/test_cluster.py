@@ -37,7 +37,7 @@ async def admin(postgres_url):
 async def test_an_expired_lease_is_taken_over_and_the_old_holder_is_fenced(opened, postgres_url):
     old, new = await opened(postgres_url, lease_seconds=1), await opened(postgres_url)
     tree = await Tree(old).commit(holder=old.replica, generation=1)
-    lease_end = await new.next_wake_time()
+    lease_end = (await new.wake_times()).trees
     [head] = await until(lambda: new.claim(9))
     assert time.time() * SECOND >= lease_end
     assert head == replace(tree.head, version=2, generation=2, crashes=1, holder=new.replica)
@@ -51,14 +51,14 @@ async def test_an_expired_lease_is_taken_over_and_the_old_holder_is_fenced(opene
 async def test_only_the_holders_renewals_and_commits_extend_its_lease(pair):
     holder, other = pair
     tree = await Tree(holder).commit(holder=holder.replica, generation=7)
-    first = await other.next_wake_time()
+    first = (await other.wake_times()).trees
     await other.commit(tree.next())
     assert await other.cluster.renew([tree.id]) == {}
-    assert await other.next_wake_time() == first
+    assert (await other.wake_times()).trees == first
     assert await holder.cluster.renew([tree.id, "unknown"]) == {tree.id: 7}
-    second = await other.next_wake_time()
+    second = (await other.wake_times()).trees
     await tree.commit()
-    assert first < second < await other.next_wake_time()
+    assert first < second < (await other.wake_times()).trees
 
 
 async def test_a_late_holder_keeps_a_lease_that_nobody_took(pair, admin):
@@ -72,7 +72,7 @@ async def test_a_late_holder_keeps_a_lease_that_nobody_took(pair, admin):
 
 async def test_the_crash_that_makes_a_suspect_is_counted_before_it_is_claimed(pair):
     await Tree(pair[0]).commit(holder="dead", crashes=SUSPECT_CRASHES - 1)
-    assert await pair[1].next_wake_time() is None
+    assert (await pair[1].wake_times()).trees is None
     assert await pair[1].claim(1) == []
     assert [head.crashes for head in await pair[1].claim(1, suspects=True)] == [SUSPECT_CRASHES]
 
