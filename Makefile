@@ -81,7 +81,7 @@ constraints: | $(BIN)/pip ## Pin what pyproject.toml now needs; ARGS=--upgrade m
 chaos: setup ## Check the guarantees under 1,000 injected faults
 	$(DEV) python -m tests.faults.chaos --faults 1000 --seed 1 $(ARGS)
 
-bench: setup ## Measure turnkeep beside a bare relay and its peers
+bench: setup ## Measure turnkeep beside a bare relay, Agno and Aegra
 	$(DEV) python -m tests.bench $(ARGS)
 
 $(BIN)/pip:
