@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.outside import missing
+
 
 class SmallDisk:
     """A file system of 16 MiB, which only processes in its mount namespace can see."""
@@ -32,7 +34,7 @@ class SmallDisk:
 @pytest.fixture
 async def disk(tmp_path):
     if not (shutil.which("unshare") and shutil.which("nsenter")):
-        pytest.skip("a small disk takes Linux's unshare and nsenter")
+        missing("a small disk takes Linux's unshare and nsenter")
     folder = tmp_path / "disk"
     folder.mkdir()
     script = 'mount -t tmpfs -o size=16m small "$0" && echo mounted && exec cat'
@@ -44,7 +46,7 @@ async def disk(tmp_path):
     )
     try:
         if (said := await holder.stdout.readline()) != b"mounted\n":
-            pytest.skip(f"this machine refuses to mount a small disk: {said.decode()}")
+            missing(f"this machine refuses to mount a small disk: {said.decode()}")
         yield SmallDisk(holder.pid, folder)
     finally:
         await holder.communicate(b"")
