@@ -87,6 +87,15 @@ async def test_text_in_a_declared_charset_becomes_utf8(stated, data):
 
 
 @pytest.mark.parametrize(
+    ("charset", "codec", "text"),
+    [("Windows-31J", "cp932", "名前,①"), ("windows-874", "cp874", "ชื่อ")],
+)
+async def test_windows_code_pages_are_known_by_their_registered_names(charset, codec, text):
+    found = await check_attachment(f"text/csv; charset={charset}", text.encode(codec), "f")
+    assert found == ("text/csv", text.encode())
+
+
+@pytest.mark.parametrize(
     ("stated", "data", "cause"),
     [
         ("text/plain", b"", "empty"),

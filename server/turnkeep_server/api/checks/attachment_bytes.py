@@ -21,6 +21,8 @@ _MARKS = {
     codecs.BOM_UTF8: ("utf-8", "utf-8-sig"),
 }
 _PYTHONS_OWN_CODECS = ("idna", "punycode", "raw-unicode-escape", "unicode-escape")
+# The registered names of Windows' Japanese and Thai code pages, which Python 3.11 lacks.
+_CODEC_NAMES = {"windows-31j": "cp932", "windows-874": "cp874"}
 
 
 class Found(NamedTuple):
@@ -34,7 +36,7 @@ def read_text(data: bytes, charset: str) -> Found:
     expected = charset or "UTF-8"
     advice = "save it as UTF-8, or give its charset in the media type, as in `text/csv; charset={}`"
     try:
-        codec = codecs.lookup(expected).name
+        codec = codecs.lookup(_CODEC_NAMES.get(expected.lower(), expected)).name
         if codec in _PYTHONS_OWN_CODECS:
             raise LookupError
         marked = next((names for mark, names in _MARKS.items() if data.startswith(mark)), None)
