@@ -73,22 +73,22 @@ class AsyncWorker:
                 link.keep(task)
 
     async def _serve(self, job: Job) -> None:
-        beating = asyncio.create_task(self._beat(job))
+        heartbeats = asyncio.create_task(self._send_heartbeats(job))
         try:
             with _tracing.within(job.trace_context):
                 await self._answer(job)
         except CallError as error:
             job.give_up(error)
         finally:
-            beating.cancel()
-            await asyncio.wait([beating])
+            heartbeats.cancel()
+            await asyncio.wait([heartbeats])
 
     async def _answer(self, job: Job) -> None:
         link = self._link
         await link.fill(job.context.session_id, job.call, self._is_serving)
         if job.was_delayed():
-            beat = link.worker_stub.HeartbeatToolCall
-            if (await link.call(beat, job.heartbeat, persist=self._is_serving)).cancelled:
+            heartbeat = link.worker_stub.HeartbeatToolCall
+            if (await link.call(heartbeat, job.heartbeat, persist=self._is_serving)).cancelled:
                 return
         if job.context.cancelled.is_set():
             return
@@ -110,13 +110,15 @@ class AsyncWorker:
         except CallError as error:
             await respond(job.response(_calls.stand_in(error)))
 
-    async def _beat(self, job: Job) -> None:
+    async def _send_heartbeats(self, job: Job) -> None:
         link = self._link
         while not job.context.cancelled.is_set():
             await asyncio.sleep(job.interval)
             try:
-                beat = link.worker_stub.HeartbeatToolCall
-                withdrawn = (await link.call(beat, job.heartbeat, timeout=job.interval)).cancelled
+                heartbeat = link.worker_stub.HeartbeatToolCall
+                withdrawn = (
+                    await link.call(heartbeat, job.heartbeat, timeout=job.interval)
+                ).cancelled
             except CallError as error:
                 withdrawn = is_withdrawn(error)
             if withdrawn:

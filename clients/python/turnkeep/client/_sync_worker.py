@@ -83,8 +83,10 @@ class Worker:
 
     def _serve(self, job: Job) -> None:
         answered = threading.Event()
-        beating = threading.Thread(target=self._beat, args=(job, answered), name="turnkeep-beat")
-        beating.start()
+        heartbeats = threading.Thread(
+            target=self._send_heartbeats, args=(job, answered), name="turnkeep-heartbeat"
+        )
+        heartbeats.start()
         try:
             with _tracing.within(job.trace_context):
                 self._answer(job)
@@ -92,7 +94,7 @@ class Worker:
             job.give_up(error)
         finally:
             answered.set()
-            beating.join()
+            heartbeats.join()
             with self._changed:
                 self._running -= 1
                 self._changed.notify_all()
@@ -101,8 +103,8 @@ class Worker:
         link = self._link
         link.fill(job.context.session_id, job.call, self._is_serving)
         if job.was_delayed():
-            beat = link.worker_stub.HeartbeatToolCall
-            if link.call(beat, job.heartbeat, persist=self._is_serving).cancelled:
+            heartbeat = link.worker_stub.HeartbeatToolCall
+            if link.call(heartbeat, job.heartbeat, persist=self._is_serving).cancelled:
                 return
         if job.context.cancelled.is_set():
             return
@@ -117,12 +119,12 @@ class Worker:
         except CallError as error:
             respond(job.response(_calls.stand_in(error)))
 
-    def _beat(self, job: Job, answered: threading.Event) -> None:
+    def _send_heartbeats(self, job: Job, answered: threading.Event) -> None:
         link, cancelled = self._link, job.context.cancelled
         while not cancelled.is_set() and not answered.wait(job.interval):
             try:
-                beat = link.worker_stub.HeartbeatToolCall
-                withdrawn = link.call(beat, job.heartbeat, timeout=job.interval).cancelled
+                heartbeat = link.worker_stub.HeartbeatToolCall
+                withdrawn = link.call(heartbeat, job.heartbeat, timeout=job.interval).cancelled
             except CallError as error:
                 withdrawn = is_withdrawn(error)
             if withdrawn:

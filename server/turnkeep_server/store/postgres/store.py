@@ -322,7 +322,7 @@ class PostgresStore:
         return [QueuedCall(*row) for row in rows]
 
     async def note_heartbeat(self, call_id: str) -> None:
-        await self._pool.fetch("CALL $routine.beat($1, $2)", self._lease, call_id)
+        await self._pool.fetch("CALL $routine.heartbeat($1, $2)", self._lease, call_id)
 
     async def heartbeats(self, root_id: str) -> Mapping[str, int]:
         rows = await self._pool.fetch(

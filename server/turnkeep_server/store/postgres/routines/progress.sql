@@ -1,6 +1,6 @@
 -- Workers' heartbeats and unfinished replies. Neither needs to reach the disk.
 
-CREATE PROCEDURE $routine.beat(lease bigint, id text) LANGUAGE plpgsql AS $$
+CREATE PROCEDURE $routine.heartbeat(lease bigint, id text) LANGUAGE plpgsql AS $$
 BEGIN
   PERFORM $routine.begin_write(lease), set_config('synchronous_commit', 'off', true);
   UPDATE $schema.calls SET beat_time = $routine.clock() WHERE call_id = id AND taken;
