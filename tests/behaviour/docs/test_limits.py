@@ -4,6 +4,7 @@ import re
 
 from tests.support.outside import ROOT
 from turnkeep_server.api.access import jwks, jwts, pacing
+from turnkeep_server.api.access.lanes import MESSAGES, RESULTS, SMALL
 from turnkeep_server.api.checks import attachment_bytes, attachments
 from turnkeep_server.api.grpc import server, tls
 from turnkeep_server.api.handlers import workers
@@ -37,6 +38,9 @@ FIGURES = {
     "A `title`": [limits.TITLE_BYTES],
     "A `reason`": [limits.REASON_BYTES],
     "Labels": [limits.LABELS],
+    "A request's headers": [GRPC["grpc.absolute_max_metadata_size"]],
+    "An owner's requests being received at once": [MESSAGES.places, RESULTS.places, SMALL.places],
+    "Time for a request to arrive": [MESSAGES.seconds, SMALL.seconds],
     "Attachments of a message or result": [limits.ATTACHMENTS],
     "An image": [attachment_bytes.MAX_PIXELS],
     "Decoding one attachment": [attachments.CPU_SECONDS, attachment_bytes.MEMORY_BYTES],
@@ -61,11 +65,14 @@ FIGURES = {
         schema_limits.CHECKS_FOR_EACH_OWNER,
     ],
     "`max_iterations`": [limits.DEFAULT_ITERATIONS, limits.ITERATIONS],
+    "Model calls of a turn and its subagents": [limits.DEFAULT_MODEL_CALLS],
     "A tool's `timeout`": [limits.DEFAULT_TOOL_TIMEOUT / limits.SECOND],
     "`approval_timeout`": [limits.DEFAULT_APPROVAL_TIMEOUT / limits.SECOND],
     "The longest time-out": [limits.LONGEST_WAIT / limits.SECOND],
     "Crashes in a row that a turn survives": [limits.FATAL_CRASHES - 1],
     "A released session's `request_id`s": [limits.RELEASED_REQUEST_MEMORY / limits.SECOND],
+    "Attachments in one prompt": [limits.PROMPT_ATTACHMENT_BYTES],
+    "Text in one prompt": [limits.PROMPT_TEXT_BYTES, limits.PROMPT_CHARACTERS],
     "A reply": [limits.REPLY_BYTES],
     "Tool calls in a reply": [limits.CALLS_PER_REPLY],
     "Requests for a reply that its provider pauses": [limits.REQUESTS_PER_REPLY],
@@ -161,6 +168,11 @@ FIGURES = {
     "A repository's instructions, for Codex or Gemini": [limits.INSTRUCTIONS_FILE_BYTES],
     "Sessions running at once": [ServerConfig().max_running_sessions],
     "Calls waiting to be served": [GRPC["grpc.server.max_pending_requests"]],
+    "One owner's memory": [
+        limits.MEMORY_FOR_TREES,
+        limits.MEMORY_FOR_WORK,
+        limits.MEMORY_FOR_REPLIES,
+    ],
     "Idle sessions kept in memory": [trees.IDLE_TREES, trees.IDLE_BYTES],
     "Silence before a `heartbeat`": [streams.HEARTBEAT_SECONDS],
     "Time between a client's pings": [GRPC["grpc.http2.min_ping_interval_without_data_ms"] / 1000],
