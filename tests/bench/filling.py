@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import secrets
 import tempfile
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +12,10 @@ from structlog.testing import capture_logs
 
 from tests.bench.script import TOOL, Turn
 from tests.support.calls import tool
+from tests.support.schedules import row
 from tests.support.servers import InProcess, write_config
 from turnkeep import v1
+from turnkeep_server.base.limits import DAY
 from turnkeep_server.store.opening import open_store
 
 WRITERS = 256
@@ -58,9 +61,8 @@ class Recording:
         return new
 
 
-async def record(stack, waiting=False):
-    """Runs a turn to its end or, if `waiting`, until it waits for a tool's result."""
-    turn, commits = Turn("tool" if waiting else ""), []
+@contextlib.asynccontextmanager
+async def _recording_server(stack, commits):
     with capture_logs(), tempfile.TemporaryDirectory() as folder:
         server = InProcess(
             write_config(Path(folder, "turnkeep.toml"), ""),
@@ -72,9 +74,16 @@ async def record(stack, waiting=False):
             await server.start()
             store, commit = server.parts.store, server.parts.store.commit
             store.commit = lambda made: commits.append(made) or commit(made)
-            result = await server.api.run(turn.message, config=with_tool() if waiting else None)
+            yield server.api
         finally:
             await server.close()
+
+
+async def record(stack, waiting=False):
+    """Runs a turn to its end or, if `waiting`, until it waits for a tool's result."""
+    turn, commits = Turn("tool" if waiting else ""), []
+    async with _recording_server(stack, commits) as api:
+        result = await api.run(turn.message, config=with_tool() if waiting else None)
     assert result.pending_tool_calls if waiting else result.output == turn.reply, result
     return Recording(turn, commits)
 
@@ -91,15 +100,39 @@ async def opened(stack):
 async def fill(stack, count, waiting=False):
     """Adds sessions while no server is running. Gives their turn, and the id of one of them."""
     recording = (await record(stack, waiting)).squashed()
+    return recording.turn, await _write_many(stack, count, recording.copy_into)
+
+
+async def fill_delayed(stack, count):
+    """Adds sessions, each with a turn that is to start in a day."""
+    recording = Recording(Turn(), [])
+    async with _recording_server(stack, recording.commits) as api:
+        tomorrow = {"seconds": int(time.time()) + 86_400}
+        await api.Start(task=recording.turn.message, start_time=tomorrow)
+    await _write_many(stack, count, recording.copy_into)
+
+
+async def add_schedules(stack, count):
+    """Each is next due in a day."""
+
+    def add(store):
+        schedule = row(secrets.token_hex(8), store.now() + DAY)
+        return store.schedules.writes.save(schedule, with_request=True)
+
+    await _write_many(stack, count, add)
+
+
+async def _write_many(stack, count, write_one):
+    """Gives what the first write gave."""
     remaining = iter(range(count - 1))
 
     async def write(store):
         for _ in remaining:
-            await recording.copy_into(store)
+            await write_one(store)
 
     async with opened(stack) as store:
-        session_id = await recording.copy_into(store)
+        first = await write_one(store)
         await asyncio.gather(*(write(store) for _ in range(WRITERS)))
     if stack.postgres:
         stack.postgres.sql("VACUUM ANALYZE")  # Or autovacuum would do it during the measurement.
-    return recording.turn, session_id
+    return first

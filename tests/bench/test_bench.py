@@ -17,7 +17,7 @@ from tests.support.outside import ROOT
     ("scenarios", "targets"),
     [
         (["burst", "history"], ["relay", "turnkeep"]),
-        (["waiting", "neighbours", "delivery"], ["turnkeep"]),
+        (["waiting", "timers", "neighbours", "delivery"], ["turnkeep"]),
         (["python-tool", "workers", "window", "sandbox", "cli-flood", "fairness"], ["turnkeep"]),
     ],
 )

@@ -13,17 +13,15 @@ WORK = """SELECT coalesce(sum(calls), 0), coalesce(sum(shared_blks_hit + shared_
 
 async def measure(stack, load, size):
     postgres = stack.postgres
-    postgres.sql("ALTER SYSTEM SET shared_preload_libraries = 'pg_stat_statements'")
-    postgres.restart()
+    count_queries(postgres)
     server = await stack.launch()
-    postgres.sql("CREATE EXTENSION pg_stat_statements")
-    figures = await _idle("empty", postgres, size)
+    figures = await idle_queries("empty", postgres, size)
     server.kill()
 
     await fill(stack, size.stored_sessions // 2)
     await fill(stack, size.stored_sessions // 2, waiting=True)
     server = await stack.launch()
-    figures |= await _idle("full", postgres, size)
+    figures |= await idle_queries("full", postgres, size)
     streams = 0
     for wanted in (size.in_flight, size.live_streams):
         await load.in_flight(server.api, wanted - streams)
@@ -32,7 +30,13 @@ async def measure(stack, load, size):
     return figures
 
 
-async def _idle(name, postgres, size):
+def count_queries(postgres):
+    postgres.sql("ALTER SYSTEM SET shared_preload_libraries = 'pg_stat_statements'")
+    postgres.restart()
+    postgres.sql("CREATE EXTENSION pg_stat_statements")
+
+
+async def idle_queries(name, postgres, size):
     await asyncio.sleep(1)  # For what a replica does once, as it starts.
     postgres.sql("SELECT pg_stat_statements_reset()")
     start = time.monotonic()

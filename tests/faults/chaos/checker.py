@@ -1,9 +1,10 @@
-"""The six guarantees. Each check yields a line for each breach that the evidence shows."""
+"""The guarantees. Each check yields a line for each breach that the evidence shows."""
 
 from collections import Counter, defaultdict
 
 from tests.faults.chaos.agents import GATED, IDEMPOTENT, SUBAGENT
 from tests.faults.chaos.evidence import Stream
+from tests.faults.chaos.time_checks import delayed_turns_came_once, schedules_fired_once
 from tests.support.calls import kind
 from tests.support.webhooks import published
 from turnkeep import v1
@@ -26,7 +27,8 @@ def turns_end_once(evidence):
     for session_id, log in evidence.logs.items():
         endings = Counter(event.turn_id for event in _events(log, "turn_finished"))
         for event in _events(log, "user_message"):
-            sessions_of[event.user_message.text].add(session_id)
+            if event.user_message.origin != v1.MESSAGE_ORIGIN_SCHEDULE:
+                sessions_of[event.user_message.text].add(session_id)
             if (count := endings[event.turn_id]) != 1:
                 yield f"{session_id}: {event.turn_id} finished {count} times"
     for text, sessions in sessions_of.items():
@@ -243,6 +245,8 @@ CHECKS = {
     "4. no tool ran twice or without its approval": tools_ran_once_and_approved,
     "5. histories were valid, and no released session is back": histories_valid_and_releases_final,
     "6. each event reached the feed once and its webhook, both in order": events_went_out,
+    "7. no time of a schedule was lost or doubled": schedules_fired_once,
+    "7. each delayed turn started once, and not early": delayed_turns_came_once,
     "no turn failed because its provider was down or throttling": outages_fail_no_turn,
     "no error in a server's log, and no undocumented status": lambda evidence: evidence.surprises,
 }

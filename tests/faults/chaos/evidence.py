@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import asyncpg
 
+from turnkeep import v1
 from turnkeep_server.core.log.records import parse_record
 
 
@@ -34,12 +35,22 @@ class Diary:
 
     session_id: str = ""
     acknowledged: dict[str, str] = field(default_factory=dict)  # Each message's turn.
+    delayed: dict[str, int] = field(default_factory=dict)  # Each delayed turn's `start_time`.
     refused: list[str] = field(default_factory=list)
     results: list[tuple[str, int, str]] = field(default_factory=list)  # Turn, state and output.
     streams: list[Stream] = field(default_factory=list)
     allowed: set[str] = field(default_factory=set)  # Its subagents' calls too.
     released: bool = False
     signs_of_life: list[str] = field(default_factory=list)  # After its release.
+
+
+@dataclass
+class Timetable:
+    """One schedule, as it was first put and as it ended."""
+
+    first: v1.Schedule
+    last: v1.Schedule = field(default_factory=v1.Schedule)
+    turns: dict[int, str] = field(default_factory=dict)  # By time, from the stored request ids.
 
 
 @dataclass
@@ -50,6 +61,7 @@ class Evidence:
     feeds: list[list] = field(default_factory=list)  # Each reader's responses that had an event.
     # The session, sequence and id of each request that the webhook took.
     webhooks: list[tuple[str, int, str]] = field(default_factory=list)
+    timetables: dict[str, Timetable] = field(default_factory=dict)  # By schedule id.
     invalid_histories: list[str] = field(default_factory=list)
     # Whatever else must not happen: an error in a server's log, a status that no doc promises.
     surprises: list[str] = field(default_factory=list)

@@ -63,6 +63,8 @@ def report(evidence, breaches):
         f"subagents of kept sessions: {len(subagents(evidence)):,}",
         _counts("tool runs", Counter(effect.tool for effect in evidence.effects)),
         _counts("calls of kept sessions", call_outcomes(evidence)),
+        _counts("times fired", Counter({k: len(v.turns) for k, v in evidence.timetables.items()})),
+        f"delayed turns: {sum(len(diary.delayed) for diary in diaries):,}",
         f"events in the feed: {max(map(len, evidence.feeds), default=0):,}",
         f"webhooks taken: {len(evidence.webhooks):,}, of them repeats: "
         f"{len(evidence.webhooks) - len(set(evidence.webhooks)):,}",

@@ -12,6 +12,7 @@ from tests.faults.chaos.client import Client
 from tests.faults.chaos.evidence import Evidence, read_effects, read_logs
 from tests.faults.chaos.faults import FAULTS, LEASE_SECONDS, Database, Replica, inject
 from tests.faults.chaos.model import Responder
+from tests.faults.chaos.schedules import keep_schedules, put_schedules
 from tests.faults.chaos.server_tools import JOURNAL
 from tests.faults.chaos.subscribers import caught_up, flaky, read_feed
 from tests.faults.chaos.workers import work
@@ -60,10 +61,14 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
         await asyncio.gather(*(replica.server.start() for replica in replicas))
 
         apis, over = [replica.server.api for replica in replicas], asyncio.Event()
+        planner = Client(apis, dice, evidence)
+        await put_schedules(planner, evidence)
         clients = [
             asyncio.create_task(_converse(f"c{number}", seed, apis, evidence, over))
             for number in range(CLIENTS)
         ]
+        keeping = keep_schedules(planner, dice, evidence, over, database)
+        clients.append(asyncio.create_task(_noting_failure("the schedules", keeping, evidence)))
         workers = [
             asyncio.create_task(_work(f"w{number}", seed, apis, evidence))
             for number in range(WORKERS)
@@ -111,8 +116,12 @@ async def _converse(name, seed, apis, evidence, over):
 
 async def _work(name, seed, apis, evidence):
     dice = random.Random(f"{seed} {name}")
+    await _noting_failure(name, work(name, Client(apis, dice, evidence), dice, evidence), evidence)
+
+
+async def _noting_failure(name, coroutine, evidence):
     try:
-        await work(name, Client(apis, dice, evidence), dice, evidence)
+        await coroutine
     except Exception as error:
         evidence.surprises.append(f"{name}: {error!r}")
 

@@ -14,6 +14,8 @@ async def test_every_guarantee_holds_through_a_deck_of_faults(tmp_path):
     assert outcomes(evidence)["completed"] and discarded_drafts(evidence)["server lost"]
     assert parked_calls(evidence)
     assert evidence.webhooks and all(evidence.feeds)
+    assert all(each.turns for each in evidence.timetables.values())
+    assert any(diary.delayed and not diary.released for diary in evidence.diaries)
     ran = {effect.tool for effect in evidence.effects}
     assert ran == {"note", "charge", "ship", "refund", "fetch", "print", "publish", "render"}
     assert any(effect.session_id in subagents(evidence) for effect in evidence.effects)

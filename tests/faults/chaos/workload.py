@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import time
 
 from tests.faults.chaos.agents import CONFIG
 from tests.faults.chaos.client import Refused
@@ -164,6 +165,15 @@ async def send(talk):
         talk.diary.acknowledged[text] = sent.turn_id
 
 
+async def send_later(talk):
+    start_time = time.time_ns() // 1000 + talk.dice.randrange(2_500_000)
+    with talk.message() as (text, _):
+        when = {"seconds": start_time // 10**6, "nanos": start_time % 10**6 * 1000}
+        sent = await talk.call("SendMessage", message=text, request_id=text, start_time=when)
+        talk.diary.acknowledged[text] = sent.turn_id
+        talk.diary.delayed[sent.turn_id] = start_time
+
+
 async def send_two_at_once(talk):
     async with asyncio.TaskGroup() as group:
         for _ in range(2):
@@ -217,6 +227,7 @@ ACTIONS = {
     run: 6,
     run_stream: 8,
     send: 8,
+    send_later: 4,
     send_two_at_once: 3,
     start_and_abort: 3,
     pause_and_resume: 4,
