@@ -27,8 +27,8 @@ help:
 run: $(VENV)/.local ## Print a model's answer to TASK="...", through a real server
 	@$(BIN)/turnkeep run $(ARGS) -- "$$TASK"
 
-serve: $(VENV)/.local ## Start the server on 127.0.0.1:50051
-	@$(BIN)/turnkeep serve $(ARGS)
+serve: $(VENV)/.local ## Start the server: gRPC on 127.0.0.1:50051, and HTTP on port 50080
+	@$(BIN)/turnkeep serve --http 127.0.0.1:50080 $(ARGS)
 
 setup: $(VENV)/.dev ## Install everything for development in .venv; INSTALLER=uv is quicker
 

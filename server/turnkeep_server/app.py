@@ -1,20 +1,22 @@
 """The one place where the parts are wired together."""
 
+import asyncio
 from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 from turnkeep_server.api.access.allowance import Allowances
 from turnkeep_server.api.access.guard import Guard
 from turnkeep_server.api.access.tokens import Tokens
 from turnkeep_server.api.checks.named_agents import check_at_start
 from turnkeep_server.api.grpc.health import Health
-from turnkeep_server.api.grpc.listening import check_addresses, tls_credentials
-from turnkeep_server.api.grpc.server import GrpcServer
+from turnkeep_server.api.grpc.server import GrpcServer, tls_credentials
 from turnkeep_server.api.handlers.services import Services
 from turnkeep_server.api.handlers.turns import check_task
 from turnkeep_server.api.invoke import Invoker
+from turnkeep_server.api.listening import check_addresses
 from turnkeep_server.api.methods import all_methods
 from turnkeep_server.api.observing import CallObserver
 from turnkeep_server.backends.catalog import Backends
@@ -88,10 +90,15 @@ from turnkeep_server.telemetry.signals import Telemetry, start_telemetry
 from turnkeep_server.tools.toolbox import Toolbox
 
 
+class _Port(Protocol):
+    async def stop(self, grace: float) -> None: ...
+
+
 @dataclass(frozen=True)
 class Server:
     address: str
     health_address: str | None
+    http_address: str | None
     parts: "Parts"
 
 
@@ -100,7 +107,7 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
     """Raises `SetupError` if it cannot start. Leaving drains it; cancelling that stops it now."""
     settings = config.server
     check_addresses(config)
-    credentials = tls_credentials(config)
+    credentials = tls_credentials(settings.tls)
     tokens = None if config.auth is None else Tokens(config.auth, environ)
     receivers = receivers_of(config, environ)
     send_to = destinations(environ, config.telemetry.metrics_listen)
@@ -125,13 +132,14 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
         if settings.health_listen is not None:
             apart = parts.grpc.health_apart(settings.health_listen)
             health_address = await stack.enter_async_context(apart)
-        stack.push_async_callback(parts.grpc.stop)
+        stack.push_async_callback(parts.close_ports)
         stack.push_async_callback(parts.shutdown.hand_back)
         address = await parts.grpc.start(settings.listen, credentials)
+        http_address = settings.http_listen and await parts.open_http(settings.http_listen)
         parts.start()
-        yield Server(address, health_address, parts)
+        yield Server(address, health_address, http_address, parts)
         await parts.shutdown.drain(
-            config, lambda grace: parts.background.spawn(parts.grpc.stop(grace))
+            config, lambda grace: parts.background.spawn(parts.close_ports(grace))
         )
 
 
@@ -283,13 +291,28 @@ class Parts:
 
     def _make_api(self, tokens: Tokens | None) -> None:
         checker = self._checker
-        guard = Guard(tokens, self.allowances, self.quotas.limits)
+        self._guard = guard = Guard(tokens, self.allowances, self.quotas.limits)
         services = Services(
             self.sessions, checker.agents, checker.backends, checker, self.delivery, self.schedules
         )
         observer = CallObserver(self._telemetry) if self._telemetry else None
         self.invoker = Invoker(services, guard, observer)
         self.grpc = GrpcServer(self._methods, self.invoker, guard, self.health)
+        self._ports: list[_Port] = [self.grpc]
+
+    async def open_http(self, address: str) -> str:
+        # Imported only now, so that a server without the port pays nothing for it.
+        from turnkeep_server.api.http.app import App
+        from turnkeep_server.api.http.server import HttpServer
+
+        app = App(
+            self._config, self._methods, self.invoker, self._guard, lambda: self.health.is_ready
+        )
+        self._ports.append(http := HttpServer(app))
+        return await http.start(address, self._config.server.tls)
+
+    async def close_ports(self, grace: float = 0) -> None:
+        await asyncio.gather(*(port.stop(grace) for port in self._ports))
 
     def start(self) -> None:
         """Starts the loops that run for as long as the server does."""

@@ -47,6 +47,7 @@ class InProcess:
     async def start(self):
         server = await self._stack.enter_async_context(serving(self._config, self._environ))
         self.address, self.parts = server.address, server.parts
+        self.url = f"http://{server.http_address}"  # If it was given `http_listen`.
         self.api = Api(self.address)
         self.stub = AgentRuntimeServiceStub(self.api.channel)
         return self
@@ -121,6 +122,9 @@ class Process:
         async for line in stderr:
             self.log.append(text := line.decode(errors="replace").rstrip())
             print(text, file=sys.stderr)
+            if '"serving HTTP"' in text:  # A restart takes the same port.
+                self.url = json.loads(text)["url"]
+                self._flags += ["--http", self.url.partition("//")[2]]
             if '"listening"' in text and not listening.done():
                 listening.set_result(json.loads(text)["address"])
         if not listening.done():

@@ -5,11 +5,18 @@ from typing import Protocol
 
 from google.protobuf.message import Message
 
+from turnkeep import v1
+from turnkeep_server.base.errors import Refusal
+
 Metadata = Iterable[tuple[str, str | bytes]]
 
 
 class Call(Protocol):
     """A transport tells of a cancellation or a deadline by cancelling the task that invokes."""
+
+    @property
+    def protocol(self) -> str:
+        """Its name in spans and metrics."""
 
     @property
     def disconnects(self) -> tuple[type[Exception], ...]:
@@ -26,3 +33,8 @@ class Call(Protocol):
 
     def send(self, response: Message, /) -> Awaitable[None]:
         """For a method that streams. It returns when the caller can take more."""
+
+
+def late_request() -> Refusal:
+    text = "the request took too long to arrive; retry"
+    return Refusal(v1.ERROR_REASON_RATE_LIMIT, text, retry_after=1.0)

@@ -49,7 +49,7 @@ class CallObserver:
         finally:
             seconds = time.monotonic() - began
             attributes: names.Attributes = {
-                names.RPC_SYSTEM: "grpc",
+                names.RPC_SYSTEM: call.protocol,
                 names.RPC_METHOD: name,
                 names.RPC_STATUS: status,
             }

@@ -6,6 +6,7 @@ SECOND = 1_000_000  # The core counts time in microseconds since the Unix epoch.
 DAY = 86_400 * SECOND
 
 REQUEST_BYTES = 32 * MIB
+HEADER_BYTES = 40 * KIB  # A token of 32 KiB, and the rest.
 INSTRUCTIONS_BYTES = 64 * KIB
 PROVIDER_OPTIONS_BYTES = 64 * KIB
 CONFIG_BYTES = 1536 * KIB

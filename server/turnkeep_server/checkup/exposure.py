@@ -14,7 +14,11 @@ from turnkeep_server.telemetry.settings import destinations
 
 
 async def check_exposure(config: Config, environ: Mapping[str, str]) -> list[Finding]:
-    findings = [await _auth(config.auth, environ) if config.auth else await _no_auth(config)]
+    if config.auth:
+        findings = [await _auth(config.auth, environ)]
+    else:
+        addresses = filter(None, [config.server.listen, config.server.http_listen])
+        findings = [await _no_auth(config, address) for address in addresses]
     if config.server.tls:
         try:
             tls.server_credentials(config.server.tls)
@@ -47,9 +51,8 @@ async def _auth(auth: AuthConfig, environ: Mapping[str, str]) -> Finding:
     return Finding("ok", "auth", f"static tokens: {len(auth.tokens)}{fetched}")
 
 
-async def _no_auth(config: Config) -> Finding:
+async def _no_auth(config: Config, address: str) -> Finding:
     """The port is not tried, since a running server would hold it."""
-    address = config.server.listen
     host = address.rpartition(":")[0].strip("[]")
     try:
         found = await asyncio.get_running_loop().getaddrinfo(host, 0)

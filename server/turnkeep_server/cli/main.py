@@ -89,6 +89,7 @@ def _describe_serve(parser: ArgumentParser) -> None:
     )
     flag = parser.add_argument
     flag("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:50051; port 0 picks one")
+    flag("--http", metavar="HOST:PORT", help="also serve HTTP there: browsers, curl and SDKs")
     flag("--store", metavar="URL", help="default: sqlite:///turnkeep.db")
     flag("--config", metavar="FILE", type=Path, help="default: ./turnkeep.toml, if it exists")
     flag("--model", metavar="PROVIDER:NAME", help="the default model; unset, the embedded one")

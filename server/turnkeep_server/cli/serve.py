@@ -39,6 +39,9 @@ async def _serve(config: Config) -> None:
     async with serving(within_descriptor_limit(config), os.environ) as server:
         ready = True
         _calm_the_collector()
+        if server.http_address:
+            scheme = "https" if config.server.tls else "http"
+            log.info("serving HTTP", url=f"{scheme}://{server.http_address}")
         log.info("listening", address=server.address)
         if server.health_address:
             log.info("serving health", address=server.health_address)

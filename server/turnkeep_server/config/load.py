@@ -11,7 +11,7 @@ from turnkeep_server.config.access import check_access
 from turnkeep_server.config.decode import BadValue, decode
 from turnkeep_server.config.file import read_toml
 from turnkeep_server.config.paths import anchor_paths
-from turnkeep_server.config.schema import Config
+from turnkeep_server.config.schema import Config, ServerConfig
 from turnkeep_server.config.tools import check_tools
 from turnkeep_server.config.webhooks import check_webhooks
 
@@ -20,6 +20,7 @@ DEFAULT_FILE = Path("turnkeep.toml")
 # Each setting that has a flag and a variable, with the section and key that it overrides.
 OVERRIDES = {
     "listen": ("server", "listen"),
+    "http": ("server", "http_listen"),
     "store": ("store", "url"),
     "model": ("server", "model"),
     "lease_seconds": ("server", "lease_seconds"),
@@ -56,7 +57,7 @@ def _override(config: Config, section: str, key: str, value: object, source: str
         value = value.strip()  # An env file saved on Windows leaves a carriage return.
     try:
         given = decode({section: {key: value}}, Config, from_text=True)
-        _check_listen(given.server.listen)
+        _check_addresses(given.server)
     except BadValue as error:
         raise SetupError(f"{source}: {error.problem}") from None
     changes = {key: getattr(getattr(given, section), key)}
@@ -69,9 +70,8 @@ def _from_file(path: Path) -> Config:
     table = read_toml(path)
     try:
         config = decode(table, Config)
-        _check_listen(config.server.listen)
-        if config.server.health_listen is not None:
-            _check_listen(config.server.health_listen, "server.health_listen")
+        _check_addresses(config.server)
+        _check_origins(config)
         if config.store.url_env and "url" in table["store"]:
             raise BadValue("store", "set url or url_env, not both")
         _check_zeros(config)
@@ -94,7 +94,24 @@ def _check_zeros(config: Config) -> None:
             raise BadValue(f"providers.{name}.idle_timeout", "must be more than 0")
 
 
-def _check_listen(address: str, key: str = "server.listen") -> None:
+def _check_origins(config: Config) -> None:
+    for index, origin in enumerate(config.server.http_origins):
+        key = f"server.http_origins[{index}]"
+        if origin == "*" and config.auth is None:
+            raise BadValue(key, "with no [auth], * would let any web page run agents on your keys")
+        if not re.fullmatch(r"\*|[A-Za-z][\w+.-]*://[\w.:\[\]-]+/?", origin, re.ASCII):
+            raise BadValue(
+                key, f"{quoted(origin)} is not an origin, such as https://app.example.com"
+            )
+
+
+def _check_addresses(server: ServerConfig) -> None:
+    for key in ("listen", "health_listen", "http_listen"):
+        if (address := getattr(server, key)) is not None:
+            _check_listen(address, f"server.{key}")
+
+
+def _check_listen(address: str, key: str) -> None:
     # gRPC itself would take port 70000 as 4464, and a missing port as 443.
     found = re.fullmatch(r"(\[[^\s\]]+\]|[^\s:/]+):([0-9]{1,5})", address)
     if not found or int(found[2]) > 65535:

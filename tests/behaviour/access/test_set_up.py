@@ -13,7 +13,7 @@ from tests.support.certificates import MUTUAL, Pair
 from tests.support.scripted import Gate, Say
 from tests.support.servers import MODEL, PYTHONPATH
 from turnkeep_server import app
-from turnkeep_server.api.grpc import listening
+from turnkeep_server.api import listening
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.config.load import load_config
 from turnkeep_server.config.owners import limits_of

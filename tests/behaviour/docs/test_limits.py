@@ -3,11 +3,14 @@
 import re
 
 from tests.support.outside import ROOT
-from turnkeep_server.api.access import jwks, jwts, pacing
+from turnkeep_server.api.access import certificates, jwks, jwts, pacing
 from turnkeep_server.api.access.lanes import MESSAGES, RESULTS, SMALL
 from turnkeep_server.api.checks import attachment_bytes, attachments
-from turnkeep_server.api.grpc import server, tls
+from turnkeep_server.api.grpc import server
 from turnkeep_server.api.handlers import workers
+from turnkeep_server.api.http import connection as http_connection
+from turnkeep_server.api.http import decoding
+from turnkeep_server.api.http import server as http_server
 from turnkeep_server.base import limits
 from turnkeep_server.config import access, owners
 from turnkeep_server.config.providers import ProviderConfig
@@ -159,7 +162,10 @@ FIGURES = {
     "Fetches for an unknown key": [jwks.UNKNOWN_KEY_SECONDS],
     "A fetch of keys": [jwks.FETCH_SECONDS, jwks.DOCUMENT_BYTES],
     "Verified JWTs kept in memory": [jwts.VERIFIED_KEPT],
-    "A certificate or key file": [tls.FILE_BYTES],
+    "A certificate or key file": [certificates.FILE_BYTES],
+    "HTTP connections": [http_server.MOST_CONNECTIONS],
+    "An HTTP request's headers": [limits.HEADER_BYTES, http_connection.IDLE_SECONDS],
+    "Commas and opening brackets in a JSON body": [decoding.MOST_MARKS],
     "Memory of its processes": [SandboxConfig().max_memory_mib * limits.MIB],
     "Its processes": [SandboxConfig().max_processes],
     "A file that it writes": [SandboxConfig().max_file_mib * limits.MIB],

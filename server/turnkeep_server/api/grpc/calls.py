@@ -12,12 +12,13 @@ import grpc
 from grpc_status import rpc_status
 
 from turnkeep import v1
-from turnkeep_server.api.call import Metadata
+from turnkeep_server.api.call import Metadata, late_request
 from turnkeep_server.api.statuses import status_for
 from turnkeep_server.base.errors import Refusal, forget_frames
 
 
 class GrpcCall:
+    protocol = "grpc"
     disconnects: tuple[type[Exception], ...] = (grpc.aio.BaseError, grpc.RpcError)
 
     def __init__(self, context: "grpc.aio.ServicerContext[bytes, Any]") -> None:
@@ -55,8 +56,3 @@ async def abort(context: "grpc.aio.ServicerContext[Any, Any]", refusal: Refusal)
         await context.abort(sent.code, sent.details, sent.trailing_metadata)
     except grpc.aio.BaseError as ended:  # The call keeps this error, and its frames keep the call.
         forget_frames(ended)
-
-
-def late_request() -> Refusal:
-    text = "the request took too long to arrive; retry"
-    return Refusal(v1.ERROR_REASON_RATE_LIMIT, text, retry_after=1.0)

@@ -10,7 +10,8 @@ from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2
 
 from turnkeep import v1
-from turnkeep_server.api.grpc.calls import GrpcCall, abort, late_request
+from turnkeep_server.api.call import late_request
+from turnkeep_server.api.grpc.calls import GrpcCall, abort
 from turnkeep_server.base.errors import Refusal, too_large
 from turnkeep_server.engine.background import Background
 
@@ -28,21 +29,21 @@ class Health:
         self.servicer = health.aio.HealthServicer()
         self._names = ("", *services)
         self._background = background
-        self._is_ready = True
+        self.is_ready = True
 
     async def start(self) -> None:
         await self.servicer.set("liveness", health_pb2.HealthCheckResponse.SERVING)
         await self._publish()
 
     def set_ready(self, is_ready: bool) -> None:
-        self._is_ready = is_ready
+        self.is_ready = is_ready
         self._background.spawn(self._publish())
 
     async def _publish(self) -> None:
         statuses = health_pb2.HealthCheckResponse
         for name in self._names:
             await self.servicer.set(
-                name, statuses.SERVING if self._is_ready else statuses.NOT_SERVING
+                name, statuses.SERVING if self.is_ready else statuses.NOT_SERVING
             )
 
 

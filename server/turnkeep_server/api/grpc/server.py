@@ -17,9 +17,9 @@ from turnkeep_server.api.invoke import Invoker
 from turnkeep_server.api.methods import Method
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import SetupError
+from turnkeep_server.config.schema import TlsConfig
 
 FAREWELL_SECONDS = 1.0  # For the last responses to reach their clients.
-_HEADER_BYTES = 40 * limits.KIB  # A token of 32 KiB, and the rest.
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # Or a second server would share the port silently.
     ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
@@ -27,8 +27,8 @@ _OPTIONS = (
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", UNREAD_BYTES),
     # Between these two, gRPC would refuse calls at random.
-    ("grpc.max_metadata_size", _HEADER_BYTES),
-    ("grpc.absolute_max_metadata_size", _HEADER_BYTES),
+    ("grpc.max_metadata_size", limits.HEADER_BYTES),
+    ("grpc.absolute_max_metadata_size", limits.HEADER_BYTES),
     # Clients may ping through a long wait.
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
     ("grpc.keepalive_permit_without_calls", 1),
@@ -77,6 +77,14 @@ class GrpcServer:
     async def stop(self, grace: float = 0) -> None:
         """Sends clients elsewhere for new calls. A later call may shorten the grace."""
         await asyncio.shield(self._server.stop(grace + FAREWELL_SECONDS))
+
+
+def tls_credentials(config: TlsConfig | None) -> grpc.ServerCredentials | None:
+    if config is None:
+        return None
+    from turnkeep_server.api.grpc import tls  # It is slow to import.
+
+    return tls.server_credentials(config)
 
 
 def _listen(server: grpc.aio.Server, address: str, tls: grpc.ServerCredentials | None) -> str:

@@ -4,8 +4,6 @@ import errno
 import ipaddress
 import socket
 
-import grpc
-
 from turnkeep_server.base.errors import SetupError, quoted
 from turnkeep_server.config.schema import Config
 
@@ -14,16 +12,10 @@ def check_addresses(config: Config) -> None:
     settings = config.server
     is_open = config.auth is None and not settings.allow_unauthenticated
     check_address(settings.listen, loopback_only=is_open)
+    if settings.http_listen is not None:
+        check_address(settings.http_listen, loopback_only=is_open, setting="--http")
     if settings.health_listen is not None:
         check_address(settings.health_listen, loopback_only=False, setting="server.health_listen")
-
-
-def tls_credentials(config: Config) -> grpc.ServerCredentials | None:
-    if config.server.tls is None:
-        return None
-    from turnkeep_server.api.grpc import tls
-
-    return tls.server_credentials(config.server.tls)
 
 
 def check_address(address: str, *, loopback_only: bool, setting: str = "--listen") -> None:
