@@ -1,0 +1,127 @@
+"""Follows one turn for a translator, until it ends or needs its caller.
+
+The other protocols answer each request with one stream, which must end when there is something for
+the caller to do. They also know no blobs, and build a reply from its deltas alone.
+"""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from turnkeep import v1
+from turnkeep_server.api.http.gateway import Enough, Gateway
+from turnkeep_server.base.errors import Refusal
+from turnkeep_server.base.limits import PAGE_SIZE
+from turnkeep_server.core.log.lifecycle import NEEDS_CALLER
+
+Listener = Callable[[v1.Event], Awaitable[None]]
+
+
+async def follow(
+    gateway: Gateway,
+    request: v1.RunStreamRequest | v1.WatchRequest,
+    listener: Listener,
+    turn_id: str = "",
+) -> v1.AgentResult:
+    """Gives the listener the turn's events, and heartbeats. A `WatchRequest` needs the `turn_id`.
+
+    Before each `assistant_message` come all of its deltas, even if it was stored long ago. The
+    result of a turn that has ended is that of `turn_finished`, which has no lists of messages.
+    A turn that is queued behind one that waits is found to be blocked only at the next heartbeat.
+    """
+    following = _Following(gateway, listener, turn_id, deltas=not request.skip_deltas)
+    if isinstance(request, v1.WatchRequest) and (
+        waiting := await following.if_waiting(request.session_id, request.after_sequence)
+    ):
+        return waiting
+    reading = gateway.call(request, following.read)
+    del request
+    await reading
+    if following.result is None:
+        text = "the turn's events ended before the turn did, or it ended before that cursor"
+        raise Refusal(v1.ERROR_REASON_TURN_NOT_FOUND, text)
+    return following.result
+
+
+async def whole(gateway: Gateway, session_id: str, shown: str, blob_id: str) -> str:
+    """A field's text, of which an event may show only a preview."""
+    if not blob_id:
+        return shown
+    pieces: list[bytes] = []
+
+    async def keep(response: v1.ReadBlobResponse) -> None:
+        pieces.append(response.data)
+
+    await gateway.call(v1.ReadBlobRequest(session_id=session_id, blob_id=blob_id), keep)
+    return b"".join(pieces).decode()
+
+
+class _Following:
+    def __init__(self, gateway: Gateway, listener: Listener, turn_id: str, *, deltas: bool) -> None:
+        self.result: v1.AgentResult | None = None
+        self._gateway = gateway
+        self._listener = listener
+        self._turn_id = turn_id
+        self._deltas = deltas
+        self._look_again_at = 0  # The turn's last event, when it was found waiting further on.
+        self._sent = Counter[tuple[str, int]]()  # Bytes, by message and channel.
+
+    async def read(self, response: v1.RunStreamResponse | v1.WatchResponse) -> None:
+        event = response.event
+        self._turn_id = self._turn_id or event.turn_id
+        kind = event.WhichOneof("kind")
+        if event.turn_id != self._turn_id and kind != "heartbeat":
+            return
+        if kind == "delta":
+            delta = event.delta
+            self._sent[delta.message_id, delta.channel] += len(delta.text.encode())
+        elif kind == "assistant_message" and self._deltas:
+            await self._send_missing_deltas(event)
+        await self._listener(event)
+        if kind == "turn_finished":
+            self.result = event.turn_finished.result
+        elif response.cursor >= self._look_again_at and (
+            self._look_again_at or kind == "heartbeat" or event.state_changed.state in NEEDS_CALLER
+        ):
+            self.result = await self.if_waiting(event.session_id, response.cursor)
+        if self.result is not None:
+            raise Enough
+
+    async def _send_missing_deltas(self, event: v1.Event) -> None:
+        reply = event.assistant_message
+        for channel, shown, blob_id in (
+            (v1.DELTA_CHANNEL_REASONING, reply.reasoning, reply.reasoning_blob_id),
+            (v1.DELTA_CHANNEL_TEXT, reply.text, reply.text_blob_id),
+        ):
+            text = await whole(self._gateway, event.session_id, shown, blob_id)
+            offset = self._sent.pop((reply.message_id, channel), 0)
+            if rest := text.encode()[offset:].decode():
+                delta = v1.Delta(
+                    message_id=reply.message_id, channel=channel, offset=offset, text=rest
+                )
+                await self._listener(
+                    v1.Event(session_id=event.session_id, turn_id=event.turn_id, delta=delta)
+                )
+
+    async def if_waiting(self, session_id: str, cursor: int) -> v1.AgentResult | None:
+        """The log may be being replayed, so only the session can say whether it waits now."""
+        self._look_again_at = 0
+        session = (await self._gateway.call(v1.StatusRequest(session_id=session_id))).session
+        if session.state not in NEEDS_CALLER:
+            return None
+        if cursor < session.last_sequence:
+            unread = v1.ListEventsRequest(
+                session_id=session_id, after_sequence=cursor, page_size=PAGE_SIZE
+            )
+            page = await self._gateway.call(unread)
+            own = [event.sequence for event in page.events if event.turn_id == self._turn_id]
+            if own or page.has_more:
+                self._look_again_at = max(own, default=0)
+                return None
+        result = v1.AgentResult(session_id=session_id, turn_id=self._turn_id, last_sequence=cursor)
+        if session.turn_id != self._turn_id:
+            result.state, result.blocked_by_turn_id = v1.AGENT_STATE_QUEUED, session.turn_id
+            return result
+        result.state = session.state
+        result.pending_tool_calls.extend(c for c in session.pending_tool_calls if not c.background)
+        result.pending_approvals.extend(c for c in session.pending_approvals if not c.background)
+        return result

@@ -1,0 +1,30 @@
+"""A response of server-sent events."""
+
+import msgspec
+
+from turnkeep_server.api.http.exchange import Exchange
+
+
+class EventStream:
+    """It starts with its first event, so a refusal that comes before can still have a status."""
+
+    def __init__(self, exchange: Exchange, headers: dict[str, str] | None = None) -> None:
+        self._exchange = exchange
+        self._headers = headers
+
+    async def send(self, data: object, name: str = "") -> None:
+        heading = b"event: %b\n" % name.encode() if name else b""
+        await self._write(b"%bdata: %b\n\n" % (heading, msgspec.json.encode(data)))
+
+    async def keep_alive(self) -> None:
+        await self._write(b": \n\n")
+
+    async def end(self, *, says_done: bool = False) -> None:
+        await self._write(b"")
+        await self._exchange.end(b"data: [DONE]\n\n" if says_done else b"")
+
+    async def _write(self, data: bytes) -> None:
+        if not self._exchange.has_started:
+            await self._exchange.start(200, "text/event-stream", self._headers)
+        if data:
+            await self._exchange.write(data)
