@@ -1,23 +1,25 @@
 """Our own git commands, which read no configuration that a repository or a CLI has written."""
 
+import contextlib
 import os
+import secrets
+import shlex
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
 from turnkeep_server.backends.backend import BackendError, Failure
 from turnkeep_server.base.limits import MIB
-from turnkeep_server.base.processes.guarded import (
-    TooMuchOutput,
-    run,
-)
+from turnkeep_server.base.processes.guarded import Process, TooMuchOutput, run, running
 from turnkeep_server.base.processes.launcher import Program
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.sandbox.sandbox import Box
 
 OUTPUT_BYTES = 64 * MIB  # Also the largest patch.
 SOURCE = "turnkeep-source"
+_SAID_CHARACTERS = 1000
 _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
@@ -57,34 +59,69 @@ class Git:
 
     async def __call__(self, cwd: Path, *arguments: str, **variables: Path) -> bytes:
         """Only for a folder that no agent has had."""
-        program = Program(self._command(arguments), cwd, self._with(variables))
-        return await self._run(program, b"")
+        environ = self._environ | {key: str(value) for key, value in variables.items()}
+        try:
+            program = Program([self._program(), *arguments], cwd, environ)
+            output = await run(program, limit=OUTPUT_BYTES)
+        except TooMuchOutput:
+            raise TooLarge(arguments[0]) from None
+        except OSError as error:
+            raise _failed(arguments[0], f": {error.strerror}") from None
+        if output.status:
+            raise _failed(arguments[0], said=self._redactor(output.stderr))
+        return output.stdout
 
-    async def confined(
-        self, box: Box, arguments: Sequence[str], stdin: bytes, variables: Mapping[str, Path]
-    ) -> bytes:
-        return await self._run(box.program(self._command(arguments), self._with(variables)), stdin)
+    @contextlib.asynccontextmanager
+    async def confined(self, box: Box, state: Path) -> AsyncIterator["ConfinedGit"]:
+        """`state` is the box's, as the server sees it. No agent may write there."""
+        git = self._program()
+        async with running(box.program(["/bin/sh"], self._environ, grace_seconds=0)) as shell:
+            yield ConfinedGit(git, shell, state / "tmp")
 
-    def _command(self, arguments: Sequence[str]) -> list[str]:
+    def _program(self) -> str:
         if not (git := shutil.which("git", path=self._environ["PATH"])):
             raise BackendError(Failure.WORKSPACE, "git is not installed on the server")
-        return [git, *arguments]
+        return git
 
-    def _with(self, variables: Mapping[str, Path]) -> dict[str, str]:
-        return self._environ | {key: str(value) for key, value in variables.items()}
 
-    async def _run(self, program: Program, stdin: bytes) -> bytes:
-        failed = f"git {program.command[1]} failed"
-        try:
-            output = await run(program, stdin=stdin, limit=OUTPUT_BYTES)
-        except TooMuchOutput:
-            problem = f"its output is over {OUTPUT_BYTES:,} bytes; put large files in .gitignore"
-        except OSError as error:
-            problem = str(error.strerror)
-        else:
-            if output.status == 0:
-                return output.stdout
-            raise BackendError(
-                Failure.WORKSPACE, failed, said=self._redactor(output.stderr)[-1000:]
-            )
-        raise BackendError(Failure.WORKSPACE, f"{failed}: {problem}")
+@dataclass(frozen=True, slots=True)
+class ConfinedGit:
+    """Gives each command to one confined shell, since a sandbox costs more to start than git."""
+
+    _git: str
+    _shell: Process
+    _scratch: Path  # The shell's TMPDIR.
+
+    async def __call__(
+        self, arguments: Sequence[str], stdin: bytes, variables: Mapping[str, Path]
+    ) -> bytes:
+        (self._scratch / "input").write_bytes(stdin)
+        settings = " ".join(f"{key}={shlex.quote(str(value))}" for key, value in variables.items())
+        command = f'{settings} {shlex.join([self._git, *arguments])} <"$TMPDIR/input"'
+        end = secrets.token_hex(16)  # No file can hold it. The status follows, in three digits.
+        line = f'{command} 2>"$TMPDIR/errors"; printf {end}%03d $?\n'
+        self._shell.write(os.fsencode(line))
+        output, tail = bytearray(), len(end) + 3
+        while output[-tail:-3] != end.encode():
+            if not (data := await self._shell.stdout.read(MIB)):
+                said = await self._shell.stderr.read()
+                raise _failed(arguments[0], said=said.decode(errors="replace"))
+            output += data
+            if len(output) > OUTPUT_BYTES + tail:
+                raise TooLarge(arguments[0])
+        if int(output[-3:]):
+            with (self._scratch / "errors").open("rb") as errors:
+                errors.seek(max(0, os.fstat(errors.fileno()).st_size - _SAID_CHARACTERS))
+                raise _failed(arguments[0], said=errors.read().decode(errors="replace"))
+        return bytes(memoryview(output)[:-tail])
+
+
+class TooLarge(BackendError):
+    def __init__(self, command: str) -> None:
+        problem = f"its output is over {OUTPUT_BYTES:,} bytes; put large files in .gitignore"
+        super().__init__(Failure.WORKSPACE, f"git {command} failed: {problem}")
+
+
+def _failed(command: str, why: str = "", said: str = "") -> BackendError:
+    problem = f"git {command} failed{why}"
+    return BackendError(Failure.WORKSPACE, problem, said=said.strip()[-_SAID_CHARACTERS:])

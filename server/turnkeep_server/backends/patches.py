@@ -5,14 +5,15 @@ run. Git runs in the sandbox, so a link in the tree leads it nowhere.
 """
 
 import os
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from turnkeep import v1
 from turnkeep_server.backends.backend import BackendError
 from turnkeep_server.backends.clones import RECORD, base_commit
-from turnkeep_server.backends.git import Git
+from turnkeep_server.backends.git import ConfinedGit, TooLarge
 from turnkeep_server.base import limits
 from turnkeep_server.base.folders import UntrustedFolder
 from turnkeep_server.base.redaction import Redactor
@@ -39,9 +40,9 @@ class Differences:
     """All that differs from the commit that was cloned."""
 
     base_commit: str
-    ignored: list[str]
-    patch: bytes
-    _files: list[_File]
+    ignored: Sequence[str] = ()
+    patch: bytes = b""
+    _files: Sequence[_File] = ()
 
     @property
     def paths(self) -> Iterator[str]:
@@ -67,7 +68,7 @@ class Differences:
 
 
 class Comparison:
-    def __init__(self, git: Git, box: Box, folder: Path) -> None:
+    def __init__(self, git: ConfinedGit, box: Box, folder: Path) -> None:
         """The box's `state` is the record."""
         self._git, self._box, self._folder = git, box, folder
         self._work = UntrustedFolder(folder / "work")
@@ -121,11 +122,13 @@ class Comparison:
 
     async def _forced_files(self) -> list[bytes]:
         """Ignored files that the agent added with `git add --force`."""
-        if self._work.status(".git/index") is None:
+        if (index := self._work.status(".git/index")) is None or not stat.S_ISREG(index.st_mode):
             return []
         ignored = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
         try:
             listed = await self._run(*ignored, GIT_INDEX_FILE=self._box.work / ".git" / "index")
+        except TooLarge:
+            raise
         except BackendError:  # The agent has broken its own index.
             return []
         named = [path for path in listed.split(b"\0")[:-1] if b".." not in path.split(b"/")]
@@ -133,7 +136,7 @@ class Comparison:
 
     async def _run(self, *arguments: str, stdin: bytes = b"", **variables: Path) -> bytes:
         places = {"GIT_DIR": self._box.state, "GIT_WORK_TREE": self._box.work} | variables
-        return await self._git.confined(self._box, arguments, stdin, places)
+        return await self._git(arguments, stdin, places)
 
 
 def _parsed(listing: bytes) -> list[_File]:

@@ -11,12 +11,12 @@ import os
 import re
 import shutil
 from collections.abc import AsyncIterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from turnkeep import v1
 from turnkeep_server.backends.backend import BackendError, Failure
-from turnkeep_server.backends.clones import RECORD, Source
+from turnkeep_server.backends.clones import RECORD, Source, base_commit
 from turnkeep_server.backends.git import Git
 from turnkeep_server.backends.layers import Index
 from turnkeep_server.backends.patches import Comparison, Differences
@@ -35,6 +35,7 @@ from turnkeep_server.sandbox.view import install_of
 from turnkeep_server.stored.v1.record_pb2 import Snapshot
 
 SETUP_SECONDS = 1800.0
+PATCH_SECONDS = 300.0  # Git would wait for ever on a .gitignore that is a pipe.
 _GIT_COMMANDS = 8  # Admissions that ask a remote at once.
 _UNFINISHED = "unfinished"  # An empty file, in a folder that is being made or deleted.
 _NO_SNAPSHOT = Snapshot()
@@ -46,6 +47,7 @@ class Place:
     state: Path
     granted: GrantsConfig  # The workspace's own `sandbox` key.
     notice: str = ""  # For the agent, if the folder has just been made again from a snapshot.
+    is_new_clone: bool = False  # Nothing but git has written in it.
 
     @property
     def grants(self) -> Grants:
@@ -129,7 +131,8 @@ class Workspaces:
             if snapshot.id and layers is not None:
                 await _restore(folder, snapshot, layers)
             (folder / _UNFINISHED).unlink()
-        return place
+        is_new_clone = name in self._sources and not (section.setup or snapshot.id)
+        return replace(place, is_new_clone=is_new_clone)
 
     async def save(
         self,
@@ -138,10 +141,15 @@ class Workspaces:
         transcript: str = "",
         *,
         with_patch: bool = True,
+        is_new_clone: bool = False,
     ) -> Saved:
         """`transcript` is a glob for what to store of `state`."""
         folder = self._folder(session_id)
-        clone = await self.differences(session_id, with_patch=with_patch)
+        clone = (
+            Differences(base_commit(folder))
+            if is_new_clone
+            else await self.differences(session_id, with_patch=with_patch)
+        )
 
         def read() -> Saved:
             snapshot, layers = Snapshots(folder).take(last, transcript, clone)
@@ -158,11 +166,19 @@ class Workspaces:
         folder = self._folder(session_id)
         if not (folder / RECORD).is_dir():
             return None
-        git = install_of(["git"], self._search_path)
-        grants = Grants(folder / "work", folder / RECORD, read=git, writes_work=False)
+        install = install_of(["git"], self._search_path)
+        grants = Grants(folder / "work", folder / RECORD, read=install, writes_work=False)
         with _as_workspace_failure("cannot make the patch"):
-            async with self._sandbox.confined(grants) as box:
-                return await Comparison(self._git, box, folder).differences(with_patch=with_patch)
+            try:
+                async with (
+                    asyncio.timeout(PATCH_SECONDS),
+                    self._sandbox.confined(grants) as box,
+                    self._git.confined(box, grants.state) as git,
+                ):
+                    return await Comparison(git, box, folder).differences(with_patch=with_patch)
+            except TimeoutError:
+                problem = f"cannot make the patch: git took over {PATCH_SECONDS:g} s"
+                raise BackendError(Failure.WORKSPACE, problem) from None
 
     async def delete(self, session_id: str) -> None:
         await despite_cancellation(asyncio.to_thread(_remove, self._folder(session_id)))

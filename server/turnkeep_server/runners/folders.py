@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from turnkeep_server.backends.backend import BackendError, Failure
 from turnkeep_server.backends.catalog import Backends
+from turnkeep_server.backends.git import TooLarge
 from turnkeep_server.backends.workspaces import Place, Saved
 from turnkeep_server.base.cancellation import despite_cancellation
 from turnkeep_server.base.errors import quoted
@@ -52,7 +53,7 @@ class SessionFolders:
             if was_held and last.id:
                 return place
             # A new id tells any other server that its own copy is out of date.
-            saved = await self._take(session, with_patch=False)
+            saved = await self._take(session, with_patch=False, is_new_clone=place.is_new_clone)
             if last.id:
                 saved.snapshot.backend_session_id = last.backend_session_id
             await _record(job, session_id, saved, saved.snapshot)
@@ -66,16 +67,22 @@ class SessionFolders:
                 return
             try:
                 saved = await self._take(session, with_patch=with_patch)
-            except BackendError:
+            except TooLarge:
                 if with_patch:  # Files can be stored though their patch is too large.
                     await self._keep(job, session, await self._take(session, with_patch=False))
                 raise
             await self._keep(job, session, saved)
 
-    async def _take(self, session: SessionState, *, with_patch: bool) -> Saved:
+    async def _take(
+        self, session: SessionState, *, with_patch: bool, is_new_clone: bool = False
+    ) -> Saved:
         transcript = self._backends.transcript(session.config.backend)
         saved = await self._workspaces.save(
-            session.id, session.snapshot, transcript, with_patch=with_patch
+            session.id,
+            session.snapshot,
+            transcript,
+            with_patch=with_patch,
+            is_new_clone=is_new_clone,
         )
         saved.snapshot.backend_session_id = session.backend_session_id
         return saved

@@ -37,7 +37,10 @@ def arguments(view: View, moved: Mapping[Path, Path], cwd: Path) -> list[str]:
         if nearest is None or nearest in covered:
             mounts[link] = ["--symlink", target, str(link)]
     for path in sorted(mounts):
-        words += mounts[path]
+        nearest = next((above for above in path.parents if above in mounts), None)
+        # Each mount takes time, and a read-only one adds nothing within another.
+        if not (nearest and shown.get(path) is False and shown.get(nearest) is False):
+            words += mounts[path]
     for path in (*covered, Path("/dev"), Path("/")):
         words += ["--remount-ro", str(path)]
     return [*words, "--chdir", str(cwd)]

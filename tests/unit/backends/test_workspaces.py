@@ -9,6 +9,7 @@ from turnkeep import v1
 from turnkeep_server.backends.backend import BackendError
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, SetupError
+from turnkeep_server.base.processes import guarded
 
 ENVIRON = {"PATH": os.environ["PATH"]}
 POEM = "".join(f"line {number}\n" for number in range(50))
@@ -100,6 +101,36 @@ async def test_nothing_written_into_the_clone_is_run(workspaces, source, tmp_pat
     assert not (tmp_path / "sprung").exists()
     shutil.rmtree(work / ".git")
     assert b"+changed\r\n" in (await workspaces.differences("s1")).patch
+
+
+async def test_a_patch_takes_one_sandbox_whatever_the_files_are_called(
+    workspaces, source, monkeypatch
+):
+    work = (await workspaces.open("s1", "shop")).cwd
+    await workspaces.differences("s1")  # The first sandbox is a probe.
+    make_repository(work / "nested", {"inner.txt": "inner\n"})
+    (work / "nested").rename(work / "it's $(a)\n\udcff")
+    (work / "gone.txt").unlink()
+    (work / "ignored.log").touch()
+    started, start = [], guarded.start_guardian
+    monkeypatch.setattr(guarded, "start_guardian", lambda *a: started.append(a) or start(*a))
+    changes = await workspaces.differences("s1")
+    assert sorted(changes.paths) == ["gone.txt", "it's $(a)\n\udcff/inner.txt"]
+    assert len(started) == 1
+
+
+async def test_a_pipe_where_git_reads_does_not_hold_a_turn_for_ever(workspaces, monkeypatch):
+    work = (await workspaces.open("s1", "shop")).cwd
+    (work / "ignored.log").touch()
+    (work / ".git/index").unlink()
+    os.mkfifo(work / ".git/index")
+    assert (await workspaces.differences("s1")).patch == b""
+    os.mkfifo(work / "dir/.gitignore")
+    with monkeypatch.context() as patch, pytest.raises(BackendError, match="git took over"):
+        patch.setattr("turnkeep_server.backends.workspaces.PATCH_SECONDS", 0.3)
+        await workspaces.differences("s1")
+    (work / "dir/.gitignore").unlink()
+    assert (await workspaces.differences("s1")).patch == b""
 
 
 @pytest.mark.parametrize("content", [b"key = hunter2-key\n", b"\0hunter2-key"])

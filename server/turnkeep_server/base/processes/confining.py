@@ -10,14 +10,16 @@ import ctypes
 import fcntl
 import os
 import resource
-import signal
 import struct
 import sys
 
 TYPE_CHECKING = False  # Importing `typing` would take as long as all the rest.
 if TYPE_CHECKING:
+    import signal
     from collections.abc import Callable
     from typing import Any
+else:
+    import _signal as signal
 
 _NS_GET_USERNS = 0xB701
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446

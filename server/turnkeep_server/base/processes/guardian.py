@@ -1,6 +1,6 @@
 """A small process between the server and a program, which sees that nothing outlives either.
 
-Run as `guardian.py LIFELINE GRACE_SECONDS LC_CTYPE PLAN PROGRAM ARGUMENT...`. The plan is empty,
+Its arguments are `LIFELINE GRACE_SECONDS LC_CTYPE PLAN PROGRAM ARGUMENT...`. The plan is empty,
 or the descriptor of a file that holds the program's confinement. The lifeline is a socket
 to the server. When the program exits, or the server's end closes (as on `kill -9`), every
 descendant is killed. The guardian writes the program's exit status to the lifeline, followed by
@@ -13,13 +13,18 @@ import ctypes
 import marshal
 import os
 import select
-import signal
 import sys
 import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal
+
     from turnkeep_server.base.processes import confining
+else:
+    import _signal as signal  # `signal` only adds enums, and takes a quarter of the start.
+
+    import confining
 
 _PR_SET_CHILD_SUBREAPER = 36
 _CANNOT_RUN = 127
@@ -28,7 +33,7 @@ _CHECK_SECONDS = 0.2  # How often a confined program is held against its limits.
 Plan = dict[str, object] | None
 
 
-def main(lifeline: int, grace: float, plan: Plan, command: list[str]) -> None:
+def _guard(lifeline: int, grace: float, plan: Plan, command: list[str]) -> None:
     if sys.platform == "linux":
         # Orphans become our children, even those that have left the process group.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -140,12 +145,10 @@ def _restore_locale(lc_ctype: str) -> None:
         os.environ.pop("LC_CTYPE", None)
 
 
-if __name__ == "__main__":
+def main() -> None:
     _restore_locale(sys.argv[3])
-    given: Plan = None
+    plan: Plan = None
     if sys.argv[4]:
         with open(int(sys.argv[4]), "rb") as file:
-            given = marshal.load(file)
-        sys.path.append(os.path.dirname(__file__))
-        confining = __import__("confining")
-    main(int(sys.argv[1]), float(sys.argv[2]), given, sys.argv[5:])
+            plan = marshal.load(file)
+    _guard(int(sys.argv[1]), float(sys.argv[2]), plan, sys.argv[5:])

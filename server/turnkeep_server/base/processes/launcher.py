@@ -52,7 +52,10 @@ class Program:
 
 def start_guardian(program: Program, lifeline: int) -> Child:
     """Starts the program under a guardian, with a pipe for each standard stream."""
-    guardian = [sys.executable, "-I", "-S", str(Path(__file__).with_name("guardian.py"))]
+    # As an import, since a script would be compiled at each start.
+    folder = os.path.dirname(__file__)
+    code = f"import sys; sys.path.append({folder!a}); import guardian; guardian.main()"
+    guardian = [sys.executable, "-I", "-S", "-c", code]
     settings = [str(lifeline), str(program.grace_seconds), program.environ.get("LC_CTYPE", "")]
     passed, plan = [lifeline], ""
     with contextlib.ExitStack() as stack:
