@@ -56,6 +56,7 @@ from turnkeep_server.engine.shutdown import Shutdown
 from turnkeep_server.engine.surroundings import Surroundings
 from turnkeep_server.engine.tasks import Tasks
 from turnkeep_server.engine.trees import Trees
+from turnkeep_server.guards.screen import Guards
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.runners.cli.consult import ConsultRunner
 from turnkeep_server.runners.config_checks import ConfigChecker
@@ -78,6 +79,7 @@ from turnkeep_server.sessions.peers import Peers
 from turnkeep_server.sessions.policy import ConfigPolicy
 from turnkeep_server.sessions.queries import Queries
 from turnkeep_server.sessions.queue_notices import QueueNotices
+from turnkeep_server.sessions.screening import Screening
 from turnkeep_server.sessions.streams import Streams
 from turnkeep_server.sessions.turn_listing import TurnListing
 from turnkeep_server.sessions.turn_retries import TurnRetries
@@ -147,15 +149,15 @@ async def _start_agents(
     config: Config, environ: Mapping[str, str], stack: AsyncExitStack
 ) -> tuple[ConfigChecker, Toolbox]:
     """Starts the models, tools and CLIs, and checks the named agents against them."""
-    models = Models(config, environ)
-    stack.push_async_callback(models.close)
-    agents = agents_from(config, models.default)
-    if needs_default_model(config):
-        await models.start()
     sandbox = Sandbox(config, environ)
     toolbox = Toolbox(config, environ, sandbox)
     stack.push_async_callback(toolbox.close)
     await toolbox.start()
+    models = Models(config, environ, toolbox.key_functions())
+    stack.push_async_callback(models.close)
+    agents = agents_from(config, models.default)
+    if needs_default_model(config):
+        await models.start()
     backends = Backends(config, environ, sandbox)
     stack.push_async_callback(backends.close)
     checker = ConfigChecker(agents, models, Toolsets(agents, toolbox, config.mcp), backends)
@@ -179,6 +181,7 @@ class Parts:
         self.store = store
         self._config, self._checker, self._telemetry = config, checker, telemetry
         self._methods = all_methods()
+        self._guards = Guards(checker.agents, toolbox.hooks, telemetry)
         self._make_state()
         self._make_delivery(receivers)
         self._make_engine(self._make_runners(toolbox))
@@ -235,6 +238,7 @@ class Parts:
                 failures,
                 AddressBook(self.store),
                 self._telemetry,
+                self._guards,
             ),
             ToolRunner(toolbox, peers, in_folders, self.memory.work),
             ConsultRunner(checker.backends, self.folders, spending, slots, self.leases, failures),
@@ -274,15 +278,19 @@ class Parts:
         endings = PendingEndings(trees, engine, background)
         policy = ConfigPolicy(self.allowances.check, self._checker.check, self.spending.check)
         views = Views(self._config.store.retention)
-        intake = Intake(store, trees, self.leases, engine, endings, policy)
+        screening = Screening(store, engine, self._guards)
+        intake = Intake(store, trees, self.leases, engine, endings, policy, screening)
         self.sessions: Sessions = Sessions(
             intake,
             TurnRetries(store, engine, intake),
-            Creation(store, self.leases, engine, self.creator, self.memory.work, policy, views),
+            Creation(
+                store, self.leases, engine, self.creator, self.memory.work, policy, views, screening
+            ),
             Commands(store, engine, endings, self.releases, background, views),
             Queries(store, engine, views, TurnListing(store, background)),
             Streams(store, trees, engine, self.mirror.follow if self.mirror else lambda _: None),
             WorkerQueues(store, trees, engine, background, self.queue_notices),
+            screening,
         )
         starter = Starter(store, engine, intake, policy, partial(check_task, self.sessions.queries))
         firing = Firing(store, starter, self._config.server.lease_seconds)

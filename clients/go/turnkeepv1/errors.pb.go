@@ -50,6 +50,10 @@ const (
 	ErrorReason_ERROR_REASON_UNKNOWN_AGENT ErrorReason = 9
 	// INVALID_ARGUMENT: a provider would refuse the history given to `CreateSession`.
 	ErrorReason_ERROR_REASON_INVALID_HISTORY ErrorReason = 10
+	// INVALID_ARGUMENT: a guard blocked the message, answer or edit. Or a failed turn: one blocked the reply.
+	ErrorReason_ERROR_REASON_GUARD_BLOCKED ErrorReason = 15
+	// INVALID_ARGUMENT: the agent has an input guard that the session's earlier messages have not passed.
+	ErrorReason_ERROR_REASON_HISTORY_NOT_GUARDED ErrorReason = 16
 	// NOT_FOUND: the session is unknown, released or another owner's.
 	ErrorReason_ERROR_REASON_SESSION_NOT_FOUND ErrorReason = 20
 	// NOT_FOUND: the session has no such turn.
@@ -208,6 +212,8 @@ var (
 		8:   "ERROR_REASON_INVALID_PAGE_TOKEN",
 		9:   "ERROR_REASON_UNKNOWN_AGENT",
 		10:  "ERROR_REASON_INVALID_HISTORY",
+		15:  "ERROR_REASON_GUARD_BLOCKED",
+		16:  "ERROR_REASON_HISTORY_NOT_GUARDED",
 		20:  "ERROR_REASON_SESSION_NOT_FOUND",
 		21:  "ERROR_REASON_TURN_NOT_FOUND",
 		22:  "ERROR_REASON_TOOL_CALL_NOT_FOUND",
@@ -290,6 +296,8 @@ var (
 		"ERROR_REASON_INVALID_PAGE_TOKEN":       8,
 		"ERROR_REASON_UNKNOWN_AGENT":            9,
 		"ERROR_REASON_INVALID_HISTORY":          10,
+		"ERROR_REASON_GUARD_BLOCKED":            15,
+		"ERROR_REASON_HISTORY_NOT_GUARDED":      16,
 		"ERROR_REASON_SESSION_NOT_FOUND":        20,
 		"ERROR_REASON_TURN_NOT_FOUND":           21,
 		"ERROR_REASON_TOOL_CALL_NOT_FOUND":      22,
@@ -462,7 +470,7 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"AgentError\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.turnkeep.v1.ErrorReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xee\x15\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xb4\x16\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1e\n" +
@@ -475,7 +483,9 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"\x1fERROR_REASON_INVALID_PAGE_TOKEN\x10\b\x12\x1e\n" +
 	"\x1aERROR_REASON_UNKNOWN_AGENT\x10\t\x12 \n" +
 	"\x1cERROR_REASON_INVALID_HISTORY\x10\n" +
-	"\x12\"\n" +
+	"\x12\x1e\n" +
+	"\x1aERROR_REASON_GUARD_BLOCKED\x10\x0f\x12$\n" +
+	" ERROR_REASON_HISTORY_NOT_GUARDED\x10\x10\x12\"\n" +
 	"\x1eERROR_REASON_SESSION_NOT_FOUND\x10\x14\x12\x1f\n" +
 	"\x1bERROR_REASON_TURN_NOT_FOUND\x10\x15\x12$\n" +
 	" ERROR_REASON_TOOL_CALL_NOT_FOUND\x10\x16\x12\x1f\n" +

@@ -191,6 +191,7 @@ type Event struct {
 	//	*Event_TurnQueued
 	//	*Event_ToolBackgrounded
 	//	*Event_SessionUpdated
+	//	*Event_GuardVerdict
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -504,6 +505,15 @@ func (x *Event) GetSessionUpdated() *SessionUpdated {
 	return nil
 }
 
+func (x *Event) GetGuardVerdict() *GuardVerdict {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_GuardVerdict); ok {
+			return x.GuardVerdict
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -643,6 +653,11 @@ type Event_SessionUpdated struct {
 	SessionUpdated *SessionUpdated `protobuf:"bytes,31,opt,name=session_updated,json=sessionUpdated,proto3,oneof"`
 }
 
+type Event_GuardVerdict struct {
+	// A guard checked a message, a reply or a call. For a request that it refused, `turn_id` is empty.
+	GuardVerdict *GuardVerdict `protobuf:"bytes,35,opt,name=guard_verdict,json=guardVerdict,proto3,oneof"`
+}
+
 func (*Event_SessionCreated) isEvent_Kind() {}
 
 func (*Event_ConfigChanged) isEvent_Kind() {}
@@ -696,6 +711,8 @@ func (*Event_TurnQueued) isEvent_Kind() {}
 func (*Event_ToolBackgrounded) isEvent_Kind() {}
 
 func (*Event_SessionUpdated) isEvent_Kind() {}
+
+func (*Event_GuardVerdict) isEvent_Kind() {}
 
 // The first event of every session.
 type SessionCreated struct {
@@ -2406,7 +2423,7 @@ var File_turnkeep_v1_events_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\n" +
-	"\x18turnkeep/v1/events.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xbb\x0f\n" +
+	"\x18turnkeep/v1/events.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/guards.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xfd\x0f\n" +
 	"\x05Event\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
@@ -2443,7 +2460,8 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\vturn_queued\x18\x1d \x01(\v2\x17.turnkeep.v1.TurnQueuedH\x00R\n" +
 	"turnQueued\x12L\n" +
 	"\x11tool_backgrounded\x18\x1e \x01(\v2\x1d.turnkeep.v1.ToolBackgroundedH\x00R\x10toolBackgrounded\x12F\n" +
-	"\x0fsession_updated\x18\x1f \x01(\v2\x1b.turnkeep.v1.SessionUpdatedH\x00R\x0esessionUpdatedB\x06\n" +
+	"\x0fsession_updated\x18\x1f \x01(\v2\x1b.turnkeep.v1.SessionUpdatedH\x00R\x0esessionUpdated\x12@\n" +
+	"\rguard_verdict\x18# \x01(\v2\x19.turnkeep.v1.GuardVerdictH\x00R\fguardVerdictB\x06\n" +
 	"\x04kind\"B\n" +
 	"\x0eSessionCreated\x120\n" +
 	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"\xbb\x01\n" +
@@ -2638,20 +2656,21 @@ var file_turnkeep_v1_events_proto_goTypes = []any{
 	(*BackendEvent)(nil),          // 29: turnkeep.v1.BackendEvent
 	nil,                           // 30: turnkeep.v1.SessionUpdated.LabelsEntry
 	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
-	(*AgentConfig)(nil),           // 32: turnkeep.v1.AgentConfig
-	(*Attachment)(nil),            // 33: turnkeep.v1.Attachment
-	(OnBusy)(0),                   // 34: turnkeep.v1.OnBusy
-	(*Attempt)(nil),               // 35: turnkeep.v1.Attempt
-	(Priority)(0),                 // 36: turnkeep.v1.Priority
-	(MessageOrigin)(0),            // 37: turnkeep.v1.MessageOrigin
-	(*ToolCall)(nil),              // 38: turnkeep.v1.ToolCall
-	(*Usage)(nil),                 // 39: turnkeep.v1.Usage
-	(StopReason)(0),               // 40: turnkeep.v1.StopReason
-	(*Citation)(nil),              // 41: turnkeep.v1.Citation
-	(*ToolResult)(nil),            // 42: turnkeep.v1.ToolResult
-	(AgentState)(0),               // 43: turnkeep.v1.AgentState
-	(*AgentResult)(nil),           // 44: turnkeep.v1.AgentResult
-	(*AgentMessage)(nil),          // 45: turnkeep.v1.AgentMessage
+	(*GuardVerdict)(nil),          // 32: turnkeep.v1.GuardVerdict
+	(*AgentConfig)(nil),           // 33: turnkeep.v1.AgentConfig
+	(*Attachment)(nil),            // 34: turnkeep.v1.Attachment
+	(OnBusy)(0),                   // 35: turnkeep.v1.OnBusy
+	(*Attempt)(nil),               // 36: turnkeep.v1.Attempt
+	(Priority)(0),                 // 37: turnkeep.v1.Priority
+	(MessageOrigin)(0),            // 38: turnkeep.v1.MessageOrigin
+	(*ToolCall)(nil),              // 39: turnkeep.v1.ToolCall
+	(*Usage)(nil),                 // 40: turnkeep.v1.Usage
+	(StopReason)(0),               // 41: turnkeep.v1.StopReason
+	(*Citation)(nil),              // 42: turnkeep.v1.Citation
+	(*ToolResult)(nil),            // 43: turnkeep.v1.ToolResult
+	(AgentState)(0),               // 44: turnkeep.v1.AgentState
+	(*AgentResult)(nil),           // 45: turnkeep.v1.AgentResult
+	(*AgentMessage)(nil),          // 46: turnkeep.v1.AgentMessage
 }
 var file_turnkeep_v1_events_proto_depIdxs = []int32{
 	31, // 0: turnkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -2682,41 +2701,42 @@ var file_turnkeep_v1_events_proto_depIdxs = []int32{
 	7,  // 25: turnkeep.v1.Event.turn_queued:type_name -> turnkeep.v1.TurnQueued
 	8,  // 26: turnkeep.v1.Event.tool_backgrounded:type_name -> turnkeep.v1.ToolBackgrounded
 	4,  // 27: turnkeep.v1.Event.session_updated:type_name -> turnkeep.v1.SessionUpdated
-	32, // 28: turnkeep.v1.SessionCreated.config:type_name -> turnkeep.v1.AgentConfig
-	30, // 29: turnkeep.v1.SessionUpdated.labels:type_name -> turnkeep.v1.SessionUpdated.LabelsEntry
-	32, // 30: turnkeep.v1.ConfigChanged.config:type_name -> turnkeep.v1.AgentConfig
-	33, // 31: turnkeep.v1.UserMessage.attachments:type_name -> turnkeep.v1.Attachment
-	34, // 32: turnkeep.v1.UserMessage.on_busy:type_name -> turnkeep.v1.OnBusy
-	35, // 33: turnkeep.v1.UserMessage.attempt:type_name -> turnkeep.v1.Attempt
-	36, // 34: turnkeep.v1.UserMessage.priority:type_name -> turnkeep.v1.Priority
-	37, // 35: turnkeep.v1.UserMessage.origin:type_name -> turnkeep.v1.MessageOrigin
-	31, // 36: turnkeep.v1.UserMessage.start_time:type_name -> google.protobuf.Timestamp
-	38, // 37: turnkeep.v1.ToolBackgrounded.call:type_name -> turnkeep.v1.ToolCall
-	35, // 38: turnkeep.v1.TurnStarted.attempt:type_name -> turnkeep.v1.Attempt
-	0,  // 39: turnkeep.v1.Delta.channel:type_name -> turnkeep.v1.DeltaChannel
-	38, // 40: turnkeep.v1.AssistantMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
-	39, // 41: turnkeep.v1.AssistantMessage.usage:type_name -> turnkeep.v1.Usage
-	40, // 42: turnkeep.v1.AssistantMessage.stop_reason:type_name -> turnkeep.v1.StopReason
-	41, // 43: turnkeep.v1.AssistantMessage.citations:type_name -> turnkeep.v1.Citation
-	38, // 44: turnkeep.v1.ApprovalRequested.call:type_name -> turnkeep.v1.ToolCall
-	38, // 45: turnkeep.v1.ApprovalDecided.call:type_name -> turnkeep.v1.ToolCall
-	38, // 46: turnkeep.v1.ToolRequested.call:type_name -> turnkeep.v1.ToolCall
-	42, // 47: turnkeep.v1.ToolFinished.result:type_name -> turnkeep.v1.ToolResult
-	42, // 48: turnkeep.v1.LateToolResult.result:type_name -> turnkeep.v1.ToolResult
-	43, // 49: turnkeep.v1.StateChanged.state:type_name -> turnkeep.v1.AgentState
-	31, // 50: turnkeep.v1.StateChanged.retry_time:type_name -> google.protobuf.Timestamp
-	44, // 51: turnkeep.v1.TurnFinished.result:type_name -> turnkeep.v1.AgentResult
-	45, // 52: turnkeep.v1.MessageImported.message:type_name -> turnkeep.v1.AgentMessage
-	38, // 53: turnkeep.v1.ToolQueued.call:type_name -> turnkeep.v1.ToolCall
-	38, // 54: turnkeep.v1.ToolStarted.call:type_name -> turnkeep.v1.ToolCall
-	2,  // 55: turnkeep.v1.ChildEvent.event:type_name -> turnkeep.v1.Event
-	39, // 56: turnkeep.v1.Compacted.usage:type_name -> turnkeep.v1.Usage
-	1,  // 57: turnkeep.v1.BackendEvent.channel:type_name -> turnkeep.v1.BackendChannel
-	58, // [58:58] is the sub-list for method output_type
-	58, // [58:58] is the sub-list for method input_type
-	58, // [58:58] is the sub-list for extension type_name
-	58, // [58:58] is the sub-list for extension extendee
-	0,  // [0:58] is the sub-list for field type_name
+	32, // 28: turnkeep.v1.Event.guard_verdict:type_name -> turnkeep.v1.GuardVerdict
+	33, // 29: turnkeep.v1.SessionCreated.config:type_name -> turnkeep.v1.AgentConfig
+	30, // 30: turnkeep.v1.SessionUpdated.labels:type_name -> turnkeep.v1.SessionUpdated.LabelsEntry
+	33, // 31: turnkeep.v1.ConfigChanged.config:type_name -> turnkeep.v1.AgentConfig
+	34, // 32: turnkeep.v1.UserMessage.attachments:type_name -> turnkeep.v1.Attachment
+	35, // 33: turnkeep.v1.UserMessage.on_busy:type_name -> turnkeep.v1.OnBusy
+	36, // 34: turnkeep.v1.UserMessage.attempt:type_name -> turnkeep.v1.Attempt
+	37, // 35: turnkeep.v1.UserMessage.priority:type_name -> turnkeep.v1.Priority
+	38, // 36: turnkeep.v1.UserMessage.origin:type_name -> turnkeep.v1.MessageOrigin
+	31, // 37: turnkeep.v1.UserMessage.start_time:type_name -> google.protobuf.Timestamp
+	39, // 38: turnkeep.v1.ToolBackgrounded.call:type_name -> turnkeep.v1.ToolCall
+	36, // 39: turnkeep.v1.TurnStarted.attempt:type_name -> turnkeep.v1.Attempt
+	0,  // 40: turnkeep.v1.Delta.channel:type_name -> turnkeep.v1.DeltaChannel
+	39, // 41: turnkeep.v1.AssistantMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
+	40, // 42: turnkeep.v1.AssistantMessage.usage:type_name -> turnkeep.v1.Usage
+	41, // 43: turnkeep.v1.AssistantMessage.stop_reason:type_name -> turnkeep.v1.StopReason
+	42, // 44: turnkeep.v1.AssistantMessage.citations:type_name -> turnkeep.v1.Citation
+	39, // 45: turnkeep.v1.ApprovalRequested.call:type_name -> turnkeep.v1.ToolCall
+	39, // 46: turnkeep.v1.ApprovalDecided.call:type_name -> turnkeep.v1.ToolCall
+	39, // 47: turnkeep.v1.ToolRequested.call:type_name -> turnkeep.v1.ToolCall
+	43, // 48: turnkeep.v1.ToolFinished.result:type_name -> turnkeep.v1.ToolResult
+	43, // 49: turnkeep.v1.LateToolResult.result:type_name -> turnkeep.v1.ToolResult
+	44, // 50: turnkeep.v1.StateChanged.state:type_name -> turnkeep.v1.AgentState
+	31, // 51: turnkeep.v1.StateChanged.retry_time:type_name -> google.protobuf.Timestamp
+	45, // 52: turnkeep.v1.TurnFinished.result:type_name -> turnkeep.v1.AgentResult
+	46, // 53: turnkeep.v1.MessageImported.message:type_name -> turnkeep.v1.AgentMessage
+	39, // 54: turnkeep.v1.ToolQueued.call:type_name -> turnkeep.v1.ToolCall
+	39, // 55: turnkeep.v1.ToolStarted.call:type_name -> turnkeep.v1.ToolCall
+	2,  // 56: turnkeep.v1.ChildEvent.event:type_name -> turnkeep.v1.Event
+	40, // 57: turnkeep.v1.Compacted.usage:type_name -> turnkeep.v1.Usage
+	1,  // 58: turnkeep.v1.BackendEvent.channel:type_name -> turnkeep.v1.BackendChannel
+	59, // [59:59] is the sub-list for method output_type
+	59, // [59:59] is the sub-list for method input_type
+	59, // [59:59] is the sub-list for extension type_name
+	59, // [59:59] is the sub-list for extension extendee
+	0,  // [0:59] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_events_proto_init() }
@@ -2726,6 +2746,7 @@ func file_turnkeep_v1_events_proto_init() {
 	}
 	file_turnkeep_v1_agent_config_proto_init()
 	file_turnkeep_v1_attachments_proto_init()
+	file_turnkeep_v1_guards_proto_init()
 	file_turnkeep_v1_tools_proto_init()
 	file_turnkeep_v1_turns_proto_init()
 	file_turnkeep_v1_events_proto_msgTypes[0].OneofWrappers = []any{
@@ -2756,6 +2777,7 @@ func file_turnkeep_v1_events_proto_init() {
 		(*Event_TurnQueued)(nil),
 		(*Event_ToolBackgrounded)(nil),
 		(*Event_SessionUpdated)(nil),
+		(*Event_GuardVerdict)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

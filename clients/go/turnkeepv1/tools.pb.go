@@ -92,7 +92,7 @@ const (
 	ToolOutcome_TOOL_OUTCOME_UNSPECIFIED ToolOutcome = 0
 	// The tool ran and returned a result, which may be an error.
 	ToolOutcome_TOOL_OUTCOME_RETURNED ToolOutcome = 1
-	// Its approval was denied or timed out. It did not run.
+	// A guard blocked it, or its approval was denied or timed out. It did not run.
 	ToolOutcome_TOOL_OUTCOME_DENIED ToolOutcome = 2
 	// It was never handed out: its arguments were bad, the tool was unknown, or the turn ended first.
 	ToolOutcome_TOOL_OUTCOME_NOT_RUN ToolOutcome = 3
@@ -288,9 +288,11 @@ type ToolCall struct {
 	// Unset if that shape cannot hold all of it, or it is too large. Then show `arguments_json`.
 	Action *Action `protobuf:"bytes,8,opt,name=action,proto3" json:"action,omitempty"`
 	// Whether it goes on in the background, so that no turn waits for it.
-	Background    bool `protobuf:"varint,9,opt,name=background,proto3" json:"background,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Background bool `protobuf:"varint,9,opt,name=background,proto3" json:"background,omitempty"`
+	// If a guard has asked that it be approved, the reason to show the approver.
+	ApprovalReason string `protobuf:"bytes,10,opt,name=approval_reason,json=approvalReason,proto3" json:"approval_reason,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ToolCall) Reset() {
@@ -384,6 +386,13 @@ func (x *ToolCall) GetBackground() bool {
 		return x.Background
 	}
 	return false
+}
+
+func (x *ToolCall) GetApprovalReason() string {
+	if x != nil {
+		return x.ApprovalReason
+	}
+	return ""
 }
 
 // What a call would do: run a command, or touch files.
@@ -653,7 +662,7 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"sequential\x12\x1e\n" +
 	"\n" +
 	"background\x18\t \x01(\bR\n" +
-	"background\"\xe1\x02\n" +
+	"background\"\x8a\x03\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
@@ -666,7 +675,9 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"\x06action\x18\b \x01(\v2\x13.turnkeep.v1.ActionR\x06action\x12\x1e\n" +
 	"\n" +
 	"background\x18\t \x01(\bR\n" +
-	"background\"o\n" +
+	"background\x12'\n" +
+	"\x0fapproval_reason\x18\n" +
+	" \x01(\tR\x0eapprovalReason\"o\n" +
 	"\x06Action\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12-\n" +

@@ -41,6 +41,10 @@ class SetupError(Exception):
     """The server cannot start. Its message is all that the operator is shown."""
 
 
+class NoCredentials(Exception):
+    """A user's own credentials could not be fetched. That user may see the message."""
+
+
 def invalid(field: str, message: str) -> Refusal:
     return Refusal(v1.ERROR_REASON_INVALID_FIELD, message, field=field)
 

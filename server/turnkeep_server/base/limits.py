@@ -48,6 +48,17 @@ HANDOUTS_PER_CALL = 3
 MISSED_HEARTBEATS = 3
 WORKER_QUEUE_WAIT = 3600 * SECOND
 
+GUARD_REASON_CHARACTERS = 1000
+GUARD_TEXT_CHARACTERS = 8_000_000  # Of what a guard returns, unless it was given more.
+IMPORTS_GUARDED_AT_ONCE = 8
+
+# Users' own credentials.
+CREDENTIALS_SECONDS = 30.0
+CREDENTIAL_CHARACTERS = 32_000  # Of a key, or of all the headers.
+IDLE_USER_CONNECTIONS = 128  # To each MCP server.
+IDLE_USER_CONNECTION_SECONDS = 300.0
+REMEMBERED_KEYS = 4096  # What their calls have learned is kept, under a digest of each.
+
 # The built-in tools that work in a session's folder.
 DEFAULT_COMMAND_SECONDS = 120
 LONGEST_COMMAND_SECONDS = 3600

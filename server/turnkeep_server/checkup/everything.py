@@ -20,6 +20,7 @@ from turnkeep_server.checkup.providers import check_figures, check_provider
 from turnkeep_server.checkup.sandbox import check_sandbox
 from turnkeep_server.checkup.store import check_store
 from turnkeep_server.config.agents import agents_from, default_model, needs_default_model
+from turnkeep_server.config.hooks import HookConfig, hooks_in
 from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.schema import Config, ToolConfig
 from turnkeep_server.config.secrets import redactor_for
@@ -55,6 +56,7 @@ async def check_up(config: Config, environ: Mapping[str, str]) -> list[Finding]:
             toolbox = Toolbox(replace(config, tools=importable), environ, sandbox)
             stack.push_async_callback(toolbox.close)
             await toolbox.start()
+            findings += map(_hook, hooks_in(config))
             for name, problem in (await toolbox.check()).items():
                 findings.append(_found(f"mcp {name}", problem, "it lists its tools"))
 
@@ -79,6 +81,15 @@ async def check_up(config: Config, environ: Mapping[str, str]) -> list[Finding]:
     return findings
 
 
+def _hook(hook: HookConfig) -> Finding:
+    """Of one that the toolbox has imported."""
+    kind, _, name = hook.section.partition(".")
+    subject, said = f"{kind.removesuffix('s')} {name}", f"{hook.python} was imported"
+    if kind == "guards":
+        return Finding("ok", subject, said)
+    return Finding("unsure", subject, f"{said}; only a user's turn tries the credentials")
+
+
 def _found(subject: str, problem: str, otherwise: str) -> Finding:
     return Finding("problem" if problem else "ok", subject, problem or otherwise)
 
@@ -96,9 +107,10 @@ def _hosted_models(config: Config) -> list[str]:
 
 
 def _providers(config: Config) -> dict[str, ProviderConfig]:
-    """Those with a section, and the built-in ones that a model names."""
+    """Those with a section or that a model names, unless they take users' own keys."""
     prefixes = [name.partition(":")[0] for name in _hosted_models(config)]
-    return dict.fromkeys(prefixes, ProviderConfig()) | config.providers
+    sections = dict.fromkeys(prefixes, ProviderConfig()) | config.providers
+    return {name: each for name, each in sections.items() if not each.api_key_from}
 
 
 def _webhook(name: str, section: WebhookConfig, environ: Mapping[str, str]) -> Finding:

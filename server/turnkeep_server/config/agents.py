@@ -10,11 +10,11 @@ import msgspec
 from turnkeep import v1
 from turnkeep_server.base.errors import SetupError, quoted
 from turnkeep_server.base.limits import SECOND
-from turnkeep_server.config.schema import Config, NamedAgentConfig
+from turnkeep_server.config.schema import Config, GuardConfig, NamedAgentConfig
 from turnkeep_server.config.sections import Seconds
 from turnkeep_server.config.tools import readings
 from turnkeep_server.core.log.tool_names import BUILT_IN
-from turnkeep_server.core.rules.agents import Agents, NamedAgent
+from turnkeep_server.core.rules.agents import Agents, GuardBinding, NamedAgent
 
 
 def default_model(config: Config) -> str | None:
@@ -47,9 +47,16 @@ def agents_from(config: Config, model: str) -> Agents:
         idempotent=list(_tools_with(config, "idempotent")),
         sequential=list(_tools_with(config, "sequential")),
         background=list(_tools_with(config, "background")),
+        guards=[_binding(name, each, default) for name, each in config.guards.items()],
         built_in=BUILT_IN - config.tools.keys(),
         heartbeat_interval=round(config.server.worker_heartbeat * SECOND),
     )
+
+
+def _binding(name: str, section: GuardConfig, default_agent: str) -> GuardBinding:
+    agent_ids = {default_agent if each == "default" else each for each in section.agents or ()}
+    stage = v1.GuardStage.Value(f"GUARD_STAGE_{section.on.upper()}")
+    return GuardBinding(name, stage, frozenset(agent_ids))
 
 
 def _named(section: NamedAgentConfig) -> NamedAgent:

@@ -10,6 +10,7 @@ from turnkeep_server.base.errors import SetupError, quoted
 from turnkeep_server.config.access import check_access
 from turnkeep_server.config.decode import BadValue, decode
 from turnkeep_server.config.file import read_toml
+from turnkeep_server.config.hooks import check_hooks
 from turnkeep_server.config.paths import anchor_paths
 from turnkeep_server.config.schema import Config, ServerConfig
 from turnkeep_server.config.tools import check_tools
@@ -77,6 +78,7 @@ def _from_file(path: Path) -> Config:
         _check_zeros(config)
         check_access(config)
         check_tools(config)
+        check_hooks(config)
         check_webhooks(config.webhooks)
         return anchor_paths(config, table, path.absolute())
     except BadValue as error:

@@ -7,10 +7,12 @@ from typing import Any, TypeVar
 from msgspec.structs import asdict, replace
 
 from turnkeep_server.config.decode import BadValue
+from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.sandbox import host_and_ports
 from turnkeep_server.config.schema import (
     BackendConfig,
     Config,
+    GuardConfig,
     LocalConfig,
     McpConfig,
     StoreConfig,
@@ -18,7 +20,7 @@ from turnkeep_server.config.schema import (
     WorkspaceConfig,
 )
 
-Tools = TypeVar("Tools", ToolConfig, McpConfig)
+Tools = TypeVar("Tools", ToolConfig, McpConfig, ProviderConfig, GuardConfig)
 Granting = TypeVar("Granting", BackendConfig, WorkspaceConfig, McpConfig)
 
 BACKSLASH_ADVICE = 'write paths with forward slashes, as in "C:/data/turnkeep.db"'
@@ -38,6 +40,8 @@ def anchor_paths(config: Config, written: dict[str, Any], file: Path) -> Config:
         _anchor_backends(_anchor_tls(config, folder), folder),
         tools=_anchor_folders("tools", config.tools, folder),
         mcp=_anchor_folders("mcp", config.mcp, folder),
+        guards=_anchor_folders("guards", config.guards, folder),
+        providers=_anchor_folders("providers", config.providers, folder),
         local=_anchor_models(config.local, folder),
     )
 

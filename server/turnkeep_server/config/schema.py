@@ -84,9 +84,10 @@ class McpConfig(Section, frozen=True):
     url: str | None = None
     headers: dict[str, str] = {}
     headers_env: dict[str, str] = {}
+    headers_from: str | None = None  # "module:function", which gives each user's own.
     env: dict[str, str] = {}
     pass_env: tuple[str, ...] = ()
-    folder: str = "."  # Where the command runs.
+    folder: str = "."  # Where the command runs, or where that module is looked for.
     sandbox: GrantsConfig | None = None  # Unset: the command is not confined.
     timeout: Seconds = Seconds(600)
     # Every tool of the server, or those whose own name matches one of the globs.
@@ -94,6 +95,14 @@ class McpConfig(Section, frozen=True):
     idempotent: bool | list[str] = False
     sequential: bool = False
     background: bool | list[str] = False
+
+
+class GuardConfig(Section, frozen=True):
+    python: str  # "module:function"
+    on: Literal["input", "output", "tool_call"]
+    agents: tuple[str, ...] | None = None  # Unset: it binds every session.
+    timeout: Seconds = Seconds(10)
+    folder: str = "."
 
 
 class ClientToolConfig(Section, frozen=True):
@@ -200,6 +209,7 @@ class Config(Section, frozen=True):
     sandbox: SandboxConfig = SandboxConfig()
     tools: dict[str, ToolConfig] = {}
     mcp: dict[str, McpConfig] = {}
+    guards: dict[str, GuardConfig] = {}
     webhooks: dict[str, WebhookConfig] = {}
     limits: LimitsConfig = LimitsConfig()
     owners: dict[str, OwnerConfig] = {}

@@ -9,15 +9,19 @@ from turnkeep_server.config.schema import Config, McpConfig
 
 def check_tools(config: Config) -> None:
     for name, tool in config.tools.items():
-        _check_entry("tools", name, tool.timeout)
-        module, _, function = tool.python.partition(":")
-        parts = f"{module}.{function}".split(".")
-        if not all(part.isidentifier() for part in parts) or module.endswith(".py"):
-            problem = 'must be "module:function", such as "shop.tools:refund" for shop/tools.py'
-            raise BadValue(f"tools.{name}.python", problem)
+        check_entry("tools", name, tool.timeout)
+        check_function_name(f"tools.{name}.python", tool.python)
     for name, server in config.mcp.items():
-        _check_entry("mcp", name, server.timeout)
+        check_entry("mcp", name, server.timeout)
         _check_transport(f"mcp.{name}", server)
+
+
+def check_function_name(key: str, python: str) -> None:
+    module, _, function = python.partition(":")
+    parts = f"{module}.{function}".split(".")
+    if not all(part.isidentifier() for part in parts) or module.endswith(".py"):
+        problem = 'must be "module:function", such as "shop.tools:refund" for shop/tools.py'
+        raise BadValue(key, problem)
 
 
 def readings(server: str, entry: str) -> list[str]:
@@ -28,7 +32,7 @@ def readings(server: str, entry: str) -> list[str]:
     return list(dict.fromkeys([entry, entry.removeprefix(f"{server}.")]))
 
 
-def _check_entry(section: str, name: str, timeout: float) -> None:
+def check_entry(section: str, name: str, timeout: float) -> None:
     if not re.fullmatch(r"[\w-]{1,64}", name):
         raise BadValue(section, f"the name {quoted(name)} must be 1 to 64 letters, digits, _ or -")
     if name == "message_peer":
@@ -42,7 +46,7 @@ def _check_transport(key: str, server: McpConfig) -> None:
         raise BadValue(key, "set either command or url")
     unused: tuple[str, ...]
     if server.url is None:
-        transport, unused = "url", ("headers", "headers_env")
+        transport, unused = "url", ("headers", "headers_env", "headers_from")
         if not server.command or not server.command[0]:
             raise BadValue(f"{key}.command", 'must name a program, as in ["kb-mcp", "--stdio"]')
     else:

@@ -19,13 +19,18 @@ from turnkeep_server.models.prices import Priced
 from turnkeep_server.models.provider import Provider, load_provider
 from turnkeep_server.models.retry import Health, Retrying
 from turnkeep_server.models.transport import Connections
+from turnkeep_server.models.user_keys import FetchKey, KeyRecords, WithUsersKey
 
 _LOCAL = "local"
 _MODELS_KEPT = 256
 
 
 class Models:
-    def __init__(self, config: Config, environ: Mapping[str, str]) -> None:
+    def __init__(
+        self, config: Config, environ: Mapping[str, str], keys: Mapping[str, FetchKey] | None = None
+    ) -> None:
+        """`keys` has the function of each provider with `api_key_from`."""
+        self._keys, self._key_records = keys or {}, KeyRecords()
         self.default = default_model(config) or f"{_LOCAL}:{DEFAULT_MODEL}"
         prefix, _, name = self.default.partition(":")
         self._local_default = name if prefix == _LOCAL else None
@@ -87,10 +92,15 @@ class Models:
         provider = self._provider(name)
         prefix, _, rest = name.partition(":")
         hosted = HostedModel(name, provider.for_model(rest), self._connections)
-        health = self._health.setdefault(
-            (provider.credential_id, rest), Health(provider.address, provider.config)
-        )
-        model = Retrying(hosted, provider.config, health, self._gates.get(prefix))
+        gate = self._gates.get(prefix)
+        model: Model
+        if provider.config.api_key_from:
+            model = WithUsersKey(hosted, self._keys[prefix], self._key_records, gate)
+        else:
+            health = self._health.setdefault(
+                (provider.credential_id, rest), Health(provider.address, provider.config)
+            )
+            model = Retrying(hosted, provider.config, health, gate)
         return Priced(model, functools.partial(self.figures.price, name))
 
     def _provider(self, name: str) -> Provider:

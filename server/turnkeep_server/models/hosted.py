@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -46,15 +47,31 @@ class _Request:
     continuation: str = ""
 
 
+@dataclass(slots=True)
+class Learnt:
+    """What a model takes, as its refusals have shown. That may differ from key to key."""
+
+    quirks: Quirks
+
+
 class HostedModel:
     def __init__(self, full_name: str, provider: Provider, connections: Connections) -> None:
         name = full_name.partition(":")[2]
         self.name = full_name
-        self._quirks = quirks_of(full_name, provider.base_url.host or "", provider.format.name)
+        self.provider = provider
+        self.learnt = Learnt(
+            quirks_of(full_name, provider.base_url.host or "", provider.format.name)
+        )
         self._logged: set[str] = set()
         self._transport = Transport(provider, name, connections)
-        self._provider = provider
         self._connections = connections
+
+    def with_key(self, key: str) -> "HostedModel":
+        """The same model, for one call with a user's own key. It has learnt nothing yet."""
+        twin = copy.copy(self)
+        twin.provider, twin.learnt = self.provider.with_key(key), Learnt(self.learnt.quirks)
+        twin._transport = Transport(twin.provider, self.name.partition(":")[2], self._connections)
+        return twin
 
     async def attempt(self, prompt: Prompt, draft: Draft, alive: Callable[[], None]) -> Reply:
         claim = current_claim.get()
@@ -76,8 +93,8 @@ class HostedModel:
         self, prompt: Prompt, draft: Draft, alive: Callable[[], None], claim: MemoryClaim | None
     ) -> Reply:
         """A provider may pause a long reply. It then takes several requests, read as one."""
-        stream = ReplyStream(self._provider.format, draft, prompt)
-        request = _Request(prompt, self._quirks)
+        stream = ReplyStream(self.provider.format, draft, prompt)
+        request = _Request(prompt, self.learnt.quirks)
         while True:
             if claim:
                 claim.holds_body(True)
@@ -118,7 +135,7 @@ class HostedModel:
         # Every owner shares what is learnt, so it must have worked, and not be one caller's doing.
         if not request.prompt.options_json:
             for lesson in filter(None, answers.values()):
-                self._quirks = self._quirks.changed(lesson)
+                self.learnt.quirks = self.learnt.quirks.changed(lesson)
                 log.info("learnt from a model's refusal", model=self.name, about=list(lesson))
         self._log_changes(request.prompt, fit.prompt)
         return response, request, fit.terms
@@ -132,8 +149,8 @@ class HostedModel:
         if request.so_far:
             prompt = replace(prompt, messages=[*prompt.messages, request.so_far])
         target = Target(self.name, self.name.partition(":")[2], quirks, request.continuation)
-        body = self._provider.format.body(target, prompt)
-        body = with_options(body, self._provider.config, prompt.options_json)
+        body = self.provider.format.body(target, prompt)
+        body = with_options(body, self.provider.config, prompt.options_json)
         return self._transport.encode(body), fit
 
     def _log_changes(self, asked: Prompt, sent: Prompt) -> None:
@@ -145,12 +162,12 @@ class HostedModel:
 
     def _for_callers(self, error: ModelError, prompt: Prompt) -> ModelError:
         reason, retryable = error.reason, error.retryable
-        said = self._provider.redact(str(error))
+        said = self.provider.redact(str(error))
         if len(said) > _MESSAGE_CHARACTERS:
             said = said[:_MESSAGE_CHARACTERS] + "…"
         said = " ".join("".join(c if c.isprintable() else " " for c in said).split())
         if reason == v1.ERROR_REASON_PROVIDER_AUTHENTICATION:
-            said += f" (check {self._provider.key_variable} on the server)"
+            said += f" (check {self.provider.key_variable} on the server)"
         if reason == v1.ERROR_REASON_ATTACHMENT_REJECTED and not any(
             map(history.binary_media, prompt.messages)
         ):
@@ -162,7 +179,7 @@ class HostedModel:
         elif reason == v1.ERROR_REASON_ATTACHMENT_REJECTED:
             retryable = False
         message = f"{self.name} {said}"
-        detail = self._provider.redact(error.detail)
+        detail = self.provider.redact(error.detail)
         return ModelError(
             reason, message, retryable=retryable, retry_after=error.retry_after, detail=detail
         )

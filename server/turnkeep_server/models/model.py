@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from turnkeep import v1
+from turnkeep.context import ToolContext
 from turnkeep_server.core.log.messages import Message
 from turnkeep_server.core.log.replies import ProviderWait, Reply
 
@@ -56,6 +57,7 @@ class Prompt:
     owner: str = ""
     is_low_priority: bool = False
     patience: Patience = Patience()
+    context: ToolContext | None = None  # For a provider that takes each user's own key.
 
 
 class Draft(Protocol):

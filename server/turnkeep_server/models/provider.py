@@ -46,6 +46,12 @@ class Provider:
         routes = (each for each in self.host.routes if each.takes(model, self.base_url.host or ""))
         return dataclasses.replace(self, route=next(routes))
 
+    def with_key(self, key: str) -> "Provider":
+        """The same provider, for one call with a user's own key."""
+        digest = hashlib.sha256(f"{self.credential_id} {key}".encode()).hexdigest()[:32]
+        redact = self._redact.plus([key])
+        return dataclasses.replace(self, credential_id=digest, _key=key, _redact=redact)
+
     def url(self, model: str) -> URL:
         base = self.base_url
         path = self.format.path(base.raw_path.rstrip("/"), model)
@@ -99,16 +105,19 @@ def load_provider(name: str, config: ProviderConfig, environ: Mapping[str, str])
 
     # The maker's key and headers go to no other provider's URL unless the operator says so.
     is_built_in = name == (config.format or config.kind or name)
-    usual = environ if is_built_in or config.base_url is None else {}
+    usual = environ if (is_built_in or config.base_url is None) and not config.api_key_from else {}
     key_variable, key, token = _key(host, config, environ, usual, section)
     # An organisation's header goes with the usual key, and may not suit a section's own.
     usual_headers = _usual_headers(host, usual if is_built_in or not config.api_key_env else {})
     own_headers = _own_headers(config, environ, section)
     added = ({"authorization": f"Bearer {token}"} if token else {}) | usual_headers | own_headers
 
-    has_key = bool(key or token or config.headers_env)
+    has_key = bool(key or token or config.headers_env or config.api_key_from)
     identity = None
-    if host.credentials and not (key or token or added.keys() & {"authorization", "api-key"}):
+    is_signed_in = (
+        key or token or config.api_key_from or added.keys() & {"authorization", "api-key"}
+    )
+    if host.credentials and not is_signed_in:
         identity = _identity(host, name, region, environ)
         key_variable = " or ".join([*host.key_variables, f"the {identity.name} credentials"])
 
@@ -144,6 +153,8 @@ def _key(
     section: str,
 ) -> tuple[str, str, str]:
     """The variable that counts, then the key, and the bearer token that stands in for one."""
+    if config.api_key_from:
+        return f"what {section}.api_key_from returns", "", ""
     if variable := config.api_key_env:
         return variable, _required(environ, variable, f"{section}.api_key_env"), ""
     variable, value = first_set([*host.key_variables, host.token_variable], usual)

@@ -3,15 +3,17 @@
 from dataclasses import dataclass
 
 from turnkeep import v1
+from turnkeep.context import ToolContext
 from turnkeep_server.backends.backend import BackendError
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.errors import Refusal, invalid
 from turnkeep_server.core.log.tool_names import BACKEND_PREFIX
-from turnkeep_server.core.rules import consults
+from turnkeep_server.core.rules import consults, guarding
 from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.runners.cli.consult import refusal_for
 from turnkeep_server.runners.toolsets import Toolsets
+from turnkeep_server.tools.source import Audience
 
 _FOR_ANY_CLI = ("agent_id", "backend", "workspace", "approval_timeout", "budget")
 
@@ -39,10 +41,10 @@ class ConfigChecker:
                 raise refusal.at(f"config.fallback_models[{index}]") from None
         await self.toolsets.check(config, requested)
 
-    async def schema_for_edit(self, config: v1.AgentConfig, tool: str) -> str:
+    async def schema_for_edit(self, config: v1.AgentConfig, tool: str, context: ToolContext) -> str:
         """The schema that an approver's edit of a call must match. Empty takes any object."""
         if not config.backend:
-            tools = await self.toolsets.of(config)
+            tools = await self.toolsets.of(config, Audience(context))
             return next((each.schema_json for each in tools if each.name == tool), "")
         if not self.backends.get(config.backend).supports.edited_approvals:
             text = "of this kind takes no edit; allow the call as it is, or deny it"
@@ -51,6 +53,7 @@ class ConfigChecker:
 
     async def _check_backends(self, config: v1.AgentConfig) -> None:
         if config.backend:
+            guarding.check_cli(self.agents, {config.agent_id}, "config.backend")
             supports = (await self.backends.require(config.backend)).supports
             for field, value in config.ListFields():
                 is_taken = field.name in _FOR_ANY_CLI or getattr(supports, field.name, False)
@@ -61,6 +64,7 @@ class ConfigChecker:
         for index, name in enumerate(config.tools):
             if name.startswith(BACKEND_PREFIX):
                 consulted = True
+                guarding.check_cli(self.agents, {config.agent_id}, f"config.tools[{index}]")
                 try:
                     await self.backends.require(name.removeprefix(BACKEND_PREFIX))
                 except Refusal as refusal:

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from turnkeep import v1
-from turnkeep.context import ToolContext
 from turnkeep_server.core.log import traces
 from turnkeep_server.core.log.tool_names import MESSAGE_PEER
 from turnkeep_server.core.rules import work
@@ -15,6 +14,7 @@ from turnkeep_server.runners.model.call_memory import TEXT_COPIES
 from turnkeep_server.sessions.peers import Peers
 from turnkeep_server.telemetry.current import current_span
 from turnkeep_server.tools.builtin.tool import UseFolder
+from turnkeep_server.tools.contexts import context_of
 from turnkeep_server.tools.toolbox import Toolbox
 
 
@@ -61,12 +61,6 @@ class ToolRunner:
         await job.wait_until_trusted()
         if call.name == MESSAGE_PEER:
             return await self._peers.send(session, turn, call.id, arguments)
-        context = ToolContext(
-            call_id=call.id,
-            session_id=session.id,
-            owner=session.origin.owner,
-            context_json=turn.context_json,
-            user_id=session.origin.user_id,
-        )
+        context = context_of(session, turn, call.id)
         current_span.set(traces.of_call(turn, call.id))
         return await self._toolbox.call(call.name, arguments, context, loan)

@@ -1,6 +1,6 @@
 """The tools that a config gives its model, and whether all that the config names exists."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, invalid, quoted
@@ -15,6 +15,7 @@ from turnkeep_server.core.rules import subagents
 from turnkeep_server.core.rules.agents import Agents, is_glob, matches
 from turnkeep_server.models.model import ToolDefinition
 from turnkeep_server.runners.session_tools import SESSION_TOOLS
+from turnkeep_server.tools.source import Audience
 from turnkeep_server.tools.toolbox import Toolbox, ToolsUnavailable
 
 ANY_OBJECT = '{"type":"object","properties":{}}'
@@ -27,16 +28,21 @@ class Toolsets:
         self._toolbox = toolbox
         self._mcp_servers = mcp_servers
 
-    async def of(self, config: v1.AgentConfig) -> list[ToolDefinition]:
+    async def of(
+        self, config: v1.AgentConfig, audience: Audience, requested_gates: Sequence[str] = ()
+    ) -> list[ToolDefinition]:
         """Raises a `Refusal` rather than leave out a tool, or offer one whose gate has slipped."""
-        tools = await self._definitions(config)
-        await self._check_agents_gates(config, {tool.name for tool in tools})
+        tools = await self._definitions(config, audience)
+        names = {tool.name for tool in tools}
+        await self._check_agents_gates(config, names, audience)
+        if requested_gates and self._needs_audience(config):  # So admission could not check them.
+            await self._check_requested_gates(requested_gates, config, names, audience)
         return tools
 
-    async def instructions(self, config: v1.AgentConfig) -> str:
+    async def instructions(self, config: v1.AgentConfig, audience: Audience) -> str:
         """What the config's MCP servers say about their own use, for the system prompt."""
         try:
-            found = await self._toolbox.instructions(config.tools)
+            found = await self._toolbox.instructions(config.tools, audience)
         except ToolsUnavailable as problem:
             raise _unavailable(problem) from None
         return "\n\n".join(
@@ -51,14 +57,20 @@ class Toolsets:
     def _is_session_tool(self, name: str) -> bool:
         return name == MESSAGE_PEER or (name in SESSION_TOOLS and name in self._agents.built_in)
 
-    async def _definitions(self, config: v1.AgentConfig) -> list[ToolDefinition]:
+    def _needs_audience(self, config: v1.AgentConfig) -> bool:
+        reached = self._agents.with_subagents(config)
+        return any(self._toolbox.needs_audience(each.tools) for each in reached)
+
+    async def _definitions(
+        self, config: v1.AgentConfig, audience: Audience | None
+    ) -> list[ToolDefinition]:
         tools = {
             tool.name: ToolDefinition(
                 tool.name, tool.description, tool.input_schema_json or ANY_OBJECT
             )
             for tool in config.client_tools
         }
-        for tool in await self._server_tools(config.tools) if config.tools else ():
+        for tool in await self._server_tools(config.tools, audience) if config.tools else ():
             tools.setdefault(tool.name, tool)
         return list(tools.values())
 
@@ -80,36 +92,52 @@ class Toolsets:
                 raise invalid("config.require_approval", text)
 
         choice = config.tool_choice
-        if choice == "required" and not names:
+        is_known = not self._toolbox.needs_audience(config.tools)  # Which tools it has.
+        if is_known and choice == "required" and not names:
             raise invalid("config.tool_choice", "is `required`, but the agent has no tools")
-        if config.HasField("tool_choice") and choice not in _MODES and choice not in names:
+        if is_known and config.HasField("tool_choice") and choice not in (*_MODES, *names):
             text = f"{quoted(choice)} is not {', '.join(_MODES)} or one of the agent's tools"
             raise Refusal(v1.ERROR_REASON_UNKNOWN_TOOL, text, field="config.tool_choice")
 
-        for index, pattern in enumerate(requested.require_approval):
-            if not await self._gates_something(pattern, names, config):
+        if not self._needs_audience(config):
+            await self._check_requested_gates(requested.require_approval, config, names, None)
+            await self._check_agents_gates(config, names, None)
+
+    async def _check_requested_gates(
+        self,
+        gates: Sequence[str],
+        config: v1.AgentConfig,
+        names: set[str],
+        audience: Audience | None,
+    ) -> None:
+        for index, pattern in enumerate(gates):
+            if not await self._gates_something(pattern, names, config, audience):
                 text = f"{quoted(pattern)} matches none of the agent's tools, so it gates nothing"
                 field = f"config.require_approval[{index}]"
                 raise Refusal(v1.ERROR_REASON_UNKNOWN_TOOL, text, field=field)
-        await self._check_agents_gates(config, names)
 
-    async def _check_agents_gates(self, config: v1.AgentConfig, names: set[str]) -> None:
+    async def _check_agents_gates(
+        self, config: v1.AgentConfig, names: set[str], audience: Audience | None
+    ) -> None:
         """Start-up checks a named agent's, but an MCP server may have been down, or changed."""
         if (agent := self._agents.named.get(config.agent_id)) is None:
             return
         for pattern in agent.config.require_approval:
-            if not await self._gates_something(pattern, names, agent.config):
+            if not await self._gates_something(pattern, names, agent.config, audience):
                 key = f"agents.{config.agent_id}.require_approval"
                 text = f"{quoted(pattern)} in {key} matches none of the agent's tools"
                 raise Refusal(v1.ERROR_REASON_TOOLS_UNAVAILABLE, text)
 
-    async def _gates_something(self, pattern: str, names: set[str], config: v1.AgentConfig) -> bool:
+    async def _gates_something(
+        self, pattern: str, names: set[str], config: v1.AgentConfig, audience: Audience | None
+    ) -> bool:
         if pattern == "*" or pattern in self._agents.gated:
             return True
         if any(matches(name, pattern) for name in names):
             return True
         for reached in self._agents.with_subagents(config):
-            if any(matches(tool.name, pattern) for tool in await self._definitions(reached)):
+            tools = await self._definitions(reached, audience)
+            if any(matches(tool.name, pattern) for tool in tools):
                 return True
         return False
 
@@ -122,7 +150,7 @@ class Toolsets:
             return []
         server, dot, _ = pattern.partition(".")
         if dot and server in self._mcp_servers:
-            await self._server_tools([f"{server}.*"])  # So that one which is down says so.
+            await self._server_tools([f"{server}.*"], None)  # So that one which is down says so.
         try:
             found = [tool.name for tool in await self._toolbox.offered([pattern])]
         except ToolsUnavailable as problem:
@@ -132,12 +160,14 @@ class Toolsets:
             raise Refusal(reason, str(problem), field=field, detail=problem.detail) from None
         # An MCP server may well have no tools, and offer only resources or instructions.
         is_whole_server = any(pattern in ("*", "*.*", f"{each}.*") for each in self._mcp_servers)
-        if not found and not is_whole_server:
+        if not (found or is_whole_server or self._toolbox.needs_audience([pattern])):
             text = f"{quoted(pattern)} matches none of this server's tools"
             raise Refusal(v1.ERROR_REASON_UNKNOWN_TOOL, text, field=field)
         return found
 
-    async def _server_tools(self, patterns: Collection[str]) -> list[ToolDefinition]:
+    async def _server_tools(
+        self, patterns: Collection[str], audience: Audience | None
+    ) -> list[ToolDefinition]:
         built_in, operators = [], []
         for pattern in patterns:
             if pattern.startswith(SUBAGENT_PREFIX):
@@ -160,7 +190,7 @@ class Toolsets:
             elif pattern != WEB_SEARCH or pattern not in self._agents.built_in:
                 operators.append(pattern)
         try:
-            offered = await self._toolbox.offered(operators)
+            offered = await self._toolbox.offered(operators, audience)
         except ToolsUnavailable as problem:
             raise _unavailable(problem) from None
         return [ToolDefinition(t.name, t.description, t.schema_json) for t in offered] + built_in

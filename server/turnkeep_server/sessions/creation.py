@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from turnkeep import v1
 from turnkeep_server.base.errors import draining
 from turnkeep_server.base.slices import in_slices
-from turnkeep_server.core.rules import admission, imports, updates
+from turnkeep_server.core.rules import admission, guarding, imports, updates
 from turnkeep_server.engine.creating import PIECE_BYTES, Creator, NewTree
 from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.leases import Leases
@@ -17,6 +17,7 @@ from turnkeep_server.sessions.ids import new_id
 from turnkeep_server.sessions.intake import Target
 from turnkeep_server.sessions.policy import ConfigPolicy
 from turnkeep_server.sessions.request_ids import Caller, encoded, fingerprint, once, require_same
+from turnkeep_server.sessions.screening import Screening
 from turnkeep_server.sessions.views import Views
 from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.store import Store
@@ -34,6 +35,7 @@ class Creation:
     _memory: Pool
     _policy: ConfigPolicy
     _views: Views
+    _screening: Screening
 
     async def create(
         self,
@@ -45,11 +47,18 @@ class Creation:
         async def build(tree: NewTree, claim: Claim) -> None:
             self._policy.check_allowed(caller.owner, config or v1.AgentConfig())
             await self._policy.check_runnable(config or v1.AgentConfig())
-            largest = max([each.ByteSize() async for each in in_slices(messages)], default=0)
-            await claim.take(_memory_for(largest) if messages else 0)
-            change = tree.change
-            admission.create_session(change, change.root, target.origin(caller.owner, config))
-            async for _ in in_slices(imports.import_messages(change, change.root, messages)):
+            change, origin = tree.change, target.origin(caller.owner, config)
+            passed: Sequence[v1.AgentMessage] = messages
+            verdicts: list[v1.GuardVerdict] = []
+            if messages and self._screening.is_needed:
+                passed, verdicts = await self._screening.history(change.root.id, origin, messages)
+            largest = max([each.ByteSize() async for each in in_slices(passed)], default=0)
+            await claim.take(_memory_for(largest) if passed else 0)
+            admission.create_session(change, change.root, origin)
+            async for _ in in_slices(imports.import_messages(change, change.root, passed)):
+                await tree.store_piece_if_full()
+            async for verdict in in_slices(verdicts):
+                guarding.record(change, change.root, "", [verdict])
                 await tree.store_piece_if_full()
 
         digest = await _digest(target, config, messages) if caller.request_id else b""

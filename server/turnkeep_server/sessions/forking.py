@@ -7,7 +7,7 @@ from turnkeep_server.base import limits
 from turnkeep_server.base.errors import session_not_found, too_large
 from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.log.records import parse_record
-from turnkeep_server.core.rules import admission, consults, forks
+from turnkeep_server.core.rules import admission, consults, forks, guarding
 from turnkeep_server.engine.blobs import blob_size, parts_of, read_row
 from turnkeep_server.engine.creating import NewTree
 from turnkeep_server.engine.live import LiveTree
@@ -48,6 +48,9 @@ class ForkSource:
 
     async def copy_into(self, tree: NewTree, config: v1.AgentConfig) -> None:
         change, source = tree.change, self._folded.state.origin
+        agent_ids = guarding.agents_of(change.agents, self._folded.state, self._live.tree.session)
+        if change.agents.guards:
+            guarding.check_takeover(change.agents, agent_ids, change.agents.resolve(config))
         origin = Origin(
             owner=source.owner,
             user_id=source.user_id,
@@ -55,6 +58,7 @@ class ForkSource:
             labels=source.labels,
             config=config,
             forked_from_session_id=self._id,
+            earlier_agent_ids=sorted(agent_ids),
         )
         admission.create_session(change, change.root, origin)
         copier = forks.Copier(change, forks.finished_turns(self._folded.ledger, self._last))

@@ -6,6 +6,7 @@ from turnkeep_server.sessions.commands import Commands
 from turnkeep_server.sessions.creation import Creation
 from turnkeep_server.sessions.intake import Intake
 from turnkeep_server.sessions.queries import Queries
+from turnkeep_server.sessions.screening import Screening
 from turnkeep_server.sessions.streams import Streams
 from turnkeep_server.sessions.turn_retries import TurnRetries
 from turnkeep_server.sessions.worker_queues import WorkerQueues
@@ -20,3 +21,4 @@ class Sessions:
     queries: Queries
     streams: Streams
     workers: WorkerQueues
+    screening: Screening

@@ -27,6 +27,7 @@ from turnkeep_server.sessions.request_ids import (
     once,
     require_same,
 )
+from turnkeep_server.sessions.screening import Screening
 from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Origin
@@ -79,6 +80,7 @@ class Intake:
     _engine: Engine
     _endings: PendingEndings
     _policy: ConfigPolicy
+    _screening: Screening
 
     async def admit(self, caller: Caller, target: Target, message: Incoming) -> Admitted:
         digest = b""
@@ -109,6 +111,10 @@ class Intake:
             if message.config is not None or not exists:
                 await self._policy.check_runnable(config)
             await self._policy.check_affordable(caller.owner, config)
+            passed = None
+            if self._screening.is_needed:
+                origin = target.origin(caller.owner, whole.config)
+                passed = await self._screening.message(live, session_id, origin, whole)
 
             def decide(change: Change) -> tuple[str, int, int]:
                 session = change.commanded(session_id)
@@ -122,7 +128,11 @@ class Intake:
                         change, session, target.origin(caller.owner, whole.config)
                     )
                 updates.check_user(session, target.user_id)
-                turn_id = admission.admit(change, session, whole)
+                turn_id = (
+                    passed.admit(change, session)
+                    if passed
+                    else admission.admit(change, session, whole)
+                )
                 answers = (r.event for r in change.records() if r.event.user_message.tool_call_id)
                 return turn_id, session.sequence, next((each.sequence for each in answers), 0)
 
@@ -133,6 +143,17 @@ class Intake:
             outcome = await self._engine.run(live, command)
             self._endings.follow(live)
             return self._admitted(live, session_id, *outcome)
+
+    async def screened(self, owner: str, target: Target, message: Incoming) -> Incoming:
+        """As the input guards leave it, for a message that is kept elsewhere until it is sent."""
+        if not self._screening.is_needed:
+            return message
+        async with self._tree_for(Caller(owner), target) as live:
+            session_id, exists = target.session_id or live.root_id, bool(live.head.version)
+            last = live.folded(session_id).state.last_requested if exists else v1.AgentConfig()
+            whole = _with_whole_config(message, last)
+            origin = target.origin(owner, whole.config)
+            return (await self._screening.message(live, session_id, origin, whole)).message
 
     async def _repeat(
         self, caller: Caller, target: Target, message: Incoming, receipt: Receipt

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from turnkeep import v1
+from turnkeep.context import ToolContext
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, session_not_found
 from turnkeep_server.core.log.state import Phase, working_turns
@@ -14,6 +15,7 @@ from turnkeep_server.sessions.turn_listing import TurnListing
 from turnkeep_server.sessions.views import Views
 from turnkeep_server.store.rows import SessionQuery
 from turnkeep_server.store.store import Store
+from turnkeep_server.tools.contexts import context_of
 
 
 @dataclass(frozen=True)
@@ -57,12 +59,12 @@ class Queries:
 
     async def open_call(
         self, owner: str, session_id: str, call_id: str
-    ) -> tuple[v1.AgentConfig, str] | None:
-        """The config of the session or subagent that made the call, and the tool's name."""
+    ) -> tuple[v1.AgentConfig, str, ToolContext] | None:
+        """The config of the session or subagent that made the call, its tool and its context."""
         async with self._engine.opened(owner, session_id) as live:
-            for _, turn in working_turns(live.folded(session_id).state, live.tree.session):
+            for session, turn in working_turns(live.folded(session_id).state, live.tree.session):
                 if open_call := turn.calls.get(call_id):
-                    return turn.agent, open_call.call.name
+                    return turn.agent, open_call.call.name, context_of(session, turn)
         return None
 
     async def calls_with_workers(self, owner: str, session_id: str) -> list[v1.ToolCall]:

@@ -15,7 +15,7 @@ from turnkeep_server.base import limits
 from turnkeep_server.config import access, owners
 from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.sandbox import SandboxConfig
-from turnkeep_server.config.schema import ServerConfig, StoreConfig
+from turnkeep_server.config.schema import GuardConfig, ServerConfig, StoreConfig
 from turnkeep_server.config.webhooks import WebhookConfig
 from turnkeep_server.core.log import history
 from turnkeep_server.engine import trees
@@ -108,6 +108,16 @@ FIGURES = {
         limits.COMMANDS_AT_ONCE,
     ],
     "Threads for one Python tool": [threads.THREADS_PER_TOOL],
+    "A guard's time": [GuardConfig(python="", on="input").timeout],
+    "A guard's reason": [limits.GUARD_REASON_CHARACTERS],
+    "The text that a guard returns": [limits.GUARD_TEXT_CHARACTERS],
+    "Imported messages that guards check at once": [limits.IMPORTS_GUARDED_AT_ONCE],
+    "Fetching a user's credentials": [limits.CREDENTIALS_SECONDS, limits.CREDENTIAL_CHARACTERS],
+    "Users' idle connections to one MCP server": [
+        limits.IDLE_USER_CONNECTIONS,
+        limits.IDLE_USER_CONNECTION_SECONDS,
+    ],
+    "Users' keys whose outages and rate limits are remembered": [limits.REMEMBERED_KEYS],
     "An MCP message": [wire.MESSAGE_BYTES],
     "Tools of one MCP server": [connection.TOOLS_PER_SERVER],
     "An MCP server's `instructions`": [connection.INSTRUCTIONS_CHARACTERS],

@@ -45,6 +45,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """INVALID_ARGUMENT, or a failed turn: the operator has defined no agent of that name."""
     ERROR_REASON_INVALID_HISTORY: _ErrorReason.ValueType  # 10
     """INVALID_ARGUMENT: a provider would refuse the history given to `CreateSession`."""
+    ERROR_REASON_GUARD_BLOCKED: _ErrorReason.ValueType  # 15
+    """INVALID_ARGUMENT: a guard blocked the message, answer or edit. Or a failed turn: one blocked the reply."""
+    ERROR_REASON_HISTORY_NOT_GUARDED: _ErrorReason.ValueType  # 16
+    """INVALID_ARGUMENT: the agent has an input guard that the session's earlier messages have not passed."""
     ERROR_REASON_SESSION_NOT_FOUND: _ErrorReason.ValueType  # 20
     """NOT_FOUND: the session is unknown, released or another owner's."""
     ERROR_REASON_TURN_NOT_FOUND: _ErrorReason.ValueType  # 21
@@ -221,6 +225,10 @@ ERROR_REASON_UNKNOWN_AGENT: ErrorReason.ValueType  # 9
 """INVALID_ARGUMENT, or a failed turn: the operator has defined no agent of that name."""
 ERROR_REASON_INVALID_HISTORY: ErrorReason.ValueType  # 10
 """INVALID_ARGUMENT: a provider would refuse the history given to `CreateSession`."""
+ERROR_REASON_GUARD_BLOCKED: ErrorReason.ValueType  # 15
+"""INVALID_ARGUMENT: a guard blocked the message, answer or edit. Or a failed turn: one blocked the reply."""
+ERROR_REASON_HISTORY_NOT_GUARDED: ErrorReason.ValueType  # 16
+"""INVALID_ARGUMENT: the agent has an input guard that the session's earlier messages have not passed."""
 ERROR_REASON_SESSION_NOT_FOUND: ErrorReason.ValueType  # 20
 """NOT_FOUND: the session is unknown, released or another owner's."""
 ERROR_REASON_TURN_NOT_FOUND: ErrorReason.ValueType  # 21

@@ -65,7 +65,7 @@ class _ToolOutcomeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ToolOutco
     TOOL_OUTCOME_RETURNED: _ToolOutcome.ValueType  # 1
     """The tool ran and returned a result, which may be an error."""
     TOOL_OUTCOME_DENIED: _ToolOutcome.ValueType  # 2
-    """Its approval was denied or timed out. It did not run."""
+    """A guard blocked it, or its approval was denied or timed out. It did not run."""
     TOOL_OUTCOME_NOT_RUN: _ToolOutcome.ValueType  # 3
     """It was never handed out: its arguments were bad, the tool was unknown, or the turn ended first."""
     TOOL_OUTCOME_UNKNOWN: _ToolOutcome.ValueType  # 4
@@ -79,7 +79,7 @@ TOOL_OUTCOME_UNSPECIFIED: ToolOutcome.ValueType  # 0
 TOOL_OUTCOME_RETURNED: ToolOutcome.ValueType  # 1
 """The tool ran and returned a result, which may be an error."""
 TOOL_OUTCOME_DENIED: ToolOutcome.ValueType  # 2
-"""Its approval was denied or timed out. It did not run."""
+"""A guard blocked it, or its approval was denied or timed out. It did not run."""
 TOOL_OUTCOME_NOT_RUN: ToolOutcome.ValueType  # 3
 """It was never handed out: its arguments were bad, the tool was unknown, or the turn ended first."""
 TOOL_OUTCOME_UNKNOWN: ToolOutcome.ValueType  # 4
@@ -165,6 +165,7 @@ class ToolCall(_message.Message):
     CHILD_SESSION_ID_FIELD_NUMBER: _builtins.int
     ACTION_FIELD_NUMBER: _builtins.int
     BACKGROUND_FIELD_NUMBER: _builtins.int
+    APPROVAL_REASON_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Minted by the server and never used twice. Answer with it, and deduplicate on it."""
     name: _builtins.str
@@ -179,6 +180,8 @@ class ToolCall(_message.Message):
     """For a call to a subagent, from `tool_started` on, the session that answers it."""
     background: _builtins.bool
     """Whether it goes on in the background, so that no turn waits for it."""
+    approval_reason: _builtins.str
+    """If a guard has asked that it be approved, the reason to show the approver."""
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """When the present wait, for a result or an approval, times out. Unset if the call is not waiting."""
@@ -201,10 +204,11 @@ class ToolCall(_message.Message):
         child_session_id: _builtins.str = ...,
         action: Global___Action | None = ...,
         background: _builtins.bool = ...,
+        approval_reason: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "arguments_blob_id", b"arguments_blob_id", "arguments_json", b"arguments_json", "background", b"background", "child_session_id", b"child_session_id", "expire_time", b"expire_time", "id", b"id", "name", b"name", "origin_session_id", b"origin_session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "approval_reason", b"approval_reason", "arguments_blob_id", b"arguments_blob_id", "arguments_json", b"arguments_json", "background", b"background", "child_session_id", b"child_session_id", "expire_time", b"expire_time", "id", b"id", "name", b"name", "origin_session_id", b"origin_session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

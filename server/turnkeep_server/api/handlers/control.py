@@ -107,9 +107,11 @@ async def submit_tool_result(
         parse_payload(payload, f"payloads_json[{index}]")
         for index, payload in enumerate(request.payloads_json)
     ]
-    _, session = await services.sessions.commands.apply(
-        rpc.caller(), session_id, functools.partial(answers.submit_results, results=results)
-    )
+    guarded, screening = None, services.sessions.screening
+    if screening.is_needed:
+        guarded = await screening.results(rpc.owner, session_id, results)
+    command = functools.partial(answers.submit_results, results=results, guarded=guarded)
+    _, session = await services.sessions.commands.apply(rpc.caller(), session_id, command)
     return v1.SubmitToolResultResponse(session=session)
 
 
@@ -127,13 +129,17 @@ async def confirm_tool_call(
         actor=fields.text("actor", request.actor, limits.IDENTIFIER_BYTES),
         principal=caller.principal,
     )
+    guarded, screening = None, services.sessions.screening
     if request.arguments_json:
         await _check_edit(services, request, rpc)
+        if screening.is_needed:
+            guarded = await screening.edit(rpc.owner, session_id, call_id, request.arguments_json)
     command = functools.partial(
         answers.confirm,
         call_id=call_id,
         decision=decision,
         arguments_json=request.arguments_json,
+        guarded=guarded,
     )
     _, session = await services.sessions.commands.apply(caller, session_id, command)
     return v1.ConfirmToolCallResponse(session=session)

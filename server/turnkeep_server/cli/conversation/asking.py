@@ -16,7 +16,7 @@ from turnkeep_server.base.errors import SetupError
 from turnkeep_server.base.limits import REQUEST_BYTES
 from turnkeep_server.cli.conversation.display import Display
 from turnkeep_server.cli.output.actions import show_request
-from turnkeep_server.cli.output.text import Page, brief
+from turnkeep_server.cli.output.text import Page, brief, one_line
 
 
 class Approvals:
@@ -47,6 +47,8 @@ async def _prompt(screen: TextIO, call: v1.ToolCall) -> str:
     terminal = screen.fileno()
     termios.tcflush(terminal, termios.TCIFLUSH)  # What was typed earlier is no answer to this.
     page = Page(screen)
+    if call.approval_reason:
+        page.line(f"A guard asks for approval: {one_line(call.approval_reason)}")
     if call.HasField("action"):
         page.line(f"Allow {call.name}?")
         show_request(page, call, "  ")

@@ -120,6 +120,8 @@ class Display:
             case "state_changed" if event.state_changed.HasField("retry_time"):
                 waiting = event.state_changed
                 self.note(f"{who}[waiting: {wording.wait(waiting)}: {brief(waiting.wait_detail)}]")
+            case "guard_verdict" if verdict := wording.verdict(event.guard_verdict):
+                self.note(f"{who}[{brief(verdict)}]")
             case "child_event":
                 name = self._subagents.get(event.child_event.tool_call_id, "subagent")
                 self._show_work(event.child_event.event, f"{who}[{name}] ")

@@ -145,9 +145,16 @@ class _Command:
         return 0
 
     async def _chat(self, client: AsyncClient, options: TurnOptions) -> str:
-        """At a terminal, a turn that does not complete is no reason to leave."""
+        """At a terminal, a blocked message or an unfinished turn is no reason to leave."""
         async for task in typed_messages(self._out):
-            result = await self._take_turn(client, task, options)
+            try:
+                result = await self._take_turn(client, task, options)
+            except TurnkeepError as error:
+                if error.reason != v1.ERROR_REASON_GUARD_BLOCKED or not sys.stdin.isatty():
+                    raise
+                self._turn = None
+                self._display.note(f"[{error}]")
+                continue
             if self._display.pipe_closed or self._signal not in (0, signal.SIGINT):
                 break
             if not sys.stdin.isatty() and (self._signal or _problem(result)):

@@ -20,7 +20,7 @@ from turnkeep_server.cli.operator.transcript import Transcript, describe
 from turnkeep_server.cli.output import wording
 from turnkeep_server.cli.output.actions import show_request
 from turnkeep_server.cli.output.files import save
-from turnkeep_server.cli.output.text import Page, brief, fields_of, json_line, print_json
+from turnkeep_server.cli.output.text import Page, brief, fields_of, json_line, one_line, print_json
 from turnkeep_server.cli.remote import Remote
 
 
@@ -190,6 +190,8 @@ class _Commands:
         self._page.line(f"{session.session_id} {call.id}", "  ")
         expiry = wording.moment(call.expire_time)
         self._page.line(f"  {call.name} for {session.owner}{key}, expires {expiry}", "  ")
+        if call.approval_reason:
+            self._page.line(f"  a guard asks: {one_line(call.approval_reason)}", "  ")
         show_request(self._page, call, "  ")
 
     def _decide(self, *, allow: bool, arguments_json: str) -> None:

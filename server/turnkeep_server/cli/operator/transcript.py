@@ -122,6 +122,8 @@ class Transcript:
                 self._entry(event, f"waiting: {wording.wait(waiting)}", waiting.wait_detail)
             case "backend_event" if activity := wording.backend_activity(event.backend_event):
                 self._entry(event, f"CLI {activity}", event.backend_event.text)
+            case "guard_verdict" if verdict := wording.verdict(event.guard_verdict):
+                self._entry(event, verdict, event.guard_verdict.reason)
             case "compacted":
                 title = f"compacted ({wording.spent(event.compacted.usage)})"
                 self._entry(event, title, event.compacted.summary)

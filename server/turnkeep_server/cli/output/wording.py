@@ -68,6 +68,19 @@ def outcome(result: v1.ToolResult) -> str:
     }.get(result.outcome, " (error)" if result.is_error else "")
 
 
+def verdict(given: v1.GuardVerdict) -> str:
+    """Empty if the guard let it pass unchanged."""
+    did = {
+        v1.GUARD_OUTCOME_REPLACED: "rewrote",
+        v1.GUARD_OUTCOME_ASKED: "asks for approval of",
+        v1.GUARD_OUTCOME_BLOCKED: "blocked",
+        v1.GUARD_OUTCOME_FAILED: "failed, and so blocked",
+    }.get(given.outcome)
+    whole = {v1.GUARD_STAGE_INPUT: "the message", v1.GUARD_STAGE_OUTPUT: "the reply"}
+    what = given.part or whole.get(given.stage, "a call")
+    return f"guard {given.guard} {did} {what}" if did else ""
+
+
 def backend_activity(event: v1.BackendEvent) -> str:
     """Empty for what only repeats the answer, or is for debugging the CLI."""
     return (

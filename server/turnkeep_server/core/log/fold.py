@@ -73,6 +73,8 @@ def _session_created(session: SessionState, event: v1.Event, record: Record) -> 
     session.origin = record.origin
     session.requested_config = record.origin.config
     session.config = event.session_created.config
+    if session.config.agent_id or record.origin.earlier_agent_ids:
+        session.agent_ids = frozenset((session.config.agent_id, *record.origin.earlier_agent_ids))
     session.config_sequence = event.sequence
     session.create_time = session.state_time = session.update_time
 
@@ -88,6 +90,7 @@ def _session_updated(session: SessionState, event: v1.Event, _: Record) -> None:
 
 def _config_changed(session: SessionState, event: v1.Event, _: Record) -> None:
     session.config = event.config_changed.config
+    session.agent_ids |= {session.config.agent_id}
     session.config_sequence = event.sequence
 
 

@@ -1,5 +1,6 @@
 """What a model call comes back with."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from turnkeep import v1
@@ -11,6 +12,9 @@ class RequestedCall:
     arguments: str  # As the model wrote them, so maybe cut short or not JSON. Never empty.
     provider_id: str = ""
     problem: str = ""  # Set by the turn runner: why this call must not run.
+    # Set by guards: why one blocked it, or why one wants it approved.
+    block: str = ""
+    approval_reason: str = ""
 
 
 @dataclass(slots=True)
@@ -33,6 +37,9 @@ class Reply:
     # Set by the turn runner for a final answer under an output schema: one or the other.
     output_json: str = ""
     output_problem: str = ""
+    # Set by guards. With `block`, nothing that the model wrote is left, and the turn fails.
+    verdicts: Sequence[v1.GuardVerdict] = ()
+    block: v1.AgentError | None = None
 
 
 @dataclass(frozen=True, slots=True)

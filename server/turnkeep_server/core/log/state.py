@@ -170,6 +170,7 @@ class SessionState(Copyable):
     requested_config: v1.AgentConfig = field(default_factory=v1.AgentConfig)
     config: v1.AgentConfig = field(default_factory=v1.AgentConfig)
     config_sequence: int = 0
+    agent_ids: frozenset[str] = frozenset()  # Every named agent that it, or its source, has been.
 
     state: State = v1.AGENT_STATE_IDLE  # As last announced.
     state_time: int = 0

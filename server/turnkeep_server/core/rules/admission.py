@@ -9,7 +9,7 @@ from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.core.log.ledger import Ledger
 from turnkeep_server.core.log.records import set_time
 from turnkeep_server.core.log.state import SessionState, Turn
-from turnkeep_server.core.rules import consults, endings, questions
+from turnkeep_server.core.rules import consults, endings, guarding, questions
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.stored.v1.record_pb2 import Admission, Chain, Origin, TraceContext
 
@@ -52,6 +52,8 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
             change.ledger(session), message.retry_of, bool(message.text or message.attachments)
         )
     _check_backend(change, session, message)
+    if change.agents.guards:
+        guarding.check_message(change, session, message.config)
     if message.attempt is not None:
         _fence(change, session, message.attempt)
     is_delayed = message.start_time > change.now

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import TypeAlias
 
 from turnkeep import v1
 from turnkeep_server.base import limits
@@ -17,6 +18,8 @@ from turnkeep_server.core.log.tool_names import (
     SUBAGENT_PREFIX,
 )
 from turnkeep_server.core.rules import merging
+
+Stage: TypeAlias = v1.GuardStage.ValueType
 
 _ADDED_UP = ("require_approval", "budget")
 _NO_AGENT = v1.AgentConfig()
@@ -37,6 +40,13 @@ class NamedAgent:
 
 
 @dataclass(frozen=True)
+class GuardBinding:
+    name: str
+    stage: Stage
+    agent_ids: frozenset[str]  # Empty if it binds every session.
+
+
+@dataclass(frozen=True)
 class Agents:
     """What the operator has set up."""
 
@@ -49,6 +59,7 @@ class Agents:
     sequential: Sequence[str] = ()
     background: Sequence[str] = ()
     built_in: Collection[str] = BUILT_IN  # Less those whose names the operator's tools have.
+    guards: Sequence[GuardBinding] = ()  # In the order in which they run.
     heartbeat_interval: int = 10 * limits.SECOND
 
     def resolve(self, requested: v1.AgentConfig) -> v1.AgentConfig:
@@ -121,6 +132,13 @@ class Agents:
                 if agent_id != name and agent_id in self.named and agent_id not in seen:
                     seen.add(agent_id)
                     waiting.append(self.named[agent_id].config)
+
+    def guards_of(self, agent_ids: Collection[str], stage: Stage) -> list[str]:
+        return [
+            each.name
+            for each in self.guards
+            if each.stage == stage and not (each.agent_ids and each.agent_ids.isdisjoint(agent_ids))
+        ]
 
     def works_in_folder(self, name: str) -> bool:
         return name in IN_FOLDER and name in self.built_in

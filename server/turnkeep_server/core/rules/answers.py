@@ -1,26 +1,42 @@
 """The caller's answers to tool calls: results and approvals, also repeated, conflicting or late."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.core.log.ledger import CallEntry
 from turnkeep_server.core.log.state import OpenCall, Phase, SessionState
-from turnkeep_server.core.rules import calls, workers
+from turnkeep_server.core.log.tree import Tree
+from turnkeep_server.core.rules import calls, guarding, workers
 from turnkeep_server.core.rules.change import Change
+
+
+class Guarded(NamedTuple):
+    """An answer or an edit as guards left it. A repeat is still known by what the caller sent."""
+
+    text: str
+    verdicts: Sequence[v1.GuardVerdict]
+    attachments: Sequence[v1.Attachment] = ()
 
 
 def digest(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:16]
 
 
-def submit_results(change: Change, root: SessionState, results: Iterable[v1.ToolResult]) -> None:
+def submit_results(
+    change: Change,
+    root: SessionState,
+    results: Iterable[v1.ToolResult],
+    guarded: Mapping[str, Guarded] | None = None,
+) -> None:
     batch: dict[str, bytes] = {}
     for result in results:
         session, entry = _find(change, root, result.tool_call_id)
-        _take_result(change, session, entry, result, Phase.WITH_CALLER, batch)
+        passed = guarded.get(result.tool_call_id) if guarded else None
+        _take_result(change, session, entry, result, Phase.WITH_CALLER, batch, passed)
 
 
 def respond(change: Change, session: SessionState, secret: str, result: v1.ToolResult) -> None:
@@ -38,6 +54,7 @@ def _take_result(
     result: v1.ToolResult,
     holder: Phase,
     batch: dict[str, bytes],
+    guarded: Guarded | None = None,
 ) -> None:
     call_id, identity = result.tool_call_id, _identity(result)
     if earlier := batch.get(call_id) or entry.result_digest:
@@ -46,6 +63,14 @@ def _take_result(
             raise Refusal(v1.ERROR_REASON_TOOL_RESULT_CONFLICT, text)
         return
     batch[call_id] = identity
+    if guarded is not None:
+        guarding.record(change, session, entry.turn_id, guarded.verdicts)
+        result = v1.ToolResult(
+            tool_call_id=call_id,
+            content=guarded.text,
+            is_error=result.is_error,
+            attachments=guarded.attachments,
+        )
     stored = calls.returned(change, session, entry.name, result)
     if entry.outcome == v1.TOOL_OUTCOME_UNKNOWN:
         event = v1.Event(late_tool_result=v1.LateToolResult(result=stored))
@@ -79,6 +104,7 @@ def confirm(
     call_id: str,
     decision: v1.ApprovalDecided,
     arguments_json: str,
+    guarded: Guarded | None = None,
 ) -> None:
     """`arguments_json` is empty, or an edit that matches the tool's schema."""
     session, entry = _find(change, root, call_id)
@@ -104,6 +130,9 @@ def confirm(
     assert turn is not None
     call = v1.ToolCall()
     call.CopyFrom(turn.calls[call_id].call)
+    if guarded is not None:
+        guarding.record(change, session, entry.turn_id, guarded.verdicts)
+        arguments_json = guarded.text
     if arguments_json:
         turns = session.background if turn.is_background else [turn]
         shown = calls.shown_bytes(turns) - call.ByteSize()
@@ -114,15 +143,19 @@ def confirm(
     calls.decide(change, session, turn, call, decision, edit_digest)
 
 
-def _find(change: Change, root: SessionState, call_id: str) -> tuple[SessionState, CallEntry]:
+def find(tree: Tree, root_id: str, call_id: str) -> tuple[SessionState, CallEntry]:
     """The session that made the call, which may be a subagent's, and what is known of the call."""
-    entry = change.ledger(root).calls.get(call_id)
-    origin_id = entry.origin_session_id or root.id if entry else ""
-    if origin_id not in change.tree.sessions:  # A fork shows calls of its source's subagents.
+    entry = tree.sessions[root_id].ledger.calls.get(call_id)
+    origin_id = entry.origin_session_id or root_id if entry else ""
+    if origin_id not in tree.sessions:  # A fork shows calls of its source's subagents.
         text = f"this session has no tool call {quoted(call_id)}; use the id of a pending call"
         raise Refusal(v1.ERROR_REASON_TOOL_CALL_NOT_FOUND, text)
-    session = change.session(origin_id)
-    return session, change.ledger(session).calls[call_id]
+    return tree.session(origin_id), tree.sessions[origin_id].ledger.calls[call_id]
+
+
+def _find(change: Change, root: SessionState, call_id: str) -> tuple[SessionState, CallEntry]:
+    stored, entry = find(change.tree, root.id, call_id)
+    return change.session(stored.id), entry
 
 
 def _settled(call_id: str, entry: CallEntry) -> Refusal:

@@ -15,15 +15,18 @@ def dispatch(change: Change, session: SessionState, turn: Turn) -> None:
     for open_call in list(turn.calls.values()):
         call = open_call.call
         is_sequential = _is_sequential(change, config, call.name)
-        if open_call.phase is Phase.ASKED and any(
-            matches(call.name, pattern) for pattern in config.require_approval
-        ):
+        if open_call.phase is Phase.ASKED and _needs_approval(config, call):
             calls.request_approval(change, session, turn, call, _action(change, config, call))
         elif open_call.phase in (Phase.ASKED, Phase.ALLOWED) and not (
             is_sequential and is_one_open
         ):
             _hand_out(change, session, turn, call)
         is_one_open |= is_sequential
+
+
+def _needs_approval(config: v1.AgentConfig, call: v1.ToolCall) -> bool:
+    gates = config.require_approval
+    return bool(call.approval_reason) or any(matches(call.name, pattern) for pattern in gates)
 
 
 def _is_sequential(change: Change, config: v1.AgentConfig, name: str) -> bool:

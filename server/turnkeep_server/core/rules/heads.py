@@ -111,7 +111,7 @@ def format_for(record: Record) -> int:
     if record.HasField("control"):
         has = record.control.HasField
         return 1 + (has("reservation") or has("wait") or has("snapshot"))
-    if record.event.HasField("session_updated"):
+    if record.event.WhichOneof("kind") in ("session_updated", "guard_verdict"):
         return 2
     if record.HasField("origin") or record.HasField("admission"):
         if record.origin.user_id or record.origin.title:

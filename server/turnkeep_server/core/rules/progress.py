@@ -11,6 +11,7 @@ from turnkeep_server.core.rules import (
     delays,
     dispatch,
     endings,
+    guarding,
     parking,
     subagents,
 )
@@ -98,6 +99,9 @@ def _start_turn(change: Change, session: SessionState) -> bool:
         config = change.agents.resolve(requested)
         if session.has_run:
             consults.check_fixed(session.config, config, has_folder=bool(session.snapshot.id))
+        if config.backend:
+            agent_ids = guarding.agents_of(change.agents, session, change.session)
+            guarding.check_cli(change.agents, agent_ids, "config.backend")
     except Refusal as refusal:  # The operator has changed its agent since it was admitted.
         error = v1.AgentError(reason=refusal.reason, message=str(refusal))
         endings.fail(change, session, turn, error)

@@ -19,7 +19,16 @@ from turnkeep_server.core.log.state import (
     is_consulting,
     working_turns,
 )
-from turnkeep_server.core.rules import budgets, calls, consults, endings, parking, spend, workers
+from turnkeep_server.core.rules import (
+    budgets,
+    calls,
+    consults,
+    endings,
+    guarding,
+    parking,
+    spend,
+    workers,
+)
 from turnkeep_server.core.rules.change import Change, Circumstances
 from turnkeep_server.stored.v1.record_pb2 import OutputCheck, ProviderData, Settlement, Wait
 
@@ -89,6 +98,10 @@ def _calling_turn(session: SessionState, message_id: str) -> Turn | None:
     return turn if is_calling else None
 
 
+def call_id(message_id: str, index: int) -> str:
+    return f"call_{message_id.removeprefix('msg_')}_{index}"
+
+
 def model_replied(change: Change, session: SessionState, message_id: str, reply: Reply) -> None:
     if (turn := _calling_turn(session, message_id)) is None:
         return
@@ -102,8 +115,9 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
     room = limits.INLINE_ARGUMENTS_BYTES
     for index, requested in enumerate(reply.calls):
         call = message.tool_calls.add(
-            id=f"call_{message_id.removeprefix('msg_')}_{index}",
+            id=call_id(message_id, index),
             name=requested.name[: limits.TOOL_NAME_CHARACTERS],
+            approval_reason=requested.approval_reason,
         )
         call.arguments_json, call.arguments_blob_id = change.store_json(
             session, requested.arguments, room
@@ -119,6 +133,7 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
         output.json, output.blob_id = change.store_json(
             session, reply.output_json, limits.INLINE_FIELD_BYTES
         )
+    guarding.record(change, session, turn.id, reply.verdicts)
     event = v1.Event(assistant_message=message)
     change.emit(
         session,
@@ -133,6 +148,11 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
     for call, requested in zip(message.tool_calls, reply.calls, strict=True):
         if requested.problem:
             calls.abandon(change, session, turn, turn.calls[call.id], requested.problem)
+        elif requested.block:
+            text = f"The call was blocked, and did not run: {requested.block}"
+            calls.settle_with_error(change, session, turn, call, v1.TOOL_OUTCOME_DENIED, text)
+    if reply.block is not None:
+        endings.fail(change, session, turn, reply.block)
 
 
 def _bounded(citation: v1.Citation) -> v1.Citation:

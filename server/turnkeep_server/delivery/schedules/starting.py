@@ -38,7 +38,7 @@ class Starter:
     _check_task: CheckTask
 
     async def check(self, owner: str, schedule: v1.Schedule) -> None:
-        """Refuses now what would be refused at every time."""
+        """Refuses now what would be refused at every time. Guards may rewrite its request."""
         target, message = await self._task(owner, schedule)
         if target.session_id:
             async with self._engine.opened(owner, target.session_id):
@@ -48,6 +48,11 @@ class Starter:
         is_partial = message.config is None or message.merge_config
         if not (is_partial and (target.session_id or target.session_key)):
             await self._policy.check_runnable(config)
+        passed, request = await self._intake.screened(owner, target, message), schedule.request
+        if (passed.text, list(passed.attachments)) != (message.text, list(message.attachments)):
+            request.task = passed.text
+            del request.attachments[:]
+            request.attachments.extend(passed.attachments)
 
     async def start(
         self, caller: Caller, schedule_id: str, read: Callable[[], Awaitable[v1.Schedule]]

@@ -11,6 +11,8 @@ from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.rules import work
 from turnkeep_server.engine.job import Job
 from turnkeep_server.engine.memory import Memory
+from turnkeep_server.guards.replies import ReplyGuards
+from turnkeep_server.guards.screen import Guards
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.fallback import Fallback
 from turnkeep_server.models.model import Model, ModelError, Patience, Postponed, Prompt
@@ -22,10 +24,12 @@ from turnkeep_server.runners.model.metered import MeteredModel
 from turnkeep_server.runners.model.observed import ObservedModel
 from turnkeep_server.runners.model.prompts import prompt_for, with_instructions
 from turnkeep_server.runners.model.reply_checks import check_reply
-from turnkeep_server.runners.model.writers import DraftWriter, SilentWriter
+from turnkeep_server.runners.model.writers import DraftWriter, HoldingWriter, SilentWriter
 from turnkeep_server.runners.spending import Spending
 from turnkeep_server.runners.toolsets import Toolsets
 from turnkeep_server.telemetry.signals import Telemetry
+from turnkeep_server.tools.contexts import context_of
+from turnkeep_server.tools.source import Audience
 
 OVERFLOW_RETRIES = 3
 
@@ -39,12 +43,18 @@ class ModelRunner:
     _failures: Failures
     _addresses: AddressBook
     _telemetry: Telemetry | None
+    _guards: Guards
 
     async def perform(self, job: Job, item: work.ModelCall) -> None:
-        writer = DraftWriter(job, item.session_id)
+        tree = job.live.tree
+        guards = ReplyGuards.of(self._guards, tree.session(item.session_id), tree.session)
+        if guards and guards.holds_arguments:
+            writer: DraftWriter = HoldingWriter(job, item.session_id, holds_text=guards.holds_text)
+        else:
+            writer = DraftWriter(job, item.session_id)
         with CallMemory(self._memory, job, item.session_id) as memory:
             try:
-                reply = await self._call_model(job, item, writer, memory)
+                reply = await self._call_model(job, item, writer, memory, guards)
                 outcome = partial(work.model_replied, reply=reply)
             except (ModelError, Refusal) as failure:
                 error = self._failures.error(
@@ -61,23 +71,41 @@ class ModelRunner:
             await self._addresses.record(writer, outcome)
 
     async def _call_model(
-        self, job: Job, item: work.ModelCall, writer: DraftWriter, memory: CallMemory
+        self,
+        job: Job,
+        item: work.ModelCall,
+        writer: DraftWriter,
+        memory: CallMemory,
+        guards: ReplyGuards | None,
     ) -> Reply:
         folded = job.live.folded(item.session_id)
         config = folded.state.config
-        model = self._model_for(job, folded.state)
+        model = self._model_for(job, folded.state, guards)
         window = await self._models.figures.context_window(config.model)
-        tools = await self._toolsets.of(config)
-        instructions = await self._toolsets.instructions(config) if config.tools else ""
+        context = context_of(folded.state, folded.state.active)
+        audience = Audience(context)
+        # A subagent inherits its caller's gates, which need not match any tool of its own.
+        is_root = item.session_id == job.live.root_id
+        gates = folded.state.requested_config.require_approval if is_root else ()
+        tools = await self._toolsets.of(config, audience, gates)
+        instructions = await self._toolsets.instructions(config, audience) if config.tools else ""
 
         patience = self._patience(job, folded.state)
         web_search = self._toolsets.searches_web(config)
+        if web_search and guards:
+            web_search = await guards.allow_search()
 
         async def current_prompt() -> Prompt:
             messages = await memory.load_history(writer.waiting)
             prompt = prompt_for(folded.state, messages, tools, instructions)
             is_low = job.live.head.is_low_priority
-            return replace(prompt, web_search=web_search, is_low_priority=is_low, patience=patience)
+            return replace(
+                prompt,
+                web_search=web_search,
+                is_low_priority=is_low,
+                patience=patience,
+                context=context,
+            )
 
         prompt = await current_prompt()
         if window and (size := compaction.estimate(prompt, folded.history.measured)) > (
@@ -105,7 +133,12 @@ class ModelRunner:
                 prompt = await current_prompt()
             else:
                 memory.holds_reply(reply)
-                await check_reply(reply, prompt)
+                if guards:
+                    await guards.check_text(reply)
+                if reply.block is None:
+                    await check_reply(reply, prompt)
+                if guards:
+                    await guards.check_calls(reply, writer.message_id)
                 return reply
 
     async def _compact(
@@ -134,14 +167,17 @@ class ModelRunner:
         waited = max(job.store.now() - wait.since, 1) / limits.SECOND
         return Patience(self._addresses, waited, wait.attempts)
 
-    def _model_for(self, job: Job, session: SessionState) -> Model:
+    def _model_for(self, job: Job, session: SessionState, guards: ReplyGuards | None) -> Model:
         config = session.config
         names = [config.model, *config.fallback_models]
         for name in names:
             self._models.check(name)
         models = [self._models.get(name) for name in names]
         if (to := self._telemetry) is not None:
-            models = [ObservedModel(*each, session, to) for each in zip(models, names, strict=True)]
+            models = [
+                ObservedModel(*each, session, to, guards)
+                for each in zip(models, names, strict=True)
+            ]
         if self._spending.is_limited(session.origin.owner):
             models = [
                 MeteredModel(model, name, self._spending, job, session.id)

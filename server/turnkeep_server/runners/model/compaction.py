@@ -113,6 +113,7 @@ async def _summarise(
             owner=whole.owner,
             is_low_priority=whole.is_low_priority,
             patience=whole.patience,
+            context=whole.context,
         )
         try:
             reply = await model.reply(prompt, silent)

@@ -5,6 +5,7 @@ import time
 from turnkeep_server.core.log import traces
 from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.core.log.state import SessionState
+from turnkeep_server.guards.replies import ReplyGuards
 from turnkeep_server.models.model import Draft, Model, ModelError, Postponed, Prompt
 from turnkeep_server.telemetry import content
 from turnkeep_server.telemetry import conventions as names
@@ -15,7 +16,15 @@ MOMENTS_KEPT = 32
 
 
 class ObservedModel:
-    def __init__(self, model: Model, name: str, session: SessionState, to: Telemetry) -> None:
+    def __init__(
+        self,
+        model: Model,
+        name: str,
+        session: SessionState,
+        to: Telemetry,
+        guards: ReplyGuards | None,
+    ) -> None:
+        self._guards = guards
         self._model = model
         self._name = name
         self._session_id, self._user_id = session.id, session.origin.user_id
@@ -78,7 +87,8 @@ class ObservedModel:
             attributes[names.INPUT_MESSAGES] = content.input_messages(prompt.messages)
             if prompt.system:
                 attributes[names.SYSTEM_INSTRUCTIONS] = content.system_instructions(prompt.system)
-            if isinstance(outcome, Reply):
+            # Guards have yet to see the reply, and may block it.
+            if isinstance(outcome, Reply) and not (self._guards and self._guards.holds(outcome)):
                 attributes[names.OUTPUT_MESSAGES] = content.output_messages(outcome)
         tracer.emit(span)
 

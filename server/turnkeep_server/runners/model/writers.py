@@ -25,6 +25,10 @@ class DraftWriter:
         self._timer: asyncio.TimerHandle | None = None
 
     @property
+    def message_id(self) -> str:
+        return self._draft.message_id
+
+    @property
     def size(self) -> int:
         return sum(map(len, self._draft.channels.values()))
 
@@ -77,6 +81,38 @@ class DraftWriter:
         await self._job.record(
             lambda change: decide(change, change.session(self._session_id), self._draft.message_id)
         )
+
+
+class HoldingWriter(DraftWriter):
+    """Keeps from readers what guards have yet to pass. They get it once it is stored."""
+
+    def __init__(self, job: Job, session_id: str, *, holds_text: bool) -> None:
+        super().__init__(job, session_id)
+        self._holds_text = holds_text
+        self._held = 0
+
+    @property
+    def size(self) -> int:
+        return super().size + self._held
+
+    def add_text(self, text: str) -> None:
+        if self._holds_text:
+            self._held += len(text)
+        else:
+            super().add_text(text)
+
+    def add_reasoning(self, text: str) -> None:
+        if self._holds_text:
+            self._held += len(text)
+        else:
+            super().add_reasoning(text)
+
+    def add_arguments(self, index: int, name: str, text: str) -> None:
+        self._held += len(text)
+
+    async def discard(self, reason: str) -> None:
+        self._held = 0
+        await super().discard(reason)
 
 
 class SilentWriter:

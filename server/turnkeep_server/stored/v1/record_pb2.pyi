@@ -175,6 +175,7 @@ class Origin(_message.Message):
     FORKED_FROM_SESSION_ID_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
+    EARLIER_AGENT_IDS_FIELD_NUMBER: _builtins.int
     owner: _builtins.str
     """The tenant."""
     session_key: _builtins.str
@@ -197,6 +198,10 @@ class Origin(_message.Message):
     def config(self) -> _agent_config_pb2.AgentConfig:
         """The config as it was requested. In its lists of tools, an empty name stands for all of the named agent's."""
 
+    @_builtins.property
+    def earlier_agent_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a fork, the named agents whose guards bound its source."""
+
     def __init__(
         self,
         *,
@@ -209,10 +214,11 @@ class Origin(_message.Message):
         forked_from_session_id: _builtins.str = ...,
         user_id: _builtins.str = ...,
         title: _builtins.str = ...,
+        earlier_agent_ids: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "depth", b"depth", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "owner", b"owner", "parent_session_id", b"parent_session_id", "session_key", b"session_key", "title", b"title", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "depth", b"depth", "earlier_agent_ids", b"earlier_agent_ids", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "owner", b"owner", "parent_session_id", b"parent_session_id", "session_key", b"session_key", "title", b"title", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

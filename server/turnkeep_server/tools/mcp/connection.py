@@ -85,6 +85,11 @@ class McpConnection:
         if not self._calls:
             self._drained.set()
 
+    def finish(self) -> None:
+        """Closes one that has no calls in flight, and nothing wrong with it."""
+        self.problem = self.problem or "it was idle"
+        self._drained.set()
+
     def close(self) -> None:
         self.problem = self.problem or "this server is shutting down"
         self._scope.cancel()

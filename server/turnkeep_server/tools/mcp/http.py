@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import copy
+import functools
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -38,15 +40,22 @@ class HttpTransport:
             httpx2.URL(self._url)
         except httpx2.InvalidURL:
             raise SetupError(f"mcp.{name}.url: not a valid address") from None
+        self._tls = functools.cache(httpx2.create_ssl_context)  # One for all users' connections.
         self._headers = {
-            header: _checked(f"mcp.{name}.headers.{header}", value)
+            header.lower(): _checked(f"mcp.{name}.headers.{header}", value)
             for header, value in config.headers.items()
         }
         for header, variable in config.headers_env.items():
             key = f"mcp.{name}.headers_env.{header}"
             if not environ.get(variable, "").strip():
                 raise SetupError(f"{key}: the variable {variable} is not set")
-            self._headers[header] = _checked(key, environ[variable])
+            self._headers[header.lower()] = _checked(key, environ[variable])
+
+    def with_headers(self, headers: Mapping[str, str]) -> "HttpTransport":
+        """Their names are in lower case. They win over the section's own."""
+        twin = copy.copy(self)
+        twin._headers = {**self._headers, **headers}
+        return twin
 
     @contextlib.asynccontextmanager
     async def open(self, on_lost: Callable[[str], None]) -> AsyncIterator[Any]:
@@ -65,6 +74,7 @@ class HttpTransport:
     def _client(self) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
             headers={"accept-encoding": "identity"} | self._headers,  # See `_MendedBody`.
+            verify=self._tls(),
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
             event_hooks={"request": [_hurry_notification], "response": [_observe]},

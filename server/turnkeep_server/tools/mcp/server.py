@@ -5,7 +5,7 @@ import contextlib
 import json
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, cast
 
 import structlog
@@ -18,7 +18,6 @@ from turnkeep_server.base.errors import quoted
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.schema import McpConfig
 from turnkeep_server.core.log import traces
-from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.telemetry.current import current_span
 from turnkeep_server.tools import results
 from turnkeep_server.tools.mcp.connection import McpConnection, explain, never_connected
@@ -31,6 +30,7 @@ from turnkeep_server.tools.mcp.wire import without_strays
 from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
 
 IDEMPOTENCY_KEY = "dev.turnkeep/idempotency-key"
+OWNER, USER, SESSION = "dev.turnkeep/owner", "dev.turnkeep/user-id", "dev.turnkeep/session-id"
 WAIT_SECONDS = 20  # For a connection. The attempt goes on after its callers have left.
 _SECONDS_BETWEEN_ATTEMPTS = 0.5
 
@@ -40,19 +40,17 @@ class McpServer:
         self,
         name: str,
         config: McpConfig,
-        environ: Mapping[str, str],
+        transport: HttpTransport | StdioTransport,
         redact: Redactor,
-        sandbox: Sandbox,
+        credentials: Collection[str] = (),
     ) -> None:
+        """`credentials` are a user's own, which are hidden even in a good result."""
         self._name = name
         self._config = config
         self._timeout = config.timeout
-        self._redact = redact
-        self._transport = (
-            HttpTransport(name, config, environ)
-            if config.url
-            else StdioTransport(name, config, environ, redact, sandbox)
-        )
+        self._transport = transport
+        self._redact = redact.plus(credentials)
+        self._redact_content = Redactor(credentials)
         self._current: McpConnection | None = None
         self._open: set[McpConnection] = set()  # Retired ones stay until their calls end.
         self._next_attempt = -math.inf
@@ -122,6 +120,14 @@ class McpServer:
         if self._open:
             await asyncio.wait([connection.task for connection in self._open])
 
+    async def finish(self) -> None:
+        """Like `close`, but it first tells the server that the session is over."""
+        self._is_closed = True
+        for connection in self._open:
+            connection.finish()
+        if self._open:
+            await asyncio.wait([connection.task for connection in self._open])
+
     def _use_list(self, listed: ToolList) -> None:
         before = {self._faults.unsafe, *self._warnings()}
         self._listed = listed
@@ -162,8 +168,14 @@ class McpServer:
     async def _send(
         self, connection: McpConnection, tool: str, arguments: dict[str, Any], context: ToolContext
     ) -> v1.ToolResult:
-        trace = traces.headers(current_span.get())
-        meta = cast(types.RequestParamsMeta, {IDEMPOTENCY_KEY: context.call_id, **trace})
+        about = {
+            IDEMPOTENCY_KEY: context.call_id,
+            OWNER: context.owner,
+            USER: context.user_id,
+            SESSION: context.session_id,
+        }
+        known = {key: value for key, value in about.items() if value}
+        meta = cast(types.RequestParamsMeta, known | traces.headers(current_span.get()))
         record = Delivery()
         token = delivery.set(record)
         try:
@@ -177,7 +189,11 @@ class McpServer:
             return self._failure(connection, error, record)
         finally:
             delivery.reset(token)
-        return converted(answer, self._redact)
+        result = converted(answer, self._redact)
+        result.content = self._redact_content.text(result.content)
+        for file in result.attachments:
+            file.name = self._redact_content.text(file.name)
+        return result
 
     def _failure(
         self, connection: McpConnection, error: Exception, record: Delivery

@@ -1,1 +1,1 @@
-"""Tools that are the operator's own Python functions."""
+"""The operator's own Python functions: its tools, and the hooks that the server calls itself."""
