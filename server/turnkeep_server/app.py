@@ -8,6 +8,8 @@ from functools import partial
 from typing import Protocol
 
 from turnkeep_server.api.access.allowance import Allowances
+from turnkeep_server.api.access.chat.boundary import ChatBoundary
+from turnkeep_server.api.access.chat.minting import UserTokens
 from turnkeep_server.api.access.guard import Guard
 from turnkeep_server.api.access.tokens import Tokens
 from turnkeep_server.api.checks.named_agents import check_at_start
@@ -56,6 +58,7 @@ from turnkeep_server.engine.shutdown import Shutdown
 from turnkeep_server.engine.surroundings import Surroundings
 from turnkeep_server.engine.tasks import Tasks
 from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.guards.screen import Guards
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.runners.cli.consult import ConsultRunner
@@ -200,6 +203,7 @@ class Parts:
         capacity = config.server.max_running_sessions
         self.leases = Leases(store, self.trees, capacity, self.alarm.room_made)
         self.quotas = Quotas(store, config)
+        self.user_quotas = UserQuotas(store, self.quotas.limits)
         self.spending = Spending(
             store, self.quotas.limits, checker.agents, checker.models, checker.backends
         )
@@ -234,6 +238,7 @@ class Parts:
                 checker.models,
                 checker.toolsets,
                 spending,
+                self.user_quotas,
                 self.memory,
                 failures,
                 AddressBook(self.store),
@@ -279,7 +284,17 @@ class Parts:
         policy = ConfigPolicy(self.allowances.check, self._checker.check, self.spending.check)
         views = Views(self._config.store.retention)
         screening = Screening(store, engine, self._guards)
-        intake = Intake(store, trees, self.leases, engine, endings, policy, screening)
+        intake = Intake(
+            store,
+            trees,
+            self.leases,
+            engine,
+            endings,
+            policy,
+            screening,
+            self._checker.agents,
+            self.user_quotas,
+        )
         self.sessions: Sessions = Sessions(
             intake,
             TurnRetries(store, engine, intake),
@@ -299,12 +314,20 @@ class Parts:
 
     def _make_api(self, tokens: Tokens | None) -> None:
         checker = self._checker
-        self._guard = guard = Guard(tokens, self.allowances, self.quotas.limits)
+        user_tokens = UserTokens(self.store.users)
+        self._guard = guard = Guard(tokens, user_tokens, self.allowances, self.quotas.limits)
         services = Services(
-            self.sessions, checker.agents, checker.backends, checker, self.delivery, self.schedules
+            self.sessions,
+            checker.agents,
+            checker.backends,
+            checker,
+            self.delivery,
+            self.schedules,
+            user_tokens,
         )
         observer = CallObserver(self._telemetry) if self._telemetry else None
-        self.invoker = Invoker(services, guard, observer)
+        chat = ChatBoundary(self.sessions.queries, checker.agents)
+        self.invoker = Invoker(services, guard, chat, observer)
         self.grpc = GrpcServer(self._methods, self.invoker, guard, self.health)
         self._ports: list[_Port] = [self.grpc]
 
@@ -338,6 +361,7 @@ class Parts:
         self.delivery.webhooks.start(self.background)
         spawn(self._checker.models.figures.lists.load())
         spawn(self.creator.sweep())
+        spawn(self.user_quotas.sweep())
         self.sessions.queries.turns.start_indexing()
         if (kept := self._config.store.retention) is not None:
             spawn(Retention(store, leases, self.releases, kept).run())

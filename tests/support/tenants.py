@@ -40,3 +40,9 @@ async def first_answer(call):
         return await call.read()
     finally:
         call.cancel()
+
+
+async def end_user(server, user_id, owner="acme", **grant):
+    """The server's `api`, with a new token of the scope `chat`."""
+    minted = await tenant(server, owner).CreateUserToken(user_id=user_id, **grant)
+    return bearing(server, minted.token)

@@ -45,6 +45,7 @@ const (
 	AgentRuntimeService_WatchFeed_FullMethodName        = "/turnkeep.v1.AgentRuntimeService/WatchFeed"
 	AgentRuntimeService_ListDeliveries_FullMethodName   = "/turnkeep.v1.AgentRuntimeService/ListDeliveries"
 	AgentRuntimeService_RetryDelivery_FullMethodName    = "/turnkeep.v1.AgentRuntimeService/RetryDelivery"
+	AgentRuntimeService_CreateUserToken_FullMethodName  = "/turnkeep.v1.AgentRuntimeService/CreateUserToken"
 	AgentRuntimeService_ListAgents_FullMethodName       = "/turnkeep.v1.AgentRuntimeService/ListAgents"
 	AgentRuntimeService_ListBackends_FullMethodName     = "/turnkeep.v1.AgentRuntimeService/ListBackends"
 )
@@ -133,6 +134,9 @@ type AgentRuntimeServiceClient interface {
 	// Makes a failed or waiting delivery due now, and starts its time for retries anew. A repeat can send it once more,
 	// under the same id. NOT_FOUND if it is unknown or has been delivered.
 	RetryDelivery(ctx context.Context, in *RetryDeliveryRequest, opts ...grpc.CallOption) (*RetryDeliveryResponse, error)
+	// Mints a short-lived token for one end user, which is safe to hand to a browser or an app. Each call gives a new
+	// one. PERMISSION_DENIED with auth off, since a call with no token could then do more.
+	CreateUserToken(ctx context.Context, in *CreateUserTokenRequest, opts ...grpc.CallOption) (*CreateUserTokenResponse, error)
 	// Lists the named agents.
 	ListAgents(ctx context.Context, in *ListAgentsRequest, opts ...grpc.CallOption) (*ListAgentsResponse, error)
 	// Probes the agent CLIs of the server that answers, all at once and with a time limit. It spends no tokens.
@@ -443,6 +447,16 @@ func (c *agentRuntimeServiceClient) RetryDelivery(ctx context.Context, in *Retry
 	return out, nil
 }
 
+func (c *agentRuntimeServiceClient) CreateUserToken(ctx context.Context, in *CreateUserTokenRequest, opts ...grpc.CallOption) (*CreateUserTokenResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateUserTokenResponse)
+	err := c.cc.Invoke(ctx, AgentRuntimeService_CreateUserToken_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentRuntimeServiceClient) ListAgents(ctx context.Context, in *ListAgentsRequest, opts ...grpc.CallOption) (*ListAgentsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListAgentsResponse)
@@ -547,6 +561,9 @@ type AgentRuntimeServiceServer interface {
 	// Makes a failed or waiting delivery due now, and starts its time for retries anew. A repeat can send it once more,
 	// under the same id. NOT_FOUND if it is unknown or has been delivered.
 	RetryDelivery(context.Context, *RetryDeliveryRequest) (*RetryDeliveryResponse, error)
+	// Mints a short-lived token for one end user, which is safe to hand to a browser or an app. Each call gives a new
+	// one. PERMISSION_DENIED with auth off, since a call with no token could then do more.
+	CreateUserToken(context.Context, *CreateUserTokenRequest) (*CreateUserTokenResponse, error)
 	// Lists the named agents.
 	ListAgents(context.Context, *ListAgentsRequest) (*ListAgentsResponse, error)
 	// Probes the agent CLIs of the server that answers, all at once and with a time limit. It spends no tokens.
@@ -638,6 +655,9 @@ func (UnimplementedAgentRuntimeServiceServer) ListDeliveries(context.Context, *L
 }
 func (UnimplementedAgentRuntimeServiceServer) RetryDelivery(context.Context, *RetryDeliveryRequest) (*RetryDeliveryResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RetryDelivery not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) CreateUserToken(context.Context, *CreateUserTokenRequest) (*CreateUserTokenResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateUserToken not implemented")
 }
 func (UnimplementedAgentRuntimeServiceServer) ListAgents(context.Context, *ListAgentsRequest) (*ListAgentsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListAgents not implemented")
@@ -1106,6 +1126,24 @@ func _AgentRuntimeService_RetryDelivery_Handler(srv interface{}, ctx context.Con
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentRuntimeService_CreateUserToken_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateUserTokenRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentRuntimeServiceServer).CreateUserToken(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentRuntimeService_CreateUserToken_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentRuntimeServiceServer).CreateUserToken(ctx, req.(*CreateUserTokenRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentRuntimeService_ListAgents_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListAgentsRequest)
 	if err := dec(in); err != nil {
@@ -1236,6 +1274,10 @@ var AgentRuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RetryDelivery",
 			Handler:    _AgentRuntimeService_RetryDelivery_Handler,
+		},
+		{
+			MethodName: "CreateUserToken",
+			Handler:    _AgentRuntimeService_CreateUserToken_Handler,
 		},
 		{
 			MethodName: "ListAgents",

@@ -145,6 +145,10 @@ const (
 	ErrorReason_ERROR_REASON_STREAM_LIMIT ErrorReason = 86
 	// RESOURCE_EXHAUSTED: the owner has as many schedules as it may.
 	ErrorReason_ERROR_REASON_SCHEDULE_LIMIT ErrorReason = 87
+	// RESOURCE_EXHAUSTED: the end user has `user_max_running_turns` turns running or queued.
+	ErrorReason_ERROR_REASON_USER_TURN_LIMIT ErrorReason = 88
+	// RESOURCE_EXHAUSTED, or a failed turn: the end user has used its `user_tokens_per_day`, until midnight UTC.
+	ErrorReason_ERROR_REASON_USER_TOKEN_LIMIT ErrorReason = 89
 	// UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
 	// `request_id`.
 	ErrorReason_ERROR_REASON_STORE_UNAVAILABLE ErrorReason = 90
@@ -154,7 +158,8 @@ const (
 	ErrorReason_ERROR_REASON_SESSION_TOO_NEW ErrorReason = 92
 	// UNAVAILABLE: this server has not yet been able to fetch the keys that sign JWTs.
 	ErrorReason_ERROR_REASON_ISSUER_UNAVAILABLE ErrorReason = 93
-	// INTERNAL, or a failed turn: a fault in the server. Its log has the details.
+	// INTERNAL, or a failed turn: a fault in the server. Its log has the details. The scope `chat` is also given this
+	// in the place of any cause that is not the end user's to know.
 	ErrorReason_ERROR_REASON_INTERNAL ErrorReason = 99
 	// A failed turn: the model still wanted tools after `max_iterations`.
 	ErrorReason_ERROR_REASON_MAX_ITERATIONS ErrorReason = 100
@@ -259,6 +264,8 @@ var (
 		85:  "ERROR_REASON_RATE_LIMIT",
 		86:  "ERROR_REASON_STREAM_LIMIT",
 		87:  "ERROR_REASON_SCHEDULE_LIMIT",
+		88:  "ERROR_REASON_USER_TURN_LIMIT",
+		89:  "ERROR_REASON_USER_TOKEN_LIMIT",
 		90:  "ERROR_REASON_STORE_UNAVAILABLE",
 		91:  "ERROR_REASON_SERVER_DRAINING",
 		92:  "ERROR_REASON_SESSION_TOO_NEW",
@@ -343,6 +350,8 @@ var (
 		"ERROR_REASON_RATE_LIMIT":               85,
 		"ERROR_REASON_STREAM_LIMIT":             86,
 		"ERROR_REASON_SCHEDULE_LIMIT":           87,
+		"ERROR_REASON_USER_TURN_LIMIT":          88,
+		"ERROR_REASON_USER_TOKEN_LIMIT":         89,
 		"ERROR_REASON_STORE_UNAVAILABLE":        90,
 		"ERROR_REASON_SERVER_DRAINING":          91,
 		"ERROR_REASON_SESSION_TOO_NEW":          92,
@@ -470,7 +479,7 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"AgentError\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.turnkeep.v1.ErrorReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xb4\x16\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xf9\x16\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1e\n" +
@@ -530,7 +539,9 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"\x18ERROR_REASON_SPEND_LIMIT\x10T\x12\x1b\n" +
 	"\x17ERROR_REASON_RATE_LIMIT\x10U\x12\x1d\n" +
 	"\x19ERROR_REASON_STREAM_LIMIT\x10V\x12\x1f\n" +
-	"\x1bERROR_REASON_SCHEDULE_LIMIT\x10W\x12\"\n" +
+	"\x1bERROR_REASON_SCHEDULE_LIMIT\x10W\x12 \n" +
+	"\x1cERROR_REASON_USER_TURN_LIMIT\x10X\x12!\n" +
+	"\x1dERROR_REASON_USER_TOKEN_LIMIT\x10Y\x12\"\n" +
 	"\x1eERROR_REASON_STORE_UNAVAILABLE\x10Z\x12 \n" +
 	"\x1cERROR_REASON_SERVER_DRAINING\x10[\x12 \n" +
 	"\x1cERROR_REASON_SESSION_TOO_NEW\x10\\\x12#\n" +

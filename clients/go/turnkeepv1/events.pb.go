@@ -895,7 +895,9 @@ type UserMessage struct {
 	// The `ask_user` call that it answers, or the background call whose result starts its turn. That one has no text.
 	ToolCallId string `protobuf:"bytes,10,opt,name=tool_call_id,json=toolCallId,proto3" json:"tool_call_id,omitempty"`
 	// What it adds to the agent's prompt, for its turn alone.
-	Instructions  string `protobuf:"bytes,11,opt,name=instructions,proto3" json:"instructions,omitempty"`
+	Instructions string `protobuf:"bytes,11,opt,name=instructions,proto3" json:"instructions,omitempty"`
+	// Whether the end user sent it, with a token of the scope `chat`.
+	FromUser      bool `protobuf:"varint,12,opt,name=from_user,json=fromUser,proto3" json:"from_user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1005,6 +1007,13 @@ func (x *UserMessage) GetInstructions() string {
 		return x.Instructions
 	}
 	return ""
+}
+
+func (x *UserMessage) GetFromUser() bool {
+	if x != nil {
+		return x.FromUser
+	}
+	return false
 }
 
 // A delayed turn has joined the session's queue.
@@ -2473,7 +2482,7 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"A\n" +
 	"\rConfigChanged\x120\n" +
-	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"\xed\x03\n" +
+	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"\x8a\x04\n" +
 	"\vUserMessage\x12\x12\n" +
 	"\x04text\x18\x01 \x01(\tR\x04text\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12,\n" +
@@ -2489,7 +2498,8 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\ftool_call_id\x18\n" +
 	" \x01(\tR\n" +
 	"toolCallId\x12\"\n" +
-	"\finstructions\x18\v \x01(\tR\finstructions\"\f\n" +
+	"\finstructions\x18\v \x01(\tR\finstructions\x12\x1b\n" +
+	"\tfrom_user\x18\f \x01(\bR\bfromUser\"\f\n" +
 	"\n" +
 	"TurnQueued\"=\n" +
 	"\x10ToolBackgrounded\x12)\n" +

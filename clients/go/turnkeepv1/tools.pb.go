@@ -169,7 +169,10 @@ type ToolSpec struct {
 	// Hands out a reply's calls to this tool, and to others that set this, one at a time and in order.
 	Sequential bool `protobuf:"varint,8,opt,name=sequential,proto3" json:"sequential,omitempty"`
 	// The model is told that a call is pending, and the turn goes on. The result, denial or time-out starts a new turn.
-	Background    bool `protobuf:"varint,9,opt,name=background,proto3" json:"background,omitempty"`
+	Background bool `protobuf:"varint,9,opt,name=background,proto3" json:"background,omitempty"`
+	// Lets the session's end user see its calls and answer them, with a token of the scope `chat`. It goes with no
+	// `queue`. The tools that such a token declares always have it.
+	ForUser       bool `protobuf:"varint,10,opt,name=for_user,json=forUser,proto3" json:"for_user,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -267,6 +270,13 @@ func (x *ToolSpec) GetBackground() bool {
 	return false
 }
 
+func (x *ToolSpec) GetForUser() bool {
+	if x != nil {
+		return x.ForUser
+	}
+	return false
+}
+
 // One request by the model to use a tool.
 type ToolCall struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -291,8 +301,10 @@ type ToolCall struct {
 	Background bool `protobuf:"varint,9,opt,name=background,proto3" json:"background,omitempty"`
 	// If a guard has asked that it be approved, the reason to show the approver.
 	ApprovalReason string `protobuf:"bytes,10,opt,name=approval_reason,json=approvalReason,proto3" json:"approval_reason,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Once it is handed out: whether the session's end user may answer it, as for `ask_user` and a `for_user` tool.
+	ForUser       bool `protobuf:"varint,11,opt,name=for_user,json=forUser,proto3" json:"for_user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ToolCall) Reset() {
@@ -393,6 +405,13 @@ func (x *ToolCall) GetApprovalReason() string {
 		return x.ApprovalReason
 	}
 	return ""
+}
+
+func (x *ToolCall) GetForUser() bool {
+	if x != nil {
+		return x.ForUser
+	}
+	return false
 }
 
 // What a call would do: run a command, or touch files.
@@ -646,7 +665,7 @@ var File_turnkeep_v1_tools_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"\n" +
-	"\x17turnkeep/v1/tools.proto\x12\vturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dturnkeep/v1/attachments.proto\"\xaf\x02\n" +
+	"\x17turnkeep/v1/tools.proto\x12\vturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dturnkeep/v1/attachments.proto\"\xca\x02\n" +
 	"\bToolSpec\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12*\n" +
@@ -662,7 +681,9 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"sequential\x12\x1e\n" +
 	"\n" +
 	"background\x18\t \x01(\bR\n" +
-	"background\"\x8a\x03\n" +
+	"background\x12\x19\n" +
+	"\bfor_user\x18\n" +
+	" \x01(\bR\aforUser\"\xa5\x03\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
@@ -677,7 +698,8 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"background\x18\t \x01(\bR\n" +
 	"background\x12'\n" +
 	"\x0fapproval_reason\x18\n" +
-	" \x01(\tR\x0eapprovalReason\"o\n" +
+	" \x01(\tR\x0eapprovalReason\x12\x19\n" +
+	"\bfor_user\x18\v \x01(\bR\aforUser\"o\n" +
 	"\x06Action\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12-\n" +

@@ -10,6 +10,8 @@ import structlog
 from google.protobuf.message import DecodeError, Message
 
 from turnkeep import v1
+from turnkeep_server.api.access.chat.boundary import ChatBoundary
+from turnkeep_server.api.access.chat.requests import MAY_SET
 from turnkeep_server.api.access.guard import Guard
 from turnkeep_server.api.access.identity import expired_token
 from turnkeep_server.api.access.rpc import Rpc
@@ -29,6 +31,7 @@ log = structlog.get_logger()
 class Invoker:
     _services: Services
     _guard: Guard
+    _chat: ChatBoundary
     _observer: CallObserver | None
 
     def invoke(self, method: Method, call: Call) -> Awaitable[Message | None]:
@@ -41,12 +44,17 @@ class Invoker:
     async def _answer(self, method: Method, call: Call) -> Message | None:
         rpc = None
         try:
-            rpc = await self._guard.let_in(method.name, method.rule, call)
+            is_open = method.request_type in MAY_SET
+            rpc = await self._guard.let_in(method.name, method.rule, call, opens_to_users=is_open)
             with self._guard.while_open(method.rule, rpc):
                 request = _parse(method, await rpc.share.take(call.receive))
                 if method.rule.across_owners and "admin" in rpc.identity.scopes:
                     rpc.owner = await self._owner_of(request) or rpc.owner
+                if user := rpc.identity.user:
+                    await self._chat.confine(request, rpc, user)
                 handling = method.handler(self._services, request, rpc)
+                if user:
+                    handling = self._chat.shown(handling, user)
                 del request  # So that it is freed as soon as the handler drops it.
                 if rpc.identity.expiry is None or not method.rule.pool or method.rule.ends_itself:
                     return await handling

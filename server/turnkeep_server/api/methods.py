@@ -17,6 +17,7 @@ from turnkeep_server.api.handlers import (
     reads,
     schedules,
     turns,
+    user_tokens,
     workers,
 )
 from turnkeep_server.api.handlers.services import Services
@@ -56,6 +57,7 @@ _HANDLERS: dict[str, Handler] = {
     "TriggerSchedule": schedules.trigger,
     "PauseSchedule": schedules.pause,
     "ResumeSchedule": schedules.resume,
+    "CreateUserToken": user_tokens.create_user_token,
     "ListAgents": catalog.list_agents,
     "ListBackends": catalog.list_backends,
     "PollToolCall": workers.poll_tool_call,

@@ -140,6 +140,7 @@ def _describe_turns(parser: ArgumentParser) -> None:
     flag("--model", metavar="PROVIDER:NAME", help="default: the server's")
     flag("--system", metavar="TEXT", help="the system prompt")
     flag("--session", metavar="KEY", help="continue the session of this name, or begin it")
+    flag("--user", metavar="ID", help="the end user whose session it is")
     describe_priority(parser, "normal")
 
     flag = parser.add_argument_group("a coding agent").add_argument

@@ -2,13 +2,14 @@
 
 import ipaddress
 import re
+from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from turnkeep_server.base.errors import quoted
 from turnkeep_server.config.decode import BadValue
-from turnkeep_server.config.schema import AuthConfig, Config
+from turnkeep_server.config.schema import AuthConfig, Config, JwtConfig
 
 NAME_CHARACTERS = 128
 NAME_RULE = f"1 to {NAME_CHARACTERS} printable characters"
@@ -41,6 +42,8 @@ def for_private_use(config: Config) -> Config:
 def check_access(config: Config) -> None:
     if config.auth is not None:
         _check_auth(config.auth)
+        if config.auth.jwt is not None:
+            _check_users(config.auth.jwt, config.agents)
     for owner, section in config.owners.items():
         if not is_name(owner):
             raise BadValue("owners", f"{quoted(owner)} must be {NAME_RULE}")
@@ -73,13 +76,29 @@ def _check_auth(auth: AuthConfig) -> None:
         if not token.scopes:
             raise BadValue(f"{place}.scopes", "is empty, so the token could do nothing")
     if auth.jwt is not None:
-        for key in ("issuer", "audience", "owner_claim", "scopes_claim"):
+        for key in ("issuer", "audience", "owner_claim", "scopes_claim", "user_claim"):
             value = getattr(auth.jwt, key)
             if value is not None and not all(each.strip() for each in as_list(value) or [""]):
                 raise BadValue(f"auth.jwt.{key}", "must not be empty")
         if not _is_safe_url(auth.jwt.jwks_url):
             problem = "must be an https:// address: whoever can alter the keys can be any owner"
             raise BadValue("auth.jwt.jwks_url", problem)
+
+
+def _check_users(jwt: JwtConfig, agents: Collection[str]) -> None:
+    if jwt.user_claim == jwt.owner_claim:
+        problem = (
+            "is also the owner_claim, which would make each user an owner; set owner_claim to "
+        )
+        raise BadValue(
+            "auth.jwt.user_claim", problem + "a claim that your users share, such as iss"
+        )
+    if jwt.user_agents and jwt.user_claim is None:
+        raise BadValue("auth.jwt.user_agents", "needs user_claim")
+    for index, name in enumerate(jwt.user_agents):
+        if name != "default" and name not in agents:
+            problem = f"there is no [agents] section named {quoted(name)}"
+            raise BadValue(f"auth.jwt.user_agents[{index}]", problem)
 
 
 def _is_safe_url(url: str) -> bool:

@@ -4,7 +4,13 @@ from msgspec.structs import asdict, replace
 
 from turnkeep_server.config.schema import Config, LimitsConfig
 
-_DEFAULTS = LimitsConfig(max_queued_turns=100_000)
+_DEFAULTS = LimitsConfig(
+    max_queued_turns=100_000,
+    user_max_running_turns=4,
+    user_tokens_per_day=1_000_000,
+    user_requests_per_second=20,
+    user_max_open_calls=32,
+)
 # With auth there may be many owners, and none may take the whole server.
 _WITH_AUTH = replace(_DEFAULTS, max_running_turns=256, max_open_streams=10_000)
 

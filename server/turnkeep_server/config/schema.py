@@ -55,6 +55,8 @@ class JwtConfig(Section, frozen=True):
     owner_claim: str = "sub"
     scopes_claim: str | list[str] | None = None
     scope_prefix: str | None = None
+    user_claim: str | None = None  # Unset: no JWT has the scope `chat`.
+    user_agents: tuple[str, ...] = ()
 
 
 class AuthConfig(Section, frozen=True):
@@ -112,6 +114,7 @@ class ClientToolConfig(Section, frozen=True):
     timeout: Seconds | None = None
     queue: str | None = None
     sticky: bool = False
+    for_user: bool = False
     sequential: bool = False
     background: bool = False
     idempotent: bool = False
@@ -182,6 +185,11 @@ class LimitsConfig(Section, frozen=True):
     usd_per_day: Dollars | None = None
     requests_per_second: Annotated[float, msgspec.Meta(ge=0.001, le=1e6)] | None = None
     max_open_streams: Positive | None = None
+    # For each of its end users, in what they do with the scope `chat`.
+    user_max_running_turns: Positive | None = None
+    user_tokens_per_day: Count | None = None
+    user_requests_per_second: Annotated[float, msgspec.Meta(ge=0.001, le=1e6)] | None = None
+    user_max_open_calls: Positive | None = None
 
 
 class OwnerConfig(Section, frozen=True):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from turnkeep import v1
 from turnkeep_server.base.errors import draining
 from turnkeep_server.base.slices import in_slices
-from turnkeep_server.core.rules import admission, guarding, imports, updates
+from turnkeep_server.core.rules import admission, end_users, guarding, imports, merging, updates
 from turnkeep_server.engine.creating import PIECE_BYTES, Creator, NewTree
 from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.leases import Leases
@@ -41,13 +41,17 @@ class Creation:
         self,
         caller: Caller,
         target: Target,
-        config: v1.AgentConfig | None,
+        given: v1.AgentConfig | None,
         messages: Sequence[v1.AgentMessage],
     ) -> v1.Session:
         async def build(tree: NewTree, claim: Claim) -> None:
+            config = given
+            if caller.user is not None:
+                part = end_users.config_part(caller.user, tree.change.agents, given, None)
+                config = part and merging.merged(v1.AgentConfig(), part)
             self._policy.check_allowed(caller.owner, config or v1.AgentConfig())
             await self._policy.check_runnable(config or v1.AgentConfig())
-            change, origin = tree.change, target.origin(caller.owner, config)
+            change, origin = tree.change, target.origin(caller, config)
             passed: Sequence[v1.AgentMessage] = messages
             verdicts: list[v1.GuardVerdict] = []
             if messages and self._screening.is_needed:
@@ -61,7 +65,7 @@ class Creation:
                 guarding.record(change, change.root, "", [verdict])
                 await tree.store_piece_if_full()
 
-        digest = await _digest(target, config, messages) if caller.request_id else b""
+        digest = await _digest(target, given, messages) if caller.request_id else b""
         return await self._make(caller, target, digest, build)
 
     async def fork(

@@ -1,21 +1,23 @@
 """Admits messages, each exactly once however often it is retried."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import draining, session_not_found
 from turnkeep_server.core.log.tool_names import MESSAGE_PEER
-from turnkeep_server.core.rules import admission, merging, updates
+from turnkeep_server.core.rules import admission, end_users, merging, updates
 from turnkeep_server.core.rules.admission import Incoming
+from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.engine.endings import PendingEndings
 from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.leases import Leases
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.sessions.cursors import check_cursor
 from turnkeep_server.sessions.ids import new_id
 from turnkeep_server.sessions.policy import ConfigPolicy
@@ -32,6 +34,8 @@ from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Origin
 
+_NO_LIMIT = nullcontext()
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -44,10 +48,11 @@ class Target:
     user_id: str = ""  # A new session gets it, and one that exists must have it.
     cursor: int = 0  # The caller's place in the log, which must exist.
 
-    def origin(self, owner: str, config: v1.AgentConfig | None) -> Origin:
+    def origin(self, caller: Caller, config: v1.AgentConfig | None) -> Origin:
         return Origin(
-            owner=owner,
+            owner=caller.owner,
             user_id=self.user_id,
+            from_user=caller.user is not None,
             session_key=self.session_key,
             labels=self.labels,
             config=config,
@@ -81,6 +86,8 @@ class Intake:
     _endings: PendingEndings
     _policy: ConfigPolicy
     _screening: Screening
+    _agents: Agents
+    _users: UserQuotas
 
     async def admit(self, caller: Caller, target: Target, message: Incoming) -> Admitted:
         digest = b""
@@ -104,6 +111,11 @@ class Intake:
                 self._refuse_if_draining(message)
             session_id, exists = target.session_id or live.root_id, bool(live.head.version)
             last = live.folded(session_id).state.last_requested if exists else v1.AgentConfig()
+            if user := caller.user:
+                await self._users.check_tokens(caller.owner, user.id)
+                message = end_users.as_sent_by(
+                    user, self._agents, message, last if exists else None
+                )
             whole = _with_whole_config(message, last)
             config = last if whole.config is None else whole.config
             # The session's own config too, since the operator may have withdrawn an `allow` entry.
@@ -113,7 +125,7 @@ class Intake:
             await self._policy.check_affordable(caller.owner, config)
             passed = None
             if self._screening.is_needed:
-                origin = target.origin(caller.owner, whole.config)
+                origin = target.origin(caller, whole.config)
                 passed = await self._screening.message(live, session_id, origin, whole)
 
             def decide(change: Change) -> tuple[str, int, int]:
@@ -124,15 +136,15 @@ class Intake:
                 if message.sender and MESSAGE_PEER not in session.config.tools:
                     raise session_not_found()
                 if change.is_first:
-                    admission.create_session(
-                        change, session, target.origin(caller.owner, whole.config)
-                    )
+                    admission.create_session(change, session, target.origin(caller, whole.config))
                 updates.check_user(session, target.user_id)
                 turn_id = (
                     passed.admit(change, session)
                     if passed
                     else admission.admit(change, session, whole)
                 )
+                if check_turn is not None:
+                    check_turn(session, message.turn_id)
                 answers = (r.event for r in change.records() if r.event.user_message.tool_call_id)
                 return turn_id, session.sequence, next((each.sequence for each in answers), 0)
 
@@ -140,7 +152,9 @@ class Intake:
                 return Receipt(caller.request_id, digest, session_id, outcome[0])
 
             command = Command(decide, receipt if caller.request_id else None)
-            outcome = await self._engine.run(live, command)
+            room = self._users.admitting(caller.owner, user.id, session_id) if user else _NO_LIMIT
+            async with room as check_turn:
+                outcome = await self._engine.run(live, command)
             self._endings.follow(live)
             return self._admitted(live, session_id, *outcome)
 
@@ -152,7 +166,7 @@ class Intake:
             session_id, exists = target.session_id or live.root_id, bool(live.head.version)
             last = live.folded(session_id).state.last_requested if exists else v1.AgentConfig()
             whole = _with_whole_config(message, last)
-            origin = target.origin(owner, whole.config)
+            origin = target.origin(Caller(owner), whole.config)
             return (await self._screening.message(live, session_id, origin, whole)).message
 
     async def _repeat(

@@ -1,12 +1,14 @@
 """Reads that answer at once: a session's status, a page of events, sessions or turns, a blob."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
 from turnkeep import v1
 from turnkeep.context import ToolContext
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, session_not_found
+from turnkeep_server.base.slices import in_slices
+from turnkeep_server.core.log.records import parse_record
 from turnkeep_server.core.log.state import Phase, working_turns
 from turnkeep_server.engine.blobs import read_blob
 from turnkeep_server.engine.engine import Engine
@@ -31,6 +33,29 @@ class Queries:
             raise session_not_found()
         async with self._engine.opened(owner, found) as live:
             return self._views.of(live, found)
+
+    async def id_for_key(self, owner: str, session_key: str) -> str | None:
+        return await self._store.session_for_key(owner, session_key)
+
+    async def config_if_users(
+        self, owner: str, user_id: str, session_id: str
+    ) -> v1.AgentConfig | None:
+        """None unless it is one of the user's root sessions. No other's log is ever loaded."""
+        if not await self._store.users.has_session(owner, user_id, session_id):
+            return None
+        async with self._engine.opened(owner, session_id) as live:
+            return live.tree.root.config
+
+    async def events_with_blobs(self, session_id: str) -> AsyncIterator[v1.Event]:
+        """Of a session whose owner has been checked. A few may have none."""
+        sequence = 0
+        while page := await self._store.records(
+            session_id, sequence, limits.PAGE_SIZE, limits.PAGE_BYTES
+        ):
+            async for data in in_slices(page):
+                sequence += 1
+                if b"blob_" in data:
+                    yield parse_record(data, session_id, sequence).event
 
     async def owner_of(self, session_id: str) -> str | None:
         head = await self._store.head(session_id)

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, quoted
+from turnkeep_server.core.rules.end_users import EndUser
 from turnkeep_server.engine.retries import before_retry
 from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.store import Conflict, Store
@@ -19,6 +20,7 @@ class Caller:
     owner: str
     principal: str = ""
     request_id: str = ""
+    user: EndUser | None = None  # If the caller is one.
 
 
 class ConfigMoved(Refusal):

@@ -15,7 +15,8 @@ SCHEDULE_CONTROL = "PauseSchedule ResumeSchedule DeleteSchedule"
 MAY_CALL = {
     "read": READING,
     "run": f"{READING} Run RunStream Start CreateSession ForkSession SendMessage SubmitToolResult "
-    "RetryTurn Pause Resume Interrupt AbortAttempt Stop ReleaseSession UpdateSession RetryDelivery "
+    "RetryTurn Pause Resume Interrupt AbortAttempt Stop ReleaseSession "
+    "UpdateSession CreateUserToken RetryDelivery "
     f"PutSchedule TriggerSchedule {SCHEDULE_CONTROL}",
     "approve": f"{READING} ConfirmToolCall",
     "work": "PollToolCall HeartbeatToolCall RespondToolCall ReadBlob",

@@ -103,6 +103,7 @@ async def test_another_owners_session_looks_exactly_like_none(guarded, model, ei
         tried.add(name)
     assert set(METHODS) - tried == {
         "CreateSession",
+        "CreateUserToken",
         "ListAgents",
         "ListBackends",
         "PollToolCall",

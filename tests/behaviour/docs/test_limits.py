@@ -1,9 +1,10 @@
 """The figures in docs/reference/limits.md are the source's."""
 
 import re
+from dataclasses import astuple
 
 from tests.support.outside import ROOT
-from turnkeep_server.api.access import certificates, jwks, jwts, pacing
+from turnkeep_server.api.access import certificates, jwks, jwts, lanes, pacing
 from turnkeep_server.api.access.lanes import MESSAGES, RESULTS, SMALL
 from turnkeep_server.api.checks import attachment_bytes, attachments
 from turnkeep_server.api.grpc import server
@@ -164,6 +165,19 @@ FIGURES = {
     "Text merged into one delta": [limits.MERGE_SECONDS],
     "Running turns": [owners._WITH_AUTH.max_running_turns],
     "Queued turns": [owners._DEFAULTS.max_queued_turns],
+    "An end user's turns under way": [owners._DEFAULTS.user_max_running_turns],
+    "An end user's tokens a day": [owners._DEFAULTS.user_tokens_per_day],
+    "An end user's calls a second": [owners._DEFAULTS.user_requests_per_second],
+    "An end user's open streams": [owners._DEFAULTS.user_max_open_calls],
+    "End users' requests being received": [
+        *astuple(lanes.USERS_LARGE),
+        *astuple(lanes.USERS_SMALL),
+    ],
+    "The life of an end user's token": [
+        limits.DEFAULT_USER_TOKEN_LIFE / limits.SECOND,
+        limits.LONGEST_USER_TOKEN_LIFE / limits.SECOND,
+    ],
+    "Agents of an end user's token": [limits.USER_TOKEN_AGENTS],
     "Open streams": [owners._WITH_AUTH.max_open_streams],
     "Calls a second to each urgent RPC": [pacing.URGENT_PER_SECOND],
     "An owner's or static token's name": [access.NAME_CHARACTERS],

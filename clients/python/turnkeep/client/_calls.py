@@ -73,14 +73,20 @@ class Duties:
         self.tools = tools
         self.approve = approve
         self._claims = claims
-        self._context_json = request.context_json
+        self._context_json, self._user_id = request.context_json, request.user_id
         self._decline_unknown = decline_unknown
         self._offered = {tool.name for tool in request.config.client_tools}
         self._asked: set[str] = set()
         self._looked_through = 0
 
     def context(self, session_id: str, call: v1.ToolCall) -> WorkerContext:
-        return WorkerContext(call.id, call.origin_session_id or session_id, "", self._context_json)
+        return WorkerContext(
+            call.id,
+            call.origin_session_id or session_id,
+            "",
+            self._context_json,
+            user_id=self._user_id,
+        )
 
     def tool(self, name: str) -> FunctionTool:
         if name not in self.tools:

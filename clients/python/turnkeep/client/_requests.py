@@ -29,6 +29,7 @@ class TurnOptions(TypedDict, total=False):
     attachments: Sequence[str | os.PathLike[str] | v1.Attachment] | None
     session_id: str | None
     session_key: str | None
+    user_id: str | None
     config: v1.AgentConfig | None
     merge_config: bool | None
     context_json: str | None

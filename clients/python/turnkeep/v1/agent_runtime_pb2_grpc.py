@@ -10,6 +10,7 @@ from turnkeep.v1 import feed_pb2 as turnkeep_dot_v1_dot_feed__pb2
 from turnkeep.v1 import run_requests_pb2 as turnkeep_dot_v1_dot_run__requests__pb2
 from turnkeep.v1 import session_requests_pb2 as turnkeep_dot_v1_dot_session__requests__pb2
 from turnkeep.v1 import turn_listing_pb2 as turnkeep_dot_v1_dot_turn__listing__pb2
+from turnkeep.v1 import users_pb2 as turnkeep_dot_v1_dot_users__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
 GRPC_VERSION = grpc.__version__
@@ -174,6 +175,11 @@ class AgentRuntimeServiceStub:
                 '/turnkeep.v1.AgentRuntimeService/RetryDelivery',
                 request_serializer=turnkeep_dot_v1_dot_deliveries__pb2.RetryDeliveryRequest.SerializeToString,
                 response_deserializer=turnkeep_dot_v1_dot_deliveries__pb2.RetryDeliveryResponse.FromString,
+                _registered_method=True)
+        self.CreateUserToken = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/CreateUserToken',
+                request_serializer=turnkeep_dot_v1_dot_users__pb2.CreateUserTokenRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_users__pb2.CreateUserTokenResponse.FromString,
                 _registered_method=True)
         self.ListAgents = channel.unary_unary(
                 '/turnkeep.v1.AgentRuntimeService/ListAgents',
@@ -399,6 +405,14 @@ class AgentRuntimeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateUserToken(self, request, context):
+        """Mints a short-lived token for one end user, which is safe to hand to a browser or an app. Each call gives a new
+        one. PERMISSION_DENIED with auth off, since a call with no token could then do more.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListAgents(self, request, context):
         """Lists the named agents.
         """
@@ -545,6 +559,11 @@ def add_AgentRuntimeServiceServicer_to_server(servicer, server):
                     servicer.RetryDelivery,
                     request_deserializer=turnkeep_dot_v1_dot_deliveries__pb2.RetryDeliveryRequest.FromString,
                     response_serializer=turnkeep_dot_v1_dot_deliveries__pb2.RetryDeliveryResponse.SerializeToString,
+            ),
+            'CreateUserToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateUserToken,
+                    request_deserializer=turnkeep_dot_v1_dot_users__pb2.CreateUserTokenRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_users__pb2.CreateUserTokenResponse.SerializeToString,
             ),
             'ListAgents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAgents,
@@ -1264,6 +1283,33 @@ class AgentRuntimeService:
             '/turnkeep.v1.AgentRuntimeService/RetryDelivery',
             turnkeep_dot_v1_dot_deliveries__pb2.RetryDeliveryRequest.SerializeToString,
             turnkeep_dot_v1_dot_deliveries__pb2.RetryDeliveryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateUserToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/CreateUserToken',
+            turnkeep_dot_v1_dot_users__pb2.CreateUserTokenRequest.SerializeToString,
+            turnkeep_dot_v1_dot_users__pb2.CreateUserTokenResponse.FromString,
             options,
             channel_credentials,
             insecure,

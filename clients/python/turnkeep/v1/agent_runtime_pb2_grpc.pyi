@@ -12,6 +12,7 @@ from turnkeep.v1 import feed_pb2 as _feed_pb2
 from turnkeep.v1 import run_requests_pb2 as _run_requests_pb2
 from turnkeep.v1 import session_requests_pb2 as _session_requests_pb2
 from turnkeep.v1 import turn_listing_pb2 as _turn_listing_pb2
+from turnkeep.v1 import users_pb2 as _users_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -135,6 +136,10 @@ class AgentRuntimeServiceStub:
     """Makes a failed or waiting delivery due now, and starts its time for retries anew. A repeat can send it once more,
     under the same id. NOT_FOUND if it is unknown or has been delivered.
     """
+    CreateUserToken: _grpc.UnaryUnaryMultiCallable[_users_pb2.CreateUserTokenRequest, _users_pb2.CreateUserTokenResponse]
+    """Mints a short-lived token for one end user, which is safe to hand to a browser or an app. Each call gives a new
+    one. PERMISSION_DENIED with auth off, since a call with no token could then do more.
+    """
     ListAgents: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListAgentsRequest, _agents_pb2.ListAgentsResponse]
     """Lists the named agents."""
     ListBackends: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListBackendsRequest, _agents_pb2.ListBackendsResponse]
@@ -240,6 +245,10 @@ class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
     RetryDelivery: _aio.UnaryUnaryMultiCallable[_deliveries_pb2.RetryDeliveryRequest, _deliveries_pb2.RetryDeliveryResponse]  # type: ignore[assignment]
     """Makes a failed or waiting delivery due now, and starts its time for retries anew. A repeat can send it once more,
     under the same id. NOT_FOUND if it is unknown or has been delivered.
+    """
+    CreateUserToken: _aio.UnaryUnaryMultiCallable[_users_pb2.CreateUserTokenRequest, _users_pb2.CreateUserTokenResponse]  # type: ignore[assignment]
+    """Mints a short-lived token for one end user, which is safe to hand to a browser or an app. Each call gives a new
+    one. PERMISSION_DENIED with auth off, since a call with no token could then do more.
     """
     ListAgents: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListAgentsRequest, _agents_pb2.ListAgentsResponse]  # type: ignore[assignment]
     """Lists the named agents."""
@@ -499,6 +508,16 @@ class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_deliveries_pb2.RetryDeliveryResponse, _abc.Awaitable[_deliveries_pb2.RetryDeliveryResponse]]:
         """Makes a failed or waiting delivery due now, and starts its time for retries anew. A repeat can send it once more,
         under the same id. NOT_FOUND if it is unknown or has been delivered.
+        """
+
+    @_abc_1.abstractmethod
+    def CreateUserToken(
+        self,
+        request: _users_pb2.CreateUserTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_users_pb2.CreateUserTokenResponse, _abc.Awaitable[_users_pb2.CreateUserTokenResponse]]:
+        """Mints a short-lived token for one end user, which is safe to hand to a browser or an app. Each call gives a new
+        one. PERMISSION_DENIED with auth off, since a call with no token could then do more.
         """
 
     @_abc_1.abstractmethod

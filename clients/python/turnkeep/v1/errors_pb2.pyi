@@ -141,6 +141,10 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server, or too many feed readers."""
     ERROR_REASON_SCHEDULE_LIMIT: _ErrorReason.ValueType  # 87
     """RESOURCE_EXHAUSTED: the owner has as many schedules as it may."""
+    ERROR_REASON_USER_TURN_LIMIT: _ErrorReason.ValueType  # 88
+    """RESOURCE_EXHAUSTED: the end user has `user_max_running_turns` turns running or queued."""
+    ERROR_REASON_USER_TOKEN_LIMIT: _ErrorReason.ValueType  # 89
+    """RESOURCE_EXHAUSTED, or a failed turn: the end user has used its `user_tokens_per_day`, until midnight UTC."""
     ERROR_REASON_STORE_UNAVAILABLE: _ErrorReason.ValueType  # 90
     """UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
     `request_id`.
@@ -152,7 +156,9 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_ISSUER_UNAVAILABLE: _ErrorReason.ValueType  # 93
     """UNAVAILABLE: this server has not yet been able to fetch the keys that sign JWTs."""
     ERROR_REASON_INTERNAL: _ErrorReason.ValueType  # 99
-    """INTERNAL, or a failed turn: a fault in the server. Its log has the details."""
+    """INTERNAL, or a failed turn: a fault in the server. Its log has the details. The scope `chat` is also given this
+    in the place of any cause that is not the end user's to know.
+    """
     ERROR_REASON_MAX_ITERATIONS: _ErrorReason.ValueType  # 100
     """A failed turn: the model still wanted tools after `max_iterations`."""
     ERROR_REASON_PROVIDER_UNAVAILABLE: _ErrorReason.ValueType  # 101
@@ -321,6 +327,10 @@ ERROR_REASON_STREAM_LIMIT: ErrorReason.ValueType  # 86
 """RESOURCE_EXHAUSTED: the owner has `max_open_streams` streams open on this server, or too many feed readers."""
 ERROR_REASON_SCHEDULE_LIMIT: ErrorReason.ValueType  # 87
 """RESOURCE_EXHAUSTED: the owner has as many schedules as it may."""
+ERROR_REASON_USER_TURN_LIMIT: ErrorReason.ValueType  # 88
+"""RESOURCE_EXHAUSTED: the end user has `user_max_running_turns` turns running or queued."""
+ERROR_REASON_USER_TOKEN_LIMIT: ErrorReason.ValueType  # 89
+"""RESOURCE_EXHAUSTED, or a failed turn: the end user has used its `user_tokens_per_day`, until midnight UTC."""
 ERROR_REASON_STORE_UNAVAILABLE: ErrorReason.ValueType  # 90
 """UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
 `request_id`.
@@ -332,7 +342,9 @@ ERROR_REASON_SESSION_TOO_NEW: ErrorReason.ValueType  # 92
 ERROR_REASON_ISSUER_UNAVAILABLE: ErrorReason.ValueType  # 93
 """UNAVAILABLE: this server has not yet been able to fetch the keys that sign JWTs."""
 ERROR_REASON_INTERNAL: ErrorReason.ValueType  # 99
-"""INTERNAL, or a failed turn: a fault in the server. Its log has the details."""
+"""INTERNAL, or a failed turn: a fault in the server. Its log has the details. The scope `chat` is also given this
+in the place of any cause that is not the end user's to know.
+"""
 ERROR_REASON_MAX_ITERATIONS: ErrorReason.ValueType  # 100
 """A failed turn: the model still wanted tools after `max_iterations`."""
 ERROR_REASON_PROVIDER_UNAVAILABLE: ErrorReason.ValueType  # 101

@@ -418,6 +418,7 @@ class UserMessage(_message.Message):
     START_TIME_FIELD_NUMBER: _builtins.int
     TOOL_CALL_ID_FIELD_NUMBER: _builtins.int
     INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    FROM_USER_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """Its text. Only a preview if `text_blob_id` is set."""
     on_busy: _turns_pb2.OnBusy.ValueType
@@ -436,6 +437,8 @@ class UserMessage(_message.Message):
     """The `ask_user` call that it answers, or the background call whose result starts its turn. That one has no text."""
     instructions: _builtins.str
     """What it adds to the agent's prompt, for its turn alone."""
+    from_user: _builtins.bool
+    """Whether the end user sent it, with a token of the scope `chat`."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Its files, each by `blob_id`."""
@@ -462,10 +465,11 @@ class UserMessage(_message.Message):
         start_time: _timestamp_pb2.Timestamp | None = ...,
         tool_call_id: _builtins.str = ...,
         instructions: _builtins.str = ...,
+        from_user: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "instructions", b"instructions", "on_busy", b"on_busy", "origin", b"origin", "priority", b"priority", "retry_of_turn_id", b"retry_of_turn_id", "start_time", b"start_time", "text", b"text", "text_blob_id", b"text_blob_id", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "attempt", b"attempt", "from_user", b"from_user", "instructions", b"instructions", "on_busy", b"on_busy", "origin", b"origin", "priority", b"priority", "retry_of_turn_id", b"retry_of_turn_id", "start_time", b"start_time", "text", b"text", "text_blob_id", b"text_blob_id", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from turnkeep.v1 import attachments_pb2 as turnkeep_dot_v1_dot_attachments__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17turnkeep/v1/tools.proto\x12\x0bturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dturnkeep/v1/attachments.proto\"\xaf\x02\n\x08ToolSpec\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12*\n\x11input_schema_json\x18\x03 \x01(\tR\x0finputSchemaJson\x12\x33\n\x07timeout\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\x07timeout\x12\x14\n\x05queue\x18\x05 \x01(\tR\x05queue\x12\x16\n\x06sticky\x18\x06 \x01(\x08R\x06sticky\x12\x1e\n\nidempotent\x18\x07 \x01(\x08R\nidempotent\x12\x1e\n\nsequential\x18\x08 \x01(\x08R\nsequential\x12\x1e\n\nbackground\x18\t \x01(\x08R\nbackground\"\x8a\x03\n\x08ToolCall\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12%\n\x0e\x61rguments_json\x18\x03 \x01(\tR\rargumentsJson\x12;\n\x0b\x65xpire_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nexpireTime\x12*\n\x11\x61rguments_blob_id\x18\x05 \x01(\tR\x0f\x61rgumentsBlobId\x12*\n\x11origin_session_id\x18\x06 \x01(\tR\x0foriginSessionId\x12(\n\x10\x63hild_session_id\x18\x07 \x01(\tR\x0e\x63hildSessionId\x12+\n\x06\x61\x63tion\x18\x08 \x01(\x0b\x32\x13.turnkeep.v1.ActionR\x06\x61\x63tion\x12\x1e\n\nbackground\x18\t \x01(\x08R\nbackground\x12\'\n\x0f\x61pproval_reason\x18\n \x01(\tR\x0e\x61pprovalReason\"o\n\x06\x41\x63tion\x12\x18\n\x07\x63ommand\x18\x01 \x01(\tR\x07\x63ommand\x12\x1c\n\tdirectory\x18\x02 \x01(\tR\tdirectory\x12-\n\x05\x66iles\x18\x03 \x03(\x0b\x32\x17.turnkeep.v1.FileActionR\x05\x66iles\"\x89\x01\n\nFileAction\x12\x12\n\x04path\x18\x01 \x01(\tR\x04path\x12\x38\n\toperation\x18\x02 \x01(\x0e\x32\x1a.turnkeep.v1.FileOperationR\toperation\x12\x12\n\x04\x64iff\x18\x03 \x01(\tR\x04\x64iff\x12\x19\n\x08new_path\x18\x04 \x01(\tR\x07newPath\"\xba\x02\n\nToolResult\x12 \n\x0ctool_call_id\x18\x01 \x01(\tR\ntoolCallId\x12\x18\n\x07\x63ontent\x18\x02 \x01(\tR\x07\x63ontent\x12\x19\n\x08is_error\x18\x03 \x01(\x08R\x07isError\x12\x39\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x12\n\x04name\x18\x05 \x01(\tR\x04name\x12\x32\n\x07outcome\x18\x06 \x01(\x0e\x32\x18.turnkeep.v1.ToolOutcomeR\x07outcome\x12&\n\x0f\x63ontent_blob_id\x18\x07 \x01(\tR\rcontentBlobId\x12*\n\x11origin_session_id\x18\x08 \x01(\tR\x0foriginSessionId*\x96\x01\n\rFileOperation\x12\x1e\n\x1a\x46ILE_OPERATION_UNSPECIFIED\x10\x00\x12\x17\n\x13\x46ILE_OPERATION_READ\x10\x01\x12\x18\n\x14\x46ILE_OPERATION_WRITE\x10\x02\x12\x17\n\x13\x46ILE_OPERATION_EDIT\x10\x03\x12\x19\n\x15\x46ILE_OPERATION_DELETE\x10\x04*\x93\x01\n\x0bToolOutcome\x12\x1c\n\x18TOOL_OUTCOME_UNSPECIFIED\x10\x00\x12\x19\n\x15TOOL_OUTCOME_RETURNED\x10\x01\x12\x17\n\x13TOOL_OUTCOME_DENIED\x10\x02\x12\x18\n\x14TOOL_OUTCOME_NOT_RUN\x10\x03\x12\x18\n\x14TOOL_OUTCOME_UNKNOWN\x10\x04\x42>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17turnkeep/v1/tools.proto\x12\x0bturnkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dturnkeep/v1/attachments.proto\"\xca\x02\n\x08ToolSpec\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12*\n\x11input_schema_json\x18\x03 \x01(\tR\x0finputSchemaJson\x12\x33\n\x07timeout\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\x07timeout\x12\x14\n\x05queue\x18\x05 \x01(\tR\x05queue\x12\x16\n\x06sticky\x18\x06 \x01(\x08R\x06sticky\x12\x1e\n\nidempotent\x18\x07 \x01(\x08R\nidempotent\x12\x1e\n\nsequential\x18\x08 \x01(\x08R\nsequential\x12\x1e\n\nbackground\x18\t \x01(\x08R\nbackground\x12\x19\n\x08\x66or_user\x18\n \x01(\x08R\x07\x66orUser\"\xa5\x03\n\x08ToolCall\x12\x0e\n\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12%\n\x0e\x61rguments_json\x18\x03 \x01(\tR\rargumentsJson\x12;\n\x0b\x65xpire_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nexpireTime\x12*\n\x11\x61rguments_blob_id\x18\x05 \x01(\tR\x0f\x61rgumentsBlobId\x12*\n\x11origin_session_id\x18\x06 \x01(\tR\x0foriginSessionId\x12(\n\x10\x63hild_session_id\x18\x07 \x01(\tR\x0e\x63hildSessionId\x12+\n\x06\x61\x63tion\x18\x08 \x01(\x0b\x32\x13.turnkeep.v1.ActionR\x06\x61\x63tion\x12\x1e\n\nbackground\x18\t \x01(\x08R\nbackground\x12\'\n\x0f\x61pproval_reason\x18\n \x01(\tR\x0e\x61pprovalReason\x12\x19\n\x08\x66or_user\x18\x0b \x01(\x08R\x07\x66orUser\"o\n\x06\x41\x63tion\x12\x18\n\x07\x63ommand\x18\x01 \x01(\tR\x07\x63ommand\x12\x1c\n\tdirectory\x18\x02 \x01(\tR\tdirectory\x12-\n\x05\x66iles\x18\x03 \x03(\x0b\x32\x17.turnkeep.v1.FileActionR\x05\x66iles\"\x89\x01\n\nFileAction\x12\x12\n\x04path\x18\x01 \x01(\tR\x04path\x12\x38\n\toperation\x18\x02 \x01(\x0e\x32\x1a.turnkeep.v1.FileOperationR\toperation\x12\x12\n\x04\x64iff\x18\x03 \x01(\tR\x04\x64iff\x12\x19\n\x08new_path\x18\x04 \x01(\tR\x07newPath\"\xba\x02\n\nToolResult\x12 \n\x0ctool_call_id\x18\x01 \x01(\tR\ntoolCallId\x12\x18\n\x07\x63ontent\x18\x02 \x01(\tR\x07\x63ontent\x12\x19\n\x08is_error\x18\x03 \x01(\x08R\x07isError\x12\x39\n\x0b\x61ttachments\x18\x04 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12\x12\n\x04name\x18\x05 \x01(\tR\x04name\x12\x32\n\x07outcome\x18\x06 \x01(\x0e\x32\x18.turnkeep.v1.ToolOutcomeR\x07outcome\x12&\n\x0f\x63ontent_blob_id\x18\x07 \x01(\tR\rcontentBlobId\x12*\n\x11origin_session_id\x18\x08 \x01(\tR\x0foriginSessionId*\x96\x01\n\rFileOperation\x12\x1e\n\x1a\x46ILE_OPERATION_UNSPECIFIED\x10\x00\x12\x17\n\x13\x46ILE_OPERATION_READ\x10\x01\x12\x18\n\x14\x46ILE_OPERATION_WRITE\x10\x02\x12\x17\n\x13\x46ILE_OPERATION_EDIT\x10\x03\x12\x19\n\x15\x46ILE_OPERATION_DELETE\x10\x04*\x93\x01\n\x0bToolOutcome\x12\x1c\n\x18TOOL_OUTCOME_UNSPECIFIED\x10\x00\x12\x19\n\x15TOOL_OUTCOME_RETURNED\x10\x01\x12\x17\n\x13TOOL_OUTCOME_DENIED\x10\x02\x12\x18\n\x14TOOL_OUTCOME_NOT_RUN\x10\x03\x12\x18\n\x14TOOL_OUTCOME_UNKNOWN\x10\x04\x42>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,18 +35,18 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'turnkeep.v1.tools_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.turnkeep.v1P\001Z)turnkeep.example/go/turnkeepv1;turnkeepv1'
-  _globals['_FILEOPERATION']._serialized_start=1410
-  _globals['_FILEOPERATION']._serialized_end=1560
-  _globals['_TOOLOUTCOME']._serialized_start=1563
-  _globals['_TOOLOUTCOME']._serialized_end=1710
+  _globals['_FILEOPERATION']._serialized_start=1464
+  _globals['_FILEOPERATION']._serialized_end=1614
+  _globals['_TOOLOUTCOME']._serialized_start=1617
+  _globals['_TOOLOUTCOME']._serialized_end=1764
   _globals['_TOOLSPEC']._serialized_start=137
-  _globals['_TOOLSPEC']._serialized_end=440
-  _globals['_TOOLCALL']._serialized_start=443
-  _globals['_TOOLCALL']._serialized_end=837
-  _globals['_ACTION']._serialized_start=839
-  _globals['_ACTION']._serialized_end=950
-  _globals['_FILEACTION']._serialized_start=953
-  _globals['_FILEACTION']._serialized_end=1090
-  _globals['_TOOLRESULT']._serialized_start=1093
-  _globals['_TOOLRESULT']._serialized_end=1407
+  _globals['_TOOLSPEC']._serialized_end=467
+  _globals['_TOOLCALL']._serialized_start=470
+  _globals['_TOOLCALL']._serialized_end=891
+  _globals['_ACTION']._serialized_start=893
+  _globals['_ACTION']._serialized_end=1004
+  _globals['_FILEACTION']._serialized_start=1007
+  _globals['_FILEACTION']._serialized_end=1144
+  _globals['_TOOLRESULT']._serialized_start=1147
+  _globals['_TOOLRESULT']._serialized_end=1461
 # @@protoc_insertion_point(module_scope)

@@ -101,6 +101,7 @@ class ToolSpec(_message.Message):
     IDEMPOTENT_FIELD_NUMBER: _builtins.int
     SEQUENTIAL_FIELD_NUMBER: _builtins.int
     BACKGROUND_FIELD_NUMBER: _builtins.int
+    FOR_USER_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """What the model calls it: 1 to 128 printable characters, unique among the agent's tools."""
     description: _builtins.str
@@ -123,6 +124,10 @@ class ToolSpec(_message.Message):
     """Hands out a reply's calls to this tool, and to others that set this, one at a time and in order."""
     background: _builtins.bool
     """The model is told that a call is pending, and the turn goes on. The result, denial or time-out starts a new turn."""
+    for_user: _builtins.bool
+    """Lets the session's end user see its calls and answer them, with a token of the scope `chat`. It goes with no
+    `queue`. The tools that such a token declares always have it.
+    """
     @_builtins.property
     def timeout(self) -> _duration_pb2.Duration:
         """How long a call may go unanswered, counted from when it is handed out. Unset is 10 minutes. After that its
@@ -141,10 +146,11 @@ class ToolSpec(_message.Message):
         idempotent: _builtins.bool = ...,
         sequential: _builtins.bool = ...,
         background: _builtins.bool = ...,
+        for_user: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["timeout", b"timeout"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "description", b"description", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "queue", b"queue", "sequential", b"sequential", "sticky", b"sticky", "timeout", b"timeout"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background", b"background", "description", b"description", "for_user", b"for_user", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "queue", b"queue", "sequential", b"sequential", "sticky", b"sticky", "timeout", b"timeout"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -166,6 +172,7 @@ class ToolCall(_message.Message):
     ACTION_FIELD_NUMBER: _builtins.int
     BACKGROUND_FIELD_NUMBER: _builtins.int
     APPROVAL_REASON_FIELD_NUMBER: _builtins.int
+    FOR_USER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Minted by the server and never used twice. Answer with it, and deduplicate on it."""
     name: _builtins.str
@@ -182,6 +189,8 @@ class ToolCall(_message.Message):
     """Whether it goes on in the background, so that no turn waits for it."""
     approval_reason: _builtins.str
     """If a guard has asked that it be approved, the reason to show the approver."""
+    for_user: _builtins.bool
+    """Once it is handed out: whether the session's end user may answer it, as for `ask_user` and a `for_user` tool."""
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """When the present wait, for a result or an approval, times out. Unset if the call is not waiting."""
@@ -205,10 +214,11 @@ class ToolCall(_message.Message):
         action: Global___Action | None = ...,
         background: _builtins.bool = ...,
         approval_reason: _builtins.str = ...,
+        for_user: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "approval_reason", b"approval_reason", "arguments_blob_id", b"arguments_blob_id", "arguments_json", b"arguments_json", "background", b"background", "child_session_id", b"child_session_id", "expire_time", b"expire_time", "id", b"id", "name", b"name", "origin_session_id", b"origin_session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "approval_reason", b"approval_reason", "arguments_blob_id", b"arguments_blob_id", "arguments_json", b"arguments_json", "background", b"background", "child_session_id", b"child_session_id", "expire_time", b"expire_time", "for_user", b"for_user", "id", b"id", "name", b"name", "origin_session_id", b"origin_session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

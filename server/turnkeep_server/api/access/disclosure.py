@@ -5,6 +5,7 @@ import time
 import structlog
 
 from turnkeep import v1
+from turnkeep_server.api.access.chat.errors import refusal_for_user
 from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.base.errors import Refusal
 
@@ -20,6 +21,8 @@ class Disclosure:
 
     def as_told(self, refusal: Refusal, rpc: Rpc, method: str) -> Refusal:
         """The refusal for this caller. Its detail goes to the log."""
+        if rpc.identity.user is not None:
+            refusal = refusal_for_user(refusal)
         if refusal.detail:
             self._log(refusal, rpc, method)
         text = problem_for(refusal, rpc)

@@ -1,13 +1,16 @@
 """What every call passes on its way in: its token, its scope, and its owner's limits."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from weakref import WeakValueDictionary
 
 from turnkeep import v1
 from turnkeep_server.api.access.allowance import Allowances
+from turnkeep_server.api.access.chat.minting import UserTokens
 from turnkeep_server.api.access.disclosure import Disclosure
 from turnkeep_server.api.access.identity import ANYONE, Identity
-from turnkeep_server.api.access.lanes import Lines, Share
+from turnkeep_server.api.access.lanes import Lane, Lines, Share, for_users
 from turnkeep_server.api.access.pacing import Pacing
 from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.api.access.rules import Rule
@@ -24,42 +27,72 @@ class Guard:
     def __init__(
         self,
         tokens: Tokens | None,
+        user_tokens: UserTokens,
         allowances: Allowances,
         limits_of: Callable[[str], LimitsConfig],
     ) -> None:
         self._tokens = tokens
+        self._user_tokens = user_tokens
         self._allowances = allowances
         self._limits_of = limits_of
         self._pacing = Pacing()
         self._disclosure = Disclosure()
         self._lines: Lines = {}
+        self._users_turns = WeakValueDictionary[tuple[str, Lane], asyncio.Lock]()
 
-    async def let_in(self, name: str, rule: Rule, call: Call) -> Rpc:
+    async def let_in(self, name: str, rule: Rule, call: Call, *, opens_to_users: bool) -> Rpc:
         """Makes every check that needs no request, so that a refused one is never received."""
         identity = await self.identify(call.metadata)
-        owner = identity.owner
-        _require_scope(name, rule, identity)
-        if rate := self._limits_of(owner).requests_per_second:
-            self._pacing.count_call(owner, rate, name if rule.urgent else "")
+        owner, urgent_rpc = identity.owner, name if rule.urgent else ""
+        limits = self._limits_of(owner)
+        if identity.user is None or not opens_to_users:
+            _require_scope(name, rule, identity)
+            share = Share(self._lines, owner, rule.lane)
+        else:
+            user, rate = _user_key(identity), limits.user_requests_per_second or 0
+            self._pacing.count_call(user, rate, urgent_rpc, is_user=True)
+            lane = for_users(rule.lane)
+            turn = self._users_turns.setdefault((user, lane), asyncio.Lock())
+            share = Share(self._lines, owner, lane, turn)
+        if limits.requests_per_second:
+            self._pacing.count_call(owner, limits.requests_per_second, urgent_rpc)
         current_owner.set(owner)
-        share = Share(self._lines, owner, rule.lane)
         return Rpc(call, share, identity, owner, self._allowances.of(owner))
 
     def while_open(self, rule: Rule, rpc: Rpc) -> AbstractContextManager[None]:
         """Counts a call that stays open toward its owner's `max_open_streams`."""
         owner = rpc.identity.owner
         most = rule.pool and self._limits_of(owner).max_open_streams
-        return self._pacing.stream(owner, rule.pool, most) if most else nullcontext()
+        counted = self._pacing.stream(owner, rule.pool, most) if most else nullcontext()
+        return counted if rpc.identity.user is None else self._for_user(rule, rpc, counted)
+
+    @contextmanager
+    def _for_user(
+        self, rule: Rule, rpc: Rpc, for_owner: AbstractContextManager[None]
+    ) -> Iterator[None]:
+        """An end user's other calls are counted too, but apart, so that it can always interrupt."""
+        most = self._limits_of(rpc.owner).user_max_open_calls
+        with self._pacing.stream(_user_key(rpc.identity), rule.pool or "calls", most), for_owner:
+            yield
 
     def reflecting(self, identity: Identity) -> AbstractContextManager[None]:
+        if identity.user is not None:
+            text = "reflection is not open to the scope chat"
+            raise Refusal(v1.ERROR_REASON_SCOPE_MISSING, text)
         return self._pacing.stream(identity.owner, "reflection streams", REFLECTION_STREAMS)
 
     async def identify(self, metadata: Callable[[], Metadata | None]) -> Identity:
-        return ANYONE if self._tokens is None else await self._tokens.identify(metadata())
+        if self._tokens is None:
+            return ANYONE
+        return await self._tokens.identify(metadata(), self._user_tokens)
 
     def as_told(self, refusal: Refusal, rpc: Rpc | None, method: str) -> Refusal:
         """`rpc` is None for a caller who was not let in. A status never shows `detail` itself."""
         return refusal if rpc is None else self._disclosure.as_told(refusal, rpc, method)
+
+
+def _user_key(identity: Identity) -> str:
+    return f"{identity.owner}\0{identity.principal}"
 
 
 def _require_scope(name: str, rule: Rule, identity: Identity) -> None:

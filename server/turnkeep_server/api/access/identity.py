@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.config.schema import Scope
+from turnkeep_server.core.rules.end_users import EndUser
 
 _INCLUDED: dict[str, tuple[Scope, ...]] = {
     "read": ("read",),
@@ -20,8 +22,13 @@ _INCLUDED: dict[str, tuple[Scope, ...]] = {
 class Identity:
     owner: str
     principal: str
-    scopes: frozenset[Scope]
+    scopes: frozenset[Scope | Literal["chat"]]
     expiry: float | None = None  # Unix time.
+    user: EndUser | None = None  # With the scope `chat`, which goes with no other.
+
+
+def as_user(owner: str, user: EndUser, expiry: float) -> Identity:
+    return Identity(owner, user.id, frozenset(["chat"]), expiry, user)
 
 
 def scopes_from(names: Iterable[str]) -> frozenset[Scope]:

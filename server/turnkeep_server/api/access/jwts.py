@@ -6,11 +6,18 @@ from typing import Any
 
 import jwt
 
-from turnkeep_server.api.access.identity import Identity, bad_token, expired_token, scopes_from
+from turnkeep_server.api.access.identity import (
+    Identity,
+    as_user,
+    bad_token,
+    expired_token,
+    scopes_from,
+)
 from turnkeep_server.api.access.jwks import ALGORITHMS, IssuerKeys
-from turnkeep_server.base.limits import IDENTIFIER_BYTES
+from turnkeep_server.base.limits import IDENTIFIER_BYTES, USER_ID_BYTES
 from turnkeep_server.config.access import NAME_RULE, as_list, is_name
 from turnkeep_server.config.schema import JwtConfig
+from turnkeep_server.core.rules.end_users import EndUser
 
 VERIFIED_KEPT = 10_000
 EARLY_SECONDS = 60  # The issuer's clock may be ahead of ours. Expiry gets no such grace.
@@ -78,15 +85,21 @@ class Jwts:
 
     def _identity(self, claims: dict[str, Any]) -> Identity:
         config = self._config
-        owner = _claim(claims, config.owner_claim)
-        owner = str(owner) if type(owner) is int else owner
-        if not isinstance(owner, str) or not is_name(owner):
+        owner = _name_in(claims, config.owner_claim)
+        if not is_name(owner):
             raise bad_token(f"its {config.owner_claim} claim must name the owner, in {NAME_RULE}")
         principal = claims.get("sub") or owner
         if not principal.isprintable() or len(principal.encode()) > IDENTIFIER_BYTES:
             raise bad_token(f"its sub claim must be printable, in {IDENTIFIER_BYTES} bytes at most")
-        scopes = scopes_from(_ours(self._scope_names(claims), config.scope_prefix))
-        return Identity(owner, principal, scopes, min(int(claims["exp"]), _LATEST))
+        names = _ours(self._scope_names(claims), config.scope_prefix)
+        expiry = min(int(claims["exp"]), _LATEST)
+        if config.user_claim is None or "chat" not in names:
+            return Identity(owner, principal, scopes_from(names), expiry)
+        user_id = _name_in(claims, config.user_claim)
+        if not (user_id and user_id.isprintable() and len(user_id.encode()) <= USER_ID_BYTES):
+            rule = f"{USER_ID_BYTES} printable bytes at most"
+            raise bad_token(f"its {config.user_claim} claim must name the user, in {rule}")
+        return as_user(owner, EndUser(user_id, config.user_agents), expiry)
 
     def _scope_names(self, claims: dict[str, Any]) -> list[str]:
         # Entra has no `scope`: a user's token has `scp` and perhaps `roles`, and an app's `roles`.
@@ -111,6 +124,12 @@ def _claim(claims: object, path: str) -> Any:
         if path.startswith(f"{name}.") and (found := _claim(inner, path[len(name) + 1 :])):
             return found
     return None
+
+
+def _name_in(claims: object, path: str) -> str:
+    """Empty unless that claim is text or a whole number."""
+    name = _claim(claims, path)
+    return str(name) if type(name) in (str, int) else ""
 
 
 def _ours(names: list[str], prefix: str | None) -> list[str]:

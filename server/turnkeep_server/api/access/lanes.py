@@ -7,7 +7,8 @@ back by flow control. Each owner has lanes of its own, and so holds up nobody el
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
@@ -16,6 +17,7 @@ from turnkeep_server.base.limits import KIB, MIB, REQUEST_BYTES
 UNREAD_BYTES = 64 * KIB  # What a sender may send of a request that nobody is receiving yet.
 HANDLED_BYTES = REQUEST_BYTES + 8 * MIB
 WAITING_CALLS = 2000
+_AT_ONCE = nullcontext()
 
 # Receives a call's request, and ends the call if that takes longer than the seconds given.
 Receive = Callable[[float], Awaitable[bytes]]
@@ -31,6 +33,14 @@ class Lane:
 MESSAGES = Lane(places=6, seconds=300)
 RESULTS = Lane(places=4, seconds=300)
 SMALL = Lane(places=4, seconds=30)
+# End users hold up none of their owner's own calls, and each has one place of a lane at most.
+USERS_LARGE = Lane(places=16, seconds=60)
+USERS_SMALL = Lane(places=8, seconds=10)
+_USERS_OTHER = replace(USERS_LARGE)  # For bodies that become RPCs, which need room in those above.
+
+
+def for_users(lane: Lane) -> Lane:
+    return {MESSAGES: USERS_LARGE, RESULTS: USERS_LARGE, SMALL: USERS_SMALL}.get(lane, _USERS_OTHER)
 
 
 class _Line:
@@ -80,9 +90,12 @@ Lines = dict[tuple[str, Lane], _Line]
 class Share:
     """One call's part of its owner's lane. `lines` holds only those that are in use."""
 
-    __slots__ = ("_key", "_line", "_lines", "_size")
+    __slots__ = ("_key", "_line", "_lines", "_size", "_users_turn")
 
-    def __init__(self, lines: Lines, owner: str, lane: Lane) -> None:
+    def __init__(
+        self, lines: Lines, owner: str, lane: Lane, users_turn: asyncio.Lock | None = None
+    ) -> None:
+        self._users_turn = users_turn
         self._lines = lines
         self._key = (owner, lane)
         self._line: _Line | None = None
@@ -95,7 +108,8 @@ class Share:
             line = self._lines[self._key] = _Line(self._key[1])
         self._line = line
         line.calls += 1
-        data = await line.take(receive)
+        async with self._users_turn or _AT_ONCE:
+            data = await line.take(receive)
         self._size = len(data)
         return data
 

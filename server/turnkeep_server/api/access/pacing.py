@@ -1,4 +1,4 @@
-"""Each owner's `requests_per_second` and `max_open_streams`, counted on this replica alone."""
+"""Each owner's and end user's rate of calls and open streams, counted on this replica alone."""
 
 import time
 from collections import Counter, OrderedDict
@@ -18,9 +18,11 @@ class Pacing:
         self._paid_at: OrderedDict[tuple[str, str], float] = OrderedDict()
         self._open: Counter[tuple[str, str]] = Counter()
 
-    def count_call(self, owner: str, rate: float, urgent_rpc: str = "") -> None:
-        """A second's worth may come at once. Each urgent RPC has a wide lane to itself."""
-        rate = max(rate, URGENT_PER_SECOND) if urgent_rpc else rate
+    def count_call(
+        self, owner: str, rate: float, urgent_rpc: str = "", *, is_user: bool = False
+    ) -> None:
+        """A second's worth may come at once. Each urgent RPC is counted apart."""
+        rate = max(rate, URGENT_PER_SECOND) if urgent_rpc and not is_user else rate
         lane, now = (owner, urgent_rpc), time.monotonic()
         owed = max(self._paid_at.get(lane, now) - now, 0)
         if (wait := owed - max(1 - 1 / rate, 0)) > 1e-6:

@@ -8,7 +8,7 @@ from turnkeep_server.api.access.identity import ANYONE, Identity
 from turnkeep_server.api.access.lanes import Share
 from turnkeep_server.api.call import Call
 from turnkeep_server.api.checks import fields
-from turnkeep_server.sessions.request_ids import Caller
+from turnkeep_server.sessions.request_ids import Caller, fingerprint
 
 
 @dataclass(slots=True)
@@ -36,4 +36,6 @@ class Rpc:
     def caller(self, request_id: str = "") -> Caller:
         if fields.identifier("request_id", request_id) and self.owner != self.identity.owner:
             request_id = f"admin {self.identity.owner} {request_id}"  # Apart from the owner's own.
-        return Caller(self.owner, self.identity.principal, request_id)
+        if (user := self.identity.user) and request_id:
+            request_id = f"user {fingerprint(user.id, request_id).hex()}"
+        return Caller(self.owner, self.identity.principal, request_id, user)

@@ -1,4 +1,7 @@
-"""Who may call each RPC. One that has no entry here cannot be served."""
+"""Who may call each RPC. One that has no entry here cannot be served.
+
+What the scope `chat` opens is in `chat/requests.py`.
+"""
 
 from dataclasses import dataclass
 
@@ -55,6 +58,7 @@ RULES = {
     "TriggerSchedule": Rule(("run",)),
     "PauseSchedule": Rule(("run", "admin"), urgent=True),
     "ResumeSchedule": Rule(("run", "admin")),
+    "CreateUserToken": Rule(("run",), lane=MESSAGES),
     "ListAgents": Rule(("read",)),
     "ListBackends": Rule(("read",)),
     "PollToolCall": Rule(("work",), pool="polls", ends_itself=True),

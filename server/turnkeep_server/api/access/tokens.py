@@ -2,13 +2,15 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 import structlog
 
 from turnkeep import v1
+from turnkeep_server.api.access.chat.minting import UserTokens
 from turnkeep_server.api.access.identity import Identity, bad_token, scopes_from
+from turnkeep_server.api.call import Metadata
 from turnkeep_server.base.errors import Refusal, SetupError
 from turnkeep_server.config.schema import AuthConfig
 
@@ -51,7 +53,7 @@ class Tokens:
         if self._jwts is not None:
             await self._jwts.keys.close()
 
-    async def identify(self, metadata: Iterable[tuple[str, str | bytes]] | None) -> Identity:
+    async def identify(self, metadata: Metadata | None, minted: UserTokens) -> Identity:
         headers = [str(value) for key, value in metadata or () if key == "authorization"]
         if len(headers) > 1:
             raise bad_token("the call has more than one authorization header")
@@ -61,6 +63,8 @@ class Tokens:
             raise Refusal(v1.ERROR_REASON_TOKEN_MISSING, text)
         digest = _digest(words[1])
         if identity := self._static.get(digest):
+            return identity
+        if identity := await minted.identify(words[1]):
             return identity
         if self._jwts is None or words[1].count(".") != 2:
             raise bad_token("this server does not know it")

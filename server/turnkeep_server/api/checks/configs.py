@@ -91,6 +91,8 @@ async def _check_client_tools(config: v1.AgentConfig) -> None:
         fields.identifier(f"{place}.queue", tool.queue)
         if tool.sticky and not tool.queue:
             raise invalid(f"{place}.sticky", "needs a queue, since it chooses among workers")
+        if tool.for_user and tool.queue:
+            raise invalid(f"{place}.for_user", "goes with no queue, since the user runs the tool")
         if tool.HasField("timeout"):
             fields.duration(f"{place}.timeout", tool.timeout)
         if tool.input_schema_json:

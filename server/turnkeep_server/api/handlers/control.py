@@ -110,7 +110,12 @@ async def submit_tool_result(
     guarded, screening = None, services.sessions.screening
     if screening.is_needed:
         guarded = await screening.results(rpc.owner, session_id, results)
-    command = functools.partial(answers.submit_results, results=results, guarded=guarded)
+    command = functools.partial(
+        answers.submit_results,
+        results=results,
+        guarded=guarded,
+        from_user=rpc.identity.user is not None,
+    )
     _, session = await services.sessions.commands.apply(rpc.caller(), session_id, command)
     return v1.SubmitToolResultResponse(session=session)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from turnkeep_server.api.access.chat.minting import UserTokens
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.delivery.front import Delivery
@@ -18,3 +19,4 @@ class Services:
     checker: ConfigChecker
     delivery: Delivery
     schedules: Schedules
+    user_tokens: UserTokens

@@ -52,7 +52,9 @@ class Gateway:
     async def body(self) -> bytes:
         """Checks the token, and only then reads. Drop the body before an RPC that stays open."""
         call = _Call(self._exchange, self._protocol, b"", None)
-        self._reading = await self._guard.let_in("this path", _TO_BE_TRANSLATED, call)
+        self._reading = await self._guard.let_in(
+            "this path", _TO_BE_TRANSLATED, call, opens_to_users=True
+        )
         return await self._reading.share.take(self._exchange.body)
 
     async def call(

@@ -72,6 +72,7 @@ def _options(flags: Namespace) -> TurnOptions:
         "agent_id": flags.agent,
         "model": flags.model,
         "session_key": flags.session,
+        "user_id": flags.user,
         "system_prompt": flags.system,
         "attachments": flags.attach,
         "require_approval": flags.require_approval,

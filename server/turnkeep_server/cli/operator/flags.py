@@ -64,6 +64,7 @@ def describe_operations(add_command: AddCommand) -> None:
     add("stop", "end a session's turns, and take no more messages")
     add("release", "delete a session, for good")
     _describe_deliveries(add("deliveries", "list or retry undelivered webhooks", on_session=False))
+    _describe_token(add("token", "mint a token for one end user", on_session=False))
     add("agents", "list the named agents", on_session=False)
     add("backends", "probe the server's agent CLIs", on_session=False)
 
@@ -162,9 +163,25 @@ def _describe_deliveries(parser: ArgumentParser) -> None:
     flag("--all", action="store_true", help="however many there are")
 
 
+def _describe_token(parser: ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("user", metavar="USER", help="the end user's id")
+    flag("--agent", metavar="ID", action="append", help="may be repeated; default: the server's")
+    flag("--context", metavar="JSON", help="for the tools of its turns")
+    flag("--client-tools", action="store_true", help="let it declare tools that it runs itself")
+    flag("--ttl", metavar="TIME", type=_life, help="such as 15m; default: 1h")
+
+
+def _life(text: str) -> timedelta:
+    if not (found := re.fullmatch(r"(\d{1,6})([smhd])", text)):
+        raise ArgumentTypeError("must be a length of time, such as 15m")
+    return timedelta(**{UNITS[found[2]]: int(found[1])})
+
+
 def _describe_filters(parser: ArgumentParser) -> None:
     flag = parser.add_argument
     flag("--label", metavar="KEY=VALUE", action="append", default=[], type=parse_label)
+    flag("--user", metavar="ID", help="of this end user")
     flag("--owner", metavar="NAME", help="default: yours or, for an admin, every owner")
 
 

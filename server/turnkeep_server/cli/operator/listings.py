@@ -18,6 +18,7 @@ def list_sessions(sessions: Sessions, flags: Namespace) -> None:
     request = v1.ListSessionsRequest(
         labels=labels_of(flags),
         owner=flags.owner,
+        user_id=flags.user,
         states=_states(flags),
         has_pending_approvals=flags.needs_approval,
         parent_session_id=flags.parent and sessions.find(flags.parent).session_id,
@@ -56,6 +57,7 @@ def turn_filters(sessions: Sessions, flags: Namespace) -> v1.ListTurnsRequest:
         session_id="" if flags.session is None else sessions.find(flags.session).session_id,
         labels=labels_of(flags),
         owner=flags.owner,
+        user_id=flags.user,
         states=_states(flags),
         error_reasons=flags.reason,
         start_time=flags.since,

@@ -87,7 +87,9 @@ class _Commands:
 
     def approvals(self) -> None:
         labels, owner = listings.labels_of(self._flags), self._flags.owner
-        request = v1.ListSessionsRequest(labels=labels, owner=owner, has_pending_approvals=True)
+        request = v1.ListSessionsRequest(
+            labels=labels, owner=owner, user_id=self._flags.user, has_pending_approvals=True
+        )
         found = [self._session()] if self._flags.session else self._sessions.matching(request, None)
         for session in found:
             for call in session.pending_approvals:
@@ -134,6 +136,21 @@ class _Commands:
 
     def schedules(self) -> None:
         schedules(self._sessions, self._flags)
+
+    def token(self) -> None:
+        flags = self._flags
+        request = v1.CreateUserTokenRequest(
+            user_id=flags.user,
+            agent_ids=flags.agent,
+            context_json=flags.context,
+            client_tools=flags.client_tools,
+            ttl=flags.ttl,
+        )
+        minted = self._call(self._stub.CreateUserToken, request)
+        if flags.json:
+            print_json([minted])
+        else:
+            print(minted.token)
 
     def agents(self) -> None:
         agents = self._call(self._stub.ListAgents, v1.ListAgentsRequest()).agents

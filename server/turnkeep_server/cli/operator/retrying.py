@@ -62,8 +62,8 @@ def _chosen_turns(sessions: Sessions, flags: Namespace) -> list[v1.TurnSummary]:
     """Oldest first. All are read before any is retried, so no retry is itself among them."""
     if flags.turn is not None and not flags.session:
         raise SetupError("--turn needs its SESSION")
-    filters = (flags.session, flags.label, flags.owner, flags.reason, flags.since, flags.before)
-    if not (flags.all or any(filters)):
+    whose = (flags.session, flags.label, flags.user, flags.owner)
+    if not (flags.all or any((*whose, flags.reason, flags.since, flags.before))):
         raise SetupError("name a SESSION, or give --label, --reason, --since or --all")
     request = listings.turn_filters(sessions, flags)
     if not request.states:

@@ -19,7 +19,9 @@ def describe(session: v1.Session, page: Page) -> None:
     facts = {
         "session": session.session_id,
         "key": session.session_key,
+        "title": session.title,
         "owner": session.owner,
+        "user": session.user_id,
         "state": f"{wording.session_state(session)} since {wording.moment(session.state_time)}",
         "waiting": session.wait_detail,
         "error": session.error.message,

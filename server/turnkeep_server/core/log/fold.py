@@ -70,7 +70,7 @@ def _enter(session: SessionState, state: State) -> None:
 
 
 def _session_created(session: SessionState, event: v1.Event, record: Record) -> None:
-    session.origin = record.origin
+    session.origin, session.is_led_by_user = record.origin, record.origin.from_user
     session.requested_config = record.origin.config
     session.config = event.session_created.config
     if session.config.agent_id or record.origin.earlier_agent_ids:
@@ -98,6 +98,7 @@ def _user_message(session: SessionState, event: v1.Event, record: Record) -> Non
     admission, message = record.admission, event.user_message
     if message.origin in _FROM_OUTSIDE:
         session.follow_ups_in_a_row = session.background_calls_in_a_row = 0
+        session.is_led_by_user = message.from_user
     if (active := session.active) is not None and active.id == event.turn_id:
         active.unheard_steers += not message.tool_call_id  # An answer is heard as a call's result.
         active.instructions = message.instructions or active.instructions

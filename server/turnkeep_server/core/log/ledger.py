@@ -24,6 +24,7 @@ class CallEntry:
     turn_id: str
     origin_session_id: str = ""  # For a subagent's call in a root, whose own entry counts.
     secrets: tuple[str, ...] = ()  # Of its workers' tokens. An empty one voids those before it.
+    is_for_user: bool = False
     allowed: bool | None = None
     edit_digest: bytes = b""
     outcome: v1.ToolOutcome.ValueType = v1.TOOL_OUTCOME_UNSPECIFIED
@@ -77,6 +78,7 @@ class Ledger:
                     self.calls[call.id] = CallEntry(
                         call.name, event.turn_id, call.origin_session_id
                     )
+                self.calls[call.id].is_for_user = call.for_user
             case "tool_queued" | "tool_started":
                 self.calls[getattr(event, kind).call.id].secrets += (record.handout.secret,)
             case "approval_decided":

@@ -183,6 +183,8 @@ class SessionState(Copyable):
     # Since the last message from a caller or a schedule.
     follow_ups_in_a_row: int = 0
     background_calls_in_a_row: int = 0
+    # Its end user sent the last message from outside, so what follows counts toward their limits.
+    is_led_by_user: bool = False
     last_admitted_id: str = ""
     trace: TraceContext | None = None  # Of the active turn, or else that of `last_result`.
     last_result: v1.AgentResult | None = None  # Of the turn that ended last with none active.

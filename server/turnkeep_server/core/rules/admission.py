@@ -34,6 +34,7 @@ class Incoming:
     retry_of: str = ""  # The turn that it goes on from.
     origin: v1.MessageOrigin.ValueType = v1.MESSAGE_ORIGIN_UNSPECIFIED
     start_time: int = 0
+    from_user: bool = False
     instructions: str = ""
 
 
@@ -79,6 +80,7 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
         priority=message.priority,
         retry_of_turn_id=message.retry_of,
         origin=message.origin,
+        from_user=message.from_user,
         instructions=message.instructions,
     )
     turn_id = joined.id if joined else message.turn_id

@@ -31,10 +31,13 @@ def submit_results(
     root: SessionState,
     results: Iterable[v1.ToolResult],
     guarded: Mapping[str, Guarded] | None = None,
+    from_user: bool = False,
 ) -> None:
     batch: dict[str, bytes] = {}
     for result in results:
         session, entry = _find(change, root, result.tool_call_id)
+        if from_user and not entry.is_for_user:
+            raise _no_such_call(result.tool_call_id)
         passed = guarded.get(result.tool_call_id) if guarded else None
         _take_result(change, session, entry, result, Phase.WITH_CALLER, batch, passed)
 
@@ -148,14 +151,18 @@ def find(tree: Tree, root_id: str, call_id: str) -> tuple[SessionState, CallEntr
     entry = tree.sessions[root_id].ledger.calls.get(call_id)
     origin_id = entry.origin_session_id or root_id if entry else ""
     if origin_id not in tree.sessions:  # A fork shows calls of its source's subagents.
-        text = f"this session has no tool call {quoted(call_id)}; use the id of a pending call"
-        raise Refusal(v1.ERROR_REASON_TOOL_CALL_NOT_FOUND, text)
+        raise _no_such_call(call_id)
     return tree.session(origin_id), tree.sessions[origin_id].ledger.calls[call_id]
 
 
 def _find(change: Change, root: SessionState, call_id: str) -> tuple[SessionState, CallEntry]:
     stored, entry = find(change.tree, root.id, call_id)
     return change.session(stored.id), entry
+
+
+def _no_such_call(call_id: str) -> Refusal:
+    text = f"this session has no tool call {quoted(call_id)}; use the id of a pending call"
+    return Refusal(v1.ERROR_REASON_TOOL_CALL_NOT_FOUND, text)
 
 
 def _settled(call_id: str, entry: CallEntry) -> Refusal:

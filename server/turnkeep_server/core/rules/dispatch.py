@@ -48,6 +48,7 @@ def _hand_out(change: Change, session: SessionState, turn: Turn, call: v1.ToolCa
     elif tool is not None:
         wait = micros(tool.timeout) or limits.DEFAULT_TOOL_TIMEOUT
         requested = v1.ToolRequested(call=calls.expiring(change, call, wait))
+        requested.call.for_user = tool.for_user
         calls.record(change, session, turn.id, v1.Event(tool_requested=requested))
     elif call.name == ASK_USER and calls.is_built_in(change, turn, ASK_USER):
         questions.ask(change, session, turn, call)

@@ -9,6 +9,7 @@ from turnkeep_server.core.rules.change import Change
 
 def ask(change: Change, session: SessionState, turn: Turn, call: v1.ToolCall) -> None:
     requested = v1.ToolRequested(call=calls.expiring(change, call, calls.wait_for_a_person(turn)))
+    requested.call.for_user = True
     calls.record(change, session, turn.id, v1.Event(tool_requested=requested))
 
 

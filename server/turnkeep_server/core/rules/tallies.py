@@ -3,6 +3,7 @@
 from turnkeep import v1
 from turnkeep_server.core.log.lifecycle import NEEDS_CALLER
 from turnkeep_server.core.log.state import SessionState
+from turnkeep_server.core.rules import end_users
 from turnkeep_server.core.rules.change import Change
 
 QUEUED = "queued"  # Turns that have not started.
@@ -16,6 +17,8 @@ def added_by(change: Change) -> dict[str, int]:
         WAITING: (now.state in NEEDS_CALLER) - (was.state in NEEDS_CALLER),
         **change.tallies,
     }
+    if was.is_led_by_user:
+        added[end_users.token_tally(now.origin.user_id, change.now)] = end_users.tokens_used(change)
     return {name: value for name, value in added.items() if value}
 
 

@@ -9,8 +9,9 @@ from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.rules import work
-from turnkeep_server.engine.job import Job
+from turnkeep_server.engine.job import Job, outlasting_trouble
 from turnkeep_server.engine.memory import Memory
+from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.guards.replies import ReplyGuards
 from turnkeep_server.guards.screen import Guards
 from turnkeep_server.models.catalog import Models
@@ -39,6 +40,7 @@ class ModelRunner:
     _models: Models
     _toolsets: Toolsets
     _spending: Spending
+    _users: UserQuotas
     _memory: Memory
     _failures: Failures
     _addresses: AddressBook
@@ -78,6 +80,9 @@ class ModelRunner:
         memory: CallMemory,
         guards: ReplyGuards | None,
     ) -> Reply:
+        if (root := job.live.tree.root).is_led_by_user:
+            whose = (root.origin.owner, root.origin.user_id)
+            await outlasting_trouble(lambda: self._users.check_tokens(*whose))
         folded = job.live.folded(item.session_id)
         config = folded.state.config
         model = self._model_for(job, folded.state, guards)

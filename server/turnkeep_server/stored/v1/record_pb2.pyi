@@ -176,6 +176,7 @@ class Origin(_message.Message):
     USER_ID_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
     EARLIER_AGENT_IDS_FIELD_NUMBER: _builtins.int
+    FROM_USER_FIELD_NUMBER: _builtins.int
     owner: _builtins.str
     """The tenant."""
     session_key: _builtins.str
@@ -190,6 +191,8 @@ class Origin(_message.Message):
     """Its end user."""
     title: _builtins.str
     """Its name for people."""
+    from_user: _builtins.bool
+    """Whether its end user made it, with a token of the scope `chat`."""
     @_builtins.property
     def labels(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """The caller's labels."""
@@ -215,10 +218,11 @@ class Origin(_message.Message):
         user_id: _builtins.str = ...,
         title: _builtins.str = ...,
         earlier_agent_ids: _abc.Iterable[_builtins.str] | None = ...,
+        from_user: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "depth", b"depth", "earlier_agent_ids", b"earlier_agent_ids", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "owner", b"owner", "parent_session_id", b"parent_session_id", "session_key", b"session_key", "title", b"title", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "depth", b"depth", "earlier_agent_ids", b"earlier_agent_ids", "forked_from_session_id", b"forked_from_session_id", "from_user", b"from_user", "labels", b"labels", "owner", b"owner", "parent_session_id", b"parent_session_id", "session_key", b"session_key", "title", b"title", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,9 +1,7 @@
 """A session's `user_id`, all that carries it, and `UpdateSession`."""
 
-import pytest
-
 from tests.support.calls import of_kind, refused, tool
-from tests.support.plans import Follower, ask, children, plan, use
+from tests.support.plans import ask, children, plan, use
 from turnkeep import v1
 from turnkeep.context import ToolContext
 
@@ -18,11 +16,6 @@ tools = ["whose"]
 def whose(context: ToolContext) -> str:
     """Says who the user is."""
     return context.user_id or "nobody"
-
-
-@pytest.fixture(autouse=True)
-def follower(model):
-    model.respond = Follower()
 
 
 async def listed(api, **filters):

@@ -1,0 +1,115 @@
+"""What an end user may choose of a config, and what counts toward that user's limits."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from turnkeep import v1
+from turnkeep_server.base.errors import Refusal, invalid, quoted, session_not_found
+from turnkeep_server.base.limits import DAY
+from turnkeep_server.core.log.state import SessionState
+from turnkeep_server.core.rules import merging
+from turnkeep_server.core.rules.admission import Incoming
+from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.core.rules.change import Change
+
+TALLIES = "user "  # Starts the name of every tally of an end user.
+_CHARACTERS_PER_TOKEN = 4
+
+
+@dataclass(frozen=True, slots=True)
+class EndUser:
+    """Whom a token of the scope `chat` stands for, and what it was made to allow."""
+
+    id: str
+    agent_ids: Sequence[str] = ()
+    context_json: str = ""
+    may_declare_tools: bool = False
+
+    def agents(self, known: Agents) -> list[str]:
+        """An empty id is the default agent of a server that has not named one."""
+        return [known.agent_id(v1.AgentConfig(agent_id=each)) for each in self.agent_ids or [""]]
+
+    def may_use(self, config: v1.AgentConfig, known: Agents) -> bool:
+        agent_id = known.agent_id(config)
+        return agent_id in self.agents(known) and bool(agent_id or not config.backend)
+
+
+def as_sent_by(
+    user: EndUser, agents: Agents, message: Incoming, last: v1.AgentConfig | None
+) -> Incoming:
+    """`last` is the session's config, and None for a session that is yet to be made."""
+    part = config_part(user, agents, message.config, last)
+    return replace(
+        message,
+        config=part,
+        merge_config=part is not None,
+        context_json=user.context_json,
+        from_user=True,
+    )
+
+
+def config_part(
+    user: EndUser, agents: Agents, given: v1.AgentConfig | None, last: v1.AgentConfig | None
+) -> v1.AgentConfig | None:
+    """What to merge into the session's config. To replace that would drop the backend's gates."""
+    if last is not None and not user.may_use(last, agents):
+        raise session_not_found()
+    given, before = given or v1.AgentConfig(), last or v1.AgentConfig()
+    agent_id = user.agents(agents)[0] if last is None else agents.agent_id(last)
+    if given.agent_id and (agent_id := agents.agent_id(given)) not in user.agents(agents):
+        text = f"this token may not use the agent {quoted(given.agent_id)}"
+        raise Refusal(v1.ERROR_REASON_NOT_ALLOWED, text, field="config.agent_id")
+    if given.client_tools and not user.may_declare_tools:
+        text = "this token may not declare tools; mint one with client_tools"
+        raise Refusal(v1.ERROR_REASON_NOT_ALLOWED, text, field="config.client_tools")
+    part = v1.AgentConfig(client_tools=given.client_tools)
+    for tool in part.client_tools:
+        tool.for_user = True
+    if agent_id != agents.agent_id(before):
+        part.agent_id = agent_id or "default"
+    if not part.ByteSize():
+        return None
+    _check_tool_names(agents, before, merging.merged(before, part))
+    return part
+
+
+def _check_tool_names(agents: Agents, before: v1.AgentConfig, after: v1.AgentConfig) -> None:
+    """In the place of one of the agent's, a user's tool would see its calls and forge results."""
+    agents_own = agents.resolve(v1.AgentConfig(agent_id=after.agent_id)).client_tools
+    taken = {tool.name for tool in (*agents_own, *before.client_tools) if not tool.for_user}
+    for tool in after.client_tools:
+        if tool.for_user and tool.name in taken:
+            raise invalid("config.client_tools", f"two tools are named {quoted(tool.name)}")
+
+
+def check_open_turns(session: SessionState, turn_id: str, elsewhere: int, most: int) -> None:
+    """For a session that has just admitted that turn, or else joined its message to another."""
+    own = [turn.id for turn in session.open_turns if turn.ending is None]
+    if turn_id in own and elsewhere + len(own) > most:
+        text = f"you may have {most:,} turns under way at once; wait for one, or interrupt it"
+        raise Refusal(v1.ERROR_REASON_USER_TURN_LIMIT, text, retry_after=1.0)
+
+
+def tallies_of_day(now: int) -> str:
+    return f"{TALLIES}{now // DAY:07d}"
+
+
+def token_tally(user_id: str, now: int) -> str:
+    """It holds only a digest of the id, since it outlives the user's erasure by up to two days."""
+    return f"{tallies_of_day(now)} {hashlib.sha256(user_id.encode()).hexdigest()[:32]}"
+
+
+def tokens_used(change: Change) -> int:
+    total = 0
+    for record in change.records():
+        event, reply = record.event, record.event.assistant_message
+        usages = (reply.usage, event.compacted.usage, record.control.usage)
+        used = sum(each.input_tokens + each.output_tokens for each in usages)
+        is_consult = change.session(event.session_id).config.backend
+        if not (used or is_consult) and event.HasField("assistant_message"):
+            # A reply that is cut off reports nothing, and interrupting must not make it free.
+            prompt = change.tree.sessions[event.session_id].history.characters
+            used = (prompt + len(reply.text) + len(reply.reasoning)) // _CHARACTERS_PER_TOKEN + 1
+        total += used
+    return total
