@@ -61,10 +61,8 @@ class ReplyGuards:
                 message=f"the reply was blocked: {block}",
                 retryable=block.has_failed,
             )
-        try:
-            reply.reasoning = await self._screen.text(OUTPUT, reply.reasoning, "reasoning")
-        except Blocked:
-            reply.reasoning = ""  # The answer has passed, and stands without it.
+        reply.reasoning = await self._or_nothing(reply.reasoning, "reasoning")
+        reply.stop_detail = await self._or_nothing(reply.stop_detail, "stop_detail")
         if reply.text != written[0]:
             reply.citations = []  # They point into the old text, and may quote it.
         if reply.block or reply.reasoning != written[1]:
@@ -72,6 +70,13 @@ class ReplyGuards:
             reply.native = b""
             for call in reply.calls:
                 call.provider_id = ""
+
+    async def _or_nothing(self, text: str, part: str) -> str:
+        """For a part that the answer can stand without."""
+        try:
+            return await self._screen.text(OUTPUT, text, part)
+        except Blocked:
+            return ""
 
     async def check_calls(self, reply: Reply, message_id: str) -> None:
         """One at a time and in order, for a guard that keeps a running total."""

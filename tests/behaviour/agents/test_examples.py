@@ -43,6 +43,7 @@ async def test_the_support_agent_refunds_an_order_once_allowed(model, store_url)
             assert part in denied
         allowed = await python(*script, plan(use("refund", number=7)), typed="y\n")
         assert allowed == 'Allow refund {"number": 7}? [y/N] Refunded $39.00.\n'
+        assert await python(*script, "Use 4242-4242-4242-4242") == "echo: Use [card]\n"
     finally:
         await server.close()
 

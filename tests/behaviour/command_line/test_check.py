@@ -113,6 +113,7 @@ async def test_each_thing_gets_a_line_and_a_problem_fails_the_check(
     sound = f"""
         tools.refund.python = "shop:refund"
         mcp.kb.command = {json.dumps([sys.executable, "-c", MCP])}
+        guards.orders = {{ python = "shop:refund", on = "input" }}
         workspaces.shop.git = "./shop"
         agents.support.tools = ["refund", "kb.find"]
         store.url = "{server.store_url}"
@@ -129,7 +130,7 @@ async def test_each_thing_gets_a_line_and_a_problem_fails_the_check(
     found = (await turnkeep("check", "--json")).objects
     assert {each["status"] for each in found} == {"ok"}
     subjects = {"config", "store", "provider openai", "tool refund", "mcp kb", "backend fake"}
-    assert subjects | {"workspace shop", "agent support"} <= {each["subject"] for each in found}
+    assert subjects | {"workspace shop", "agent support", "guard orders"} <= {each["subject"] for each in found}
 
     file.write_text(sound + broken + section())
     ended = await turnkeep("check")
@@ -141,6 +142,18 @@ async def test_each_thing_gets_a_line_and_a_problem_fails_the_check(
     assert (ended.status, len(lines), model.requests) == (1, len(found) + 5, [])
     assert (await server.api.run()).output == "echo: hi"
     assert not (turnkeep.folder / "turnkeep-data").exists()
+
+
+async def test_users_own_credentials_are_imported_and_not_tried(turnkeep, model):
+    (turnkeep.folder / "turnkeep.toml").write_text("""
+        providers.openai.api_key_from = "shop:refund"
+        mcp.crm = { url = "http://127.0.0.1:1/mcp", headers_from = "shop:refund" }
+        agents.support = { model = "openai:m", tools = ["crm.find"], require_approval = ["crm.*"] }
+    """)
+    found = {each["subject"]: each["status"] for each in (await turnkeep("check", "--json")).objects}
+    statuses = [found[each] for each in ("provider openai", "mcp crm", "agent support")]
+    assert (statuses, model.requests) == (["unsure", "unsure", "ok"], [])
+    assert not (turnkeep.folder / "refunded").exists()
 
 
 async def test_a_bad_file_is_a_problem(turnkeep):
