@@ -21,7 +21,7 @@ class Call:
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """Stops the text or the call. The reason is shown to the sender, or told to the model."""
+    """Stops the text or the call. The reason is given to the caller, or told to the model."""
 
     reason: str = ""
 

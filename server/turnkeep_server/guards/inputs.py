@@ -3,13 +3,11 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
-import msgspec
-
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.core.log.messages import Media
 from turnkeep_server.core.rules.guarding import INPUT
-from turnkeep_server.guards.screen import Blocked, Screen
+from turnkeep_server.guards.screen import Blocked, Screen, is_object
 
 ReadBlob = Callable[[str], Awaitable[bytes]]
 
@@ -62,12 +60,5 @@ async def _imported(screen: Screen, given: v1.AgentMessage, place: str) -> v1.Ag
     for index, call in enumerate(message.tool_calls):
         left = await screen.text(INPUT, call.arguments_json, f"{place}.tool_calls[{index}]")
         if left != call.arguments_json:  # No provider would take arguments that are not JSON.
-            call.arguments_json = left if _is_object(left) else "{}"
+            call.arguments_json = left if is_object(left) else "{}"
     return message
-
-
-def _is_object(text: str) -> bool:
-    try:
-        return isinstance(msgspec.json.decode(text), dict)
-    except (ValueError, RecursionError):
-        return False

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
+import msgspec
 import structlog
 
 from turnkeep import v1
@@ -75,11 +76,13 @@ class Screen:
         context = replace(self.context, call_id=call_id)
         return replace(self, context=context, agent_ids={*self.agent_ids, *more_agents})
 
-    async def text(self, stage: Stage, text: str, part: str = "") -> str:
+    async def text(
+        self, stage: Stage, text: str, part: str = "", *, is_arguments: bool = False
+    ) -> str:
         """The text as the last guard left it. Raises `Blocked`."""
         for name in self.binding(stage) if text else ():
             verdict = v1.GuardVerdict(guard=name, stage=stage, part=part)
-            answer = await self._ask(verdict, text)
+            answer = await self._ask(verdict, text, is_arguments)
             text = mended(answer) if isinstance(answer, str) else text
         return text
 
@@ -92,10 +95,14 @@ class Screen:
                 reason = reason or verdict.reason or "a guard asks for it"
         return reason
 
-    async def _ask(self, verdict: v1.GuardVerdict, subject: str | Call) -> object:
+    async def _ask(
+        self, verdict: v1.GuardVerdict, subject: str | Call, is_arguments: bool = False
+    ) -> object:
         hook, start = self.guards.hooks[f"guards.{verdict.guard}"], time.time_ns() // 1000
         answer = await hook.call(self.context, subject)
         verdict.outcome, reason = _judged(answer, subject, verdict.stage)
+        if is_arguments and verdict.outcome == _REPLACED and not is_object(mended(str(answer))):
+            verdict.outcome, reason = _FAILED, "it rewrote a call's arguments, and not as JSON"
         if verdict.outcome == _FAILED:
             hook.log("a guard failed, and so blocks", reason, self.context)
         else:
@@ -153,3 +160,10 @@ def _judged(
             return _ALLOWED if answer == subject else _REPLACED, ""
     third = "Ask(reason)" if stage == TOOL_CALL else "a string"
     return _FAILED, f"it returned a {type(answer).__name__}, not None, Block(reason) or {third}"
+
+
+def is_object(text: str) -> bool:
+    try:
+        return isinstance(msgspec.json.decode(text), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -1,4 +1,4 @@
-"""Puts what callers send before the guards: messages, answers to `ask_user`, and edits of calls."""
+"""Puts what callers send before the guards: messages, users' answers, and edits of calls."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -82,12 +82,12 @@ class Screening:
     async def results(
         self, owner: str, session_id: str, results: Sequence[v1.ToolResult]
     ) -> dict[str, answers.Guarded]:
-        """By call id, the answers to `ask_user` among them, as the input guards leave those."""
+        """By call id, those that a user may have written, as the input guards leave those."""
         passed = {}
         async with self._engine.opened(owner, session_id) as live:
             for given in results:
                 session, entry = answers.find(live.tree, session_id, given.tool_call_id)
-                if entry.name != ASK_USER or entry.result_digest or given.tool_call_id in passed:
+                if not entry.is_for_user or entry.result_digest or given.tool_call_id in passed:
                     continue
                 screen = self._screen_for(live, session, given.tool_call_id)
                 try:

@@ -130,7 +130,9 @@ async def test_each_thing_gets_a_line_and_a_problem_fails_the_check(
     found = (await turnkeep("check", "--json")).objects
     assert {each["status"] for each in found} == {"ok"}
     subjects = {"config", "store", "provider openai", "tool refund", "mcp kb", "backend fake"}
-    assert subjects | {"workspace shop", "agent support", "guard orders"} <= {each["subject"] for each in found}
+    assert subjects | {"workspace shop", "agent support", "guard orders"} <= {
+        each["subject"] for each in found
+    }
 
     file.write_text(sound + broken + section())
     ended = await turnkeep("check")
@@ -150,7 +152,9 @@ async def test_users_own_credentials_are_imported_and_not_tried(turnkeep, model)
         mcp.crm = { url = "http://127.0.0.1:1/mcp", headers_from = "shop:refund" }
         agents.support = { model = "openai:m", tools = ["crm.find"], require_approval = ["crm.*"] }
     """)
-    found = {each["subject"]: each["status"] for each in (await turnkeep("check", "--json")).objects}
+    found = {
+        each["subject"]: each["status"] for each in (await turnkeep("check", "--json")).objects
+    }
     statuses = [found[each] for each in ("provider openai", "mcp crm", "agent support")]
     assert (statuses, model.requests) == (["unsure", "unsure", "ok"], [])
     assert not (turnkeep.folder / "refunded").exists()
