@@ -199,6 +199,16 @@ async def test_neither_a_crowd_nor_a_damaged_schedule_holds_up_others(
 
 
 @only_sqlite
+async def test_a_time_comes_even_while_the_server_has_no_room_for_its_turn(serve):
+    server = await serve(max_running_sessions=1)
+    for _ in range(2):
+        await server.api.Start(task="hold a")
+    await put(server.api)
+    session_id = (await fire(server, server.api)).last_session_id
+    assert (await server.api.status(session_id)).state == v1.AGENT_STATE_QUEUED
+
+
+@only_sqlite
 async def test_a_bad_schedule_is_refused_by_its_field_and_changes_nothing(api, monkeypatch):
     made = await put(api)
     crons = ("soon", "* * * * * *", "61 * * * *", "0 0 30 2 *", "0 0 */30 * MON#2", "@reboot")
