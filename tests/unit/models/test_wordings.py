@@ -15,6 +15,14 @@ def upstream(raw):
 MEANINGS = {
     "CONTEXT_OVERFLOW": [
         "Prompt too long",
+        "Prompt length (9100) > max_seq_len (8192)",
+        "max_tokens must be at least 1, got -908.",
+        "Prompt is over 8192 tokens",
+        "The model supports 8192 tokens but the prompt has 9100",
+        "messages and tools together have 9100 tokens, more than the 8192 allowed",
+        "The prompt (text and images) exceeds the limit of 8192 tokens",
+        "Input length limit reached",
+        (500, "The conversation has 9100 tokens, which is over the limit"),
         "The prompt (including tools) has 9000 tokens, more than the limit of 8192",
         "Input exceeds the model's limit of 8192",
         "sequence length 9000 exceeds the maximum of 4096",
@@ -60,6 +68,13 @@ MEANINGS = {
         "Invalid schema for function 'get_document': 'image_url' is not valid",
         "tools.0.custom.name: read_pdf is not valid",
         "Unknown tool image",
+        "Invalid max tokens: 9000 is greater than the limit of 4096 tokens",
+        "num_predict exceeds the token limit",
+        "Invalid API version, see the document at https://example.com",
+        (0, {"code": "unsupported_parameter", "message": "No."}),
+        (0, {"type": "BadRequestError", "message": "No."}),
+        (0, "A user message cannot follow a tool message"),
+        (500, "Two user messages in a row are not allowed"),
         "Invalid input: max_tokens 9000 exceeds the maximum of 8192",
         "Too many tokens requested for the output: 9000, limit 4096",
         "Invalid value for 'document'",
@@ -72,6 +87,9 @@ MEANINGS = {
     ],
     "ATTACHMENT_REJECTED": [
         "Could not process image",
+        "You can attach no more than five images",
+        "The request has 5 images but only 4 are permitted",
+        "Too many image inputs: 5 > 4",
         "The model cannot see images",
         "Tool result image could not be decoded",
         "You uploaded an unsupported image.",
@@ -83,12 +101,33 @@ MEANINGS = {
         "llama-3 is not a multimodal model",
         "Too many images in request: 51, maximum allowed: 50",
     ],
+    "PROVIDER_UNAVAILABLE": [
+        (500, "context deadline exceeded"),
+        (0, "upstream request timeout: context deadline exceeded"),
+        (504, "The request took longer than 60 seconds"),
+        (408, "Request exceeded the time limit: took too long"),
+        (503, "Request queue size exceeded"),
+        (503, "Model is overloaded, too many tokens in flight"),
+        (498, "Flex tier capacity exceeded"),
+    ],
     "PROVIDER_RATE_LIMITED": [
+        "You exceeded 30000 input tokens in the last minute",
+        "Input token quota per minute exceeded",
+        "Exceeded 100000 tokens/min",
+        "Too many concurrent requests",
+        (403, "Rate limit exceeded"),
+        (429, "Rate limit reached. To go faster, raise your spend limit."),
         "ThrottlingException: Too many tokens, please wait before trying again.",
         "Rate limit reached: your input tokens exceed the limit of 30000 tokens per minute",
         (429, "Too many tokens in the request"),
     ],
     "PROVIDER_QUOTA": [
+        "Your account has run out of credits",
+        "Budget has been exceeded! Current cost: 10, Max budget: 10",
+        (403, "Your team has reached its monthly spending limit"),
+        (429, "Your project has exceeded its monthly spending cap."),
+        (429, "Your prepayment credits are depleted."),
+        (429, "Your account has insufficient funds"),
         "You have reached your specified workspace API usage limits.",
         (429, {"message": "No.", "details": {"error_code": "enforced_spend_limit_reached"}}),
         (429, {"code": "project_spend_limit_exceeded"}),
@@ -109,7 +148,7 @@ def test_an_error_is_typed_by_what_it_says(reason, case):
     status, error = case if isinstance(case, tuple) else (400, case)
     found = reported({"error": error}, status)
     assert v1.ErrorReason.Name(found.reason) == f"ERROR_REASON_{reason}"
-    assert found.retryable == (reason in ("PROVIDER_RATE_LIMITED", "PROVIDER_MALFORMED_REPLY"))
+    assert found.retryable == reason.endswith(("UNAVAILABLE", "RATE_LIMITED", "MALFORMED_REPLY"))
 
 
 def test_the_cause_behind_a_gateways_error_is_quoted():

@@ -14,9 +14,6 @@ ERROR_BODY_BYTES = 64 * 1024
 
 # An error inside a 200 stream has no status of its own, so its code stands for one.
 _STATUS_OF_CODE = {
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
-    "invalid_argument": 400,
     "failed_precondition": 400,
     "content_filter": 400,
     "bio_policy": 400,
@@ -36,16 +33,22 @@ _STATUS_OF_CODE = {
     "rate_limit_exceeded": 429,
     "too_many_requests": 429,
     "resource_exhausted": 429,
+    "slow_down": 429,
 }
+_CODE_OF_A_400 = re.compile(r"invalid_|unsupported_|unknown_parameter|bad_?request|validation")
+_PASSING_STATUSES = (0, 408, 409, 498)  # With the last, Groq says that it has no capacity.
 _PASSING = (
     v1.ERROR_REASON_PROVIDER_RATE_LIMITED,
     v1.ERROR_REASON_PROVIDER_UNAVAILABLE,
     v1.ERROR_REASON_PROVIDER_MALFORMED_REPLY,
 )
 _NO_CREDIT = re.compile(
-    r"insufficient[_ ](quota|balance|credits)|billing_(error|hard_limit|not_active)"
+    r"insufficient[_ ](quota|balance|credit|funds)|billing_(error|hard_limit|not_active)"
     r"|credit.balance.(is too low|exhausted)|(spend|usage)_limit_(exceeded|reached)"
-    r"|exceeded_current_quota|reached your .{0,40}(usage|spend(ing)?) limit"
+    r"|exceeded_current_quota|reached your .{0,40}usage limit|budget has been exceeded"
+    r"|(reached|exceeded) (your|its|the) .{0,40}spend(ing)? (limit|cap)|key limit exceeded"
+    r"|spend(ing)? (limit|cap) (\w+ ){0,2}(exceeded|reached)"
+    r"|out of credits?\b|credits (\w+ ){0,2}(depleted|exhausted)"
 )
 _BAD_KEY = re.compile(r"api key (not valid|expired)")
 # The host checked what the model wrote, and found fault with that and not with the request.
@@ -103,15 +106,17 @@ def oversized(what: str) -> ModelError:
 def _reason(status: int, words: str) -> v1.ErrorReason.ValueType:
     if status == 402 or _NO_CREDIT.search(words):
         return v1.ERROR_REASON_PROVIDER_QUOTA
-    if status in (401, 403) or _BAD_KEY.search(words):
+    is_throttled = wordings.says_throttled(words)
+    if status == 401 or (status == 403 and not is_throttled) or _BAD_KEY.search(words):
         return v1.ERROR_REASON_PROVIDER_AUTHENTICATION
     if _MODELS_SLIP.search(words):
         return v1.ERROR_REASON_PROVIDER_MALFORMED_REPLY
     # A request that is larger than a whole minute's allowance gains nothing by waiting.
     never_fits = status == 413 and "too large" in words
-    if status == 429 or (wordings.says_throttled(words) and not never_fits):
+    if status == 429 or (is_throttled and not never_fits):
         return v1.ERROR_REASON_PROVIDER_RATE_LIMITED
-    if wordings.says_overflow(words) or (
+    is_refusal = status not in _PASSING_STATUSES and status < 500
+    if wordings.says_overflow(words, is_refusal=is_refusal) or (
         status == 413 and not wordings.says_too_many_images(words)
     ):
         return v1.ERROR_REASON_CONTEXT_OVERFLOW
@@ -119,9 +124,7 @@ def _reason(status: int, words: str) -> v1.ErrorReason.ValueType:
         return v1.ERROR_REASON_ATTACHMENT_REJECTED
     if wordings.blames_the_order_of_roles(words):  # A chat template's complaint may come as a 500.
         return v1.ERROR_REASON_PROVIDER_REJECTED
-    if status in (0, 408, 409) or status >= 500:
-        return v1.ERROR_REASON_PROVIDER_UNAVAILABLE
-    return v1.ERROR_REASON_PROVIDER_REJECTED
+    return v1.ERROR_REASON_PROVIDER_REJECTED if is_refusal else v1.ERROR_REASON_PROVIDER_UNAVAILABLE
 
 
 def _innermost(error: Any) -> dict[str, Any]:
@@ -150,7 +153,9 @@ def _codes(detail: dict[str, Any]) -> list[str]:
 
 
 def _status_of(code: str) -> int:
-    return int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUS_OF_CODE.get(code, 0)
+    if re.fullmatch(r"[45]\d\d", code):
+        return int(code)
+    return _STATUS_OF_CODE.get(code, 400 if _CODE_OF_A_400.match(code) else 0)
 
 
 def _retry_delay(detail: dict[str, Any], words: str) -> float | None:
