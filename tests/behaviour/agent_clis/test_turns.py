@@ -192,11 +192,21 @@ async def test_turns_past_the_cap_wait_and_say_why(serve, toml):
     assert (await read_all(second))[-1].turn_finished.result.output == "at last"
 
 
-async def waiting_for_a_cli(api, task):
-    stream = api.RunStream(task=task, config=CONFIG)
+async def waiting_for_a_cli(api, task, **fields):
+    stream = api.RunStream(task=task, config=CONFIG, **fields)
     events = await read_until(stream, lambda e: e.state_changed.wait_reason == "cli_capacity")
     stream.cancel()
     return events[-1].session_id
+
+
+async def test_a_low_priority_turn_comes_last_for_a_cli(serve, toml):
+    api = (await serve(toml, environ=ENVIRON, max_cli_processes=1)).api
+    _, first = await working(api)
+    batch = await waiting_for_a_cli(api, HANG, priority=v1.PRIORITY_LOW)
+    live = await waiting_for_a_cli(api, 'say("not held up")')
+    await api.Interrupt(session_id=first)
+    assert (await api.wait(live, timeout=30)).output == "not held up"
+    await api.Interrupt(session_id=batch)
 
 
 async def test_owners_take_turns_for_the_clis(serve, toml):

@@ -120,7 +120,8 @@ class ConsultRunner:
 
     async def _ask_in_turn(self, job: Job, log: Batches) -> v1.AgentResult:
         """Asks once a CLI may start. Nothing is cloned before, so a waiting turn loses nothing."""
-        with self._slots.in_line(job.live.head.owner) as slot:
+        head = job.live.head
+        with self._slots.in_line(head.owner, head.is_low_priority) as slot:
             if not slot.done():
                 log.waiting(consults.CLI_CAPACITY)
                 await slot
