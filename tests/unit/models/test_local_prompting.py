@@ -2,7 +2,10 @@ import json
 
 import pytest
 
+from tests.unit.models.rig import Draft
 from turnkeep import v1
+from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.models.local.embedded import EmbeddedModel
 from turnkeep_server.core.log.messages import Call, Media, Message
 from turnkeep_server.models.local.prompting import CallSplitter, request_for
 from turnkeep_server.models.model import ModelError, Prompt, ToolDefinition
@@ -67,3 +70,20 @@ def test_images_and_pdfs_are_rejected(media_type):
     with pytest.raises(ModelError, match=media_type) as caught:
         request_for(Prompt([message]), knows_tools=False)
     assert caught.value.reason == v1.ERROR_REASON_ATTACHMENT_REJECTED
+
+
+@pytest.mark.parametrize("slip", ["", "<think>Hm.</think>", '<function=lookup>{"id":1}</function>'])
+async def test_a_reply_that_is_no_answer_is_asked_for_again(monkeypatch, slip):
+    texts = iter([slip, "better", slip, slip, slip, ""])
+
+    async def attempt(self, prompt, draft):
+        return Reply("local:m", next(texts))
+
+    monkeypatch.setattr(EmbeddedModel, "_attempt", attempt)
+    model, prompt = EmbeddedModel("m", ""), Prompt([Message("user", "hi")], tools=[LOOKUP])
+    assert (await model.reply(prompt, draft := Draft())).text == "better"
+    assert len(draft.reasons) == 1
+    with pytest.raises(ModelError, match="attempt 3 of 3") as caught:
+        await model.reply(prompt, Draft())
+    assert caught.value.reason == v1.ERROR_REASON_PROVIDER_MALFORMED_REPLY
+    assert (await model.reply(Prompt([Message("tool", "done")]), Draft())).text == ""

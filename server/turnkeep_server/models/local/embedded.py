@@ -14,7 +14,9 @@ from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.local.prompting import CallSplitter, request_for
 from turnkeep_server.models.local.protocol import Failed, Finished, Ready, Report, Text
 from turnkeep_server.models.model import Draft, ModelError, Prompt
+from turnkeep_server.models.wire.answers import check_answer
 
+_ATTEMPTS = 3
 _CAUSE_CHARACTERS = 500
 
 
@@ -39,6 +41,23 @@ class EmbeddedModel:
             await self._loaded()
 
     async def reply(self, prompt: Prompt, draft: Draft) -> Reply:
+        """Asks again after a reply that is no answer."""
+        tools = [tool.name for tool in prompt.tools]
+        may_be_silent = prompt.messages[-1].role == "tool"
+        for attempt in range(1, _ATTEMPTS + 1):
+            reply = await self._attempt(prompt, draft)
+            try:
+                if reply.stop_reason == v1.STOP_REASON_END_TURN:
+                    check_answer(reply.text, tools, may_be_silent=may_be_silent)
+                return reply
+            except ModelError as error:
+                why = f"{self._name} {error}"
+            if attempt < _ATTEMPTS:
+                await draft.restart(why)
+        message = f"{why} (attempt {_ATTEMPTS} of {_ATTEMPTS})"
+        raise ModelError(v1.ERROR_REASON_PROVIDER_MALFORMED_REPLY, message, retryable=True)
+
+    async def _attempt(self, prompt: Prompt, draft: Draft) -> Reply:
         reply = Reply(self._name)
         splitter = CallSplitter(enabled=bool(prompt.tools) and prompt.tool_choice != "none")
 
@@ -72,9 +91,6 @@ class EmbeddedModel:
             reply.stop_reason = v1.STOP_REASON_MAX_TOKENS
         elif reply.calls:
             reply.stop_reason = v1.STOP_REASON_TOOL_CALLS
-        elif not reply.text:
-            message = f"{self._name} gave an empty reply"
-            raise ModelError(v1.ERROR_REASON_PROVIDER_MALFORMED_REPLY, message, retryable=True)
         return reply
 
     async def close(self) -> None:

@@ -84,11 +84,8 @@ class ReplyStream:
         if reply.stop_reason != v1.STOP_REASON_END_TURN:
             return reply
         may_be_silent = self._follows_a_result and assembly.ending is Ending.NORMAL
-        if answers.is_blank(reply.text) and not may_be_silent:
-            raise failures.malformed("sent an empty reply")
-        names = assembly.tool_names
-        if answers.ends_in_a_written_call(reply.text, {*names, *names.values()}):
-            raise failures.malformed("wrote a tool call as text")
+        names = {*assembly.tool_names, *assembly.tool_names.values()}
+        answers.check_answer(reply.text, names, may_be_silent=may_be_silent)
         return reply
 
     def _read(self, frames: list[bytes]) -> None:

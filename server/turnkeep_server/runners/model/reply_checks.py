@@ -6,12 +6,12 @@ from turnkeep import v1
 from turnkeep_server.base.errors import quoted
 from turnkeep_server.core.log.replies import Reply, RequestedCall
 from turnkeep_server.models.model import Prompt
+from turnkeep_server.models.wire.answers import after_thought
 from turnkeep_server.runners.toolsets import ANY_OBJECT
 from turnkeep_server.schemas.checks import mismatch
 from turnkeep_server.schemas.unwrapping import unwrapped
 
 _OPENING_FENCE = re.compile(r"```[A-Za-z]*\s")
-_THOUGHT = re.compile(r"\s*<(think|thinking)>.*?</\1>", re.DOTALL)
 
 
 async def check_reply(reply: Reply, prompt: Prompt) -> None:
@@ -19,8 +19,7 @@ async def check_reply(reply: Reply, prompt: Prompt) -> None:
     for call in reply.calls:
         call.problem = await _problem_with(call, reply, prompt)
     if prompt.output_schema_json and not reply.calls:
-        thought = _THOUGHT.match(reply.text)
-        answer = reply.text[thought.end() if thought else 0 :].strip()
+        answer = after_thought(reply.text).strip()
         if (fence := _OPENING_FENCE.match(answer)) and answer.endswith("```"):
             answer = answer[fence.end() : -3].strip()
         reply.output_problem = await mismatch(prompt.output_schema_json, answer) or ""
