@@ -107,6 +107,29 @@ async def test_an_entry_allows_what_it_covers_and_no_wider_glob(server):
     assert "gemini" not in caught.value.details()
 
 
+async def test_options_and_web_search_each_need_their_own_entry(guarded, model):
+    allow = """
+        [owners.acme]
+        allow = ["model:*", "option:service_tier", "tool:web_search"]
+        [owners.ops]
+        allow = ["model:*", "tool:*"]
+    """
+    server = await guarded(allow)
+    acme, ops = tenant(server, "acme"), tenant(server, "ops")
+    tier, search = {"provider_options_json": '{"service_tier":"flex"}'}, {"tools": ["web_search"]}
+    for config, field in ((tier, "provider_options_json"), (search, "tools[0]")):
+        with refused("PERMISSION_DENIED", "NOT_ALLOWED", f"config.{field}"):
+            await ops.run(config=config)
+    with refused("PERMISSION_DENIED", "NOT_ALLOWED"):
+        await acme.run(config={"provider_options_json": '{"service_tier":"flex","store":true}'})
+    await acme.run(config={"model": "anthropic:m", **tier, **search})
+    [sent] = model.requests
+    assert (sent.json["service_tier"], sent.may_search) == ("flex", True)
+    with refused("INVALID_ARGUMENT", "UNKNOWN_TOOL") as caught:
+        await ops.run(config={"model": "anthropic:m", "tools": ["web_*"]})
+    assert "matches none" in caught.value.details()
+
+
 async def test_an_entry_that_is_taken_away_binds_old_sessions_and_their_forks(server, guarded):
     session_id = (await tenant(server, "acme").run(config={"tools": ["kb_search"]})).session_id
     await server.stop()

@@ -7,7 +7,8 @@ import pytest
 
 from tests.support.calls import kinds, of_kind, read_all, read_until, refused, tool
 from tests.support.probes import mid_reply, name_of
-from tests.support.scripted import Gate, Say, Use
+from tests.support.scripted import Gate, Say, Use, Verbatim
+from tests.support.scripted.frames import frame
 from turnkeep import v1
 
 ATTEMPT = v1.Attempt(task_id="task", attempt_id="a", dispatch_generation=1)
@@ -42,6 +43,27 @@ async def test_deltas_cross_replicas_while_the_reply_is_written(pair, model):
     deltas = [(delta.offset, delta.text) for delta in of_kind(events, "delta")]
     assert deltas == [(0, "first"), (5, " sécond"), (13, " third")]
     assert [event for event in events if event.sequence] == await here.api.log(session_id)
+
+
+async def test_a_calls_arguments_cross_replicas_while_they_are_written(pair, model):
+    def piece(finish=None, **function):
+        delta = {"tool_calls": [{"index": 0, "function": function}]}
+        return frame({"choices": [{"delta": delta, "finish_reason": finish}]})
+
+    here, there = pair
+    first, second = piece(name="add", arguments='{"é":'), piece(arguments="1")
+    gate, last = Gate(), Gate()
+    model.script(Verbatim(first, gate, second, last, piece("stop", arguments="}")))
+    started = await here.api.Start(task="hi", config={"client_tools": [tool()]})
+    stream = there.api.Watch(session_id=started.session_id)
+    events = await read_until(stream, "tool_call_delta")
+    gate.open()
+    events += await read_until(stream, "tool_call_delta")
+    last.open()
+    deltas = [(d.name, d.offset, d.arguments) for d in of_kind(events, "tool_call_delta")]
+    assert deltas == [("add", 0, '{"é":'), ("add", 6, "1")]
+    reply = (await read_until(stream, "assistant_message"))[-1].assistant_message
+    assert reply.tool_calls[0].arguments_json == '{"é":1}'
 
 
 async def test_a_follower_gets_the_deltas_of_a_later_turn(pair, model):
