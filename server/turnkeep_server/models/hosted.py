@@ -24,7 +24,6 @@ from turnkeep_server.models.quirks.table import Quirks, quirks_of
 from turnkeep_server.models.transport import Connections, Transport, unreachable
 from turnkeep_server.models.wire import history
 from turnkeep_server.models.wire.format import Target
-from turnkeep_server.models.wire.native import Terms
 from turnkeep_server.models.wire.stream import ReplyStream
 
 _MESSAGE_CHARACTERS = 1000
@@ -92,53 +91,64 @@ class HostedModel:
     async def _reply(
         self, prompt: Prompt, draft: Draft, alive: Callable[[], None], claim: MemoryClaim | None
     ) -> Reply:
-        """A provider may pause a long reply. It then takes several requests, read as one."""
+        """Amends the request for as long as a refusal, before the stream or in it, says how."""
         stream = ReplyStream(self.provider.format, draft, prompt)
         request = _Request(prompt, self.learnt.quirks)
-        while True:
-            if claim:
-                claim.holds_body(True)
-            response, request, terms = await self._open(request, alive)
-            async with response:
-                if claim:
-                    claim.holds_body(False)
-                stream.begin(request.quirks)
-                await _read(response, stream, alive, self._connections.merger, claim)
-            pause = stream.end()
-            if pause is None:
-                return stream.reply(self.name, terms)
-            so_far = None if pause.token else stream.as_message(self.name)
-            request = replace(request, so_far=so_far, continuation=pause.token)
-
-    async def _open(
-        self, request: _Request, alive: Callable[[], None]
-    ) -> tuple[aiohttp.ClientResponse, _Request, Terms]:
-        """Sends the request, and amends it for as long as a refusal says how."""
         answers: dict[str, Lesson] = {}  # The last that was tried for each complaint.
-        body, fit = await self._body(request, alive)
         for amendments_left in range(_AMENDMENTS, -1, -1):
             try:
-                response = await self._transport.post(body, alive)
+                fit = await self._stream(request, stream, alive, claim)
                 break
             except ModelError as error:
                 if error.reason not in _AMENDABLE or not amendments_left:
                     raise
-                refused = body
                 complaint = str(error).partition(": ")[2][:_COMPLAINT_CHARACTERS].lower()
-                for amended, lesson in _amendments(request, fit.prompt, complaint):
-                    body, fit = await self._body(amended, alive)
-                    if body != refused:
-                        request, answers[complaint] = amended, lesson
-                        break
-                else:
+                if claim:
+                    claim.holds_body(True)
+                if (amended := await self._amended(request, complaint, alive)) is None:
                     raise
+                request, answers[complaint] = amended
+            await stream.start_again(f"{self.name} refused the request, which has been amended")
         # Every owner shares what is learnt, so it must have worked, and not be one caller's doing.
         if not request.prompt.options_json:
             for lesson in filter(None, answers.values()):
                 self.learnt.quirks = self.learnt.quirks.changed(lesson)
                 log.info("learnt from a model's refusal", model=self.name, about=list(lesson))
         self._log_changes(request.prompt, fit.prompt)
-        return response, request, fit.terms
+        return stream.reply(self.name, fit.terms)
+
+    async def _stream(
+        self,
+        request: _Request,
+        stream: ReplyStream,
+        alive: Callable[[], None],
+        claim: MemoryClaim | None,
+    ) -> Fitted:
+        """A provider may pause a long reply. It then takes several requests, read as one."""
+        while True:
+            if claim:
+                claim.holds_body(True)
+            body, fit = await self._body(request, alive)
+            async with await self._transport.post(body, alive) as response:
+                del body
+                if claim:
+                    claim.holds_body(False)
+                stream.begin(request.quirks)
+                await _read(response, stream, alive, self._connections.merger, claim)
+            if (pause := stream.end()) is None:
+                return fit
+            so_far = None if pause.token else stream.as_message(self.name)
+            request = replace(request, so_far=so_far, continuation=pause.token)
+
+    async def _amended(
+        self, request: _Request, complaint: str, alive: Callable[[], None]
+    ) -> tuple[_Request, Lesson] | None:
+        """The likeliest amendment that changes what is sent."""
+        refused, fit = await self._body(request, alive)
+        for amended, lesson in _amendments(request, fit.prompt, complaint):
+            if (await self._body(amended, alive))[0] != refused:
+                return amended, lesson
+        return None
 
     async def _body(self, request: _Request, alive: Callable[[], None]) -> tuple[bytes, Fitted]:
         prompt, quirks = request.prompt, request.quirks

@@ -43,5 +43,7 @@ class Priced:
         price = await self._price()  # Before the call, so that no paid reply waits for it.
         reply = await self._model.reply(prompt, draft)
         if price is not None:
-            reply.usage.cost_micros = cost_of(reply.usage, price, reply.long_cache_write_tokens)
+            reply.usage.cost_micros = sum(
+                cost_of(bill.usage, price, bill.long_cache_write_tokens) for bill in reply.bills
+            )
         return reply

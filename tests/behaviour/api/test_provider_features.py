@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.calls import of_kind, read_until, refused, tool
-from tests.support.scripted import FORMATS, Fail, Gate, Say, Verbatim, searches
+from tests.support.scripted import FORMATS, Fail, Gate, Say, Use, Verbatim, searches
 from tests.support.scripted.frames import frame
 from turnkeep import v1
 
@@ -106,3 +106,40 @@ async def test_lapsed_reasoning_costs_a_session_one_request(api, model):
         assert result.state == v1.AGENT_STATE_COMPLETED
     assert len(model.requests) == 4
     assert [message.signed for message in model.requests[-1].messages[1::2]] == [False, True]
+
+
+TIERED = """
+[providers.gemini]
+context_windows = { m = 4000 }
+prices.m = { input = 1, output = 0, tiers = [{ above = 3000, input = 100, output = 0 }] }
+"""
+
+
+async def test_a_resumed_replys_prompt_is_not_taken_for_a_longer_one(serve, model):
+    api = (await serve(TIERED)).api
+    paused = {"finishReason": "CONTINUATION", "continuationToken": "dG9r"}
+    first = Verbatim(frame({"candidates": [paused], "usageMetadata": {"promptTokenCount": 2000}}))
+    model.script(first, Say("whole", usage=(2000, 5, 0, 0)))
+    result = await api.run("word " * 1600, config={"model": "gemini:m"})
+    assert (result.usage.input_tokens, result.usage.cost_micros) == (4000, 4000)
+    await api.run("more", session_id=result.session_id)
+    assert of_kind(await api.log(result.session_id), "compacted") == []
+
+
+async def test_a_refused_input_goes_to_the_fallbacks_and_then_out_of_later_prompts(api, model):
+    config = {"model": "anthropic:a", "fallback_models": ["anthropic:b"], "client_tools": [tool()]}
+    model.script(Say("I", finish="refusal"), Say("spare"))
+    answered = await api.run("one", session_key="k", config=config)
+    assert (answered.output, [each.model for each in model.requests]) == ("spare", ["a", "b"])
+
+    refusals = [Say(finish="refusal")] * 2
+    model.script(*refusals, Say(calls=[Use("add")]), *refusals)
+    assert (await api.run("bad", session_key="k")).stop_reason == v1.STOP_REASON_REFUSAL
+    waiting = await api.run("two", session_key="k")
+    await api.answer(waiting.session_id, waiting.pending_tool_calls[0], "a bad result")
+    assert (await api.wait(waiting.session_id)).stop_reason == v1.STOP_REASON_REFUSAL
+    fork = (await api.ForkSession(session_id=waiting.session_id)).session
+    for session_id in (waiting.session_id, fork.session_id):
+        assert (await api.run("three", session_id=session_id)).state == v1.AGENT_STATE_COMPLETED
+        sent = model.requests[-1].body
+        assert b"bad" not in sent and b"one" in sent and b"two" in sent

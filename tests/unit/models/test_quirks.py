@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from structlog.testing import capture_logs
 
-from tests.support.scripted import Fail, Say, Use
+from tests.support.scripted import ErrorFrame, Fail, Say, Use
 from tests.support.scripted.received import Violation
 from tests.support.scripted.refusals import check_roles
 from tests.unit.models.rig import WEATHER, remembered, user
@@ -196,13 +196,15 @@ REFUSALS = [
 ]
 
 
+@pytest.mark.parametrize("in_stream", [False, True])
 @pytest.mark.parametrize(("model", "settings", "refused", "words", "instead"), REFUSALS)
-async def test_one_refusal_is_enough(rig, scripted, model, settings, refused, words, instead):
-    scripted.respond = lambda r: (
-        Fail(400, words) if re.search(refused, r.body.decode()) else Say("a")
-    )
+async def test_one_refusal_is_enough(
+    rig, scripted, model, settings, refused, words, instead, in_stream
+):
+    refusal = Say("half", ErrorFrame(400, words)) if in_stream else Fail(400, words)
+    scripted.respond = lambda r: refusal if re.search(refused, r.body.decode()) else Say("a")
     for _ in range(2):
-        await rig.ask(model, *awkward_history(), **settings)
+        assert (await rig.ask(model, *awkward_history(), **settings)).text == "a"
     assert len(scripted.requests) == 3
     assert instead in rig.sent.body.decode()
 

@@ -192,7 +192,7 @@ async def test_anthropic_input_counts_cache_reads_and_writes(rig, scripted):
     assert reply.usage == v1.Usage(
         input_tokens=112, cached_input_tokens=10, cache_write_tokens=100, output_tokens=5
     )
-    assert reply.long_cache_write_tokens == 40
+    assert reply.bills[0].long_cache_write_tokens == 40
 
 
 async def test_an_error_frame_with_no_envelope_is_still_an_error(rig, scripted):

@@ -197,7 +197,9 @@ class History:
         self._accepted, self._config_answered = len(self.messages), True
         self._asker = message if calls else None
         self._partial = message if reply.partial else None
-        if reply.usage.input_tokens:
+        # The prompt is read and counted again after each pause, and after each search.
+        is_recounted = record.provider.was_resumed or reply.usage.web_searches
+        if reply.usage.input_tokens and not is_recounted:
             self.measured = (
                 len(self.messages),
                 reply.usage.input_tokens + reply.usage.output_tokens,

@@ -25,8 +25,8 @@ class Reply:
     calls: list[RequestedCall] = field(default_factory=list)
     stop_reason: v1.StopReason.ValueType = v1.STOP_REASON_END_TURN
     usage: v1.Usage = field(default_factory=v1.Usage)
-    # The part of `usage.cache_write_tokens` that is kept for an hour, which costs more.
-    long_cache_write_tokens: int = 0
+    # What `usage` is the sum of, from a hosted model. A reply that was paused has several.
+    bills: list["Bill"] = field(default_factory=list)
     citations: list[v1.Citation] = field(default_factory=list)
     stop_detail: str = ""  # The provider's explanation of a refusal.
     # The provider refused the input itself, and would refuse every prompt that still held it.
@@ -40,6 +40,15 @@ class Reply:
     # Set by guards. With `block`, nothing that the model wrote is left, and the turn fails.
     verdicts: Sequence[v1.GuardVerdict] = ()
     block: v1.AgentError | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Bill:
+    """What one request used. Each is priced alone, as its prompt's size picks the rates."""
+
+    usage: v1.Usage
+    # The part of `usage.cache_write_tokens` that is kept for an hour, which costs more.
+    long_cache_write_tokens: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -123,10 +123,10 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
             session, requested.arguments, room
         )
         room -= len(call.arguments_json.encode())
-    provider = None
-    if reply.native or reply.calls:
+    provider, was_resumed = None, len(reply.bills) > 1
+    if reply.native or reply.calls or was_resumed:
         call_ids = [requested.provider_id for requested in reply.calls]
-        provider = ProviderData(native=reply.native, call_ids=call_ids)
+        provider = ProviderData(native=reply.native, call_ids=call_ids, was_resumed=was_resumed)
     output = None
     if reply.output_json or reply.output_problem:
         output = OutputCheck(problem=reply.output_problem)

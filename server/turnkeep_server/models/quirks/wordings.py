@@ -81,7 +81,8 @@ _MEDIUM_IN_TROUBLE = re.compile(
 _ROLE_ORDER = re.compile(
     r"unexpected role|must (alternate|take turns)|(successive|consecutive) .{0,30}(messages|turns)"
     r"|alternat\w+ (between|roles|user|order)|roles? .{0,30}alternat|expected last role"
-    r"|messages in a row|(message|role) order|\b(user|assistant)\b.{0,40}(follow|after).{0,20}\btool\b"
+    r"|messages in a row|(message|role) order"
+    r"|\b(user|assistant)\b.{0,40}(follow|after).{0,20}\btool\b"
 )
 
 

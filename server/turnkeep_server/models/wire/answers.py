@@ -25,7 +25,7 @@ _FENCE = re.compile(r"^ {0,3}(`{3,}+|~{3,}+)[^`\n]*+$", re.MULTILINE)
 
 
 def check_answer(text: str, tools: Collection[str], *, may_be_silent: bool) -> None:
-    """Raises if the text of a reply with no calls is no answer, so that the model is asked again."""
+    """Raises if a reply with no calls is no answer, so that the model is asked again."""
     if _is_blank(text) and not may_be_silent:
         raise malformed("sent an empty reply")
     if ends_in_a_written_call(text, tools):

@@ -76,7 +76,7 @@ class Assembly:
         self.calls: list[OpenCall] = []
         self.parts: list[Part] = []
         self.shows_arguments = True  # Until it is in doubt which call has which index.
-        self.usage = v1.Usage()
+        self.usage = v1.Usage()  # This and the next are of the response that is being read.
         self.long_cache_write_tokens = 0
         self.ending: Ending | None = None
         self.pause: Pause | None = None
@@ -132,11 +132,6 @@ class Assembly:
         if source.is_a_web_page and len(self._sources) < limits.CITATIONS:
             self._sources.append(source)
 
-    def add_usage(self, usage: v1.Usage) -> None:
-        """Takes one response's whole usage. A reply that was paused has several."""
-        for described, count in usage.ListFields():
-            setattr(self.usage, described.name, getattr(self.usage, described.name) + count)
-
     def count(self, size: int) -> None:
         self.size += size
         if self.size > limits.REPLY_BYTES:
@@ -177,8 +172,7 @@ class Assembly:
         return self._mended(text)
 
     def reply(self, model: str, wire_format: str, terms: Terms) -> Reply:
-        reply = Reply(model, self.text(), self.reasoning(), usage=self.usage)
-        reply.long_cache_write_tokens = self.long_cache_write_tokens
+        reply = Reply(model, self.text(), self.reasoning())
         if self.ending is Ending.REFUSED:
             reply.stop_reason = v1.STOP_REASON_REFUSAL
             reply.stop_detail = self._mended(self.stop_detail)

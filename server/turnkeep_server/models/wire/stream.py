@@ -1,13 +1,15 @@
 """Reads a provider's bytes into a reply."""
 
 import contextlib
+import functools
 
 import msgspec
 
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.core.log.messages import Message
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.replies import Bill, Reply
+from turnkeep_server.core.log.state import Tokens
 from turnkeep_server.models.model import Draft, ModelError, Prompt
 from turnkeep_server.models.quirks.table import Quirks
 from turnkeep_server.models.wire import answers, failures, surrogates
@@ -24,17 +26,24 @@ class ReplyStream:
 
     def __init__(self, wire_format: Format, draft: Draft, prompt: Prompt) -> None:
         self._format = wire_format
+        self._draft = draft
+        self._tools = prompt.tools
         self._assembly = Assembly(draft, prompt.tools)
         self._follows_a_result = prompt.messages[-1].role == "tool"
-        self._responses = 0
+        self._bills: list[Bill] = []  # One for each response.
         self._size = 0
+
+    async def start_again(self, why: str) -> None:
+        if self.has_begun:
+            await self._draft.restart(why)
+        self._assembly, self._bills = Assembly(self._draft, self._tools), []
 
     def begin(self, quirks: Quirks) -> None:
         assembly = self._assembly
         assembly.ending, assembly.pause, assembly.closed = None, None, False
+        assembly.usage, assembly.long_cache_write_tokens = v1.Usage(), 0
         self._events = self._format.framing()
         self._reader = self._format.reader(assembly, quirks)
-        self._responses += 1
 
     @property
     def closed(self) -> bool:
@@ -71,7 +80,8 @@ class ReplyStream:
             self._reader.close()
         except _UNREADABLE as error:
             raise failures.malformed(f"sent a reply that cannot be read: {error}") from None
-        return self._assembly.pause if self._responses < limits.REQUESTS_PER_REPLY else None
+        self._bills.append(Bill(self._assembly.usage, self._assembly.long_cache_write_tokens))
+        return self._assembly.pause if len(self._bills) < limits.REQUESTS_PER_REPLY else None
 
     def as_message(self, model: str) -> Message:
         """The reply so far."""
@@ -81,6 +91,9 @@ class ReplyStream:
     def reply(self, model: str, terms: Terms) -> Reply:
         assembly = self._assembly
         reply = assembly.reply(model, self._format.name, terms)
+        reply.bills = self._bills
+        usages = (bill.usage for bill in self._bills)
+        reply.usage = functools.reduce(Tokens.plus, usages, Tokens()).as_usage()
         if reply.stop_reason != v1.STOP_REASON_END_TURN:
             return reply
         may_be_silent = self._follows_a_result and assembly.ending is Ending.NORMAL

@@ -314,8 +314,11 @@ class ProviderData(_message.Message):
 
     NATIVE_FIELD_NUMBER: _builtins.int
     CALL_IDS_FIELD_NUMBER: _builtins.int
+    WAS_RESUMED_FIELD_NUMBER: _builtins.int
     native: _builtins.bytes
     """Signed or encrypted blocks, in the adapter's own encoding."""
+    was_resumed: _builtins.bool
+    """The reply took several requests, so its usage counts the prompt more than once."""
     @_builtins.property
     def call_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The provider's id for each tool call, in order. Empty where it gave none."""
@@ -325,10 +328,11 @@ class ProviderData(_message.Message):
         *,
         native: _builtins.bytes = ...,
         call_ids: _abc.Iterable[_builtins.str] | None = ...,
+        was_resumed: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_ids", b"call_ids", "native", b"native"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["call_ids", b"call_ids", "native", b"native", "was_resumed", b"was_resumed"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

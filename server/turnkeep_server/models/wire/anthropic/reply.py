@@ -198,7 +198,7 @@ class Reader:
         self._cite()
         usage, no_details = self._usage, _Details()
         cached, written = usage.cache_read_input_tokens or 0, usage.cache_creation_input_tokens or 0
-        self._assembly.add_usage(
+        self._assembly.usage.MergeFrom(
             v1.Usage(
                 input_tokens=(usage.input_tokens or 0) + cached + written,
                 output_tokens=usage.output_tokens or 0,
@@ -209,7 +209,7 @@ class Reader:
             )
         )
         for_an_hour = (usage.cache_creation or no_details).ephemeral_1h_input_tokens or 0
-        self._assembly.long_cache_write_tokens += min(for_an_hour, written)
+        self._assembly.long_cache_write_tokens = min(for_an_hour, written)
 
     def _close_server_calls(self) -> None:
         assembly = self._assembly

@@ -171,7 +171,7 @@ class Reader:
         if self._grounding.grounding_chunks:
             for source in sources_of(self._grounding, assembly.text(), self._start):
                 assembly.cite(source)
-        assembly.add_usage(
+        assembly.usage.MergeFrom(
             v1.Usage(
                 input_tokens=usage.prompt_token_count + usage.tool_use_prompt_token_count,
                 output_tokens=usage.candidates_token_count + usage.thoughts_token_count,

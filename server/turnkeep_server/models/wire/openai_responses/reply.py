@@ -183,7 +183,7 @@ class Reader:
                 cache_write_tokens=cache.cache_write_tokens or 0,
                 reasoning_tokens=(usage.output_tokens_details or _Details()).reasoning_tokens or 0,
             )
-            assembly.add_usage(counted)
+            assembly.usage.MergeFrom(counted)
         if self._refused or (response.incomplete_details or _Details()).reason == "content_filter":
             assembly.ending = Ending.REFUSED
         elif kind == "response.incomplete" or response.status == "incomplete":
