@@ -5,6 +5,7 @@ an upgrade or by a replica that still runs beside this one, so those logs are re
 """
 
 import asyncio
+import time
 from contextlib import suppress
 
 from google.protobuf.message import DecodeError
@@ -37,10 +38,10 @@ class TurnListing:
 
     async def page(self, query: TurnQuery) -> tuple[list[v1.TurnSummary], TurnPlace | None, bool]:
         """Some turns, the place that the next page starts before, and whether any are missing."""
-        is_behind = await self._is_behind()
-        if is_behind and query.before is None:
-            await asyncio.wait([self.start_indexing()], timeout=PATIENCE_SECONDS)
-            is_behind = await self._is_behind()
+        deadline = time.monotonic() + (PATIENCE_SECONDS if query.before is None else 0)
+        # A pass that was already under way may have left a log that grew, so one may not do.
+        while (is_behind := await self._is_behind()) and (left := deadline - time.monotonic()) > 0:
+            await asyncio.wait([self.start_indexing()], timeout=left)
         return *await self._store.turns(query), is_behind
 
     async def _is_behind(self) -> bool:

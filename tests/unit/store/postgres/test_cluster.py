@@ -146,7 +146,9 @@ async def test_drafts_come_only_from_the_holder_and_go_with_a_claim_or_release(p
     await holder.cluster.add_drafts({tree.id: pieces[::-1] + pieces, "unknown": pieces})
     await other.cluster.add_drafts({tree.id: [DraftPiece("m", 0, 4, b"not the holder")]})
     await ears.hear("drafts_changed", tree.id)
-    assert await other.cluster.drafts(tree.id, {("m", 0): 1}) == pieces[:2]
+    assert await other.cluster.drafts(tree.id, {("m", 0): 1, ("m", 1): 1}) == pieces[:2]
+    # A call's arguments have a channel that the reader does not know of yet.
+    assert await other.cluster.drafts(tree.id, {("m", 0): 4}) == pieces[2:]
     assert await other.cluster.drafts(tree.id, {("m", 0): 2, ("m", 1): 1}) == pieces[1:2]
     await holder.cluster.drop_drafts(["m"])
     assert await other.cluster.drafts(tree.id, {("m", 0): 0}) == []
