@@ -55,8 +55,21 @@ class Transport:
 
     async def post(self, body: bytes, alive: Callable[[], None]) -> aiohttp.ClientResponse:
         """Returns a successful response, or raises. Any response, a refusal too, calls `alive`."""
+        response = await self._response(body)
+        alive()
+        if response.status in (401, 403) and (identity := self._provider.identity):
+            response.close()
+            await identity.replace_refused()
+            response = await self._response(body)
+            alive()
+        if response.status < 300:
+            return response
+        async with response:
+            raise await _refusal(response)
+
+    async def _response(self, body: bytes) -> aiohttp.ClientResponse:
         try:
-            response = await self._send(body)
+            return await self._send(body)
         except (
             aiohttp.ClientOSError,
             aiohttp.ClientConnectionResetError,
@@ -65,12 +78,7 @@ class Transport:
             if isinstance(error, aiohttp.ClientConnectorError):
                 raise
             # A pooled connection may have been closed by its server, which calls for no back-off.
-            response = await self._send(body)
-        alive()
-        if response.status < 300:
-            return response
-        async with response:
-            raise await _refusal(response)
+            return await self._send(body)
 
     async def _send(self, body: bytes) -> aiohttp.ClientResponse:
         request = await self._provider.request("POST", self._url, body)

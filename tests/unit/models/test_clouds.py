@@ -60,7 +60,9 @@ async def test_calls_share_one_token_which_no_error_shows(rig, clouds, use, tmp_
         assert "/projects/keys-project/locations/global/" in clouds.requests[0].path
 
     secrets = f"dummy-token-1 {AWS_SECRET if model.startswith('bedrock') else ''}"
-    clouds.answers.append(web.json_response({"message": f"you sent {secrets}"}, status=403))
+    clouds.answers += [
+        web.json_response({"message": f"you sent {secrets}"}, status=403) for _ in range(2)
+    ]
     error = await rig.failure(model)
     assert error.reason == v1.ERROR_REASON_PROVIDER_AUTHENTICATION
     assert "you sent [hidden]" in str(error)
@@ -77,6 +79,19 @@ async def test_a_token_that_has_run_out_is_replaced(rig, clouds, use, tmp_path, 
     await rig.ask(model)
     first, second = map(token_of, clouds.requests)
     assert first != second
+
+
+@pytest.mark.parametrize("model", MODELS)
+async def test_a_revoked_token_is_replaced_but_not_at_every_refusal(
+    rig, clouds, use, tmp_path, model
+):
+    use(clouds.environ(tmp_path))
+    clouds.answers.append(web.Response(status=401))
+    assert (await rig.ask(model)).text == "hello"
+    assert [token_of(each) for each in clouds.requests] == ["dummy-token-1", "dummy-token-2"]
+    clouds.answers += [web.Response(status=403), web.Response(status=403)]
+    assert (await rig.failure(model)).reason == v1.ERROR_REASON_PROVIDER_AUTHENTICATION
+    assert clouds.tokens == 2
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -54,6 +54,9 @@ class EntraCredentials:
 
         return Grant(token.expires_on - time.time(), (token.token,), authorize)
 
+    def forget(self) -> None:
+        self._credential = None
+
     def may_pass(self, error: Exception) -> bool:
         status = self._last_status
         return status >= 500 or status == 429 or (self._has_worked and status < 400)

@@ -80,6 +80,9 @@ class AwsCredentials:
         secrets = keys.access_key, keys.secret_key, keys.token or ""
         return Grant(0 if ends_soon else _GRANT_SECONDS, secrets, sign)
 
+    def forget(self) -> None:
+        self._credentials = None
+
     def may_pass(self, error: Exception) -> bool:
         from botocore import exceptions
 

@@ -24,6 +24,7 @@ WAIT_SECONDS = 15
 _RENEW_BEFORE_SECONDS = 300
 _CLOCK_SKEW_SECONDS = 30
 _SECONDS_BETWEEN_TRIES = 1
+_SECONDS_BETWEEN_REPLACEMENTS = 10  # Most refusals are for want of a permission, and come again.
 _DETAIL_CHARACTERS = 2000
 
 
@@ -55,6 +56,9 @@ class Source(Protocol):
 
     def fetch(self) -> Grant: ...
 
+    def forget(self) -> None:
+        """Drops what the library has kept, so that the next `fetch` gets new credentials."""
+
     def may_pass(self, error: Exception) -> bool:
         """Whether `fetch` failed from an outage, rather than for want of good credentials."""
 
@@ -75,7 +79,7 @@ class Identity:
         self.redact = Redactor(self._secrets)
         self._grant: Grant | None = None
         self._earlier_secrets: tuple[str, ...] = ()  # Calls that are under way may still use them.
-        self._renew_at = self._expires_at = 0.0
+        self._renew_at = self._expires_at = self._may_replace_at = 0.0
         self._renewal: asyncio.Task[None] | None = None
         self._failure: tuple[bool, str] | None = None  # Whether it may pass, and what was said.
 
@@ -84,14 +88,27 @@ class Identity:
         now = time.time()
         if now >= self._renew_at and (self._renewal is None or self._renewal.done()):
             self._renewal = asyncio.create_task(self._renew())
-        if self._renewal is not None and now >= self._expires_at:
-            if not (await asyncio.wait([self._renewal], timeout=WAIT_SECONDS))[0]:
-                # Outside its cloud, a library may wait long for an absent metadata server.
-                raise self._error(self._grant is not None, f"no answer in {WAIT_SECONDS} s")
-            if self._failure is not None:
-                raise self._error(*self._failure)
+        if now >= self._expires_at:
+            await self._renewed()
         assert self._grant is not None
         self._grant.authorize(request)
+
+    async def replace_refused(self) -> None:
+        """Gets new credentials, since those that a provider refused may have been revoked."""
+        assert self._renewal is not None
+        if self._renewal.done() and (now := time.time()) >= self._may_replace_at:
+            self._may_replace_at = now + _SECONDS_BETWEEN_REPLACEMENTS
+            self._source.forget()
+            self._renewal = asyncio.create_task(self._renew())
+        await self._renewed()
+
+    async def _renewed(self) -> None:
+        assert self._renewal is not None
+        if not (await asyncio.wait([self._renewal], timeout=WAIT_SECONDS))[0]:
+            # Outside its cloud, a library may wait long for an absent metadata server.
+            raise self._error(self._grant is not None, f"no answer in {WAIT_SECONDS} s")
+        if self._failure is not None:
+            raise self._error(*self._failure)
 
     def close(self) -> None:
         if self._renewal is not None:

@@ -75,6 +75,9 @@ class GoogleCredentials:
             seconds = (credentials.expiry.replace(tzinfo=UTC) - datetime.now(UTC)).total_seconds()
         return Grant(seconds, (credentials.token,), authorize)
 
+    def forget(self) -> None:
+        pass  # Each fetch gets a new token.
+
     def may_pass(self, error: Exception) -> bool:
         from google.auth.exceptions import TransportError
 
