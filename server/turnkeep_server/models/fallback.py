@@ -19,6 +19,14 @@ _PROVIDER_SIDE = (
 )
 
 
+class OverflowsFallback(ModelError):
+    """If the prompt cannot be shortened to fit, the call can still wait for an earlier model."""
+
+    def __init__(self, overflow: ModelError, otherwise: Postponed) -> None:
+        super().__init__(overflow.reason, str(overflow))
+        self.otherwise = otherwise
+
+
 class Fallback:
     """If every model fails, the call waits for the one that may be back first.
 
@@ -42,14 +50,22 @@ class Fallback:
                 why = str(error)
                 if isinstance(error, Postponed):
                     postponed.append(error)
-                elif error.reason not in _PROVIDER_SIDE or (is_last and not (postponed or refusal)):
+                elif postponed and error.reason == v1.ERROR_REASON_CONTEXT_OVERFLOW:
+                    raise OverflowsFallback(error, _soonest(postponed)) from None
+                elif postponed:
+                    continue  # The model that is down may take what this one cannot.
+                elif error.reason not in _PROVIDER_SIDE or (is_last and not refusal):
                     raise
             else:
                 if is_last or not reply.refuses_input:
                     return reply
                 refusal, why = reply, f"{reply.model} refused to answer"
         if postponed:
-            raise min(postponed, key=lambda each: each.wait.seconds)
+            raise _soonest(postponed)
         assert refusal is not None
         await draft.restart(why)
         return replace(refusal, text="", reasoning="", calls=[], native=b"")
+
+
+def _soonest(postponed: Sequence[Postponed]) -> Postponed:
+    return min(postponed, key=lambda each: each.wait.seconds)

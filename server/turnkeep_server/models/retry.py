@@ -22,6 +22,9 @@ ATTEMPTS = 5  # At a failure that waiting does not cure, unless `max_attempts` s
 LONGEST_BACKOFF = 30.0
 LONGEST_SLEEP = 2.0  # A longer back-off postpones the call, so that it holds no task.
 LONGEST_TRYING = 30.0  # So does a failure that comes this long after the call began.
+LONGEST_ATTEMPT = (
+    6 * 3600.0
+)  # Or a provider that sends only keep-alives would hold a turn for ever.
 
 _DOWN, _THROTTLED = v1.ERROR_REASON_PROVIDER_UNAVAILABLE, v1.ERROR_REASON_PROVIDER_RATE_LIMITED
 
@@ -115,8 +118,9 @@ class Retrying:
     async def _attempt(self, prompt: Prompt, draft: Draft) -> Reply:
         health, limit = self._health, self._config.idle_timeout
         sent_at = health.pacing.sent()
+        cut_off = asyncio.get_running_loop().time() + LONGEST_ATTEMPT
         try:
-            async with asyncio.timeout(None) as timeout:
+            async with asyncio.timeout_at(cut_off) as timeout:
                 health.outage.sent(watchdog := Watchdog(timeout, limit))
                 try:
                     reply = await self._model.attempt(prompt, draft, watchdog.alive)
@@ -125,8 +129,9 @@ class Retrying:
                     if watchdog.has_heard and prompt.patience.addresses is not None:
                         prompt.patience.addresses.answered(health.address)
         except TimeoutError:
-            message = f"{self._model.name} sent nothing for {limit:g} s"
-            raise ModelError(_DOWN, message, retryable=True) from None
+            is_endless = timeout.when() == cut_off
+            what = "never ended its reply" if is_endless else f"sent nothing for {limit:g} s"
+            raise ModelError(_DOWN, f"{self._model.name} {what}", retryable=True) from None
         except ModelError as error:
             if error.reason == _THROTTLED:
                 health.pacing.refused(sent_at, error.retry_after or 0)

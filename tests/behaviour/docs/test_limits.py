@@ -91,6 +91,7 @@ FIGURES = {
     "Citations of a reply": [limits.CITATIONS],
     "Connecting to a provider": [transport._CONNECT_SECONDS],
     "A provider's silence": [ProviderConfig().idle_timeout],
+    "One attempt at a model call": [retry.LONGEST_ATTEMPT],
     "A provider's words in an error": [hosted._MESSAGE_CHARACTERS],
     "What is kept of input that overflowed": [history._KEPT],
     "The embedded model's prompt": [prompting.PROMPT_CHARACTERS],

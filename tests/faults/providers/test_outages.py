@@ -1,14 +1,20 @@
 """A turn waits, as a row, while its provider is down or throttling."""
 
 import asyncio
+import io
+import itertools
+import re
 import socket
+import time
 
 import pytest
+from PIL import Image
 
 from tests.support.calls import kind, kinds, of_kind, read_all, read_until, refused
 from tests.support.crashing import crash
 from tests.support.invariants import check_drafts, check_states, check_turns
-from tests.support.scripted import Drop, Fail, Say, ScriptedModel
+from tests.support.plans import Follower, ask, plan
+from tests.support.scripted import Drop, Fail, Gate, Say, ScriptedModel
 from turnkeep import v1
 from turnkeep_server.models import retry
 
@@ -124,6 +130,84 @@ async def test_a_fallback_that_cannot_work_does_not_end_the_wait_for_the_first(s
     stream, _ = await parked(api, config={"fallback_models": ["anthropic:spare"]})
     del model.respond
     assert (await read_all(stream))[-1].turn_finished.result.state == COMPLETED
+
+
+@pytest.mark.parametrize("words", ["The model cannot see images", "prompt is too long"])
+async def test_a_fallback_that_cannot_take_the_prompt_loses_none_of_it(serve, model, words):
+    api = (await serve(PATIENT)).api
+    model.respond = lambda sent: Fail(503) if sent.format == "openai" else Fail(400, words)
+    Image.new("RGB", (1, 1)).save(file := io.BytesIO(), "PNG")
+    picture = {"media_type": "image/png", "data": file.getvalue()}
+    config = {"fallback_models": ["anthropic:small"]}
+    stream, _ = await parked(api, config=config, attachments=[picture])
+    model.respond = lambda sent: Say("seen") if sent.format == "openai" else Fail(400, words)
+    assert (await read_all(stream))[-1].turn_finished.result.output == "seen"
+    assert b"image/png" in model.requests[-1].body
+
+
+async def test_a_summary_keeps_its_progress_when_it_has_to_wait(serve, model):
+    api = (await serve(PATIENT + "\ncontext_windows = { small = 4000 }")).api
+    for n in range(12):
+        await api.run(f"fact{n} " + "word " * 300, session_key="k")
+    allowed = itertools.cycle([True, False])
+
+    def every_other(sent):
+        if not next(allowed):
+            return Fail(429, retry_after=0.1)
+        return Say(" ".join(sorted(set(re.findall(r"fact\d+", sent.body.decode())))))
+
+    model.respond = every_other
+    config = {"model": "anthropic:small", "outage_timeout": {"seconds": 3}}
+    result = await api.run("sum up", session_key="k", config=config)
+    assert set(result.output.split()) == {f"fact{n}" for n in range(12)}, result.error
+    assert of_kind(await api.log(result.session_id), "compacted")
+
+
+async def test_subagents_wait_as_rows_through_a_deploy(serve, model):
+    toml, follow = f'{PATIENT}\n[agents.helper]\ndescription = "Helps."', Follower()
+    model.respond = lambda sent: Fail(503) if sent.last_user_text in ("a", "b") else follow(sent)
+    old = await serve(toml)
+    task = plan(ask("helper", "a", "a"), ask("helper", "b", "b"))
+    stream = old.api.RunStream(task=task, config={"tools": ["agent:helper"]})
+    events = await read_until(stream, lambda event: is_parked(event.child_event.event))
+    await old.stop()
+    model.respond = follow
+    api = (await serve(toml)).api
+    assert (await api.wait(events[0].session_id, timeout=30)).output == "echo: a | echo: b"
+    assert sum(sent.last_user_text == task for sent in model.requests) == 2
+
+
+@pytest.mark.parametrize("is_draining", [False, True])
+async def test_a_call_that_is_due_waits_for_a_server_with_room(serve, model, is_draining):
+    server = await serve(PATIENT, max_running_sessions=1, drain=30)
+    model.script(Fail(429, retry_after=0.3), Say(gate := Gate(), "busy"))
+    _, event = await parked(server.api)
+    await server.api.Start(task="other")
+    await gate.reached()
+    stopping = asyncio.create_task(server.stop()) if is_draining else None
+    # The wake time passes with no event, since nothing may happen at it.
+    await asyncio.sleep(event.state_changed.retry_time.ToMicroseconds() / 1e6 + 0.2 - time.time())
+    assert len(model.requests) == 2
+    gate.open()
+    if stopping:
+        await stopping
+        assert len(model.requests) == 2
+        server = await serve(PATIENT)
+    assert (await server.api.wait(event.session_id, timeout=30)).output == "echo: hi"
+
+
+@pytest.mark.parametrize("words", ["sent nothing for", "never ended its reply"])
+async def test_a_provider_that_hangs_is_waited_out(serve, model, monkeypatch, words):
+    is_silent = "nothing" in words
+    api = (await serve(PATIENT + ('\nidle_timeout = "100ms"' if is_silent else ""))).api
+    if not is_silent:
+        monkeypatch.setattr(retry, "LONGEST_ATTEMPT", 0.1)
+    model.respond = lambda _: Say("half", Gate())
+    stream, event = await parked(api, config={"model": "anthropic:m"})
+    assert words in event.state_changed.wait_detail
+    monkeypatch.undo()
+    del model.respond
+    assert (await read_all(stream))[-1].turn_finished.result.output == "echo: hi"
 
 
 async def test_one_sessions_failures_hold_up_no_other(serve, model):

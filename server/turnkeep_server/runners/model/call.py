@@ -15,7 +15,7 @@ from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.guards.replies import ReplyGuards
 from turnkeep_server.guards.screen import Guards
 from turnkeep_server.models.catalog import Models
-from turnkeep_server.models.fallback import Fallback
+from turnkeep_server.models.fallback import Fallback, OverflowsFallback
 from turnkeep_server.models.model import Model, ModelError, Patience, Postponed, Prompt
 from turnkeep_server.runners.failures import Failures
 from turnkeep_server.runners.model import compaction
@@ -58,7 +58,8 @@ class ModelRunner:
             try:
                 reply = await self._call_model(job, item, writer, memory, guards)
                 outcome = partial(work.model_replied, reply=reply)
-            except (ModelError, Refusal) as failure:
+            except (ModelError, Refusal) as raised:
+                failure = raised.otherwise if isinstance(raised, OverflowsFallback) else raised
                 error = self._failures.error(
                     item, failure.reason, str(failure), failure.detail, retryable=_may_pass(failure)
                 )

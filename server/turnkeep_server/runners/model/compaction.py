@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 from turnkeep import v1
 from turnkeep_server.core.log.messages import Message, clipped
 from turnkeep_server.core.log.state import Tokens
-from turnkeep_server.models.model import Draft, Model, ModelError, Prompt
+from turnkeep_server.models.model import Draft, Model, ModelError, Postponed, Prompt
 
 CHARACTERS_PER_TOKEN = 4
 TOKENS_PER_PICTURE = 1600
@@ -76,34 +77,35 @@ async def compact(
     limit = share if sum(results) > room and max(results) > share else 0
     if not older:
         return Compaction(v1.Compacted(), limit) if limit else None
-    summary, usage = await _summarise(model, older, window, silent, prompt)
-    event = v1.Compacted(summary=summary, through_sequence=older[-1].sequence, usage=usage)
-    return Compaction(event, limit)
+    event = await _summarise(model, older, window, silent, prompt)
+    return Compaction(event, limit if event.through_sequence == older[-1].sequence else 0)
 
 
 def _cut(messages: Sequence[Message], keep: int) -> int:
-    """Never between a call and its result, nor between messages that one event placed."""
     cut, size = 0, 0
     for index in range(len(messages) - 1, 0, -1):
         size += tokens_in(messages[index])
         if cut and size > keep:
             break
-        if (
-            messages[index].role != "tool"
-            and messages[index].sequence > messages[index - 1].sequence
-        ):
+        if _may_part(messages[index - 1], messages[index]):
             cut = index
     return cut
 
 
+def _may_part(before: Message, after: Message) -> bool:
+    """Never between a call and its result, nor between messages that one event placed."""
+    return after.role != "tool" and after.sequence > before.sequence
+
+
 async def _summarise(
     model: Model, older: Sequence[Message], window: int, silent: Draft, whole: Prompt
-) -> tuple[str, v1.Usage]:
+) -> v1.Compacted:
+    """If the provider makes it wait partway, it covers only the messages read until then."""
     at_once = max(SHORTEST_READ, int(window * READ_AT_ONCE) * CHARACTERS_PER_TOKEN)
     longest = min(SUMMARY_CHARACTERS, at_once // 3)
-    transcript = "\n\n".join(clipped(line, at_once // 2) for each in older for line in _lines(each))
-    unread = clipped(transcript, at_once * MOST_READS)
-    summary, tokens, unfinished = "", Tokens(), 0
+    parts = ["\n\n".join(clipped(line, at_once // 2) for line in _lines(each)) for each in older]
+    unread = clipped("\n\n".join(parts), at_once * MOST_READS)
+    summary, tokens, unfinished, read, through = "", Tokens(), 0, 0, older[-1].sequence
     while unread:
         so_far = f"A summary of what came before:\n{summary}\n\n" if summary else ""
         text = f"{so_far}<conversation>\n{unread[:at_once]}\n</conversation>\n\nWrite the summary."
@@ -117,6 +119,11 @@ async def _summarise(
         )
         try:
             reply = await model.reply(prompt, silent)
+        except Postponed:
+            # To begin again after each wait might use up a rate limit's allowance for ever.
+            if not (through := _last_read(older, parts, read)):
+                raise
+            break
         except ModelError as error:
             if error.reason != v1.ERROR_REASON_CONTEXT_OVERFLOW or at_once <= SHORTEST_READ:
                 raise
@@ -126,12 +133,21 @@ async def _summarise(
         tokens = tokens.plus(reply.usage)
         if reply.text.strip() and reply.stop_reason == v1.STOP_REASON_END_TURN:
             summary, unread = clipped(reply.text.strip(), longest), unread[at_once:]
+            read += at_once
         elif (unfinished := unfinished + 1) >= MOST_UNFINISHED:
             text = (
                 "the conversation had to be shortened, and the model wrote no whole summary of it"
             )
             raise ModelError(v1.ERROR_REASON_PROVIDER_MALFORMED_REPLY, text, retryable=True)
-    return summary, tokens.as_usage()
+    return v1.Compacted(summary=summary, through_sequence=through, usage=tokens.as_usage())
+
+
+def _last_read(older: Sequence[Message], parts: Sequence[str], characters: int) -> int:
+    """The sequence of the last message within these characters at which a summary may end, or 0."""
+    ends = accumulate(len(part) + len("\n\n") for part in parts)
+    places = zip(pairwise(older), ends, strict=False)
+    within = (pair[0].sequence for pair, end in places if end <= characters and _may_part(*pair))
+    return max(within, default=0)
 
 
 def _lines(message: Message) -> Iterator[str]:
