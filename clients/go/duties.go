@@ -65,6 +65,8 @@ func newDuties(c *Client, plan *plan, stop context.CancelCauseFunc) *duties {
 func (d *duties) observe(ctx context.Context, event *turnkeepv1.Event) error {
 	look := d.watchesOthers
 	switch kind := event.GetKind().(type) {
+	case *turnkeepv1.Event_UserMessage: // A stream that starts at an answer has missed what came before.
+		look = kind.UserMessage.GetToolCallId() != ""
 	case *turnkeepv1.Event_ToolRequested:
 		look = look || d.answers(kind.ToolRequested.GetCall())
 	case *turnkeepv1.Event_ApprovalRequested:
@@ -88,7 +90,8 @@ func (d *duties) observe(ctx context.Context, event *turnkeepv1.Event) error {
 // answers reports whether the call is this reader's. A stream whose options were merged also
 // declines a call to a tool of an earlier turn, for which it would otherwise wait in vain.
 func (d *duties) answers(call *turnkeepv1.ToolCall) bool {
-	return d.plan.runs(call) || d.plan.inheritsTools && !d.watchesOthers && call.GetOriginSessionId() == ""
+	declines := d.plan.inheritsTools && !d.watchesOthers && call.GetOriginSessionId() == ""
+	return d.plan.runs(call) || declines && !isQuestion(call)
 }
 
 func settle(jobs map[string]context.CancelCauseFunc, callID string) {
@@ -103,7 +106,7 @@ func (d *duties) startPending(ctx context.Context, sessionID, turnID string) err
 	if err != nil {
 		return err
 	}
-	session := status.GetSession()
+	session := withoutBackground(status.GetSession())
 	d.lookedThrough = session.GetLastSequence()
 	if session.GetTurnId() != turnID {
 		return nil
@@ -170,7 +173,20 @@ func warnUnsent(info CallInfo, err error) {
 	slog.Warn("turnkeep: a tool's result could not be sent", "session_id", info.SessionID, "tool_call_id", info.Call.GetId(), "error", err)
 }
 
-func (p *plan) runs(call *turnkeepv1.ToolCall) bool { return p.tools[call.GetName()] != nil }
+func (p *plan) runs(call *turnkeepv1.ToolCall) bool {
+	return p.tools[call.GetName()] != nil && !isQuestion(call)
+}
+
+func isQuestion(call *turnkeepv1.ToolCall) bool { return call.GetQuestion() != "" }
+
+// withoutBackground takes out the calls that outlast their turn, and so its reader.
+func withoutBackground(session *turnkeepv1.Session) *turnkeepv1.Session {
+	if session != nil {
+		session.PendingToolCalls = slices.DeleteFunc(session.PendingToolCalls, (*turnkeepv1.ToolCall).GetBackground)
+		session.PendingApprovals = slices.DeleteFunc(session.PendingApprovals, (*turnkeepv1.ToolCall).GetBackground)
+	}
+	return session
+}
 
 // A standing is a Session or an AgentResult.
 type standing interface {
@@ -190,8 +206,10 @@ func (p *plan) waitsForOthers(turn standing) bool {
 	return len(turn.GetPendingToolCalls()) > 0 || turn.GetState() == turnkeepv1.AgentState_AGENT_STATE_PAUSED
 }
 
-// needsAPerson reports whether that turn waits for an approval or a Resume. A tool's result needs nobody.
+// needsAPerson reports whether that turn waits for an approval, an answer or a Resume. A result needs nobody.
 func needsAPerson(session *turnkeepv1.Session, turnID string) bool {
+	session = withoutBackground(session)
 	isHeld := len(session.GetPendingApprovals()) > 0 || session.GetState() == turnkeepv1.AgentState_AGENT_STATE_PAUSED
-	return isHeld && session.GetTurnId() == turnID
+	asks := slices.ContainsFunc(session.GetPendingToolCalls(), isQuestion)
+	return (isHeld || asks) && session.GetTurnId() == turnID
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
@@ -119,6 +120,8 @@ func newPlan(task string, options []TurnOption) (*plan, error) {
 		p.changes.ClientTools = append(p.changes.ClientTools, tool.Spec)
 		if tool.Spec.GetQueue() != "" {
 			delete(p.tools, tool.Spec.GetName())
+		} else if tool.Spec.GetBackground() {
+			return nil, fmt.Errorf("turnkeep: %s: a background call outlasts its turn; give it a queue", tool.Spec.GetName())
 		}
 	}
 	p.applyChanges()

@@ -15,8 +15,9 @@ import (
 // a [*TurnError]; an interrupted one is no error.
 //
 // If the turn waits for something that was not passed here (a tool, an approver, or a Resume), it
-// is returned with Done false. So is one that is queued behind an approval or a paused turn, with
-// BlockedByTurnId. Answer what is pending, then call Run again with the same [WithRequestID].
+// is returned with Done false. So is one that is queued behind a turn that needs a person, with
+// BlockedByTurnId. Answer what is pending, then call Run again with the same [WithRequestID]. If a
+// pending call has a Question, the user's next message answers it.
 func (c *Client) Run(ctx context.Context, task string, options ...TurnOption) (*turnkeepv1.AgentResult, error) {
 	plan, err := newPlan(task, options)
 	if err != nil {
@@ -140,7 +141,7 @@ func (t *Turn) TurnID() string { return t.ids.Load().GetTurnId() }
 // server are left out. An error is the last thing yielded.
 func (t *Turn) Events() iter.Seq2[*turnkeepv1.Event, error] { return each(t.next) }
 
-// Result reads to the end of the turn, and returns what [Client.Run] would.
+// Result reads to the end of the turn, or to a question, and returns what [Client.Run] would.
 func (t *Turn) Result() (*turnkeepv1.AgentResult, error) {
 	for _, err := range t.Events() {
 		if err != nil {
@@ -160,9 +161,7 @@ func (t *Turn) Interrupt(ctx context.Context, reason string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	request := &turnkeepv1.InterruptRequest{SessionId: ids.GetSessionId(), TurnId: ids.GetTurnId(), Reason: reason}
-	response, err := t.client.Runtime().Interrupt(ctx, request)
-	return response.GetInterrupted(), err
+	return t.client.Interrupt(ctx, ids.GetSessionId(), ids.GetTurnId(), reason)
 }
 
 // Close stops reading, and cancels the turn's tools. The turn goes on, unless its request had

@@ -65,8 +65,9 @@ type AgentRuntimeServiceClient interface {
 	// running. FAILED_PRECONDITION if the session is stopped or the provider not set up; ABORTED by `on_busy` or
 	// `attempt`; ALREADY_EXISTS for a `request_id` that was used with other content.
 	Run(ctx context.Context, in *RunRequest, opts ...grpc.CallOption) (*RunResponse, error)
-	// Starts a turn and streams its events through `turn_finished`, staying open while it waits. A stream that is cut
-	// short ends with an error, never with OK. Refused as `Run` is.
+	// Starts a turn and streams its events through `turn_finished`, staying open while it waits. It ends sooner only
+	// if all that the turn waits for is an answer to `ask_user`. A stream that is cut short ends with an error, never
+	// with OK. Refused as `Run` is.
 	RunStream(ctx context.Context, in *RunStreamRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RunStreamResponse], error)
 	// Starts a turn, and returns once it is stored. Refused as `Run` is.
 	Start(ctx context.Context, in *StartRequest, opts ...grpc.CallOption) (*StartResponse, error)
@@ -492,8 +493,9 @@ type AgentRuntimeServiceServer interface {
 	// running. FAILED_PRECONDITION if the session is stopped or the provider not set up; ABORTED by `on_busy` or
 	// `attempt`; ALREADY_EXISTS for a `request_id` that was used with other content.
 	Run(context.Context, *RunRequest) (*RunResponse, error)
-	// Starts a turn and streams its events through `turn_finished`, staying open while it waits. A stream that is cut
-	// short ends with an error, never with OK. Refused as `Run` is.
+	// Starts a turn and streams its events through `turn_finished`, staying open while it waits. It ends sooner only
+	// if all that the turn waits for is an answer to `ask_user`. A stream that is cut short ends with an error, never
+	// with OK. Refused as `Run` is.
 	RunStream(*RunStreamRequest, grpc.ServerStreamingServer[RunStreamResponse]) error
 	// Starts a turn, and returns once it is stored. Refused as `Run` is.
 	Start(context.Context, *StartRequest) (*StartResponse, error)

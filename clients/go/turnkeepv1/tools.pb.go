@@ -302,7 +302,9 @@ type ToolCall struct {
 	// If a guard has asked that it be approved, the reason to show the approver.
 	ApprovalReason string `protobuf:"bytes,10,opt,name=approval_reason,json=approvalReason,proto3" json:"approval_reason,omitempty"`
 	// Once it is handed out: whether the session's end user may answer it, as for `ask_user` and a `for_user` tool.
-	ForUser       bool `protobuf:"varint,11,opt,name=for_user,json=forUser,proto3" json:"for_user,omitempty"`
+	ForUser bool `protobuf:"varint,11,opt,name=for_user,json=forUser,proto3" json:"for_user,omitempty"`
+	// For the built-in `ask_user`, from `tool_requested` on: what to ask your user, whose next message answers it.
+	Question      string `protobuf:"bytes,12,opt,name=question,proto3" json:"question,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -412,6 +414,13 @@ func (x *ToolCall) GetForUser() bool {
 		return x.ForUser
 	}
 	return false
+}
+
+func (x *ToolCall) GetQuestion() string {
+	if x != nil {
+		return x.Question
+	}
+	return ""
 }
 
 // What a call would do: run a command, or touch files.
@@ -683,7 +692,7 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"background\x18\t \x01(\bR\n" +
 	"background\x12\x19\n" +
 	"\bfor_user\x18\n" +
-	" \x01(\bR\aforUser\"\xa5\x03\n" +
+	" \x01(\bR\aforUser\"\xc1\x03\n" +
 	"\bToolCall\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12%\n" +
@@ -699,7 +708,8 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"background\x12'\n" +
 	"\x0fapproval_reason\x18\n" +
 	" \x01(\tR\x0eapprovalReason\x12\x19\n" +
-	"\bfor_user\x18\v \x01(\bR\aforUser\"o\n" +
+	"\bfor_user\x18\v \x01(\bR\aforUser\x12\x1a\n" +
+	"\bquestion\x18\f \x01(\tR\bquestion\"o\n" +
 	"\x06Action\x12\x18\n" +
 	"\acommand\x18\x01 \x01(\tR\acommand\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\tR\tdirectory\x12-\n" +

@@ -34,6 +34,7 @@ class FunctionTool:
         sticky: bool = False,
         idempotent: bool = False,
         sequential: bool = False,
+        background: bool = False,
         exclude: Collection[str] = (),
     ) -> None:
         import docstring_parser
@@ -82,6 +83,7 @@ class FunctionTool:
             sticky=sticky,
             idempotent=idempotent,
             sequential=sequential,
+            background=background,
         )
         if timeout is not None:
             length = timeout if isinstance(timeout, timedelta) else timedelta(seconds=timeout)

@@ -1,4 +1,5 @@
 import type { DescMethodUnary, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
+import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 import type { Client as Stub } from "@connectrpc/connect";
 import { type CallOptions, type ClientOptions, Connection } from "./connection.js";
 import { Claims } from "./duties.js";
@@ -9,12 +10,19 @@ import {
   AgentRuntimeService,
   type Event,
   type ListTurnsRequestSchema,
+  type StartResponse,
   ToolWorkerService,
   type TurnSummary,
   type WatchFeedResponse,
 } from "./gen/v1.js";
 import { watching } from "./rejoin.js";
-import { plan, type RetryOptions, type StreamOptions, type TurnOptions } from "./request.js";
+import {
+  plan,
+  type RetryOptions,
+  type StartOptions,
+  type StreamOptions,
+  type TurnOptions,
+} from "./request.js";
 import { runRetry } from "./retry-turn.js";
 import type { Tool } from "./tool.js";
 import { runTurn, Turn } from "./turn.js";
@@ -50,8 +58,8 @@ export class Client implements AsyncDisposable {
 
   /**
    * Runs a turn to its end, with its tools and approvals. Throws `TurnFailedError` if it fails.
-   * If it waits for something that was not passed here, it is returned with `done` false. So is
-   * one that is queued behind an approval or a paused turn, with `blockedByTurnId`.
+   * If it asks a `question`, or waits for something that was not passed here, it is returned with
+   * `done` false. So is one that is queued behind a turn that needs a person, with `blockedByTurnId`.
    */
   async run(task: string, options: TurnOptions = {}): Promise<AgentResult> {
     return runTurn(this.#connection, plan(task, options), this.#claims);
@@ -60,6 +68,21 @@ export class Client implements AsyncDisposable {
   /** A turn to iterate over. It starts, and its tools run, as it is read. */
   stream(task: string, { abortOnCancel, ...options }: StreamOptions = {}): Turn {
     return new Turn(this.#connection, plan(task, options), this.#claims, { abortOnCancel });
+  }
+
+  /** Stores a turn, to run now or at `startTime`, and does not wait for it. */
+  async start(task: string, { startTime, ...options }: StartOptions = {}): Promise<StartResponse> {
+    const { fields, tools, approve, signal } = plan(task, options);
+    if (approve || [...tools.values()].some(({ spec }) => !spec.queue)) {
+      throw new TypeError("start waits for nothing, so it takes only workers' tools");
+    }
+    const request = { ...fields, startTime: startTime && timestampFromDate(startTime) };
+    return this.call("start", request, { signal });
+  }
+
+  /** Ends that turn, or withdraws it if it has not begun. False if it had already ended. */
+  async interrupt(sessionId: string, turnId: string, reason = ""): Promise<boolean> {
+    return (await this.call("interrupt", { sessionId, turnId, reason })).interrupted;
   }
 
   /** As `run`, but goes on from a failed or interrupted turn. */

@@ -53,15 +53,26 @@ export class Claims {
 
 /** Whether the turn waits, and only for what this program cannot give. */
 export function waitsForOthers(turn: Session | AgentResult, { tools, approve }: Plan): boolean {
-  if (turn.pendingToolCalls.some((call) => tools.has(call.name))) return false;
+  if (turn.pendingToolCalls.some((call) => tools.has(call.name) && !call.question)) return false;
   if (turn.pendingApprovals.length) return !approve;
   return turn.pendingToolCalls.length > 0 || turn.state === AgentState.PAUSED;
 }
 
-/** Whether that turn waits for an approval or a `Resume`. A tool's result needs nobody. */
+/** Whether that turn waits for an approval, an answer or a `Resume`. A result needs nobody. */
 export function needsAPerson(session: Session | undefined, turnId: string): boolean {
   if (session?.turnId !== turnId) return false;
-  return session.pendingApprovals.length > 0 || session.state === AgentState.PAUSED;
+  const { state, pendingApprovals, pendingToolCalls } = withoutBackground(session);
+  const asks = pendingToolCalls.some((call) => call.question);
+  return asks || pendingApprovals.length > 0 || state === AgentState.PAUSED;
+}
+
+/** Background calls outlast their turn, and so its reader. */
+function withoutBackground(session: Session): Session {
+  return {
+    ...session,
+    pendingToolCalls: session.pendingToolCalls.filter((call) => !call.background),
+    pendingApprovals: session.pendingApprovals.filter((call) => !call.background),
+  };
 }
 
 /**
@@ -107,6 +118,8 @@ export class Duties {
     const forOthersToo = this.#untilOthersNeeded;
     if (sequence <= this.#lookedThrough) return false;
     switch (kind.case) {
+      case "userMessage": // A stream that starts at an answer has missed what came before.
+        return Boolean(kind.value.toolCallId);
       case "toolRequested":
         return forOthersToo || Boolean(kind.value.call && this.#toolFor(kind.value.call));
       case "approvalRequested":
@@ -125,25 +138,27 @@ export class Duties {
     this.#lookedThrough = session?.lastSequence ?? 0n;
     if (session?.turnId !== turnId || signal.aborted) return undefined;
     const { approve } = this.#plan;
-    for (const call of session.pendingToolCalls) {
+    const turn = withoutBackground(session);
+    for (const call of turn.pendingToolCalls) {
       const tool = this.#toolFor(call);
       if (!tool || !this.#claims.take(call.id)) continue;
       const running = this.#begin(`run ${call.id}`, (own) => this.#run(sessionId, call, tool, own));
       this.#connection.keep(running);
     }
-    for (const call of session.pendingApprovals) {
+    for (const call of turn.pendingApprovals) {
       if (!approve || this.#asked.has(call.id)) continue;
       this.#asked.add(call.id);
       void this.#begin(`ask ${call.id}`, (own) => this.#ask(sessionId, call, approve, own));
     }
-    return session;
+    return turn;
   }
 
   /**
    * Undefined if the call is not this reader's. A stream whose options were merged declines a
    * call to a tool of an earlier turn, for which it would otherwise wait in vain.
    */
-  #toolFor({ name, originSessionId }: ToolCall): Tool | undefined {
+  #toolFor({ name, originSessionId, question }: ToolCall): Tool | undefined {
+    if (question) return undefined;
     const declines = this.#plan.inheritsTools && !this.#untilOthersNeeded && !originSessionId;
     return this.#plan.tools.get(name) ?? (declines ? absent(name) : undefined);
   }

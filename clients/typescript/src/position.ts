@@ -13,7 +13,7 @@ import {
 export class Position {
   sessionId = "";
   turnId = "";
-  /** Whether a turn's own stream has had its last event. */
+  /** Whether the stream has had its last event. */
   finished = false;
   /** Its `afterSequence` moves on, so sending it again rejoins. */
   readonly #request: { afterSequence: bigint; skipDeltas: boolean };

@@ -44,6 +44,7 @@ export async function* rejoining(
             yield fresh;
           }
         }
+        position.finished = true; // A turn's stream also ends at a question.
         return;
       } catch (failure) {
         if (position.finished) return;

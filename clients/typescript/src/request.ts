@@ -41,6 +41,11 @@ export interface StreamOptions extends TurnOptions {
   abortOnCancel?: boolean;
 }
 
+export interface StartOptions extends Omit<TurnOptions, "handlers" | "approve"> {
+  /** By default, now. */
+  startTime?: Date;
+}
+
 /** `contextJson` is only for your own tools: the server has kept the turn's. */
 export interface RetryOptions
   extends Omit<
@@ -72,6 +77,11 @@ export function plan(task: string, options: TurnOptions): Plan {
   const { $typeName: _, ...fields } = create(RunRequestSchema, { ...given, task });
   fields.requestId ||= randomUUID();
   const offered = tools.filter((each) => typeof each !== "string");
+  for (const { spec } of offered) {
+    if (spec.background && !spec.queue) {
+      throw new TypeError(`${spec.name}: a background call outlasts its turn; give it a queue`);
+    }
+  }
   applyChanges(
     fields,
     create(AgentConfigSchema, {

@@ -31,6 +31,8 @@ export interface ToolDefinition<Input> {
   idempotent?: boolean;
   /** A reply's calls to the tools that set this run one at a time, in order. */
   sequential?: boolean;
+  /** The turn goes on without the result, which starts a new one. It needs a `queue`. */
+  background?: boolean;
 }
 
 export interface Tool {
@@ -46,8 +48,10 @@ export class ToolError extends Error {
 
 /** Describes a typed function for a model. */
 export function tool<Input = unknown>(definition: ToolDefinition<Input>): Tool {
-  const { name, description, input, timeoutMs, queue, sticky, idempotent, sequential } = definition;
-  const spec = create(ToolSpecSchema, { name, description, queue, sticky, idempotent, sequential });
+  const { name, description, input, timeoutMs } = definition;
+  const { queue, sticky, idempotent, sequential, background } = definition;
+  const handling = { queue, sticky, idempotent, sequential, background };
+  const spec = create(ToolSpecSchema, { name, description, ...handling });
   if (input) spec.inputSchemaJson = schemaJson(name, input);
   if (timeoutMs !== undefined) spec.timeout = durationFromMs(timeoutMs);
   return {

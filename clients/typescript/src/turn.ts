@@ -78,7 +78,7 @@ export class Turn implements AsyncIterable<Event>, AsyncDisposable {
     }
   }
 
-  /** Reads the turn to its end. Throws `TurnFailedError` if it fails. */
+  /** Reads the turn to its end, or to a question. Throws `TurnFailedError` if it fails. */
   async result(): Promise<AgentResult> {
     for await (const _ of this.#events);
     if (!this.#position.finished) throw closed("turn's stream");

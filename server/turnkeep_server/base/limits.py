@@ -28,6 +28,7 @@ BACKGROUND_CALLS = 100
 # With no message from a caller or a schedule between them, so that no agent runs for ever.
 FOLLOW_UPS_IN_A_ROW = 30
 BACKGROUND_CALLS_IN_A_ROW = 200
+BACKGROUND_CRASHES = 2
 WAITING_MESSAGES = 1000
 ITERATIONS = 10_000
 FALLBACK_MODELS = 8

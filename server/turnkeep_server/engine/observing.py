@@ -80,8 +80,9 @@ class Observer:
             return
         outcome = v1.AgentState.Name(result.state).removeprefix("AGENT_STATE_").lower()
         now = change.now
+        began = now if turn.delay else turn.admit_time  # It was withdrawn before its time.
         if self._metrics is not None and result.session_id == change.tree.root_id:
-            self._metrics.turn_ended(outcome, error, (now - turn.admit_time) / SECOND)
+            self._metrics.turn_ended(outcome, error, (now - began) / SECOND)
         if self._metrics is not None and turn.is_consult and turn.ran_with is not None:
             self._metrics.cli_answered(turn.ran_with.backend, result.usage)
         if self._tracer is None or turn.trace is None or not (own := traces.of_turn(turn)):
@@ -95,7 +96,7 @@ class Observer:
             names.TURN_ID: turn.id,
             names.OWNER: session.origin.owner,
             names.OUTCOME: outcome,
-            names.WAITED: max((turn.start_time or now) - turn.admit_time, 0) / SECOND,
+            names.WAITED: max((turn.start_time or now) - began, 0) / SECOND,
         }
         agent = config.agent_id or config.backend
         provider, model = names.provider_and_model(config.model)
@@ -105,7 +106,7 @@ class Observer:
         known[names.USER] = session.origin.user_id
         attributes |= {name: value for name, value in known.items() if value}
         name = f"{names.INVOKE_AGENT} {agent}".rstrip()
-        span = Span(name, own, turn.trace.span_id, turn.admit_time, now, attributes)
+        span = Span(name, own, turn.trace.span_id, began, now, attributes)
         span.error, span.why = error, result.error.message
         self._tracer.emit(span)
 

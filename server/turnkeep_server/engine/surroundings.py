@@ -34,12 +34,17 @@ class Surroundings:
             may_revoke=may_revoke,
         )
         is_busy = bool(lease or (live.head.version and work.in_flight(tree.root, tree.session)))
+        in_background = bool(
+            live.head.version
+            and tree.root.background
+            and not work.is_turn_at_work(tree.root, tree.session)
+        )
         return Circumstances(
             now=self._store.now(),
             agents=self._agents,
             draft=live.freeze_draft,
             heartbeats=live.heartbeats,
-            **heads.standing(live.head, is_busy, decider)._asdict(),
+            **heads.standing(live.head, is_busy, decider, in_background=in_background)._asdict(),
         )
 
     async def read_heartbeats(self, live: LiveTree) -> None:

@@ -26,7 +26,7 @@ SESSION_TOOLS = dict(
             ASK_USER,
             "Asks the user a question, and waits for the answer. Use it only for what you need in "
             "order to go on.",
-            question={"type": "string", "minLength": 1},
+            question={"type": "string", "minLength": 1, "maxLength": limits.NOTE_CHARACTERS},
         ),
         _tool(
             FOLLOW_UP,

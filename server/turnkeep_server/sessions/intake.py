@@ -145,11 +145,14 @@ class Intake:
                 )
                 if check_turn is not None:
                     check_turn(session, message.turn_id)
-                answers = (r.event for r in change.records() if r.event.user_message.tool_call_id)
+                own = (each.event for each in change.records() if each.event.turn_id == turn_id)
+                answers = (event for event in own if event.user_message.tool_call_id)
                 return turn_id, session.sequence, next((each.sequence for each in answers), 0)
 
             def receipt(outcome: tuple[str, int, int]) -> Receipt:
-                return Receipt(caller.request_id, digest, session_id, outcome[0])
+                turn_id, _, answered_at = outcome  # A repeat's stream must start there too.
+                place = f"{turn_id}@{answered_at}" if answered_at else turn_id
+                return Receipt(caller.request_id, digest, session_id, place)
 
             command = Command(decide, receipt if caller.request_id else None)
             room = self._users.admitting(caller.owner, user.id, session_id) if user else _NO_LIMIT
@@ -184,9 +187,12 @@ class Intake:
         async with self._engine.opened(caller.owner, receipt.session_id) as live:
             folded = live.folded(receipt.session_id)
             require_same(receipt, target.user_id in ("", folded.state.origin.user_id))
-            require_same(receipt, message.attempt in folded.ledger.turns[receipt.turn_id].attempts)
+            turn_id, _, answered_at = receipt.turn_id.partition("@")
+            require_same(receipt, message.attempt in folded.ledger.turns[turn_id].attempts)
             check_cursor(folded.state, target.cursor)
-            return self._admitted(live, receipt.session_id, receipt.turn_id, folded.state.sequence)
+            return self._admitted(
+                live, receipt.session_id, turn_id, folded.state.sequence, int(answered_at or 0)
+            )
 
     def _refuse_if_draining(self, message: Incoming) -> None:
         # A peer's message is part of a call in flight, which a draining server finishes.

@@ -94,8 +94,9 @@ class Queries:
 
     async def calls_with_workers(self, owner: str, session_id: str) -> list[v1.ToolCall]:
         async with self._engine.opened(owner, session_id) as live:
-            turn = live.folded(session_id).state.active
-            return turn.calls_in(Phase.WITH_WORKER) if turn else []
+            session = live.folded(session_id).state
+            turns = (*session.open_turns, *session.background)
+            return [call for turn in turns for call in turn.calls_in(Phase.WITH_WORKER)]
 
     async def blob(self, owner: str, session_id: str, session_key: str, blob_id: str) -> bytes:
         if not session_id and session_key:

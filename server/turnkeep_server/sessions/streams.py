@@ -11,6 +11,7 @@ from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.core.log import lifecycle, views
 from turnkeep_server.core.log.records import set_time
 from turnkeep_server.core.log.tree import Folded
+from turnkeep_server.core.rules.questions import waits_only_for_answers
 from turnkeep_server.engine.engine import Engine
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.engine.trees import Trees
@@ -40,8 +41,9 @@ class Streams:
     def stream_turn(
         self, turn: Admitted, send: Send, *, after: int, deltas: bool
     ) -> Awaitable[None]:
-        live, session_id = turn.live, turn.session_id
-        span = live.tree.sessions[session_id].ledger.turns[turn.turn_id]
+        live, session_id, tree = turn.live, turn.session_id, turn.live.tree
+        folded = tree.sessions[session_id]
+        span = folded.ledger.turns[turn.turn_id]
         cursor = Cursor(
             self._store,
             live,
@@ -51,7 +53,14 @@ class Streams:
             deltas=deltas,
             turn_id=turn.turn_id,
         )
-        return self._stream(live, session_id, cursor, send, deltas, lambda: bool(span.last))
+
+        def is_over() -> bool:
+            # A reader must be free to send the answer, which has a stream of its own.
+            session = folded.state
+            is_active = session.active is not None and session.active.id == turn.turn_id
+            return bool(span.last) or (is_active and waits_only_for_answers(session, tree.session))
+
+        return self._stream(live, session_id, cursor, send, deltas, is_over)
 
     async def watch(
         self, owner: str, session_id: str, send: Send, *, after: int, follow: bool, deltas: bool

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.calls import kinds, of_kind
+from tests.support.calls import kinds, of_kind, tool
 from tests.support.effects import TOOLS
 from tests.support.plans import calling, ending, plan, use
 from tests.support.scripted import FORMATS, ErrorFrame, Fail, Say
@@ -104,6 +104,14 @@ async def test_huge_results_are_capped_with_a_marker(api, model, small, name, si
     whole = stored.content_blob_id and await api.blob(result.session_id, stored.content_blob_id)
     assert len(whole or stored.content) == sizes[0]
     await talk(api, f"openai:{name}", ["next"])
+
+
+async def test_a_background_calls_huge_result_is_capped_too(api, model, small):
+    config = {"model": "openai:known", "client_tools": [tool("look", background=True)]}
+    done = await api.run(plan(use("look")), config=config)
+    await api.answer(done.session_id, done.tool_calls[0], "x" * 100_000)
+    assert ending(await api.wait(done.session_id)) == "COMPLETED"
+    assert "was cut" in model.requests[-1].messages[-1].text
 
 
 @pytest.mark.parametrize("name", ["known", "unknown"])

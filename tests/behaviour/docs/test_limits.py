@@ -54,8 +54,12 @@ FIGURES = {
     "Results in one `SubmitToolResult`": [limits.RESULTS_PER_REQUEST],
     "Delayed turns of a session": [limits.DELAYED_TURNS],
     "Follow-ups of a session": [limits.FOLLOW_UPS_WAITING, limits.FOLLOW_UPS_IN_A_ROW],
-    "A follow-up's note": [limits.NOTE_CHARACTERS],
-    "Background calls of a session": [limits.BACKGROUND_CALLS, limits.BACKGROUND_CALLS_IN_A_ROW],
+    "A follow-up's note, or a question to the user": [limits.NOTE_CHARACTERS],
+    "Background calls of a session": [
+        limits.BACKGROUND_CALLS,
+        limits.BACKGROUND_CALLS_IN_A_ROW,
+        limits.BACKGROUND_CRASHES,
+    ],
     "Messages waiting in a session": [limits.WAITING_MESSAGES],
     "Depth of JSON": [schema_limits.MAX_DEPTH],
     "CPU for one schema check": [

@@ -3,9 +3,10 @@
 import pytest
 
 from tests.behaviour.over_time.waits import next_result, texts
+from tests.support import tenants
 from tests.support.calls import kinds, of_kind, refused, tool
 from tests.support.crashing import crash
-from tests.support.plans import allow, ask, plan, use
+from tests.support.plans import allow, ask, calling, plan, use
 from turnkeep import v1
 from turnkeep_server.base import limits
 
@@ -141,3 +142,28 @@ async def test_past_a_limit_or_in_a_subagent_the_turn_waits_as_usual(serve, monk
     session = await api.status(waiting.session_id)
     assert sorted(call.background for call in session.pending_tool_calls) == [False, True]
     assert session.state == v1.AGENT_STATE_WAITING_TOOL
+
+
+async def test_a_worker_may_read_a_background_calls_large_arguments(serve):
+    server = await serve(tenants.TOML, environ=tenants.ENVIRON)
+    task = plan(use("refund", note="x" * limits.INLINE_FIELD_BYTES))
+    done = await tenants.tenant(server, "acme").run(task, config=refunds(queue="q"))
+    worker = tenants.tenant(server, "acme", "work")
+    taken = await worker.PollToolCall(queue="q")
+    assert b"xxx" in await worker.blob(done.session_id, taken.call.arguments_blob_id)
+
+
+async def test_a_tool_that_the_server_keeps_dying_in_leaves_the_background(
+    serve, effects, model, monkeypatch
+):
+    monkeypatch.setattr(limits, "BACKGROUND_CRASHES", 1)
+    first = await serve(SLOW)
+    session_id = await effects.start(first.api, plan(use("act")))
+    await first.api.wait(session_id)
+    await effects.next()
+    model.script(calling("act"))
+    await crash(first)
+    api = (await serve(SLOW)).api
+    await effects.next()
+    session = await api.status(session_id)
+    assert (session.state, session.background_calls) == (v1.AGENT_STATE_TOOL_CALLING, 0)

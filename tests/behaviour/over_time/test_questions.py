@@ -1,9 +1,7 @@
 """`ask_user`: the next ordinary message answers the question."""
 
-import json
-
 from tests.behaviour.over_time.waits import after, texts
-from tests.support.calls import kinds, read_all, refused, tool
+from tests.support.calls import kinds, of_kind, read_all, read_until, refused, tool
 from tests.support.plans import ask, ending, plan, use
 from turnkeep import v1
 
@@ -15,7 +13,7 @@ async def test_the_next_message_answers_once_and_the_same_turn_goes_on(serve, mo
     first = await serve()
     waiting = await first.api.run(QUESTION, config=ASKS, session_key="k")
     assert waiting.state == v1.AGENT_STATE_WAITING_TOOL
-    assert json.loads(waiting.pending_tool_calls[0].arguments_json) == {"question": "Which order?"}
+    assert waiting.pending_tool_calls[0].question == "Which order?"
     await first.stop()
 
     api = (await serve()).api
@@ -26,6 +24,7 @@ async def test_the_next_message_answers_once_and_the_same_turn_goes_on(serve, mo
     events = await read_all(api.RunStream(**answer, on_busy=v1.ON_BUSY_REJECT))
     assert kinds(events)[:2] == ["user_message", "tool_finished"]
     assert events[0].user_message.tool_call_id == waiting.pending_tool_calls[0].id
+    assert (await read_all(api.RunStream(**answer)))[0] == events[0]
     result = await api.run(**answer)
     assert (result.turn_id, result.output, result.iterations) == (waiting.turn_id, "order 7", 2)
     assert texts(model) == [QUESTION, "", "order 7"]
@@ -55,3 +54,22 @@ async def test_a_callers_own_tool_of_that_name_takes_no_message_for_its_result(a
     waiting = await api.run(QUESTION, config={"client_tools": [tool("ask_user")]})
     queued = await api.run("order 7", session_id=waiting.session_id)
     assert queued.blocked_by_turn_id == waiting.turn_id
+
+
+async def test_a_stream_ends_once_only_questions_are_left_and_interrupts_nothing(serve):
+    api = (await serve('[agents.helper]\ntools = ["ask_user"]')).api
+    task = plan(ask("helper", QUESTION), use("ask_user", question="Why?"), use("look"))
+    config = {"tools": ["ask_user", "agent:helper"], "client_tools": [tool("look")]}
+    stream = api.RunStream(task=task, config=config, session_key="k", abort_on_cancel=True)
+    events = []
+    for _ in range(3):
+        events += await read_until(stream, "tool_requested")
+    (look,) = (each.call for each in of_kind(events, "tool_requested") if not each.call.question)
+    await api.answer(events[0].session_id, look, "seen")
+    rest = kinds(await read_all(stream))
+    assert "tool_finished" in rest and "turn_finished" not in rest
+
+    first = await read_all(api.RunStream(task="because", session_key="k"))
+    assert "turn_finished" not in kinds(first)
+    last = await read_all(api.RunStream(task="order 7", session_key="k"))
+    assert last[-1].turn_finished.result.output == "order 7 | because | seen"

@@ -95,6 +95,8 @@ class Duties:
 
     def _answers(self, call: v1.ToolCall) -> bool:
         """With its function or, where nobody else is expected to, with an error."""
+        if call.question or call.background:
+            return False
         return call.name in self.tools or (self._decline_unknown and call.name not in self._offered)
 
     def should_look(self, event: v1.Event, *, for_others_too: bool) -> bool:
@@ -102,6 +104,8 @@ class Duties:
         if event.sequence <= self._looked_through:
             return False
         kind = event.WhichOneof("kind")
+        if kind == "user_message":  # A stream that starts at an answer has missed what came before.
+            return bool(event.user_message.tool_call_id)
         if kind == "tool_requested":
             return for_others_too or self._answers(event.tool_requested.call)
         if kind == "approval_requested":
@@ -113,7 +117,7 @@ class Duties:
     def look(self, session: v1.Session, turn_id: str) -> v1.Session:
         """What the session has pending for this turn: nothing, if it has gone on to another."""
         self._looked_through = session.last_sequence
-        return session if session.turn_id == turn_id else v1.Session()
+        return _pending_for(session, turn_id)
 
     def claim_tool_calls(self, session: v1.Session) -> list[v1.ToolCall]:
         calls = session.pending_tool_calls
@@ -137,10 +141,22 @@ class Duties:
         return bool(turn.pending_tool_calls) or turn.state == v1.AGENT_STATE_PAUSED
 
 
+def _pending_for(session: v1.Session, turn_id: str) -> v1.Session:
+    """Background calls are left out: they outlast their turn, and so its reader."""
+    if session.turn_id != turn_id:
+        return v1.Session()
+    return v1.Session(
+        state=session.state,
+        pending_tool_calls=[call for call in session.pending_tool_calls if not call.background],
+        pending_approvals=[call for call in session.pending_approvals if not call.background],
+    )
+
+
 def needs_a_person(session: v1.Session, turn_id: str) -> bool:
-    """Whether that turn waits for an approval or a `Resume`. A tool's result needs nobody."""
-    is_held = bool(session.pending_approvals) or session.state == v1.AGENT_STATE_PAUSED
-    return is_held and session.turn_id == turn_id
+    """Whether that turn waits for an approval, an answer or a `Resume`. A result needs nobody."""
+    turn = _pending_for(session, turn_id)
+    asks = any(call.question for call in turn.pending_tool_calls)
+    return asks or bool(turn.pending_approvals) or turn.state == v1.AGENT_STATE_PAUSED
 
 
 def by_name(functions: Iterable[Callable[..., Any] | FunctionTool]) -> dict[str, FunctionTool]:

@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any, Final, TypedDict, TypeVar
 
 from google.protobuf.message import Message
@@ -77,6 +77,9 @@ def build(task: str, options: TurnOptions) -> tuple[v1.RunRequest, dict[str, Fun
     if names := [each for each in listed if isinstance(each, str)]:
         given["tools"] = names
     offered = by_name(each for each in listed if not isinstance(each, str | v1.ToolSpec))
+    for tool in offered.values():
+        if tool.spec.background and not tool.spec.queue:
+            raise ValueError(f"{tool.name}: a background call outlasts its turn; give it a queue")
     specs = [tool.spec for tool in offered.values()]
     specs += [each for each in listed if isinstance(each, v1.ToolSpec)]
     specs += given.pop("client_tools", ())
@@ -118,6 +121,15 @@ def _apply(changes: v1.AgentConfig, config: v1.AgentConfig) -> None:
 def recast(request: Message, kind: type[M], **more: object) -> M:
     """A copy of a request, as another kind that has the same fields."""
     return kind(**{field.name: value for field, value in request.ListFields()}, **more)
+
+
+def as_start(task: str, start_time: datetime | None, options: TurnOptions) -> v1.StartRequest:
+    request, tools = build(task, options)
+    if options.get("approve") or not all(tool.spec.queue for tool in tools.values()):
+        raise ValueError("start waits for nothing, so it takes no approve, and only workers' tools")
+    if start_time is not None and start_time.utcoffset() is None:
+        raise ValueError("start_time needs a time zone, as in datetime.now(UTC)")
+    return recast(request, v1.StartRequest, start_time=start_time)
 
 
 def as_retry(request: v1.RunRequest, turn_id: str) -> v1.RetryTurnRequest:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from datetime import datetime
 from typing import Any, Self, TypeVar, Unpack, overload
 
 import grpc
@@ -72,8 +73,8 @@ class Client:
     ) -> Any:
         """Runs a turn to its end, with its tools and approvals. Raises `TurnFailed` if it fails.
 
-        If it waits for something that was not passed here, or behind a turn that waits for an
-        approval or is paused, it is returned with `done` false.
+        If it asks the user a `question`, waits for something that was not passed here, or waits
+        behind a turn that needs a person, it is returned with `done` false.
         With `output`, the answer is returned as that type instead, or `NoOutput` is raised.
         """
         if output is not None:
@@ -116,6 +117,17 @@ class Client:
         )
         streamed = _requests.recast(request, v1.RunStreamRequest, abort_on_cancel=abort_on_cancel)
         return Turn(self._link, request, TurnReader(self._link, streamed, duties), typed)
+
+    def start(
+        self, task: str = "", *, start_time: datetime | None = None, **options: Unpack[TurnOptions]
+    ) -> v1.StartResponse:
+        """Stores a turn, to run now or at `start_time`, and does not wait for it."""
+        return self.call(self.stub.Start, _requests.as_start(task, start_time, options))
+
+    def interrupt(self, session_id: str, turn_id: str, reason: str = "") -> bool:
+        """Ends that turn, or withdraws it if it has not begun. False if it had already ended."""
+        ask = v1.InterruptRequest(session_id=session_id, turn_id=turn_id, reason=reason)
+        return (self.call(self.stub.Interrupt, ask)).interrupted
 
     def retry(
         self, session_id: str, /, turn_id: str = "", **options: Unpack[TurnOptions]
@@ -255,7 +267,7 @@ class Turn:
                 yield text
 
     def result(self) -> v1.AgentResult:
-        """Reads the turn to its end. Raises `TurnFailed` if it fails."""
+        """Reads the turn to its end, or to a question. Raises `TurnFailed` if it fails."""
         for _ in self._events:
             pass
         wait = v1.WaitRequest(session_id=self.session_id, turn_id=self.turn_id)

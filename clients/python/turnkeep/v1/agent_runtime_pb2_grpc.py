@@ -212,8 +212,9 @@ class AgentRuntimeServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RunStream(self, request, context):
-        """Starts a turn and streams its events through `turn_finished`, staying open while it waits. A stream that is cut
-        short ends with an error, never with OK. Refused as `Run` is.
+        """Starts a turn and streams its events through `turn_finished`, staying open while it waits. It ends sooner only
+        if all that the turn waits for is an answer to `ask_user`. A stream that is cut short ends with an error, never
+        with OK. Refused as `Run` is.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -52,8 +52,9 @@ class AgentRuntimeServiceStub:
     `attempt`; ALREADY_EXISTS for a `request_id` that was used with other content.
     """
     RunStream: _grpc.UnaryStreamMultiCallable[_run_requests_pb2.RunStreamRequest, _run_requests_pb2.RunStreamResponse]
-    """Starts a turn and streams its events through `turn_finished`, staying open while it waits. A stream that is cut
-    short ends with an error, never with OK. Refused as `Run` is.
+    """Starts a turn and streams its events through `turn_finished`, staying open while it waits. It ends sooner only
+    if all that the turn waits for is an answer to `ask_user`. A stream that is cut short ends with an error, never
+    with OK. Refused as `Run` is.
     """
     Start: _grpc.UnaryUnaryMultiCallable[_run_requests_pb2.StartRequest, _run_requests_pb2.StartResponse]
     """Starts a turn, and returns once it is stored. Refused as `Run` is."""
@@ -162,8 +163,9 @@ class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
     `attempt`; ALREADY_EXISTS for a `request_id` that was used with other content.
     """
     RunStream: _aio.UnaryStreamMultiCallable[_run_requests_pb2.RunStreamRequest, _run_requests_pb2.RunStreamResponse]  # type: ignore[assignment]
-    """Starts a turn and streams its events through `turn_finished`, staying open while it waits. A stream that is cut
-    short ends with an error, never with OK. Refused as `Run` is.
+    """Starts a turn and streams its events through `turn_finished`, staying open while it waits. It ends sooner only
+    if all that the turn waits for is an answer to `ask_user`. A stream that is cut short ends with an error, never
+    with OK. Refused as `Run` is.
     """
     Start: _aio.UnaryUnaryMultiCallable[_run_requests_pb2.StartRequest, _run_requests_pb2.StartResponse]  # type: ignore[assignment]
     """Starts a turn, and returns once it is stored. Refused as `Run` is."""
@@ -281,8 +283,9 @@ class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _run_requests_pb2.RunStreamRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_run_requests_pb2.RunStreamResponse], _abc.AsyncIterator[_run_requests_pb2.RunStreamResponse]]:
-        """Starts a turn and streams its events through `turn_finished`, staying open while it waits. A stream that is cut
-        short ends with an error, never with OK. Refused as `Run` is.
+        """Starts a turn and streams its events through `turn_finished`, staying open while it waits. It ends sooner only
+        if all that the turn waits for is an answer to `ask_user`. A stream that is cut short ends with an error, never
+        with OK. Refused as `Run` is.
         """
 
     @_abc_1.abstractmethod

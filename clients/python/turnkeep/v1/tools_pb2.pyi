@@ -173,6 +173,7 @@ class ToolCall(_message.Message):
     BACKGROUND_FIELD_NUMBER: _builtins.int
     APPROVAL_REASON_FIELD_NUMBER: _builtins.int
     FOR_USER_FIELD_NUMBER: _builtins.int
+    QUESTION_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Minted by the server and never used twice. Answer with it, and deduplicate on it."""
     name: _builtins.str
@@ -191,6 +192,8 @@ class ToolCall(_message.Message):
     """If a guard has asked that it be approved, the reason to show the approver."""
     for_user: _builtins.bool
     """Once it is handed out: whether the session's end user may answer it, as for `ask_user` and a `for_user` tool."""
+    question: _builtins.str
+    """For the built-in `ask_user`, from `tool_requested` on: what to ask your user, whose next message answers it."""
     @_builtins.property
     def expire_time(self) -> _timestamp_pb2.Timestamp:
         """When the present wait, for a result or an approval, times out. Unset if the call is not waiting."""
@@ -215,10 +218,11 @@ class ToolCall(_message.Message):
         background: _builtins.bool = ...,
         approval_reason: _builtins.str = ...,
         for_user: _builtins.bool = ...,
+        question: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "expire_time", b"expire_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "approval_reason", b"approval_reason", "arguments_blob_id", b"arguments_blob_id", "arguments_json", b"arguments_json", "background", b"background", "child_session_id", b"child_session_id", "expire_time", b"expire_time", "for_user", b"for_user", "id", b"id", "name", b"name", "origin_session_id", b"origin_session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "approval_reason", b"approval_reason", "arguments_blob_id", b"arguments_blob_id", "arguments_json", b"arguments_json", "background", b"background", "child_session_id", b"child_session_id", "expire_time", b"expire_time", "for_user", b"for_user", "id", b"id", "name", b"name", "origin_session_id", b"origin_session_id", "question", b"question"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

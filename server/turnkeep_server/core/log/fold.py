@@ -98,6 +98,7 @@ def _user_message(session: SessionState, event: v1.Event, record: Record) -> Non
     admission, message = record.admission, event.user_message
     if message.origin in _FROM_OUTSIDE:
         session.follow_ups_in_a_row = session.background_calls_in_a_row = 0
+        session.background_crashes = 0
         session.is_led_by_user = message.from_user
     if (active := session.active) is not None and active.id == event.turn_id:
         active.unheard_steers += not message.tool_call_id  # An answer is heard as a call's result.
@@ -187,13 +188,15 @@ def _stick_to_worker(session: SessionState, event: v1.Event, record: Record) -> 
         session.sticky_workers = {**session.sticky_workers, queue: event.tool_started.worker_id}
 
 
-def _settlement(session: SessionState, _: v1.Event, record: Record) -> None:
+def _settlement(session: SessionState, event: v1.Event, record: Record) -> None:
     if not record.HasField("settlement"):
         return
     settlement = record.settlement
     _spend(session, settlement.usage)
     session.sticky_workers = _without(session.sticky_workers, settlement.lost_queue)
-    if session.active is not None:
+    if _background_holder(session, "tool_finished", event):
+        session.background_crashes += settlement.crashed
+    elif session.active is not None:
         session.active.subagent_calls += settlement.subagent_calls
         session.active.subagents_model_calls += settlement.model_calls
         session.active.tool_crashes += settlement.crashed

@@ -243,7 +243,7 @@ class History:
         if result_characters:
             kept = [
                 _clip(replace(each, limit=result_characters, encoded={}))
-                if each.role == "tool" and each.limit > result_characters
+                if each.limit > result_characters
                 else each
                 for each in kept
             ]

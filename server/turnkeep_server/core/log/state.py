@@ -183,6 +183,7 @@ class SessionState(Copyable):
     # Since the last message from a caller or a schedule.
     follow_ups_in_a_row: int = 0
     background_calls_in_a_row: int = 0
+    background_crashes: int = 0
     # Its end user sent the last message from outside, so what follows counts toward their limits.
     is_led_by_user: bool = False
     last_admitted_id: str = ""

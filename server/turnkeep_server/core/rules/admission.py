@@ -58,7 +58,7 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
     if message.attempt is not None:
         _fence(change, session, message.attempt)
     is_delayed = message.start_time > change.now
-    question = _question_answered(change, session, message)
+    question = _question_answered(session, message)
     joined = session.active if question else _apply_on_busy(change, session, message)
     change.admits = True
 
@@ -104,14 +104,12 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
     return turn_id
 
 
-def _question_answered(
-    change: Change, session: SessionState, message: Incoming
-) -> v1.ToolCall | None:
+def _question_answered(session: SessionState, message: Incoming) -> v1.ToolCall | None:
     """The `ask_user` call that the message answers, if it is an ordinary one from a caller."""
     is_ordinary = message.origin == v1.MESSAGE_ORIGIN_CALLER and not (
         message.start_time or message.retry_of or message.on_busy == v1.ON_BUSY_INTERRUPT
     )
-    question = questions.open_question(change, session) if is_ordinary else None
+    question = questions.open_question(session) if is_ordinary else None
     if question and message.config is not None and message.config != session.requested_config:
         text = "differs from that of the turn whose question this message answers; leave it unset"
         raise Refusal(v1.ERROR_REASON_STEER_MISMATCH, text, field="config")

@@ -6,6 +6,7 @@ from turnkeep_server.core.log.state import Phase, SessionState, Turn, child_turn
 from turnkeep_server.core.rules import calls, dispatch, workers
 from turnkeep_server.core.rules.agents import matches
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.stored.v1.record_pb2 import Settlement
 
 
 def detach(change: Change, session: SessionState, turn: Turn) -> None:
@@ -22,6 +23,8 @@ def detach(change: Change, session: SessionState, turn: Turn) -> None:
             session.origin.parent_session_id
             or sum(len(each.calls) for each in session.background) >= limits.BACKGROUND_CALLS
             or session.background_calls_in_a_row >= limits.BACKGROUND_CALLS_IN_A_ROW
+            # Each result is a new turn, so only a turn that waits can be failed for its crashes.
+            or session.background_crashes >= limits.BACKGROUND_CRASHES
         ):
             return
         detached = v1.ToolBackgrounded(call=call)
@@ -52,7 +55,7 @@ def tend(change: Change, root: SessionState) -> None:
 
 def recover(change: Change, crashes: int) -> None:
     """Picks up the calls that a server was running when it died or gave up its lease."""
-    root = change.root
+    root, blame = change.root, Settlement(crashed=True) if crashes else None
     for turn in root.background:
         for call in turn.calls_in(Phase.RUNNING):
             open_call = turn.calls[call.id]
@@ -61,4 +64,6 @@ def recover(change: Change, crashes: int) -> None:
             ):
                 change.emit(root, turn.id, v1.Event(tool_started=v1.ToolStarted(call=call)))
             else:
-                calls.abandon(change, root, turn, open_call, "the server stopped while it ran")
+                why = "the server stopped while it ran"
+                calls.abandon(change, root, turn, open_call, why, blame)
+                blame = None

@@ -15,7 +15,6 @@ from turnkeep_server.core.log.state import (
     Turn,
     child_turn_id,
 )
-from turnkeep_server.core.log.tool_names import ASK_USER
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.stored.v1.record_pb2 import Admission, Settlement
 
@@ -121,11 +120,7 @@ def abandon(
     settlement: Settlement | None = None,
 ) -> None:
     """Settles a call that will get no answer. If it was handed out, it may have happened."""
-    if (
-        open_call.call.name == ASK_USER
-        and is_built_in(change, turn, ASK_USER)
-        and open_call.phase in UNDER_WAY
-    ):
+    if open_call.call.question:
         outcome, text = v1.TOOL_OUTCOME_UNKNOWN, f"The user did not answer: {why}."
     elif open_call.phase in UNDER_WAY or open_call.starts:
         outcome = v1.TOOL_OUTCOME_UNKNOWN

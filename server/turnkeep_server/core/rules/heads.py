@@ -37,7 +37,10 @@ class Standing(NamedTuple):
     revokes_lease: bool
 
 
-def standing(head: Head, has_work_in_flight: bool, decider: Decider) -> Standing:
+def standing(
+    head: Head, has_work_in_flight: bool, decider: Decider, *, in_background: bool = False
+) -> Standing:
+    """If all of the work is `in_background`, its holder has nothing to add to a turn's end."""
     holds_lease = bool(decider.lease_generation)
     is_away = decider.home is not None and head.home.removesuffix(MOVABLE) not in ("", decider.home)
     if holds_lease:
@@ -47,12 +50,13 @@ def standing(head: Head, has_work_in_flight: bool, decider: Decider) -> Standing
         can_run = decider.has_room and not (head.holder or has_work_in_flight or is_away)
     because = "files_elsewhere" if is_away else "capacity"
     has_other_holder = bool(head.holder) and not holds_lease
+    runs_turn = has_work_in_flight and not in_background
     return Standing(
         generation=decider.lease_generation or head.generation + 1,
         holds_lease=holds_lease,
         can_run=can_run and decider.owner_has_room,
         cannot_run_because=because if decider.owner_has_room else "owner_limit",
-        leased_elsewhere=has_other_holder and has_work_in_flight and not decider.may_revoke,
+        leased_elsewhere=has_other_holder and runs_turn and not decider.may_revoke,
         revokes_lease=has_other_holder and decider.may_revoke,
     )
 

@@ -69,6 +69,12 @@ def in_flight(root: SessionState, sessions: Sessions) -> list[Work]:
     return found
 
 
+def is_turn_at_work(root: SessionState, sessions: Sessions) -> bool:
+    """Whether anything is in flight besides background calls."""
+    apart = sum(len(turn.calls_in(Phase.RUNNING)) for turn in root.background)
+    return len(in_flight(root, sessions)) > apart
+
+
 def next_deadline(
     root: SessionState, sessions: Sessions, circumstances: Circumstances
 ) -> int | None:
@@ -249,7 +255,7 @@ def tool_returned(
 def recover(change: Change, crashes: int) -> None:
     """Picks up after a server that died or gave up its lease with work in flight."""
     root = change.root
-    if root.active is None or not in_flight(root, change.session):
+    if root.active is None or not is_turn_at_work(root, change.session):
         return
     change.taken_over = root.active, bool(crashes)
     is_ending = root.active.ending is not None

@@ -71,7 +71,7 @@ async def compact(
     least = sum(map(tokens_in, messages)) * WORTH_SUMMARISING if must_shrink else window * KEPT
     if sum(map(tokens_in, older)) < least:
         older = ()
-    results = [len(message.text) for message in kept if message.role == "tool"]
+    results = [len(message.text) for message in kept if message.limit]  # Late ones too.
     room = window * CHARACTERS_PER_TOKEN // 2
     share = max(SHORTEST_RESULT, room // max(1, len(results)))
     limit = share if sum(results) > room and max(results) > share else 0

@@ -239,6 +239,13 @@ func main() {
 		report(client.Run(ctx, "hi", turnkeep.WithSessionID(argument), turnkeep.WithTools(add)))
 	case "later_stream":
 		plain(client.Stream(ctx, "hi", turnkeep.WithSessionID(argument), turnkeep.WithTools(add)))
+	case "later_approve":
+		plain(client.Stream(ctx, "hi", turnkeep.WithSessionID(argument), turnkeep.WithTools(add), turnkeep.WithApprover(decide)))
+	case "delayed":
+		refund := add.OnQueue("q")
+		refund.Spec.Background = true
+		turn := must(client.Start(ctx, "hi", time.Now().Add(24*time.Hour), turnkeep.WithSessionKey(argument), turnkeep.WithTools(refund)))
+		say(line{"withdrawn": must(client.Interrupt(ctx, turn.SessionId, turn.TurnId, ""))})
 	case "replace":
 		config := turnkeep.WithConfig(&turnkeepv1.AgentConfig{SystemPrompt: new("Whole."), ClientTools: []*turnkeepv1.ToolSpec{{Name: "add"}}})
 		report(client.Run(ctx, "hi", turnkeep.WithSessionID(argument), turnkeep.WithTools(add), config))

@@ -26,6 +26,7 @@ import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
 import java.nio.file.Path;
 import java.time.Duration;
+import java.time.Instant;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
@@ -274,6 +275,15 @@ public class Scenario {
         case "plain" -> plain(client.turn(argument).tools(tools(false)));
         case "later" -> report(client.turn("hi").sessionId(argument).tools(add).run());
         case "later_stream" -> plain(client.turn("hi").sessionId(argument).tools(add));
+        case "later_approve" ->
+            plain(
+                client.turn("hi").sessionId(argument).tools(add).approver(c -> Decision.allow()));
+        case "delayed" -> {
+          var refund = add.onQueue("q").withSpec(spec -> spec.setBackground(true));
+          var tomorrow = Instant.now().plus(Duration.ofDays(1));
+          var turn = client.turn("hi").sessionKey(argument).tools(refund).start(tomorrow);
+          say(Map.of("withdrawn", client.interrupt(turn.getSessionId(), turn.getTurnId(), "")));
+        }
         case "replace" ->
             report(
                 client

@@ -10,6 +10,7 @@ import threading
 import time
 import tracemalloc
 import uuid
+from datetime import UTC, datetime, timedelta
 
 from turnkeep import v1
 from turnkeep.client import CallError, Client, Decision, DraftDiscarded, FunctionTool, TurnFailed
@@ -98,6 +99,17 @@ def later(client, session_id):
 
 def later_stream(client, session_id):
     show_plain(client.stream("hi", session_id=session_id, tools=[add]))
+
+
+def later_approve(client, session_id):
+    show_plain(client.stream("hi", session_id=session_id, tools=[add], approve=lambda _: True))
+
+
+def delayed(client, key):
+    refund = FunctionTool(add, queue="q", background=True)
+    tomorrow = datetime.now(UTC) + timedelta(days=1)
+    turn = client.start("hi", start_time=tomorrow, session_key=key, tools=[refund])
+    say(withdrawn=client.interrupt(turn.session_id, turn.turn_id))
 
 
 def replace(client, session_id):

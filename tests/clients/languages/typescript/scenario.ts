@@ -123,6 +123,16 @@ const scenarios: Record<string, () => Promise<void>> = {
   later_stream: () => plain(client.stream("hi", { sessionId: argument, tools: [add] })),
   agent: async () => showResult(await client.run("hi", { agentId: argument, tools: [add] })),
 
+  later_approve: () =>
+    plain(client.stream("hi", { sessionId: argument, tools: [add], approve: () => true })),
+
+  async delayed() {
+    const tools = [tool({ name: "add", queue: "q", background: true, run: () => "" })];
+    const startTime = new Date(Date.now() + 86_400_000);
+    const turn = await client.start("hi", { startTime, sessionKey: argument, tools });
+    say({ withdrawn: await client.interrupt(turn.sessionId, turn.turnId) });
+  },
+
   async replace() {
     const config = { systemPrompt: "Whole.", clientTools: [{ name: "add" }] };
     showResult(await client.run("hi", { sessionId: argument, config, tools: [add] }));

@@ -51,8 +51,9 @@ export const AgentRuntimeService: GenService<{
     output: typeof RunResponseSchema;
   },
   /**
-   * Starts a turn and streams its events through `turn_finished`, staying open while it waits. A stream that is cut
-   * short ends with an error, never with OK. Refused as `Run` is.
+   * Starts a turn and streams its events through `turn_finished`, staying open while it waits. It ends sooner only
+   * if all that the turn waits for is an answer to `ask_user`. A stream that is cut short ends with an error, never
+   * with OK. Refused as `Run` is.
    *
    * @generated from rpc turnkeep.v1.AgentRuntimeService.RunStream
    */

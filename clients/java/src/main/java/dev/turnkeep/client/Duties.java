@@ -48,6 +48,8 @@ final class Duties {
     }
     boolean look =
         switch (event.getKindCase()) {
+          // A stream that starts at an answer has missed what came before.
+          case USER_MESSAGE -> !event.getUserMessage().getToolCallId().isEmpty();
           case TOOL_REQUESTED -> watchesOthers || answers(event.getToolRequested().getCall());
           case APPROVAL_REQUESTED -> watchesOthers || plan.approver() != null;
           case APPROVAL_DECIDED, TOOL_FINISHED -> watchesOthers;
@@ -65,8 +67,8 @@ final class Duties {
    * tool of an earlier turn, for which it would otherwise wait in vain.
    */
   private boolean answers(ToolCall call) {
-    return plan.runs(call)
-        || (plan.inheritsTools() && !watchesOthers && call.getOriginSessionId().isEmpty());
+    var declines = plan.inheritsTools() && !watchesOthers && call.getOriginSessionId().isEmpty();
+    return plan.runs(call) || (declines && !Plan.isQuestion(call));
   }
 
   private static void settle(Map<String, Scope> jobs, String callId) {
@@ -87,12 +89,10 @@ final class Duties {
     if (!session.getTurnId().equals(turnId)) {
       return;
     }
-    waitsForOthers =
-        plan.waitsForOthers(
-            session.getState(),
-            session.getPendingToolCallsList(),
-            session.getPendingApprovalsList());
-    for (ToolCall call : session.getPendingToolCallsList()) {
+    var calls = Plan.awaited(session.getPendingToolCallsList());
+    var approvals = Plan.awaited(session.getPendingApprovalsList());
+    waitsForOthers = plan.waitsForOthers(session.getState(), calls, approvals);
+    for (ToolCall call : calls) {
       if (answers(call) && client.claims.take(call.getId())) {
         var scope = turn.child();
         running.put(call.getId(), scope);
@@ -104,7 +104,7 @@ final class Duties {
                         new ToolContext(scope, call, sessionId, plan.request().getContextJson()))));
       }
     }
-    for (ToolCall call : session.getPendingApprovalsList()) {
+    for (ToolCall call : approvals) {
       if (plan.approver() != null && !asking.containsKey(call.getId())) {
         var scope = turn.child();
         asking.put(call.getId(), scope);

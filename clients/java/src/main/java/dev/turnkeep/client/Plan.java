@@ -15,7 +15,16 @@ import java.util.Map;
 record Plan(
     RunStreamRequest request, Map<String, Tool> tools, Approver approver, boolean inheritsTools) {
   boolean runs(ToolCall call) {
-    return tools.containsKey(call.getName());
+    return tools.containsKey(call.getName()) && !isQuestion(call);
+  }
+
+  static boolean isQuestion(ToolCall call) {
+    return !call.getQuestion().isEmpty();
+  }
+
+  /** Leaves out background calls, which outlast their turn, and so its reader. */
+  static List<ToolCall> awaited(List<ToolCall> pending) {
+    return pending.stream().filter(call -> !call.getBackground()).toList();
   }
 
   /** Whether a turn waits, and only for what this client cannot give. */

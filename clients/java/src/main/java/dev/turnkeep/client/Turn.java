@@ -3,7 +3,6 @@ package dev.turnkeep.client;
 import dev.turnkeep.v1.AgentResult;
 import dev.turnkeep.v1.AgentRuntimeServiceGrpc;
 import dev.turnkeep.v1.Event;
-import dev.turnkeep.v1.InterruptRequest;
 import dev.turnkeep.v1.RunStreamResponse;
 import dev.turnkeep.v1.StartRequest;
 import dev.turnkeep.v1.StartResponse;
@@ -109,14 +108,7 @@ public final class Turn implements Iterable<Event>, AutoCloseable {
               AgentRuntimeServiceGrpc.getStartMethod(),
               plan.recast(StartRequest.newBuilder()).build());
     }
-    var request =
-        InterruptRequest.newBuilder()
-            .setSessionId(turn.getSessionId())
-            .setTurnId(turn.getTurnId())
-            .setReason(reason);
-    return client
-        .call(AgentRuntimeServiceGrpc.getInterruptMethod(), request.build())
-        .getInterrupted();
+    return client.interrupt(turn.getSessionId(), turn.getTurnId(), reason);
   }
 
   /**

@@ -9,10 +9,13 @@ import dev.turnkeep.v1.Priority;
 import dev.turnkeep.v1.RetryTurnRequest;
 import dev.turnkeep.v1.RunRequest;
 import dev.turnkeep.v1.RunStreamRequest;
+import dev.turnkeep.v1.StartRequest;
+import dev.turnkeep.v1.StartResponse;
 import dev.turnkeep.v1.StatusRequest;
 import dev.turnkeep.v1.ToolSpec;
 import dev.turnkeep.v1.WaitRequest;
 import dev.turnkeep.v1.WatchRequest;
+import java.time.Instant;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.UUID;
@@ -127,6 +130,18 @@ public final class TurnBuilder {
     return this;
   }
 
+  /** Stores the turn, to run at that time or, if it has passed, now. It does not wait for it. */
+  public StartResponse start(Instant at) {
+    var plan = plan(request.clone());
+    if (!plan.tools().isEmpty() || approver != null) {
+      throw new IllegalArgumentException(
+          "start waits for nothing, so it takes no approver, and only workers' tools");
+    }
+    var start = plan.recast(StartRequest.newBuilder());
+    start.getStartTimeBuilder().setSeconds(at.getEpochSecond()).setNanos(at.getNano());
+    return client.call(AgentRuntimeServiceGrpc.getStartMethod(), start.build());
+  }
+
   /** Returns the turn to read. Read it to its end, or close it. */
   public Turn stream() {
     return new Turn(client, plan(request.clone()), false);
@@ -136,9 +151,10 @@ public final class TurnBuilder {
    * Runs the turn to its end, with its tools and approvals. An interrupted turn is returned.
    *
    * <p>If it waits for something that was not passed here (a tool, an approver, or a {@code
-   * Resume}), it is returned with {@code done} false. So is one that is queued behind an approval
-   * or a paused turn, with {@code blocked_by_turn_id}. Answer what is pending, then run it again
-   * with the same {@link #requestId}.
+   * Resume}), it is returned with {@code done} false. So is one that is queued behind a turn that
+   * needs a person, with {@code blocked_by_turn_id}. Answer what is pending, then run it again with
+   * the same {@link #requestId}. If a pending call has a {@code question}, the user's next message
+   * answers it.
    *
    * @throws TurnFailedException if the turn fails
    * @throws CallException if it is refused, or the server is lost for good
@@ -176,12 +192,13 @@ public final class TurnBuilder {
     }
   }
 
-  /** Whether the turn ahead waits for an approval or a {@code Resume}. */
+  /** Whether the turn ahead waits for an approval, an answer or a {@code Resume}. */
   private boolean waitsBehindPerson(AgentResult queued) {
     var status = StatusRequest.newBuilder().setSessionId(queued.getSessionId()).build();
     var session = client.call(AgentRuntimeServiceGrpc.getStatusMethod(), status).getSession();
     return session.getTurnId().equals(queued.getBlockedByTurnId())
-        && (session.getPendingApprovalsCount() > 0
+        && (!Plan.awaited(session.getPendingApprovalsList()).isEmpty()
+            || session.getPendingToolCallsList().stream().anyMatch(Plan::isQuestion)
             || session.getState() == AgentState.AGENT_STATE_PAUSED);
   }
 
@@ -221,6 +238,9 @@ public final class TurnBuilder {
       loose.addClientTools(tool.spec());
       if (!tool.spec().getQueue().isEmpty()) {
         local.remove(tool.spec().getName());
+      } else if (tool.spec().getBackground()) {
+        throw new IllegalArgumentException(
+            tool.spec().getName() + ": a background call outlasts its turn; give it a queue");
       }
     }
     boolean whole = fields.hasConfig();

@@ -4,6 +4,7 @@ import com.google.protobuf.ByteString;
 import dev.turnkeep.v1.AgentResult;
 import dev.turnkeep.v1.AgentRuntimeServiceGrpc;
 import dev.turnkeep.v1.ErrorReason;
+import dev.turnkeep.v1.InterruptRequest;
 import dev.turnkeep.v1.ListTurnsRequest;
 import dev.turnkeep.v1.ListTurnsResponse;
 import dev.turnkeep.v1.TurnSummary;
@@ -94,6 +95,13 @@ public final class TurnkeepClient implements AutoCloseable {
   /** Follows the turns and approvals of all the caller's sessions. */
   public FeedStream feed(WatchFeedRequest request) {
     return new FeedStream(transport, Scope.current().until(closing), request);
+  }
+
+  /** Ends that turn, or withdraws it if it has not begun. Reports false if it had ended. */
+  public boolean interrupt(String sessionId, String turnId, String reason) {
+    var request =
+        InterruptRequest.newBuilder().setSessionId(sessionId).setTurnId(turnId).setReason(reason);
+    return call(AgentRuntimeServiceGrpc.getInterruptMethod(), request.build()).getInterrupted();
   }
 
   /** Follows a session's log. */
