@@ -15,6 +15,7 @@ from turnkeep_server.cli.operator.flags import (
     describe_connection,
     describe_operations,
     describe_priority,
+    time_ahead,
 )
 from turnkeep_server.cli.operator.schedule_flags import describe_schedules
 from turnkeep_server.config.load import OVERRIDES, load_config
@@ -122,11 +123,12 @@ def _describe_run(parser: ArgumentParser) -> None:
     flag = parser.add_argument
     flag("task", help="what to ask; a single - reads it from stdin")
     flag("--json", action="store_true", help="print the turn's result as JSON, not its text")
+    flag("--at", metavar="TIME", type=time_ahead, help="only store it, for then or after, say, 2h")
     _describe_turns(parser)
 
 
 def _describe_chat(parser: ArgumentParser) -> None:
-    parser.set_defaults(task=None, json=False)
+    parser.set_defaults(task=None, json=False, at=None)
     parser.description = (
         "Holds a conversation: each line is a turn. Ctrl-C interrupts a turn, and Ctrl-D leaves."
     )

@@ -36,6 +36,8 @@ async def follow(
     reading = gateway.call(request, following.read)
     del request
     await reading
+    if following.result is None and following.place:  # `RunStream` ends by itself at a question.
+        following.result = await following.if_waiting(*following.place)
     if following.result is None:
         text = "the turn's events ended before the turn did, or it ended before that cursor"
         raise Refusal(v1.ERROR_REASON_TURN_NOT_FOUND, text)
@@ -58,6 +60,7 @@ async def whole(gateway: Gateway, session_id: str, shown: str, blob_id: str) -> 
 class _Following:
     def __init__(self, gateway: Gateway, listener: Listener, turn_id: str, *, deltas: bool) -> None:
         self.result: v1.AgentResult | None = None
+        self.place: tuple[str, int] | None = None  # The session, and the cursor that was reached.
         self._gateway = gateway
         self._listener = listener
         self._turn_id = turn_id
@@ -67,6 +70,7 @@ class _Following:
 
     async def read(self, response: v1.RunStreamResponse | v1.WatchResponse) -> None:
         event = response.event
+        self.place = event.session_id, response.cursor
         self._turn_id = self._turn_id or event.turn_id
         kind = event.WhichOneof("kind")
         if event.turn_id != self._turn_id and kind != "heartbeat":

@@ -1,4 +1,4 @@
-"""What `turnkeep run` and `turnkeep chat` ask their user for: approvals, and messages."""
+"""What `turnkeep run` and `turnkeep chat` ask their user for: approvals, answers and messages."""
 
 import asyncio
 import os
@@ -28,24 +28,50 @@ class Approvals:
 
     async def ask(self, call: v1.ToolCall) -> Decision:
         async with self._one_at_a_time:
-            try:
-                name = os.ttyname(0) if os.isatty(0) else "/dev/tty"
-                terminal = os.open(name, os.O_RDWR | os.O_NOCTTY)
-            except OSError:
-                reason = "it needs approval, and there is no terminal to ask at"
-                self._display.note(f"Denied {brief(call.name)}: {reason}.")
-                return Decision(False, reason)
-            self._display.end_line()
-            with open(terminal, "w", errors="backslashreplace") as screen:  # noqa: ASYNC230
+            with terminal() as screen:
+                if screen is None:
+                    reason = "it needs approval, and there is no terminal to ask at"
+                    self._display.note(f"Denied {brief(call.name)}: {reason}.")
+                    return Decision(False, reason)
+                self._display.end_line()
                 answer = await _prompt(screen, call)
         if answer.lower() in ("y", "yes"):
             return Decision(True, actor="terminal")
         return Decision(False, "" if answer.lower() in ("n", "no") else answer, actor="terminal")
 
 
+@contextmanager
+def terminal() -> Iterator[TextIO | None]:
+    """None if there is none to ask at."""
+    try:
+        name = os.ttyname(0) if os.isatty(0) else "/dev/tty"
+        descriptor = os.open(name, os.O_RDWR | os.O_NOCTTY)
+    except OSError:
+        yield None
+        return
+    with open(descriptor, "w", errors="backslashreplace") as screen:
+        termios.tcflush(descriptor, termios.TCIFLUSH)  # What was typed earlier is no answer.
+        yield screen
+
+
+def question_in(turn: v1.AgentResult | v1.Session) -> str:
+    """The one that the next message answers, if any."""
+    return next((call.question for call in turn.pending_tool_calls if call.question), "")
+
+
+async def answer_to(question: str) -> str:
+    """Empty if there is no terminal, or nothing was typed."""
+    with terminal() as screen:
+        if screen is None:
+            return ""
+        page = Page(screen)
+        page.line("The agent asks:")
+        page.quote(question)
+        page.end_line()
+        return await _typed(screen, "> ")
+
+
 async def _prompt(screen: TextIO, call: v1.ToolCall) -> str:
-    terminal = screen.fileno()
-    termios.tcflush(terminal, termios.TCIFLUSH)  # What was typed earlier is no answer to this.
     page = Page(screen)
     if call.approval_reason:
         page.line(f"A guard asks for approval: {one_line(call.approval_reason)}")
@@ -54,15 +80,19 @@ async def _prompt(screen: TextIO, call: v1.ToolCall) -> str:
         show_request(page, call, "  ")
     else:
         page.line(f"Allow {call.name} {call.arguments_json}?")
-    print("[y/N, or a reason to deny] ", end="", file=screen, flush=True)
+    return await _typed(screen, "[y/N, or a reason to deny] ")
+
+
+async def _typed(screen: TextIO, prompt: str) -> str:
+    print(prompt, end="", file=screen, flush=True)
     loop = asyncio.get_running_loop()
     typed = asyncio.Event()
-    loop.add_reader(terminal, typed.set)
+    loop.add_reader(screen, typed.set)
     try:
         await typed.wait()
     finally:
-        loop.remove_reader(terminal)
-    return os.read(terminal, 4096).decode(errors="replace").strip()
+        loop.remove_reader(screen)
+    return os.read(screen.fileno(), 4096).decode(errors="replace").strip()
 
 
 async def typed_messages(out: TextIO) -> AsyncIterator[str]:

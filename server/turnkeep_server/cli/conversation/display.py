@@ -75,6 +75,17 @@ class Display:
             self._advice = ()
         self._model = ""
 
+    def ask(self, question: str) -> None:
+        """Shows a question as the answer, in a conversation whose next line answers it."""
+        self.end_line()
+        self._answer(question)
+        self.end_line()
+
+    def aside(self, title: str, text: str) -> None:
+        self.note(f"[{title}]")
+        self._quote(text)
+        self.end_line()
+
     def note(self, text: str) -> None:
         self.end_line()
         self._write(self._err, lambda: self._notes.line(text))
@@ -114,6 +125,8 @@ class Display:
                 self._subagents.pop(result.tool_call_id, None)
                 name = brief(result.name) + wording.outcome(result)
                 self.note(f"{who}<- {name} {brief(result.content)}")
+            case "tool_backgrounded":
+                self.note(f"{who}<- {brief(event.tool_backgrounded.call.name)} (in the background)")
             case "backend_event" if activity := wording.backend_activity(event.backend_event):
                 mark = {"call": "->", "result": "<-"}.get(activity, f"{activity}:")
                 self.note(f"{who}{mark} {brief(event.backend_event.text)}")

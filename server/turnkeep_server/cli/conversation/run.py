@@ -5,8 +5,14 @@ import importlib
 import signal
 import sys
 from argparse import Namespace
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, redirect_stdout, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import (
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+    redirect_stdout,
+    suppress,
+)
 from pathlib import Path
 from typing import TextIO
 
@@ -23,10 +29,18 @@ from turnkeep.client import (
 )
 from turnkeep_server.base.errors import SetupError, quoted
 from turnkeep_server.base.limits import REQUEST_BYTES
-from turnkeep_server.cli.conversation.asking import Approvals, decoded, typed_messages
+from turnkeep_server.cli.conversation.aftermath import Aftermath
+from turnkeep_server.cli.conversation.asking import (
+    Approvals,
+    answer_to,
+    decoded,
+    question_in,
+    typed_messages,
+)
 from turnkeep_server.cli.conversation.display import Display
 from turnkeep_server.cli.conversation.edits import Edits
 from turnkeep_server.cli.output import files
+from turnkeep_server.cli.output.text import brief, json_line
 from turnkeep_server.cli.output.wording import priority, state_name
 from turnkeep_server.cli.remote import Remote, setting
 from turnkeep_server.core.log.tool_names import BUILT_IN, IN_FOLDER
@@ -43,6 +57,8 @@ def converse(flags: Namespace) -> int:
     remote = _chosen_server(flags)
     if flags.ref and not flags.workspace:
         raise SetupError("--ref needs --workspace")
+    if flags.at and remote is None:
+        raise SetupError("--at needs --server: a private one ends with this command")
     if flags.save_patch:
         files.check_writable(flags.save_patch)
     command = _Command(flags, sys.stdout)
@@ -130,10 +146,15 @@ class _Command:
         problem = ""
         try:
             async with _connected(remote, self._flags, self._edits) as client:
+                later = Aftermath(client, self._display, is_private=remote is None)
                 if task is None:
-                    problem = await self._chat(client, options)
+                    problem = await self._chat(client, later, options)
+                elif self._flags.at:
+                    await self._store_turn(client, task, options)
                 else:
-                    problem = _problem(await self._take_turn(client, task, options))
+                    problem = await self._run_to_the_end(client, later, task, options)
+                if not (self._signal or self._display.pipe_closed):
+                    await later.finish()
         except asyncio.CancelledError:
             if not self._signal:
                 raise
@@ -145,9 +166,31 @@ class _Command:
             raise SetupError(problem)
         return 0
 
-    async def _chat(self, client: AsyncClient, options: TurnOptions) -> str:
+    async def _store_turn(self, client: AsyncClient, task: str, options: TurnOptions) -> None:
+        if any(isinstance(tool, FunctionTool) for tool in options["tools"] or ()):
+            raise SetupError("--at: this command will not be there to run a --tool function")
+        with _explaining_options():
+            turn = await client.start(task, start_time=self._flags.at, **options)
+        said = json_line(turn) if self._flags.json else f"{turn.session_id} {turn.turn_id}\n"
+        self._out.write(said)
+
+    async def _run_to_the_end(
+        self, client: AsyncClient, later: Aftermath, task: str, options: TurnOptions
+    ) -> str:
+        result = await self._take_turn(client, task, options)
+        while (question := question_in(result)) and not self._signal:
+            self._display.end_line()
+            if not (answer := await answer_to(question)):
+                break
+            result = await self._take_turn(client, answer, _continuing(options, result))
+        await self._conclude(client, later, result)
+        return _problem(result)
+
+    async def _chat(self, client: AsyncClient, later: Aftermath, options: TurnOptions) -> str:
         """At a terminal, a blocked message or an unfinished turn is no reason to leave."""
+        unanswered = ""
         async for task in typed_messages(self._out):
+            await later.catch_up()
             try:
                 result = await self._take_turn(client, task, options)
             except TurnkeepError as error:
@@ -156,31 +199,28 @@ class _Command:
                 self._turn = None
                 self._display.note(f"[{error}]")
                 continue
+            await self._conclude(client, later, result)
             if self._display.pipe_closed or self._signal not in (0, signal.SIGINT):
                 break
-            if not sys.stdin.isatty() and (self._signal or _problem(result)):
-                return _problem(result)
-            if problem := _problem(result):
+            problem, unanswered = _problem(result), ""
+            if question := question_in(result):
+                self._display.ask(question)
+                problem, unanswered = "", problem
+            if not sys.stdin.isatty() and (self._signal or problem):
+                return problem
+            if problem:
                 self._display.note(f"[{problem}]")
             self._signal = 0
-            options = options | {
-                "session_id": result.session_id,
-                "session_key": None,
-                "attachments": None,
-            }
-        return ""
+            options = _continuing(options, result)
+            await later.catch_up()
+        return "" if sys.stdin.isatty() else unanswered
 
     async def _take_turn(
         self, client: AsyncClient, task: str, options: TurnOptions
     ) -> v1.AgentResult:
-        try:
+        """To its end, or to a question."""
+        with _explaining_options():
             turn = client.stream(task, **options | {"approve": Approvals(self._display).ask})
-        except OSError as error:
-            raise SetupError(f"--attach: cannot read {error.filename}: {error.strerror}") from None
-        except UnicodeError:
-            raise SetupError("the task and the options must be UTF-8 text") from None
-        except ValueError as error:
-            raise SetupError(str(error)) from None
         self._turn = turn
         async with turn:
             async for event in turn:
@@ -192,11 +232,17 @@ class _Command:
             except TurnFailed as failure:
                 result = failure.result
         self._turn = None
-        self._display.finish(result)
-        if self._interrupting:
+        if self._interrupting and result.done:
             self._interrupting.cancel()
-        await self._edits.keep_patch(client, result)
         return result
+
+    async def _conclude(
+        self, client: AsyncClient, later: Aftermath, result: v1.AgentResult
+    ) -> None:
+        self._display.finish(result)
+        later.note_own(result)
+        if result.done:
+            await self._edits.keep_patch(client, result)
 
     def _end_early(self, number: int) -> None:
         if self._turn and not self._signal:
@@ -215,7 +261,25 @@ class _Command:
             self._main.cancel()
 
 
+@contextmanager
+def _explaining_options() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(f"--attach: cannot read {error.filename}: {error.strerror}") from None
+    except UnicodeError:
+        raise SetupError("the task and the options must be UTF-8 text") from None
+    except ValueError as error:
+        raise SetupError(str(error)) from None
+
+
+def _continuing(options: TurnOptions, last: v1.AgentResult) -> TurnOptions:
+    return options | {"session_id": last.session_id, "session_key": None, "attachments": None}
+
+
 def _problem(result: v1.AgentResult) -> str:
+    if question := question_in(result):
+        return f"the turn waits for the session's next message to answer: {brief(question, 500)}"
     if result.state == v1.AGENT_STATE_COMPLETED:
         problem = _CUT_SHORT.get(result.stop_reason, "")
         return f"{problem}: {result.stop_detail}" if problem and result.stop_detail else problem

@@ -58,7 +58,12 @@ def describe_operations(add_command: AddCommand) -> None:
     add("pause", "let the call in flight finish, and start nothing new")
     add("resume", "continue a paused turn")
     flag = add("interrupt", "end a turn, and keep the session usable").add_argument
-    flag("--turn", metavar="ID", default="", help="default: the active one")
+    flag(
+        "--turn",
+        metavar="ID",
+        default="",
+        help="default: the active one; a delayed one is withdrawn",
+    )
     flag("--reason", metavar="TEXT", default="", help="kept with the turn's result")
     _describe_retry(add("retry", "retry failed turns, from where they ended", on_session=False))
     add("stop", "end a session's turns, and take no more messages")
@@ -206,17 +211,22 @@ def parse_count(text: str) -> int:
     return int(text)
 
 
-def _time(text: str) -> datetime:
+def time_ahead(text: str) -> datetime:
+    return _time(text, sign=1)
+
+
+def _time(text: str, sign: int = -1) -> datetime:
     try:
         if age := re.fullmatch(r"(\d+(?:\.\d+)?)([smhd])", text):
-            return datetime.now(UTC) - timedelta(**{UNITS[age[2]]: float(age[1])})
+            return datetime.now(UTC) + sign * timedelta(**{UNITS[age[2]]: float(age[1])})
         time = datetime.fromisoformat(text)
         if time.tzinfo:
             return time.astimezone(UTC)
     except (ValueError, OverflowError):
         pass
+    span = "an age" if sign < 0 else "a wait"
     raise ArgumentTypeError(
-        "must be an age such as 15m, or a time with its zone: 2026-05-01T09:00Z"
+        f"must be {span} such as 15m, or a time with its zone: 2026-05-01T09:00Z"
     )
 
 

@@ -102,11 +102,20 @@ def _turn_row(turn: v1.TurnSummary) -> tuple[str, ...]:
         turn.turn_id,
         turn.session_id,
         brief(turn.session_key, _KEY_CHARACTERS),
-        wording.state_name(turn.state) + (" (retried)" if turn.retried_by_turn_id else ""),
+        _turn_state(turn),
         wording.reason_name(turn.error.reason),
         wording.moment(turn.create_time),
         *_usage_cells(turn.usage),
     )
+
+
+def _turn_state(turn: v1.TurnSummary) -> str:
+    notes = ["retried"] if turn.retried_by_turn_id else []
+    if turn.origin > v1.MESSAGE_ORIGIN_CALLER:
+        notes.append(wording.origin(turn.origin))
+    if turn.state == v1.AGENT_STATE_QUEUED and turn.HasField("due_time"):
+        notes.append(f"due {wording.moment(turn.due_time)}")
+    return wording.state_name(turn.state) + (f" ({', '.join(notes)})" if notes else "")
 
 
 def _usage_cells(usage: v1.Usage) -> tuple[str, str]:

@@ -39,6 +39,21 @@ def describe(session: v1.Session, page: Page) -> None:
     for name, value in facts.items():
         if value:
             page.line(f"{name:<8} {value}", _CLOCK)
+    for turn in session.delayed_turns:
+        page.line(f"delayed  {wording.delayed(turn)}", _CLOCK)
+    for call in (*session.pending_approvals, *session.pending_tool_calls):
+        if call.background:
+            needs = "approval" if call in session.pending_approvals else "a result"
+            page.line(f"pending  {call.id} {call.name} needs {needs}", _CLOCK)
+
+
+def _title_of(sent: v1.UserMessage, turn_id: str) -> str:
+    if sent.retry_of_turn_id:
+        return f"retry of {sent.retry_of_turn_id}"
+    title = wording.origin(sent.origin)
+    if sent.HasField("start_time"):
+        return f"{title}, delayed until {wording.moment(sent.start_time)} as {turn_id}"
+    return f"{title}, for {sent.tool_call_id}" if sent.tool_call_id else title
 
 
 class Transcript:
@@ -99,8 +114,13 @@ class Transcript:
                     self._entry(event, "system", config.system_prompt)
             case "user_message":
                 sent = event.user_message
-                title = f"retry of {sent.retry_of_turn_id}" if sent.retry_of_turn_id else "user"
-                self._entry(event, title, sent.text, sent.attachments)
+                self._entry(event, _title_of(sent, event.turn_id), sent.text, sent.attachments)
+            case "turn_queued":
+                self._entry(event, f"{event.turn_id} is due")
+            case "tool_backgrounded":
+                self._entry(event, f"{event.tool_backgrounded.call.name} goes on in the background")
+            case "tool_requested" if event.tool_requested.call.question:
+                self._entry(event, "question", event.tool_requested.call.question)
             case "message_imported":
                 message = event.message_imported.message
                 role = v1.Role.Name(message.role).removeprefix("ROLE_").lower()
@@ -173,6 +193,8 @@ class Transcript:
         title = f"turn {wording.state_name(result.state)}"
         if started := self._started.pop(event.turn_id, None):
             title += f" after {(event.time.ToDatetime() - started).total_seconds():,.1f} s"
+        else:
+            title += f" before it began: {event.turn_id}"
         cause = result.error.message or result.interrupt_reason
         self._entry(event, f"{title} ({wording.spent(result.usage)})", cause)
         if result.changes.patch_blob_id:

@@ -41,7 +41,26 @@ def session_state(session: v1.Session) -> str:
         notes.append("pausing")
     if session.queued_turns:
         notes.append(f"{session.queued_turns} queued")
+    if session.background_calls:
+        notes.append(f"{session.background_calls} in the background")
+    if session.delayed_turns:
+        notes.append(f"{len(session.delayed_turns)} delayed")
     return state_name(session.state) + (f" ({', '.join(notes)})" if notes else "")
+
+
+def origin(source: v1.MessageOrigin.ValueType) -> str:
+    if source not in v1.MessageOrigin.values():
+        return f"origin {source}"
+    return {
+        v1.MESSAGE_ORIGIN_SCHEDULE: "schedule",
+        v1.MESSAGE_ORIGIN_FOLLOW_UP: "follow-up",
+        v1.MESSAGE_ORIGIN_PEER: "peer",
+        v1.MESSAGE_ORIGIN_BACKGROUND_RESULT: "background result",
+    }.get(source, "user")
+
+
+def delayed(turn: v1.DelayedTurn) -> str:
+    return f"{turn.turn_id} at {moment(turn.start_time)} ({origin(turn.origin)})"
 
 
 def moment(time: Timestamp) -> str:
