@@ -41,3 +41,8 @@ def refund(number: int, call: ToolContext) -> str:
         raise ToolError(f"Order {number} has already been refunded.")
     order.refunded = True
     return f"Refunded ${order.cents / 100:.2f}."
+
+
+def list_refunds() -> list[Order]:
+    """Lists the refunded orders of all customers."""
+    return [order for order in ORDERS.values() if order.refunded]

@@ -6,46 +6,69 @@ import re
 import sys
 
 from tests.support.outside import ROOT
-from tests.support.plans import ask, calling, plan, use
+from tests.support.plans import ask, calling, plan
+from tests.support.scripted import Say, Use
 from tests.support.servers import PYTHONPATH, Process
 
 SUPPORT = ROOT / "examples/support"
 MANUAL = (ROOT / "docs/guides/agents.md").read_text()
 
 
-async def python(*arguments, typed=""):
+async def python(*arguments):
     program = await asyncio.create_subprocess_exec(
         sys.executable,
         *arguments,
         env={"PYTHONPATH": PYTHONPATH},
-        stdin=asyncio.subprocess.PIPE,
         stdout=asyncio.subprocess.PIPE,
     )
-    out, _ = await program.communicate(typed.encode())
+    out, _ = await program.communicate()
     assert program.returncode == 0
     return out.decode()
 
 
-async def test_the_support_agent_refunds_an_order_once_allowed(model, store_url):
+async def test_the_support_examples_readme_runs(model, store_url, turnkeep):
+    readme = (SUPPORT / "README.md").read_text()
+    _, talk, show, schedule = re.findall(r"```sh\n(.*?)```", readme, re.DOTALL)
+    lookups = [Use("find_order", {"number": number}) for number in (7, 8)]
+    model.script(
+        calling("ask_user", question="Which order?"),
+        Say(calls=lookups),
+        calling("agent:policy", task="May I refund it?"),
+        calling("kb.read_policy", topic="refunds"),
+        Say("Yes."),
+        calling("refund", number=7),
+        Say("I have asked my manager."),
+        Say("Not yet."),
+        calling("follow_up", after_seconds=172_800, note="Did the money arrive?"),
+        Say("It is refunded."),
+        calling("list_refunds"),
+        Say("One kettle."),
+    )
     environ = model.environ | {"PATH": os.path.dirname(sys.executable)}
     server = Process(SUPPORT / "turnkeep.toml", environ, store_url)
     try:
         await server.start()
-        script = (SUPPORT / "ask.py", "--server", server.address)
-        question = plan(
-            use("find_order", number=7),
-            use("find_order", number=8),
-            ask("policy", plan(use("kb.read_policy", topic="refunds"))),
-            use("refund", number=7),
-        )
-        denied = await python(*script, question, typed="n\n")
-        for part in ("kettle", "no order 8", "within 30 days", "was denied"):
-            assert part in denied
-        allowed = await python(*script, plan(use("refund", number=7)), typed="y\n")
-        assert allowed == 'Allow refund {"number": 7}? [y/N] Refunded $39.00.\n'
-        assert await python(*script, "Use 4242-4242-4242-4242") == "echo: Use [card]\n"
+        turnkeep.environ["TURNKEEP_SERVER"] = server.address
+        customer = f'"$0" {SUPPORT / "ask.py"} --server {server.address}'
+        said = (await turnkeep.shell(talk.replace("python ask.py", customer))).out
+        assert said == "Which order?\nI have asked my manager.\nNot yet.\n"
+
+        program = [SUPPORT / "desk.py", "--server", server.address]
+        desk = await turnkeep.start(program=program, stdin=asyncio.subprocess.PIPE)
+        assert b"'Which order?'" in await desk.stdout.readuntil(b"[y/N] ")
+        desk.stdin.write(b"y\n")
+        await desk.stdout.readuntil(b"customer-ann: 'It is refunded.'")
+        assert "(follow-up)" in (await turnkeep.shell(show)).out
+        await turnkeep.shell(schedule)
+        await desk.stdout.readuntil(b"digest: 'One kettle.'")
+        card = (SUPPORT / "ask.py", "--server", server.address, "Use 4242-4242-4242-4242")
+        assert await python(*card) == "echo: Use [card]\n"
     finally:
         await server.close()
+    heard = "".join(each.body.decode() for each in model.requests)
+    for part in ("no order 8", "within 30 days", "Refunded $39.00."):
+        assert part in heard
+    assert "kettle" in model.requests[-2].messages[-1].text
 
 
 async def test_the_manuals_agents_start(serve, model):
