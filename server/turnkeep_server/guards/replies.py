@@ -87,6 +87,10 @@ class ReplyGuards:
                 requested.block = str(block)
 
     async def _check_call(self, requested: RequestedCall, call_id: str) -> None:
+        if requested.problem:  # A model may have made the name up, and end users are shown names.
+            name = await self._or_nothing(requested.name, "tool name")
+            if name != requested.name:
+                requested.name, requested.problem = "unknown", "there is no tool of that name"
         call = Call(call_id, requested.name, requested.arguments)
         if carried := carried_by(self._screen, self._config, call):
             requested.arguments = "{}"  # Unless they pass.

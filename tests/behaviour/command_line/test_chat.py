@@ -3,6 +3,7 @@ import os
 import signal
 import termios
 
+from tests.behaviour.guards.sections import guard
 from tests.support.manuals import examples
 from tests.support.scripted import Fail, Gate, Say
 
@@ -20,8 +21,9 @@ async def test_piped_lines_stop_at_a_turn_that_fails(turnkeep, model, server):
     assert [request.last_user_text for request in model.requests] == ["one"]
 
 
-async def test_ctrl_c_ends_a_turn_and_then_the_chat(turnkeep, model, server):
+async def test_a_chat_outlasts_a_block_and_one_ctrl_c_but_not_a_second(turnkeep, model, serve):
     model.script(Say("Thinking", Gate()), Say("Second."))
+    server = await serve(guard("input"))
     ours, theirs = os.openpty()
     turnkeep.environ |= {"TURNKEEP_SERVER": server.address, "TERM": "xterm"}
     process = await turnkeep.start("chat", stdin=theirs, stdout=theirs)
@@ -38,6 +40,8 @@ async def test_ctrl_c_ends_a_turn_and_then_the_chat(turnkeep, model, server):
         await until(b"Thinking")
         process.send_signal(signal.SIGINT)
         await until(b"> ")
+        terminal.write(b"FORBIDDEN\r")
+        await until(b"> ")
         terminal.write(b"again\r")
         assert b"Second." in await until(b"> ")
         process.send_signal(signal.SIGINT)
@@ -45,4 +49,5 @@ async def test_ctrl_c_ends_a_turn_and_then_the_chat(turnkeep, model, server):
         assert termios.tcgetattr(theirs)[3] & termios.ECHO
     assert ended.status == 130
     assert "[the turn ended as interrupted" in ended.err
+    assert "[the message was blocked: not that word]" in ended.err
     assert model.requests[1].messages[0].text == "pasted\nlines"

@@ -37,6 +37,9 @@ async def test_a_users_own_tool_is_no_way_round_the_guards(guarded, model, store
     model.script(Say(calls=[Use("show", r'{"a": "\u0046ORBIDDEN"}')]))
     assert outcomes(await ana.run(config=config)) == ["DENIED"]
 
+    model.script(calling("FORBIDDEN"))
+    assert outcomes(await ana.run()) == ["NOT_RUN"]
+
     model.script(calling("show", a="PRIVATE"))
     waiting = await ana.run(config=config)
     [call] = waiting.pending_tool_calls
