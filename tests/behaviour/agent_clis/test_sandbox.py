@@ -54,6 +54,13 @@ async def test_landlock_takes_over_where_namespaces_are_refused(serve, checked, 
     assert lacking.status == "problem" and "absent does not exist" in lacking.detail
 
 
+async def test_check_tries_the_sandbox_if_only_the_built_in_tools_would_use_it(checked):
+    environ = ENVIRON | tenants.ENVIRON
+    assert await checked('[agents.plain]\nsystem_prompt = "hi"', environ) == []
+    for toml in ('[agents.coder]\ntools = ["shell"]', AUTH.replace("tool:*", "tool:edit_file")):
+        assert [each.status for each in await checked(using("landlock") + toml, environ)] == ["ok"]
+
+
 @pytest.mark.parametrize("toml", ["", AUTH + using("none"), AUTH], ids=["no auth", "none", "auth"])
 async def test_with_no_mechanism_owners_wait_for_the_operators_word(
     serve, checked, no_namespaces, monkeypatch, toml

@@ -2,7 +2,7 @@
 
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.base.errors import Refusal
+from turnkeep_server.base.errors import Refusal, invalid
 from turnkeep_server.core.log.state import SessionState, Turn
 from turnkeep_server.core.rules import calls, endings, parking, spend
 from turnkeep_server.core.rules.change import Change
@@ -19,11 +19,14 @@ def unsupported(what: str, field: str = "") -> Refusal:
 
 
 def check_fixed(before: v1.AgentConfig, after: v1.AgentConfig, *, has_folder: bool = False) -> None:
-    if (before.backend or after.backend or has_folder) and (
-        before.backend != after.backend or before.workspace != after.workspace
-    ):
+    if (before.backend, before.workspace) == (after.backend, after.workspace):
+        return
+    if before.backend or after.backend:
         text = "a session's backend and workspace are fixed by its first turn; start a new session"
         raise Refusal(v1.ERROR_REASON_BACKEND_UNSUPPORTED, text, field="config")
+    if has_folder:
+        text = "it cannot change once the session has a folder; start a new session"
+        raise invalid("config.workspace", text)
 
 
 def report(change: Change, session: SessionState, turn: Turn, given: v1.BackendEvent) -> None:

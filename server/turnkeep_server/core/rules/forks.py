@@ -93,6 +93,7 @@ class Copier:
         self._change, self._fork, self._finished = change, change.root, finished
         self._first, self._own_config = self._fork.sequence, self._fork.config
         self._sources: list[int] = []
+        self._changes: v1.Changes | None = None
 
     def copy(self, record: Record) -> set[str]:
         """Gives the ids of the blobs that the fork now needs."""
@@ -110,6 +111,8 @@ class Copier:
             result.session_id, result.last_sequence = fork.id, fork.sequence + 1
             if result.state == v1.AGENT_STATE_STOPPED:
                 result.state = v1.AGENT_STATE_INTERRUPTED
+            if result.HasField("changes"):
+                self._changes = result.changes
         self._change.emit(
             fork,
             event.turn_id,
@@ -128,7 +131,8 @@ class Copier:
 
     def finish(self, snapshot: Snapshot | None) -> None:
         if snapshot is not None:
-            self._change.announce(self._fork, control=Control(snapshot=snapshot))
+            changes = self._changes if snapshot.base_commit else None
+            self._change.announce(self._fork, control=Control(snapshot=snapshot, changes=changes))
         why = "this session is a fork, and the call stays with its source"
         calls.abandon_background(self._change, self._fork, why)
         self._change.settled.clear()  # So that they start no turn. The next one is told.
