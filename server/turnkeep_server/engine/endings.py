@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.core.log.state import is_consulting
+from turnkeep_server.core.log.state import is_changing_files
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.engine import Command, Engine
@@ -14,7 +14,7 @@ from turnkeep_server.engine.trees import Trees
 
 # How long the server that runs a turn gets to end it, with its partial text, when another asks.
 PATIENCE_SECONDS = 2.0
-CONSULT_PATIENCE_SECONDS = 60.0  # It has a CLI to stop and a patch to make.
+CONSULT_PATIENCE_SECONDS = 60.0  # It has a CLI or a command to stop, and a patch to make.
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class PendingEndings:
                 raise Refusal(v1.ERROR_REASON_NO_ACTIVE_TURN, "it ended just in time")
 
         patience: float | None = PATIENCE_SECONDS
-        if is_consulting(live.tree.root, live.tree.session):
+        if is_changing_files(live.tree.root, live.tree.session):
             patience = None if live.lease else CONSULT_PATIENCE_SECONDS
         try:
             async with asyncio.timeout(patience):

@@ -4,6 +4,7 @@ The files are stored before the call's result, so they hold all that the log say
 """
 
 import asyncio
+import contextlib
 from dataclasses import dataclass
 from weakref import WeakValueDictionary
 
@@ -22,6 +23,11 @@ from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.tools import results
 from turnkeep_server.tools.builtin.tool import Folder, UseFolder
 
+_CUT = (
+    "The outcome of this call is unknown: the turn ended first. It may or may not have taken "
+    "effect, so check before you repeat it."
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
@@ -39,6 +45,24 @@ class FolderCalls:
 
     async def run(self, job: Job, item: ToolRun, use: UseFolder, *, writes: bool) -> Outcome:
         session_id = _whose_folder(job.live.tree, item.session_id)
+        try:
+            async with asyncio.timeout(None) as limit:
+                watching = asyncio.create_task(_cut_short_at_ending(job, item, limit))
+                try:
+                    return await self._run(job, item, session_id, use, writes=writes)
+                finally:
+                    watching.cancel()
+        except TimeoutError:
+            if not limit.expired():
+                raise
+        if writes:
+            with contextlib.suppress(BackendError, Refusal):  # The turn has its ending already.
+                await self._folders.save(job, session_id)
+        return Outcome(v1.ToolResult(outcome=v1.TOOL_OUTCOME_UNKNOWN, is_error=True, content=_CUT))
+
+    async def _run(
+        self, job: Job, item: ToolRun, session_id: str, use: UseFolder, *, writes: bool
+    ) -> Outcome:
         async with self._in_use.setdefault(session_id, asyncio.Lock()):
             with self._places.in_line(job.live.head.owner) as place:
                 await place
@@ -67,6 +91,15 @@ class FolderCalls:
     def _error(self, item: ToolRun, error: BackendError | Refusal) -> v1.AgentError:
         reason = v1.ERROR_REASON_WORKSPACE_UNAVAILABLE
         return self._failures.error(item, reason, str(error), error.detail, retryable=False)
+
+
+async def _cut_short_at_ending(job: Job, item: ToolRun, limit: asyncio.Timeout) -> None:
+    """A turn that is asked to end waits for its call to stop, and to store what it has written."""
+    while (turn := job.live.tree.session(item.session_id).holder_of(item.call_id)) is not None:
+        if turn.ending is not None:
+            limit.reschedule(0)
+            return
+        await job.live.changed()
 
 
 def _whose_folder(tree: Tree, session_id: str) -> str:

@@ -1,9 +1,11 @@
 """A model with `shell` and the file tools, in a real sandbox."""
 
 import asyncio
+import contextlib
 import json
 import os
 import shutil
+import sqlite3
 
 import pytest
 
@@ -83,8 +85,31 @@ async def test_a_replys_calls_run_in_order_and_give_a_patch(serve, tmp_path):
 
     later = await server.api.run("thanks", session_id=result.session_id)
     assert later.changes == result.changes
-    with refused("FAILED_PRECONDITION", "BACKEND_UNSUPPORTED"):
+    fork = await server.api.ForkSession(session_id=result.session_id)
+    forked = await server.api.run("thanks", session_id=fork.session.session_id)
+    assert await patch_of(server, forked) == await patch_of(server, result)
+    with refused("INVALID_ARGUMENT", "INVALID_FIELD"):
         await server.api.run("go", session_id=result.session_id, config={"tools": TOOLS})
+
+
+async def test_an_edit_stores_no_more_for_the_size_of_the_patch(serve, tmp_path):
+    make_repository(tmp_path / "shop", {"a": "a"})
+    server = await serve(SHOP, store=f"sqlite:///{tmp_path}/own.db")
+
+    def stored(table):
+        with contextlib.closing(sqlite3.connect(tmp_path / "own.db")) as store:
+            rows = store.execute(f"SELECT * FROM {table}")
+            return sum(len(each) for row in rows for each in row if isinstance(each, bytes))
+
+    task = plan(shell("for n in $(seq 100 599); do seq -f $n.%g 200 > file-$n; done"))
+    session = (await server.api.run(task, config=IN_SHOP)).session_id
+    blobs, records = stored("blobs"), stored("records")
+    task = plan(write("file-300", "x"), shell("rm file-100"), write("z", ""), write("file-3", ""))
+    result = await server.api.run(task, session_id=session)
+    names = ["file-3", "z", *(f"file-{n}" for n in range(101, 600))]
+    assert [each.path for each in result.changes.files] == sorted(names)
+    assert stored("blobs") - blobs < len(await patch_of(server, result)) / 4
+    assert stored("records") - records < 2 * result.changes.ByteSize()  # The result has one list.
 
 
 async def test_the_file_tools_say_what_is_wrong_and_change_nothing(api):
@@ -251,6 +276,25 @@ async def test_an_interrupt_kills_a_command_and_a_drain_waits_for_one(serve, tmp
     await stopping
     assert processes_in(tmp_path) == []
     assert (await (await serve(toml)).api.wait(session)).output == "in time"
+
+
+@pytest.mark.parametrize("by_subagent", [False, True])
+async def test_an_interrupted_commands_writes_are_in_its_turns_patch(serve, tmp_path, by_subagent):
+    make_repository(tmp_path / "shop", {"a": "a"})
+    os.mkfifo(pipe := tmp_path / "pipe")
+    toml = f'{SHOP}sandbox.write = ["{pipe}"]\n[agents.coder]\ntools = ["shell"]\n'
+    server = await serve(toml)
+    task = plan(shell(f"echo begun > b; echo > {pipe}; sleep 600"), shell("touch c"))
+    task = plan(ask("coder", task)) if by_subagent else task
+    config = IN_SHOP | {"tools": ["shell", "agent:coder"]}
+    session = (await server.api.Start(task=task, config=config)).session_id
+    await asyncio.to_thread(pipe.read_text)
+    await server.api.Interrupt(session_id=session)
+    result = await server.api.wait(session)
+    assert result.state == v1.AGENT_STATE_INTERRUPTED
+    assert [each.path for each in result.changes.files] == ["b"]
+    assert b"+begun\n" in await patch_of(server, result)
+    assert processes_in(tmp_path) == []
 
 
 async def test_the_manuals_agent_and_command_give_a_patch(turnkeep, model):

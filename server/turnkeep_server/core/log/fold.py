@@ -11,7 +11,7 @@ from turnkeep_server.core.log.lifecycle import WORKS
 from turnkeep_server.core.log.records import micros
 from turnkeep_server.core.log.state import OpenCall, Phase, SessionState, State, Turn, due_time
 from turnkeep_server.core.log.tool_names import DELEGATING
-from turnkeep_server.stored.v1.record_pb2 import Origin, Record, Snapshot
+from turnkeep_server.stored.v1.record_pb2 import Control, Origin, Record, Snapshot
 
 T = TypeVar("T")
 _END_OF_WAIT = ("turn_started", "iteration_started", "iteration_finished", "assistant_message")
@@ -213,11 +213,21 @@ def _state_changed(session: SessionState, event: v1.Event, record: Record) -> No
     session.stopped |= record.control.stop
     session.backend_session_id = record.control.backend_session_id or session.backend_session_id
     if record.control.HasField("changes"):
-        session.changes = record.control.changes
+        session.changes = _whole_changes(session.changes or v1.Changes(), record.control)
+        if session.active is not None:
+            session.active.changes = session.changes
     if record.control.HasField("snapshot"):
         keep_snapshot(session, record.control.snapshot)
     _spend(session, record.control.usage)
     _enter(session, event.state_changed.state)
+
+
+def _whole_changes(last: v1.Changes, control: Control) -> v1.Changes:
+    changes = v1.Changes()
+    changes.files.extend(last.files[: control.same_first_files])
+    changes.MergeFrom(control.changes)
+    changes.files.extend(last.files[len(last.files) - control.same_last_files :])
+    return changes
 
 
 def keep_snapshot(session: SessionState, snapshot: Snapshot) -> None:
@@ -328,8 +338,6 @@ def _control(turn: Turn, event: v1.Event, record: Record) -> None:
         turn.ending = record.control.ending
     if record.control.HasField("wait"):
         turn.wait = record.control.wait
-    if record.control.HasField("changes"):
-        turn.changes = record.control.changes
     if record.control.HasField("reservation"):
         turn.reservation = record.control.reservation
 

@@ -1,13 +1,14 @@
 """What the core must know about a session to decide anything. It is small, and cheap to copy."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, Self, TypeAlias
 
 from turnkeep import v1
 from turnkeep_server.core.log.cli_progress import CliProgress
+from turnkeep_server.core.log.tool_names import WRITE_IN_FOLDER
 from turnkeep_server.stored.v1.record_pb2 import (
     Chain,
     Ending,
@@ -262,7 +263,12 @@ def child_turn_id(call_id: str) -> str:
     return "turn_" + hashlib.sha256(call_id.encode()).hexdigest()[:29]
 
 
-def is_consulting(session: SessionState, sessions: Sessions) -> bool:
-    """Whether an agent CLI is at work for this session's turn."""
-    turns = active_turns(session, sessions)
-    return any(turn.is_consult and turn.message_id and not turn.is_parked for _, turn in turns)
+def is_changing_files(
+    session: SessionState, sessions: Sessions, writers: Collection[str] = WRITE_IN_FOLDER
+) -> bool:
+    """Whether an agent CLI, or one of these tools, is at work for this session's turn."""
+    return any(
+        (turn.is_consult and turn.message_id and not turn.is_parked)
+        or any(call.name in writers for call in turn.calls_in(Phase.RUNNING))
+        for _, turn in active_turns(session, sessions)
+    )

@@ -2,7 +2,8 @@
 
 from turnkeep import v1
 from turnkeep_server.core.log import views
-from turnkeep_server.core.log.state import SessionState, Turn, child_turn_id, is_consulting
+from turnkeep_server.core.log.state import SessionState, Turn, child_turn_id, is_changing_files
+from turnkeep_server.core.log.tool_names import WRITE_IN_FOLDER
 from turnkeep_server.core.rules import calls, spend
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.stored.v1.record_pb2 import (
@@ -67,15 +68,21 @@ def failing(error: v1.AgentError) -> Ending:
     return Ending(state=v1.AGENT_STATE_FAILED, error=error)
 
 
+def has_files_to_store(change: Change, session: SessionState) -> bool:
+    """Whether the turn's work must be stopped, and its folder stored, before the turn can end."""
+    writers = [name for name in WRITE_IN_FOLDER if change.agents.works_in_folder(name)]
+    return is_changing_files(session, change.session, writers)
+
+
 def end_early(change: Change, session: SessionState, turn: Turn, ending: Ending) -> None:
     """Ends the turn now or, if another has something to add to its end, asks for that.
 
-    The server that runs it has its partial text, and a consult must stop its CLI and make a patch.
+    The server that runs it has its partial text, and may have files to store.
     """
     circumstances = change.circumstances
     if turn is session.active and (
         circumstances.leased_elsewhere
-        or (circumstances.holds_lease and is_consulting(session, change.session))
+        or (circumstances.holds_lease and has_files_to_store(change, session))
     ):
         if turn.ending is None:
             change.announce(session, control=Control(ending=ending))

@@ -3,7 +3,7 @@
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.core.log.state import SessionState, Turn, is_consulting, subagents_of
+from turnkeep_server.core.log.state import SessionState, Turn, subagents_of
 from turnkeep_server.core.rules import (
     background,
     budgets,
@@ -39,7 +39,9 @@ def _step(change: Change, session: SessionState, held: bool) -> bool:
     if turn is None:
         return bool(session.queued) and not held and _start_turn(change, session)
     if turn.ending is not None:
-        if not change.circumstances.leased_elsewhere and is_consulting(session, change.session):
+        if not change.circumstances.leased_elsewhere and endings.has_files_to_store(
+            change, session
+        ):
             _end_subagents(change, session, turn)
         endings.end_early(change, session, turn, turn.ending)
         return session.active is None
@@ -71,7 +73,7 @@ def _step(change: Change, session: SessionState, held: bool) -> bool:
 
 
 def _end_subagents(change: Change, session: SessionState, turn: Turn) -> None:
-    """Ends the subagents of a turn that is ending. One that is a CLI ends once it has stopped."""
+    """Ends the subagents of a turn that is ending. One with files to store ends after that."""
     for child in subagents_of(turn, change.session):
         if child.active is not None:
             endings.end_early(change, child, child.active, endings.WITH_ITS_CALLER)

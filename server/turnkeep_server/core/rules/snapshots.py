@@ -1,5 +1,7 @@
 """Records a session's stored folder, and what its agent has changed there."""
 
+import itertools
+import operator
 from collections.abc import Sequence
 
 from turnkeep import v1
@@ -26,5 +28,18 @@ def keep(
         control.changes.patch_blob_id = change.store_parts(session, patch) if patch else ""
         if control.changes == session.active.changes:
             control.ClearField("changes")
+        elif session.changes is not None:
+            _leave_out_same_files(control, session.changes.files)
     if control.ListFields():
         change.announce(session, control=control)
+
+
+def _leave_out_same_files(control: Control, last: Sequence[v1.ChangedFile]) -> None:
+    files = control.changes.files
+    first = control.same_first_files = _same_start(files, last)
+    control.same_last_files = _same_start(files[first:][::-1], last[first:][::-1])
+    del files[len(files) - control.same_last_files :], files[:first]
+
+
+def _same_start(one: Sequence[v1.ChangedFile], other: Sequence[v1.ChangedFile]) -> int:
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))

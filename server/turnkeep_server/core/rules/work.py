@@ -16,7 +16,6 @@ from turnkeep_server.core.log.state import (
     Turn,
     active_turns,
     due_time,
-    is_consulting,
     working_turns,
 )
 from turnkeep_server.core.rules import (
@@ -259,7 +258,7 @@ def recover(change: Change, crashes: int) -> None:
         return
     change.taken_over = root.active, bool(crashes)
     is_ending = root.active.ending is not None
-    if is_ending and not is_consulting(root, change.session):
+    if is_ending and not endings.has_files_to_store(change, root):
         return
     turns = list(active_turns(root, change.session))
     # A tool that kills the server is settled each time, so those deaths are not in a row.

@@ -357,6 +357,8 @@ class Control(_message.Message):
     CLI_STARTS_FIELD_NUMBER: _builtins.int
     CLI_ASKED_FIELD_NUMBER: _builtins.int
     CLI_ANSWERED_FIELD_NUMBER: _builtins.int
+    SAME_FIRST_FILES_FIELD_NUMBER: _builtins.int
+    SAME_LAST_FILES_FIELD_NUMBER: _builtins.int
     stop: _builtins.bool
     """The session takes no more messages."""
     step: _builtins.bool
@@ -365,6 +367,12 @@ class Control(_message.Message):
     """The agent CLI's own id for its session, from now on."""
     cli_starts: _builtins.bool
     """The agent CLI is about to be started for the turn, perhaps not for the first time."""
+    same_first_files: _builtins.int
+    """`changes.files` leaves out this many at its start, which are as they were in the session's last
+    `changes`. Otherwise each edit would store the whole list again.
+    """
+    same_last_files: _builtins.int
+    """The same, for its end."""
     @_builtins.property
     def ending(self) -> Global___Ending:
         """The active turn is to end, once the server that is running it has added its partial text."""
@@ -417,10 +425,12 @@ class Control(_message.Message):
         cli_starts: _builtins.bool = ...,
         cli_asked: Global___CliCall | None = ...,
         cli_answered: Global___CliCall | None = ...,
+        same_first_files: _builtins.int = ...,
+        same_last_files: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "changes", b"changes", "cli_answered", b"cli_answered", "cli_asked", b"cli_asked", "ending", b"ending", "reservation", b"reservation", "snapshot", b"snapshot", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "backend_session_id", b"backend_session_id", "changes", b"changes", "cli_answered", b"cli_answered", "cli_asked", b"cli_asked", "cli_starts", b"cli_starts", "ending", b"ending", "reservation", b"reservation", "snapshot", b"snapshot", "step", b"step", "stop", b"stop", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "backend_session_id", b"backend_session_id", "changes", b"changes", "cli_answered", b"cli_answered", "cli_asked", b"cli_asked", "cli_starts", b"cli_starts", "ending", b"ending", "reservation", b"reservation", "same_first_files", b"same_first_files", "same_last_files", b"same_last_files", "snapshot", b"snapshot", "step", b"step", "stop", b"stop", "usage", b"usage", "wait", b"wait"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
