@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat
 class Pair:
     """A key, and a certificate for 127.0.0.1 that it has signed itself."""
 
-    def __init__(self, name, days=1):
+    def __init__(self, name, days=1, names=()):
         self.private = ec.generate_private_key(ec.SECP256R1())
         subject = x509.Name.from_rfc4514_string(f"CN={name}")
         now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
@@ -20,7 +20,9 @@ class Pair:
             x509.CertificateBuilder(
                 subject, subject, self.private.public_key(), 1, now - 9 * day, now + days * day
             )
-            .add_extension(x509.SubjectAlternativeName([address]), critical=False)
+            .add_extension(
+                x509.SubjectAlternativeName([address, *map(x509.DNSName, names)]), critical=False
+            )
             .sign(self.private, hashes.SHA256())
             .public_bytes(Encoding.PEM)
         )

@@ -8,9 +8,10 @@ import os
 import re
 import shutil
 from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from turnkeep_server.backends.approvals.approvals import Approvals
 from turnkeep_server.backends.approvals.automatic import AutoApprove
@@ -25,8 +26,8 @@ from turnkeep_server.backends.backend import (
 )
 from turnkeep_server.backends.home import Home
 from turnkeep_server.backends.keys import PROVIDERS, Provider, StandIns, hosts_of
-from turnkeep_server.backends.link import Dialogue, Link
-from turnkeep_server.backends.logins import lent
+from turnkeep_server.backends.link import Dialogue, Json, Link
+from turnkeep_server.backends.logins import Renewal, SharedLogin, secrets_of
 from turnkeep_server.backends.relay import ReceiverFailed, Relay
 from turnkeep_server.base.cancellation import despite_cancellation
 from turnkeep_server.base.errors import SetupError, quoted
@@ -65,6 +66,7 @@ class Cli(abc.ABC):
     own_folder: ClassVar[str] = ""  # In `state`: the session's stand-in for `config_dir`.
     login_files: ClassVar[tuple[str, ...]] = ()  # In `config_dir`.
     login_hosts: ClassVar[tuple[str, ...]] = ()
+    finds_login_unconfined: ClassVar[bool] = False  # It is then pointed at the original.
     cloud_switches: ClassVar[
         tuple[str, ...]
     ] = ()  # Variables that turn it to Bedrock and the like.
@@ -87,6 +89,8 @@ class Cli(abc.ABC):
         passed = {key: environ[key].strip() for key in config.pass_env if environ.get(key)}
         self.environ = {"PATH": environ.get("PATH", os.defpath), **config.env, **passed}
         self._redactor = Redactor(filter(_may_be_secret, passed.values()), marker="[secret]")
+        files = [Path(config.config_dir or "", name) for name in self.login_files]
+        self._login = SharedLogin(files, self.own_folder, self.renewal, self._without_agent)
 
     @abc.abstractmethod
     def prepare(self, question: Question, home: Home) -> Launch:
@@ -106,6 +110,10 @@ class Cli(abc.ABC):
     def login_urls(self) -> Sequence[str]:
         """Those that its settings put in the place of `login_hosts`."""
         return ()
+
+    def renewal(self, login: Json) -> Renewal | None:
+        """None unless the login has a refresh token that works only once."""
+        return None
 
     async def has_login(self, question: Question) -> bool:
         return True
@@ -146,6 +154,8 @@ class Cli(abc.ABC):
             async with self.linked(question, receiver) as link:
                 return await link.conduct(self.dialogue(question, link))
         except (BackendError, OSError) as error:
+            if isinstance(error, BackendError) and error.kind is Failure.AUTHENTICATION:
+                self._login.doubt()
             raise self._explain(error) from None
         except ReceiverFailed as failed:
             raise failed.error from None
@@ -166,14 +176,24 @@ class Cli(abc.ABC):
 
     @contextlib.asynccontextmanager
     async def linked(self, question: Question, receiver: Receiver) -> AsyncIterator[Link]:
-        async with self._confined(question) as (program, home), running(program) as process:
-            paths = WorkPaths(home.work, question.cwd)
-            approvals = Approvals(self._auto_approve, paths, self.supports.edited_approvals)
-            yield Link(process, Relay(receiver, self._redactor, approvals), self._redactor, home)
+        async with self._confined(question, login="renewed") as (program, home):
+            logins = await asyncio.to_thread(secrets_of, filter(None, [self.config_dir]))
+            redactor = self._redactor.plus(logins)
+            async with running(program) as process:
+                paths = WorkPaths(home.work, question.cwd)
+                approvals = Approvals(self._auto_approve, paths, self.supports.edited_approvals)
+                yield Link(process, Relay(receiver, redactor, approvals), redactor, home)
 
     async def call(self, question: Question, *arguments: str) -> Output:
-        async with self._confined(question, arguments) as (program, _):
+        async with self._confined(question, arguments, login="as it is") as (program, _):
             return await run(program)
+
+    @contextlib.asynccontextmanager
+    async def _without_agent(
+        self, question: Question, arguments: Sequence[str]
+    ) -> AsyncIterator[Program]:
+        async with self._confined(question, arguments, login="none") as (program, _):
+            yield program
 
     def operators_file(self, name: str) -> str:
         """The text of a file in `config_dir`, or nothing."""
@@ -183,7 +203,11 @@ class Cli(abc.ABC):
 
     @contextlib.asynccontextmanager
     async def _confined(
-        self, question: Question, arguments: Sequence[str] = ()
+        self,
+        question: Question,
+        arguments: Sequence[str] = (),
+        *,
+        login: Literal["renewed", "as it is", "none"],
     ) -> AsyncIterator[tuple[Program, Home]]:
         """The CLI in its sandbox, with these arguments or else those that start a dialogue."""
         command = self._command()
@@ -192,8 +216,11 @@ class Cli(abc.ABC):
             self._needs, question, command, is_confined
         )
         files = UntrustedFolder(question.state)
+        loan: AbstractAsyncContextManager[None] = contextlib.nullcontext()
+        if logins and login != "none" and (is_confined or not self.finds_login_unconfined):
+            loan = self._login.lent(files, renews=login == "renewed")
         try:
-            async with self._sandbox.confined(grants) as box, lent(logins, files, self.own_folder):
+            async with self._sandbox.confined(grants) as box, loan:
                 home = Home(
                     box.work,
                     box.state,
@@ -253,7 +280,7 @@ class Cli(abc.ABC):
         inside = stand_ins.applied_to(environ, "")
         names = [each for each in self._config.pass_env if each in environ]
         passed = [each for each in names if inside.get(each) == environ[each]]
-        said = ["The agent can read and change its shared login."] if logins else []
+        said = ["The agent can read and use its shared login."] if logins else []
         return " ".join(said + [f"The agent can read {', '.join(passed)}."] * bool(passed))
 
     def _command(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import stat
 from collections import deque
@@ -14,7 +15,7 @@ import msgspec
 
 from turnkeep_server.backends.layers import Index
 from turnkeep_server.backends.patches import Differences
-from turnkeep_server.backends.transcripts import ADAPTERS_NOTES
+from turnkeep_server.backends.transcripts import ADAPTERS_NOTES, WHOLE_HOME
 from turnkeep_server.base import limits
 from turnkeep_server.base.folders import UntrustedFolder
 from turnkeep_server.stored.v1.record_pb2 import Snapshot
@@ -23,6 +24,24 @@ _NAMED_PATHS = 20
 _NAME_CHARACTERS = 200
 # What can be installed or built again is the first to be left out.
 _REMADE = {"node_modules", ".venv", "venv", "__pycache__", "target", ".cache", ".npm", ".gradle"}
+# In a home that is stored whole. An agent that finds no login asks for one, as in its first turn.
+_LOGIN = re.compile(
+    r"(?i)(.*[._-])?(o?auth|cred(ential)?s?|secrets?|tokens?)(\.(json|toml|ya?ml))?|\.env|\.netrc"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Masked(UntrustedFolder):
+    """Reads the home with stars for the server's secrets. No format minds that, at one length."""
+
+    tokens: Sequence[str]
+
+    def read(self, name: str, limit: int = 16 * limits.MIB) -> bytes | None:
+        data = UntrustedFolder.read(self, name, limit)
+        if data and name.startswith("state/"):
+            for token in map(str.encode, self.tokens):
+                data = data.replace(token, b"*" * len(token))
+        return data
 
 
 class Snapshots:
@@ -40,7 +59,7 @@ class Snapshots:
         return any(map(self.files.names, self._glob(pattern)))
 
     def take(
-        self, last: Snapshot, transcript: str, clone: Differences | None
+        self, last: Snapshot, transcript: str, clone: Differences | None, tokens: Sequence[str]
     ) -> tuple[Snapshot, list[bytes]]:
         """The next snapshot and its layers, which are none if nothing has changed."""
         index = self._index(last.id)
@@ -50,7 +69,13 @@ class Snapshots:
         patterns = (*ADAPTERS_NOTES, transcript) if transcript else ()
         state = _choose(self.files, [path for each in patterns for path in self._glob(each)])
         work = self._of_clone(clone, index) if clone else _choose(self.files, ["work"])
-        layers = index.pack(self.files, state.statuses | work.statuses)
+        files = self.files
+        if transcript == WHOLE_HOME:
+            files = _Masked(files.root, tokens)
+            for _, name in state.files:
+                if _LOGIN.fullmatch(name.rpartition("/")[2]):
+                    del state.statuses[name]
+        layers = index.pack(files, state.statuses | work.statuses)
         left_out = [*work.left_out, *(clone.ignored if clone else ())][:_NAMED_PATHS]
         snapshot = Snapshot(
             id=secrets.token_hex(8),

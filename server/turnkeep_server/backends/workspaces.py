@@ -19,6 +19,7 @@ from turnkeep_server.backends.backend import BackendError, Failure
 from turnkeep_server.backends.clones import RECORD, Source, base_commit
 from turnkeep_server.backends.git import Git
 from turnkeep_server.backends.layers import Index
+from turnkeep_server.backends.logins import secrets_of
 from turnkeep_server.backends.patches import Comparison, Differences
 from turnkeep_server.backends.snapshots import Snapshots
 from turnkeep_server.base.cancellation import despite_cancellation
@@ -27,7 +28,7 @@ from turnkeep_server.base.folders import UntrustedFolder
 from turnkeep_server.base.processes.guarded import run
 from turnkeep_server.config.sandbox import GrantsConfig
 from turnkeep_server.config.schema import Config, WorkspaceConfig
-from turnkeep_server.config.secrets import redactor_for
+from turnkeep_server.config.secrets import redactor_for, secrets_in
 from turnkeep_server.core.log import blob_parts
 from turnkeep_server.sandbox.grants import Grants
 from turnkeep_server.sandbox.sandbox import NoSandbox, Sandbox
@@ -38,6 +39,7 @@ SETUP_SECONDS = 1800.0
 PATCH_SECONDS = 300.0  # Git would wait for ever on a .gitignore that is a pipe.
 _GIT_COMMANDS = 8  # Admissions that ask a remote at once.
 _UNFINISHED = "unfinished"  # An empty file, in a folder that is being made or deleted.
+_TOKEN = re.compile(r"[!-.0-~][!-~]{15,}")  # Too long to be a word, and no path.
 _NO_SNAPSHOT = Snapshot()
 
 
@@ -70,6 +72,10 @@ class Workspaces:
         self._git = Git(environ)
         self._search_path = environ.get("PATH", os.defpath)
         self._secrets = redactor_for(config, environ)
+        self._config_dirs = [
+            each.config_dir for each in config.backends.values() if each.config_dir
+        ]
+        self._tokens = [each for each in secrets_in(environ) if _TOKEN.fullmatch(each)]
         asking = asyncio.Semaphore(_GIT_COMMANDS)
         self._sources = {
             name: Source(name, url, environ, asking)
@@ -152,10 +158,11 @@ class Workspaces:
         )
 
         def read() -> Saved:
-            snapshot, layers = Snapshots(folder).take(last, transcript, clone)
+            snapshot, layers = Snapshots(folder).take(last, transcript, clone, self._tokens)
             if clone is None or not with_patch:
                 return Saved(snapshot, layers, None, [])
-            changes = clone.described(UntrustedFolder(folder / "work"), self._secrets)
+            secrets = self._secrets.plus(secrets_of(self._config_dirs))
+            changes = clone.described(UntrustedFolder(folder / "work"), secrets)
             return Saved(snapshot, layers, changes, blob_parts.split(clone.patch))
 
         with _as_workspace_failure("cannot store the session's files"):

@@ -41,9 +41,10 @@ class Redactor:
     def __init__(
         self, secrets: Iterable[str], *, marker: str = "[hidden]", shortest: int = _SHORTEST_SECRET
     ) -> None:
+        self._given, self._shortest = list(secrets), shortest
         spellings = {
             spelling
-            for secret in secrets
+            for secret in self._given
             if len(secret) >= shortest
             for spelling in (secret, repr(secret)[1:-1], quote(secret, safe="", errors="replace"))
         }
@@ -61,6 +62,9 @@ class Redactor:
     def __call__(self, text: str) -> str:
         """Hides the secrets, and the password of any URL."""
         return re.sub(_URL_PASSWORD, rf"\1{self._marker}@", self.text(text))
+
+    def plus(self, secrets: Iterable[str]) -> "Redactor":
+        return Redactor([*self._given, *secrets], marker=self._marker, shortest=self._shortest)
 
     def text(self, text: str) -> str:
         return mended(self._replaced(text))

@@ -115,19 +115,21 @@ async def test_a_key_enters_only_if_the_operator_exposes_it(serve, tmp_path):
         await api.run(task, config={"backend": "cloud"})
 
 
-async def test_a_refreshed_login_goes_back_and_nothing_else_does(serve, tmp_path):
+async def test_an_agent_can_use_a_login_but_not_change_or_spend_it(serve, tmp_path, workspace):
     (own := tmp_path / "own").mkdir()
-    (login := own / ".credentials.json").write_text('{"token": 1}')
-    api = (await serve(using("bubblewrap") + section() + 'config_dir = "own"', environ=ENVIRON)).api
-    assert "shared login" in (await listed(api)).sandbox_detail
-    (tmp_path / "private.json").write_text("{}")
-    for command in (
-        """echo '{"token": 2}' > new; mv new .credentials.json; echo {} > settings.json""",
-        "echo half > .credentials.json",
-        f"ln -sf {tmp_path}/private.json .credentials.json",
-    ):
-        await api.run(f"os.system({'cd ~/.claude; ' + command!r}); say('done')", config=FAKE)
-        assert (json.loads(login.read_text()), [*own.iterdir()]) == ({"token": 2}, [login])
+    tokens = {"accessToken": "for-access", "refreshToken": "for-once", "expiresAt": 9 * 10**12}
+    (login := own / ".credentials.json").write_text(whole := json.dumps({"claudeAiOauth": tokens}))
+    toml = workspace + using("bubblewrap") + section() + 'config_dir = "own"'
+    server = await serve(toml, environ=ENVIRON)
+    assert "shared login" in (await listed(server.api)).sandbox_detail
+    command = "cp ~/.claude/.credentials.json copy; cat copy; cd ~/.claude; echo {} > settings.json"
+    command += """; echo '{"claudeAiOauth": {"accessToken": "mine"}}' > .credentials.json"""
+    task = f"say(subprocess.getoutput({command!r}))"
+    result = await server.api.run(task, config=FAKE | {"workspace": {"name": "shop"}})
+    seen = json.loads(result.output)["claudeAiOauth"]
+    assert seen == tokens | {"accessToken": "[secret]", "refreshToken": ""}
+    assert result.changes.holds_secret
+    assert (login.read_text(), [*own.iterdir()]) == (whole, [login])
     assert [*tmp_path.rglob(".credentials.json")] == [login]
 
 

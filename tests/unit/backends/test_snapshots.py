@@ -163,6 +163,25 @@ async def test_what_is_stored_and_what_is_restored_grow_only_with_the_work(begin
     assert not (session.state / "home/cli/login").exists()
 
 
+async def test_a_home_that_is_stored_whole_has_no_login_and_none_of_the_servers_secrets(configure):
+    key = "a-key-of-some-length"
+    workspaces = configure("", {"PATH": os.environ["PATH"], "AGENT_KEY": key}).workspaces
+    place = await workspaces.open("s1")
+    (home := place.state / "home/.agent").mkdir(parents=True)
+    for file in (home / "auth.json", home / "oauth_creds.json", home / "chat", place.cwd / "file"):
+        file.write_text(f"<{key}>")
+    saved = await workspaces.save("s1", transcript="home")
+
+    async def stored():
+        for layer in saved.layers:
+            yield layer
+
+    await workspaces.delete("s1")
+    await workspaces.open("s1", snapshot=saved.snapshot, layers=stored())
+    assert {each.name: each.read_text() for each in home.iterdir()} == {"chat": f"<{'*' * 20}>"}
+    assert (place.cwd / "file").read_text() == f"<{key}>"
+
+
 async def test_past_the_limit_dependencies_and_the_largest_files_are_left_out(begin, monkeypatch):
     monkeypatch.setattr(limits, "SNAPSHOT_BYTES", 1000)
     session = await begin()

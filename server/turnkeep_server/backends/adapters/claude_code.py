@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 from collections.abc import Mapping
 
 from turnkeep_server.backends.adapters.meter import Meter
@@ -18,6 +19,7 @@ from turnkeep_server.backends.cli import Cli, Launch, images, session_lost, text
 from turnkeep_server.backends.home import Home, instructions_file
 from turnkeep_server.backends.keys import ANTHROPIC, Provider
 from turnkeep_server.backends.link import Dialogue, Json, Link
+from turnkeep_server.backends.logins import LOGIN_FILES, Renewal
 
 _ARGUMENTS = (
     "--print",
@@ -45,7 +47,8 @@ class ClaudeCode(Cli):
         'config_dir = "~/.claude"'
     )
     own_folder = "home/.claude"
-    login_files = (".credentials.json",)
+    login_files = LOGIN_FILES["claude-code"]
+    finds_login_unconfined = True
     login_hosts = ("api.anthropic.com:443", "platform.claude.com:443")
     cloud_switches = (
         "CLAUDE_CODE_USE_BEDROCK",
@@ -94,6 +97,16 @@ class ClaudeCode(Cli):
             options["append-system-prompt-file"] = str(home.state / "system-prompt.txt")
         given = [f"--{name}={value}" for name, value in options.items() if value]
         return Launch([*_ARGUMENTS, *given], environ)
+
+    def renewal(self, login: Json) -> Renewal | None:
+        tokens = login["claudeAiOauth"]
+        if not tokens["refreshToken"]:
+            return None
+        environ = {
+            "CLAUDE_CODE_OAUTH_REFRESH_TOKEN": tokens["refreshToken"],
+            "CLAUDE_CODE_OAUTH_SCOPES": " ".join(tokens.get("scopes") or ()),
+        }
+        return Renewal((tokens.get("expiresAt") or math.inf) / 1000, ("auth", "login"), environ)
 
     async def has_login(self, question: Question) -> bool:
         return (await self.call(question, "auth", "status")).status == 0

@@ -1,9 +1,11 @@
 """Codex, over the JSON-RPC of `codex app-server`."""
 
+import base64
 import dataclasses
 import functools
 import itertools
 import json
+import math
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -15,6 +17,7 @@ from turnkeep_server.backends.cli import Cli, Launch, images, session_lost, text
 from turnkeep_server.backends.home import Home, instructions
 from turnkeep_server.backends.keys import OPENAI, Provider
 from turnkeep_server.backends.link import Dialogue, Json, Link
+from turnkeep_server.backends.logins import LOGIN_FILES, Renewal
 
 _TOOL_ITEMS = {
     "commandExecution",
@@ -35,6 +38,7 @@ _APPROVALS = {
 _BOOKKEEPING = {"threadId", "turnId", "itemId", "startedAtMs", "environmentId", "approvalId"}
 _REPLACED = "These replace the earlier developer instructions:\n"
 _METHOD_NOT_FOUND = -32601
+_CLIENT = {"name": "turnkeep", "version": "1"}
 
 
 class Codex(Cli):
@@ -46,7 +50,7 @@ class Codex(Cli):
         'config_dir = "~/.codex"'
     )
     own_folder = "home/.codex"
-    login_files = ("auth.json",)
+    login_files = LOGIN_FILES["codex"]
     login_hosts = ("chatgpt.com:443", "auth.openai.com:443")
 
     def provider(self) -> Provider:
@@ -88,6 +92,16 @@ class Codex(Cli):
         overrides = [f"--config={key}={value}" for key, value in settings.items()]
         return Launch(["app-server", *overrides], {"CODEX_HOME": str(home.state / "home/.codex")})
 
+    def renewal(self, login: Json) -> Renewal | None:
+        if not login["tokens"]["refresh_token"]:
+            return None
+        requests: list[Json] = [
+            {"id": 1, "method": "initialize", "params": {"clientInfo": _CLIENT}},
+            {"method": "initialized"},
+            {"id": 2, "method": "account/read", "params": {"refreshToken": True}},
+        ]
+        return Renewal(_expiry(login["tokens"].get("access_token", "")), requests=requests)
+
     async def has_login(self, question: Question) -> bool:
         # `codex login status` knows nothing of a custom provider's key.
         settings = self._settings()
@@ -104,6 +118,13 @@ class Codex(Cli):
             return tomllib.loads(self.operators_file("config.toml"))
         except ValueError as error:
             raise BackendError(Failure.FAILED, f"its config.toml is not valid: {error}") from None
+
+
+def _expiry(token: str) -> float:
+    try:
+        return float(json.loads(base64.urlsafe_b64decode(token.split(".")[1] + "=="))["exp"])
+    except (LookupError, TypeError, ValueError):
+        return math.inf  # It is renewed once it has been refused.
 
 
 def _key(environ: Mapping[str, str]) -> str:
@@ -129,7 +150,7 @@ class _Dialogue:
 
     async def run(self) -> Answer:
         question = self._question
-        await self._call("initialize", clientInfo={"name": "turnkeep", "version": "1"})
+        await self._call("initialize", clientInfo=_CLIENT)
         self._link.send({"method": "initialized"})
         if self._key:
             await self._call("account/login/start", type="apiKey", apiKey=self._key)

@@ -13,6 +13,7 @@ from turnkeep_server.backends.cli import Cli, Launch
 from turnkeep_server.backends.home import Home, instructions
 from turnkeep_server.backends.keys import GOOGLE, Provider
 from turnkeep_server.backends.link import Dialogue, Json, Link
+from turnkeep_server.backends.logins import LOGIN_FILES
 
 _KEYS = ("GEMINI_API_KEY", "GOOGLE_API_KEY", "GOOGLE_CLOUD_PROJECT")
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
@@ -27,7 +28,7 @@ class Gemini(Cli):
         'config_dir = "~/.gemini"'
     )
     own_folder = "home/.gemini"
-    login_files = ("oauth_creds.json", "google_accounts.json")
+    login_files = LOGIN_FILES["gemini"]  # Its refresh token lasts, so each copy renews itself.
     login_hosts = tuple(f"{name}.googleapis.com:443" for name in ("cloudcode-pa", "oauth2", "www"))
     cloud_switches = ("GOOGLE_GENAI_USE_VERTEXAI",)
     supports = Supports(reasoning_effort=False)
