@@ -34,6 +34,7 @@ async def test_a_turn_is_listed_with_its_session_times_usage_and_error(api, mode
         start_time=events["turn_started"].time,
         end_time=events["turn_finished"].time,
         usage=second.usage,
+        origin=v1.MESSAGE_ORIGIN_CALLER,
     )
     assert (completed.turn_id, completed.usage.output_tokens) == (first.turn_id, 5)
     assert not completed.HasField("error")
