@@ -2,14 +2,20 @@
 
 from collections import Counter, defaultdict
 
-from tests.faults.chaos.agents import GATED, IDEMPOTENT, SUBAGENT
+from tests.faults.chaos.agents import GATED, IDEMPOTENT, WITHOUT_EFFECT
 from tests.faults.chaos.evidence import Stream
-from tests.faults.chaos.time_checks import delayed_turns_came_once, schedules_fired_once
+from tests.faults.chaos.time_checks import (
+    calls_led_on_once,
+    delayed_turns_came_once,
+    questions_answered_once,
+    schedules_fired_once,
+)
 from tests.support.calls import kind
 from tests.support.webhooks import published
 from turnkeep import v1
 
 NEVER_RAN = (v1.TOOL_OUTCOME_DENIED, v1.TOOL_OUTCOME_NOT_RUN)
+SAME_TEXT = (v1.MESSAGE_ORIGIN_SCHEDULE, v1.MESSAGE_ORIGIN_BACKGROUND_RESULT)
 
 
 def turns_end_once(evidence):
@@ -27,7 +33,7 @@ def turns_end_once(evidence):
     for session_id, log in evidence.logs.items():
         endings = Counter(event.turn_id for event in _events(log, "turn_finished"))
         for event in _events(log, "user_message"):
-            if event.user_message.origin != v1.MESSAGE_ORIGIN_SCHEDULE:
+            if event.user_message.origin not in SAME_TEXT:
                 sessions_of[event.user_message.text].add(session_id)
             if (count := endings[event.turn_id]) != 1:
                 yield f"{session_id}: {event.turn_id} finished {count} times"
@@ -126,7 +132,7 @@ def one_writer_at_a_time(evidence):
                 case "turn_finished" if event.turn_id == active:
                     active = None
                 case "iteration_started" | "assistant_message" | "tool_started" if (
-                    event.turn_id != active
+                    event.turn_id != active and not event.tool_started.call.background
                 ):
                     yield f"{where}: {event.turn_id} ran while it was not the active turn"
     for child, parent in subagents(evidence).items():
@@ -185,7 +191,7 @@ def _call_breaches(log, runs):
         call_id = result.tool_call_id
         if runs[call_id] and result.outcome in NEVER_RAN:
             yield f"{call_id} ran, but the model was told that it did not"
-        is_own_tool = not result.origin_session_id and result.name != SUBAGENT
+        is_own_tool = not result.origin_session_id and result.name not in WITHOUT_EFFECT
         if is_own_tool and result.outcome == v1.TOOL_OUTCOME_RETURNED and not runs[call_id]:
             yield f"{call_id} has a result, but never ran"
 
@@ -247,6 +253,8 @@ CHECKS = {
     "6. each event reached the feed once and its webhook, both in order": events_went_out,
     "7. no time of a schedule was lost or doubled": schedules_fired_once,
     "7. each delayed turn started once, and not early": delayed_turns_came_once,
+    "8. each background call and follow-up led to one turn": calls_led_on_once,
+    "8. each answer settled a question, and only those cut a stream": questions_answered_once,
     "no turn failed because its provider was down or throttling": outages_fail_no_turn,
     "no error in a server's log, and no undocumented status": lambda evidence: evidence.surprises,
 }

@@ -51,6 +51,8 @@ class Client:
                         diary.streams.append(seen)
                     if method == "RunStream":
                         seen.turn_id = seen.turn_id or response.event.turn_id
+                        if not cursor and response.event.user_message.tool_call_id:
+                            seen.after = response.event.sequence - 1  # It starts at its answer.
                     seen.events.append(response.event.SerializeToString())
                     cursor = response.cursor
                     yield response.event

@@ -39,6 +39,8 @@ class Diary:
     refused: list[str] = field(default_factory=list)
     results: list[tuple[str, int, str]] = field(default_factory=list)  # Turn, state and output.
     streams: list[Stream] = field(default_factory=list)
+    # The turn and the last sequence of each `RunStream` that ended before its turn.
+    early_ends: list[tuple[str, int]] = field(default_factory=list)
     allowed: set[str] = field(default_factory=set)  # Its subagents' calls too.
     released: bool = False
     signs_of_life: list[str] = field(default_factory=list)  # After its release.

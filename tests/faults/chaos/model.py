@@ -18,6 +18,9 @@ PLANS = {
     "errands": [["note", "charge", "note"], ["charge"]],
     "serve": [["ship", "fetch"], ["refund"]],
     "farm": [["print", "render", "publish"]],
+    "post": [["mail", "archive"]],
+    "ask": [["ask_user", "mail"]],
+    "remind": [["follow_up"]],
     "delegate": [[SUBAGENT]],
     "crowd": [[SUBAGENT, "ship", SUBAGENT, "render"]],
 }
@@ -62,6 +65,10 @@ class Responder:
 
 
 def _call(tool, deed):
+    if tool == "ask_user":
+        return Use(tool, {"question": deed})
+    if tool == "follow_up":
+        return Use(tool, {"after_seconds": 1, "note": f"<{deed} chat>"})
     if tool != SUBAGENT:
         return Use(tool, {"deed": deed})
     # The task follows from the deed, so that one given twice has the same text.

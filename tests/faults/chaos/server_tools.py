@@ -18,6 +18,9 @@ require_approval = true
 [tools.fetch]
 python = "tests.faults.chaos.server_tools:fetch"
 idempotent = true
+[tools.mail]
+python = "tests.faults.chaos.server_tools:mail"
+background = true
 """
 LONGEST_SECONDS = 0.4  # After the effect, so that faults land between it and its result.
 
@@ -34,6 +37,12 @@ async def refund(deed: str, call: ToolContext) -> str:
 
 async def fetch(deed: str, call: ToolContext) -> str:
     return await _do("fetch", deed, call)
+
+
+async def mail(deed: str, call: ToolContext) -> str:
+    result = await _do("mail", deed, call)
+    await asyncio.sleep(random.uniform(0, 2 * LONGEST_SECONDS))  # Often past the end of its turn.
+    return result
 
 
 async def _do(name, deed, call):

@@ -1,9 +1,11 @@
 import sys
 
+from tests.faults.chaos.agents import GATED, IDEMPOTENT
 from tests.faults.chaos.checker import breaches, one_writer_at_a_time, subagents
 from tests.faults.chaos.faults import FAULTS, freeze
 from tests.faults.chaos.report import discarded_drafts, outcomes, parked_calls, report
 from tests.faults.chaos.run import fault_run
+from turnkeep import v1
 
 
 async def test_every_guarantee_holds_through_a_deck_of_faults(tmp_path):
@@ -17,7 +19,12 @@ async def test_every_guarantee_holds_through_a_deck_of_faults(tmp_path):
     assert all(each.turns for each in evidence.timetables.values())
     assert any(diary.delayed and not diary.released for diary in evidence.diaries)
     ran = {effect.tool for effect in evidence.effects}
-    assert ran == {"note", "charge", "ship", "refund", "fetch", "print", "publish", "render"}
+    assert ran == {*GATED, *IDEMPOTENT, "note", "ship", "print", "mail"}
+    sent = [record.event.user_message for log in evidence.logs.values() for record in log]
+    assert {v1.MESSAGE_ORIGIN_CALLER, v1.MESSAGE_ORIGIN_BACKGROUND_RESULT} == {
+        each.origin for each in sent if each.tool_call_id
+    }
+    assert any(each.origin == v1.MESSAGE_ORIGIN_FOLLOW_UP for each in sent)
     assert any(effect.session_id in subagents(evidence) for effect in evidence.effects)
 
 

@@ -1,5 +1,6 @@
-"""The checks of what is done later: schedules' times, and delayed turns."""
+"""The checks of what is done later: schedules' times, delayed turns, and what calls lead to."""
 
+import math
 from collections import Counter, defaultdict
 from itertools import pairwise
 
@@ -57,3 +58,57 @@ def delayed_turns_came_once(evidence):
                 yield f"{diary.session_id}: {turn_id} never started"
             elif starts and micros(starts[0].time) < start_time:
                 yield f"{diary.session_id}: {turn_id} started before its time"
+
+
+def calls_led_on_once(evidence):
+    """That each such turn ends once is the first check's."""
+    for session_id, log in evidence.logs.items():
+        events = [record.event for record in log]
+        detached = {each.tool_backgrounded.call.id for each in events} - {""}
+        # `Stop` settles the calls that are left in its own commit, which has one time.
+        stop = next((micros(each.event.time) for each in log if each.control.stop), math.inf)
+        results = [(each.tool_finished.result, micros(each.time)) for each in events]
+        due = Counter(
+            r.tool_call_id for r, at in results if r.tool_call_id in detached and at < stop
+        )
+        messages = [each for each in events if kind(each) == "user_message"]
+        came = Counter(
+            each.user_message.tool_call_id
+            for each in messages
+            if each.user_message.origin == v1.MESSAGE_ORIGIN_BACKGROUND_RESULT
+            and micros(each.time) < stop
+        )
+        if came != due:
+            yield f"{session_id}: background calls {dict(due)} led to turns for {dict(came)}"
+        notes = [
+            each for each in messages if each.user_message.origin == v1.MESSAGE_ORIGIN_FOLLOW_UP
+        ]
+        promised = sum(r.name == "follow_up" and not r.is_error for r, _ in results)
+        if len(notes) != promised:
+            yield f"{session_id}: it was promised {promised} follow-ups, and has {len(notes)}"
+        started = {
+            each.turn_id: micros(each.time) for each in events if kind(each) == "turn_started"
+        }
+        for note in notes:
+            if started.get(note.turn_id, math.inf) < micros(note.user_message.start_time):
+                yield f"{session_id}: {note.turn_id} started before its time"
+
+
+def questions_answered_once(evidence):
+    for diary in (each for each in evidence.diaries if not each.released):
+        events = [record.event for record in evidence.logs.get(diary.session_id, [])]
+        settled = {each.tool_finished.result.tool_call_id: each for each in events}
+        for sent in (each.user_message for each in events):
+            if sent.tool_call_id and sent.origin == v1.MESSAGE_ORIGIN_CALLER:
+                result = settled.get(sent.tool_call_id, v1.Event()).tool_finished.result
+                if (result.name, result.content) != ("ask_user", sent.text):
+                    yield f"{diary.session_id}: {sent.text!r} is not its question's result"
+        questions = [each for each in events if each.tool_requested.call.question]
+        for turn_id, last in diary.early_ends:
+            if not any(
+                each.turn_id == turn_id
+                and each.sequence <= last < settled[each.tool_requested.call.id].sequence
+                for each in questions
+                if each.tool_requested.call.id in settled
+            ):
+                yield f"{diary.session_id}: a stream ended at {last}, with no question open"

@@ -15,6 +15,7 @@ from tests.faults.chaos.evidence import Diary, Effect, Stream
 from tests.faults.chaos.model import PLANS
 from tests.support.calls import kind
 from turnkeep import v1
+from turnkeep_server.core.log.views import is_at_rest
 
 ON_BUSY = [v1.ON_BUSY_QUEUE, v1.ON_BUSY_STEER, v1.ON_BUSY_INTERRUPT, v1.ON_BUSY_REJECT]
 GONE = ("SESSION_NOT_FOUND", "REQUEST_RELEASED")
@@ -30,6 +31,7 @@ class Conversation:
         self.diary = Diary()
         self.names = (f"{name}-{number}" for number in itertools.count())
         self.excuses = set()  # Refusals that any call may get by now.
+        self._answering = asyncio.Lock()
 
     async def hold(self):
         method, request = await self._begin()
@@ -41,6 +43,7 @@ class Conversation:
                     callers.create_task(self.excused(action(self)))
                     await asyncio.sleep(self.dice.choice([0, 0.1, 0.3, 0.6]))
             await self.excused(self._wait_for_turns())
+            await self.excused(self._wait_for_rest())
             attending.cancel()
         if self.diary.released:
             await self._expect_gone("Status", session_id=self.diary.session_id)
@@ -103,11 +106,26 @@ class Conversation:
         async with contextlib.aclosing(events):
             async for event in events:
                 if kind(event) in ("tool_requested", "approval_requested"):
-                    session = (await self.call("Status")).session
-                    for call in session.pending_approvals:
-                        await self._decide(call)
-                    for call in session.pending_tool_calls:
-                        await self._run_tool(call)
+                    async with self._answering:
+                        session = (await self.call("Status")).session
+                        for call in session.pending_approvals:
+                            await self._decide(call)
+                        for call in session.pending_tool_calls:
+                            await (self._answer() if call.question else self._run_tool(call))
+
+    async def _answer(self):
+        """If another caller's message came first, this one is a turn of its own."""
+        text = f"<{next(self.names)} chat>"
+        sent = await self.call("SendMessage", message=text, request_id=text)
+        self.diary.acknowledged[text] = sent.turn_id
+
+    async def _wait_for_rest(self):
+        """Background calls and follow-ups lead to turns that no caller knows of."""
+        while True:
+            async with self._answering:
+                if is_at_rest((await self.call("Status")).session):
+                    return
+            await asyncio.sleep(0.2)
 
     async def _decide(self, call):
         if allow := self.dice.random() < 0.7:
@@ -152,11 +170,13 @@ async def run(talk):
 async def run_stream(talk):
     with talk.message() as (text, fields):
         fields |= {"task": text, "session_id": talk.diary.session_id}
-        last = v1.Event()
+        last, sequence = v1.Event(), 0
         async for last in talk.client.stream("RunStream", talk.diary, **fields):
             if last.turn_id:
                 talk.diary.acknowledged[text] = last.turn_id
-        assert kind(last) == "turn_finished", f"RunStream ended with OK after {kind(last)}"
+            sequence = last.sequence or sequence
+        if kind(last) != "turn_finished":
+            talk.diary.early_ends.append((last.turn_id, sequence))
 
 
 async def send(talk):
