@@ -115,6 +115,7 @@ MEANINGS = {
         "Input token quota per minute exceeded",
         "Exceeded 100000 tokens/min",
         "Too many concurrent requests",
+        "Daily token limit exceeded",
         (403, "Rate limit exceeded"),
         (429, "Rate limit reached. To go faster, raise your spend limit."),
         "ThrottlingException: Too many tokens, please wait before trying again.",
@@ -123,6 +124,7 @@ MEANINGS = {
     ],
     "PROVIDER_QUOTA": [
         "Your account has run out of credits",
+        "Monthly token limit reached",
         "Budget has been exceeded! Current cost: 10, Max budget: 10",
         (403, "Your team has reached its monthly spending limit"),
         (429, "Your project has exceeded its monthly spending cap."),

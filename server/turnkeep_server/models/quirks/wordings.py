@@ -6,6 +6,7 @@ _THROTTLED = re.compile(
     r"rate.?limit(ed|.{0,30}(exceed|reach|hit))|(exceed|reach|hit).{0,40}rate.?limit|throttl(ed|ing)"
     r"|too many (concurrent )?requests|\btp[md]\b|tokens, please wait"
     r"|(tokens?|requests)( \w+)?(.(per|an?|each|in the last).| ?/ ?)(sec|min|hour|day)"
+    r"|(daily|hourly) (\w+ ){0,2}(limit|quota)"
 )
 _BUSY = re.compile(r"overloaded|context (deadline|cancel)")  # Go's words for a time-out.
 _TOOLS = re.compile(

@@ -49,6 +49,7 @@ _NO_CREDIT = re.compile(
     r"|(reached|exceeded) (your|its|the) .{0,40}spend(ing)? (limit|cap)|key limit exceeded"
     r"|spend(ing)? (limit|cap) (\w+ ){0,2}(exceeded|reached)"
     r"|out of credits?\b|credits (\w+ ){0,2}(depleted|exhausted)"
+    r"|monthly (\w+ ){0,2}(limit|quota) (\w+ ){0,2}(exceeded|reached)"
 )
 _BAD_KEY = re.compile(r"api key (not valid|expired)")
 # The host checked what the model wrote, and found fault with that and not with the request.
