@@ -114,7 +114,7 @@ func (d *duties) startPending(ctx context.Context, sessionID, turnID string) err
 	d.waitsForOthers = d.plan.waitsForOthers(session)
 	for _, call := range session.GetPendingToolCalls() {
 		if d.answers(call) && d.client.claims.take(call.GetId()) {
-			info := CallInfo{Call: call, SessionID: sessionID, ContextJSON: d.plan.request.GetContextJson()}
+			info := CallInfo{Call: call, SessionID: sessionID, ContextJSON: d.plan.request.GetContextJson(), UserID: d.plan.request.GetUserId()}
 			d.running[call.GetId()] = d.start(ctx, func(ctx context.Context) error { return d.runTool(ctx, info) })
 		}
 	}

@@ -47,6 +47,11 @@ func WithSessionKey(key string) TurnOption {
 	return WithRequest(&turnkeepv1.RunStreamRequest{SessionKey: key})
 }
 
+// WithUserID says which end user a new session belongs to. One that exists must be theirs already.
+func WithUserID(id string) TurnOption {
+	return WithRequest(&turnkeepv1.RunStreamRequest{UserId: id})
+}
+
 // WithRequestID replaces the random request_id, so that a restart of your program can attach to
 // the same turn.
 func WithRequestID(id string) TurnOption {

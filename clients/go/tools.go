@@ -65,6 +65,7 @@ type CallInfo struct {
 	Call        *turnkeepv1.ToolCall // Its Id is never used twice, so it serves as an idempotency key.
 	SessionID   string
 	ContextJSON string // The context_json of the turn's request.
+	UserID      string // The session's end user, for a worker. A caller's own tool is told the request's.
 }
 
 type callKey struct{}

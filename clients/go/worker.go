@@ -112,7 +112,7 @@ func outlast[Q, R any](ctx context.Context, c *Client, call func(context.Context
 }
 
 func (c *Client) answer(working context.Context, tool *Tool, job *turnkeepv1.PollToolCallResponse) {
-	info := CallInfo{Call: job.GetCall(), SessionID: job.GetSessionId(), ContextJSON: job.GetContextJson()}
+	info := CallInfo{Call: job.GetCall(), SessionID: job.GetSessionId(), ContextJSON: job.GetContextJson(), UserID: job.GetUserId()}
 	traced := propagation.TraceContext{}.Extract(working, propagation.MapCarrier(job.GetTraceContext()))
 	ctx, cancel := context.WithCancelCause(traced)
 	defer cancel(nil)

@@ -179,11 +179,12 @@ export class Duties {
 
   async #run(sessionId: string, call: ToolCall, tool: Tool, signal: AbortSignal): Promise<void> {
     await this.#connection.fill(sessionId, call, signal);
-    const { contextJson } = this.#plan.fields;
+    const { contextJson, userId } = this.#plan.fields;
     const context = {
       callId: call.id,
       sessionId: call.originSessionId || sessionId,
       contextJson,
+      userId,
       signal,
     };
     // With no signal: once the tool has run, its result is worth sending, even late.

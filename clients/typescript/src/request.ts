@@ -50,7 +50,7 @@ export interface StartOptions extends Omit<TurnOptions, "handlers" | "approve"> 
 export interface RetryOptions
   extends Omit<
     TurnOptions,
-    "sessionId" | "sessionKey" | "attachments" | "onBusy" | "attempt" | "labels"
+    "sessionId" | "sessionKey" | "userId" | "attachments" | "onBusy" | "attempt" | "labels"
   > {
   /** By default, the session's last turn. */
   turnId?: string;

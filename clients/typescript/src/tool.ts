@@ -13,6 +13,8 @@ export interface ToolContext {
   sessionId: string;
   /** The request's `contextJson`. May be empty. */
   contextJson: string;
+  /** The session's end user, for a worker. A caller's own tool is told the request's. */
+  userId: string;
   /** Aborts once the result is no longer wanted. */
   signal: AbortSignal;
 }

@@ -97,11 +97,11 @@ async function serve(
   tool: Tool,
   stop: AbortSignal,
 ): Promise<void> {
-  const { sessionId, contextJson, token } = taken;
+  const { sessionId, contextJson, userId, token } = taken;
   const wanted = new Scope(connection.closing);
   const answered = new AbortController();
   const beating = beat(connection, taken, wanted, answered.signal);
-  const about = { callId: call.id, sessionId, contextJson, signal: wanted.signal };
+  const about = { callId: call.id, sessionId, contextJson, userId, signal: wanted.signal };
   const run = () => tool.invoke(call.argumentsJson, about);
   try {
     if (call.argumentsBlobId) {

@@ -8,6 +8,7 @@ const context = {
   callId: "c",
   sessionId: "s",
   contextJson: "",
+  userId: "",
   signal: new AbortController().signal,
 };
 

@@ -181,6 +181,17 @@ func confirm(ctx context.Context, client *turnkeep.Client, key string) {
 	say(line{"asked": call.Name})
 }
 
+func mint(ctx context.Context, client *turnkeep.Client, userID string) {
+	whose := tool("whose", func(ctx context.Context, _ struct{}) string {
+		info, _ := turnkeep.CallFromContext(ctx)
+		return info.UserID
+	})
+	result := must(client.Run(ctx, "hi", turnkeep.WithUserID(userID), turnkeep.WithTools(whose)))
+	must(client.Runtime().UpdateSession(ctx, &turnkeepv1.UpdateSessionRequest{SessionId: result.SessionId, Title: &result.Output}))
+	grant := &turnkeepv1.CreateUserTokenRequest{UserId: userID, ClientTools: true}
+	say(line{"token": must(client.Runtime().CreateUserToken(ctx, grant)).Token})
+}
+
 func bench(ctx context.Context, client *turnkeep.Client, pairs int) {
 	conn := must(grpc.NewClient(os.Args[1], grpc.WithTransportCredentials(insecure.NewCredentials())))
 	defer conn.Close()
@@ -295,6 +306,8 @@ func main() {
 		report(client.Stream(ctx, "go", turnkeep.WithTools(add.OnQueue(argument)), gated, turnkeep.WithSessionKey("mixed")).Result())
 	case "confirm":
 		confirm(ctx, client, argument)
+	case "mint":
+		mint(ctx, client, argument)
 	case "bench":
 		bench(ctx, client, must(strconv.Atoi(argument)))
 	case "flood":

@@ -9,12 +9,14 @@ import dev.turnkeep.client.TurnkeepClient;
 import dev.turnkeep.v1.AgentResult;
 import dev.turnkeep.v1.AgentRuntimeServiceGrpc;
 import dev.turnkeep.v1.AgentState;
+import dev.turnkeep.v1.CreateUserTokenRequest;
 import dev.turnkeep.v1.ErrorReason;
 import dev.turnkeep.v1.ListTurnsRequest;
 import dev.turnkeep.v1.Priority;
 import dev.turnkeep.v1.RunStreamRequest;
 import dev.turnkeep.v1.StatusRequest;
 import dev.turnkeep.v1.ToolCall;
+import dev.turnkeep.v1.UpdateSessionRequest;
 import dev.turnkeep.v1.WaitRequest;
 import dev.turnkeep.v1.WatchFeedRequest;
 import io.grpc.Grpc;
@@ -223,6 +225,19 @@ public class Scenario {
     say(Map.of("asked", call.getName()));
   }
 
+  static void mint(TurnkeepClient client, String userId) {
+    var whose = Tool.of("whose", "", Nothing.class, (nothing, context) -> context.userId());
+    var result = client.turn("hi").userId(userId).tools(whose).run();
+    var title =
+        UpdateSessionRequest.newBuilder()
+            .setSessionId(result.getSessionId())
+            .setTitle(result.getOutput());
+    client.call(AgentRuntimeServiceGrpc.getUpdateSessionMethod(), title.build());
+    var grant = CreateUserTokenRequest.newBuilder().setUserId(userId).setClientTools(true).build();
+    var minted = client.call(AgentRuntimeServiceGrpc.getCreateUserTokenMethod(), grant);
+    say(Map.of("token", minted.getToken()));
+  }
+
   static void bench(TurnkeepClient client, String address, int pairs) {
     var channel = Grpc.newChannelBuilder(address, InsecureChannelCredentials.create()).build();
     var stub = AgentRuntimeServiceGrpc.newBlockingStub(channel);
@@ -324,6 +339,7 @@ public class Scenario {
                     .sessionKey("mixed"),
                 false);
         case "confirm" -> confirm(client, argument);
+        case "mint" -> mint(client, argument);
         case "bench" -> bench(client, arguments[0], Integer.parseInt(argument));
         case "flood" -> flood(client);
         default -> throw new IllegalArgumentException("no such scenario");

@@ -197,6 +197,18 @@ def confirm(client, key):
     say(asked=call.name)
 
 
+def whose(call: WorkerContext) -> str:
+    return call.user_id
+
+
+def mint(client, user_id):
+    result = client.run("hi", user_id=user_id, tools=[whose])
+    title = v1.UpdateSessionRequest(session_id=result.session_id, title=result.output)
+    client.call(client.stub.UpdateSession, title)
+    grant = v1.CreateUserTokenRequest(user_id=user_id, client_tools=True)
+    say(token=client.call(client.stub.CreateUserToken, grant).token)
+
+
 def bench(client, pairs):
     def bare():
         request = v1.RunStreamRequest(task="hi", request_id=uuid.uuid4().hex)

@@ -239,6 +239,14 @@ const scenarios: Record<string, () => Promise<void>> = {
     say({ stub_ms: median(bare), helper_ms: median(helper) });
   },
 
+  async mint() {
+    const whose = tool({ name: "whose", run: (_, { userId }) => userId });
+    const { sessionId, output } = await client.run("hi", { userId: argument, tools: [whose] });
+    await client.call("updateSession", { sessionId, title: output });
+    const { token } = await client.call("createUserToken", { userId: argument, clientTools: true });
+    say({ token });
+  },
+
   async flood() {
     let [events, early, late] = [0, 0, 0];
     for await (const { kind } of client.stream("flood")) {

@@ -101,7 +101,12 @@ final class Duties {
                 scope,
                 () ->
                     runTool(
-                        new ToolContext(scope, call, sessionId, plan.request().getContextJson()))));
+                        new ToolContext(
+                            scope,
+                            call,
+                            sessionId,
+                            plan.request().getContextJson(),
+                            plan.request().getUserId()))));
       }
     }
     for (ToolCall call : approvals) {

@@ -8,12 +8,14 @@ public final class ToolContext {
   private final ToolCall call;
   private final String sessionId;
   private final String contextJson;
+  private final String userId;
 
-  ToolContext(Scope scope, ToolCall call, String sessionId, String contextJson) {
+  ToolContext(Scope scope, ToolCall call, String sessionId, String contextJson, String userId) {
     this.scope = scope;
     this.call = call;
     this.sessionId = sessionId;
     this.contextJson = contextJson;
+    this.userId = userId;
   }
 
   /** Its id is never used twice, so it serves as an idempotency key. */
@@ -29,6 +31,11 @@ public final class ToolContext {
   /** The {@code context_json} of the turn's request. May be empty. */
   public String contextJson() {
     return contextJson;
+  }
+
+  /** The session's end user, for a worker. A caller's own tool is told the request's. */
+  public String userId() {
+    return userId;
   }
 
   /** Whether the tool should stop. Its thread is interrupted then, too. */

@@ -79,7 +79,12 @@ final class ToolRun {
           scope.interruptibly(
               () ->
                   tool.invoke(
-                      new ToolContext(scope, call, context.sessionId(), context.contextJson())));
+                      new ToolContext(
+                          scope,
+                          call,
+                          context.sessionId(),
+                          context.contextJson(),
+                          context.userId())));
       if (value instanceof ToolResult own) {
         return own.toBuilder();
       }

@@ -52,6 +52,11 @@ public final class TurnBuilder {
     return request(fields -> fields.setSessionKey(key));
   }
 
+  /** Says which end user a new session belongs to. One that exists must be theirs already. */
+  public TurnBuilder userId(String id) {
+    return request(fields -> fields.setUserId(id));
+  }
+
   /** Replaces the random id, so that a restart of your program can attach to the same turn. */
   public TurnBuilder requestId(String id) {
     return request(fields -> fields.setRequestId(id));

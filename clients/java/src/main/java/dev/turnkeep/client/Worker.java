@@ -144,7 +144,9 @@ public final class Worker implements AutoCloseable {
     try (var scope = working.child(trace);
         var beating = scope.detached()) {
       client.spawn(() -> heartbeat(job, beating, scope));
-      var context = new ToolContext(scope, job.getCall(), job.getSessionId(), job.getContextJson());
+      var context =
+          new ToolContext(
+              scope, job.getCall(), job.getSessionId(), job.getContextJson(), job.getUserId());
       new ToolRun(client, context, () -> recheck(job, scope))
           .runAndSend(
               tools.get(job.getCall().getName()),
