@@ -4,6 +4,7 @@ import asyncio
 import json
 
 import pytest
+from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from tests.behaviour.end_users.shop import TOML, busy_chat, everything_from
 from tests.support.calls import kind, kinds, of_kind, read_all, read_until, refused, tool
@@ -12,6 +13,7 @@ from tests.support.plans import allow, children, ending, plan, use
 from tests.support.scripted import Fail, Gate, Say
 from tests.support.tenants import bearing, end_user, tenant
 from turnkeep import v1
+from turnkeep_server.api.access.chat import boundary
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.core.rules.forks import blob_ids
 from turnkeep_server.sessions import streams
@@ -214,10 +216,19 @@ async def test_an_issuers_jwt_can_name_a_user(serve, issuer, tmp_path):
 
 async def test_a_stream_of_hidden_deltas_still_has_heartbeats(guarded, model, monkeypatch):
     ana = await end_user(await guarded(), "ana")
-    monkeypatch.setattr(streams, "HEARTBEAT_SECONDS", 0.0)
+    monkeypatch.setattr(streams, "HEARTBEAT_SECONDS", 3600.0)
+    monkeypatch.setattr(boundary, "HEARTBEAT_SECONDS", 0.0)
     model.script(Say(Gate(), reasoning="SECRET"))
     events = await read_until(ana.RunStream(task="hi"), "heartbeat")
     assert "delta" not in kinds(events)
+
+
+async def test_reflection_is_closed_to_a_user(guarded):
+    server = await guarded()
+    minted = await tenant(server, "acme").CreateUserToken(user_id="ana")
+    reflect = ServerReflectionStub(server.api.channel).ServerReflectionInfo
+    with refused("PERMISSION_DENIED", "SCOPE_MISSING"):
+        await reflect(iter([]), metadata=[("authorization", f"Bearer {minted.token}")]).read()
 
 
 async def test_running_turns_are_limited_for_each_user(deploy, follower):
@@ -240,7 +251,7 @@ async def test_running_turns_are_limited_for_each_user(deploy, follower):
 
 
 async def test_tokens_a_day_are_limited_within_a_turn_and_interrupting_is_not_free(
-    guarded, either_store, follower
+    guarded, either_store, model
 ):
     server = await guarded("[limits]\nuser_tokens_per_day = 20", store=either_store)
     ana = await end_user(server, "ana", client_tools=True)
@@ -252,11 +263,15 @@ async def test_tokens_a_day_are_limited_within_a_turn_and_interrupting_is_not_fr
         await ana.run()
     assert ending(await tenant(server, "acme").run(session_id=waiting.session_id)) == "COMPLETED"
 
-    bo = await end_user(server, "bo")
-    delta = (await read_until(bo.RunStream(task="hold " + "b" * 100), "delta"))[-1]
-    await bo.Interrupt(session_id=delta.session_id)
-    with refused("RESOURCE_EXHAUSTED", "USER_TOKEN_LIMIT"):
-        await bo.run()
+    for user_id, words in {"bo": [], "cy": ["Some words"]}.items():
+        user, gate = await end_user(server, user_id), Gate()
+        model.script(Say(*words, gate))
+        stream = user.RunStream(task="x" * 100)
+        event = (await read_until(stream, "delta" if words else "iteration_started"))[-1]
+        await gate.reached()
+        await user.Interrupt(session_id=event.session_id)
+        with refused("RESOURCE_EXHAUSTED", "USER_TOKEN_LIMIT"):
+            await user.run()
 
 
 async def test_calls_are_limited_for_each_user_and_an_interrupt_still_passes(guarded):

@@ -8,6 +8,7 @@ from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, invalid, quoted, session_not_found
 from turnkeep_server.base.limits import DAY
 from turnkeep_server.core.log.state import SessionState
+from turnkeep_server.core.log.tree import Folded
 from turnkeep_server.core.rules import merging
 from turnkeep_server.core.rules.admission import Incoming
 from turnkeep_server.core.rules.agents import Agents
@@ -15,6 +16,7 @@ from turnkeep_server.core.rules.change import Change
 
 TALLIES = "user "  # Starts the name of every tally of an end user.
 _CHARACTERS_PER_TOKEN = 4
+_TOKENS_FOR_BLOBS = 20_000  # For a prompt's files and long texts, whose sizes the log lacks.
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,15 +103,29 @@ def token_tally(user_id: str, now: int) -> str:
 
 
 def tokens_used(change: Change) -> int:
+    """A model call that is cut off reports nothing, and interrupting must not make it free."""
     total = 0
-    for record in change.records():
-        event, reply = record.event, record.event.assistant_message
-        usages = (reply.usage, event.compacted.usage, record.control.usage)
+    for session_id, edit in change.edits.items():
+        events = [record.event for record in edit.records]
+        usages = [record.control.usage for record in edit.records]
+        usages += [use for e in events for use in (e.assistant_message.usage, e.compacted.usage)]
         used = sum(each.input_tokens + each.output_tokens for each in usages)
-        is_consult = change.session(event.session_id).config.backend
-        if not (used or is_consult) and event.HasField("assistant_message"):
-            # A reply that is cut off reports nothing, and interrupting must not make it free.
-            prompt = change.tree.sessions[event.session_id].history.characters
-            used = (prompt + len(reply.text) + len(reply.reasoning)) // _CHARACTERS_PER_TOKEN + 1
+        if not used and (before := change.tree.sessions.get(session_id)):
+            used = _estimate(before, events)
         total += used
     return total
+
+
+def _estimate(before: Folded, events: Sequence[v1.Event]) -> int:
+    """For the call that was in flight, if these events answer it or cut it off."""
+    turn = before.state.active
+    if turn is None or not turn.message_id or turn.is_consult or turn.is_parked:
+        return 0
+    own = [event for event in events if event.turn_id == turn.id]
+    replies = [event.assistant_message for event in own if event.HasField("assistant_message")]
+    endings = (event.turn_finished.result.stop_reason for event in own)
+    if not replies and v1.STOP_REASON_INTERRUPTED not in endings:
+        return 0
+    characters = before.history.characters + turn.agent.ByteSize()
+    characters += sum(len(reply.text) + len(reply.reasoning) for reply in replies)
+    return characters // _CHARACTERS_PER_TOKEN + _TOKENS_FOR_BLOBS * before.history.has_blobs

@@ -18,8 +18,8 @@ from turnkeep_server.base.errors import Refusal, session_not_found
 from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.core.rules.end_users import EndUser
 from turnkeep_server.core.rules.forks import blob_ids
-from turnkeep_server.sessions import streams
 from turnkeep_server.sessions.queries import Queries
+from turnkeep_server.sessions.streams import HEARTBEAT_SECONDS
 
 _NEVER_EXISTED = "ses_0"
 
@@ -90,10 +90,11 @@ class _ViewedCall:
     async def send(self, response: Any, /) -> None:
         shown = RESPONSES[type(response)](response)
         if shown is None:
-            if time.monotonic() - self._last_sent < streams.HEARTBEAT_SECONDS:
+            if time.monotonic() - self._last_sent < HEARTBEAT_SECONDS:
                 return
             # While the model only reasons, the stream is quiet for this caller alone.
             beat = v1.Event(session_id=response.event.session_id, heartbeat=v1.Heartbeat())
+            beat.time.GetCurrentTime()
             shown = type(response)(event=beat, cursor=response.cursor)
         self._last_sent = time.monotonic()
         await self._call.send(shown)
