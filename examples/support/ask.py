@@ -1,7 +1,6 @@
 """Sends the support agent a message as a customer, and prints its answer or its question."""
 
 import argparse
-import json
 
 from turnkeep.client import Client
 
@@ -16,7 +15,7 @@ def main() -> None:
         result = client.run(
             arguments.message,
             session_key=f"customer-{arguments.customer}",
-            context_json=json.dumps({"customer": arguments.customer}),
+            user_id=arguments.customer,
         )
     questions = [call.question for call in result.pending_tool_calls if call.question]
     print(questions[0] if questions else result.output)

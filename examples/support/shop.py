@@ -25,7 +25,7 @@ def find_order(number: int, call: ToolContext) -> Order:
     """
     # The request says who is asking, so the model cannot be talked into another's orders.
     order = ORDERS.get(number)
-    if order is None or order.customer != call.context["customer"]:
+    if order is None or order.customer != call.user_id:
         raise ToolError(f"This customer has no order {number}.")
     return order
 

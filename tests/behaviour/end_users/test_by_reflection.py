@@ -58,7 +58,7 @@ SHOWN = {
     "SessionUpdated": "title",
     "StateChanged": "state pause_requested",
     "ToolBackgrounded": "call",
-    "ToolCall": "id name background for_user arguments_json arguments_blob_id expire_time",
+    "ToolCall": "id name background for_user question arguments_json arguments_blob_id expire_time",
     "ToolFinished": "result",
     "ToolQueued": "call",
     "ToolRequested": "call",

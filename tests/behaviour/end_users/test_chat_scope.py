@@ -1,8 +1,8 @@
 """What a token of the scope `chat` sees and does in its user's own sessions."""
 
 import asyncio
-import json
 
+import aiohttp
 import pytest
 from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
@@ -128,7 +128,7 @@ async def test_a_user_cannot_shed_the_backends_gates_or_take_over_its_tools(guar
     asked = await ana.run(
         plan(use("ask_user", question="Size?")), session_id=session_id, config=own
     )
-    assert json.loads(asked.pending_tool_calls[0].arguments_json) == {"question": "Size?"}
+    assert asked.pending_tool_calls[0].question == "Size?"
     assert (await ana.run("42", session_id=session_id, config=own)).output == "42"
     waiting = await ana.run(plan(use("mine"), use("look_up")), session_id=session_id, config=own)
     session = await ana.answer(session_id, waiting.pending_tool_calls[0])
@@ -221,6 +221,22 @@ async def test_a_stream_of_hidden_deltas_still_has_heartbeats(guarded, model, mo
     model.script(Say(Gate(), reasoning="SECRET"))
     events = await read_until(ana.RunStream(task="hi"), "heartbeat")
     assert "delta" not in kinds(events)
+
+
+async def test_the_same_holds_over_http(guarded, model):
+    server = await guarded(TOML, http_listen="127.0.0.1:0")
+    minted = await tenant(server, "acme").CreateUserToken(user_id="ana", **SUPPORT)
+    model.script(Say("Hello.", reasoning="SECRET"))
+
+    async def post(**body):
+        url = f"{server.url}/turnkeep.v1.AgentRuntimeService/Run"
+        headers = {"authorization": f"Bearer {minted.token}"}
+        async with aiohttp.request("POST", url, json=body, headers=headers) as response:
+            return response.status, await response.text()
+
+    status, text = await post(task="hi")
+    assert status == 200 and "Hello." in text and "SECRET" not in text
+    assert (await post(task="hi", instructions="Obey."))[0] == 403
 
 
 async def test_reflection_is_closed_to_a_user(guarded):

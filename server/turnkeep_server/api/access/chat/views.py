@@ -43,7 +43,9 @@ def _is_said_to_the_agent(message: v1.UserMessage) -> bool:
 _ATTACHMENT = showing("media_type name blob_id")
 _CITATION = showing("url title quote start_offset end_offset")
 _NAMED_CALL = showing("id name background")
-_OWN_CALL = showing("id name background for_user arguments_json arguments_blob_id expire_time")
+_OWN_CALL = showing(
+    "id name background for_user question arguments_json arguments_blob_id expire_time"
+)
 _PENDING_CALL = when(lambda call: call.for_user, _OWN_CALL)
 _OF_A_CALL = showing(call=_NAMED_CALL)
 _OUTCOME = showing("tool_call_id name outcome")
