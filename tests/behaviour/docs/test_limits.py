@@ -18,7 +18,7 @@ from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.sandbox import SandboxConfig
 from turnkeep_server.config.schema import GuardConfig, ServerConfig, StoreConfig
 from turnkeep_server.config.webhooks import WebhookConfig
-from turnkeep_server.core.log import history
+from turnkeep_server.core.log import cuts
 from turnkeep_server.engine import trees
 from turnkeep_server.models import hosted, retry, transport
 from turnkeep_server.models.fitting import images
@@ -97,7 +97,7 @@ FIGURES = {
     "A provider's silence": [ProviderConfig().idle_timeout],
     "One attempt at a model call": [retry.LONGEST_ATTEMPT],
     "A provider's words in an error": [hosted._MESSAGE_CHARACTERS],
-    "What is kept of input that overflowed": [history._KEPT],
+    "What is kept of input that overflowed": [cuts._KEPT],
     "The embedded model's prompt": [prompting.PROMPT_CHARACTERS],
     "The embedded model's reply": [prompting.DEFAULT_OUTPUT_TOKENS],
     "Messages imported by `CreateSession`": [limits.IMPORTED_MESSAGES],

@@ -1,19 +1,17 @@
 """Applies a record to a session's state. It applies facts, and decides nothing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
 
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.core.log.cli_progress import TOOL_CHANNELS
 from turnkeep_server.core.log.lifecycle import WORKS
 from turnkeep_server.core.log.records import micros
-from turnkeep_server.core.log.state import OpenCall, Phase, SessionState, State, Turn, due_time
-from turnkeep_server.core.log.tool_names import DELEGATING
+from turnkeep_server.core.log.state import SessionState, State, Turn, due_time
+from turnkeep_server.core.log.turn_fold import CONSULT_FACTS, TURN_FACTS, without
 from turnkeep_server.stored.v1.record_pb2 import Control, Origin, Record, Snapshot
 
-T = TypeVar("T")
 _END_OF_WAIT = ("turn_started", "iteration_started", "iteration_finished", "assistant_message")
 _OF_A_CALL = (
     "approval_requested",
@@ -37,7 +35,7 @@ def apply(session: SessionState, record: Record) -> None:
         on_session(session, event, record)
     turn = session.active
     if session.background and (holder := _background_holder(session, kind, event)):
-        _TURN_FACTS[kind](holder, event, record)
+        TURN_FACTS[kind](holder, event, record)
         session.background = tuple(each for each in session.background if each.calls)
     elif turn is not None and turn.id == event.turn_id:
         turn.last_sequence = event.sequence
@@ -47,7 +45,7 @@ def apply(session: SessionState, record: Record) -> None:
             session.has_unstored_work |= (
                 event.backend_event.channel in TOOL_CHANNELS or record.control.cli_answered.allowed
             )
-        if on_turn := (_CONSULT_FACTS if turn.is_consult else _TURN_FACTS).get(kind):
+        if on_turn := (CONSULT_FACTS if turn.is_consult else TURN_FACTS).get(kind):
             on_turn(turn, event, record)
 
 
@@ -154,7 +152,7 @@ def _tool_backgrounded(session: SessionState, event: v1.Event, _: Record) -> Non
         last.is_low_priority = turn.is_low_priority
         session.background += (last,)
     last.calls = {**last.calls, call.id: replace(turn.calls[call.id], call=call)}
-    turn.calls = _without(turn.calls, call.id)
+    turn.calls = without(turn.calls, call.id)
     session.background_calls_in_a_row += 1
 
 
@@ -193,7 +191,7 @@ def _settlement(session: SessionState, event: v1.Event, record: Record) -> None:
         return
     settlement = record.settlement
     _spend(session, settlement.usage)
-    session.sticky_workers = _without(session.sticky_workers, settlement.lost_queue)
+    session.sticky_workers = without(session.sticky_workers, settlement.lost_queue)
     if _background_holder(session, "tool_finished", event):
         session.background_crashes += settlement.crashed
     elif session.active is not None:
@@ -202,10 +200,6 @@ def _settlement(session: SessionState, event: v1.Event, record: Record) -> None:
         session.active.tool_crashes += settlement.crashed
         if settlement.HasField("changes") and session.changes is None:
             session.active.changes = settlement.changes
-
-
-def _without(mapping: Mapping[str, T], key: str) -> Mapping[str, T]:
-    return {other: value for other, value in mapping.items() if other != key}
 
 
 def _state_changed(session: SessionState, event: v1.Event, record: Record) -> None:
@@ -252,117 +246,6 @@ def _turn_finished(session: SessionState, event: v1.Event, _: Record) -> None:
         _enter(session, session.last_result.state)
 
 
-def _iteration_started(turn: Turn, event: v1.Event, _: Record) -> None:
-    turn.iteration = event.iteration_started.iteration
-    turn.in_iteration = True
-    turn.unheard_steers = 0
-    turn.step_granted = False
-    _begin_draft(turn, event, _)
-
-
-def _begin_draft(turn: Turn, event: v1.Event, _: Record) -> None:
-    # Derived from the log, so that a server that takes over can name the draft it discards.
-    turn.message_id = f"msg_{turn.id[-16:]}_{event.sequence}"
-
-
-def _assistant_message(turn: Turn, event: v1.Event, record: Record) -> None:
-    turn.last_reply = reply = event.assistant_message
-    turn.message_id, turn.wait = "", None
-    turn.calls = {call.id: OpenCall(call, ask_time=micros(event.time)) for call in reply.tool_calls}
-    turn.subagent_calls += sum(call.name.startswith(DELEGATING) for call in reply.tool_calls)
-    turn.output = record.output if record.HasField("output") else None
-    turn.invalid_outputs += bool(record.output.problem)
-
-
-def _move(turn: Turn, event: v1.Event, call: v1.ToolCall, phase: Phase) -> None:
-    deadline = micros(call.expire_time) if call.HasField("expire_time") else None
-    if call.origin_session_id:
-        turn.mirrored = {**turn.mirrored, call.id: OpenCall(call, phase)}
-        return
-    was = turn.calls[call.id]
-    starts = was.starts + event.HasField("tool_started")
-    moved = OpenCall(
-        call,
-        phase,
-        deadline,
-        micros(event.time),
-        starts,
-        event.tool_started.worker_id,
-        was.ask_time,
-    )
-    turn.calls = {**turn.calls, call.id: moved}
-
-
-def _approval_requested(turn: Turn, event: v1.Event, _: Record) -> None:
-    _move(turn, event, event.approval_requested.call, Phase.AWAITING_APPROVAL)
-
-
-def _approval_decided(turn: Turn, event: v1.Event, _: Record) -> None:
-    if event.approval_decided.allow:
-        _move(turn, event, event.approval_decided.call, Phase.ALLOWED)
-
-
-def _tool_requested(turn: Turn, event: v1.Event, _: Record) -> None:
-    _move(turn, event, event.tool_requested.call, Phase.WITH_CALLER)
-
-
-def _tool_queued(turn: Turn, event: v1.Event, _: Record) -> None:
-    _move(turn, event, event.tool_queued.call, Phase.QUEUED)
-
-
-def _tool_started(turn: Turn, event: v1.Event, record: Record) -> None:
-    call = event.tool_started.call
-    if call.child_session_id:
-        _move(turn, event, call, Phase.DELEGATED)
-    else:
-        _move(turn, event, call, Phase.WITH_WORKER if record.HasField("handout") else Phase.RUNNING)
-
-
-def _tool_finished(turn: Turn, event: v1.Event, _: Record) -> None:
-    result = event.tool_finished.result
-    if result.origin_session_id:
-        turn.mirrored = _without(turn.mirrored, result.tool_call_id)
-    else:
-        turn.calls = _without(turn.calls, result.tool_call_id)
-
-
-def _iteration_finished(turn: Turn, _event: v1.Event, _record: Record) -> None:
-    turn.in_iteration = False
-    turn.message_id, turn.wait = "", None
-
-
-def _control(turn: Turn, event: v1.Event, record: Record) -> None:
-    turn.pause_requested = event.state_changed.pause_requested
-    turn.step_granted |= record.control.step
-    if record.control.HasField("ending"):
-        turn.ending = record.control.ending
-    if record.control.HasField("wait"):
-        turn.wait = record.control.wait
-    if record.control.HasField("reservation"):
-        turn.reservation = record.control.reservation
-
-
-def _consult_message(turn: Turn, event: v1.Event, record: Record) -> None:
-    if event.assistant_message.text:
-        turn.last_reply = event.assistant_message
-    _begin_draft(turn, event, record)
-
-
-def _consult_asks(turn: Turn, event: v1.Event, _: Record) -> None:
-    call = event.approval_requested.call
-    asked = OpenCall(
-        call, Phase.AWAITING_APPROVAL, micros(call.expire_time), ask_time=micros(event.time)
-    )
-    turn.calls = {**turn.calls, call.id: asked}
-
-
-def _consult_decided(turn: Turn, event: v1.Event, _: Record) -> None:
-    decision = event.approval_decided
-    turn.decisions = {**turn.decisions, decision.call.id: decision}
-    if decision.allow:  # The CLI runs it, and reports on it in its own events.
-        turn.calls = _without(turn.calls, decision.call.id)
-
-
 _SESSION_FACTS: dict[str, Callable[[SessionState, v1.Event, Record], None]] = {
     "session_created": _session_created,
     "session_updated": _session_updated,
@@ -377,22 +260,4 @@ _SESSION_FACTS: dict[str, Callable[[SessionState, v1.Event, Record], None]] = {
     "tool_finished": _settlement,
     "state_changed": _state_changed,
     "turn_finished": _turn_finished,
-}
-_TURN_FACTS: dict[str, Callable[[Turn, v1.Event, Record], None]] = {
-    "iteration_started": _iteration_started,
-    "draft_discarded": _begin_draft,
-    "assistant_message": _assistant_message,
-    "approval_requested": _approval_requested,
-    "approval_decided": _approval_decided,
-    "tool_requested": _tool_requested,
-    "tool_queued": _tool_queued,
-    "tool_started": _tool_started,
-    "tool_finished": _tool_finished,
-    "iteration_finished": _iteration_finished,
-    "state_changed": _control,
-}
-_CONSULT_FACTS = _TURN_FACTS | {
-    "assistant_message": _consult_message,
-    "approval_requested": _consult_asks,
-    "approval_decided": _consult_decided,
 }

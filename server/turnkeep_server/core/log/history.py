@@ -6,13 +6,16 @@ from dataclasses import replace
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.core.log.background_notes import BackgroundNotes
-from turnkeep_server.core.log.messages import Call, Media, Message, clipped
+from turnkeep_server.core.log.cuts import characters_in, clip, shorten, without_refused
+from turnkeep_server.core.log.messages import (
+    Call,
+    Message,
+    is_empty,
+    media_of,
+    result_message,
+)
 from turnkeep_server.stored.v1.record_pb2 import MESSAGE_FATE_KEPT, MESSAGE_FATE_WITHDRAWN, Record
 
-ARGUMENTS_LEFT_OUT = '{"note":"These arguments were too long to include."}'
-# Fewer characters than any preview holds, so a text's beginning is known without its blob.
-_KEPT = 1000
-_LONG = 2 * _KEPT  # A shorter text is not worth cutting to its beginning.
 _LATE_CHARACTERS = 100_000
 _OF_A_CONSULT = ("user_message", "turn_started", "iteration_started", "turn_finished")
 
@@ -86,7 +89,7 @@ class History:
                 )
             case "tool_finished" if self._background.is_pending(event.tool_finished.result):
                 result = event.tool_finished.result
-                self._background.settled(result, replace(_result_message(result), role="user"))
+                self._background.settled(result, replace(result_message(result), role="user"))
             case "approval_decided" if event.approval_decided.edited:
                 call = event.approval_decided.call
                 heading = f"A person changed the arguments of your {call.name} call to these"
@@ -101,7 +104,7 @@ class History:
                     f"Your earlier {result.name} call, whose outcome was unknown, has now "
                     f"{'failed' if result.is_error else 'returned'}. This is the tool's output"
                 )
-                body = replace(_result_message(result), role="user", limit=_LATE_CHARACTERS)
+                body = replace(result_message(result), role="user", limit=_LATE_CHARACTERS)
                 self._note(heading, body)
             case "turn_finished":
                 self._turn_finished(event, record)
@@ -109,10 +112,10 @@ class History:
     def _place(self, sequence: int, messages: Iterable[Message]) -> None:
         for message in messages:
             message.sequence = sequence
-            _clip(message)
+            clip(message)
             self.messages.append(message)
             self.has_blobs = self.has_blobs or message.has_blobs
-            self.characters += _characters(message)
+            self.characters += characters_in(message)
             if self.characters > self._shorten_at:
                 self._shorten_oldest()
 
@@ -122,16 +125,16 @@ class History:
         for message in self.messages[:-1]:
             if self.characters <= half:
                 break
-            self.characters -= _characters(message)
-            _shorten(message)
-            self.characters += _characters(message)
+            self.characters -= characters_in(message)
+            shorten(message)
+            self.characters += characters_in(message)
         self.measured = (0, 0)
         self._shorten_at = max(self.characters, half) + half
 
     def _replace_messages(self, messages: list[Message]) -> None:
         self.messages = messages
         self.has_blobs = any(message.has_blobs for message in messages)
-        self.characters = sum(map(_characters, messages))
+        self.characters = sum(map(characters_in, messages))
         half = limits.PROMPT_CHARACTERS // 2
         self._shorten_at = min(self._shorten_at, max(self.characters, half) + half)
 
@@ -141,7 +144,7 @@ class History:
 
     def _begin(self, message: Message) -> None:
         """An empty message is a retry's, whose model goes on from where the last turn broke off."""
-        if _is_empty(message):
+        if is_empty(message):
             if self.messages and self.messages[-1] is self._partial:
                 self._replace_messages(self.messages[:-1])
                 self._accepted, self.measured = len(self.messages), (0, 0)
@@ -152,13 +155,13 @@ class History:
         self._asides.append(message)
 
     def _note(self, heading: str, body: Message) -> None:
-        if _is_empty(body):
+        if is_empty(body):
             self._asides.append(Message("user", f"[{heading}: nothing.]"))
         else:
             self._asides += [Message("user", f"[{heading}:]"), body]
 
     def _user_message(self, turn_id: str, sent: v1.UserMessage) -> None:
-        message = Message("user", sent.text, _media(sent.attachments), blob_id=sent.text_blob_id)
+        message = Message("user", sent.text, media_of(sent.attachments), blob_id=sent.text_blob_id)
         if sent.instructions:
             self._instructed.add(turn_id)
         if sent.origin == v1.MESSAGE_ORIGIN_FOLLOW_UP:
@@ -192,7 +195,7 @@ class History:
             native=record.provider.native,
             blob_id=reply.text_blob_id,
         )
-        if calls or not _is_empty(message):
+        if calls or not is_empty(message):
             self._place(sequence, [message])
         self._accepted, self._config_answered = len(self.messages), True
         self._asker = message if calls else None
@@ -227,7 +230,9 @@ class History:
             )
             self._tool_finished(sequence, result)
             return
-        message = Message("user", given.text, _media(given.attachments), blob_id=given.text_blob_id)
+        message = Message(
+            "user", given.text, media_of(given.attachments), blob_id=given.text_blob_id
+        )
         if given.role == v1.ROLE_ASSISTANT:
             if not self.messages:  # Some providers refuse a conversation that the model opens.
                 self._place(sequence, [Message("user", "[The conversation begins.]")])
@@ -242,7 +247,7 @@ class History:
         kept = [each for each in self.messages if each.sequence > compacted.through_sequence]
         if result_characters:
             kept = [
-                _clip(replace(each, limit=result_characters, encoded={}))
+                clip(replace(each, limit=result_characters, encoded={}))
                 if each.limit > result_characters
                 else each
                 for each in kept
@@ -260,7 +265,7 @@ class History:
     def _tool_finished(self, sequence: int, result: v1.ToolResult) -> None:
         asker = self._asker
         assert asker is not None
-        self._results[result.tool_call_id] = _result_message(result)
+        self._results[result.tool_call_id] = result_message(result)
         if len(self._results) == len(asker.calls):
             for call in asker.calls:
                 message = self._results.pop(call.id)
@@ -272,7 +277,7 @@ class History:
         self._instructed.discard(event.turn_id)
         if (never_started := self._queued.pop(event.turn_id, None)) is not None:
             self._background.let_go(event.turn_id)
-            if record.message_fate == MESSAGE_FATE_KEPT and not _is_empty(never_started):
+            if record.message_fate == MESSAGE_FATE_KEPT and not is_empty(never_started):
                 self._asides.append(never_started)
             return
         self._active_turn = ""
@@ -310,47 +315,8 @@ class History:
             self._config_answered and any(each.attachments for each in self.messages[start:])
         ):
             start = 0  # The model may have changed to one that cannot read earlier ones either.
-        for index in range(start, len(self.messages)):
-            message = self.messages[index]
-            overflows = reason == v1.ERROR_REASON_CONTEXT_OVERFLOW and len(message.text) > _LONG
-            if overflows or (message.blob_id and not unreadable):
-                message = replace(message, text=beginning_of(message.text), blob_id="", encoded={})
-            if lost := [each for each in message.attachments if not (unreadable and each.is_text)]:
-                placeholders = "".join(map(_placeholder, lost))
-                message = replace(
-                    message,
-                    attachments=tuple(each for each in message.attachments if each not in lost),
-                    suffix=message.suffix + placeholders,
-                    text=message.text + placeholders,
-                    encoded={},
-                )
-            self.messages[index] = message
-        self._replace_messages(self.messages)
-
-
-def beginning_of(text: str) -> str:
-    return f"{text[:_KEPT]}\n[The rest was too long to include.]"
-
-
-def _characters(message: Message) -> int:
-    arguments = sum(len(call.arguments) for call in message.calls) if message.calls else 0
-    return len(message.text) + len(message.native) + arguments
-
-
-def _clip(message: Message) -> Message:
-    """A blob's text is cut when it is loaded."""
-    if message.limit and not message.blob_id:
-        message.text = clipped(message.text, message.limit)
-    return message
-
-
-def _shorten(message: Message) -> None:
-    """In place, because the results of its calls refer to them too."""
-    if len(message.text) - len(message.suffix) > _LONG and not message.blob_id:
-        message.text, message.encoded = beginning_of(message.text) + message.suffix, {}
-    for call in message.calls:
-        if len(call.arguments) > _LONG:
-            call.arguments, message.encoded = ARGUMENTS_LEFT_OUT, {}
+        cut = [without_refused(each, reason) for each in self.messages[start:]]
+        self._replace_messages(self.messages[:start] + cut)
 
 
 def _is_mirrored(event: v1.Event) -> bool:
@@ -358,29 +324,4 @@ def _is_mirrored(event: v1.Event) -> bool:
         event.approval_decided.call.origin_session_id
         or event.tool_finished.result.origin_session_id
         or event.late_tool_result.result.origin_session_id
-    )
-
-
-def _is_empty(message: Message) -> bool:
-    return not (message.text.strip() or message.attachments or message.blob_id)
-
-
-def _media(attachments: Iterable[v1.Attachment]) -> tuple[Media, ...]:
-    return tuple(Media(each.media_type, each.name, each.blob_id) for each in attachments)
-
-
-def _placeholder(media: Media) -> str:
-    return (
-        f"\n[An attachment ({media.name or media.media_type}) could not be read, and is left out.]"
-    )
-
-
-def _result_message(result: v1.ToolResult) -> Message:
-    return Message(
-        "tool",
-        result.content,
-        _media(result.attachments),
-        is_error=result.is_error,
-        blob_id=result.content_blob_id,
-        limit=limits.RESULT_CHARACTERS,
     )

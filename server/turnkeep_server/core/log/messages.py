@@ -1,7 +1,11 @@
 """The conversation as a model sees it, in no provider's format."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
+
+from turnkeep import v1
+from turnkeep_server.base import limits
 
 Role = Literal["user", "assistant", "tool"]
 
@@ -69,3 +73,22 @@ def clipped(text: str, limit: int) -> str:
 
 def instructions_note(text: str) -> str:
     return f"[Instructions for this turn, from the application and not from the user:]\n{text}"
+
+
+def is_empty(message: Message) -> bool:
+    return not (message.text.strip() or message.attachments or message.blob_id)
+
+
+def media_of(attachments: Iterable[v1.Attachment]) -> tuple[Media, ...]:
+    return tuple(Media(each.media_type, each.name, each.blob_id) for each in attachments)
+
+
+def result_message(result: v1.ToolResult) -> Message:
+    return Message(
+        "tool",
+        result.content,
+        media_of(result.attachments),
+        is_error=result.is_error,
+        blob_id=result.content_blob_id,
+        limit=limits.RESULT_CHARACTERS,
+    )
