@@ -15,20 +15,24 @@ from turnkeep_server.core.log.lifecycle import NEEDS_CALLER
 
 Listener = Callable[[v1.Event], Awaitable[None]]
 
+_SIGNS = ("state_changed", "tool_requested", "approval_requested", "tool_finished")
+
 
 async def follow(
     gateway: Gateway,
     request: v1.RunStreamRequest | v1.WatchRequest,
     listener: Listener,
     turn_id: str = "",
+    needs_caller: Callable[[v1.Session], bool] = lambda _: True,
 ) -> v1.AgentResult:
     """Gives the listener the turn's events, and heartbeats. A `WatchRequest` needs the `turn_id`.
 
     Before each `assistant_message` come all of its deltas, even if it was stored long ago. The
     result of a turn that has ended is that of `turn_finished`, which has no lists of messages.
     A turn that is queued behind one that waits is found to be blocked only at the next heartbeat.
+    It follows on through a wait that `needs_caller` says is for somebody else.
     """
-    following = _Following(gateway, listener, turn_id, deltas=not request.skip_deltas)
+    following = _Following(gateway, listener, turn_id, needs_caller, deltas=not request.skip_deltas)
     if isinstance(request, v1.WatchRequest) and (
         waiting := await following.if_waiting(request.session_id, request.after_sequence)
     ):
@@ -58,13 +62,24 @@ async def whole(gateway: Gateway, session_id: str, shown: str, blob_id: str) -> 
 
 
 class _Following:
-    def __init__(self, gateway: Gateway, listener: Listener, turn_id: str, *, deltas: bool) -> None:
+    def __init__(
+        self,
+        gateway: Gateway,
+        listener: Listener,
+        turn_id: str,
+        needs_caller: Callable[[v1.Session], bool],
+        *,
+        deltas: bool,
+    ) -> None:
         self.result: v1.AgentResult | None = None
         self.place: tuple[str, int] | None = None  # The session, and the cursor that was reached.
         self._gateway = gateway
         self._listener = listener
         self._turn_id = turn_id
+        self._needs_caller = needs_caller
         self._deltas = deltas
+        self._state = v1.AGENT_STATE_UNSPECIFIED  # As the events so far have it.
+        self._looked_through = 0  # No event up to this one is a reason to ask the session again.
         self._look_again_at = 0  # The turn's last event, when it was found waiting further on.
         self._sent = Counter[tuple[str, int]]()  # Bytes, by message and channel.
 
@@ -83,12 +98,19 @@ class _Following:
         await self._listener(event)
         if kind == "turn_finished":
             self.result = event.turn_finished.result
-        elif response.cursor >= self._look_again_at and (
-            self._look_again_at or kind == "heartbeat" or event.state_changed.state in NEEDS_CALLER
-        ):
+        elif self._may_wait(event, response.cursor):
             self.result = await self.if_waiting(event.session_id, response.cursor)
         if self.result is not None:
             raise Enough
+
+    def _may_wait(self, event: v1.Event, cursor: int) -> bool:
+        if self._look_again_at:
+            return cursor >= self._look_again_at
+        if event.HasField("state_changed"):
+            self._state = event.state_changed.state
+        # One wait may follow another with no change of state.
+        is_a_sign = event.WhichOneof("kind") in _SIGNS and self._state in NEEDS_CALLER
+        return event.HasField("heartbeat") or (is_a_sign and cursor > self._looked_through)
 
     async def _send_missing_deltas(self, event: v1.Event) -> None:
         reply = event.assistant_message
@@ -110,7 +132,8 @@ class _Following:
         """The log may be being replayed, so only the session can say whether it waits now."""
         self._look_again_at = 0
         session = (await self._gateway.call(v1.StatusRequest(session_id=session_id))).session
-        if session.state not in NEEDS_CALLER:
+        self._looked_through = session.last_sequence
+        if session.state not in NEEDS_CALLER or not self._needs_caller(session):
             return None
         if cursor < session.last_sequence:
             unread = v1.ListEventsRequest(
@@ -120,6 +143,7 @@ class _Following:
             own = [event.sequence for event in page.events if event.turn_id == self._turn_id]
             if own or page.has_more:
                 self._look_again_at = max(own, default=0)
+                self._looked_through = cursor
                 return None
         result = v1.AgentResult(session_id=session_id, turn_id=self._turn_id, last_sequence=cursor)
         if session.turn_id != self._turn_id:
