@@ -1,7 +1,7 @@
 ALTER TABLE sessions ADD user_id TEXT NOT NULL DEFAULT '';
 CREATE INDEX sessions_by_user ON sessions (user_id, owner, parent_id) WHERE user_id <> '';
 -- The states are queued, running and calling tools.
-CREATE INDEX sessions_at_work ON sessions (user_id, owner)
+CREATE INDEX sessions_at_work ON sessions (user_id, owner, parent_id, state)
   WHERE user_id <> '' AND parent_id = '' AND state IN (2, 3, 4);
 
 -- `UserToken` describes the columns.
