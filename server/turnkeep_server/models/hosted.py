@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import copy
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -22,6 +22,7 @@ from turnkeep_server.models.provider import Provider
 from turnkeep_server.models.quirks.lessons import Lesson, blames_stored_reasoning, lessons
 from turnkeep_server.models.quirks.table import Quirks, quirks_of
 from turnkeep_server.models.transport import Connections, Transport, unreachable
+from turnkeep_server.models.watchdog import Alive
 from turnkeep_server.models.wire import history
 from turnkeep_server.models.wire.format import Target
 from turnkeep_server.models.wire.stream import ReplyStream
@@ -72,7 +73,7 @@ class HostedModel:
         twin._transport = Transport(twin.provider, self.name.partition(":")[2], self._connections)
         return twin
 
-    async def attempt(self, prompt: Prompt, draft: Draft, alive: Callable[[], None]) -> Reply:
+    async def attempt(self, prompt: Prompt, draft: Draft, alive: Alive) -> Reply:
         claim = current_claim.get()
         try:
             return await self._reply(prompt, draft, alive, claim)
@@ -89,7 +90,7 @@ class HostedModel:
             del failure  # Or a cycle through this frame would keep the reply alive.
 
     async def _reply(
-        self, prompt: Prompt, draft: Draft, alive: Callable[[], None], claim: MemoryClaim | None
+        self, prompt: Prompt, draft: Draft, alive: Alive, claim: MemoryClaim | None
     ) -> Reply:
         """Amends the request for as long as a refusal, before the stream or in it, says how."""
         stream = ReplyStream(self.provider.format, draft, prompt)
@@ -121,7 +122,7 @@ class HostedModel:
         self,
         request: _Request,
         stream: ReplyStream,
-        alive: Callable[[], None],
+        alive: Alive,
         claim: MemoryClaim | None,
     ) -> Fitted:
         """A provider may pause a long reply. It then takes several requests, read as one."""
@@ -141,7 +142,7 @@ class HostedModel:
             request = replace(request, so_far=so_far, continuation=pause.token)
 
     async def _amended(
-        self, request: _Request, complaint: str, alive: Callable[[], None]
+        self, request: _Request, complaint: str, alive: Alive
     ) -> tuple[_Request, Lesson] | None:
         """The likeliest amendment that changes what is sent."""
         refused, fit = await self._body(request, alive)
@@ -150,7 +151,7 @@ class HostedModel:
                 return amended, lesson
         return None
 
-    async def _body(self, request: _Request, alive: Callable[[], None]) -> tuple[bytes, Fitted]:
+    async def _body(self, request: _Request, alive: Alive) -> tuple[bytes, Fitted]:
         prompt, quirks = request.prompt, request.quirks
         fitting = fitted(prompt, self.name, quirks, request.drops_reasoning)
         may_scale = any(message.attachments for message in prompt.messages)
@@ -207,7 +208,7 @@ def _amendments(
 async def _read(
     response: aiohttp.ClientResponse,
     stream: ReplyStream,
-    alive: Callable[[], None],
+    alive: Alive,
     merger: Merger,
     claim: MemoryClaim | None,
 ) -> None:
@@ -233,13 +234,13 @@ async def _read(
                 await content.wait_eof()
 
 
-async def _with_signs_of_life(wait: Coroutine[None, None, T], alive: Callable[[], None]) -> T:
+async def _with_signs_of_life(wait: Coroutine[None, None, T], alive: Alive) -> T:
     """A provider is not silent while it is we who keep it waiting."""
 
     async def keep_alive() -> None:
         while True:
             await asyncio.sleep(_LINGER_SECONDS)
-            alive()
+            alive(is_heard=False)
 
     keeping = asyncio.create_task(keep_alive())
     try:

@@ -1,8 +1,14 @@
 """Gives up on a provider that has gone silent."""
 
 import asyncio
+from typing import Protocol
 
 _STREAMING_SECONDS = 1.0  # An overloaded provider may open a stream, only to say so in it.
+
+
+class Alive(Protocol):
+    def __call__(self, *, is_heard: bool = True) -> None:
+        """The provider has been heard from, or else it is we who keep the call waiting."""
 
 
 class Watchdog:
@@ -26,9 +32,9 @@ class Watchdog:
             return False
         return self._heard - self._first_heard > _STREAMING_SECONDS
 
-    def alive(self) -> None:
+    def alive(self, *, is_heard: bool = True) -> None:
         self._heard = self._loop.time()
-        if self._first_heard is None:
+        if self._first_heard is None and is_heard:
             self._first_heard = self._heard
 
     def stop(self) -> None:
