@@ -52,18 +52,12 @@ class Redactor:
         self._escaped = [_dump(secret)[1:-1] for secret in self._secrets]
         self._marker = marker
 
-    def plus(self, secrets: Iterable[str]) -> "Redactor":
-        """One that also hides these, for as long as a user's credentials are in use."""
-        both = Redactor(secrets, marker=self._marker)
-        both._secrets = sorted({*self._secrets, *both._secrets}, key=len, reverse=True)
-        both._escaped += self._escaped
-        return both
-
     def __call__(self, text: str) -> str:
         """Hides the secrets, and the password of any URL."""
         return re.sub(_URL_PASSWORD, rf"\1{self._marker}@", self.text(text))
 
     def plus(self, secrets: Iterable[str]) -> "Redactor":
+        """One that also hides these, such as a user's credentials while they are in use."""
         return Redactor([*self._given, *secrets], marker=self._marker, shortest=self._shortest)
 
     def text(self, text: str) -> str:
