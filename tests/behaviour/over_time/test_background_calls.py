@@ -6,6 +6,7 @@ from tests.behaviour.over_time.waits import next_result, texts
 from tests.support import tenants
 from tests.support.calls import kinds, of_kind, refused, tool
 from tests.support.crashing import crash
+from tests.support.mcp_servers import faulty
 from tests.support.plans import allow, ask, calling, plan, use
 from turnkeep import v1
 from turnkeep_server.base import limits
@@ -167,3 +168,26 @@ async def test_a_tool_that_the_server_keeps_dying_in_leaves_the_background(
     await effects.next()
     session = await api.status(session_id)
     assert (session.state, session.background_calls) == (v1.AGENT_STATE_TOOL_CALLING, 0)
+
+
+async def test_an_mcp_servers_tool_goes_to_the_background(serve):
+    api = (await serve(faulty() + 'background = ["echo"]')).api
+    done = await api.run(plan(use("kb.echo", text="late")), config={"tools": ["kb.*"]})
+    assert done.output.startswith("Pending")
+    result = await next_result(api, done.session_id, done.last_sequence)
+    assert "late" in result.output
+
+
+async def test_an_allowed_call_waits_for_a_resume_and_then_for_room(serve, effects, follower):
+    api = (await serve(SLOW, max_running_sessions=1)).api
+    config = {"require_approval": ["act"], "client_tools": [tool("look")]}
+    session_id = await effects.start(api, plan(use("act"), use("look")), **config)
+    await api.wait(session_id)
+    (call,) = (await api.Pause(session_id=session_id)).session.pending_approvals
+    await allow(api, session_id, call)
+    await api.Start(task="hold a")
+    await follower.gates["a"].reached()
+    await api.Resume(session_id=session_id)
+    assert "tool_started" not in kinds(await api.log(session_id))
+    follower.gates["a"].open()
+    assert (await effects.next()).call_id == call.id
