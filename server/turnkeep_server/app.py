@@ -25,6 +25,7 @@ from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.places import Places
 from turnkeep_server.config.agents import agents_from, needs_default_model
 from turnkeep_server.config.schema import Config
+from turnkeep_server.delivery.erasure import Erasures
 from turnkeep_server.delivery.feed import Feed
 from turnkeep_server.delivery.front import Delivery
 from turnkeep_server.delivery.outgoing import outgoing
@@ -310,6 +311,8 @@ class Parts:
         starter = Starter(store, engine, intake, policy, partial(check_task, self.sessions.queries))
         firing = Firing(store, starter, self._config.server.lease_seconds)
         self.schedules = Schedules(store, starter)
+        commands, lease_seconds = self.sessions.commands, self._config.server.lease_seconds
+        self.erasures = Erasures(store, commands, background, lease_seconds)
         self.timer = Timer(store, self.leases, firing, background)
 
     def _make_api(self, tokens: Tokens | None) -> None:
@@ -324,6 +327,8 @@ class Parts:
             self.delivery,
             self.schedules,
             user_tokens,
+            self.store.memories,
+            self.erasures,
         )
         observer = CallObserver(self._telemetry) if self._telemetry else None
         chat = ChatBoundary(self.sessions.queries, checker.agents)
@@ -350,8 +355,8 @@ class Parts:
         store, leases, spawn = self.store, self.leases, self.background.spawn
         store.watch_disk(self.readiness.disk_changed)
         rules = self.quotas.claim_rules(self.files.home, self._config.server.lease_seconds)
-        expect = self.timer.expect
-        spawn(Scheduler(store, leases, self.quotas, self.engine, self.alarm, rules, expect).run())
+        expect = self.timer.expect, self.erasures.expect
+        spawn(Scheduler(store, leases, self.quotas, self.engine, self.alarm, rules, *expect).run())
         spawn(self.timer.run())
         spawn(self.sessions.streams.keep_alive())
         spawn(self.observer.watch(store, leases))

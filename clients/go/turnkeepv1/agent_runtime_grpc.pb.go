@@ -46,6 +46,9 @@ const (
 	AgentRuntimeService_ListDeliveries_FullMethodName   = "/turnkeep.v1.AgentRuntimeService/ListDeliveries"
 	AgentRuntimeService_RetryDelivery_FullMethodName    = "/turnkeep.v1.AgentRuntimeService/RetryDelivery"
 	AgentRuntimeService_CreateUserToken_FullMethodName  = "/turnkeep.v1.AgentRuntimeService/CreateUserToken"
+	AgentRuntimeService_ListMemories_FullMethodName     = "/turnkeep.v1.AgentRuntimeService/ListMemories"
+	AgentRuntimeService_DeleteMemory_FullMethodName     = "/turnkeep.v1.AgentRuntimeService/DeleteMemory"
+	AgentRuntimeService_EraseUser_FullMethodName        = "/turnkeep.v1.AgentRuntimeService/EraseUser"
 	AgentRuntimeService_ListAgents_FullMethodName       = "/turnkeep.v1.AgentRuntimeService/ListAgents"
 	AgentRuntimeService_ListBackends_FullMethodName     = "/turnkeep.v1.AgentRuntimeService/ListBackends"
 )
@@ -138,6 +141,14 @@ type AgentRuntimeServiceClient interface {
 	// Mints a short-lived token for one end user, which is safe to hand to a browser or an app. Each call gives a new
 	// one. PERMISSION_DENIED with auth off, since a call with no token could then do more.
 	CreateUserToken(ctx context.Context, in *CreateUserTokenRequest, opts ...grpc.CallOption) (*CreateUserTokenResponse, error)
+	// Lists or searches what the tool `memory` has saved for an end user.
+	ListMemories(ctx context.Context, in *ListMemoriesRequest, opts ...grpc.CallOption) (*ListMemoriesResponse, error)
+	// Deletes one memory. Sessions that saved it or were shown it still hold its text. A repeat is harmless.
+	DeleteMemory(ctx context.Context, in *DeleteMemoryRequest, opts ...grpc.CallOption) (*DeleteMemoryResponse, error)
+	// Deletes an end user's sessions, memories, tokens, schedules, feed entries and undelivered webhooks, and returns once
+	// they are gone. Meanwhile a new session for that user is ABORTED. Once it has begun it finishes by itself, even if
+	// the call fails or the server dies. Repeat it to learn that it has.
+	EraseUser(ctx context.Context, in *EraseUserRequest, opts ...grpc.CallOption) (*EraseUserResponse, error)
 	// Lists the named agents.
 	ListAgents(ctx context.Context, in *ListAgentsRequest, opts ...grpc.CallOption) (*ListAgentsResponse, error)
 	// Probes the agent CLIs of the server that answers, all at once and with a time limit. It spends no tokens.
@@ -458,6 +469,36 @@ func (c *agentRuntimeServiceClient) CreateUserToken(ctx context.Context, in *Cre
 	return out, nil
 }
 
+func (c *agentRuntimeServiceClient) ListMemories(ctx context.Context, in *ListMemoriesRequest, opts ...grpc.CallOption) (*ListMemoriesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListMemoriesResponse)
+	err := c.cc.Invoke(ctx, AgentRuntimeService_ListMemories_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentRuntimeServiceClient) DeleteMemory(ctx context.Context, in *DeleteMemoryRequest, opts ...grpc.CallOption) (*DeleteMemoryResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeleteMemoryResponse)
+	err := c.cc.Invoke(ctx, AgentRuntimeService_DeleteMemory_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentRuntimeServiceClient) EraseUser(ctx context.Context, in *EraseUserRequest, opts ...grpc.CallOption) (*EraseUserResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EraseUserResponse)
+	err := c.cc.Invoke(ctx, AgentRuntimeService_EraseUser_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentRuntimeServiceClient) ListAgents(ctx context.Context, in *ListAgentsRequest, opts ...grpc.CallOption) (*ListAgentsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListAgentsResponse)
@@ -566,6 +607,14 @@ type AgentRuntimeServiceServer interface {
 	// Mints a short-lived token for one end user, which is safe to hand to a browser or an app. Each call gives a new
 	// one. PERMISSION_DENIED with auth off, since a call with no token could then do more.
 	CreateUserToken(context.Context, *CreateUserTokenRequest) (*CreateUserTokenResponse, error)
+	// Lists or searches what the tool `memory` has saved for an end user.
+	ListMemories(context.Context, *ListMemoriesRequest) (*ListMemoriesResponse, error)
+	// Deletes one memory. Sessions that saved it or were shown it still hold its text. A repeat is harmless.
+	DeleteMemory(context.Context, *DeleteMemoryRequest) (*DeleteMemoryResponse, error)
+	// Deletes an end user's sessions, memories, tokens, schedules, feed entries and undelivered webhooks, and returns once
+	// they are gone. Meanwhile a new session for that user is ABORTED. Once it has begun it finishes by itself, even if
+	// the call fails or the server dies. Repeat it to learn that it has.
+	EraseUser(context.Context, *EraseUserRequest) (*EraseUserResponse, error)
 	// Lists the named agents.
 	ListAgents(context.Context, *ListAgentsRequest) (*ListAgentsResponse, error)
 	// Probes the agent CLIs of the server that answers, all at once and with a time limit. It spends no tokens.
@@ -660,6 +709,15 @@ func (UnimplementedAgentRuntimeServiceServer) RetryDelivery(context.Context, *Re
 }
 func (UnimplementedAgentRuntimeServiceServer) CreateUserToken(context.Context, *CreateUserTokenRequest) (*CreateUserTokenResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateUserToken not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) ListMemories(context.Context, *ListMemoriesRequest) (*ListMemoriesResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListMemories not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) DeleteMemory(context.Context, *DeleteMemoryRequest) (*DeleteMemoryResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeleteMemory not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) EraseUser(context.Context, *EraseUserRequest) (*EraseUserResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EraseUser not implemented")
 }
 func (UnimplementedAgentRuntimeServiceServer) ListAgents(context.Context, *ListAgentsRequest) (*ListAgentsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListAgents not implemented")
@@ -1146,6 +1204,60 @@ func _AgentRuntimeService_CreateUserToken_Handler(srv interface{}, ctx context.C
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentRuntimeService_ListMemories_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListMemoriesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentRuntimeServiceServer).ListMemories(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentRuntimeService_ListMemories_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentRuntimeServiceServer).ListMemories(ctx, req.(*ListMemoriesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentRuntimeService_DeleteMemory_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeleteMemoryRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentRuntimeServiceServer).DeleteMemory(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentRuntimeService_DeleteMemory_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentRuntimeServiceServer).DeleteMemory(ctx, req.(*DeleteMemoryRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentRuntimeService_EraseUser_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EraseUserRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentRuntimeServiceServer).EraseUser(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentRuntimeService_EraseUser_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentRuntimeServiceServer).EraseUser(ctx, req.(*EraseUserRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentRuntimeService_ListAgents_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListAgentsRequest)
 	if err := dec(in); err != nil {
@@ -1280,6 +1392,18 @@ var AgentRuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateUserToken",
 			Handler:    _AgentRuntimeService_CreateUserToken_Handler,
+		},
+		{
+			MethodName: "ListMemories",
+			Handler:    _AgentRuntimeService_ListMemories_Handler,
+		},
+		{
+			MethodName: "DeleteMemory",
+			Handler:    _AgentRuntimeService_DeleteMemory_Handler,
+		},
+		{
+			MethodName: "EraseUser",
+			Handler:    _AgentRuntimeService_EraseUser_Handler,
 		},
 		{
 			MethodName: "ListAgents",

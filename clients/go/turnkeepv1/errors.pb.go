@@ -112,6 +112,8 @@ const (
 	ErrorReason_ERROR_REASON_ATTEMPT_STALE ErrorReason = 51
 	// ABORTED: `AbortAttempt` has named this attempt.
 	ErrorReason_ERROR_REASON_ATTEMPT_ABORTED ErrorReason = 52
+	// ABORTED: `EraseUser` is under way for that user, who can have a session again once it has finished.
+	ErrorReason_ERROR_REASON_USER_BEING_ERASED ErrorReason = 53
 	// ALREADY_EXISTS: the `request_id` was used with other content. The message names the first turn.
 	ErrorReason_ERROR_REASON_REQUEST_ID_REUSED ErrorReason = 60
 	// ALREADY_EXISTS: the call already has a different result.
@@ -248,6 +250,7 @@ var (
 		50:  "ERROR_REASON_SESSION_BUSY",
 		51:  "ERROR_REASON_ATTEMPT_STALE",
 		52:  "ERROR_REASON_ATTEMPT_ABORTED",
+		53:  "ERROR_REASON_USER_BEING_ERASED",
 		60:  "ERROR_REASON_REQUEST_ID_REUSED",
 		61:  "ERROR_REASON_TOOL_RESULT_CONFLICT",
 		70:  "ERROR_REASON_CURSOR_OUT_OF_RANGE",
@@ -334,6 +337,7 @@ var (
 		"ERROR_REASON_SESSION_BUSY":             50,
 		"ERROR_REASON_ATTEMPT_STALE":            51,
 		"ERROR_REASON_ATTEMPT_ABORTED":          52,
+		"ERROR_REASON_USER_BEING_ERASED":        53,
 		"ERROR_REASON_REQUEST_ID_REUSED":        60,
 		"ERROR_REASON_TOOL_RESULT_CONFLICT":     61,
 		"ERROR_REASON_CURSOR_OUT_OF_RANGE":      70,
@@ -479,7 +483,7 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"AgentError\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.turnkeep.v1.ErrorReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xf9\x16\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\x9d\x17\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1e\n" +
@@ -524,6 +528,7 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"\x19ERROR_REASON_SESSION_BUSY\x102\x12\x1e\n" +
 	"\x1aERROR_REASON_ATTEMPT_STALE\x103\x12 \n" +
 	"\x1cERROR_REASON_ATTEMPT_ABORTED\x104\x12\"\n" +
+	"\x1eERROR_REASON_USER_BEING_ERASED\x105\x12\"\n" +
 	"\x1eERROR_REASON_REQUEST_ID_REUSED\x10<\x12%\n" +
 	"!ERROR_REASON_TOOL_RESULT_CONFLICT\x10=\x12$\n" +
 	" ERROR_REASON_CURSOR_OUT_OF_RANGE\x10F\x12\x1e\n" +

@@ -191,6 +191,7 @@ type Event struct {
 	//	*Event_TurnQueued
 	//	*Event_ToolBackgrounded
 	//	*Event_SessionUpdated
+	//	*Event_MemoriesRecalled
 	//	*Event_GuardVerdict
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
@@ -505,6 +506,15 @@ func (x *Event) GetSessionUpdated() *SessionUpdated {
 	return nil
 }
 
+func (x *Event) GetMemoriesRecalled() *MemoriesRecalled {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_MemoriesRecalled); ok {
+			return x.MemoriesRecalled
+		}
+	}
+	return nil
+}
+
 func (x *Event) GetGuardVerdict() *GuardVerdict {
 	if x != nil {
 		if x, ok := x.Kind.(*Event_GuardVerdict); ok {
@@ -653,6 +663,11 @@ type Event_SessionUpdated struct {
 	SessionUpdated *SessionUpdated `protobuf:"bytes,31,opt,name=session_updated,json=sessionUpdated,proto3,oneof"`
 }
 
+type Event_MemoriesRecalled struct {
+	// The model was shown some of the user's memories.
+	MemoriesRecalled *MemoriesRecalled `protobuf:"bytes,32,opt,name=memories_recalled,json=memoriesRecalled,proto3,oneof"`
+}
+
 type Event_GuardVerdict struct {
 	// A guard checked a message, a reply or a call. For a request that it refused, `turn_id` is empty.
 	GuardVerdict *GuardVerdict `protobuf:"bytes,35,opt,name=guard_verdict,json=guardVerdict,proto3,oneof"`
@@ -711,6 +726,8 @@ func (*Event_TurnQueued) isEvent_Kind() {}
 func (*Event_ToolBackgrounded) isEvent_Kind() {}
 
 func (*Event_SessionUpdated) isEvent_Kind() {}
+
+func (*Event_MemoriesRecalled) isEvent_Kind() {}
 
 func (*Event_GuardVerdict) isEvent_Kind() {}
 
@@ -1099,6 +1116,62 @@ func (x *ToolBackgrounded) GetCall() *ToolCall {
 	return nil
 }
 
+// Comes before the first model call of a session that has a user and the tool `memory`. It comes again in the turn
+// after a compaction has summarised it.
+type MemoriesRecalled struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Those that were shown, the oldest first. There may be none.
+	Memories []*Memory `protobuf:"bytes,1,rep,name=memories,proto3" json:"memories,omitempty"`
+	// How many more the user had.
+	LeftOut       int32 `protobuf:"varint,2,opt,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MemoriesRecalled) Reset() {
+	*x = MemoriesRecalled{}
+	mi := &file_turnkeep_v1_events_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemoriesRecalled) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemoriesRecalled) ProtoMessage() {}
+
+func (x *MemoriesRecalled) ProtoReflect() protoreflect.Message {
+	mi := &file_turnkeep_v1_events_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemoriesRecalled.ProtoReflect.Descriptor instead.
+func (*MemoriesRecalled) Descriptor() ([]byte, []int) {
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *MemoriesRecalled) GetMemories() []*Memory {
+	if x != nil {
+		return x.Memories
+	}
+	return nil
+}
+
+func (x *MemoriesRecalled) GetLeftOut() int32 {
+	if x != nil {
+		return x.LeftOut
+	}
+	return 0
+}
+
 // A turn became the active one.
 type TurnStarted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1112,7 +1185,7 @@ type TurnStarted struct {
 
 func (x *TurnStarted) Reset() {
 	*x = TurnStarted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[7]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1124,7 +1197,7 @@ func (x *TurnStarted) String() string {
 func (*TurnStarted) ProtoMessage() {}
 
 func (x *TurnStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[7]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1137,7 +1210,7 @@ func (x *TurnStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnStarted.ProtoReflect.Descriptor instead.
 func (*TurnStarted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{7}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *TurnStarted) GetGeneration() int64 {
@@ -1165,7 +1238,7 @@ type IterationStarted struct {
 
 func (x *IterationStarted) Reset() {
 	*x = IterationStarted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1177,7 +1250,7 @@ func (x *IterationStarted) String() string {
 func (*IterationStarted) ProtoMessage() {}
 
 func (x *IterationStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[8]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1190,7 +1263,7 @@ func (x *IterationStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IterationStarted.ProtoReflect.Descriptor instead.
 func (*IterationStarted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{8}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *IterationStarted) GetIteration() int32 {
@@ -1213,7 +1286,7 @@ type IterationFinished struct {
 
 func (x *IterationFinished) Reset() {
 	*x = IterationFinished{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1225,7 +1298,7 @@ func (x *IterationFinished) String() string {
 func (*IterationFinished) ProtoMessage() {}
 
 func (x *IterationFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[9]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1238,7 +1311,7 @@ func (x *IterationFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use IterationFinished.ProtoReflect.Descriptor instead.
 func (*IterationFinished) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{9}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *IterationFinished) GetIteration() int32 {
@@ -1273,7 +1346,7 @@ type Delta struct {
 
 func (x *Delta) Reset() {
 	*x = Delta{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1285,7 +1358,7 @@ func (x *Delta) String() string {
 func (*Delta) ProtoMessage() {}
 
 func (x *Delta) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[10]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1298,7 +1371,7 @@ func (x *Delta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delta.ProtoReflect.Descriptor instead.
 func (*Delta) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{10}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Delta) GetMessageId() string {
@@ -1349,7 +1422,7 @@ type ToolCallDelta struct {
 
 func (x *ToolCallDelta) Reset() {
 	*x = ToolCallDelta{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1361,7 +1434,7 @@ func (x *ToolCallDelta) String() string {
 func (*ToolCallDelta) ProtoMessage() {}
 
 func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[11]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1374,7 +1447,7 @@ func (x *ToolCallDelta) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolCallDelta.ProtoReflect.Descriptor instead.
 func (*ToolCallDelta) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{11}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *ToolCallDelta) GetMessageId() string {
@@ -1425,7 +1498,7 @@ type DraftDiscarded struct {
 
 func (x *DraftDiscarded) Reset() {
 	*x = DraftDiscarded{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1437,7 +1510,7 @@ func (x *DraftDiscarded) String() string {
 func (*DraftDiscarded) ProtoMessage() {}
 
 func (x *DraftDiscarded) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[12]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1450,7 +1523,7 @@ func (x *DraftDiscarded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DraftDiscarded.ProtoReflect.Descriptor instead.
 func (*DraftDiscarded) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{12}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *DraftDiscarded) GetMessageId() string {
@@ -1500,7 +1573,7 @@ type AssistantMessage struct {
 
 func (x *AssistantMessage) Reset() {
 	*x = AssistantMessage{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1512,7 +1585,7 @@ func (x *AssistantMessage) String() string {
 func (*AssistantMessage) ProtoMessage() {}
 
 func (x *AssistantMessage) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[13]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1525,7 +1598,7 @@ func (x *AssistantMessage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AssistantMessage.ProtoReflect.Descriptor instead.
 func (*AssistantMessage) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{13}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AssistantMessage) GetMessageId() string {
@@ -1623,7 +1696,7 @@ type ApprovalRequested struct {
 
 func (x *ApprovalRequested) Reset() {
 	*x = ApprovalRequested{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1635,7 +1708,7 @@ func (x *ApprovalRequested) String() string {
 func (*ApprovalRequested) ProtoMessage() {}
 
 func (x *ApprovalRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[14]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1648,7 +1721,7 @@ func (x *ApprovalRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalRequested.ProtoReflect.Descriptor instead.
 func (*ApprovalRequested) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{14}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ApprovalRequested) GetCall() *ToolCall {
@@ -1681,7 +1754,7 @@ type ApprovalDecided struct {
 
 func (x *ApprovalDecided) Reset() {
 	*x = ApprovalDecided{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1693,7 +1766,7 @@ func (x *ApprovalDecided) String() string {
 func (*ApprovalDecided) ProtoMessage() {}
 
 func (x *ApprovalDecided) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[15]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1706,7 +1779,7 @@ func (x *ApprovalDecided) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalDecided.ProtoReflect.Descriptor instead.
 func (*ApprovalDecided) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{15}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *ApprovalDecided) GetCall() *ToolCall {
@@ -1769,7 +1842,7 @@ type ToolRequested struct {
 
 func (x *ToolRequested) Reset() {
 	*x = ToolRequested{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1781,7 +1854,7 @@ func (x *ToolRequested) String() string {
 func (*ToolRequested) ProtoMessage() {}
 
 func (x *ToolRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[16]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1794,7 +1867,7 @@ func (x *ToolRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRequested.ProtoReflect.Descriptor instead.
 func (*ToolRequested) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{16}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ToolRequested) GetCall() *ToolCall {
@@ -1815,7 +1888,7 @@ type ToolFinished struct {
 
 func (x *ToolFinished) Reset() {
 	*x = ToolFinished{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1827,7 +1900,7 @@ func (x *ToolFinished) String() string {
 func (*ToolFinished) ProtoMessage() {}
 
 func (x *ToolFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[17]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1840,7 +1913,7 @@ func (x *ToolFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolFinished.ProtoReflect.Descriptor instead.
 func (*ToolFinished) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{17}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ToolFinished) GetResult() *ToolResult {
@@ -1861,7 +1934,7 @@ type LateToolResult struct {
 
 func (x *LateToolResult) Reset() {
 	*x = LateToolResult{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1873,7 +1946,7 @@ func (x *LateToolResult) String() string {
 func (*LateToolResult) ProtoMessage() {}
 
 func (x *LateToolResult) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[18]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1886,7 +1959,7 @@ func (x *LateToolResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LateToolResult.ProtoReflect.Descriptor instead.
 func (*LateToolResult) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{18}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *LateToolResult) GetResult() *ToolResult {
@@ -1915,7 +1988,7 @@ type StateChanged struct {
 
 func (x *StateChanged) Reset() {
 	*x = StateChanged{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1927,7 +2000,7 @@ func (x *StateChanged) String() string {
 func (*StateChanged) ProtoMessage() {}
 
 func (x *StateChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[19]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1940,7 +2013,7 @@ func (x *StateChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StateChanged.ProtoReflect.Descriptor instead.
 func (*StateChanged) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{19}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *StateChanged) GetState() AgentState {
@@ -1989,7 +2062,7 @@ type TurnFinished struct {
 
 func (x *TurnFinished) Reset() {
 	*x = TurnFinished{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2001,7 +2074,7 @@ func (x *TurnFinished) String() string {
 func (*TurnFinished) ProtoMessage() {}
 
 func (x *TurnFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[20]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2014,7 +2087,7 @@ func (x *TurnFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TurnFinished.ProtoReflect.Descriptor instead.
 func (*TurnFinished) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{20}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *TurnFinished) GetResult() *AgentResult {
@@ -2033,7 +2106,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2045,7 +2118,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[21]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2058,7 +2131,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{21}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{22}
 }
 
 // A message of a history that `CreateSession` brought along.
@@ -2072,7 +2145,7 @@ type MessageImported struct {
 
 func (x *MessageImported) Reset() {
 	*x = MessageImported{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2084,7 +2157,7 @@ func (x *MessageImported) String() string {
 func (*MessageImported) ProtoMessage() {}
 
 func (x *MessageImported) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[22]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2097,7 +2170,7 @@ func (x *MessageImported) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MessageImported.ProtoReflect.Descriptor instead.
 func (*MessageImported) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{22}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *MessageImported) GetMessage() *AgentMessage {
@@ -2120,7 +2193,7 @@ type ToolQueued struct {
 
 func (x *ToolQueued) Reset() {
 	*x = ToolQueued{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2132,7 +2205,7 @@ func (x *ToolQueued) String() string {
 func (*ToolQueued) ProtoMessage() {}
 
 func (x *ToolQueued) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[23]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2145,7 +2218,7 @@ func (x *ToolQueued) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolQueued.ProtoReflect.Descriptor instead.
 func (*ToolQueued) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{23}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ToolQueued) GetCall() *ToolCall {
@@ -2175,7 +2248,7 @@ type ToolStarted struct {
 
 func (x *ToolStarted) Reset() {
 	*x = ToolStarted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2187,7 +2260,7 @@ func (x *ToolStarted) String() string {
 func (*ToolStarted) ProtoMessage() {}
 
 func (x *ToolStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[24]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2200,7 +2273,7 @@ func (x *ToolStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolStarted.ProtoReflect.Descriptor instead.
 func (*ToolStarted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{24}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ToolStarted) GetCall() *ToolCall {
@@ -2230,7 +2303,7 @@ type ChildEvent struct {
 
 func (x *ChildEvent) Reset() {
 	*x = ChildEvent{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[25]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2242,7 +2315,7 @@ func (x *ChildEvent) String() string {
 func (*ChildEvent) ProtoMessage() {}
 
 func (x *ChildEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[25]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2255,7 +2328,7 @@ func (x *ChildEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildEvent.ProtoReflect.Descriptor instead.
 func (*ChildEvent) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{25}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *ChildEvent) GetToolCallId() string {
@@ -2287,7 +2360,7 @@ type Compacted struct {
 
 func (x *Compacted) Reset() {
 	*x = Compacted{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[26]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2299,7 +2372,7 @@ func (x *Compacted) String() string {
 func (*Compacted) ProtoMessage() {}
 
 func (x *Compacted) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[26]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2312,7 +2385,7 @@ func (x *Compacted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Compacted.ProtoReflect.Descriptor instead.
 func (*Compacted) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{26}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *Compacted) GetSummary() string {
@@ -2358,7 +2431,7 @@ type BackendEvent struct {
 
 func (x *BackendEvent) Reset() {
 	*x = BackendEvent{}
-	mi := &file_turnkeep_v1_events_proto_msgTypes[27]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2370,7 +2443,7 @@ func (x *BackendEvent) String() string {
 func (*BackendEvent) ProtoMessage() {}
 
 func (x *BackendEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_events_proto_msgTypes[27]
+	mi := &file_turnkeep_v1_events_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2383,7 +2456,7 @@ func (x *BackendEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackendEvent.ProtoReflect.Descriptor instead.
 func (*BackendEvent) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{27}
+	return file_turnkeep_v1_events_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *BackendEvent) GetChannel() BackendChannel {
@@ -2432,7 +2505,7 @@ var File_turnkeep_v1_events_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\n" +
-	"\x18turnkeep/v1/events.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/guards.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xfd\x0f\n" +
+	"\x18turnkeep/v1/events.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/guards.proto\x1a\x1aturnkeep/v1/memories.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xcb\x10\n" +
 	"\x05Event\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
@@ -2469,7 +2542,8 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\vturn_queued\x18\x1d \x01(\v2\x17.turnkeep.v1.TurnQueuedH\x00R\n" +
 	"turnQueued\x12L\n" +
 	"\x11tool_backgrounded\x18\x1e \x01(\v2\x1d.turnkeep.v1.ToolBackgroundedH\x00R\x10toolBackgrounded\x12F\n" +
-	"\x0fsession_updated\x18\x1f \x01(\v2\x1b.turnkeep.v1.SessionUpdatedH\x00R\x0esessionUpdated\x12@\n" +
+	"\x0fsession_updated\x18\x1f \x01(\v2\x1b.turnkeep.v1.SessionUpdatedH\x00R\x0esessionUpdated\x12L\n" +
+	"\x11memories_recalled\x18  \x01(\v2\x1d.turnkeep.v1.MemoriesRecalledH\x00R\x10memoriesRecalled\x12@\n" +
 	"\rguard_verdict\x18# \x01(\v2\x19.turnkeep.v1.GuardVerdictH\x00R\fguardVerdictB\x06\n" +
 	"\x04kind\"B\n" +
 	"\x0eSessionCreated\x120\n" +
@@ -2503,7 +2577,10 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\n" +
 	"TurnQueued\"=\n" +
 	"\x10ToolBackgrounded\x12)\n" +
-	"\x04call\x18\x01 \x01(\v2\x15.turnkeep.v1.ToolCallR\x04call\"]\n" +
+	"\x04call\x18\x01 \x01(\v2\x15.turnkeep.v1.ToolCallR\x04call\"^\n" +
+	"\x10MemoriesRecalled\x12/\n" +
+	"\bmemories\x18\x01 \x03(\v2\x13.turnkeep.v1.MemoryR\bmemories\x12\x19\n" +
+	"\bleft_out\x18\x02 \x01(\x05R\aleftOut\"]\n" +
 	"\vTurnStarted\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x03R\n" +
@@ -2632,7 +2709,7 @@ func file_turnkeep_v1_events_proto_rawDescGZIP() []byte {
 }
 
 var file_turnkeep_v1_events_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_turnkeep_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 29)
+var file_turnkeep_v1_events_proto_msgTypes = make([]protoimpl.MessageInfo, 30)
 var file_turnkeep_v1_events_proto_goTypes = []any{
 	(DeltaChannel)(0),             // 0: turnkeep.v1.DeltaChannel
 	(BackendChannel)(0),           // 1: turnkeep.v1.BackendChannel
@@ -2643,110 +2720,114 @@ var file_turnkeep_v1_events_proto_goTypes = []any{
 	(*UserMessage)(nil),           // 6: turnkeep.v1.UserMessage
 	(*TurnQueued)(nil),            // 7: turnkeep.v1.TurnQueued
 	(*ToolBackgrounded)(nil),      // 8: turnkeep.v1.ToolBackgrounded
-	(*TurnStarted)(nil),           // 9: turnkeep.v1.TurnStarted
-	(*IterationStarted)(nil),      // 10: turnkeep.v1.IterationStarted
-	(*IterationFinished)(nil),     // 11: turnkeep.v1.IterationFinished
-	(*Delta)(nil),                 // 12: turnkeep.v1.Delta
-	(*ToolCallDelta)(nil),         // 13: turnkeep.v1.ToolCallDelta
-	(*DraftDiscarded)(nil),        // 14: turnkeep.v1.DraftDiscarded
-	(*AssistantMessage)(nil),      // 15: turnkeep.v1.AssistantMessage
-	(*ApprovalRequested)(nil),     // 16: turnkeep.v1.ApprovalRequested
-	(*ApprovalDecided)(nil),       // 17: turnkeep.v1.ApprovalDecided
-	(*ToolRequested)(nil),         // 18: turnkeep.v1.ToolRequested
-	(*ToolFinished)(nil),          // 19: turnkeep.v1.ToolFinished
-	(*LateToolResult)(nil),        // 20: turnkeep.v1.LateToolResult
-	(*StateChanged)(nil),          // 21: turnkeep.v1.StateChanged
-	(*TurnFinished)(nil),          // 22: turnkeep.v1.TurnFinished
-	(*Heartbeat)(nil),             // 23: turnkeep.v1.Heartbeat
-	(*MessageImported)(nil),       // 24: turnkeep.v1.MessageImported
-	(*ToolQueued)(nil),            // 25: turnkeep.v1.ToolQueued
-	(*ToolStarted)(nil),           // 26: turnkeep.v1.ToolStarted
-	(*ChildEvent)(nil),            // 27: turnkeep.v1.ChildEvent
-	(*Compacted)(nil),             // 28: turnkeep.v1.Compacted
-	(*BackendEvent)(nil),          // 29: turnkeep.v1.BackendEvent
-	nil,                           // 30: turnkeep.v1.SessionUpdated.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 31: google.protobuf.Timestamp
-	(*GuardVerdict)(nil),          // 32: turnkeep.v1.GuardVerdict
-	(*AgentConfig)(nil),           // 33: turnkeep.v1.AgentConfig
-	(*Attachment)(nil),            // 34: turnkeep.v1.Attachment
-	(OnBusy)(0),                   // 35: turnkeep.v1.OnBusy
-	(*Attempt)(nil),               // 36: turnkeep.v1.Attempt
-	(Priority)(0),                 // 37: turnkeep.v1.Priority
-	(MessageOrigin)(0),            // 38: turnkeep.v1.MessageOrigin
-	(*ToolCall)(nil),              // 39: turnkeep.v1.ToolCall
-	(*Usage)(nil),                 // 40: turnkeep.v1.Usage
-	(StopReason)(0),               // 41: turnkeep.v1.StopReason
-	(*Citation)(nil),              // 42: turnkeep.v1.Citation
-	(*ToolResult)(nil),            // 43: turnkeep.v1.ToolResult
-	(AgentState)(0),               // 44: turnkeep.v1.AgentState
-	(*AgentResult)(nil),           // 45: turnkeep.v1.AgentResult
-	(*AgentMessage)(nil),          // 46: turnkeep.v1.AgentMessage
+	(*MemoriesRecalled)(nil),      // 9: turnkeep.v1.MemoriesRecalled
+	(*TurnStarted)(nil),           // 10: turnkeep.v1.TurnStarted
+	(*IterationStarted)(nil),      // 11: turnkeep.v1.IterationStarted
+	(*IterationFinished)(nil),     // 12: turnkeep.v1.IterationFinished
+	(*Delta)(nil),                 // 13: turnkeep.v1.Delta
+	(*ToolCallDelta)(nil),         // 14: turnkeep.v1.ToolCallDelta
+	(*DraftDiscarded)(nil),        // 15: turnkeep.v1.DraftDiscarded
+	(*AssistantMessage)(nil),      // 16: turnkeep.v1.AssistantMessage
+	(*ApprovalRequested)(nil),     // 17: turnkeep.v1.ApprovalRequested
+	(*ApprovalDecided)(nil),       // 18: turnkeep.v1.ApprovalDecided
+	(*ToolRequested)(nil),         // 19: turnkeep.v1.ToolRequested
+	(*ToolFinished)(nil),          // 20: turnkeep.v1.ToolFinished
+	(*LateToolResult)(nil),        // 21: turnkeep.v1.LateToolResult
+	(*StateChanged)(nil),          // 22: turnkeep.v1.StateChanged
+	(*TurnFinished)(nil),          // 23: turnkeep.v1.TurnFinished
+	(*Heartbeat)(nil),             // 24: turnkeep.v1.Heartbeat
+	(*MessageImported)(nil),       // 25: turnkeep.v1.MessageImported
+	(*ToolQueued)(nil),            // 26: turnkeep.v1.ToolQueued
+	(*ToolStarted)(nil),           // 27: turnkeep.v1.ToolStarted
+	(*ChildEvent)(nil),            // 28: turnkeep.v1.ChildEvent
+	(*Compacted)(nil),             // 29: turnkeep.v1.Compacted
+	(*BackendEvent)(nil),          // 30: turnkeep.v1.BackendEvent
+	nil,                           // 31: turnkeep.v1.SessionUpdated.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 32: google.protobuf.Timestamp
+	(*GuardVerdict)(nil),          // 33: turnkeep.v1.GuardVerdict
+	(*AgentConfig)(nil),           // 34: turnkeep.v1.AgentConfig
+	(*Attachment)(nil),            // 35: turnkeep.v1.Attachment
+	(OnBusy)(0),                   // 36: turnkeep.v1.OnBusy
+	(*Attempt)(nil),               // 37: turnkeep.v1.Attempt
+	(Priority)(0),                 // 38: turnkeep.v1.Priority
+	(MessageOrigin)(0),            // 39: turnkeep.v1.MessageOrigin
+	(*ToolCall)(nil),              // 40: turnkeep.v1.ToolCall
+	(*Memory)(nil),                // 41: turnkeep.v1.Memory
+	(*Usage)(nil),                 // 42: turnkeep.v1.Usage
+	(StopReason)(0),               // 43: turnkeep.v1.StopReason
+	(*Citation)(nil),              // 44: turnkeep.v1.Citation
+	(*ToolResult)(nil),            // 45: turnkeep.v1.ToolResult
+	(AgentState)(0),               // 46: turnkeep.v1.AgentState
+	(*AgentResult)(nil),           // 47: turnkeep.v1.AgentResult
+	(*AgentMessage)(nil),          // 48: turnkeep.v1.AgentMessage
 }
 var file_turnkeep_v1_events_proto_depIdxs = []int32{
-	31, // 0: turnkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	32, // 0: turnkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
 	3,  // 1: turnkeep.v1.Event.session_created:type_name -> turnkeep.v1.SessionCreated
 	5,  // 2: turnkeep.v1.Event.config_changed:type_name -> turnkeep.v1.ConfigChanged
 	6,  // 3: turnkeep.v1.Event.user_message:type_name -> turnkeep.v1.UserMessage
-	9,  // 4: turnkeep.v1.Event.turn_started:type_name -> turnkeep.v1.TurnStarted
-	10, // 5: turnkeep.v1.Event.iteration_started:type_name -> turnkeep.v1.IterationStarted
-	11, // 6: turnkeep.v1.Event.iteration_finished:type_name -> turnkeep.v1.IterationFinished
-	12, // 7: turnkeep.v1.Event.delta:type_name -> turnkeep.v1.Delta
-	14, // 8: turnkeep.v1.Event.draft_discarded:type_name -> turnkeep.v1.DraftDiscarded
-	15, // 9: turnkeep.v1.Event.assistant_message:type_name -> turnkeep.v1.AssistantMessage
-	16, // 10: turnkeep.v1.Event.approval_requested:type_name -> turnkeep.v1.ApprovalRequested
-	17, // 11: turnkeep.v1.Event.approval_decided:type_name -> turnkeep.v1.ApprovalDecided
-	18, // 12: turnkeep.v1.Event.tool_requested:type_name -> turnkeep.v1.ToolRequested
-	26, // 13: turnkeep.v1.Event.tool_started:type_name -> turnkeep.v1.ToolStarted
-	19, // 14: turnkeep.v1.Event.tool_finished:type_name -> turnkeep.v1.ToolFinished
-	20, // 15: turnkeep.v1.Event.late_tool_result:type_name -> turnkeep.v1.LateToolResult
-	21, // 16: turnkeep.v1.Event.state_changed:type_name -> turnkeep.v1.StateChanged
-	22, // 17: turnkeep.v1.Event.turn_finished:type_name -> turnkeep.v1.TurnFinished
-	23, // 18: turnkeep.v1.Event.heartbeat:type_name -> turnkeep.v1.Heartbeat
-	24, // 19: turnkeep.v1.Event.message_imported:type_name -> turnkeep.v1.MessageImported
-	25, // 20: turnkeep.v1.Event.tool_queued:type_name -> turnkeep.v1.ToolQueued
-	27, // 21: turnkeep.v1.Event.child_event:type_name -> turnkeep.v1.ChildEvent
-	28, // 22: turnkeep.v1.Event.compacted:type_name -> turnkeep.v1.Compacted
-	29, // 23: turnkeep.v1.Event.backend_event:type_name -> turnkeep.v1.BackendEvent
-	13, // 24: turnkeep.v1.Event.tool_call_delta:type_name -> turnkeep.v1.ToolCallDelta
+	10, // 4: turnkeep.v1.Event.turn_started:type_name -> turnkeep.v1.TurnStarted
+	11, // 5: turnkeep.v1.Event.iteration_started:type_name -> turnkeep.v1.IterationStarted
+	12, // 6: turnkeep.v1.Event.iteration_finished:type_name -> turnkeep.v1.IterationFinished
+	13, // 7: turnkeep.v1.Event.delta:type_name -> turnkeep.v1.Delta
+	15, // 8: turnkeep.v1.Event.draft_discarded:type_name -> turnkeep.v1.DraftDiscarded
+	16, // 9: turnkeep.v1.Event.assistant_message:type_name -> turnkeep.v1.AssistantMessage
+	17, // 10: turnkeep.v1.Event.approval_requested:type_name -> turnkeep.v1.ApprovalRequested
+	18, // 11: turnkeep.v1.Event.approval_decided:type_name -> turnkeep.v1.ApprovalDecided
+	19, // 12: turnkeep.v1.Event.tool_requested:type_name -> turnkeep.v1.ToolRequested
+	27, // 13: turnkeep.v1.Event.tool_started:type_name -> turnkeep.v1.ToolStarted
+	20, // 14: turnkeep.v1.Event.tool_finished:type_name -> turnkeep.v1.ToolFinished
+	21, // 15: turnkeep.v1.Event.late_tool_result:type_name -> turnkeep.v1.LateToolResult
+	22, // 16: turnkeep.v1.Event.state_changed:type_name -> turnkeep.v1.StateChanged
+	23, // 17: turnkeep.v1.Event.turn_finished:type_name -> turnkeep.v1.TurnFinished
+	24, // 18: turnkeep.v1.Event.heartbeat:type_name -> turnkeep.v1.Heartbeat
+	25, // 19: turnkeep.v1.Event.message_imported:type_name -> turnkeep.v1.MessageImported
+	26, // 20: turnkeep.v1.Event.tool_queued:type_name -> turnkeep.v1.ToolQueued
+	28, // 21: turnkeep.v1.Event.child_event:type_name -> turnkeep.v1.ChildEvent
+	29, // 22: turnkeep.v1.Event.compacted:type_name -> turnkeep.v1.Compacted
+	30, // 23: turnkeep.v1.Event.backend_event:type_name -> turnkeep.v1.BackendEvent
+	14, // 24: turnkeep.v1.Event.tool_call_delta:type_name -> turnkeep.v1.ToolCallDelta
 	7,  // 25: turnkeep.v1.Event.turn_queued:type_name -> turnkeep.v1.TurnQueued
 	8,  // 26: turnkeep.v1.Event.tool_backgrounded:type_name -> turnkeep.v1.ToolBackgrounded
 	4,  // 27: turnkeep.v1.Event.session_updated:type_name -> turnkeep.v1.SessionUpdated
-	32, // 28: turnkeep.v1.Event.guard_verdict:type_name -> turnkeep.v1.GuardVerdict
-	33, // 29: turnkeep.v1.SessionCreated.config:type_name -> turnkeep.v1.AgentConfig
-	30, // 30: turnkeep.v1.SessionUpdated.labels:type_name -> turnkeep.v1.SessionUpdated.LabelsEntry
-	33, // 31: turnkeep.v1.ConfigChanged.config:type_name -> turnkeep.v1.AgentConfig
-	34, // 32: turnkeep.v1.UserMessage.attachments:type_name -> turnkeep.v1.Attachment
-	35, // 33: turnkeep.v1.UserMessage.on_busy:type_name -> turnkeep.v1.OnBusy
-	36, // 34: turnkeep.v1.UserMessage.attempt:type_name -> turnkeep.v1.Attempt
-	37, // 35: turnkeep.v1.UserMessage.priority:type_name -> turnkeep.v1.Priority
-	38, // 36: turnkeep.v1.UserMessage.origin:type_name -> turnkeep.v1.MessageOrigin
-	31, // 37: turnkeep.v1.UserMessage.start_time:type_name -> google.protobuf.Timestamp
-	39, // 38: turnkeep.v1.ToolBackgrounded.call:type_name -> turnkeep.v1.ToolCall
-	36, // 39: turnkeep.v1.TurnStarted.attempt:type_name -> turnkeep.v1.Attempt
-	0,  // 40: turnkeep.v1.Delta.channel:type_name -> turnkeep.v1.DeltaChannel
-	39, // 41: turnkeep.v1.AssistantMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
-	40, // 42: turnkeep.v1.AssistantMessage.usage:type_name -> turnkeep.v1.Usage
-	41, // 43: turnkeep.v1.AssistantMessage.stop_reason:type_name -> turnkeep.v1.StopReason
-	42, // 44: turnkeep.v1.AssistantMessage.citations:type_name -> turnkeep.v1.Citation
-	39, // 45: turnkeep.v1.ApprovalRequested.call:type_name -> turnkeep.v1.ToolCall
-	39, // 46: turnkeep.v1.ApprovalDecided.call:type_name -> turnkeep.v1.ToolCall
-	39, // 47: turnkeep.v1.ToolRequested.call:type_name -> turnkeep.v1.ToolCall
-	43, // 48: turnkeep.v1.ToolFinished.result:type_name -> turnkeep.v1.ToolResult
-	43, // 49: turnkeep.v1.LateToolResult.result:type_name -> turnkeep.v1.ToolResult
-	44, // 50: turnkeep.v1.StateChanged.state:type_name -> turnkeep.v1.AgentState
-	31, // 51: turnkeep.v1.StateChanged.retry_time:type_name -> google.protobuf.Timestamp
-	45, // 52: turnkeep.v1.TurnFinished.result:type_name -> turnkeep.v1.AgentResult
-	46, // 53: turnkeep.v1.MessageImported.message:type_name -> turnkeep.v1.AgentMessage
-	39, // 54: turnkeep.v1.ToolQueued.call:type_name -> turnkeep.v1.ToolCall
-	39, // 55: turnkeep.v1.ToolStarted.call:type_name -> turnkeep.v1.ToolCall
-	2,  // 56: turnkeep.v1.ChildEvent.event:type_name -> turnkeep.v1.Event
-	40, // 57: turnkeep.v1.Compacted.usage:type_name -> turnkeep.v1.Usage
-	1,  // 58: turnkeep.v1.BackendEvent.channel:type_name -> turnkeep.v1.BackendChannel
-	59, // [59:59] is the sub-list for method output_type
-	59, // [59:59] is the sub-list for method input_type
-	59, // [59:59] is the sub-list for extension type_name
-	59, // [59:59] is the sub-list for extension extendee
-	0,  // [0:59] is the sub-list for field type_name
+	9,  // 28: turnkeep.v1.Event.memories_recalled:type_name -> turnkeep.v1.MemoriesRecalled
+	33, // 29: turnkeep.v1.Event.guard_verdict:type_name -> turnkeep.v1.GuardVerdict
+	34, // 30: turnkeep.v1.SessionCreated.config:type_name -> turnkeep.v1.AgentConfig
+	31, // 31: turnkeep.v1.SessionUpdated.labels:type_name -> turnkeep.v1.SessionUpdated.LabelsEntry
+	34, // 32: turnkeep.v1.ConfigChanged.config:type_name -> turnkeep.v1.AgentConfig
+	35, // 33: turnkeep.v1.UserMessage.attachments:type_name -> turnkeep.v1.Attachment
+	36, // 34: turnkeep.v1.UserMessage.on_busy:type_name -> turnkeep.v1.OnBusy
+	37, // 35: turnkeep.v1.UserMessage.attempt:type_name -> turnkeep.v1.Attempt
+	38, // 36: turnkeep.v1.UserMessage.priority:type_name -> turnkeep.v1.Priority
+	39, // 37: turnkeep.v1.UserMessage.origin:type_name -> turnkeep.v1.MessageOrigin
+	32, // 38: turnkeep.v1.UserMessage.start_time:type_name -> google.protobuf.Timestamp
+	40, // 39: turnkeep.v1.ToolBackgrounded.call:type_name -> turnkeep.v1.ToolCall
+	41, // 40: turnkeep.v1.MemoriesRecalled.memories:type_name -> turnkeep.v1.Memory
+	37, // 41: turnkeep.v1.TurnStarted.attempt:type_name -> turnkeep.v1.Attempt
+	0,  // 42: turnkeep.v1.Delta.channel:type_name -> turnkeep.v1.DeltaChannel
+	40, // 43: turnkeep.v1.AssistantMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
+	42, // 44: turnkeep.v1.AssistantMessage.usage:type_name -> turnkeep.v1.Usage
+	43, // 45: turnkeep.v1.AssistantMessage.stop_reason:type_name -> turnkeep.v1.StopReason
+	44, // 46: turnkeep.v1.AssistantMessage.citations:type_name -> turnkeep.v1.Citation
+	40, // 47: turnkeep.v1.ApprovalRequested.call:type_name -> turnkeep.v1.ToolCall
+	40, // 48: turnkeep.v1.ApprovalDecided.call:type_name -> turnkeep.v1.ToolCall
+	40, // 49: turnkeep.v1.ToolRequested.call:type_name -> turnkeep.v1.ToolCall
+	45, // 50: turnkeep.v1.ToolFinished.result:type_name -> turnkeep.v1.ToolResult
+	45, // 51: turnkeep.v1.LateToolResult.result:type_name -> turnkeep.v1.ToolResult
+	46, // 52: turnkeep.v1.StateChanged.state:type_name -> turnkeep.v1.AgentState
+	32, // 53: turnkeep.v1.StateChanged.retry_time:type_name -> google.protobuf.Timestamp
+	47, // 54: turnkeep.v1.TurnFinished.result:type_name -> turnkeep.v1.AgentResult
+	48, // 55: turnkeep.v1.MessageImported.message:type_name -> turnkeep.v1.AgentMessage
+	40, // 56: turnkeep.v1.ToolQueued.call:type_name -> turnkeep.v1.ToolCall
+	40, // 57: turnkeep.v1.ToolStarted.call:type_name -> turnkeep.v1.ToolCall
+	2,  // 58: turnkeep.v1.ChildEvent.event:type_name -> turnkeep.v1.Event
+	42, // 59: turnkeep.v1.Compacted.usage:type_name -> turnkeep.v1.Usage
+	1,  // 60: turnkeep.v1.BackendEvent.channel:type_name -> turnkeep.v1.BackendChannel
+	61, // [61:61] is the sub-list for method output_type
+	61, // [61:61] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_events_proto_init() }
@@ -2757,6 +2838,7 @@ func file_turnkeep_v1_events_proto_init() {
 	file_turnkeep_v1_agent_config_proto_init()
 	file_turnkeep_v1_attachments_proto_init()
 	file_turnkeep_v1_guards_proto_init()
+	file_turnkeep_v1_memories_proto_init()
 	file_turnkeep_v1_tools_proto_init()
 	file_turnkeep_v1_turns_proto_init()
 	file_turnkeep_v1_events_proto_msgTypes[0].OneofWrappers = []any{
@@ -2787,6 +2869,7 @@ func file_turnkeep_v1_events_proto_init() {
 		(*Event_TurnQueued)(nil),
 		(*Event_ToolBackgrounded)(nil),
 		(*Event_SessionUpdated)(nil),
+		(*Event_MemoriesRecalled)(nil),
 		(*Event_GuardVerdict)(nil),
 	}
 	type x struct{}
@@ -2795,7 +2878,7 @@ func file_turnkeep_v1_events_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnkeep_v1_events_proto_rawDesc), len(file_turnkeep_v1_events_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   29,
+			NumMessages:   30,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -69,6 +69,15 @@ COMMANDS_AT_ONCE = 16  # For each owner. All owners together have twice as many.
 FILE_TOOL_BYTES = 16 * MIB
 FILE_SHOWN_BYTES = 50_000
 
+MEMORIES = 1000  # Of one user.
+MEMORY_CHARACTERS = 1000
+MEMORIES_FOUND = 10  # By the tool's search.
+RECALLED_MEMORIES = 50
+RECALLED_CHARACTERS = 4000
+QUERY_CHARACTERS = 1000  # The rest of a longer query is not searched for.
+QUERY_TERMS = 256
+ERASURES_AT_ONCE = 4  # For each owner. All owners together have twice as many.
+
 # What one reply from a model may hold.
 REPLY_BYTES = 32 * MIB
 CALLS_PER_REPLY = 512

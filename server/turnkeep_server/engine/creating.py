@@ -44,8 +44,11 @@ class NewTree:
         edit = self._edit
         self._record_bytes += sum(map(len, edit.encoded[self._measured :]))
         self._measured = len(edit.encoded)
-        if self._record_bytes + sum(map(len, edit.blobs.values())) < PIECE_BYTES:
-            return
+        if self._record_bytes + sum(map(len, edit.blobs.values())) >= PIECE_BYTES:
+            await self.store_piece()
+
+    async def store_piece(self) -> None:
+        edit = self._edit
         before, origin = self._head, edit.state.origin
         head = Head(
             self._id,

@@ -1,6 +1,6 @@
 """Claims trees that are due: queued for capacity, past a deadline, or left by a dead server.
 
-The same look at the store gives the schedules' next time, so they need no poll of their own.
+The same look at the store gives the schedules' and erasures' times, so they need no poll.
 """
 
 import asyncio
@@ -45,6 +45,7 @@ class Scheduler:
         alarm: Alarm,
         rules: ClaimRules,
         expect_schedule: Callable[[int | None], None],
+        expect_erasure: Callable[[int | None], None],
     ) -> None:
         self._store = store
         self._leases = leases
@@ -53,6 +54,7 @@ class Scheduler:
         self._alarm = alarm
         self._rules = rules
         self._expect_schedule = expect_schedule
+        self._expect_erasure = expect_erasure
         self._left_some = False  # Trees may be due that this server had no room or right to take.
         self._suspect = ""
         self._probation_ends = 0.0
@@ -113,10 +115,11 @@ class Scheduler:
         return min(max(nap, SHORTEST_NAP_SECONDS), POLL_SECONDS)
 
     async def _look_ahead(self) -> int | None:
-        """Gives the trees' next wake time, and passes on that of the schedules."""
+        """Gives the trees' next wake time, and passes on the others."""
         wake_times = await self._store.wake_times()
         self._looked = time.monotonic()
         self._expect_schedule(wake_times.schedules)
+        self._expect_erasure(wake_times.erasures)
         return wake_times.trees
 
     def _on_probation(self) -> bool:

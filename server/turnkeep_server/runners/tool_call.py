@@ -1,6 +1,8 @@
 """Runs a call to one of the server's own tools, and records its result."""
 
-from dataclasses import dataclass
+import asyncio
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 from turnkeep import v1
 from turnkeep_server.core.log import traces
@@ -10,10 +12,12 @@ from turnkeep_server.engine.blobs import blob_size, whole_blob
 from turnkeep_server.engine.job import Job, outlasting_trouble
 from turnkeep_server.engine.memory import Claim, Pool
 from turnkeep_server.runners.folder_calls import FolderCalls
+from turnkeep_server.runners.memories import LentMemories
 from turnkeep_server.runners.model.call_memory import TEXT_COPIES
 from turnkeep_server.sessions.peers import Peers
+from turnkeep_server.store.memories import User
 from turnkeep_server.telemetry.current import current_span
-from turnkeep_server.tools.builtin.tool import UseFolder
+from turnkeep_server.tools.builtin.tool import UseFolder, UseMemories
 from turnkeep_server.tools.contexts import context_of
 from turnkeep_server.tools.toolbox import Toolbox
 
@@ -23,6 +27,7 @@ class _Loan:
     """What a built-in tool is lent for one call."""
 
     _in_folders: FolderCalls
+    _using_memories: WeakValueDictionary[str, asyncio.Lock]
     _job: Job
     _item: work.ToolRun
     error: v1.AgentError | None = None  # Why the turn cannot go on.
@@ -32,6 +37,18 @@ class _Loan:
         self.error = outcome.error
         return outcome.result
 
+    async def with_memories(self, use: UseMemories) -> v1.ToolResult:
+        job, item = self._job, self._item
+        session = job.live.folded(item.session_id).state
+        turn = session.holder_of(item.call_id)
+        if turn is None or not session.origin.user_id:
+            return await use(None)
+        user = User(session.origin.owner, session.origin.user_id)
+        is_repeat = turn.calls[item.call_id].starts > 1
+        async with self._using_memories.setdefault(session.id, asyncio.Lock()):
+            await job.wait_until_trusted()
+            return await use(LentMemories(job.store, user, session.id, is_repeat))
+
 
 @dataclass(frozen=True)
 class ToolRunner:
@@ -39,9 +56,12 @@ class ToolRunner:
     _peers: Peers
     _in_folders: FolderCalls
     _memory: Pool
+    _using_memories: WeakValueDictionary[str, asyncio.Lock] = field(
+        default_factory=WeakValueDictionary
+    )
 
     async def perform(self, job: Job, item: work.ToolRun) -> None:
-        loan = _Loan(self._in_folders, job, item)
+        loan = _Loan(self._in_folders, self._using_memories, job, item)
         with Claim(self._memory, job.live.head.owner) as claim:
             result = await self._run(job, item, claim, loan)
             await job.record(lambda change: work.tool_returned(change, item, result, loan.error))

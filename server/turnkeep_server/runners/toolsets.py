@@ -7,6 +7,7 @@ from turnkeep_server.base.errors import Refusal, invalid, quoted
 from turnkeep_server.core.log.tool_names import (
     BACKEND_PREFIX,
     DELEGATING,
+    MEMORY,
     MESSAGE_PEER,
     SUBAGENT_PREFIX,
     WEB_SEARCH,
@@ -53,6 +54,9 @@ class Toolsets:
     def searches_web(self, config: v1.AgentConfig) -> bool:
         """The provider does the searching, so the model is given no definition of that tool."""
         return WEB_SEARCH in config.tools and WEB_SEARCH in self._agents.built_in
+
+    def has_memory(self, config: v1.AgentConfig) -> bool:
+        return MEMORY in config.tools and MEMORY in self._agents.built_in
 
     def _is_session_tool(self, name: str) -> bool:
         return name == MESSAGE_PEER or (name in SESSION_TOOLS and name in self._agents.built_in)

@@ -61,6 +61,8 @@ class ForkSource:
             earlier_agent_ids=sorted(agent_ids),
         )
         admission.create_session(change, change.root, origin)
+        if source.user_id:
+            await tree.store_piece()  # An erasure now finds it, or has taken its source already.
         copier = forks.Copier(change, forks.finished_turns(self._folded.ledger, self._last))
         copied: set[str] = set()
 

@@ -174,3 +174,4 @@ class WakeTimes:
 
     trees: int | None  # For `claim`, of those that are not suspects.
     schedules: int | None
+    erasures: int | None

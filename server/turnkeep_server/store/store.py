@@ -6,6 +6,8 @@ from typing import Protocol
 from turnkeep import v1
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.erasures import ErasureTable
+from turnkeep_server.store.memories import MemoryTable
 from turnkeep_server.store.outbox.outbox import Outbox
 from turnkeep_server.store.rows import (
     ANY_TREE,
@@ -50,6 +52,12 @@ class Store(Protocol):
 
     @property
     def schedules(self) -> ScheduleTable: ...
+
+    @property
+    def memories(self) -> MemoryTable: ...
+
+    @property
+    def erasures(self) -> ErasureTable: ...
 
     def now(self) -> int:
         """The database's clock, without a round trip."""

@@ -88,9 +88,12 @@ TABLES = (
     Table(
         "schedules", "place", "place owner id secret version wake_time firing_time summary request"
     ),
+    Table("memories", "place", "place owner user_id id salt session_id create_time text terms"),
+    Table("erasures", "id", "id owner user_id wake_time"),
+    Table("erased_sessions", "erasure, session_id", "erasure session_id"),
 )
 _BOOLEANS = {"has_pending_approvals", "taken", "is_low_priority", "is_sending", "has_failed"}
-_BINARY = {"summary", "value", "data", "digest", "opening", "ending", "request"}
+_BINARY = {"salt", "summary", "value", "data", "digest", "opening", "ending", "request"}
 
 
 async def copy_store(source_url: str, target_url: str) -> CopyReport:
@@ -144,10 +147,11 @@ async def _copy(source: sqlite3.Connection, target: Connection, address: Address
             )
     rows = {table.name: await _copy_table(source, target, address, table) for table in TABLES}
     # Positions of released sessions stay used.
-    [(position, place, entry, delivery, schedule)] = source.execute(
+    [(position, place, entry, delivery, schedule, memory)] = source.execute(
         """SELECT (SELECT seq FROM sqlite_sequence WHERE name = 'sessions'),
             (SELECT max(place) FROM calls), (SELECT max(position) FROM feed),
-            (SELECT max(place) FROM deliveries), (SELECT max(place) FROM schedules)"""
+            (SELECT max(place) FROM deliveries), (SELECT max(place) FROM schedules),
+            (SELECT max(place) FROM memories)"""
     ).fetchall()
     await target.execute(
         address.qualify(f"""
@@ -156,6 +160,7 @@ async def _copy(source: sqlite3.Connection, target: Connection, address: Address
             ALTER TABLE $schema.feed ALTER id RESTART WITH {entry + 1:d};
             ALTER TABLE $schema.deliveries ALTER place RESTART WITH {(delivery or 0) + 1:d};
             ALTER TABLE $schema.schedules ALTER place RESTART WITH {(schedule or 0) + 1:d};
+            ALTER TABLE $schema.memories ALTER place RESTART WITH {(memory or 0) + 1:d};
             ANALYZE {names}""")
     )
     await transaction.commit()

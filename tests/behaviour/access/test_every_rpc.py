@@ -109,6 +109,9 @@ async def test_another_owners_session_looks_exactly_like_none(guarded, model, ei
         "PollToolCall",
         "WatchFeed",
         "RetryDelivery",
+        "ListMemories",
+        "DeleteMemory",
+        "EraseUser",
         *(name for name in METHODS if "Schedule" in name),
     }
     assert await acme.log(session_id) == log

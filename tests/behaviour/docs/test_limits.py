@@ -60,6 +60,12 @@ FIGURES = {
         limits.BACKGROUND_CALLS_IN_A_ROW,
         limits.BACKGROUND_CRASHES,
     ],
+    "Memories of a user": [limits.MEMORIES],
+    "A memory": [limits.MEMORY_CHARACTERS],
+    "Memories that the tool's search gives": [limits.MEMORIES_FOUND],
+    "Memories shown to a model": [limits.RECALLED_MEMORIES, limits.RECALLED_CHARACTERS],
+    "A search of memories": [limits.QUERY_CHARACTERS, limits.QUERY_TERMS],
+    "Erasures that a server works on at once": [limits.ERASURES_AT_ONCE],
     "Messages waiting in a session": [limits.WAITING_MESSAGES],
     "Depth of JSON": [schema_limits.MAX_DEPTH],
     "CPU for one schema check": [

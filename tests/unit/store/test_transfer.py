@@ -10,10 +10,14 @@ from tests.support.schedules import row
 from tests.unit.store.trees import EVERYTHING, Tree, entry, listed, publishing
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.erasures import Erasure
+from turnkeep_server.store.memories import User
 from turnkeep_server.store.outbox.deliveries import DeliveryQuery
 from turnkeep_server.store.rows import Receipt, SessionQuery, TurnQuery
 from turnkeep_server.store.transfer import TABLES, copy_store
 from turnkeep_server.store.users import UserToken
+
+ZOE = User("änn", "zoë")
 
 
 async def fill(store):
@@ -37,6 +41,9 @@ async def fill(store):
     await trees[-1].release()
     await store.users.writes.add_token(UserToken(b"\xff", "änn", "zoë", 1, b"\0"))
     await store.schedules.writes.save(row("é", 7, "änn"), with_request=True)
+    await store.memories.save(ZOE, trees[0].id, "猫が好き", 1)
+    await store.erasures.writes.begin(Erasure("era", "änn", "bob"), 5)
+    await store.erasures.writes.hold("era", 6, [trees[0].id])
     return trees
 
 
@@ -50,6 +57,8 @@ async def everything(store, trees):
         await store.wake_times(),
         await store.users.token(b"\xff"),
         await store.schedules.find("änn", "é"),
+        await store.memories.search(ZOE, "猫", 9),
+        await store.erasures.due(6),
         await store.tally("queued", "änn"),
         await store.outbox.feed.page("änn", await store.outbox.feed.first(), 9),
         await store.outbox.deliveries.page(DeliveryQuery(9)),
@@ -85,6 +94,7 @@ async def test_the_copy_answers_as_the_original_did_and_goes_on(
     store = await opened(postgres_url)
     assert await everything(store, trees) == expected
     await store.commit(trees[0].next(trees[0].append(b"more")))
+    await store.memories.save(ZOE, trees[0].id, "犬も", 2)
     await Tree(store).commit()
     [newest], _ = await store.sessions(SessionQuery("ann", 1, 99))
     assert newest.position == 9
@@ -138,7 +148,8 @@ async def test_every_table_and_column_is_copied(opened, path, postgres, sqlite_u
     with closing(sqlite3.connect(path)) as db:
         source = db.execute(
             """SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c
-            WHERE t.type = 'table' AND t.name != 'sqlite_sequence'"""
+            WHERE t.type = 'table' AND t.name != 'sqlite_sequence'
+                AND t.name NOT LIKE 'memory_terms%'"""
         ).fetchall()
     read = {
         (table.name, re.match(r"\w+", table.in_sqlite.get(name, name))[0])
@@ -154,7 +165,12 @@ async def test_every_table_and_column_is_copied(opened, path, postgres, sqlite_u
         postgres_url,
     )
     written = {f"{table.name}|{name}" for table in TABLES for name in table.columns.split()}
-    assert set(target.split()) - written == {"tallies|shard", "trees|due_time", "trees|lease_end"}
+    assert set(target.split()) - written == {
+        "memories|vector",
+        "tallies|shard",
+        "trees|due_time",
+        "trees|lease_end",
+    }
 
 
 async def test_the_feed_and_deliveries_go_on_after_those_copied(

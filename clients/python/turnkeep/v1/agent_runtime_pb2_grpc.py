@@ -7,6 +7,7 @@ from turnkeep.v1 import agents_pb2 as turnkeep_dot_v1_dot_agents__pb2
 from turnkeep.v1 import control_requests_pb2 as turnkeep_dot_v1_dot_control__requests__pb2
 from turnkeep.v1 import deliveries_pb2 as turnkeep_dot_v1_dot_deliveries__pb2
 from turnkeep.v1 import feed_pb2 as turnkeep_dot_v1_dot_feed__pb2
+from turnkeep.v1 import memories_pb2 as turnkeep_dot_v1_dot_memories__pb2
 from turnkeep.v1 import run_requests_pb2 as turnkeep_dot_v1_dot_run__requests__pb2
 from turnkeep.v1 import session_requests_pb2 as turnkeep_dot_v1_dot_session__requests__pb2
 from turnkeep.v1 import turn_listing_pb2 as turnkeep_dot_v1_dot_turn__listing__pb2
@@ -180,6 +181,21 @@ class AgentRuntimeServiceStub:
                 '/turnkeep.v1.AgentRuntimeService/CreateUserToken',
                 request_serializer=turnkeep_dot_v1_dot_users__pb2.CreateUserTokenRequest.SerializeToString,
                 response_deserializer=turnkeep_dot_v1_dot_users__pb2.CreateUserTokenResponse.FromString,
+                _registered_method=True)
+        self.ListMemories = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/ListMemories',
+                request_serializer=turnkeep_dot_v1_dot_memories__pb2.ListMemoriesRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_memories__pb2.ListMemoriesResponse.FromString,
+                _registered_method=True)
+        self.DeleteMemory = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/DeleteMemory',
+                request_serializer=turnkeep_dot_v1_dot_memories__pb2.DeleteMemoryRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_memories__pb2.DeleteMemoryResponse.FromString,
+                _registered_method=True)
+        self.EraseUser = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/EraseUser',
+                request_serializer=turnkeep_dot_v1_dot_memories__pb2.EraseUserRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_memories__pb2.EraseUserResponse.FromString,
                 _registered_method=True)
         self.ListAgents = channel.unary_unary(
                 '/turnkeep.v1.AgentRuntimeService/ListAgents',
@@ -414,6 +430,29 @@ class AgentRuntimeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListMemories(self, request, context):
+        """Lists or searches what the tool `memory` has saved for an end user.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteMemory(self, request, context):
+        """Deletes one memory. Sessions that saved it or were shown it still hold its text. A repeat is harmless.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EraseUser(self, request, context):
+        """Deletes an end user's sessions, memories, tokens, schedules, feed entries and undelivered webhooks, and returns once
+        they are gone. Meanwhile a new session for that user is ABORTED. Once it has begun it finishes by itself, even if
+        the call fails or the server dies. Repeat it to learn that it has.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListAgents(self, request, context):
         """Lists the named agents.
         """
@@ -565,6 +604,21 @@ def add_AgentRuntimeServiceServicer_to_server(servicer, server):
                     servicer.CreateUserToken,
                     request_deserializer=turnkeep_dot_v1_dot_users__pb2.CreateUserTokenRequest.FromString,
                     response_serializer=turnkeep_dot_v1_dot_users__pb2.CreateUserTokenResponse.SerializeToString,
+            ),
+            'ListMemories': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMemories,
+                    request_deserializer=turnkeep_dot_v1_dot_memories__pb2.ListMemoriesRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_memories__pb2.ListMemoriesResponse.SerializeToString,
+            ),
+            'DeleteMemory': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteMemory,
+                    request_deserializer=turnkeep_dot_v1_dot_memories__pb2.DeleteMemoryRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_memories__pb2.DeleteMemoryResponse.SerializeToString,
+            ),
+            'EraseUser': grpc.unary_unary_rpc_method_handler(
+                    servicer.EraseUser,
+                    request_deserializer=turnkeep_dot_v1_dot_memories__pb2.EraseUserRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_memories__pb2.EraseUserResponse.SerializeToString,
             ),
             'ListAgents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListAgents,
@@ -1311,6 +1365,87 @@ class AgentRuntimeService:
             '/turnkeep.v1.AgentRuntimeService/CreateUserToken',
             turnkeep_dot_v1_dot_users__pb2.CreateUserTokenRequest.SerializeToString,
             turnkeep_dot_v1_dot_users__pb2.CreateUserTokenResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListMemories(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/ListMemories',
+            turnkeep_dot_v1_dot_memories__pb2.ListMemoriesRequest.SerializeToString,
+            turnkeep_dot_v1_dot_memories__pb2.ListMemoriesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteMemory(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/DeleteMemory',
+            turnkeep_dot_v1_dot_memories__pb2.DeleteMemoryRequest.SerializeToString,
+            turnkeep_dot_v1_dot_memories__pb2.DeleteMemoryResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EraseUser(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/EraseUser',
+            turnkeep_dot_v1_dot_memories__pb2.EraseUserRequest.SerializeToString,
+            turnkeep_dot_v1_dot_memories__pb2.EraseUserResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -9,6 +9,7 @@ from turnkeep.v1 import agents_pb2 as _agents_pb2
 from turnkeep.v1 import control_requests_pb2 as _control_requests_pb2
 from turnkeep.v1 import deliveries_pb2 as _deliveries_pb2
 from turnkeep.v1 import feed_pb2 as _feed_pb2
+from turnkeep.v1 import memories_pb2 as _memories_pb2
 from turnkeep.v1 import run_requests_pb2 as _run_requests_pb2
 from turnkeep.v1 import session_requests_pb2 as _session_requests_pb2
 from turnkeep.v1 import turn_listing_pb2 as _turn_listing_pb2
@@ -141,6 +142,15 @@ class AgentRuntimeServiceStub:
     """Mints a short-lived token for one end user, which is safe to hand to a browser or an app. Each call gives a new
     one. PERMISSION_DENIED with auth off, since a call with no token could then do more.
     """
+    ListMemories: _grpc.UnaryUnaryMultiCallable[_memories_pb2.ListMemoriesRequest, _memories_pb2.ListMemoriesResponse]
+    """Lists or searches what the tool `memory` has saved for an end user."""
+    DeleteMemory: _grpc.UnaryUnaryMultiCallable[_memories_pb2.DeleteMemoryRequest, _memories_pb2.DeleteMemoryResponse]
+    """Deletes one memory. Sessions that saved it or were shown it still hold its text. A repeat is harmless."""
+    EraseUser: _grpc.UnaryUnaryMultiCallable[_memories_pb2.EraseUserRequest, _memories_pb2.EraseUserResponse]
+    """Deletes an end user's sessions, memories, tokens, schedules, feed entries and undelivered webhooks, and returns once
+    they are gone. Meanwhile a new session for that user is ABORTED. Once it has begun it finishes by itself, even if
+    the call fails or the server dies. Repeat it to learn that it has.
+    """
     ListAgents: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListAgentsRequest, _agents_pb2.ListAgentsResponse]
     """Lists the named agents."""
     ListBackends: _grpc.UnaryUnaryMultiCallable[_agents_pb2.ListBackendsRequest, _agents_pb2.ListBackendsResponse]
@@ -251,6 +261,15 @@ class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
     CreateUserToken: _aio.UnaryUnaryMultiCallable[_users_pb2.CreateUserTokenRequest, _users_pb2.CreateUserTokenResponse]  # type: ignore[assignment]
     """Mints a short-lived token for one end user, which is safe to hand to a browser or an app. Each call gives a new
     one. PERMISSION_DENIED with auth off, since a call with no token could then do more.
+    """
+    ListMemories: _aio.UnaryUnaryMultiCallable[_memories_pb2.ListMemoriesRequest, _memories_pb2.ListMemoriesResponse]  # type: ignore[assignment]
+    """Lists or searches what the tool `memory` has saved for an end user."""
+    DeleteMemory: _aio.UnaryUnaryMultiCallable[_memories_pb2.DeleteMemoryRequest, _memories_pb2.DeleteMemoryResponse]  # type: ignore[assignment]
+    """Deletes one memory. Sessions that saved it or were shown it still hold its text. A repeat is harmless."""
+    EraseUser: _aio.UnaryUnaryMultiCallable[_memories_pb2.EraseUserRequest, _memories_pb2.EraseUserResponse]  # type: ignore[assignment]
+    """Deletes an end user's sessions, memories, tokens, schedules, feed entries and undelivered webhooks, and returns once
+    they are gone. Meanwhile a new session for that user is ABORTED. Once it has begun it finishes by itself, even if
+    the call fails or the server dies. Repeat it to learn that it has.
     """
     ListAgents: _aio.UnaryUnaryMultiCallable[_agents_pb2.ListAgentsRequest, _agents_pb2.ListAgentsResponse]  # type: ignore[assignment]
     """Lists the named agents."""
@@ -521,6 +540,33 @@ class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_users_pb2.CreateUserTokenResponse, _abc.Awaitable[_users_pb2.CreateUserTokenResponse]]:
         """Mints a short-lived token for one end user, which is safe to hand to a browser or an app. Each call gives a new
         one. PERMISSION_DENIED with auth off, since a call with no token could then do more.
+        """
+
+    @_abc_1.abstractmethod
+    def ListMemories(
+        self,
+        request: _memories_pb2.ListMemoriesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memories_pb2.ListMemoriesResponse, _abc.Awaitable[_memories_pb2.ListMemoriesResponse]]:
+        """Lists or searches what the tool `memory` has saved for an end user."""
+
+    @_abc_1.abstractmethod
+    def DeleteMemory(
+        self,
+        request: _memories_pb2.DeleteMemoryRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memories_pb2.DeleteMemoryResponse, _abc.Awaitable[_memories_pb2.DeleteMemoryResponse]]:
+        """Deletes one memory. Sessions that saved it or were shown it still hold its text. A repeat is harmless."""
+
+    @_abc_1.abstractmethod
+    def EraseUser(
+        self,
+        request: _memories_pb2.EraseUserRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_memories_pb2.EraseUserResponse, _abc.Awaitable[_memories_pb2.EraseUserResponse]]:
+        """Deletes an end user's sessions, memories, tokens, schedules, feed entries and undelivered webhooks, and returns once
+        they are gone. Meanwhile a new session for that user is ABORTED. Once it has begun it finishes by itself, even if
+        the call fails or the server dies. Repeat it to learn that it has.
         """
 
     @_abc_1.abstractmethod

@@ -107,6 +107,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """ABORTED: the session has seen a higher `dispatch_generation` for this task."""
     ERROR_REASON_ATTEMPT_ABORTED: _ErrorReason.ValueType  # 52
     """ABORTED: `AbortAttempt` has named this attempt."""
+    ERROR_REASON_USER_BEING_ERASED: _ErrorReason.ValueType  # 53
+    """ABORTED: `EraseUser` is under way for that user, who can have a session again once it has finished."""
     ERROR_REASON_REQUEST_ID_REUSED: _ErrorReason.ValueType  # 60
     """ALREADY_EXISTS: the `request_id` was used with other content. The message names the first turn."""
     ERROR_REASON_TOOL_RESULT_CONFLICT: _ErrorReason.ValueType  # 61
@@ -293,6 +295,8 @@ ERROR_REASON_ATTEMPT_STALE: ErrorReason.ValueType  # 51
 """ABORTED: the session has seen a higher `dispatch_generation` for this task."""
 ERROR_REASON_ATTEMPT_ABORTED: ErrorReason.ValueType  # 52
 """ABORTED: `AbortAttempt` has named this attempt."""
+ERROR_REASON_USER_BEING_ERASED: ErrorReason.ValueType  # 53
+"""ABORTED: `EraseUser` is under way for that user, who can have a session again once it has finished."""
 ERROR_REASON_REQUEST_ID_REUSED: ErrorReason.ValueType  # 60
 """ALREADY_EXISTS: the `request_id` was used with other content. The message names the first turn."""
 ERROR_REASON_TOOL_RESULT_CONFLICT: ErrorReason.ValueType  # 61

@@ -26,11 +26,12 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from turnkeep.v1 import agent_config_pb2 as turnkeep_dot_v1_dot_agent__config__pb2
 from turnkeep.v1 import attachments_pb2 as turnkeep_dot_v1_dot_attachments__pb2
 from turnkeep.v1 import guards_pb2 as turnkeep_dot_v1_dot_guards__pb2
+from turnkeep.v1 import memories_pb2 as turnkeep_dot_v1_dot_memories__pb2
 from turnkeep.v1 import tools_pb2 as turnkeep_dot_v1_dot_tools__pb2
 from turnkeep.v1 import turns_pb2 as turnkeep_dot_v1_dot_turns__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18turnkeep/v1/events.proto\x12\x0bturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/guards.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xfd\x0f\n\x05\x45vent\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12\x1a\n\x08sequence\x18\x03 \x01(\x03R\x08sequence\x12.\n\x04time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x46\n\x0fsession_created\x18\x05 \x01(\x0b\x32\x1b.turnkeep.v1.SessionCreatedH\x00R\x0esessionCreated\x12\x43\n\x0e\x63onfig_changed\x18\x06 \x01(\x0b\x32\x1a.turnkeep.v1.ConfigChangedH\x00R\rconfigChanged\x12=\n\x0cuser_message\x18\x07 \x01(\x0b\x32\x18.turnkeep.v1.UserMessageH\x00R\x0buserMessage\x12=\n\x0cturn_started\x18\x08 \x01(\x0b\x32\x18.turnkeep.v1.TurnStartedH\x00R\x0bturnStarted\x12L\n\x11iteration_started\x18\t \x01(\x0b\x32\x1d.turnkeep.v1.IterationStartedH\x00R\x10iterationStarted\x12O\n\x12iteration_finished\x18\n \x01(\x0b\x32\x1e.turnkeep.v1.IterationFinishedH\x00R\x11iterationFinished\x12*\n\x05\x64\x65lta\x18\x0b \x01(\x0b\x32\x12.turnkeep.v1.DeltaH\x00R\x05\x64\x65lta\x12\x46\n\x0f\x64raft_discarded\x18\x0c \x01(\x0b\x32\x1b.turnkeep.v1.DraftDiscardedH\x00R\x0e\x64raftDiscarded\x12L\n\x11\x61ssistant_message\x18\r \x01(\x0b\x32\x1d.turnkeep.v1.AssistantMessageH\x00R\x10\x61ssistantMessage\x12O\n\x12\x61pproval_requested\x18\x0e \x01(\x0b\x32\x1e.turnkeep.v1.ApprovalRequestedH\x00R\x11\x61pprovalRequested\x12I\n\x10\x61pproval_decided\x18\x0f \x01(\x0b\x32\x1c.turnkeep.v1.ApprovalDecidedH\x00R\x0f\x61pprovalDecided\x12\x43\n\x0etool_requested\x18\x10 \x01(\x0b\x32\x1a.turnkeep.v1.ToolRequestedH\x00R\rtoolRequested\x12=\n\x0ctool_started\x18\x11 \x01(\x0b\x32\x18.turnkeep.v1.ToolStartedH\x00R\x0btoolStarted\x12@\n\rtool_finished\x18\x12 \x01(\x0b\x32\x19.turnkeep.v1.ToolFinishedH\x00R\x0ctoolFinished\x12G\n\x10late_tool_result\x18\x13 \x01(\x0b\x32\x1b.turnkeep.v1.LateToolResultH\x00R\x0elateToolResult\x12@\n\rstate_changed\x18\x14 \x01(\x0b\x32\x19.turnkeep.v1.StateChangedH\x00R\x0cstateChanged\x12@\n\rturn_finished\x18\x15 \x01(\x0b\x32\x19.turnkeep.v1.TurnFinishedH\x00R\x0cturnFinished\x12\x36\n\theartbeat\x18\x16 \x01(\x0b\x32\x16.turnkeep.v1.HeartbeatH\x00R\theartbeat\x12I\n\x10message_imported\x18\x17 \x01(\x0b\x32\x1c.turnkeep.v1.MessageImportedH\x00R\x0fmessageImported\x12:\n\x0btool_queued\x18\x18 \x01(\x0b\x32\x17.turnkeep.v1.ToolQueuedH\x00R\ntoolQueued\x12:\n\x0b\x63hild_event\x18\x19 \x01(\x0b\x32\x17.turnkeep.v1.ChildEventH\x00R\nchildEvent\x12\x36\n\tcompacted\x18\x1a \x01(\x0b\x32\x16.turnkeep.v1.CompactedH\x00R\tcompacted\x12@\n\rbackend_event\x18\x1b \x01(\x0b\x32\x19.turnkeep.v1.BackendEventH\x00R\x0c\x62\x61\x63kendEvent\x12\x44\n\x0ftool_call_delta\x18\x1c \x01(\x0b\x32\x1a.turnkeep.v1.ToolCallDeltaH\x00R\rtoolCallDelta\x12:\n\x0bturn_queued\x18\x1d \x01(\x0b\x32\x17.turnkeep.v1.TurnQueuedH\x00R\nturnQueued\x12L\n\x11tool_backgrounded\x18\x1e \x01(\x0b\x32\x1d.turnkeep.v1.ToolBackgroundedH\x00R\x10toolBackgrounded\x12\x46\n\x0fsession_updated\x18\x1f \x01(\x0b\x32\x1b.turnkeep.v1.SessionUpdatedH\x00R\x0esessionUpdated\x12@\n\rguard_verdict\x18# \x01(\x0b\x32\x19.turnkeep.v1.GuardVerdictH\x00R\x0cguardVerdictB\x06\n\x04kind\"B\n\x0eSessionCreated\x12\x30\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\"\xbb\x01\n\x0eSessionUpdated\x12?\n\x06labels\x18\x01 \x03(\x0b\x32\'.turnkeep.v1.SessionUpdated.LabelsEntryR\x06labels\x12\x17\n\x07user_id\x18\x02 \x01(\tR\x06userId\x12\x14\n\x05title\x18\x03 \x01(\tR\x05title\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"A\n\rConfigChanged\x12\x30\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\"\x8a\x04\n\x0bUserMessage\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12,\n\x07on_busy\x18\x03 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\x04 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12 \n\x0ctext_blob_id\x18\x05 \x01(\tR\ntextBlobId\x12\x31\n\x08priority\x18\x06 \x01(\x0e\x32\x15.turnkeep.v1.PriorityR\x08priority\x12\'\n\x10retry_of_turn_id\x18\x07 \x01(\tR\rretryOfTurnId\x12\x32\n\x06origin\x18\x08 \x01(\x0e\x32\x1a.turnkeep.v1.MessageOriginR\x06origin\x12\x39\n\nstart_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tstartTime\x12 \n\x0ctool_call_id\x18\n \x01(\tR\ntoolCallId\x12\"\n\x0cinstructions\x18\x0b \x01(\tR\x0cinstructions\x12\x1b\n\tfrom_user\x18\x0c \x01(\x08R\x08\x66romUser\"\x0c\n\nTurnQueued\"=\n\x10ToolBackgrounded\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\"]\n\x0bTurnStarted\x12\x1e\n\ngeneration\x18\x01 \x01(\x03R\ngeneration\x12.\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\"0\n\x10IterationStarted\x12\x1c\n\titeration\x18\x01 \x01(\x05R\titeration\"V\n\x11IterationFinished\x12\x1c\n\titeration\x18\x01 \x01(\x05R\titeration\x12#\n\rwill_continue\x18\x02 \x01(\x08R\x0cwillContinue\"\x87\x01\n\x05\x44\x65lta\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x33\n\x07\x63hannel\x18\x02 \x01(\x0e\x32\x19.turnkeep.v1.DeltaChannelR\x07\x63hannel\x12\x16\n\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n\x04text\x18\x04 \x01(\tR\x04text\"\x8e\x01\n\rToolCallDelta\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n\x05index\x18\x02 \x01(\x05R\x05index\x12\x12\n\x04name\x18\x03 \x01(\tR\x04name\x12\x16\n\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x1c\n\targuments\x18\x05 \x01(\tR\targuments\"G\n\x0e\x44raftDiscarded\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\"\xd1\x03\n\x10\x41ssistantMessage\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n\x05model\x18\x02 \x01(\tR\x05model\x12\x12\n\x04text\x18\x03 \x01(\tR\x04text\x12\x1c\n\treasoning\x18\x04 \x01(\tR\treasoning\x12\x34\n\ntool_calls\x18\x05 \x03(\x0b\x32\x15.turnkeep.v1.ToolCallR\ttoolCalls\x12(\n\x05usage\x18\x06 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\x12\x38\n\x0bstop_reason\x18\x07 \x01(\x0e\x32\x17.turnkeep.v1.StopReasonR\nstopReason\x12\x18\n\x07partial\x18\x08 \x01(\x08R\x07partial\x12 \n\x0ctext_blob_id\x18\t \x01(\tR\ntextBlobId\x12*\n\x11reasoning_blob_id\x18\n \x01(\tR\x0freasoningBlobId\x12\x33\n\tcitations\x18\x0b \x03(\x0b\x32\x15.turnkeep.v1.CitationR\tcitations\x12\x1f\n\x0bstop_detail\x18\x0c \x01(\tR\nstopDetail\">\n\x11\x41pprovalRequested\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\"\xd3\x01\n\x0f\x41pprovalDecided\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x14\n\x05\x61llow\x18\x02 \x01(\x08R\x05\x61llow\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\x12\x14\n\x05\x61\x63tor\x18\x04 \x01(\tR\x05\x61\x63tor\x12\x1c\n\tprincipal\x18\x05 \x01(\tR\tprincipal\x12\x16\n\x06\x65\x64ited\x18\x06 \x01(\x08R\x06\x65\x64ited\x12\x1b\n\ttimed_out\x18\x07 \x01(\x08R\x08timedOut\":\n\rToolRequested\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\"?\n\x0cToolFinished\x12/\n\x06result\x18\x01 \x01(\x0b\x32\x17.turnkeep.v1.ToolResultR\x06result\"A\n\x0eLateToolResult\x12/\n\x06result\x18\x01 \x01(\x0b\x32\x17.turnkeep.v1.ToolResultR\x06result\"\xe3\x01\n\x0cStateChanged\x12-\n\x05state\x18\x01 \x01(\x0e\x32\x17.turnkeep.v1.AgentStateR\x05state\x12\'\n\x0fpause_requested\x18\x02 \x01(\x08R\x0epauseRequested\x12\x1f\n\x0bwait_reason\x18\x03 \x01(\tR\nwaitReason\x12\x1f\n\x0bwait_detail\x18\x04 \x01(\tR\nwaitDetail\x12\x39\n\nretry_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tretryTime\"@\n\x0cTurnFinished\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentResultR\x06result\"\x0b\n\tHeartbeat\"F\n\x0fMessageImported\x12\x33\n\x07message\x18\x01 \x01(\x0b\x32\x19.turnkeep.v1.AgentMessageR\x07message\"M\n\nToolQueued\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x14\n\x05queue\x18\x02 \x01(\tR\x05queue\"U\n\x0bToolStarted\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x1b\n\tworker_id\x18\x02 \x01(\tR\x08workerId\"X\n\nChildEvent\x12 \n\x0ctool_call_id\x18\x01 \x01(\tR\ntoolCallId\x12(\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\"z\n\tCompacted\x12\x18\n\x07summary\x18\x01 \x01(\tR\x07summary\x12)\n\x10through_sequence\x18\x02 \x01(\x03R\x0fthroughSequence\x12(\n\x05usage\x18\x03 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\"\xcf\x01\n\x0c\x42\x61\x63kendEvent\x12\x35\n\x07\x63hannel\x18\x01 \x01(\x0e\x32\x1b.turnkeep.v1.BackendChannelR\x07\x63hannel\x12\x17\n\x07item_id\x18\x02 \x01(\tR\x06itemId\x12\x12\n\x04text\x18\x03 \x01(\tR\x04text\x12\x19\n\x08raw_json\x18\x04 \x01(\tR\x07rawJson\x12 \n\x0ctext_blob_id\x18\x05 \x01(\tR\ntextBlobId\x12\x1e\n\x0braw_blob_id\x18\x06 \x01(\tR\trawBlobId*b\n\x0c\x44\x65ltaChannel\x12\x1d\n\x19\x44\x45LTA_CHANNEL_UNSPECIFIED\x10\x00\x12\x16\n\x12\x44\x45LTA_CHANNEL_TEXT\x10\x01\x12\x1b\n\x17\x44\x45LTA_CHANNEL_REASONING\x10\x02*\xf5\x01\n\x0e\x42\x61\x63kendChannel\x12\x1f\n\x1b\x42\x41\x43KEND_CHANNEL_UNSPECIFIED\x10\x00\x12\x18\n\x14\x42\x41\x43KEND_CHANNEL_TEXT\x10\x01\x12\x1d\n\x19\x42\x41\x43KEND_CHANNEL_REASONING\x10\x02\x12\x18\n\x14\x42\x41\x43KEND_CHANNEL_TOOL\x10\x03\x12\x1f\n\x1b\x42\x41\x43KEND_CHANNEL_TOOL_RESULT\x10\x04\x12\x17\n\x13\x42\x41\x43KEND_CHANNEL_LOG\x10\x05\x12\x1a\n\x16\x42\x41\x43KEND_CHANNEL_RESULT\x10\x06\x12\x19\n\x15\x42\x41\x43KEND_CHANNEL_ERROR\x10\x07\x42>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18turnkeep/v1/events.proto\x12\x0bturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/guards.proto\x1a\x1aturnkeep/v1/memories.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xcb\x10\n\x05\x45vent\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12\x1a\n\x08sequence\x18\x03 \x01(\x03R\x08sequence\x12.\n\x04time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x04time\x12\x46\n\x0fsession_created\x18\x05 \x01(\x0b\x32\x1b.turnkeep.v1.SessionCreatedH\x00R\x0esessionCreated\x12\x43\n\x0e\x63onfig_changed\x18\x06 \x01(\x0b\x32\x1a.turnkeep.v1.ConfigChangedH\x00R\rconfigChanged\x12=\n\x0cuser_message\x18\x07 \x01(\x0b\x32\x18.turnkeep.v1.UserMessageH\x00R\x0buserMessage\x12=\n\x0cturn_started\x18\x08 \x01(\x0b\x32\x18.turnkeep.v1.TurnStartedH\x00R\x0bturnStarted\x12L\n\x11iteration_started\x18\t \x01(\x0b\x32\x1d.turnkeep.v1.IterationStartedH\x00R\x10iterationStarted\x12O\n\x12iteration_finished\x18\n \x01(\x0b\x32\x1e.turnkeep.v1.IterationFinishedH\x00R\x11iterationFinished\x12*\n\x05\x64\x65lta\x18\x0b \x01(\x0b\x32\x12.turnkeep.v1.DeltaH\x00R\x05\x64\x65lta\x12\x46\n\x0f\x64raft_discarded\x18\x0c \x01(\x0b\x32\x1b.turnkeep.v1.DraftDiscardedH\x00R\x0e\x64raftDiscarded\x12L\n\x11\x61ssistant_message\x18\r \x01(\x0b\x32\x1d.turnkeep.v1.AssistantMessageH\x00R\x10\x61ssistantMessage\x12O\n\x12\x61pproval_requested\x18\x0e \x01(\x0b\x32\x1e.turnkeep.v1.ApprovalRequestedH\x00R\x11\x61pprovalRequested\x12I\n\x10\x61pproval_decided\x18\x0f \x01(\x0b\x32\x1c.turnkeep.v1.ApprovalDecidedH\x00R\x0f\x61pprovalDecided\x12\x43\n\x0etool_requested\x18\x10 \x01(\x0b\x32\x1a.turnkeep.v1.ToolRequestedH\x00R\rtoolRequested\x12=\n\x0ctool_started\x18\x11 \x01(\x0b\x32\x18.turnkeep.v1.ToolStartedH\x00R\x0btoolStarted\x12@\n\rtool_finished\x18\x12 \x01(\x0b\x32\x19.turnkeep.v1.ToolFinishedH\x00R\x0ctoolFinished\x12G\n\x10late_tool_result\x18\x13 \x01(\x0b\x32\x1b.turnkeep.v1.LateToolResultH\x00R\x0elateToolResult\x12@\n\rstate_changed\x18\x14 \x01(\x0b\x32\x19.turnkeep.v1.StateChangedH\x00R\x0cstateChanged\x12@\n\rturn_finished\x18\x15 \x01(\x0b\x32\x19.turnkeep.v1.TurnFinishedH\x00R\x0cturnFinished\x12\x36\n\theartbeat\x18\x16 \x01(\x0b\x32\x16.turnkeep.v1.HeartbeatH\x00R\theartbeat\x12I\n\x10message_imported\x18\x17 \x01(\x0b\x32\x1c.turnkeep.v1.MessageImportedH\x00R\x0fmessageImported\x12:\n\x0btool_queued\x18\x18 \x01(\x0b\x32\x17.turnkeep.v1.ToolQueuedH\x00R\ntoolQueued\x12:\n\x0b\x63hild_event\x18\x19 \x01(\x0b\x32\x17.turnkeep.v1.ChildEventH\x00R\nchildEvent\x12\x36\n\tcompacted\x18\x1a \x01(\x0b\x32\x16.turnkeep.v1.CompactedH\x00R\tcompacted\x12@\n\rbackend_event\x18\x1b \x01(\x0b\x32\x19.turnkeep.v1.BackendEventH\x00R\x0c\x62\x61\x63kendEvent\x12\x44\n\x0ftool_call_delta\x18\x1c \x01(\x0b\x32\x1a.turnkeep.v1.ToolCallDeltaH\x00R\rtoolCallDelta\x12:\n\x0bturn_queued\x18\x1d \x01(\x0b\x32\x17.turnkeep.v1.TurnQueuedH\x00R\nturnQueued\x12L\n\x11tool_backgrounded\x18\x1e \x01(\x0b\x32\x1d.turnkeep.v1.ToolBackgroundedH\x00R\x10toolBackgrounded\x12\x46\n\x0fsession_updated\x18\x1f \x01(\x0b\x32\x1b.turnkeep.v1.SessionUpdatedH\x00R\x0esessionUpdated\x12L\n\x11memories_recalled\x18  \x01(\x0b\x32\x1d.turnkeep.v1.MemoriesRecalledH\x00R\x10memoriesRecalled\x12@\n\rguard_verdict\x18# \x01(\x0b\x32\x19.turnkeep.v1.GuardVerdictH\x00R\x0cguardVerdictB\x06\n\x04kind\"B\n\x0eSessionCreated\x12\x30\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\"\xbb\x01\n\x0eSessionUpdated\x12?\n\x06labels\x18\x01 \x03(\x0b\x32\'.turnkeep.v1.SessionUpdated.LabelsEntryR\x06labels\x12\x17\n\x07user_id\x18\x02 \x01(\tR\x06userId\x12\x14\n\x05title\x18\x03 \x01(\tR\x05title\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"A\n\rConfigChanged\x12\x30\n\x06\x63onfig\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentConfigR\x06\x63onfig\"\x8a\x04\n\x0bUserMessage\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x39\n\x0b\x61ttachments\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.AttachmentR\x0b\x61ttachments\x12,\n\x07on_busy\x18\x03 \x01(\x0e\x32\x13.turnkeep.v1.OnBusyR\x06onBusy\x12.\n\x07\x61ttempt\x18\x04 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12 \n\x0ctext_blob_id\x18\x05 \x01(\tR\ntextBlobId\x12\x31\n\x08priority\x18\x06 \x01(\x0e\x32\x15.turnkeep.v1.PriorityR\x08priority\x12\'\n\x10retry_of_turn_id\x18\x07 \x01(\tR\rretryOfTurnId\x12\x32\n\x06origin\x18\x08 \x01(\x0e\x32\x1a.turnkeep.v1.MessageOriginR\x06origin\x12\x39\n\nstart_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tstartTime\x12 \n\x0ctool_call_id\x18\n \x01(\tR\ntoolCallId\x12\"\n\x0cinstructions\x18\x0b \x01(\tR\x0cinstructions\x12\x1b\n\tfrom_user\x18\x0c \x01(\x08R\x08\x66romUser\"\x0c\n\nTurnQueued\"=\n\x10ToolBackgrounded\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\"^\n\x10MemoriesRecalled\x12/\n\x08memories\x18\x01 \x03(\x0b\x32\x13.turnkeep.v1.MemoryR\x08memories\x12\x19\n\x08left_out\x18\x02 \x01(\x05R\x07leftOut\"]\n\x0bTurnStarted\x12\x1e\n\ngeneration\x18\x01 \x01(\x03R\ngeneration\x12.\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\"0\n\x10IterationStarted\x12\x1c\n\titeration\x18\x01 \x01(\x05R\titeration\"V\n\x11IterationFinished\x12\x1c\n\titeration\x18\x01 \x01(\x05R\titeration\x12#\n\rwill_continue\x18\x02 \x01(\x08R\x0cwillContinue\"\x87\x01\n\x05\x44\x65lta\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x33\n\x07\x63hannel\x18\x02 \x01(\x0e\x32\x19.turnkeep.v1.DeltaChannelR\x07\x63hannel\x12\x16\n\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n\x04text\x18\x04 \x01(\tR\x04text\"\x8e\x01\n\rToolCallDelta\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n\x05index\x18\x02 \x01(\x05R\x05index\x12\x12\n\x04name\x18\x03 \x01(\tR\x04name\x12\x16\n\x06offset\x18\x04 \x01(\x03R\x06offset\x12\x1c\n\targuments\x18\x05 \x01(\tR\targuments\"G\n\x0e\x44raftDiscarded\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\"\xd1\x03\n\x10\x41ssistantMessage\x12\x1d\n\nmessage_id\x18\x01 \x01(\tR\tmessageId\x12\x14\n\x05model\x18\x02 \x01(\tR\x05model\x12\x12\n\x04text\x18\x03 \x01(\tR\x04text\x12\x1c\n\treasoning\x18\x04 \x01(\tR\treasoning\x12\x34\n\ntool_calls\x18\x05 \x03(\x0b\x32\x15.turnkeep.v1.ToolCallR\ttoolCalls\x12(\n\x05usage\x18\x06 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\x12\x38\n\x0bstop_reason\x18\x07 \x01(\x0e\x32\x17.turnkeep.v1.StopReasonR\nstopReason\x12\x18\n\x07partial\x18\x08 \x01(\x08R\x07partial\x12 \n\x0ctext_blob_id\x18\t \x01(\tR\ntextBlobId\x12*\n\x11reasoning_blob_id\x18\n \x01(\tR\x0freasoningBlobId\x12\x33\n\tcitations\x18\x0b \x03(\x0b\x32\x15.turnkeep.v1.CitationR\tcitations\x12\x1f\n\x0bstop_detail\x18\x0c \x01(\tR\nstopDetail\">\n\x11\x41pprovalRequested\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\"\xd3\x01\n\x0f\x41pprovalDecided\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x14\n\x05\x61llow\x18\x02 \x01(\x08R\x05\x61llow\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\x12\x14\n\x05\x61\x63tor\x18\x04 \x01(\tR\x05\x61\x63tor\x12\x1c\n\tprincipal\x18\x05 \x01(\tR\tprincipal\x12\x16\n\x06\x65\x64ited\x18\x06 \x01(\x08R\x06\x65\x64ited\x12\x1b\n\ttimed_out\x18\x07 \x01(\x08R\x08timedOut\":\n\rToolRequested\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\"?\n\x0cToolFinished\x12/\n\x06result\x18\x01 \x01(\x0b\x32\x17.turnkeep.v1.ToolResultR\x06result\"A\n\x0eLateToolResult\x12/\n\x06result\x18\x01 \x01(\x0b\x32\x17.turnkeep.v1.ToolResultR\x06result\"\xe3\x01\n\x0cStateChanged\x12-\n\x05state\x18\x01 \x01(\x0e\x32\x17.turnkeep.v1.AgentStateR\x05state\x12\'\n\x0fpause_requested\x18\x02 \x01(\x08R\x0epauseRequested\x12\x1f\n\x0bwait_reason\x18\x03 \x01(\tR\nwaitReason\x12\x1f\n\x0bwait_detail\x18\x04 \x01(\tR\nwaitDetail\x12\x39\n\nretry_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tretryTime\"@\n\x0cTurnFinished\x12\x30\n\x06result\x18\x01 \x01(\x0b\x32\x18.turnkeep.v1.AgentResultR\x06result\"\x0b\n\tHeartbeat\"F\n\x0fMessageImported\x12\x33\n\x07message\x18\x01 \x01(\x0b\x32\x19.turnkeep.v1.AgentMessageR\x07message\"M\n\nToolQueued\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x14\n\x05queue\x18\x02 \x01(\tR\x05queue\"U\n\x0bToolStarted\x12)\n\x04\x63\x61ll\x18\x01 \x01(\x0b\x32\x15.turnkeep.v1.ToolCallR\x04\x63\x61ll\x12\x1b\n\tworker_id\x18\x02 \x01(\tR\x08workerId\"X\n\nChildEvent\x12 \n\x0ctool_call_id\x18\x01 \x01(\tR\ntoolCallId\x12(\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x12.turnkeep.v1.EventR\x05\x65vent\"z\n\tCompacted\x12\x18\n\x07summary\x18\x01 \x01(\tR\x07summary\x12)\n\x10through_sequence\x18\x02 \x01(\x03R\x0fthroughSequence\x12(\n\x05usage\x18\x03 \x01(\x0b\x32\x12.turnkeep.v1.UsageR\x05usage\"\xcf\x01\n\x0c\x42\x61\x63kendEvent\x12\x35\n\x07\x63hannel\x18\x01 \x01(\x0e\x32\x1b.turnkeep.v1.BackendChannelR\x07\x63hannel\x12\x17\n\x07item_id\x18\x02 \x01(\tR\x06itemId\x12\x12\n\x04text\x18\x03 \x01(\tR\x04text\x12\x19\n\x08raw_json\x18\x04 \x01(\tR\x07rawJson\x12 \n\x0ctext_blob_id\x18\x05 \x01(\tR\ntextBlobId\x12\x1e\n\x0braw_blob_id\x18\x06 \x01(\tR\trawBlobId*b\n\x0c\x44\x65ltaChannel\x12\x1d\n\x19\x44\x45LTA_CHANNEL_UNSPECIFIED\x10\x00\x12\x16\n\x12\x44\x45LTA_CHANNEL_TEXT\x10\x01\x12\x1b\n\x17\x44\x45LTA_CHANNEL_REASONING\x10\x02*\xf5\x01\n\x0e\x42\x61\x63kendChannel\x12\x1f\n\x1b\x42\x41\x43KEND_CHANNEL_UNSPECIFIED\x10\x00\x12\x18\n\x14\x42\x41\x43KEND_CHANNEL_TEXT\x10\x01\x12\x1d\n\x19\x42\x41\x43KEND_CHANNEL_REASONING\x10\x02\x12\x18\n\x14\x42\x41\x43KEND_CHANNEL_TOOL\x10\x03\x12\x1f\n\x1b\x42\x41\x43KEND_CHANNEL_TOOL_RESULT\x10\x04\x12\x17\n\x13\x42\x41\x43KEND_CHANNEL_LOG\x10\x05\x12\x1a\n\x16\x42\x41\x43KEND_CHANNEL_RESULT\x10\x06\x12\x19\n\x15\x42\x41\x43KEND_CHANNEL_ERROR\x10\x07\x42>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,66 +41,68 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.turnkeep.v1P\001Z)turnkeep.example/go/turnkeepv1;turnkeepv1'
   _globals['_SESSIONUPDATED_LABELSENTRY']._loaded_options = None
   _globals['_SESSIONUPDATED_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_DELTACHANNEL']._serialized_start=5686
-  _globals['_DELTACHANNEL']._serialized_end=5784
-  _globals['_BACKENDCHANNEL']._serialized_start=5787
-  _globals['_BACKENDCHANNEL']._serialized_end=6032
-  _globals['_EVENT']._serialized_start=214
-  _globals['_EVENT']._serialized_end=2259
-  _globals['_SESSIONCREATED']._serialized_start=2261
-  _globals['_SESSIONCREATED']._serialized_end=2327
-  _globals['_SESSIONUPDATED']._serialized_start=2330
-  _globals['_SESSIONUPDATED']._serialized_end=2517
-  _globals['_SESSIONUPDATED_LABELSENTRY']._serialized_start=2460
-  _globals['_SESSIONUPDATED_LABELSENTRY']._serialized_end=2517
-  _globals['_CONFIGCHANGED']._serialized_start=2519
-  _globals['_CONFIGCHANGED']._serialized_end=2584
-  _globals['_USERMESSAGE']._serialized_start=2587
-  _globals['_USERMESSAGE']._serialized_end=3109
-  _globals['_TURNQUEUED']._serialized_start=3111
-  _globals['_TURNQUEUED']._serialized_end=3123
-  _globals['_TOOLBACKGROUNDED']._serialized_start=3125
-  _globals['_TOOLBACKGROUNDED']._serialized_end=3186
-  _globals['_TURNSTARTED']._serialized_start=3188
-  _globals['_TURNSTARTED']._serialized_end=3281
-  _globals['_ITERATIONSTARTED']._serialized_start=3283
-  _globals['_ITERATIONSTARTED']._serialized_end=3331
-  _globals['_ITERATIONFINISHED']._serialized_start=3333
-  _globals['_ITERATIONFINISHED']._serialized_end=3419
-  _globals['_DELTA']._serialized_start=3422
-  _globals['_DELTA']._serialized_end=3557
-  _globals['_TOOLCALLDELTA']._serialized_start=3560
-  _globals['_TOOLCALLDELTA']._serialized_end=3702
-  _globals['_DRAFTDISCARDED']._serialized_start=3704
-  _globals['_DRAFTDISCARDED']._serialized_end=3775
-  _globals['_ASSISTANTMESSAGE']._serialized_start=3778
-  _globals['_ASSISTANTMESSAGE']._serialized_end=4243
-  _globals['_APPROVALREQUESTED']._serialized_start=4245
-  _globals['_APPROVALREQUESTED']._serialized_end=4307
-  _globals['_APPROVALDECIDED']._serialized_start=4310
-  _globals['_APPROVALDECIDED']._serialized_end=4521
-  _globals['_TOOLREQUESTED']._serialized_start=4523
-  _globals['_TOOLREQUESTED']._serialized_end=4581
-  _globals['_TOOLFINISHED']._serialized_start=4583
-  _globals['_TOOLFINISHED']._serialized_end=4646
-  _globals['_LATETOOLRESULT']._serialized_start=4648
-  _globals['_LATETOOLRESULT']._serialized_end=4713
-  _globals['_STATECHANGED']._serialized_start=4716
-  _globals['_STATECHANGED']._serialized_end=4943
-  _globals['_TURNFINISHED']._serialized_start=4945
-  _globals['_TURNFINISHED']._serialized_end=5009
-  _globals['_HEARTBEAT']._serialized_start=5011
-  _globals['_HEARTBEAT']._serialized_end=5022
-  _globals['_MESSAGEIMPORTED']._serialized_start=5024
-  _globals['_MESSAGEIMPORTED']._serialized_end=5094
-  _globals['_TOOLQUEUED']._serialized_start=5096
-  _globals['_TOOLQUEUED']._serialized_end=5173
-  _globals['_TOOLSTARTED']._serialized_start=5175
-  _globals['_TOOLSTARTED']._serialized_end=5260
-  _globals['_CHILDEVENT']._serialized_start=5262
-  _globals['_CHILDEVENT']._serialized_end=5350
-  _globals['_COMPACTED']._serialized_start=5352
-  _globals['_COMPACTED']._serialized_end=5474
-  _globals['_BACKENDEVENT']._serialized_start=5477
-  _globals['_BACKENDEVENT']._serialized_end=5684
+  _globals['_DELTACHANNEL']._serialized_start=5888
+  _globals['_DELTACHANNEL']._serialized_end=5986
+  _globals['_BACKENDCHANNEL']._serialized_start=5989
+  _globals['_BACKENDCHANNEL']._serialized_end=6234
+  _globals['_EVENT']._serialized_start=242
+  _globals['_EVENT']._serialized_end=2365
+  _globals['_SESSIONCREATED']._serialized_start=2367
+  _globals['_SESSIONCREATED']._serialized_end=2433
+  _globals['_SESSIONUPDATED']._serialized_start=2436
+  _globals['_SESSIONUPDATED']._serialized_end=2623
+  _globals['_SESSIONUPDATED_LABELSENTRY']._serialized_start=2566
+  _globals['_SESSIONUPDATED_LABELSENTRY']._serialized_end=2623
+  _globals['_CONFIGCHANGED']._serialized_start=2625
+  _globals['_CONFIGCHANGED']._serialized_end=2690
+  _globals['_USERMESSAGE']._serialized_start=2693
+  _globals['_USERMESSAGE']._serialized_end=3215
+  _globals['_TURNQUEUED']._serialized_start=3217
+  _globals['_TURNQUEUED']._serialized_end=3229
+  _globals['_TOOLBACKGROUNDED']._serialized_start=3231
+  _globals['_TOOLBACKGROUNDED']._serialized_end=3292
+  _globals['_MEMORIESRECALLED']._serialized_start=3294
+  _globals['_MEMORIESRECALLED']._serialized_end=3388
+  _globals['_TURNSTARTED']._serialized_start=3390
+  _globals['_TURNSTARTED']._serialized_end=3483
+  _globals['_ITERATIONSTARTED']._serialized_start=3485
+  _globals['_ITERATIONSTARTED']._serialized_end=3533
+  _globals['_ITERATIONFINISHED']._serialized_start=3535
+  _globals['_ITERATIONFINISHED']._serialized_end=3621
+  _globals['_DELTA']._serialized_start=3624
+  _globals['_DELTA']._serialized_end=3759
+  _globals['_TOOLCALLDELTA']._serialized_start=3762
+  _globals['_TOOLCALLDELTA']._serialized_end=3904
+  _globals['_DRAFTDISCARDED']._serialized_start=3906
+  _globals['_DRAFTDISCARDED']._serialized_end=3977
+  _globals['_ASSISTANTMESSAGE']._serialized_start=3980
+  _globals['_ASSISTANTMESSAGE']._serialized_end=4445
+  _globals['_APPROVALREQUESTED']._serialized_start=4447
+  _globals['_APPROVALREQUESTED']._serialized_end=4509
+  _globals['_APPROVALDECIDED']._serialized_start=4512
+  _globals['_APPROVALDECIDED']._serialized_end=4723
+  _globals['_TOOLREQUESTED']._serialized_start=4725
+  _globals['_TOOLREQUESTED']._serialized_end=4783
+  _globals['_TOOLFINISHED']._serialized_start=4785
+  _globals['_TOOLFINISHED']._serialized_end=4848
+  _globals['_LATETOOLRESULT']._serialized_start=4850
+  _globals['_LATETOOLRESULT']._serialized_end=4915
+  _globals['_STATECHANGED']._serialized_start=4918
+  _globals['_STATECHANGED']._serialized_end=5145
+  _globals['_TURNFINISHED']._serialized_start=5147
+  _globals['_TURNFINISHED']._serialized_end=5211
+  _globals['_HEARTBEAT']._serialized_start=5213
+  _globals['_HEARTBEAT']._serialized_end=5224
+  _globals['_MESSAGEIMPORTED']._serialized_start=5226
+  _globals['_MESSAGEIMPORTED']._serialized_end=5296
+  _globals['_TOOLQUEUED']._serialized_start=5298
+  _globals['_TOOLQUEUED']._serialized_end=5375
+  _globals['_TOOLSTARTED']._serialized_start=5377
+  _globals['_TOOLSTARTED']._serialized_end=5462
+  _globals['_CHILDEVENT']._serialized_start=5464
+  _globals['_CHILDEVENT']._serialized_end=5552
+  _globals['_COMPACTED']._serialized_start=5554
+  _globals['_COMPACTED']._serialized_end=5676
+  _globals['_BACKENDEVENT']._serialized_start=5679
+  _globals['_BACKENDEVENT']._serialized_end=5886
 # @@protoc_insertion_point(module_scope)

@@ -12,6 +12,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from turnkeep.v1 import agent_config_pb2 as _agent_config_pb2
 from turnkeep.v1 import attachments_pb2 as _attachments_pb2
 from turnkeep.v1 import guards_pb2 as _guards_pb2
+from turnkeep.v1 import memories_pb2 as _memories_pb2
 from turnkeep.v1 import tools_pb2 as _tools_pb2
 from turnkeep.v1 import turns_pb2 as _turns_pb2
 import builtins as _builtins
@@ -130,6 +131,7 @@ class Event(_message.Message):
     TURN_QUEUED_FIELD_NUMBER: _builtins.int
     TOOL_BACKGROUNDED_FIELD_NUMBER: _builtins.int
     SESSION_UPDATED_FIELD_NUMBER: _builtins.int
+    MEMORIES_RECALLED_FIELD_NUMBER: _builtins.int
     GUARD_VERDICT_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
@@ -252,6 +254,10 @@ class Event(_message.Message):
         """`UpdateSession` changed the labels, the user or the title."""
 
     @_builtins.property
+    def memories_recalled(self) -> Global___MemoriesRecalled:
+        """The model was shown some of the user's memories."""
+
+    @_builtins.property
     def guard_verdict(self) -> _guards_pb2.GuardVerdict:
         """A guard checked a message, a reply or a call. For a request that it refused, `turn_id` is empty."""
 
@@ -289,13 +295,14 @@ class Event(_message.Message):
         turn_queued: Global___TurnQueued | None = ...,
         tool_backgrounded: Global___ToolBackgrounded | None = ...,
         session_updated: Global___SessionUpdated | None = ...,
+        memories_recalled: Global___MemoriesRecalled | None = ...,
         guard_verdict: _guards_pb2.GuardVerdict | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "guard_verdict", b"guard_verdict", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "session_created", b"session_created", "session_updated", b"session_updated", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "guard_verdict", b"guard_verdict", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "memories_recalled", b"memories_recalled", "message_imported", b"message_imported", "session_created", b"session_created", "session_updated", b"session_updated", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "guard_verdict", b"guard_verdict", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "message_imported", b"message_imported", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "session_updated", b"session_updated", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "guard_verdict", b"guard_verdict", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "memories_recalled", b"memories_recalled", "message_imported", b"message_imported", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "session_updated", b"session_updated", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_started", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat", "message_imported", "tool_queued", "child_event", "compacted", "backend_event", "tool_call_delta", "turn_queued", "tool_backgrounded", "session_updated", "guard_verdict"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_started", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat", "message_imported", "tool_queued", "child_event", "compacted", "backend_event", "tool_call_delta", "turn_queued", "tool_backgrounded", "session_updated", "memories_recalled", "guard_verdict"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
@@ -515,6 +522,36 @@ class ToolBackgrounded(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ToolBackgrounded: _TypeAlias = ToolBackgrounded  # noqa: Y015
+
+@_typing.final
+class MemoriesRecalled(_message.Message):
+    """Comes before the first model call of a session that has a user and the tool `memory`. It comes again in the turn
+    after a compaction has summarised it.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEMORIES_FIELD_NUMBER: _builtins.int
+    LEFT_OUT_FIELD_NUMBER: _builtins.int
+    left_out: _builtins.int
+    """How many more the user had."""
+    @_builtins.property
+    def memories(self) -> _containers.RepeatedCompositeFieldContainer[_memories_pb2.Memory]:
+        """Those that were shown, the oldest first. There may be none."""
+
+    def __init__(
+        self,
+        *,
+        memories: _abc.Iterable[_memories_pb2.Memory] | None = ...,
+        left_out: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["left_out", b"left_out", "memories", b"memories"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___MemoriesRecalled: _TypeAlias = MemoriesRecalled  # noqa: Y015
 
 @_typing.final
 class TurnStarted(_message.Message):

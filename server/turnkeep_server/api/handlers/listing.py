@@ -19,6 +19,7 @@ Listing = (
     | v1.ListDeliveriesRequest
     | v1.ListSchedulesRequest
 )
+Paged = Listing | v1.ListMemoriesRequest
 
 DEFAULT_PAGE_SIZE = 50
 _DIGITS = 15  # For each number in a page token.
@@ -87,7 +88,7 @@ def _time(request: Message, field: str) -> int | None:
     return micros(time) if request.HasField(field) else None
 
 
-def page_token(owner: str | None, request: Listing, *place: int) -> str:
+def page_token(owner: str | None, request: Paged, *place: int) -> str:
     """It needs no secret, and so suits any replica: a place shows nobody another's sessions."""
     filters: Message = type(request)()
     filters.CopyFrom(request)
@@ -99,7 +100,7 @@ def page_token(owner: str | None, request: Listing, *place: int) -> str:
     return "".join(f"{number:0{_DIGITS}x}" for number in place) + check.hex()
 
 
-def place_in(owner: str | None, request: Listing, numbers: int) -> list[int]:
+def place_in(owner: str | None, request: Paged, numbers: int) -> list[int]:
     token = request.page_token
     with contextlib.suppress(ValueError):
         place = [int(token[n * _DIGITS : (n + 1) * _DIGITS], 16) for n in range(numbers)]

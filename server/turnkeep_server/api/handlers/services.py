@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from turnkeep_server.api.access.chat.minting import UserTokens
 from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.delivery.erasure import Erasures
 from turnkeep_server.delivery.front import Delivery
 from turnkeep_server.delivery.schedules.commands import Schedules
 from turnkeep_server.runners.config_checks import ConfigChecker
 from turnkeep_server.sessions.front import Sessions
+from turnkeep_server.store.memories import MemoryTable
 
 
 @dataclass(frozen=True)
@@ -20,3 +22,5 @@ class Services:
     delivery: Delivery
     schedules: Schedules
     user_tokens: UserTokens
+    memories: MemoryTable
+    erasures: Erasures

@@ -70,6 +70,9 @@ def describe_operations(add_command: AddCommand) -> None:
     add("release", "delete a session, for good")
     _describe_deliveries(add("deliveries", "list or retry undelivered webhooks", on_session=False))
     _describe_token(add("token", "mint a token for one end user", on_session=False))
+    _describe_memories(add("memories", "list or delete an end user's memories", on_session=False))
+    flag = add("erase", "delete all that is kept of an end user", on_session=False).add_argument
+    flag("user", metavar="USER", help="the user's id")
     add("agents", "list the named agents", on_session=False)
     add("backends", "probe the server's agent CLIs", on_session=False)
 
@@ -153,6 +156,13 @@ def _describe_paging(parser: ArgumentParser) -> None:
     flag = parser.add_mutually_exclusive_group().add_argument
     flag("--limit", metavar="N", type=parse_count, default=50, help="default: 50")
     flag("--all", action="store_true", help="however many there are")
+
+
+def _describe_memories(parser: ArgumentParser) -> None:
+    parser.add_argument("user", metavar="USER", help="the user's id")
+    flag = parser.add_mutually_exclusive_group().add_argument
+    flag("--search", metavar="TEXT", help="the best matches; default: all, newest first")
+    flag("--delete", metavar="MEMORY", help="delete the one with this id")
 
 
 def _describe_deliveries(parser: ArgumentParser) -> None:

@@ -14,6 +14,7 @@ from turnkeep_server.base.errors import SetupError
 from turnkeep_server.cli.operator import listings
 from turnkeep_server.cli.operator.deliveries import deliveries
 from turnkeep_server.cli.operator.export import exported
+from turnkeep_server.cli.operator.memories import erase, memories
 from turnkeep_server.cli.operator.reading import Sessions
 from turnkeep_server.cli.operator.schedules import schedules
 from turnkeep_server.cli.operator.transcript import Transcript, describe
@@ -151,6 +152,12 @@ class _Commands:
             print_json([minted])
         else:
             print(minted.token)
+
+    def memories(self) -> None:
+        memories(self._sessions, self._flags)
+
+    def erase(self) -> None:
+        erase(self._sessions, self._flags)
 
     def agents(self) -> None:
         agents = self._call(self._stub.ListAgents, v1.ListAgentsRequest()).agents

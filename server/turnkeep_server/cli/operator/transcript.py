@@ -146,6 +146,8 @@ class Transcript:
                 self._entry(event, f"CLI {activity}", event.backend_event.text)
             case "guard_verdict" if verdict := wording.verdict(event.guard_verdict):
                 self._entry(event, verdict, event.guard_verdict.reason)
+            case "memories_recalled" if memories := event.memories_recalled.memories:
+                self._entry(event, "recalled", "\n".join(memory.text for memory in memories))
             case "compacted":
                 title = f"compacted ({wording.spent(event.compacted.usage)})"
                 self._entry(event, title, event.compacted.summary)

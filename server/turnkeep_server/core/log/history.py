@@ -14,6 +14,7 @@ from turnkeep_server.core.log.messages import (
     media_of,
     result_message,
 )
+from turnkeep_server.core.log.recalls import recall_message
 from turnkeep_server.stored.v1.record_pb2 import MESSAGE_FATE_KEPT, MESSAGE_FATE_WITHDRAWN, Record
 
 _LATE_CHARACTERS = 100_000
@@ -44,6 +45,7 @@ class History:
         self._summary: Message | None = None
         self._provider_ids: set[str] = set()
         self._background = BackgroundNotes()
+        self.recalled_at = 0  # The sequence at which it has the user's memories, if it does.
         self._instructed: set[str] = set()  # The open turns that have `instructions`.
         self._turn_began = 0
 
@@ -79,6 +81,8 @@ class History:
                 self._config_answered = self._config_rejected = False
             case "message_imported":
                 self._imported(event.sequence, event.message_imported.message)
+            case "memories_recalled":
+                self._recalled(event.memories_recalled)
             case "compacted":
                 self._compacted(event.compacted, record.result_characters)
             case "approval_decided" | "tool_finished" | "late_tool_result" if _is_mirrored(event):
@@ -243,6 +247,15 @@ class History:
             )
         self._place(sequence, [message])
 
+    def _recalled(self, recalled: v1.MemoriesRecalled) -> None:
+        """They go before the turn's own message, so that the model answers that one."""
+        own = (index for index, each in enumerate(self.messages) if each in self._sent)
+        index, message = next(own, len(self.messages)), recall_message(recalled)
+        self.recalled_at = message.sequence = self.messages[-1].sequence
+        if recalled.memories:
+            self.messages.insert(index, message)
+            self.characters += characters_in(message)
+
     def _compacted(self, compacted: v1.Compacted, result_characters: int) -> None:
         kept = [each for each in self.messages if each.sequence > compacted.through_sequence]
         if result_characters:
@@ -252,6 +265,8 @@ class History:
                 else each
                 for each in kept
             ]
+        if self.recalled_at <= compacted.through_sequence:
+            self.recalled_at = 0
         if compacted.summary:
             text = f"[A summary of the conversation so far:]\n{compacted.summary}"
             self._summary = Message("user", text, sequence=compacted.through_sequence)

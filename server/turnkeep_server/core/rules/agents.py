@@ -13,6 +13,7 @@ from turnkeep_server.core.log.records import micros
 from turnkeep_server.core.log.tool_names import (
     BUILT_IN,
     IN_FOLDER,
+    MEMORY,
     MESSAGE_PEER,
     READ_FILE,
     SUBAGENT_PREFIX,
@@ -144,7 +145,7 @@ class Agents:
         return name in IN_FOLDER and name in self.built_in
 
     def is_idempotent(self, name: str) -> bool:
-        if name == READ_FILE and name in self.built_in:
+        if name in (READ_FILE, MEMORY) and name in self.built_in:
             return True
         return name == MESSAGE_PEER or any(matches(name, each) for each in self.idempotent)
 

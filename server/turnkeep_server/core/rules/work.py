@@ -237,6 +237,13 @@ def compacted(
         change.progressed = True
 
 
+def recalled(change: Change, item: ModelCall, memories: v1.MemoriesRecalled) -> None:
+    session = change.session(item.session_id)
+    is_done = change.tree.sessions[session.id].history.recalled_at
+    if item in in_flight(session, change.session) and not is_done:
+        change.emit(session, item.turn_id, v1.Event(memories_recalled=memories))
+
+
 def tool_returned(
     change: Change, item: ToolRun, given: v1.ToolResult, error: v1.AgentError | None = None
 ) -> None:

@@ -63,7 +63,7 @@ class Firing:
         async def read() -> v1.Schedule:
             return due.whole()
 
-        caller = Caller(due.summary.owner, request_id=f"schedule {due.secret} {time}")
+        caller = Caller(due.summary.owner, request_id=request_id_for(due, time))
         try:
             return await self._starter.start(caller, due.summary.schedule_id, read)
         except Refusal as refusal:
@@ -102,6 +102,10 @@ class Firing:
             return wake_time is not None
 
         await change(self._store, due.summary.owner, due.summary.schedule_id, apply)
+
+
+def request_id_for(schedule: StoredSchedule, time: int) -> str:
+    return f"schedule {schedule.secret} {time}"
 
 
 def _about(due: StoredSchedule) -> dict[str, str]:

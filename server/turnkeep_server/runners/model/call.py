@@ -18,6 +18,7 @@ from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.fallback import Fallback, OverflowsFallback
 from turnkeep_server.models.model import Model, ModelError, Patience, Postponed, Prompt
 from turnkeep_server.runners.failures import Failures
+from turnkeep_server.runners.memories import recall
 from turnkeep_server.runners.model import compaction
 from turnkeep_server.runners.model.addresses import AddressBook
 from turnkeep_server.runners.model.call_memory import CallMemory
@@ -96,6 +97,8 @@ class ModelRunner:
         tools = await self._toolsets.of(config, audience, gates)
         instructions = await self._toolsets.instructions(config, audience) if config.tools else ""
 
+        if self._toolsets.has_memory(config):
+            await recall(job, item)
         patience = self._patience(job, folded.state)
         web_search = self._toolsets.searches_web(config)
         if web_search and guards:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import msgspec
 
 from turnkeep_server.base.limits import MIB
+from turnkeep_server.store.failures import user_being_erased
 from turnkeep_server.store.postgres.pool import Pool, refusal_for
 from turnkeep_server.store.rows import Append, Commit
 from turnkeep_server.store.store import Conflict
@@ -16,6 +17,7 @@ _BATCH_COMMITS = 60  # Each is a subtransaction, and PostgreSQL slows down above
 _BATCH_BYTES = 4 * MIB
 _SLOWEST_BYTES_PER_SECOND = 2 * MIB
 _CONFLICT = "23505"
+_BEING_ERASED = "TK001"
 
 
 class _Encoded:
@@ -155,5 +157,7 @@ def _error_for(outcome: str) -> Exception | None:
         return None
     if sqlstate == _CONFLICT:
         return Conflict()
+    if sqlstate == _BEING_ERASED:
+        return user_being_erased()
     failure = f"a commit failed with SQLSTATE {sqlstate}: {message}"
     return refusal_for(sqlstate, message) or RuntimeError(failure)

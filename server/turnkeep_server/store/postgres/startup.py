@@ -172,6 +172,9 @@ _TABLES = (
     "turns",
     "feed",
     "deliveries",
+    "memories",
+    "erasures",
+    "erased_sessions",
     "user_tokens",
     "schedules",
 )

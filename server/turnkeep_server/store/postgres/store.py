@@ -12,12 +12,15 @@ from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.records import FORMAT
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store import turn_listing
+from turnkeep_server.store.erasures import ErasureTable
 from turnkeep_server.store.postgres import commits
 from turnkeep_server.store.postgres.address import parse_address
 from turnkeep_server.store.postgres.clock import Clock, ticks
 from turnkeep_server.store.postgres.cluster import PostgresCluster
 from turnkeep_server.store.postgres.connector import Connection, Connector
+from turnkeep_server.store.postgres.erasures import PostgresErasureWrites
 from turnkeep_server.store.postgres.listing import listing_query
+from turnkeep_server.store.postgres.memories import postgres_memories
 from turnkeep_server.store.postgres.notices import Announcer, Hearer
 from turnkeep_server.store.postgres.outbox import postgres_outbox
 from turnkeep_server.store.postgres.pool import Pool
@@ -109,6 +112,9 @@ class PostgresStore:
         self.users = Users(self._pool.fetch, PostgresUserWrites(self._pool, self._lease))
         writes = PostgresScheduleWrites(self._pool, self._lease)
         self.schedules = ScheduleTable(self._pool.fetch, writes)
+        self.memories = postgres_memories(self._pool, self._lease)
+        erasing = PostgresErasureWrites(self._pool, self._lease)
+        self.erasures = ErasureTable(self._pool.fetch, erasing)
         self._committer = commits.Committer(
             Pool(connector, commits.CONNECTIONS, seconds, prepare=prepare),
             self._lease,
@@ -266,7 +272,8 @@ class PostgresStore:
         return heads
 
     async def wake_times(self) -> WakeTimes:
-        query = "SELECT $routine.next_wake_time($1, $2), $routine.next_schedule_time()"
+        query = """SELECT $routine.next_wake_time($1, $2), $routine.next_schedule_time(),
+            (SELECT min(wake_time) FROM $schema.erasures)"""
         return WakeTimes(*(await self._pool.fetch(query, SUSPECT_CRASHES, FORMAT))[0])
 
     async def occupancy(self, owner: str, *, is_low_priority: bool = False) -> tuple[int, bool]:

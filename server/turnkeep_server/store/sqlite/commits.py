@@ -11,6 +11,7 @@ from itertools import chain
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.turn_index import TurnEntry
 from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.failures import user_being_erased
 from turnkeep_server.store.rows import Commit
 from turnkeep_server.store.store import Conflict
 
@@ -152,6 +153,8 @@ def _write_sessions(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
                 append.summary,
             )
             new = append.new
+            if new and new.user_id and append.session_id == commit.head.root_id:
+                _refuse_if_being_erased(db, commit.head.owner, new.user_id)
             names = (new.parent_id, new.session_key or None, new.user_id) if new else ()
             if names and not before:
                 added.append((*row, commit.head.owner, *names, last))
@@ -165,6 +168,12 @@ def _write_sessions(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
     if renamed:
         _write(db, _RENAME_SESSIONS, renamed)
         _write(db, _DROP_LABELS, [row[:1] for row in renamed])
+
+
+def _refuse_if_being_erased(db: sqlite3.Connection, owner: str, user_id: str) -> None:
+    query = "SELECT 1 FROM erasures WHERE owner = ? AND user_id = ?"
+    if db.execute(query, (owner, user_id)).fetchall():
+        raise user_being_erased()
 
 
 def _write_contents(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:

@@ -14,6 +14,7 @@ from turnkeep import v1
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store import turn_listing
+from turnkeep_server.store.erasures import ErasureTable
 from turnkeep_server.store.failures import store_unavailable
 from turnkeep_server.store.rows import (
     ANY_TREE,
@@ -30,6 +31,8 @@ from turnkeep_server.store.rows import (
 from turnkeep_server.store.schedules import ScheduleTable
 from turnkeep_server.store.sqlite import file, leases, listing, reads, releases, turns
 from turnkeep_server.store.sqlite.clock import Clock
+from turnkeep_server.store.sqlite.erasures import SqliteErasureWrites, next_erasure_time
+from turnkeep_server.store.sqlite.memories import sqlite_memories
 from turnkeep_server.store.sqlite.outbox import sqlite_outbox, void_claims
 from turnkeep_server.store.sqlite.schedules import SqliteScheduleWrites, next_schedule_time
 from turnkeep_server.store.sqlite.transactions import Growth, refusal_for
@@ -73,6 +76,8 @@ class SqliteStore:
         self.outbox = sqlite_outbox(fetch, self._writer, self.now)
         self.schedules = ScheduleTable(fetch, SqliteScheduleWrites(self._writer))
         self.users = Users(fetch, SqliteUserWrites(self._writer))
+        self.memories = sqlite_memories(fetch, self._writer)
+        self.erasures = ErasureTable(fetch, SqliteErasureWrites(self._writer, self.now))
         self._resources = resources.pop_all()
         self._closing: asyncio.Future[None] | None = None
         self._commits_under_way = 0
@@ -171,7 +176,8 @@ class SqliteStore:
             self._hand_back([head.root_id for head in claimed.result()]).cancel()
 
     async def wake_times(self) -> WakeTimes:
-        return WakeTimes(self._look_up(leases.next_wake_time), self._look_up(next_schedule_time))
+        looks = (leases.next_wake_time, next_schedule_time, next_erasure_time)
+        return WakeTimes(*(self._look_up(look) for look in looks))
 
     async def occupancy(self, owner: str, *, is_low_priority: bool = False) -> tuple[int, bool]:
         return self._look_up(leases.occupancy, owner, is_low_priority)

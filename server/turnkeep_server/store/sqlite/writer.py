@@ -180,7 +180,7 @@ class Writer:
             done = [job for job in done if last_chance or clock >= (job.erase_by or 0)]
             for job in done:
                 job.error = store_unavailable(
-                    f"the session is deleted, but its text is not yet erased: {obstacle}"
+                    f"the data is deleted, but its text is not yet erased: {obstacle}"
                 )
         else:
             self._retry_seconds = _FIRST_RETRY_SECONDS

@@ -10,11 +10,12 @@ from turnkeep_server.core.log.tool_names import IN_FOLDER
 from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.tools import results
 from turnkeep_server.tools.builtin.files import EditFile, ReadFile, WriteFile
+from turnkeep_server.tools.builtin.memory import Memory
 from turnkeep_server.tools.builtin.shell import Shell
 from turnkeep_server.tools.builtin.tool import BuiltIn, Loan
 from turnkeep_server.tools.source import ServerTool, ToolsUnavailable
 
-_TOOLS: tuple[type[BuiltIn], ...] = (Shell, ReadFile, WriteFile, EditFile)
+_TOOLS: tuple[type[BuiltIn], ...] = (Shell, ReadFile, WriteFile, EditFile, Memory)
 
 
 class BuiltIns:

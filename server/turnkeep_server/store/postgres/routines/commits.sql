@@ -8,6 +8,9 @@ DECLARE
   last bigint := before + jsonb_array_length(a->'records');
   place bigint;
 BEGIN
+  IF a->>'user_id' <> '' AND a->>'session_id' = root THEN
+    PERFORM $routine.refuse_if_being_erased(tree_owner, a->>'user_id');
+  END IF;
   IF a ? 'parent_id' AND before = 0 THEN
     INSERT INTO $schema.sessions (id, root_id, parent_id, owner, session_key, last_sequence, state,
       state_time, has_pending_approvals, config_sequence, summary, indexed_sequence, user_id)

@@ -12,6 +12,8 @@ import type { Attachment } from "./attachments_pb.js";
 import { file_turnkeep_v1_attachments } from "./attachments_pb.js";
 import type { GuardVerdict } from "./guards_pb.js";
 import { file_turnkeep_v1_guards } from "./guards_pb.js";
+import type { Memory } from "./memories_pb.js";
+import { file_turnkeep_v1_memories } from "./memories_pb.js";
 import type { ToolCall, ToolResult } from "./tools_pb.js";
 import { file_turnkeep_v1_tools } from "./tools_pb.js";
 import type { AgentMessage, AgentResult, AgentState, Attempt, Citation, MessageOrigin, OnBusy, Priority, StopReason, Usage } from "./turns_pb.js";
@@ -22,7 +24,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/events.proto.
  */
 export const file_turnkeep_v1_events: GenFile = /*@__PURE__*/
-  fileDesc("Chh0dXJua2VlcC92MS9ldmVudHMucHJvdG8SC3R1cm5rZWVwLnYxIsEMCgVFdmVudBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkSEAoIc2VxdWVuY2UYAyABKAMSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASNgoPc2Vzc2lvbl9jcmVhdGVkGAUgASgLMhsudHVybmtlZXAudjEuU2Vzc2lvbkNyZWF0ZWRIABI0Cg5jb25maWdfY2hhbmdlZBgGIAEoCzIaLnR1cm5rZWVwLnYxLkNvbmZpZ0NoYW5nZWRIABIwCgx1c2VyX21lc3NhZ2UYByABKAsyGC50dXJua2VlcC52MS5Vc2VyTWVzc2FnZUgAEjAKDHR1cm5fc3RhcnRlZBgIIAEoCzIYLnR1cm5rZWVwLnYxLlR1cm5TdGFydGVkSAASOgoRaXRlcmF0aW9uX3N0YXJ0ZWQYCSABKAsyHS50dXJua2VlcC52MS5JdGVyYXRpb25TdGFydGVkSAASPAoSaXRlcmF0aW9uX2ZpbmlzaGVkGAogASgLMh4udHVybmtlZXAudjEuSXRlcmF0aW9uRmluaXNoZWRIABIjCgVkZWx0YRgLIAEoCzISLnR1cm5rZWVwLnYxLkRlbHRhSAASNgoPZHJhZnRfZGlzY2FyZGVkGAwgASgLMhsudHVybmtlZXAudjEuRHJhZnREaXNjYXJkZWRIABI6ChFhc3Npc3RhbnRfbWVzc2FnZRgNIAEoCzIdLnR1cm5rZWVwLnYxLkFzc2lzdGFudE1lc3NhZ2VIABI8ChJhcHByb3ZhbF9yZXF1ZXN0ZWQYDiABKAsyHi50dXJua2VlcC52MS5BcHByb3ZhbFJlcXVlc3RlZEgAEjgKEGFwcHJvdmFsX2RlY2lkZWQYDyABKAsyHC50dXJua2VlcC52MS5BcHByb3ZhbERlY2lkZWRIABI0Cg50b29sX3JlcXVlc3RlZBgQIAEoCzIaLnR1cm5rZWVwLnYxLlRvb2xSZXF1ZXN0ZWRIABIwCgx0b29sX3N0YXJ0ZWQYESABKAsyGC50dXJua2VlcC52MS5Ub29sU3RhcnRlZEgAEjIKDXRvb2xfZmluaXNoZWQYEiABKAsyGS50dXJua2VlcC52MS5Ub29sRmluaXNoZWRIABI3ChBsYXRlX3Rvb2xfcmVzdWx0GBMgASgLMhsudHVybmtlZXAudjEuTGF0ZVRvb2xSZXN1bHRIABIyCg1zdGF0ZV9jaGFuZ2VkGBQgASgLMhkudHVybmtlZXAudjEuU3RhdGVDaGFuZ2VkSAASMgoNdHVybl9maW5pc2hlZBgVIAEoCzIZLnR1cm5rZWVwLnYxLlR1cm5GaW5pc2hlZEgAEisKCWhlYXJ0YmVhdBgWIAEoCzIWLnR1cm5rZWVwLnYxLkhlYXJ0YmVhdEgAEjgKEG1lc3NhZ2VfaW1wb3J0ZWQYFyABKAsyHC50dXJua2VlcC52MS5NZXNzYWdlSW1wb3J0ZWRIABIuCgt0b29sX3F1ZXVlZBgYIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xRdWV1ZWRIABIuCgtjaGlsZF9ldmVudBgZIAEoCzIXLnR1cm5rZWVwLnYxLkNoaWxkRXZlbnRIABIrCgljb21wYWN0ZWQYGiABKAsyFi50dXJua2VlcC52MS5Db21wYWN0ZWRIABIyCg1iYWNrZW5kX2V2ZW50GBsgASgLMhkudHVybmtlZXAudjEuQmFja2VuZEV2ZW50SAASNQoPdG9vbF9jYWxsX2RlbHRhGBwgASgLMhoudHVybmtlZXAudjEuVG9vbENhbGxEZWx0YUgAEi4KC3R1cm5fcXVldWVkGB0gASgLMhcudHVybmtlZXAudjEuVHVyblF1ZXVlZEgAEjoKEXRvb2xfYmFja2dyb3VuZGVkGB4gASgLMh0udHVybmtlZXAudjEuVG9vbEJhY2tncm91bmRlZEgAEjYKD3Nlc3Npb25fdXBkYXRlZBgfIAEoCzIbLnR1cm5rZWVwLnYxLlNlc3Npb25VcGRhdGVkSAASMgoNZ3VhcmRfdmVyZGljdBgjIAEoCzIZLnR1cm5rZWVwLnYxLkd1YXJkVmVyZGljdEgAQgYKBGtpbmQiOgoOU2Vzc2lvbkNyZWF0ZWQSKAoGY29uZmlnGAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcimAEKDlNlc3Npb25VcGRhdGVkEjcKBmxhYmVscxgBIAMoCzInLnR1cm5rZWVwLnYxLlNlc3Npb25VcGRhdGVkLkxhYmVsc0VudHJ5Eg8KB3VzZXJfaWQYAiABKAkSDQoFdGl0bGUYAyABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI5Cg1Db25maWdDaGFuZ2VkEigKBmNvbmZpZxgBIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50Q29uZmlnIooDCgtVc2VyTWVzc2FnZRIMCgR0ZXh0GAEgASgJEiwKC2F0dGFjaG1lbnRzGAIgAygLMhcudHVybmtlZXAudjEuQXR0YWNobWVudBIkCgdvbl9idXN5GAMgASgOMhMudHVybmtlZXAudjEuT25CdXN5EiUKB2F0dGVtcHQYBCABKAsyFC50dXJua2VlcC52MS5BdHRlbXB0EhQKDHRleHRfYmxvYl9pZBgFIAEoCRInCghwcmlvcml0eRgGIAEoDjIVLnR1cm5rZWVwLnYxLlByaW9yaXR5EhgKEHJldHJ5X29mX3R1cm5faWQYByABKAkSKgoGb3JpZ2luGAggASgOMhoudHVybmtlZXAudjEuTWVzc2FnZU9yaWdpbhIuCgpzdGFydF90aW1lGAkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx0b29sX2NhbGxfaWQYCiABKAkSFAoMaW5zdHJ1Y3Rpb25zGAsgASgJEhEKCWZyb21fdXNlchgMIAEoCCIMCgpUdXJuUXVldWVkIjcKEFRvb2xCYWNrZ3JvdW5kZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsIkgKC1R1cm5TdGFydGVkEhIKCmdlbmVyYXRpb24YASABKAMSJQoHYXR0ZW1wdBgCIAEoCzIULnR1cm5rZWVwLnYxLkF0dGVtcHQiJQoQSXRlcmF0aW9uU3RhcnRlZBIRCglpdGVyYXRpb24YASABKAUiPQoRSXRlcmF0aW9uRmluaXNoZWQSEQoJaXRlcmF0aW9uGAEgASgFEhUKDXdpbGxfY29udGludWUYAiABKAgiZQoFRGVsdGESEgoKbWVzc2FnZV9pZBgBIAEoCRIqCgdjaGFubmVsGAIgASgOMhkudHVybmtlZXAudjEuRGVsdGFDaGFubmVsEg4KBm9mZnNldBgDIAEoAxIMCgR0ZXh0GAQgASgJImMKDVRvb2xDYWxsRGVsdGESEgoKbWVzc2FnZV9pZBgBIAEoCRINCgVpbmRleBgCIAEoBRIMCgRuYW1lGAMgASgJEg4KBm9mZnNldBgEIAEoAxIRCglhcmd1bWVudHMYBSABKAkiNAoORHJhZnREaXNjYXJkZWQSEgoKbWVzc2FnZV9pZBgBIAEoCRIOCgZyZWFzb24YAiABKAki0wIKEEFzc2lzdGFudE1lc3NhZ2USEgoKbWVzc2FnZV9pZBgBIAEoCRINCgVtb2RlbBgCIAEoCRIMCgR0ZXh0GAMgASgJEhEKCXJlYXNvbmluZxgEIAEoCRIpCgp0b29sX2NhbGxzGAUgAygLMhUudHVybmtlZXAudjEuVG9vbENhbGwSIQoFdXNhZ2UYBiABKAsyEi50dXJua2VlcC52MS5Vc2FnZRIsCgtzdG9wX3JlYXNvbhgHIAEoDjIXLnR1cm5rZWVwLnYxLlN0b3BSZWFzb24SDwoHcGFydGlhbBgIIAEoCBIUCgx0ZXh0X2Jsb2JfaWQYCSABKAkSGQoRcmVhc29uaW5nX2Jsb2JfaWQYCiABKAkSKAoJY2l0YXRpb25zGAsgAygLMhUudHVybmtlZXAudjEuQ2l0YXRpb24SEwoLc3RvcF9kZXRhaWwYDCABKAkiOAoRQXBwcm92YWxSZXF1ZXN0ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsIpoBCg9BcHByb3ZhbERlY2lkZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEg0KBWFsbG93GAIgASgIEg4KBnJlYXNvbhgDIAEoCRINCgVhY3RvchgEIAEoCRIRCglwcmluY2lwYWwYBSABKAkSDgoGZWRpdGVkGAYgASgIEhEKCXRpbWVkX291dBgHIAEoCCI0Cg1Ub29sUmVxdWVzdGVkEiMKBGNhbGwYASABKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbCI3CgxUb29sRmluaXNoZWQSJwoGcmVzdWx0GAEgASgLMhcudHVybmtlZXAudjEuVG9vbFJlc3VsdCI5Cg5MYXRlVG9vbFJlc3VsdBInCgZyZXN1bHQYASABKAsyFy50dXJua2VlcC52MS5Ub29sUmVzdWx0IqkBCgxTdGF0ZUNoYW5nZWQSJgoFc3RhdGUYASABKA4yFy50dXJua2VlcC52MS5BZ2VudFN0YXRlEhcKD3BhdXNlX3JlcXVlc3RlZBgCIAEoCBITCgt3YWl0X3JlYXNvbhgDIAEoCRITCgt3YWl0X2RldGFpbBgEIAEoCRIuCgpyZXRyeV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCI4CgxUdXJuRmluaXNoZWQSKAoGcmVzdWx0GAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRSZXN1bHQiCwoJSGVhcnRiZWF0Ij0KD01lc3NhZ2VJbXBvcnRlZBIqCgdtZXNzYWdlGAEgASgLMhkudHVybmtlZXAudjEuQWdlbnRNZXNzYWdlIkAKClRvb2xRdWV1ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEg0KBXF1ZXVlGAIgASgJIkUKC1Rvb2xTdGFydGVkEiMKBGNhbGwYASABKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBIRCgl3b3JrZXJfaWQYAiABKAkiRQoKQ2hpbGRFdmVudBIUCgx0b29sX2NhbGxfaWQYASABKAkSIQoFZXZlbnQYAiABKAsyEi50dXJua2VlcC52MS5FdmVudCJZCglDb21wYWN0ZWQSDwoHc3VtbWFyeRgBIAEoCRIYChB0aHJvdWdoX3NlcXVlbmNlGAIgASgDEiEKBXVzYWdlGAMgASgLMhIudHVybmtlZXAudjEuVXNhZ2UimAEKDEJhY2tlbmRFdmVudBIsCgdjaGFubmVsGAEgASgOMhsudHVybmtlZXAudjEuQmFja2VuZENoYW5uZWwSDwoHaXRlbV9pZBgCIAEoCRIMCgR0ZXh0GAMgASgJEhAKCHJhd19qc29uGAQgASgJEhQKDHRleHRfYmxvYl9pZBgFIAEoCRITCgtyYXdfYmxvYl9pZBgGIAEoCSpiCgxEZWx0YUNoYW5uZWwSHQoZREVMVEFfQ0hBTk5FTF9VTlNQRUNJRklFRBAAEhYKEkRFTFRBX0NIQU5ORUxfVEVYVBABEhsKF0RFTFRBX0NIQU5ORUxfUkVBU09OSU5HEAIq9QEKDkJhY2tlbmRDaGFubmVsEh8KG0JBQ0tFTkRfQ0hBTk5FTF9VTlNQRUNJRklFRBAAEhgKFEJBQ0tFTkRfQ0hBTk5FTF9URVhUEAESHQoZQkFDS0VORF9DSEFOTkVMX1JFQVNPTklORxACEhgKFEJBQ0tFTkRfQ0hBTk5FTF9UT09MEAMSHwobQkFDS0VORF9DSEFOTkVMX1RPT0xfUkVTVUxUEAQSFwoTQkFDS0VORF9DSEFOTkVMX0xPRxAFEhoKFkJBQ0tFTkRfQ0hBTk5FTF9SRVNVTFQQBhIZChVCQUNLRU5EX0NIQU5ORUxfRVJST1IQB0I+Cg9kZXYudHVybmtlZXAudjFQAVopdHVybmtlZXAuZXhhbXBsZS9nby90dXJua2VlcHYxO3R1cm5rZWVwdjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_attachments, file_turnkeep_v1_guards, file_turnkeep_v1_tools, file_turnkeep_v1_turns]);
+  fileDesc("Chh0dXJua2VlcC92MS9ldmVudHMucHJvdG8SC3R1cm5rZWVwLnYxIv0MCgVFdmVudBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB3R1cm5faWQYAiABKAkSEAoIc2VxdWVuY2UYAyABKAMSKAoEdGltZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASNgoPc2Vzc2lvbl9jcmVhdGVkGAUgASgLMhsudHVybmtlZXAudjEuU2Vzc2lvbkNyZWF0ZWRIABI0Cg5jb25maWdfY2hhbmdlZBgGIAEoCzIaLnR1cm5rZWVwLnYxLkNvbmZpZ0NoYW5nZWRIABIwCgx1c2VyX21lc3NhZ2UYByABKAsyGC50dXJua2VlcC52MS5Vc2VyTWVzc2FnZUgAEjAKDHR1cm5fc3RhcnRlZBgIIAEoCzIYLnR1cm5rZWVwLnYxLlR1cm5TdGFydGVkSAASOgoRaXRlcmF0aW9uX3N0YXJ0ZWQYCSABKAsyHS50dXJua2VlcC52MS5JdGVyYXRpb25TdGFydGVkSAASPAoSaXRlcmF0aW9uX2ZpbmlzaGVkGAogASgLMh4udHVybmtlZXAudjEuSXRlcmF0aW9uRmluaXNoZWRIABIjCgVkZWx0YRgLIAEoCzISLnR1cm5rZWVwLnYxLkRlbHRhSAASNgoPZHJhZnRfZGlzY2FyZGVkGAwgASgLMhsudHVybmtlZXAudjEuRHJhZnREaXNjYXJkZWRIABI6ChFhc3Npc3RhbnRfbWVzc2FnZRgNIAEoCzIdLnR1cm5rZWVwLnYxLkFzc2lzdGFudE1lc3NhZ2VIABI8ChJhcHByb3ZhbF9yZXF1ZXN0ZWQYDiABKAsyHi50dXJua2VlcC52MS5BcHByb3ZhbFJlcXVlc3RlZEgAEjgKEGFwcHJvdmFsX2RlY2lkZWQYDyABKAsyHC50dXJua2VlcC52MS5BcHByb3ZhbERlY2lkZWRIABI0Cg50b29sX3JlcXVlc3RlZBgQIAEoCzIaLnR1cm5rZWVwLnYxLlRvb2xSZXF1ZXN0ZWRIABIwCgx0b29sX3N0YXJ0ZWQYESABKAsyGC50dXJua2VlcC52MS5Ub29sU3RhcnRlZEgAEjIKDXRvb2xfZmluaXNoZWQYEiABKAsyGS50dXJua2VlcC52MS5Ub29sRmluaXNoZWRIABI3ChBsYXRlX3Rvb2xfcmVzdWx0GBMgASgLMhsudHVybmtlZXAudjEuTGF0ZVRvb2xSZXN1bHRIABIyCg1zdGF0ZV9jaGFuZ2VkGBQgASgLMhkudHVybmtlZXAudjEuU3RhdGVDaGFuZ2VkSAASMgoNdHVybl9maW5pc2hlZBgVIAEoCzIZLnR1cm5rZWVwLnYxLlR1cm5GaW5pc2hlZEgAEisKCWhlYXJ0YmVhdBgWIAEoCzIWLnR1cm5rZWVwLnYxLkhlYXJ0YmVhdEgAEjgKEG1lc3NhZ2VfaW1wb3J0ZWQYFyABKAsyHC50dXJua2VlcC52MS5NZXNzYWdlSW1wb3J0ZWRIABIuCgt0b29sX3F1ZXVlZBgYIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xRdWV1ZWRIABIuCgtjaGlsZF9ldmVudBgZIAEoCzIXLnR1cm5rZWVwLnYxLkNoaWxkRXZlbnRIABIrCgljb21wYWN0ZWQYGiABKAsyFi50dXJua2VlcC52MS5Db21wYWN0ZWRIABIyCg1iYWNrZW5kX2V2ZW50GBsgASgLMhkudHVybmtlZXAudjEuQmFja2VuZEV2ZW50SAASNQoPdG9vbF9jYWxsX2RlbHRhGBwgASgLMhoudHVybmtlZXAudjEuVG9vbENhbGxEZWx0YUgAEi4KC3R1cm5fcXVldWVkGB0gASgLMhcudHVybmtlZXAudjEuVHVyblF1ZXVlZEgAEjoKEXRvb2xfYmFja2dyb3VuZGVkGB4gASgLMh0udHVybmtlZXAudjEuVG9vbEJhY2tncm91bmRlZEgAEjYKD3Nlc3Npb25fdXBkYXRlZBgfIAEoCzIbLnR1cm5rZWVwLnYxLlNlc3Npb25VcGRhdGVkSAASOgoRbWVtb3JpZXNfcmVjYWxsZWQYICABKAsyHS50dXJua2VlcC52MS5NZW1vcmllc1JlY2FsbGVkSAASMgoNZ3VhcmRfdmVyZGljdBgjIAEoCzIZLnR1cm5rZWVwLnYxLkd1YXJkVmVyZGljdEgAQgYKBGtpbmQiOgoOU2Vzc2lvbkNyZWF0ZWQSKAoGY29uZmlnGAEgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcimAEKDlNlc3Npb25VcGRhdGVkEjcKBmxhYmVscxgBIAMoCzInLnR1cm5rZWVwLnYxLlNlc3Npb25VcGRhdGVkLkxhYmVsc0VudHJ5Eg8KB3VzZXJfaWQYAiABKAkSDQoFdGl0bGUYAyABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASI5Cg1Db25maWdDaGFuZ2VkEigKBmNvbmZpZxgBIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50Q29uZmlnIooDCgtVc2VyTWVzc2FnZRIMCgR0ZXh0GAEgASgJEiwKC2F0dGFjaG1lbnRzGAIgAygLMhcudHVybmtlZXAudjEuQXR0YWNobWVudBIkCgdvbl9idXN5GAMgASgOMhMudHVybmtlZXAudjEuT25CdXN5EiUKB2F0dGVtcHQYBCABKAsyFC50dXJua2VlcC52MS5BdHRlbXB0EhQKDHRleHRfYmxvYl9pZBgFIAEoCRInCghwcmlvcml0eRgGIAEoDjIVLnR1cm5rZWVwLnYxLlByaW9yaXR5EhgKEHJldHJ5X29mX3R1cm5faWQYByABKAkSKgoGb3JpZ2luGAggASgOMhoudHVybmtlZXAudjEuTWVzc2FnZU9yaWdpbhIuCgpzdGFydF90aW1lGAkgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIUCgx0b29sX2NhbGxfaWQYCiABKAkSFAoMaW5zdHJ1Y3Rpb25zGAsgASgJEhEKCWZyb21fdXNlchgMIAEoCCIMCgpUdXJuUXVldWVkIjcKEFRvb2xCYWNrZ3JvdW5kZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsIksKEE1lbW9yaWVzUmVjYWxsZWQSJQoIbWVtb3JpZXMYASADKAsyEy50dXJua2VlcC52MS5NZW1vcnkSEAoIbGVmdF9vdXQYAiABKAUiSAoLVHVyblN0YXJ0ZWQSEgoKZ2VuZXJhdGlvbhgBIAEoAxIlCgdhdHRlbXB0GAIgASgLMhQudHVybmtlZXAudjEuQXR0ZW1wdCIlChBJdGVyYXRpb25TdGFydGVkEhEKCWl0ZXJhdGlvbhgBIAEoBSI9ChFJdGVyYXRpb25GaW5pc2hlZBIRCglpdGVyYXRpb24YASABKAUSFQoNd2lsbF9jb250aW51ZRgCIAEoCCJlCgVEZWx0YRISCgptZXNzYWdlX2lkGAEgASgJEioKB2NoYW5uZWwYAiABKA4yGS50dXJua2VlcC52MS5EZWx0YUNoYW5uZWwSDgoGb2Zmc2V0GAMgASgDEgwKBHRleHQYBCABKAkiYwoNVG9vbENhbGxEZWx0YRISCgptZXNzYWdlX2lkGAEgASgJEg0KBWluZGV4GAIgASgFEgwKBG5hbWUYAyABKAkSDgoGb2Zmc2V0GAQgASgDEhEKCWFyZ3VtZW50cxgFIAEoCSI0Cg5EcmFmdERpc2NhcmRlZBISCgptZXNzYWdlX2lkGAEgASgJEg4KBnJlYXNvbhgCIAEoCSLTAgoQQXNzaXN0YW50TWVzc2FnZRISCgptZXNzYWdlX2lkGAEgASgJEg0KBW1vZGVsGAIgASgJEgwKBHRleHQYAyABKAkSEQoJcmVhc29uaW5nGAQgASgJEikKCnRvb2xfY2FsbHMYBSADKAsyFS50dXJua2VlcC52MS5Ub29sQ2FsbBIhCgV1c2FnZRgGIAEoCzISLnR1cm5rZWVwLnYxLlVzYWdlEiwKC3N0b3BfcmVhc29uGAcgASgOMhcudHVybmtlZXAudjEuU3RvcFJlYXNvbhIPCgdwYXJ0aWFsGAggASgIEhQKDHRleHRfYmxvYl9pZBgJIAEoCRIZChFyZWFzb25pbmdfYmxvYl9pZBgKIAEoCRIoCgljaXRhdGlvbnMYCyADKAsyFS50dXJua2VlcC52MS5DaXRhdGlvbhITCgtzdG9wX2RldGFpbBgMIAEoCSI4ChFBcHByb3ZhbFJlcXVlc3RlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwimgEKD0FwcHJvdmFsRGVjaWRlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwSDQoFYWxsb3cYAiABKAgSDgoGcmVhc29uGAMgASgJEg0KBWFjdG9yGAQgASgJEhEKCXByaW5jaXBhbBgFIAEoCRIOCgZlZGl0ZWQYBiABKAgSEQoJdGltZWRfb3V0GAcgASgIIjQKDVRvb2xSZXF1ZXN0ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsIjcKDFRvb2xGaW5pc2hlZBInCgZyZXN1bHQYASABKAsyFy50dXJua2VlcC52MS5Ub29sUmVzdWx0IjkKDkxhdGVUb29sUmVzdWx0EicKBnJlc3VsdBgBIAEoCzIXLnR1cm5rZWVwLnYxLlRvb2xSZXN1bHQiqQEKDFN0YXRlQ2hhbmdlZBImCgVzdGF0ZRgBIAEoDjIXLnR1cm5rZWVwLnYxLkFnZW50U3RhdGUSFwoPcGF1c2VfcmVxdWVzdGVkGAIgASgIEhMKC3dhaXRfcmVhc29uGAMgASgJEhMKC3dhaXRfZGV0YWlsGAQgASgJEi4KCnJldHJ5X3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIjgKDFR1cm5GaW5pc2hlZBIoCgZyZXN1bHQYASABKAsyGC50dXJua2VlcC52MS5BZ2VudFJlc3VsdCILCglIZWFydGJlYXQiPQoPTWVzc2FnZUltcG9ydGVkEioKB21lc3NhZ2UYASABKAsyGS50dXJua2VlcC52MS5BZ2VudE1lc3NhZ2UiQAoKVG9vbFF1ZXVlZBIjCgRjYWxsGAEgASgLMhUudHVybmtlZXAudjEuVG9vbENhbGwSDQoFcXVldWUYAiABKAkiRQoLVG9vbFN0YXJ0ZWQSIwoEY2FsbBgBIAEoCzIVLnR1cm5rZWVwLnYxLlRvb2xDYWxsEhEKCXdvcmtlcl9pZBgCIAEoCSJFCgpDaGlsZEV2ZW50EhQKDHRvb2xfY2FsbF9pZBgBIAEoCRIhCgVldmVudBgCIAEoCzISLnR1cm5rZWVwLnYxLkV2ZW50IlkKCUNvbXBhY3RlZBIPCgdzdW1tYXJ5GAEgASgJEhgKEHRocm91Z2hfc2VxdWVuY2UYAiABKAMSIQoFdXNhZ2UYAyABKAsyEi50dXJua2VlcC52MS5Vc2FnZSKYAQoMQmFja2VuZEV2ZW50EiwKB2NoYW5uZWwYASABKA4yGy50dXJua2VlcC52MS5CYWNrZW5kQ2hhbm5lbBIPCgdpdGVtX2lkGAIgASgJEgwKBHRleHQYAyABKAkSEAoIcmF3X2pzb24YBCABKAkSFAoMdGV4dF9ibG9iX2lkGAUgASgJEhMKC3Jhd19ibG9iX2lkGAYgASgJKmIKDERlbHRhQ2hhbm5lbBIdChlERUxUQV9DSEFOTkVMX1VOU1BFQ0lGSUVEEAASFgoSREVMVEFfQ0hBTk5FTF9URVhUEAESGwoXREVMVEFfQ0hBTk5FTF9SRUFTT05JTkcQAir1AQoOQmFja2VuZENoYW5uZWwSHwobQkFDS0VORF9DSEFOTkVMX1VOU1BFQ0lGSUVEEAASGAoUQkFDS0VORF9DSEFOTkVMX1RFWFQQARIdChlCQUNLRU5EX0NIQU5ORUxfUkVBU09OSU5HEAISGAoUQkFDS0VORF9DSEFOTkVMX1RPT0wQAxIfChtCQUNLRU5EX0NIQU5ORUxfVE9PTF9SRVNVTFQQBBIXChNCQUNLRU5EX0NIQU5ORUxfTE9HEAUSGgoWQkFDS0VORF9DSEFOTkVMX1JFU1VMVBAGEhkKFUJBQ0tFTkRfQ0hBTk5FTF9FUlJPUhAHQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_attachments, file_turnkeep_v1_guards, file_turnkeep_v1_memories, file_turnkeep_v1_tools, file_turnkeep_v1_turns]);
 
 /**
  * Something that happened in a session. Ignore kinds that you do not know.
@@ -282,6 +284,14 @@ export type Event = Message<"turnkeep.v1.Event"> & {
     case: "sessionUpdated";
   } | {
     /**
+     * The model was shown some of the user's memories.
+     *
+     * @generated from field: turnkeep.v1.MemoriesRecalled memories_recalled = 32;
+     */
+    value: MemoriesRecalled;
+    case: "memoriesRecalled";
+  } | {
+    /**
      * A guard checked a message, a reply or a call. For a request that it refused, `turn_id` is empty.
      *
      * @generated from field: turnkeep.v1.GuardVerdict guard_verdict = 35;
@@ -511,6 +521,35 @@ export const ToolBackgroundedSchema: GenMessage<ToolBackgrounded> = /*@__PURE__*
   messageDesc(file_turnkeep_v1_events, 6);
 
 /**
+ * Comes before the first model call of a session that has a user and the tool `memory`. It comes again in the turn
+ * after a compaction has summarised it.
+ *
+ * @generated from message turnkeep.v1.MemoriesRecalled
+ */
+export type MemoriesRecalled = Message<"turnkeep.v1.MemoriesRecalled"> & {
+  /**
+   * Those that were shown, the oldest first. There may be none.
+   *
+   * @generated from field: repeated turnkeep.v1.Memory memories = 1;
+   */
+  memories: Memory[];
+
+  /**
+   * How many more the user had.
+   *
+   * @generated from field: int32 left_out = 2;
+   */
+  leftOut: number;
+};
+
+/**
+ * Describes the message turnkeep.v1.MemoriesRecalled.
+ * Use `create(MemoriesRecalledSchema)` to create a new message.
+ */
+export const MemoriesRecalledSchema: GenMessage<MemoriesRecalled> = /*@__PURE__*/
+  messageDesc(file_turnkeep_v1_events, 7);
+
+/**
  * A turn became the active one.
  *
  * @generated from message turnkeep.v1.TurnStarted
@@ -536,7 +575,7 @@ export type TurnStarted = Message<"turnkeep.v1.TurnStarted"> & {
  * Use `create(TurnStartedSchema)` to create a new message.
  */
 export const TurnStartedSchema: GenMessage<TurnStarted> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 7);
+  messageDesc(file_turnkeep_v1_events, 8);
 
 /**
  * A model call is starting.
@@ -557,7 +596,7 @@ export type IterationStarted = Message<"turnkeep.v1.IterationStarted"> & {
  * Use `create(IterationStartedSchema)` to create a new message.
  */
 export const IterationStartedSchema: GenMessage<IterationStarted> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 8);
+  messageDesc(file_turnkeep_v1_events, 9);
 
 /**
  * A model call and all its tool calls are settled.
@@ -585,7 +624,7 @@ export type IterationFinished = Message<"turnkeep.v1.IterationFinished"> & {
  * Use `create(IterationFinishedSchema)` to create a new message.
  */
 export const IterationFinishedSchema: GenMessage<IterationFinished> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 9);
+  messageDesc(file_turnkeep_v1_events, 10);
 
 /**
  * More of a reply. On any one stream, the deltas of a message and channel, joined, are a prefix of that message: a
@@ -628,7 +667,7 @@ export type Delta = Message<"turnkeep.v1.Delta"> & {
  * Use `create(DeltaSchema)` to create a new message.
  */
 export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 10);
+  messageDesc(file_turnkeep_v1_events, 11);
 
 /**
  * More of a call's arguments, to show as they are written. Never run a call from these: `assistant_message` is the
@@ -678,7 +717,7 @@ export type ToolCallDelta = Message<"turnkeep.v1.ToolCallDelta"> & {
  * Use `create(ToolCallDeltaSchema)` to create a new message.
  */
 export const ToolCallDeltaSchema: GenMessage<ToolCallDelta> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 11);
+  messageDesc(file_turnkeep_v1_events, 12);
 
 /**
  * A reply was abandoned. Drop its deltas; any that follow have another `message_id`.
@@ -706,7 +745,7 @@ export type DraftDiscarded = Message<"turnkeep.v1.DraftDiscarded"> & {
  * Use `create(DraftDiscardedSchema)` to create a new message.
  */
 export const DraftDiscardedSchema: GenMessage<DraftDiscarded> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 12);
+  messageDesc(file_turnkeep_v1_events, 13);
 
 /**
  * A whole reply from the model.
@@ -804,7 +843,7 @@ export type AssistantMessage = Message<"turnkeep.v1.AssistantMessage"> & {
  * Use `create(AssistantMessageSchema)` to create a new message.
  */
 export const AssistantMessageSchema: GenMessage<AssistantMessage> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 13);
+  messageDesc(file_turnkeep_v1_events, 14);
 
 /**
  * A call waits for `ConfirmToolCall`.
@@ -825,7 +864,7 @@ export type ApprovalRequested = Message<"turnkeep.v1.ApprovalRequested"> & {
  * Use `create(ApprovalRequestedSchema)` to create a new message.
  */
 export const ApprovalRequestedSchema: GenMessage<ApprovalRequested> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 14);
+  messageDesc(file_turnkeep_v1_events, 15);
 
 /**
  * A call was allowed or denied.
@@ -888,7 +927,7 @@ export type ApprovalDecided = Message<"turnkeep.v1.ApprovalDecided"> & {
  * Use `create(ApprovalDecidedSchema)` to create a new message.
  */
 export const ApprovalDecidedSchema: GenMessage<ApprovalDecided> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 15);
+  messageDesc(file_turnkeep_v1_events, 16);
 
 /**
  * The caller is to run a call. In a replay it may be long settled: run what is in `pending_tool_calls`.
@@ -909,7 +948,7 @@ export type ToolRequested = Message<"turnkeep.v1.ToolRequested"> & {
  * Use `create(ToolRequestedSchema)` to create a new message.
  */
 export const ToolRequestedSchema: GenMessage<ToolRequested> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 16);
+  messageDesc(file_turnkeep_v1_events, 17);
 
 /**
  * A call was settled.
@@ -930,7 +969,7 @@ export type ToolFinished = Message<"turnkeep.v1.ToolFinished"> & {
  * Use `create(ToolFinishedSchema)` to create a new message.
  */
 export const ToolFinishedSchema: GenMessage<ToolFinished> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 17);
+  messageDesc(file_turnkeep_v1_events, 18);
 
 /**
  * A result came for a call that was already settled as unknown.
@@ -951,7 +990,7 @@ export type LateToolResult = Message<"turnkeep.v1.LateToolResult"> & {
  * Use `create(LateToolResultSchema)` to create a new message.
  */
 export const LateToolResultSchema: GenMessage<LateToolResult> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 18);
+  messageDesc(file_turnkeep_v1_events, 19);
 
 /**
  * The session's state changed, or a request to change it was recorded.
@@ -1000,7 +1039,7 @@ export type StateChanged = Message<"turnkeep.v1.StateChanged"> & {
  * Use `create(StateChangedSchema)` to create a new message.
  */
 export const StateChangedSchema: GenMessage<StateChanged> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 19);
+  messageDesc(file_turnkeep_v1_events, 20);
 
 /**
  * A turn ended.
@@ -1021,7 +1060,7 @@ export type TurnFinished = Message<"turnkeep.v1.TurnFinished"> & {
  * Use `create(TurnFinishedSchema)` to create a new message.
  */
 export const TurnFinishedSchema: GenMessage<TurnFinished> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 20);
+  messageDesc(file_turnkeep_v1_events, 21);
 
 /**
  * Sent on a stream that has been quiet for a while.
@@ -1036,7 +1075,7 @@ export type Heartbeat = Message<"turnkeep.v1.Heartbeat"> & {
  * Use `create(HeartbeatSchema)` to create a new message.
  */
 export const HeartbeatSchema: GenMessage<Heartbeat> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 21);
+  messageDesc(file_turnkeep_v1_events, 22);
 
 /**
  * A message of a history that `CreateSession` brought along.
@@ -1057,7 +1096,7 @@ export type MessageImported = Message<"turnkeep.v1.MessageImported"> & {
  * Use `create(MessageImportedSchema)` to create a new message.
  */
 export const MessageImportedSchema: GenMessage<MessageImported> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 22);
+  messageDesc(file_turnkeep_v1_events, 23);
 
 /**
  * A call waits for a worker.
@@ -1085,7 +1124,7 @@ export type ToolQueued = Message<"turnkeep.v1.ToolQueued"> & {
  * Use `create(ToolQueuedSchema)` to create a new message.
  */
 export const ToolQueuedSchema: GenMessage<ToolQueued> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 23);
+  messageDesc(file_turnkeep_v1_events, 24);
 
 /**
  * The server, a worker or a subagent is starting on a call. It is stored before the tool runs.
@@ -1113,7 +1152,7 @@ export type ToolStarted = Message<"turnkeep.v1.ToolStarted"> & {
  * Use `create(ToolStartedSchema)` to create a new message.
  */
 export const ToolStartedSchema: GenMessage<ToolStarted> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 24);
+  messageDesc(file_turnkeep_v1_events, 25);
 
 /**
  * An event of a subagent. Its approvals and client calls are also stored in the root's log, and answered there.
@@ -1141,7 +1180,7 @@ export type ChildEvent = Message<"turnkeep.v1.ChildEvent"> & {
  * Use `create(ChildEventSchema)` to create a new message.
  */
 export const ChildEventSchema: GenMessage<ChildEvent> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 25);
+  messageDesc(file_turnkeep_v1_events, 26);
 
 /**
  * What the model is sent was shortened.
@@ -1176,7 +1215,7 @@ export type Compacted = Message<"turnkeep.v1.Compacted"> & {
  * Use `create(CompactedSchema)` to create a new message.
  */
 export const CompactedSchema: GenMessage<Compacted> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 26);
+  messageDesc(file_turnkeep_v1_events, 27);
 
 /**
  * Something that an agent CLI reported.
@@ -1233,7 +1272,7 @@ export type BackendEvent = Message<"turnkeep.v1.BackendEvent"> & {
  * Use `create(BackendEventSchema)` to create a new message.
  */
 export const BackendEventSchema: GenMessage<BackendEvent> = /*@__PURE__*/
-  messageDesc(file_turnkeep_v1_events, 27);
+  messageDesc(file_turnkeep_v1_events, 28);
 
 /**
  * Which part of a reply a delta belongs to.
