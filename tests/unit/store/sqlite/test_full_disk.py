@@ -67,7 +67,7 @@ async def test_a_disk_that_something_else_keeps_filling_lets_turns_end_and_sessi
 ):
     server, api = on_small_disk, on_small_disk.api
     model.script(Say("read"))
-    file = v1.Attachment(media_type="application/pdf", data=b"%PDF-1.4\n" + b"secret" * 700_000)
+    file = v1.Attachment(media_type="application/pdf", data=b"%PDF-1.4\n" + b"zq-own" * 700_000)
     with_file = (await api.run(attachments=[file])).session_id
     with_text = await with_history(api, 3000, 900)
     waiting = [await waiting_session(api, model) for _ in range(20)]
@@ -90,7 +90,7 @@ async def test_a_disk_that_something_else_keeps_filling_lets_turns_end_and_sessi
     for session_id in (with_file, with_text, *waiting):
         disk.fill()
         await release(api, session_id)
-    assert not any(b"secret" in file.read_bytes() for file in disk.folder.glob("turnkeep.db*"))
+    assert not any(b"zq-own" in file.read_bytes() for file in disk.folder.glob("turnkeep.db*"))
     disk.fill()
     with refused("RESOURCE_EXHAUSTED", "STORE_FULL"):
         await with_history(api, 200_000)

@@ -94,12 +94,12 @@ async def test_values_larger_than_one_piece_are_erased_whole(opened, sqlite_url,
     monkeypatch.setattr(writer, "WAL_BYTES", 50_000)
     monkeypatch.setattr(wal, "REBUILD_BYTES", 0)
     store = await opened(sqlite_url)
-    tree = await Tree(store).add(b"secret" * 30_000, b"1", blobs={"b": b"secret" * 30_000})
+    tree = await Tree(store).add(b"zq-own" * 30_000, b"1", blobs={"b": b"zq-own" * 30_000})
     for n in range(30):
         await tree.commit(receipt=Receipt(str(n), b"digest", tree.id, "t"))
     other = await Tree(store).add(b"kept" * 30_000)
     await tree.release()
-    assert b"secret" not in on_disk(path)
+    assert b"zq-own" not in on_disk(path)
     assert await other.records() == [b"kept" * 30_000]
     assert sqlite(path, "SELECT DISTINCT root, digest FROM receipts") == [(0, b"")]
     assert sqlite(path, "PRAGMA integrity_check") == [("ok",)]
@@ -114,7 +114,7 @@ async def test_a_tree_whose_records_are_garbage_can_be_found_and_released(opened
 
 async def test_a_release_waits_for_an_outside_reader_while_commits_go_on(opened, sqlite_url, path):
     store = await opened(sqlite_url)
-    tree = await Tree(store).add(b"secret")
+    tree = await Tree(store).add(b"zq-own")
     with closing(sqlite3.connect(path)) as reader:
         reader.executescript("BEGIN; SELECT * FROM trees")
         release = asyncio.create_task(tree.release())
@@ -122,18 +122,18 @@ async def test_a_release_waits_for_an_outside_reader_while_commits_go_on(opened,
             await Tree(store).commit()
         assert not release.done()
     await release
-    assert b"secret" not in on_disk(path)
+    assert b"zq-own" not in on_disk(path)
 
 
 async def test_a_release_says_so_if_the_reader_stays(opened, sqlite_url, path, monkeypatch):
     monkeypatch.setattr(writer, "ERASE_SECONDS", 0)
     store = await opened(sqlite_url)
-    tree = await Tree(store).add(b"secret")
+    tree = await Tree(store).add(b"zq-own")
     with closing(sqlite3.connect(path)) as reader:
         reader.executescript("BEGIN; SELECT * FROM trees")
         with pytest.raises(Refusal, match="not yet erased: another program is reading"):
             await tree.release()
-    while b"secret" in on_disk(path):  # noqa: ASYNC110
+    while b"zq-own" in on_disk(path):  # noqa: ASYNC110
         await asyncio.sleep(0.02)
 
 
@@ -143,7 +143,7 @@ def crash_in_a_release(sqlite_url, step):
         "from turnkeep_server.store.opening import open_store; "
         "from turnkeep_server.store.rows import Receipt; "
         f"store = await open_store('{sqlite_url}', lease_seconds=9); tree = Tree(store); "
-        "await tree.commit(tree.append(b'secret'), receipt=Receipt('r', b'd', tree.id, 't')); "
+        "await tree.commit(tree.append(b'zq-own'), receipt=Receipt('r', b'd', tree.id, 't')); "
         "await Tree(store).commit(); "
         f"store._writer.{step} = lambda *_: os._exit(0); await tree.release()"
     )
@@ -154,12 +154,12 @@ async def test_text_whose_erasing_a_crash_cut_short_goes_at_the_next_start(
     opened, sqlite_url, path, step
 ):
     crash_in_a_release(sqlite_url, step)
-    assert b"secret" in on_disk(path)
+    assert b"zq-own" in on_disk(path)
     store = await opened(sqlite_url)
     assert await store.receipt("ann", "r") == Receipt("r", b"", "", "", released=True)
     await Tree(store).commit()
     await Tree(store).commit()
-    assert b"secret" not in on_disk(path)
+    assert b"zq-own" not in on_disk(path)
 
 
 async def test_what_a_crash_left_of_a_release_is_not_copied(sqlite_url, postgres_url):
