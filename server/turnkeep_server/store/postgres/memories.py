@@ -7,8 +7,10 @@ from turnkeep_server.base import limits
 from turnkeep_server.store.memories import MemoryRow, MemoryTable, Saving, User
 from turnkeep_server.store.postgres.pool import Pool
 
+# The terms are the user's own. Naming the user too keeps the estimated cost from growing with the
+# table, to where PostgreSQL would compile each search.
 _HITS = """SELECT term, place FROM json_array_elements_text($3::text::json) AS term
-    JOIN $schema.memories ON vector @@ term::tsquery"""
+    JOIN $schema.memories ON vector @@ term::tsquery WHERE owner = $1 AND user_id = $2"""
 
 
 def postgres_memories(pool: Pool, lease: int) -> MemoryTable:
