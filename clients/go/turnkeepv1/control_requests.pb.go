@@ -217,14 +217,17 @@ func (x *ResumeResponse) GetSession() *Session {
 // Ends one turn.
 type InterruptRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The session. Required.
+	// The session. Required, unless `turn_request_id` is set.
 	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// Exactly this turn, active or queued. Empty is whichever is active or, with none, first in the queue.
 	TurnId string `protobuf:"bytes,2,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
 	// Kept as the result's `interrupt_reason`. May be empty.
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	// Makes a retry safe: a repeat gives the first answer and never ends a later turn. May be empty.
-	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Instead of `session_id` and `turn_id`: the `request_id` that the turn was started with. If no turn has been
+	// admitted with it, nothing is interrupted.
+	TurnRequestId string `protobuf:"bytes,5,opt,name=turn_request_id,json=turnRequestId,proto3" json:"turn_request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -283,6 +286,13 @@ func (x *InterruptRequest) GetReason() string {
 func (x *InterruptRequest) GetRequestId() string {
 	if x != nil {
 		return x.RequestId
+	}
+	return ""
+}
+
+func (x *InterruptRequest) GetTurnRequestId() string {
+	if x != nil {
+		return x.TurnRequestId
 	}
 	return ""
 }
@@ -809,14 +819,15 @@ const file_turnkeep_v1_control_requests_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x02 \x01(\tR\trequestId\"@\n" +
 	"\x0eResumeResponse\x12.\n" +
-	"\asession\x18\x01 \x01(\v2\x14.turnkeep.v1.SessionR\asession\"\x81\x01\n" +
+	"\asession\x18\x01 \x01(\v2\x14.turnkeep.v1.SessionR\asession\"\xa9\x01\n" +
 	"\x10InterruptRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
 	"\aturn_id\x18\x02 \x01(\tR\x06turnId\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestId\"5\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12&\n" +
+	"\x0fturn_request_id\x18\x05 \x01(\tR\rturnRequestId\"5\n" +
 	"\x11InterruptResponse\x12 \n" +
 	"\vinterrupted\x18\x01 \x01(\bR\vinterrupted\"\x95\x01\n" +
 	"\x13AbortAttemptRequest\x12\x1d\n" +

@@ -1087,6 +1087,8 @@ type WaitRequest struct {
 	TurnId string `protobuf:"bytes,2,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
 	// A turn that needs the caller counts only if it has changed since this sequence. 0: it always counts.
 	AfterSequence int64 `protobuf:"varint,3,opt,name=after_sequence,json=afterSequence,proto3" json:"after_sequence,omitempty"`
+	// Answer at once with where the turn stands, even if it is queued or working.
+	Immediate     bool `protobuf:"varint,4,opt,name=immediate,proto3" json:"immediate,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1140,6 +1142,13 @@ func (x *WaitRequest) GetAfterSequence() int64 {
 		return x.AfterSequence
 	}
 	return 0
+}
+
+func (x *WaitRequest) GetImmediate() bool {
+	if x != nil {
+		return x.Immediate
+	}
+	return false
 }
 
 // The turn has ended or needs the caller.
@@ -1310,12 +1319,13 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\x11RetryTurnResponse\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
-	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"l\n" +
+	"\aturn_id\x18\x02 \x01(\tR\x06turnId\"\x8a\x01\n" +
 	"\vWaitRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
 	"\aturn_id\x18\x02 \x01(\tR\x06turnId\x12%\n" +
-	"\x0eafter_sequence\x18\x03 \x01(\x03R\rafterSequence\"@\n" +
+	"\x0eafter_sequence\x18\x03 \x01(\x03R\rafterSequence\x12\x1c\n" +
+	"\timmediate\x18\x04 \x01(\bR\timmediate\"@\n" +
 	"\fWaitResponse\x120\n" +
 	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06resultB>\n" +
 	"\x0fdev.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3"

@@ -11,6 +11,10 @@ from turnkeep_server.base.errors import Refusal
 Metadata = Iterable[tuple[str, str | bytes]]
 
 
+class Enough(Exception):
+    """Raised from `send` by a reader that has all that it needs of a stream. It cancels nothing."""
+
+
 class Call(Protocol):
     """A transport tells of a cancellation or a deadline by cancelling the task that invokes."""
 

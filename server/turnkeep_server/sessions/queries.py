@@ -13,6 +13,7 @@ from turnkeep_server.core.log.state import Phase, working_turns
 from turnkeep_server.engine.blobs import read_blob
 from turnkeep_server.engine.engine import Engine
 from turnkeep_server.sessions.cursors import check_cursor, stored_events
+from turnkeep_server.sessions.request_ids import Caller
 from turnkeep_server.sessions.turn_listing import TurnListing
 from turnkeep_server.sessions.views import Views
 from turnkeep_server.store.rows import SessionQuery
@@ -36,6 +37,13 @@ class Queries:
 
     async def id_for_key(self, owner: str, session_key: str) -> str | None:
         return await self._store.session_for_key(owner, session_key)
+
+    async def turn_for_request(self, caller: Caller) -> tuple[str, str] | None:
+        """The session and the turn that the caller's request id has a receipt for."""
+        receipt = await self._store.receipt(caller.owner, caller.request_id)
+        if receipt is None or receipt.released or not receipt.turn_id:
+            return None
+        return receipt.session_id, receipt.turn_id.partition("@")[0]
 
     async def config_if_users(
         self, owner: str, user_id: str, session_id: str

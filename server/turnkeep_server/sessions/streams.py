@@ -33,10 +33,12 @@ class Streams:
         """Waits until the turn ends or needs its caller, or a turn ahead of it does."""
         return await self._wait(turn.live, turn.session_id, turn.turn_id, 0, unless_blocked=True)
 
-    async def wait(self, owner: str, session_id: str, turn_id: str, after: int) -> v1.AgentResult:
+    async def wait(
+        self, owner: str, session_id: str, turn_id: str, after: int, *, immediate: bool = False
+    ) -> v1.AgentResult:
         """Waits until the turn ends, or needs its caller for something newer than `after`."""
         async with self._engine.opened(owner, session_id) as live:
-            return await self._wait(live, session_id, turn_id, after, unless_blocked=False)
+            return await self._wait(live, session_id, turn_id, after, immediate=immediate)
 
     def stream_turn(
         self, turn: Admitted, send: Send, *, after: int, deltas: bool
@@ -124,7 +126,14 @@ class Streams:
             live.delta_readers -= deltas
 
     async def _wait(
-        self, live: LiveTree, session_id: str, turn_id: str, after: int, *, unless_blocked: bool
+        self,
+        live: LiveTree,
+        session_id: str,
+        turn_id: str,
+        after: int,
+        *,
+        unless_blocked: bool = False,
+        immediate: bool = False,
     ) -> v1.AgentResult:
         folded = live.tree.sessions[session_id]
         check_cursor(folded.state, after)
@@ -140,7 +149,8 @@ class Streams:
                 return bool(span.last)
             return active.last_sequence > after if active.id == turn_id else unless_blocked
 
-        await self._trees.until(live, is_ready)
+        if not immediate:
+            await self._trees.until(live, is_ready)
         return await self._result(live, folded, turn_id)
 
     async def _result(self, live: LiveTree, folded: Folded, turn_id: str) -> v1.AgentResult:

@@ -23,7 +23,8 @@ NAMES = ("session_id", "session_key", "parent_session_id", "user_id")
 MAY_BE_SET = """task message attachments session_id session_key user_id request_id on_busy config
     merge_config abort_on_cancel after_sequence skip_deltas follow turn_id reason title results
     blob_id states page_size page_token priority config.agent_id config.client_tools tool.name
-    tool.description tool.input_schema_json tool.timeout tool.sequential tool.for_user"""
+    tool.description tool.input_schema_json tool.timeout tool.sequential tool.for_user
+immediate turn_request_id"""
 
 # All that is ever shown. To add to it is to decide that any end user may read that field.
 SHOWN = {

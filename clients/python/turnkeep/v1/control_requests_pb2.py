@@ -27,7 +27,7 @@ from turnkeep.v1 import tools_pb2 as turnkeep_dot_v1_dot_tools__pb2
 from turnkeep.v1 import turns_pb2 as turnkeep_dot_v1_dot_turns__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"turnkeep/v1/control_requests.proto\x12\x0bturnkeep.v1\x1a\x1aturnkeep/v1/sessions.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"-\n\x0cPauseRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\"?\n\rPauseResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"M\n\rResumeRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1d\n\nrequest_id\x18\x02 \x01(\tR\trequestId\"@\n\x0eResumeResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"\x81\x01\n\x10InterruptRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1d\n\nrequest_id\x18\x04 \x01(\tR\trequestId\"5\n\x11InterruptResponse\x12 \n\x0binterrupted\x18\x01 \x01(\x08R\x0binterrupted\"\x95\x01\n\x13\x41\x62ortAttemptRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12.\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12\x17\n\x07turn_id\x18\x03 \x01(\tR\x06turnId\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\"0\n\x14\x41\x62ortAttemptResponse\x12\x18\n\x07\x61\x62orted\x18\x01 \x01(\x08R\x07\x61\x62orted\",\n\x0bStopRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\">\n\x0cStopResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"\x90\x01\n\x17SubmitToolResultRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x31\n\x07results\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.ToolResultR\x07results\x12#\n\rpayloads_json\x18\x03 \x03(\tR\x0cpayloadsJson\"J\n\x18SubmitToolResultResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"\xd3\x01\n\x16\x43onfirmToolCallRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12 \n\x0ctool_call_id\x18\x02 \x01(\tR\ntoolCallId\x12\x19\n\x05\x61llow\x18\x03 \x01(\x08H\x00R\x05\x61llow\x88\x01\x01\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\x12\x14\n\x05\x61\x63tor\x18\x05 \x01(\tR\x05\x61\x63tor\x12%\n\x0e\x61rguments_json\x18\x06 \x01(\tR\rargumentsJsonB\x08\n\x06_allow\"I\n\x17\x43onfirmToolCallResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07sessionB>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\"turnkeep/v1/control_requests.proto\x12\x0bturnkeep.v1\x1a\x1aturnkeep/v1/sessions.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"-\n\x0cPauseRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\"?\n\rPauseResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"M\n\rResumeRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x1d\n\nrequest_id\x18\x02 \x01(\tR\trequestId\"@\n\x0eResumeResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"\xa9\x01\n\x10InterruptRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n\x07turn_id\x18\x02 \x01(\tR\x06turnId\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1d\n\nrequest_id\x18\x04 \x01(\tR\trequestId\x12&\n\x0fturn_request_id\x18\x05 \x01(\tR\rturnRequestId\"5\n\x11InterruptResponse\x12 \n\x0binterrupted\x18\x01 \x01(\x08R\x0binterrupted\"\x95\x01\n\x13\x41\x62ortAttemptRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12.\n\x07\x61ttempt\x18\x02 \x01(\x0b\x32\x14.turnkeep.v1.AttemptR\x07\x61ttempt\x12\x17\n\x07turn_id\x18\x03 \x01(\tR\x06turnId\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\"0\n\x14\x41\x62ortAttemptResponse\x12\x18\n\x07\x61\x62orted\x18\x01 \x01(\x08R\x07\x61\x62orted\",\n\x0bStopRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\">\n\x0cStopResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"\x90\x01\n\x17SubmitToolResultRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12\x31\n\x07results\x18\x02 \x03(\x0b\x32\x17.turnkeep.v1.ToolResultR\x07results\x12#\n\rpayloads_json\x18\x03 \x03(\tR\x0cpayloadsJson\"J\n\x18SubmitToolResultResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07session\"\xd3\x01\n\x16\x43onfirmToolCallRequest\x12\x1d\n\nsession_id\x18\x01 \x01(\tR\tsessionId\x12 \n\x0ctool_call_id\x18\x02 \x01(\tR\ntoolCallId\x12\x19\n\x05\x61llow\x18\x03 \x01(\x08H\x00R\x05\x61llow\x88\x01\x01\x12\x16\n\x06reason\x18\x04 \x01(\tR\x06reason\x12\x14\n\x05\x61\x63tor\x18\x05 \x01(\tR\x05\x61\x63tor\x12%\n\x0e\x61rguments_json\x18\x06 \x01(\tR\rargumentsJsonB\x08\n\x06_allow\"I\n\x17\x43onfirmToolCallResponse\x12.\n\x07session\x18\x01 \x01(\x0b\x32\x14.turnkeep.v1.SessionR\x07sessionB>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,23 +44,23 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RESUMERESPONSE']._serialized_start=320
   _globals['_RESUMERESPONSE']._serialized_end=384
   _globals['_INTERRUPTREQUEST']._serialized_start=387
-  _globals['_INTERRUPTREQUEST']._serialized_end=516
-  _globals['_INTERRUPTRESPONSE']._serialized_start=518
-  _globals['_INTERRUPTRESPONSE']._serialized_end=571
-  _globals['_ABORTATTEMPTREQUEST']._serialized_start=574
-  _globals['_ABORTATTEMPTREQUEST']._serialized_end=723
-  _globals['_ABORTATTEMPTRESPONSE']._serialized_start=725
-  _globals['_ABORTATTEMPTRESPONSE']._serialized_end=773
-  _globals['_STOPREQUEST']._serialized_start=775
-  _globals['_STOPREQUEST']._serialized_end=819
-  _globals['_STOPRESPONSE']._serialized_start=821
-  _globals['_STOPRESPONSE']._serialized_end=883
-  _globals['_SUBMITTOOLRESULTREQUEST']._serialized_start=886
-  _globals['_SUBMITTOOLRESULTREQUEST']._serialized_end=1030
-  _globals['_SUBMITTOOLRESULTRESPONSE']._serialized_start=1032
-  _globals['_SUBMITTOOLRESULTRESPONSE']._serialized_end=1106
-  _globals['_CONFIRMTOOLCALLREQUEST']._serialized_start=1109
-  _globals['_CONFIRMTOOLCALLREQUEST']._serialized_end=1320
-  _globals['_CONFIRMTOOLCALLRESPONSE']._serialized_start=1322
-  _globals['_CONFIRMTOOLCALLRESPONSE']._serialized_end=1395
+  _globals['_INTERRUPTREQUEST']._serialized_end=556
+  _globals['_INTERRUPTRESPONSE']._serialized_start=558
+  _globals['_INTERRUPTRESPONSE']._serialized_end=611
+  _globals['_ABORTATTEMPTREQUEST']._serialized_start=614
+  _globals['_ABORTATTEMPTREQUEST']._serialized_end=763
+  _globals['_ABORTATTEMPTRESPONSE']._serialized_start=765
+  _globals['_ABORTATTEMPTRESPONSE']._serialized_end=813
+  _globals['_STOPREQUEST']._serialized_start=815
+  _globals['_STOPREQUEST']._serialized_end=859
+  _globals['_STOPRESPONSE']._serialized_start=861
+  _globals['_STOPRESPONSE']._serialized_end=923
+  _globals['_SUBMITTOOLRESULTREQUEST']._serialized_start=926
+  _globals['_SUBMITTOOLRESULTREQUEST']._serialized_end=1070
+  _globals['_SUBMITTOOLRESULTRESPONSE']._serialized_start=1072
+  _globals['_SUBMITTOOLRESULTRESPONSE']._serialized_end=1146
+  _globals['_CONFIRMTOOLCALLREQUEST']._serialized_start=1149
+  _globals['_CONFIRMTOOLCALLREQUEST']._serialized_end=1360
+  _globals['_CONFIRMTOOLCALLRESPONSE']._serialized_start=1362
+  _globals['_CONFIRMTOOLCALLRESPONSE']._serialized_end=1435
 # @@protoc_insertion_point(module_scope)

@@ -127,14 +127,19 @@ class InterruptRequest(_message.Message):
     TURN_ID_FIELD_NUMBER: _builtins.int
     REASON_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    TURN_REQUEST_ID_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
-    """The session. Required."""
+    """The session. Required, unless `turn_request_id` is set."""
     turn_id: _builtins.str
     """Exactly this turn, active or queued. Empty is whichever is active or, with none, first in the queue."""
     reason: _builtins.str
     """Kept as the result's `interrupt_reason`. May be empty."""
     request_id: _builtins.str
     """Makes a retry safe: a repeat gives the first answer and never ends a later turn. May be empty."""
+    turn_request_id: _builtins.str
+    """Instead of `session_id` and `turn_id`: the `request_id` that the turn was started with. If no turn has been
+    admitted with it, nothing is interrupted.
+    """
     def __init__(
         self,
         *,
@@ -142,10 +147,11 @@ class InterruptRequest(_message.Message):
         turn_id: _builtins.str = ...,
         reason: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        turn_request_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "request_id", b"request_id", "session_id", b"session_id", "turn_id", b"turn_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["reason", b"reason", "request_id", b"request_id", "session_id", b"session_id", "turn_id", b"turn_id", "turn_request_id", b"turn_request_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -31,10 +31,18 @@ async def resume(services: Services, request: v1.ResumeRequest, rpc: Rpc) -> v1.
 async def interrupt(
     services: Services, request: v1.InterruptRequest, rpc: Rpc
 ) -> v1.InterruptResponse:
+    session_id, turn_id = request.session_id, request.turn_id
+    if started_with := fields.identifier("turn_request_id", request.turn_request_id):
+        if session_id or turn_id:
+            raise invalid("turn_request_id", "goes with neither session_id nor turn_id")
+        turn = await services.sessions.queries.turn_for_request(rpc.caller(started_with))
+        if turn is None:
+            return v1.InterruptResponse()
+        session_id, turn_id = turn
     interrupted = await services.sessions.commands.interrupt(
         rpc.caller(request.request_id),
-        fields.session_id(request.session_id),
-        fields.identifier("turn_id", request.turn_id),
+        fields.session_id(session_id),
+        fields.identifier("turn_id", turn_id),
         fields.text("reason", request.reason, limits.REASON_BYTES),
     )
     return v1.InterruptResponse(interrupted=interrupted)

@@ -25,6 +25,7 @@ async def wait(services: Services, request: v1.WaitRequest, rpc: Rpc) -> v1.Wait
         fields.session_id(request.session_id),
         fields.identifier("turn_id", request.turn_id),
         fields.not_negative("after_sequence", request.after_sequence),
+        immediate=request.immediate,
     )
     return v1.WaitResponse(result=result)
 

@@ -1,10 +1,12 @@
 """The RPCs that admit messages, and those that make sessions."""
 
+import contextlib
 import functools
 from collections.abc import Awaitable, Sequence
 
 from turnkeep import v1
 from turnkeep_server.api.access.rpc import Rpc
+from turnkeep_server.api.call import Enough
 from turnkeep_server.api.checks import fields
 from turnkeep_server.api.checks.configs import check_config
 from turnkeep_server.api.handlers.reads import event_sender
@@ -49,7 +51,8 @@ async def run_stream(services: Services, request: v1.RunStreamRequest, rpc: Rpc)
         async with sessions.commands.interrupting_on_cancel(
             rpc.caller(), admission, unless=lambda: rpc.token_expired
         ) as turn:
-            await stream(turn)
+            with contextlib.suppress(Enough):
+                await stream(turn)
     else:
         with await admission as turn:
             await stream(turn)

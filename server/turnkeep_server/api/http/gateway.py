@@ -11,6 +11,7 @@ from turnkeep_server.api.access.identity import Identity
 from turnkeep_server.api.access.lanes import Lane
 from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.api.access.rules import Rule
+from turnkeep_server.api.call import Enough as Enough
 from turnkeep_server.api.call import Metadata
 from turnkeep_server.api.http.exchange import Exchange
 from turnkeep_server.api.invoke import Invoker
@@ -77,10 +78,6 @@ class Gateway:
     def _let_body_go(self) -> None:
         if self._reading is not None:
             self._reading.share.release()
-
-
-class Enough(Exception):
-    """A translator has read all that it needs of a stream."""
 
 
 class _Call:

@@ -16,6 +16,12 @@ class EventStream:
         heading = b"event: %b\n" % name.encode() if name else b""
         await self._write(b"%bdata: %b\n\n" % (heading, msgspec.json.encode(data)))
 
+    async def mark(self, event_id: str, retry_seconds: int) -> None:
+        """Gives a client that loses the stream its `Last-Event-ID`, and when to come back."""
+        await self._write(
+            b"id: %b\nretry: %d\ndata: \n\n" % (event_id.encode(), retry_seconds * 1000)
+        )
+
     async def keep_alive(self) -> None:
         await self._write(b": \n\n")
 

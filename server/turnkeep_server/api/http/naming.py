@@ -1,0 +1,16 @@
+"""How a protocol's one name for a conversation names a session: by its id, or else by a key."""
+
+import re
+from typing import TypedDict
+
+_SESSION_ID = re.compile(r"ses_[0-9a-f]+")
+
+
+class SessionName(TypedDict, total=False):
+    session_id: str
+    session_key: str
+
+
+def session_named(name: str) -> SessionName:
+    """Fields for a request. An id must exist, and a key makes its session on first use."""
+    return {"session_id": name} if _SESSION_ID.fullmatch(name) else {"session_key": name}
