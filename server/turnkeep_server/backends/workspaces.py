@@ -174,7 +174,9 @@ class Workspaces:
         if not (folder / RECORD).is_dir():
             return None
         install = install_of(["git"], self._search_path)
-        grants = Grants(folder / "work", folder / RECORD, read=install, writes_work=False)
+        grants = Grants(
+            folder / "work", folder / RECORD, read=install, writes_work=False, is_minimal=True
+        )
         with _as_workspace_failure("cannot make the patch"):
             try:
                 async with (

@@ -29,6 +29,7 @@ class Grants:
     hosts: tuple[str, ...] = ()
     models: tuple[ModelRoute, ...] = ()
     writes_work: bool = True
+    is_minimal: bool = False  # No proxy, and of /etc only what loads a program. It starts sooner.
     # HTTPS_PROXY and the like, if its traffic is to go on by another proxy than the server's.
     onward: Mapping[str, str] = field(default_factory=dict, repr=False)
 

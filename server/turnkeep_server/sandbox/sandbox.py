@@ -99,7 +99,7 @@ class Sandbox:
     @contextlib.asynccontextmanager
     async def _box(self, kind: Kind, grants: Grants) -> AsyncIterator[Box]:
         box = await despite_cancellation(asyncio.to_thread(self._plan, kind, grants))
-        if box._confinement is None:
+        if box._confinement is None or grants.is_minimal:
             yield box
             return
         proxy = Proxy(grants, grants.onward or self._environ)

@@ -19,6 +19,7 @@ _SETTINGS = re.compile(
     r"|os-release|passwd|perl|protocols|python3.*|services|shells|terminfo|timezone"
     r"|claude-code|codex|gemini-cli"  # The policies that an administrator sets for the CLIs.
 )
+_LOADER = re.compile(r"alternatives|ld\.so\.cache|ld-musl.*")
 _CERTIFICATES = (
     *("/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/ssl/openssl.cnf"),
     *("/etc/pki/ca-trust", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem"),
@@ -38,8 +39,9 @@ class View:
 
 
 def view_of(grants: Grants, private: Iterable[str]) -> View:
-    settings = [f"/etc/{name}" for name in os.listdir("/etc") if _SETTINGS.fullmatch(name)]
-    wanted = dict.fromkeys([*_PROGRAMS, *settings, *_CERTIFICATES, *grants.read], False)
+    names, certificates = (_LOADER, ()) if grants.is_minimal else (_SETTINGS, _CERTIFICATES)
+    settings = [f"/etc/{name}" for name in os.listdir("/etc") if names.fullmatch(name)]
+    wanted = dict.fromkeys([*_PROGRAMS, *settings, *certificates, *grants.read], False)
     wanted |= {str(grants.work): grants.writes_work, str(grants.state): True}
     wanted |= dict.fromkeys(grants.write, True)
     writable = [os.path.realpath(path) for path, writes in wanted.items() if writes]
