@@ -21,6 +21,7 @@ async def test_a_coding_task_from_question_to_patch(name, serve, model, workspac
     api = server.api
     (listed,) = [each for each in (await api.ListBackends()).backends if each.name == name]
     assert (listed.available, listed.version, listed.local_cli) == (True, cli.version, True)
+    assert (listed.detail, model.requests) == ("", [])  # A probe spends no tokens.
 
     config = v1.AgentConfig(backend=name, workspace={"name": "shop"}, model=cli.model_name)
     session_id = (await api.CreateSession(config=config)).session.session_id

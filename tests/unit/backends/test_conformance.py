@@ -55,12 +55,6 @@ def only(name):
     return pytest.mark.parametrize("cli", [name], indirect=True)
 
 
-async def test_detect_gives_the_version_and_spends_no_tokens(cli, configure, model):
-    found = await configure(cli.toml(), cli.environ).get(cli.name).detect()
-    assert (found.available, found.version, found.detail) == (True, cli.version, "")
-    assert model.requests == []
-
-
 async def test_detect_says_how_to_log_in(cli, configure):
     found = await configure(cli.toml(pass_env=[]), cli.environ).get(cli.name).detect()
     assert (found.available, found.failure) == (False, Failure.AUTHENTICATION)
