@@ -12,6 +12,7 @@ from turnkeep_server.api.handlers import workers
 from turnkeep_server.api.http import connection as http_connection
 from turnkeep_server.api.http import decoding
 from turnkeep_server.api.http import server as http_server
+from turnkeep_server.api.http.chats import history as chat_history
 from turnkeep_server.base import limits
 from turnkeep_server.config import access, owners
 from turnkeep_server.config.providers import ProviderConfig
@@ -198,6 +199,7 @@ FIGURES = {
     "A fetch of keys": [jwks.FETCH_SECONDS, jwks.DOCUMENT_BYTES],
     "Verified JWTs kept in memory": [jwts.VERIFIED_KEPT],
     "A certificate or key file": [certificates.FILE_BYTES],
+    "The history that a chat front end is given": [chat_history.HISTORY_BYTES],
     "HTTP connections": [http_server.MOST_CONNECTIONS],
     "An HTTP request's headers": [limits.HEADER_BYTES, http_connection.IDLE_SECONDS],
     "Commas and opening brackets in a JSON body": [decoding.MOST_MARKS],

@@ -5,7 +5,7 @@ import pytest
 @pytest.fixture
 async def serve_http(serve):
     """As `serve`, with the HTTP port open at `server.url`."""
-    return lambda toml="", **options: serve(toml, http_listen="127.0.0.1:0", **options)
+    return lambda toml="", **options: serve(toml, **{"http_listen": "127.0.0.1:0"} | options)
 
 
 @pytest.fixture

@@ -22,7 +22,10 @@ log = structlog.get_logger()
 Serve = Callable[[Exchange, Gateway], Awaitable[None]]
 
 # By a path's first part, the module whose `serve` answers it. Each is imported on its first use.
-_PROTOCOLS: dict[str, str] = {}
+_PROTOCOLS = {
+    "ag-ui": "ag_ui",
+    "ai-sdk": "ai_sdk",
+}
 
 
 class App:

@@ -1,0 +1,61 @@
+import functools
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.outside import TOOLS, missing
+
+
+@pytest.fixture(scope="session")
+def project(tmp_path_factory):
+    """A folder with this one's scripts, and the packages that they import."""
+    if not (packages := TOOLS / "pages" / "node_modules").exists():
+        missing(
+            f"the front ends' packages are not in {TOOLS}; scripts/install-test-tools adds them"
+        )
+    folder = tmp_path_factory.mktemp("pages")
+    shutil.copytree(Path(__file__).parent / "npm", folder, dirs_exist_ok=True)
+    (folder / "node_modules").symlink_to(packages)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def puppets(project):
+    """The address of one Node process, in which the real clients do as the tests say."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["node", "puppets.js"], cwd=project, text=True, **pipes) as node:
+        yield node.stdout.readline().strip()
+
+
+class Page:
+    """Each method is that of the page in Node, and gives what the page then shows."""
+
+    def __init__(self, http, url):
+        self._http, self._url = http, url
+
+    def __getattr__(self, method):
+        return functools.partial(self._call, method)
+
+    async def _call(self, method, *arguments):
+        response = await self._http.post(f"{self._url}/{method}", json=arguments)
+        assert response.status == 200, await response.text()
+        return await response.json()
+
+
+@pytest.fixture(params=["ag-ui", "ai 6", "ai 7"])
+def client(request):
+    return request.param
+
+
+@pytest.fixture
+def open_page(puppets, http, client):
+    """Opens a page that knows nothing but its chat's id, as after a refresh."""
+
+    async def open_page(server, agent="default", chat="a chat/é", **options):
+        url = f"{server.url}/{'ag-ui' if client == 'ag-ui' else 'ai-sdk'}/{agent}"
+        response = await http.post(f"{puppets}/new/{client}", json=[url, chat, options])
+        return Page(http, f"{puppets}/{await response.json()}")
+
+    return open_page
