@@ -284,7 +284,7 @@ class Parts:
         endings = PendingEndings(trees, engine, background)
         policy = ConfigPolicy(self.allowances.check, self._checker.check, self.spending.check)
         views = Views(self._config.store.retention)
-        screening = Screening(store, engine, self._guards)
+        screening = Screening(store, engine, self._guards, self.user_quotas)
         intake = Intake(
             store,
             trees,
@@ -300,9 +300,17 @@ class Parts:
             intake,
             TurnRetries(store, engine, intake),
             Creation(
-                store, self.leases, engine, self.creator, self.memory.work, policy, views, screening
+                store,
+                self.leases,
+                engine,
+                self.creator,
+                self.memory.work,
+                policy,
+                views,
+                screening,
+                self.user_quotas,
             ),
-            Commands(store, engine, endings, self.releases, background, views),
+            Commands(store, engine, endings, self.releases, background, views, self.user_quotas),
             Queries(store, engine, views, TurnListing(store, background)),
             Streams(store, trees, engine, self.mirror.follow if self.mirror else lambda _: None),
             WorkerQueues(store, trees, engine, background, self.queue_notices),

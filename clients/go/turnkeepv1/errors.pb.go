@@ -151,6 +151,8 @@ const (
 	ErrorReason_ERROR_REASON_USER_TURN_LIMIT ErrorReason = 88
 	// RESOURCE_EXHAUSTED, or a failed turn: the end user has used its `user_tokens_per_day`, until midnight UTC.
 	ErrorReason_ERROR_REASON_USER_TOKEN_LIMIT ErrorReason = 89
+	// RESOURCE_EXHAUSTED: the end user has `user_max_sessions` sessions, or has stored its `user_bytes_per_day`.
+	ErrorReason_ERROR_REASON_USER_STORAGE_LIMIT ErrorReason = 98
 	// UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
 	// `request_id`.
 	ErrorReason_ERROR_REASON_STORE_UNAVAILABLE ErrorReason = 90
@@ -269,6 +271,7 @@ var (
 		87:  "ERROR_REASON_SCHEDULE_LIMIT",
 		88:  "ERROR_REASON_USER_TURN_LIMIT",
 		89:  "ERROR_REASON_USER_TOKEN_LIMIT",
+		98:  "ERROR_REASON_USER_STORAGE_LIMIT",
 		90:  "ERROR_REASON_STORE_UNAVAILABLE",
 		91:  "ERROR_REASON_SERVER_DRAINING",
 		92:  "ERROR_REASON_SESSION_TOO_NEW",
@@ -356,6 +359,7 @@ var (
 		"ERROR_REASON_SCHEDULE_LIMIT":           87,
 		"ERROR_REASON_USER_TURN_LIMIT":          88,
 		"ERROR_REASON_USER_TOKEN_LIMIT":         89,
+		"ERROR_REASON_USER_STORAGE_LIMIT":       98,
 		"ERROR_REASON_STORE_UNAVAILABLE":        90,
 		"ERROR_REASON_SERVER_DRAINING":          91,
 		"ERROR_REASON_SESSION_TOO_NEW":          92,
@@ -483,7 +487,7 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"AgentError\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.turnkeep.v1.ErrorReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\x9d\x17\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xc2\x17\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1e\n" +
@@ -546,7 +550,8 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"\x19ERROR_REASON_STREAM_LIMIT\x10V\x12\x1f\n" +
 	"\x1bERROR_REASON_SCHEDULE_LIMIT\x10W\x12 \n" +
 	"\x1cERROR_REASON_USER_TURN_LIMIT\x10X\x12!\n" +
-	"\x1dERROR_REASON_USER_TOKEN_LIMIT\x10Y\x12\"\n" +
+	"\x1dERROR_REASON_USER_TOKEN_LIMIT\x10Y\x12#\n" +
+	"\x1fERROR_REASON_USER_STORAGE_LIMIT\x10b\x12\"\n" +
 	"\x1eERROR_REASON_STORE_UNAVAILABLE\x10Z\x12 \n" +
 	"\x1cERROR_REASON_SERVER_DRAINING\x10[\x12 \n" +
 	"\x1cERROR_REASON_SESSION_TOO_NEW\x10\\\x12#\n" +

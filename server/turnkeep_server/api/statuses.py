@@ -21,8 +21,8 @@ _REASONS = {
     code_pb2.OUT_OF_RANGE: range(70, 71),
     code_pb2.UNAUTHENTICATED: range(71, 76),
     code_pb2.PERMISSION_DENIED: range(76, 80),
-    code_pb2.RESOURCE_EXHAUSTED: range(80, 90),
-    code_pb2.UNAVAILABLE: range(90, 99),
+    code_pb2.RESOURCE_EXHAUSTED: (*range(80, 90), 98),
+    code_pb2.UNAVAILABLE: range(90, 98),
 }
 
 

@@ -2,12 +2,15 @@
 
 from msgspec.structs import asdict, replace
 
+from turnkeep_server.base.limits import MIB
 from turnkeep_server.config.schema import Config, LimitsConfig
 
 _DEFAULTS = LimitsConfig(
     max_queued_turns=100_000,
     user_max_running_turns=4,
     user_tokens_per_day=1_000_000,
+    user_bytes_per_day=256 * MIB,
+    user_max_sessions=10_000,
     user_requests_per_second=20,
     user_max_open_calls=32,
 )

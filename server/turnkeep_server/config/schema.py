@@ -188,6 +188,8 @@ class LimitsConfig(Section, frozen=True):
     # For each of its end users, in what they do with the scope `chat`.
     user_max_running_turns: Positive | None = None
     user_tokens_per_day: Count | None = None
+    user_bytes_per_day: Count | None = None
+    user_max_sessions: Positive | None = None
     user_requests_per_second: Annotated[float, msgspec.Meta(ge=0.001, le=1e6)] | None = None
     user_max_open_calls: Positive | None = None
 

@@ -69,7 +69,9 @@ class NewTree:
         head, wake_time = heads.after(self.change, self._head, self._store.replica, "")
         new = NewSession.of(state.origin)
         append = self._take_piece(views.summary_of(state), state.state_time, new)
-        await self._store.commit(Commit(head, [append], wake_time, receipt))
+        await self._store.commit(
+            Commit(head, [append], wake_time, receipt, tallies=self.change.tallies)
+        )
 
     def _take_piece(self, summary: v1.Session, state_time: int, new: NewSession | None) -> Append:
         edit, state = self._edit, self._edit.state

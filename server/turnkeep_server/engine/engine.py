@@ -37,6 +37,7 @@ class Command(Generic[T]):
     decide: Callable[[Change], T]  # It may be called several times, so it changes nothing else.
     receipt: Callable[[T], Receipt] | None = None  # Stored with the change, for its `request_id`.
     may_revoke: bool = False  # Takes the tree from a holder that has stopped answering.
+    check: Callable[[Change], None] | None = None  # Sees the whole change, and may refuse it.
 
 
 class _Unconfirmed(Exception):
@@ -213,4 +214,6 @@ def _decide(live: LiveTree, change: Change, command: Command[T]) -> T:
         work.recover(change, live.head.crashes)
     outcome = command.decide(change)
     progress.advance(change, change.root)
+    if command.check is not None:
+        command.check(change)
     return outcome

@@ -20,6 +20,7 @@ from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.job import outlasting_trouble
 from turnkeep_server.engine.loading import Unreadable
 from turnkeep_server.engine.releases import Releases
+from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.sessions.intake import Admitted
 from turnkeep_server.sessions.request_ids import Caller, fingerprint, once, require_same
 from turnkeep_server.sessions.views import Views
@@ -38,6 +39,7 @@ class Commands:
     _releases: Releases
     _background: Background
     _views: Views
+    _users: UserQuotas
 
     async def apply(
         self,
@@ -49,7 +51,9 @@ class Commands:
         """Applies one of the core's rules. Gives its outcome, and the session afterwards."""
         command = Command(lambda change: rule(change, change.commanded(session_id)), receipt)
         async with self._engine.opened(caller.owner, session_id, current=False) as live:
-            outcome = await self._engine.run(live, command)
+            outcome = await self._users.run(
+                self._engine, live, command, caller.owner, caller.user_id
+            )
             await self._endings.wait(live)
             return outcome, self._views.of(live, session_id)
 
@@ -87,7 +91,7 @@ class Commands:
     async def release(self, caller: Caller, session_id: str) -> bool:
         async def stop_and_delete() -> bool:
             try:
-                await self.apply(caller, session_id, control.stop)
+                await self.apply(Caller(caller.owner), session_id, control.stop)
             except Refusal as refusal:
                 # Neither a full disk nor a damaged log may stand in the way of a release.
                 is_damaged = isinstance(refusal, Unreadable)

@@ -2,16 +2,19 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from turnkeep import v1
 from turnkeep_server.base.errors import draining
 from turnkeep_server.base.slices import in_slices
+from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.rules import admission, end_users, guarding, imports, merging, updates
 from turnkeep_server.engine.creating import PIECE_BYTES, Creator, NewTree
 from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.leases import Leases
 from turnkeep_server.engine.memory import Claim, Pool
+from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.sessions.forking import ForkSource
 from turnkeep_server.sessions.ids import new_id
 from turnkeep_server.sessions.intake import Target
@@ -36,6 +39,7 @@ class Creation:
     _policy: ConfigPolicy
     _views: Views
     _screening: Screening
+    _users: UserQuotas
 
     async def create(
         self,
@@ -101,15 +105,12 @@ class Creation:
                 async with self._engine.opened(caller.owner, existing) as live:
                     updates.check_user(live.tree.root, target.user_id)
                     if caller.request_id:
-                        await self._engine.run(live, Command(lambda _: None, lambda _: receipt))
+                        keep = Command(lambda _: None, lambda _: receipt)
+                        await self._users.run(
+                            self._engine, live, keep, caller.owner, caller.user_id
+                        )
                     return self._views.of(live, existing)
-            with Claim(self._memory, caller.owner) as claim:
-                made = await self._creator.create(
-                    receipt.session_id,
-                    lambda tree: build(tree, claim),
-                    receipt if caller.request_id else None,
-                )
-            return self._views.of_state(made)
+            return self._views.of_state(await self._store_new(caller, receipt, build))
 
         async def repeat(receipt: Receipt) -> v1.Session:
             require_same(receipt, receipt.digest == digest)
@@ -117,6 +118,20 @@ class Creation:
                 return self._views.of(live, receipt.session_id)
 
         return await once(self._store, caller, first, repeat)
+
+    async def _store_new(self, caller: Caller, receipt: Receipt, build: Build) -> SessionState:
+        owner, user_id, session_id = caller.owner, caller.user_id, receipt.session_id
+
+        async def build_within_limits(tree: NewTree) -> None:
+            await build(tree, claim)
+            if room is not None:
+                room.take(tree.change, bool(caller.request_id))
+
+        limited = self._users.room(owner, user_id, session_id, is_new=True) if user_id else None
+        async with limited or nullcontext() as room:
+            with Claim(self._memory, owner) as claim:
+                kept = receipt if caller.request_id else None
+                return await self._creator.create(session_id, build_within_limits, kept)
 
 
 def _memory_for(largest_item: int) -> int:

@@ -1,7 +1,7 @@
 """Admits messages, each exactly once however often it is retried."""
 
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
 from turnkeep import v1
@@ -33,8 +33,6 @@ from turnkeep_server.sessions.screening import Screening
 from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Origin
-
-_NO_LIMIT = nullcontext()
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,8 +141,6 @@ class Intake:
                     if passed
                     else admission.admit(change, session, whole)
                 )
-                if check_turn is not None:
-                    check_turn(session, message.turn_id)
                 own = (each.event for each in change.records() if each.event.turn_id == turn_id)
                 answers = (event for event in own if event.user_message.tool_call_id)
                 return turn_id, session.sequence, next((each.sequence for each in answers), 0)
@@ -155,9 +151,9 @@ class Intake:
                 return Receipt(caller.request_id, digest, session_id, place)
 
             command = Command(decide, receipt if caller.request_id else None)
-            room = self._users.admitting(caller.owner, user.id, session_id) if user else _NO_LIMIT
-            async with room as check_turn:
-                outcome = await self._engine.run(live, command)
+            outcome = await self._users.run(
+                self._engine, live, command, caller.owner, caller.user_id
+            )
             self._endings.follow(live)
             return self._admitted(live, session_id, *outcome)
 

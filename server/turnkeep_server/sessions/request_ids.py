@@ -22,6 +22,10 @@ class Caller:
     request_id: str = ""
     user: EndUser | None = None  # If the caller is one.
 
+    @property
+    def user_id(self) -> str:
+        return self.user.id if self.user else ""
+
 
 class ConfigMoved(Refusal):
     """The config that a request was merged into, and checked with, is no longer the session's."""

@@ -16,6 +16,7 @@ from turnkeep_server.core.rules.guarding import INPUT
 from turnkeep_server.engine.blobs import read_blob
 from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.guards import calls, inputs
 from turnkeep_server.guards.screen import Blocked, Guards, Screen
 from turnkeep_server.sessions.request_ids import ConfigMoved
@@ -44,6 +45,7 @@ class Screening:
     _store: Store
     _engine: Engine
     _guards: Guards
+    _users: UserQuotas
 
     @property
     def is_needed(self) -> bool:
@@ -64,7 +66,7 @@ class Screening:
             text, files = await self._passed(screen, live, message.text, message.attachments)
         except Blocked as block:
             if exists and (not message.sender or MESSAGE_PEER in session.config.tools):
-                await self._record_block(live, session_id, screen)
+                await self._record_block(live, session_id, screen, message.from_user)
             raise block.as_refusal("the message") from None
         return PassedMessage(replace(message, text=text, attachments=files), screen)
 
@@ -80,7 +82,7 @@ class Screening:
             raise block.as_refusal("the message") from None
 
     async def results(
-        self, owner: str, session_id: str, results: Sequence[v1.ToolResult]
+        self, owner: str, session_id: str, results: Sequence[v1.ToolResult], from_user: bool
     ) -> dict[str, answers.Guarded]:
         """By call id, those that a user may have written, as the input guards leave those."""
         passed = {}
@@ -93,7 +95,7 @@ class Screening:
                 try:
                     text, files = await self._passed(screen, live, given.content, given.attachments)
                 except Blocked as block:
-                    await self._record_block(live, session_id, screen)
+                    await self._record_block(live, session_id, screen, from_user)
                     raise block.as_refusal("the answer") from None
                 passed[given.tool_call_id] = answers.Guarded(text, screen.verdicts, files)
         return passed
@@ -135,12 +137,15 @@ class Screening:
         read = partial(read_blob, self._store, live, screen.context.session_id)
         return await screen.text(INPUT, text), await inputs.passed_attachments(screen, files, read)
 
-    async def _record_block(self, live: LiveTree, session_id: str, screen: Screen) -> None:
+    async def _record_block(
+        self, live: LiveTree, session_id: str, screen: Screen, from_user: bool = False
+    ) -> None:
         def decide(change: Change) -> None:
             if not (session := change.commanded(session_id)).stopped:
                 guarding.record(change, session, "", screen.verdicts)
 
-        await self._engine.run(live, Command(decide))
+        user_id = screen.context.user_id if from_user else ""
+        await self._users.run(self._engine, live, Command(decide), live.head.owner, user_id)
 
 
 def _joined(session: SessionState, message: Incoming) -> Turn | None:

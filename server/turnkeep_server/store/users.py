@@ -43,6 +43,12 @@ class Users:
         )
         return int(count)
 
+    async def sessions(self, owner: str, user_id: str) -> int:
+        """How many root sessions the user has."""
+        sql = """SELECT count(*) FROM $schema.sessions
+            WHERE owner = $1 AND user_id = $2 AND user_id <> '' AND parent_id = '' """
+        return int((await self._fetch(sql, owner, user_id))[0][0])
+
     async def has_session(self, owner: str, user_id: str, session_id: str) -> bool:
         """Whether it is one of the user's root sessions."""
         sql = """SELECT 1 FROM $schema.sessions

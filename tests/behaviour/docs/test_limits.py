@@ -179,6 +179,8 @@ FIGURES = {
     "Queued turns": [owners._DEFAULTS.max_queued_turns],
     "An end user's turns under way": [owners._DEFAULTS.user_max_running_turns],
     "An end user's tokens a day": [owners._DEFAULTS.user_tokens_per_day],
+    "An end user's bytes stored a day": [owners._DEFAULTS.user_bytes_per_day],
+    "An end user's sessions": [owners._DEFAULTS.user_max_sessions],
     "An end user's calls a second": [owners._DEFAULTS.user_requests_per_second],
     "An end user's open streams": [owners._DEFAULTS.user_max_open_calls],
     "End users' requests being received": [

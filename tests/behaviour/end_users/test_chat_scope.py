@@ -7,6 +7,7 @@ import pytest
 from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from tests.behaviour.end_users.shop import TOML, busy_chat, everything_from
+from tests.behaviour.guards.sections import guard
 from tests.support.calls import kind, kinds, of_kind, read_all, read_until, refused, tool
 from tests.support.issuer import token
 from tests.support.plans import allow, children, ending, plan, use
@@ -306,3 +307,59 @@ async def test_calls_are_limited_for_each_user_and_an_interrupt_still_passes(gua
         await bo.ListSessions()
     assert (await bo.Interrupt(session_id=started.session_id)).interrupted
     await cy.ListSessions()
+
+
+async def test_sessions_that_wait_cannot_all_be_woken_past_the_limit(guarded, model):
+    server = await guarded(TOML + "[owners.acme.limits]\nuser_max_running_turns = 2")
+    ana = await end_user(server, "ana", **SUPPORT)
+    asked = await ana.run(plan(use("ask_user", question="Size?")))
+    called = await ana.run(plan(use("locate")))
+    await ana.Start(task="behind it", session_id=called.session_id)
+    held = [await ana.Start(task="hold a") for _ in range(2)]
+    for wake in (
+        lambda: ana.run("42", session_id=asked.session_id),
+        lambda: ana.answer(called.session_id, called.pending_tool_calls[0]),
+        lambda: ana.Interrupt(session_id=called.session_id, turn_id=called.turn_id),
+    ):
+        with refused("RESOURCE_EXHAUSTED", "USER_TURN_LIMIT"):
+            await wake()
+    assert (await ana.Interrupt(session_id=held[0].session_id)).interrupted
+    assert (await ana.run("42", session_id=asked.session_id)).output == "42"
+
+
+async def test_what_a_user_stores_is_limited_however_it_comes(guarded, either_store):
+    limits = "[owners.acme.limits]\nuser_max_sessions = 3\nuser_bytes_per_day = 50000\n"
+    server = await guarded(TOML + limits + guard("input"), store=either_store)
+    ana, bo = [await end_user(server, name, **SUPPORT) for name in ("ana", "bo")]
+    waiting = await ana.run(plan(use("locate")), session_key="k", request_id="first")
+    held, spare = await ana.Start(task="hold a"), (await ana.CreateSession()).session
+    for make in (ana.run, ana.CreateSession):
+        with refused("RESOURCE_EXHAUSTED", "USER_STORAGE_LIMIT"):
+            await make()
+    await ana.ReleaseSession(session_id=spare.session_id)
+    file = {"media_type": "text/plain", "data": b"x" * 50_000}
+    last = await ana.run(attachments=[file])
+    await ana.ReleaseSession(session_id=last.session_id)
+
+    session_id = waiting.session_id
+    for write in (
+        ana.CreateSession,
+        lambda: ana.CreateSession(session_key="k", request_id="new"),
+        lambda: ana.run(session_id=session_id),
+        lambda: ana.run("FORBIDDEN", session_id=session_id),
+        lambda: ana.answer(session_id, waiting.pending_tool_calls[0]),
+        lambda: ana.answer(session_id, waiting.pending_tool_calls[0], "FORBIDDEN"),
+        lambda: ana.UpdateSession(session_id=session_id, title="More"),
+    ):
+        with refused("RESOURCE_EXHAUSTED", "USER_STORAGE_LIMIT"):
+            await write()
+    assert await ana.run(plan(use("locate")), session_key="k", request_id="first") == waiting
+    assert (await ana.Interrupt(session_id=held.session_id, request_id="stop")).interrupted
+    assert (await ana.ReleaseSession(session_id=session_id)).released
+    assert (await tenant(server, "acme").run(user_id="ana")).done
+
+    # A session that is made counts too, and so does each request id.
+    await bo.CreateSession(session_key="k")
+    with refused("RESOURCE_EXHAUSTED", "USER_STORAGE_LIMIT"):
+        for number in range(49):
+            await bo.CreateSession(session_key="k", request_id=str(number))

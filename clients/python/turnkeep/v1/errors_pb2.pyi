@@ -147,6 +147,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """RESOURCE_EXHAUSTED: the end user has `user_max_running_turns` turns running or queued."""
     ERROR_REASON_USER_TOKEN_LIMIT: _ErrorReason.ValueType  # 89
     """RESOURCE_EXHAUSTED, or a failed turn: the end user has used its `user_tokens_per_day`, until midnight UTC."""
+    ERROR_REASON_USER_STORAGE_LIMIT: _ErrorReason.ValueType  # 98
+    """RESOURCE_EXHAUSTED: the end user has `user_max_sessions` sessions, or has stored its `user_bytes_per_day`."""
     ERROR_REASON_STORE_UNAVAILABLE: _ErrorReason.ValueType  # 90
     """UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
     `request_id`.
@@ -335,6 +337,8 @@ ERROR_REASON_USER_TURN_LIMIT: ErrorReason.ValueType  # 88
 """RESOURCE_EXHAUSTED: the end user has `user_max_running_turns` turns running or queued."""
 ERROR_REASON_USER_TOKEN_LIMIT: ErrorReason.ValueType  # 89
 """RESOURCE_EXHAUSTED, or a failed turn: the end user has used its `user_tokens_per_day`, until midnight UTC."""
+ERROR_REASON_USER_STORAGE_LIMIT: ErrorReason.ValueType  # 98
+"""RESOURCE_EXHAUSTED: the end user has `user_max_sessions` sessions, or has stored its `user_bytes_per_day`."""
 ERROR_REASON_STORE_UNAVAILABLE: ErrorReason.ValueType  # 90
 """UNAVAILABLE: the store cannot be reached. The change may or may not have been made: retry with the same
 `request_id`.

@@ -116,13 +116,11 @@ async def submit_tool_result(
         for index, payload in enumerate(request.payloads_json)
     ]
     guarded, screening = None, services.sessions.screening
+    from_user = rpc.identity.user is not None
     if screening.is_needed:
-        guarded = await screening.results(rpc.owner, session_id, results)
+        guarded = await screening.results(rpc.owner, session_id, results, from_user)
     command = functools.partial(
-        answers.submit_results,
-        results=results,
-        guarded=guarded,
-        from_user=rpc.identity.user is not None,
+        answers.submit_results, results=results, guarded=guarded, from_user=from_user
     )
     _, session = await services.sessions.commands.apply(rpc.caller(), session_id, command)
     return v1.SubmitToolResultResponse(session=session)

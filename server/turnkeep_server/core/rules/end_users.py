@@ -6,15 +6,18 @@ from dataclasses import dataclass, replace
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, invalid, quoted, session_not_found
-from turnkeep_server.base.limits import DAY
+from turnkeep_server.base.limits import DAY, KIB, SECOND
+from turnkeep_server.core.log import lifecycle
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.log.tree import Folded
-from turnkeep_server.core.rules import merging
+from turnkeep_server.core.rules import control, merging
 from turnkeep_server.core.rules.admission import Incoming
 from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.core.rules.change import Change
 
 TALLIES = "user "  # Starts the name of every tally of an end user.
+_AT_WORK = lifecycle.GROUPS["Working"]
+_BYTES_OF_ROWS = KIB  # For what a commit stores beside its records, such as a request id.
 _CHARACTERS_PER_TOKEN = 4
 _TOKENS_FOR_BLOBS = 20_000  # For a prompt's files and long texts, whose sizes the log lacks.
 
@@ -85,12 +88,42 @@ def _check_tool_names(agents: Agents, before: v1.AgentConfig, after: v1.AgentCon
             raise invalid("config.client_tools", f"two tools are named {quoted(tool.name)}")
 
 
-def check_open_turns(session: SessionState, turn_id: str, elsewhere: int, most: int) -> None:
-    """For a session that has just admitted that turn, or else joined its message to another."""
-    own = [turn.id for turn in session.open_turns if turn.ending is None]
-    if turn_id in own and elsewhere + len(own) > most:
-        text = f"you may have {most:,} turns under way at once; wait for one, or interrupt it"
-        raise Refusal(v1.ERROR_REASON_USER_TURN_LIMIT, text, retry_after=1.0)
+@dataclass(frozen=True, slots=True)
+class Room:
+    """What a user's limits leave for one command, as the store stood just before it."""
+
+    user_id: str
+    turns: int  # For this session, besides the user's other sessions that are at work.
+    has_sessions: bool
+    has_bytes: bool
+
+    def take(self, change: Change, has_receipt: bool) -> None:
+        """Refuses the user's change unless it fits, and counts what it stores."""
+        if not self._has_turns(change):
+            text = "you have as many turns under way as you may; wait for one, or interrupt it"
+            raise Refusal(v1.ERROR_REASON_USER_TURN_LIMIT, text, retry_after=1.0)
+        if change.is_first and not self.has_sessions:
+            text = "you have as many sessions as you may; release one"
+            raise Refusal(v1.ERROR_REASON_USER_STORAGE_LIMIT, text)
+        edits = change.edits.values()
+        size = sum(len(data) for edit in edits for data in (*edit.encoded, *edit.blobs.values()))
+        if size or has_receipt:
+            if not self.has_bytes and (change.admits or not control.winds_down(change)):
+                raise spent_for_today(v1.ERROR_REASON_USER_STORAGE_LIMIT, change.now)
+            change.tallies[byte_tally(self.user_id, change.now)] += size + _BYTES_OF_ROWS
+
+    def _has_turns(self, change: Change) -> bool:
+        """A session that waits is not counted, so it needs room again to go on."""
+        was, now = SessionState("") if change.is_first else change.tree.root, change.root
+        own = {turn.id for turn in now.open_turns if turn.ending is None}
+        if change.admits and own - {turn.id for turn in was.open_turns}:
+            return len(own) <= self.turns
+        return self.turns > 0 or was.state in _AT_WORK or now.state not in _AT_WORK
+
+
+def spent_for_today(reason: v1.ErrorReason.ValueType, now: int) -> Refusal:
+    text = "you have reached your limit for today; it starts anew at midnight UTC"
+    return Refusal(reason, text, retry_after=(DAY - now % DAY) / SECOND)
 
 
 def tallies_of_day(now: int) -> str:
@@ -100,6 +133,10 @@ def tallies_of_day(now: int) -> str:
 def token_tally(user_id: str, now: int) -> str:
     """It holds only a digest of the id, since it outlives the user's erasure by up to two days."""
     return f"{tallies_of_day(now)} {hashlib.sha256(user_id.encode()).hexdigest()[:32]}"
+
+
+def byte_tally(user_id: str, now: int) -> str:
+    return f"{token_tally(user_id, now)} bytes"
 
 
 def tokens_used(change: Change) -> int:

@@ -28,6 +28,7 @@ _AS_THEY_ARE = {
     v1.ERROR_REASON_STREAM_LIMIT,
     v1.ERROR_REASON_USER_TURN_LIMIT,
     v1.ERROR_REASON_USER_TOKEN_LIMIT,
+    v1.ERROR_REASON_USER_STORAGE_LIMIT,
     v1.ERROR_REASON_SERVER_DRAINING,
 }
 # The caller can act on these, but their own messages say too much.
