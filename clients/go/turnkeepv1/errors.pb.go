@@ -106,7 +106,7 @@ const (
 	ErrorReason_ERROR_REASON_TURN_NOT_RETRYABLE ErrorReason = 47
 	// FAILED_PRECONDITION: the session does not belong to the request's `user_id`.
 	ErrorReason_ERROR_REASON_USER_MISMATCH ErrorReason = 48
-	// ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`.
+	// ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`, or its latest turn is not `after_turn_id`.
 	ErrorReason_ERROR_REASON_SESSION_BUSY ErrorReason = 50
 	// ABORTED: the session has seen a higher `dispatch_generation` for this task.
 	ErrorReason_ERROR_REASON_ATTEMPT_STALE ErrorReason = 51

@@ -274,7 +274,10 @@ type RunStreamRequest struct {
 	// As in `RunRequest`.
 	UserId string `protobuf:"bytes,17,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	// As in `RunRequest`.
-	Instructions  string `protobuf:"bytes,18,opt,name=instructions,proto3" json:"instructions,omitempty"`
+	Instructions string `protobuf:"bytes,18,opt,name=instructions,proto3" json:"instructions,omitempty"`
+	// Makes the call ABORTED unless this is the session's latest turn, so that the message follows the conversation that
+	// its sender saw. Turns that wait for their `start_time` do not count. Empty checks nothing.
+	AfterTurnId   string `protobuf:"bytes,25,opt,name=after_turn_id,json=afterTurnId,proto3" json:"after_turn_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -424,6 +427,13 @@ func (x *RunStreamRequest) GetUserId() string {
 func (x *RunStreamRequest) GetInstructions() string {
 	if x != nil {
 		return x.Instructions
+	}
+	return ""
+}
+
+func (x *RunStreamRequest) GetAfterTurnId() string {
+	if x != nil {
+		return x.AfterTurnId
 	}
 	return ""
 }
@@ -1226,7 +1236,7 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"?\n" +
 	"\vRunResponse\x120\n" +
-	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\xf4\x05\n" +
+	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\x98\x06\n" +
 	"\x10RunStreamRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12\x1d\n" +
@@ -1249,7 +1259,8 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\fmerge_config\x18\x0e \x01(\bR\vmergeConfig\x121\n" +
 	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x12\x17\n" +
 	"\auser_id\x18\x11 \x01(\tR\x06userId\x12\"\n" +
-	"\finstructions\x18\x12 \x01(\tR\finstructions\x1a9\n" +
+	"\finstructions\x18\x12 \x01(\tR\finstructions\x12\"\n" +
+	"\rafter_turn_id\x18\x19 \x01(\tR\vafterTurnId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +

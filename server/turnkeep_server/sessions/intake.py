@@ -45,6 +45,7 @@ class Target:
     labels: Mapping[str, str] = field(default_factory=dict)
     user_id: str = ""  # A new session gets it, and one that exists must have it.
     cursor: int = 0  # The caller's place in the log, which must exist.
+    after_turn_id: str = ""  # It must be the session's latest.
 
     def origin(self, caller: Caller, config: v1.AgentConfig | None) -> Origin:
         return Origin(
@@ -136,6 +137,7 @@ class Intake:
                 if change.is_first:
                     admission.create_session(change, session, target.origin(caller, whole.config))
                 updates.check_user(session, target.user_id)
+                admission.check_latest(session, target.after_turn_id)
                 turn_id = (
                     passed.admit(change, session)
                     if passed

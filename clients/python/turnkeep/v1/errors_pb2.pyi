@@ -102,7 +102,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_USER_MISMATCH: _ErrorReason.ValueType  # 48
     """FAILED_PRECONDITION: the session does not belong to the request's `user_id`."""
     ERROR_REASON_SESSION_BUSY: _ErrorReason.ValueType  # 50
-    """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`."""
+    """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`, or its latest turn is not `after_turn_id`."""
     ERROR_REASON_ATTEMPT_STALE: _ErrorReason.ValueType  # 51
     """ABORTED: the session has seen a higher `dispatch_generation` for this task."""
     ERROR_REASON_ATTEMPT_ABORTED: _ErrorReason.ValueType  # 52
@@ -292,7 +292,7 @@ ERROR_REASON_TURN_NOT_RETRYABLE: ErrorReason.ValueType  # 47
 ERROR_REASON_USER_MISMATCH: ErrorReason.ValueType  # 48
 """FAILED_PRECONDITION: the session does not belong to the request's `user_id`."""
 ERROR_REASON_SESSION_BUSY: ErrorReason.ValueType  # 50
-"""ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`."""
+"""ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`, or its latest turn is not `after_turn_id`."""
 ERROR_REASON_ATTEMPT_STALE: ErrorReason.ValueType  # 51
 """ABORTED: the session has seen a higher `dispatch_generation` for this task."""
 ERROR_REASON_ATTEMPT_ABORTED: ErrorReason.ValueType  # 52

@@ -200,6 +200,7 @@ class RunStreamRequest(_message.Message):
     PRIORITY_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
     INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    AFTER_TURN_ID_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -232,6 +233,10 @@ class RunStreamRequest(_message.Message):
     """As in `RunRequest`."""
     instructions: _builtins.str
     """As in `RunRequest`."""
+    after_turn_id: _builtins.str
+    """Makes the call ABORTED unless this is the session's latest turn, so that the message follows the conversation that
+    its sender saw. Turns that wait for their `start_time` do not count. Empty checks nothing.
+    """
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files that go with the message."""
@@ -268,10 +273,11 @@ class RunStreamRequest(_message.Message):
         priority: _turns_pb2.Priority.ValueType = ...,
         user_id: _builtins.str = ...,
         instructions: _builtins.str = ...,
+        after_turn_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_on_cancel", b"abort_on_cancel", "after_sequence", b"after_sequence", "attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "instructions", b"instructions", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "skip_deltas", b"skip_deltas", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_on_cancel", b"abort_on_cancel", "after_sequence", b"after_sequence", "after_turn_id", b"after_turn_id", "attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "instructions", b"instructions", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "skip_deltas", b"skip_deltas", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

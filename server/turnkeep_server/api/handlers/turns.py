@@ -147,12 +147,14 @@ async def check_task(
 ) -> tuple[Target, Incoming]:
     """A schedule's request goes through this too, at each of its times."""
     fields.session_names(request.session_id, request.session_key, required=False)
+    follows = request.after_turn_id if isinstance(request, v1.RunStreamRequest) else ""
     target = Target(
         request.session_id,
         request.session_key,
         labels=fields.labels(request.labels),
         user_id=fields.user_id(request.user_id),
         cursor=cursor,
+        after_turn_id=fields.identifier("after_turn_id", follows),
     )
     return target, await _incoming(queries, owner, request, "task", request.task)
 

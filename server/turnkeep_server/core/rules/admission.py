@@ -116,6 +116,15 @@ def _question_answered(session: SessionState, message: Incoming) -> v1.ToolCall 
     return question
 
 
+def check_latest(session: SessionState, turn_id: str) -> None:
+    if not turn_id:
+        return
+    ended = session.last_result.turn_id if session.last_result else ""
+    if turn_id != (session.open_turns[-1].id if session.open_turns else ended):
+        text = "is not the session's latest turn; read what came after it, or fork from it"
+        raise Refusal(v1.ERROR_REASON_SESSION_BUSY, text, field="after_turn_id")
+
+
 def check_retry(ledger: Ledger, turn_id: str, repeats_message: bool) -> None:
     """Only the last turn can go on, but a message that no model has had may come late."""
     span = ledger.turns[turn_id]

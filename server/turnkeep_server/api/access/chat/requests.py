@@ -12,7 +12,7 @@ _TURN = "session_id session_key user_id attachments config merge_config request_
 # An RPC is open if its request is here.
 MAY_SET: dict[type[Message], str] = {
     v1.RunRequest: f"{_TURN} task",
-    v1.RunStreamRequest: f"{_TURN} task abort_on_cancel after_sequence skip_deltas",
+    v1.RunStreamRequest: f"{_TURN} task abort_on_cancel after_sequence after_turn_id skip_deltas",
     v1.StartRequest: f"{_TURN} task",
     v1.SendMessageRequest: f"{_TURN} message",
     v1.CreateSessionRequest: "session_key user_id config request_id",

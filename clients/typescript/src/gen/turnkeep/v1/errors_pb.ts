@@ -330,7 +330,7 @@ export enum ErrorReason {
   USER_MISMATCH = 48,
 
   /**
-   * ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`.
+   * ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`, or its latest turn is not `after_turn_id`.
    *
    * @generated from enum value: ERROR_REASON_SESSION_BUSY = 50;
    */
