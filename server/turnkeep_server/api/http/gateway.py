@@ -1,11 +1,13 @@
 """How a protocol's translator makes RPCs: as its caller, through the one `invoke`."""
 
+import asyncio
 import typing
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from google.protobuf.message import Message
 
+from turnkeep import v1
 from turnkeep_server.api.access.guard import Guard
 from turnkeep_server.api.access.identity import Identity
 from turnkeep_server.api.access.lanes import Lane
@@ -16,11 +18,14 @@ from turnkeep_server.api.call import Metadata
 from turnkeep_server.api.http.exchange import Exchange
 from turnkeep_server.api.invoke import Invoker
 from turnkeep_server.api.methods import Method
+from turnkeep_server.base.errors import Refusal
 from turnkeep_server.config.schema import Scope
 
 # A body waits in a lane of its own, since the RPCs that it becomes need room in theirs. Each of
 # those checks its own scope.
 _TO_BE_TRANSLATED = Rule(typing.get_args(Scope), lane=Lane(places=4, seconds=300))
+# One request becomes several RPCs. Once it is let in, they wait for the caller's rate a little.
+_WAITS_FOR_RATE = 3
 
 
 class Gateway:
@@ -40,6 +45,7 @@ class Gateway:
         self._invoker = invoker
         self._guard = guard
         self._reading: Rpc | None = None
+        self._waits_for_rate = 0
 
     def __enter__(self) -> "Gateway":
         return self
@@ -56,6 +62,7 @@ class Gateway:
         self._reading = await self._guard.let_in(
             "this path", _TO_BE_TRANSLATED, call, opens_to_users=True
         )
+        self._waits_for_rate = _WAITS_FOR_RATE
         return await self._reading.share.take(self._exchange.body)
 
     async def call(
@@ -70,10 +77,19 @@ class Gateway:
         del request
         if method.rule.pool:
             call.on_received = self._let_body_go
-        try:
-            return await self._invoker.invoke(method, call)
-        except Enough:
-            return None
+        waits, self._waits_for_rate = self._waits_for_rate, _WAITS_FOR_RATE
+        while True:
+            try:
+                return await self._invoker.invoke(method, call)
+            except Enough:
+                return None
+            except Refusal as refusal:
+                wait = refusal.retry_after or 0
+                is_paced = refusal.reason == v1.ERROR_REASON_RATE_LIMIT and 0 < wait <= 1.1
+                if call.is_received or not (is_paced and waits):
+                    raise
+            waits -= 1
+            await asyncio.sleep(wait)
 
     def _let_body_go(self) -> None:
         if self._reading is not None:
@@ -91,6 +107,7 @@ class _Call:
         send: Callable[[Any], Awaitable[None]] | None,
     ) -> None:
         self.protocol = protocol
+        self.is_received = False
         self.on_received: Callable[[], None] = lambda: None
         self._exchange = exchange
         self._request = request
@@ -104,6 +121,7 @@ class _Call:
 
     async def receive(self, _seconds: float, /) -> bytes:
         request, self._request = self._request, b""
+        self.is_received = True
         self.on_received()
         return request
 
