@@ -33,6 +33,7 @@ WAITING_MESSAGES = 1000
 ITERATIONS = 10_000
 FALLBACK_MODELS = 8
 IMPORTED_MESSAGES = 10_000
+CANDIDATE_SESSIONS = 20  # That are compared with a history which an OpenAI client has posted.
 FORK_BYTES = 512 * MIB
 # What a snapshot holds of a session's files, and as much again of its CLI's transcript.
 SNAPSHOT_BYTES = 128 * MIB

@@ -204,6 +204,7 @@ FIGURES = {
     "The history that a chat front end is given": [chat_history.HISTORY_BYTES],
     "HTTP connections": [http_server.MOST_CONNECTIONS],
     "An HTTP request's headers": [limits.HEADER_BYTES, http_connection.IDLE_SECONDS],
+    "Sessions compared with a posted history": [limits.CANDIDATE_SESSIONS],
     "Commas and opening brackets in a JSON body": [decoding.MOST_MARKS],
     "Memory of its processes": [SandboxConfig().max_memory_mib * limits.MIB],
     "Its processes": [SandboxConfig().max_processes],

@@ -25,6 +25,7 @@ Serve = Callable[[Exchange, Gateway], Awaitable[None]]
 _PROTOCOLS = {
     "ag-ui": "ag_ui",
     "ai-sdk": "ai_sdk",
+    "v1": "openai.routes",
 }
 
 

@@ -1,5 +1,7 @@
 """A response of server-sent events."""
 
+from collections.abc import Iterable
+
 import msgspec
 
 from turnkeep_server.api.http.exchange import Exchange
@@ -13,8 +15,11 @@ class EventStream:
         self._headers = headers
 
     async def send(self, data: object, name: str = "") -> None:
-        heading = b"event: %b\n" % name.encode() if name else b""
-        await self._write(b"%bdata: %b\n\n" % (heading, msgspec.json.encode(data)))
+        await self._write(_frame(data, name))
+
+    async def send_all(self, events: Iterable[tuple[object, str]]) -> None:
+        """In one write, which costs more than encoding them does."""
+        await self._write(b"".join([_frame(*event) for event in events]))
 
     async def mark(self, event_id: str, retry_seconds: int) -> None:
         """Gives a client that loses the stream its `Last-Event-ID`, and when to come back."""
@@ -34,3 +39,8 @@ class EventStream:
             await self._exchange.start(200, "text/event-stream", self._headers)
         if data:
             await self._exchange.write(data)
+
+
+def _frame(data: object, name: str) -> bytes:
+    heading = b"event: %b\n" % name.encode() if name else b""
+    return b"%bdata: %b\n\n" % (heading, msgspec.json.encode(data))

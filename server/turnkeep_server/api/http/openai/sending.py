@@ -1,0 +1,291 @@
+"""Sends what a request asks to its session, and reads the response."""
+
+from collections.abc import Awaitable
+from contextlib import suppress
+from copy import copy
+from typing import Any
+
+from turnkeep import v1
+from turnkeep_server.api.http.exchange import Exchange
+from turnkeep_server.api.http.gateway import Enough, Gateway
+from turnkeep_server.api.http.openai import checks, ids, logs
+from turnkeep_server.api.http.openai.asks import FUNCTION_SECONDS, Ask
+from turnkeep_server.api.http.openai.errors import ID_HEADER, KEY_HEADER, Failure, of_refusal
+from turnkeep_server.api.http.openai.histories import GO_ON, OPENING_LABEL, History, Place
+from turnkeep_server.api.http.openai.ids import ResponseId
+from turnkeep_server.api.http.openai.reading import Reading
+from turnkeep_server.base.errors import Refusal, forget_frames, invalid, quoted
+
+_BELONGS_IN_A_FORK = (
+    v1.ERROR_REASON_SESSION_BUSY,
+    v1.ERROR_REASON_SESSION_STOPPED,
+    v1.ERROR_REASON_REQUEST_ID_REUSED,  # Its first try may have gone to one.
+)
+
+
+class Sending:
+    def __init__(self, exchange: Exchange, gateway: Gateway, ask: Ask, reading: Reading) -> None:
+        self._exchange = exchange
+        self._gateway = gateway
+        self._ask = ask
+        self._reading = reading
+        self._key = exchange.headers.get(KEY_HEADER, "")
+        self._is_end_user = False
+        self._to_the_end = True
+        self._is_temporary = False  # The session was made for a request with `store` false.
+
+    async def send(self, *, to_the_end: bool = True, stops_if_left: bool = False) -> None:
+        """Without `to_the_end`, it returns once the response is open."""
+        self._to_the_end = to_the_end
+        self._is_end_user = (await self._gateway.identity()).user is not None
+        try:
+            if self._is_end_user:
+                checks.no_built_in_names(self._ask)
+            await checks.safe_if_retry(self._exchange, self._gateway, self._ask)
+            await (self._after_previous() if self._ask.previous_id else self._after_history())
+            if to_the_end:
+                await self._reading.follow(deltas=self._ask.body.stream)
+        except Refusal as refusal:
+            stops_if_left = False  # As at a shutdown, after which the turn goes on elsewhere.
+            forget_frames(refusal)
+            raise await self._failure_of(refusal) from None
+        finally:
+            if self._reading.is_open:
+                with suppress(Refusal):
+                    await self._clean_up(stops_if_left and not self._key)
+
+    async def _failure_of(self, refusal: Refusal) -> Failure:
+        """It asks for no retry that would be refused in turn, and so hide this cause."""
+        failure = of_refusal(refusal)
+        if failure.passes:
+            with suppress(Refusal):
+                failure.needs_key |= await checks.retry_needs_key(
+                    self._exchange, self._gateway, self._ask
+                )
+        return failure
+
+    async def _clean_up(self, stops: bool) -> None:
+        reading = self._reading
+        session_id, turn_id = reading.id.session_id, reading.id.turn_id
+        if reading.status == "completed" and reading.result is None:
+            return  # The turn waits for the caller's next request.
+        if self._is_temporary:
+            await self._gateway.call(v1.ReleaseSessionRequest(session_id=session_id))
+        elif stops and reading.result is None:
+            reason = "its Chat Completions request ended first"
+            await self._gateway.call(
+                v1.InterruptRequest(session_id=session_id, turn_id=turn_id, reason=reason)
+            )
+
+    async def _after_previous(self) -> None:
+        ask, previous = self._ask, Reading(self._gateway)
+        await previous.replay(ids.parse(ask.previous_id))
+        if not previous.has_ended:
+            text = "that response has not ended; wait for it, or cancel it"
+            raise Failure(409, "response_in_progress", text, "previous_response_id")
+        questions = [call.id for call in previous.calls.values() if logs.is_question(call)]
+        place = Place(
+            await logs.status(self._gateway, previous.id.session_id),
+            previous.id.turn_id,
+            previous.handed_over_at,
+            questions[0] if questions else "",
+        )
+        if ask.answered or place.is_unfinished:
+            checks.all_answered(ask, previous.calls.keys() - questions)
+        if unasked := ask.answered - {*previous.calls, *previous.approvals}:
+            raise invalid("input", f"that response has no call {quoted(min(unasked))}")
+        may_be_repeat = self._key and questions
+        if ask.message and place.is_unfinished and place.is_answered and not may_be_repeat:
+            text = "that response's question has been answered, and its turn has gone on"
+            raise Failure(409, "question_answered", text, "previous_response_id")
+        if previous.result is None and (
+            place.is_unfinished or ask.answered or may_be_repeat or not ask.message
+        ):
+            await self._go_on(place)
+        elif ask.message:
+            await self._next_turn(place)
+        else:
+            raise invalid("input", "is empty, and that response's turn has ended")
+
+    async def _after_history(self) -> None:
+        ask = self._ask
+        history = await History.of(self._gateway, ask, self._is_end_user)
+        is_unstored = ask.body.store is False
+        if not ask.history:
+            if ask.answered:
+                raise invalid("input", "send an answer after its call, or previous_response_id")
+            self._is_temporary = is_unstored
+            labels = {**ask.body.metadata, **history.labels()}
+            await self._run(None, ask.config, merge_config=True, labels=labels)
+            return
+        checks.all_answered(ask, (call.id for call in ask.history[-1].tool_calls))
+        place = await history.find() if ask.answered or not is_unstored else None
+        if place is None or (place.is_answered and not self._key):
+            await self._import(history)
+        elif place.waits_at:
+            if is_unstored:
+                self._is_temporary = len(await logs.turn_ids(self._gateway, place.session)) == 1
+            await self._go_on(place)
+        else:
+            await self._next_turn(place)
+
+    async def _import(self, history: History) -> None:
+        ask = self._ask
+        if self._is_end_user or ask.decisions:
+            text = "no session holds this history, and it cannot be imported; start a new chat"
+            raise Failure(404, "conversation_not_found", text)
+        said = [
+            each for each in ask.history if each.text.strip() or each.attachments or each.tool_calls
+        ]
+        said += [
+            v1.AgentMessage(
+                role=v1.ROLE_TOOL,
+                tool_call_id=result.tool_call_id,
+                text=result.content,
+                attachments=result.attachments,
+            )
+            for result in ask.results
+        ]
+        creating = v1.CreateSessionRequest(
+            config=v1.AgentConfig(agent_id=ask.config.agent_id or None),
+            labels={**ask.body.metadata, **history.labels()},
+            messages=said,
+            user_id=ask.user_id,
+            request_id=self._key and f"{self._key} import",
+        )
+        session = (await self._gateway.call(creating)).session
+        del creating, said
+        self._is_temporary = ask.body.store is False
+        await history.release_outgrown_copies()
+        await self._first_turn_in(session, self._run(session, ask.config, merge_config=True))
+
+    async def _next_turn(self, place: Place) -> None:
+        try:
+            await self._follow_turn(place.session, place.turn_id)
+            return
+        except Refusal as refusal:
+            if refusal.reason not in _BELONGS_IN_A_FORK or self._is_end_user:
+                raise
+        forking = v1.ForkSessionRequest(
+            session_id=place.session.session_id,
+            through_turn_id=place.turn_id,
+            request_id=self._key and f"{self._key} fork",
+        )
+        fork = (await self._gateway.call(forking)).session
+        await self._first_turn_in(fork, self._follow_turn(fork, place.turn_id))
+
+    async def _first_turn_in(self, made: v1.Session, running: Awaitable[None]) -> None:
+        """A request that is refused leaves no session behind, unless a repeat is to find it."""
+        try:
+            await running
+        except Refusal:
+            if not (self._key or self._reading.is_open):
+                await self._gateway.call(v1.ReleaseSessionRequest(session_id=made.session_id))
+            raise
+
+    async def _follow_turn(self, session: v1.Session, turn_id: str) -> None:
+        """Settings last for one request, but a session from another protocol keeps its own."""
+        config, agent_id = copy(self._ask.config), session.config.agent_id
+        is_ours = OPENING_LABEL in session.labels
+        if is_ours:
+            if agent_id and not config.agent_id:
+                config.agent_id = agent_id
+            if config.client_tools and config.agent_id in (agent_id, "default"):
+                declared = {tool.name for tool in config.client_tools}
+                config.client_tools.extend(  # These are the agent's, which a list would replace.
+                    tool
+                    for tool in session.config.client_tools
+                    if tool.timeout.seconds != FUNCTION_SECONDS and tool.name not in declared
+                )
+        await self._run(
+            session,
+            config,
+            merge_config=not is_ours,
+            after_turn_id=turn_id,
+            on_busy=v1.ON_BUSY_REJECT,
+        )
+
+    async def _go_on(self, place: Place) -> None:
+        """Answers a turn that waits."""
+        ask, session = self._ask, place.session
+        session_id = session.session_id
+        if session.turn_id == place.turn_id and not self._is_end_user:
+            checks.same_settings(ask, session.config)
+        opened = ResponseId(session_id, place.turn_id, place.waits_at, self._reading.id.is_json)
+        if ask.message or await self._has_new_instructions(place):
+            joining = self._turn(
+                session_id=session_id, after_turn_id=place.turn_id, on_busy=v1.ON_BUSY_STEER
+            )
+
+            async def note(response: v1.RunStreamResponse) -> None:
+                nonlocal opened
+                if (event := response.event).turn_id != place.turn_id:  # It had ended meanwhile.
+                    opened = opened._replace(turn_id=event.turn_id, opening=event.sequence)
+                raise Enough
+
+            await self._gateway.call(joining, note)
+            self._exchange.response_headers[ID_HEADER] = str(opened)
+        for decision in ask.decisions:
+            decision.session_id = session_id
+            await self._gateway.call(decision)
+        if ask.results:
+            await self._gateway.call(
+                v1.SubmitToolResultRequest(session_id=session_id, results=ask.results)
+            )
+        self._drop_input()
+        await self._relabel(session)
+        self._exchange.response_headers[ID_HEADER] = str(opened)
+        await self._reading.replay(opened)
+
+    async def _has_new_instructions(self, place: Place) -> bool:
+        session, given = place.session, self._ask.instructions
+        if not (given and place.is_unfinished):
+            return False
+        last = ""
+        async for event in logs.stored_events(self._gateway, session.session_id):
+            if event.turn_id == place.turn_id:
+                last = event.user_message.instructions or last
+        return given != last
+
+    def _turn(self, **fields: Any) -> v1.RunStreamRequest:
+        ask = self._ask
+        return v1.RunStreamRequest(
+            task=ask.message.text if ask.message else GO_ON,
+            attachments=ask.message.attachments if ask.message else (),
+            instructions=ask.instructions,
+            request_id=self._key,
+            skip_deltas=not ask.body.stream,
+            priority=v1.PRIORITY_LOW
+            if ask.body.service_tier == "flex"
+            else v1.PRIORITY_UNSPECIFIED,
+            user_id=ask.user_id,
+            **fields,
+        )
+
+    async def _run(self, session: v1.Session | None, config: v1.AgentConfig, **fields: Any) -> None:
+        reading = self._reading
+
+        async def read(response: v1.RunStreamResponse) -> None:
+            if not reading.is_open:
+                reading.open_at(response.event)
+                self._exchange.response_headers[ID_HEADER] = str(reading.id)
+                self._drop_input()
+                if session is not None:
+                    await self._relabel(session)
+            await reading.read(response)
+            if not self._to_the_end:
+                raise Enough
+
+        session_id = session.session_id if session else ""
+        await self._gateway.call(self._turn(session_id=session_id, config=config, **fields), read)
+
+    def _drop_input(self) -> None:
+        """A turn may take hours, and its files are large."""
+        self._ask.history, self._ask.results, self._ask.message = [], [], None
+
+    async def _relabel(self, session: v1.Session) -> None:
+        if not self._ask.body.metadata.items() <= dict(session.labels).items():
+            labels = self._ask.body.metadata
+            await self._gateway.call(
+                v1.UpdateSessionRequest(session_id=session.session_id, labels=labels)
+            )
