@@ -6,6 +6,7 @@ import msgspec
 from google.protobuf.wrappers_pb2 import StringValue
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from tests.behaviour.web.frames import RPC, framed, read_frame
 from tests.support.calls import CHANNEL_OPTIONS, Api
 from turnkeep import v1
 
@@ -47,24 +48,29 @@ class Turnkeep:
 
 
 async def text_of(stream):
-    """The reply in a `RunStream` or `Watch` of one turn, which must complete."""
-    text, result = "", None
     try:
-        async for response in stream:
-            event = response.event
-            match event.WhichOneof("kind"):
-                case "delta":
-                    text += event.delta.text
-                    yield event.delta.text
-                case "assistant_message":
-                    # Deltas are only a prefix: a reader that is behind gets the rest here.
-                    if rest := event.assistant_message.text[len(text) :]:
-                        text += rest
-                        yield rest
-                case "turn_finished":
-                    result = event.turn_finished.result
+        async for text in _reply_in(stream):
+            yield text
     finally:
         stream.cancel()
+
+
+async def _reply_in(responses):
+    """The reply in a `RunStream` or `Watch` of one turn, which must complete."""
+    text, result = "", None
+    async for response in responses:
+        event = response.event
+        match event.WhichOneof("kind"):
+            case "delta":
+                text += event.delta.text
+                yield event.delta.text
+            case "assistant_message":
+                # Deltas are only a prefix: a reader that is behind gets the rest here.
+                if rest := event.assistant_message.text[len(text) :]:
+                    text += rest
+                    yield rest
+            case "turn_finished":
+                result = event.turn_finished.result
     if result is None or result.state != v1.AGENT_STATE_COMPLETED:
         raise TurnError(f"the turn did not complete: {result and result.error.message}")
     if result.output != text:
@@ -97,6 +103,35 @@ class Http:
                     data = b"".join(x[5:].strip() for x in lines if x.startswith(b"data:"))
                     if data and data != b"[DONE]":
                         yield name.decode(), msgspec.json.decode(data)
+
+
+class Connect(Http):
+    """turnkeep's `RunStream`, over binary Connect."""
+
+    def send(self, turn):
+        return _reply_in(self._responses(v1.RunStreamRequest(task=turn.message)))
+
+    async def _responses(self, request):
+        body = framed(request.SerializeToString())
+        headers = {"content-type": "application/connect+proto"}
+        async with self._http.post(f"{RPC}RunStream", data=body, headers=headers) as response:
+            while not (frame := await read_frame(response))[0]:
+                yield v1.RunStreamResponse.FromString(frame[1])
+            await response.read()
+            if frame[1] != b"{}":
+                raise TurnError(frame[1].decode())
+
+
+class Responses(Http):
+    """OpenAI's Responses, as turnkeep serves it."""
+
+    async def send(self, turn):
+        name, body = "", {"model": "default", "input": turn.message, "stream": True}
+        async for name, data in self._events("/v1/responses", json=body):
+            if name == "response.output_text.delta":
+                yield data["delta"]
+        if name != "response.completed":
+            raise TurnError(f"the stream ended with {name}")
 
 
 class Model(Http):
