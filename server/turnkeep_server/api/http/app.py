@@ -23,6 +23,8 @@ Serve = Callable[[Exchange, Gateway], Awaitable[None]]
 
 # By a path's first part, the module whose `serve` answers it. Each is imported on its first use.
 _PROTOCOLS = {
+    "a2a": "a2a.routes",
+    "mcp": "mcp.routes",
     "ag-ui": "ag_ui",
     "ai-sdk": "ai_sdk",
     "v1": "openai.routes",

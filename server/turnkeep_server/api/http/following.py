@@ -48,6 +48,23 @@ async def follow(
     return following.result
 
 
+async def standing(gateway: Gateway, session_id: str, turn_id: str) -> v1.AgentResult:
+    """Where the turn stands now, with its messages."""
+    request = v1.WaitRequest(session_id=session_id, turn_id=turn_id, immediate=True)
+    result: v1.AgentResult = (await gateway.call(request)).result
+    return result
+
+
+def watch_from(result: v1.AgentResult, *, deltas: bool) -> v1.WatchRequest:
+    """For `follow`, to go on from a result whose turn has not ended."""
+    return v1.WatchRequest(
+        session_id=result.session_id,
+        after_sequence=result.last_sequence,
+        follow=True,
+        skip_deltas=not deltas,
+    )
+
+
 async def whole(gateway: Gateway, session_id: str, shown: str, blob_id: str) -> str:
     """A field's text, of which an event may show only a preview."""
     if not blob_id:
