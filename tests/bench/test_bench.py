@@ -1,15 +1,17 @@
 """Keeps the benchmark working. It says nothing of speed."""
 
+import contextlib
 import json
 import subprocess
 import sys
 
 import pytest
 
-from tests.bench import report
+from tests.bench import clients, report
 from tests.bench.load import Load
 from tests.bench.script import Turn
 from tests.support.outside import ROOT
+from tests.support.scripted import Say
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the benchmark reads Linux's CPU clocks")
@@ -55,3 +57,13 @@ async def test_a_reply_that_is_off_by_one_character_counts_as_wrong(spoil):
 
     assert not (await load.read(turn, texts())).whole
     assert len(load.failures) == 1
+
+
+@pytest.mark.parametrize("kind", [clients.Connect, clients.Responses])
+async def test_the_clients_of_the_http_port_read_a_whole_reply(kind, serve, model):
+    server, turn = await serve(http_listen="127.0.0.1:0"), Turn()
+    model.script(Say(turn.reply))
+    async with contextlib.AsyncExitStack() as cleanup:
+        client = kind(server.url.removeprefix("http://"))
+        cleanup.push_async_callback(client.close)
+        assert (await Load(stack=None).turn(client, turn)).whole
