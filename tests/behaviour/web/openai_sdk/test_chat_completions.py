@@ -130,12 +130,13 @@ async def test_a_retry_before_any_text_goes_unnoticed_and_a_failure_does_not(sdk
 
 
 async def test_closing_the_stream_stops_the_turn(web, sdk, model):
-    model.script(Say("So far", gate := Gate()))
+    model.script(Say("So far", Gate()))
     stream = await sdk.chat.completions.create(model="default", messages=[user("x")], stream=True)
-    chunk = await anext(stream)
-    await gate.reached()
+    chunk, _ = await anext(stream), await anext(stream)
     await stream.close()
     assert (await web.api.wait(session_of(chunk))).state == v1.AGENT_STATE_INTERRUPTED
+    going_on = await say(sdk, [user("x"), assistant("So f"), user("y")])
+    assert session_of(going_on) == session_of(chunk)
 
 
 async def test_a_request_that_was_let_in_is_not_refused_for_its_rate(serve_http, connect):

@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import io
+import json
 
 import openai
 import pydantic
@@ -15,6 +16,7 @@ from tests.behaviour.web.openai_sdk.steps import (
     approve,
     assistant,
     heard,
+    refund,
     session_of,
     sessions,
     text_in,
@@ -22,7 +24,7 @@ from tests.behaviour.web.openai_sdk.steps import (
     user,
 )
 from tests.support import tenants
-from tests.support.calls import read_all, refused, tool
+from tests.support.calls import read_all, refused
 from tests.support.scripted import Drop, Fail, Gate, Say, Use
 from turnkeep import v1
 
@@ -214,9 +216,11 @@ async def test_a_stream_is_rejoined_after_a_kill(spawn, connect, model):
 
 async def test_a_turn_from_grpc_is_read_and_answered_by_its_id(web, sdk, model):
     model.script(Say(calls=[Use("add")]), Say("Three."))
-    turn = await web.api.run(config=v1.AgentConfig(system_prompt="Kept.", client_tools=[tool()]))
+    spec = v1.ToolSpec(name="add", input_schema_json='{\n\n"type": "object"}')
+    turn = await web.api.run(config=v1.AgentConfig(system_prompt="Kept.", client_tools=[spec]))
     name = f"resp_{turn.session_id}.{turn.turn_id}"
-    (call,) = (await sdk.responses.retrieve(name)).output
+    *_, last = [event async for event in await sdk.responses.retrieve(name, stream=True)]
+    (call,) = last.response.output
     await sdk.responses.create(input=[output(call)], previous_response_id=name)
     assert [item.type for item in (await sdk.responses.retrieve(name)).output] == ["message"]
     await sdk.responses.create(model="default", input="more", previous_response_id=name)
@@ -229,8 +233,8 @@ async def test_a_turn_from_grpc_is_read_and_answered_by_its_id(web, sdk, model):
 
 async def test_approvals_and_questions_are_answered_in_the_next_request(serve_http, connect, model):
     server = await serve_http(SHOP)
-    sdk, refund = connect(server), Say(calls=[Use("refund", {"order": 7})])
-    model.script(Say(calls=[Use("ask_user", {"question": "Which?"})]), refund, refund, Say("Done."))
+    sdk, paying = connect(server), Say(calls=[Use("refund", {"order": 7})])
+    model.script(Say(calls=[Use("ask_user", {"question": "Which?"})]), paying, paying, Say("Done."))
 
     def after(response, *items):
         return sdk.responses.create(model="shop", input=items, previous_response_id=response.id)
@@ -362,3 +366,49 @@ async def test_an_end_user_sees_only_their_own_conversation(serve_http, connect,
         assert session_of(reply) == session_of(gated)
     with pytest.raises(openai.NotFoundError, match="history"):
         await bob.chat.completions.create(model="shop", messages=chat)
+
+
+async def test_later_turns_keep_the_agents_own_tools_and_every_gate(serve_http, connect, model):
+    worker = '[agents.clerk]\ntools = ["look"]\nclient_tools = [{ name = "ship", queue = "q" }]'
+    look = f'[tools.look]\npython = "{refund.__module__}:refund"\n'
+    server = await serve_http(look + worker)
+    create = connect(server).responses.create
+    first = await create(model="clerk", input="one", tools=[{"type": "function", "name": "old"}])
+    gate = v1.AgentConfig(require_approval=["look", "old"])
+    gated = await server.api.run(session_id=session_of(first), config=gate, merge_config=True)
+    model.script(Say(calls=[Use("look", {"order": 7})]))
+    last = f"resp_{gated.session_id}.{gated.turn_id}"
+    response = await create(input="two", previous_response_id=last, tools=TOOLS)
+    assert sorted(model.requests[-1].tools) == ["add", "look", "ship"]
+    assert [item.type for item in response.output] == ["mcp_approval_request"]
+
+
+async def test_texts_that_are_stored_as_blobs_come_whole(web, sdk, model):
+    large = "é" * 300_000
+    model.script(Say(large, calls=[Use("add", {"note": large})]))
+    first = await sdk.responses.create(input="x", tools=TOOLS)
+    message, call = (await sdk.responses.retrieve(first.id)).output
+    assert message.content[0].text == json.loads(call.arguments)["note"] == large
+
+
+async def test_two_requests_that_follow_one_response_never_see_each_other(sdk, model):
+    first = await sdk.responses.create(input="one")
+    both = [sdk.responses.create(input=text, previous_response_id=first.id) for text in "ab"]
+    assert len({session_of(each) for each in await asyncio.gather(*both)}) == 2
+    assert [len(request.messages) for request in model.requests] == [1, 3, 3]
+
+
+@pytest.mark.parametrize("store_url", ["postgres"], indirect=True)
+async def test_one_replica_follows_and_answers_anothers_response(serve_http, connect, model):
+    here, there = connect(await serve_http()), connect(await serve_http())
+    model.script(Say("One, ", gate := Gate(), "two.", calls=[Use("add")]), Say("Three."))
+    async with await here.responses.create(input="x", tools=TOOLS, stream=True) as stream:
+        seen = await until(stream, "response.output_text.delta")
+    made, after = seen[0].response.id, seen[-1].sequence_number
+    rejoined = await there.responses.retrieve(made, stream=True, starting_after=after)
+    gate.open()
+    rest = [event async for event in rejoined]
+    assert text_in(seen + rest) == "One, two."
+    answer = [output(rest[-1].response.output[1])]
+    final = await there.responses.create(input=answer, previous_response_id=made)
+    assert final.output_text == "Three."

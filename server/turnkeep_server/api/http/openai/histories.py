@@ -21,6 +21,7 @@ from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.log.lifecycle import AT_REST, UNFINISHED
 
 OPENING_LABEL = "openai.opening"
+UNSTORED_LABEL = "openai.unstored"
 _COPY_LABEL = "openai.copy"
 # The message for a turn that has none from its user. It is no part of the caller's history.
 GO_ON = "(Go on.)"
@@ -53,13 +54,16 @@ class _Said:
     texts: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     call_id: str = ""
+    is_cut: bool = False  # It was interrupted, and its reader may have left before the end.
 
     @property
     def key(self) -> str:
         return f"{self.role} {self.files} {''.join(self.texts)}"
 
     def matches(self, stored: "_Said") -> bool:
-        return self.call_id == stored.call_id if stored.call_id else self.key == stored.key
+        if stored.call_id:
+            return self.call_id == stored.call_id
+        return stored.key.startswith(self.key) if stored.is_cut else self.key == stored.key
 
 
 def _add(said: list[_Said], role: v1.Role.ValueType, text: str, files: Iterable[str] = ()) -> None:
@@ -110,6 +114,8 @@ class History:
         labels = {OPENING_LABEL: _digest(ask, first)}
         if self._said and not ask.keeps_copies:
             labels[_COPY_LABEL] = _digest(ask, self._said)
+        if ask.body.store is False:
+            labels[UNSTORED_LABEL] = "true"
         return labels
 
     async def find(self) -> Place | None:
@@ -181,6 +187,8 @@ class History:
             case "assistant_message":
                 reply = event.assistant_message
                 _add(said, v1.ROLE_ASSISTANT, await whole(*where, reply.text, reply.text_blob_id))
+                if reply.partial and reply.text.strip():
+                    said[-1].is_cut = True
             case "tool_requested" if logs.is_question(call := event.tool_requested.call):
                 _add(said, v1.ROLE_ASSISTANT, await logs.question_of(*where, call))
             case "tool_requested":

@@ -149,7 +149,7 @@ def _settings(config: v1.AgentConfig, labels: Mapping[str, str], user_id: str) -
         choice = {"type": "function", "name": choice}
     output: Json = {"type": "text"}
     if schema := config.output_schema_json:
-        output = {"type": "json_schema", "name": "output", "schema": msgspec.Raw(schema)}
+        output = {"type": "json_schema", "name": "output", "schema": _raw(schema)}
     return _UNCHANGING | {
         "model": config.agent_id or "default",
         "temperature": config.temperature if config.HasField("temperature") else None,
@@ -170,9 +170,14 @@ def _function(tool: v1.ToolSpec) -> Json:
         "type": "function",
         "name": tool.name,
         "description": tool.description,
-        "parameters": msgspec.Raw(tool.input_schema_json or "{}"),
+        "parameters": _raw(tool.input_schema_json or "{}"),
         "strict": True,
     }
+
+
+def _raw(json: str) -> msgspec.Raw:
+    """On one line, since a line break would end an event."""
+    return msgspec.Raw(msgspec.json.format(json, indent=-1))
 
 
 def _response(reading: Reading, settings: Json) -> Json:

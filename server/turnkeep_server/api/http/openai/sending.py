@@ -2,16 +2,21 @@
 
 from collections.abc import Awaitable
 from contextlib import suppress
-from copy import copy
 from typing import Any
 
 from turnkeep import v1
 from turnkeep_server.api.http.exchange import Exchange
 from turnkeep_server.api.http.gateway import Enough, Gateway
-from turnkeep_server.api.http.openai import checks, ids, logs
-from turnkeep_server.api.http.openai.asks import FUNCTION_SECONDS, Ask
+from turnkeep_server.api.http.openai import checks, configs, ids, logs
+from turnkeep_server.api.http.openai.asks import Ask
 from turnkeep_server.api.http.openai.errors import ID_HEADER, KEY_HEADER, Failure, of_refusal
-from turnkeep_server.api.http.openai.histories import GO_ON, OPENING_LABEL, History, Place
+from turnkeep_server.api.http.openai.histories import (
+    GO_ON,
+    OPENING_LABEL,
+    UNSTORED_LABEL,
+    History,
+    Place,
+)
 from turnkeep_server.api.http.openai.ids import ResponseId
 from turnkeep_server.api.http.openai.reading import Reading
 from turnkeep_server.base.errors import Refusal, forget_frames, invalid, quoted
@@ -123,7 +128,7 @@ class Sending:
         if place is None or (place.is_answered and not self._key):
             await self._import(history)
         elif place.waits_at:
-            if is_unstored:
+            if is_unstored and (self._is_end_user or UNSTORED_LABEL in place.session.labels):
                 self._is_temporary = len(await logs.turn_ids(self._gateway, place.session)) == 1
             await self._go_on(place)
         else:
@@ -184,22 +189,11 @@ class Sending:
             raise
 
     async def _follow_turn(self, session: v1.Session, turn_id: str) -> None:
-        """Settings last for one request, but a session from another protocol keeps its own."""
-        config, agent_id = copy(self._ask.config), session.config.agent_id
-        is_ours = OPENING_LABEL in session.labels
-        if is_ours:
-            if agent_id and not config.agent_id:
-                config.agent_id = agent_id
-            if config.client_tools and config.agent_id in (agent_id, "default"):
-                declared = {tool.name for tool in config.client_tools}
-                config.client_tools.extend(  # These are the agent's, which a list would replace.
-                    tool
-                    for tool in session.config.client_tools
-                    if tool.timeout.seconds != FUNCTION_SECONDS and tool.name not in declared
-                )
+        """Settings last for one turn, but a session from another protocol keeps its own."""
+        config, is_ours = self._ask.config, OPENING_LABEL in session.labels
         await self._run(
             session,
-            config,
+            await configs.replacing(self._gateway, session.config, config) if is_ours else config,
             merge_config=not is_ours,
             after_turn_id=turn_id,
             on_busy=v1.ON_BUSY_REJECT,
