@@ -184,7 +184,7 @@ FIGURES = {
     "An end user's calls a second": [owners._DEFAULTS.user_requests_per_second],
     "An end user's open streams": [owners._DEFAULTS.user_max_open_calls],
     "End users' requests being received": [
-        *astuple(lanes.USERS_LARGE),
+        *astuple(lanes.USERS_LARGE)[:2],
         *astuple(lanes.USERS_SMALL),
     ],
     "The life of an end user's token": [

@@ -1,6 +1,7 @@
 """What the HTTP port lets in, and how much of it."""
 
 import asyncio
+import gc
 import ssl
 
 import aiohttp
@@ -95,6 +96,22 @@ async def test_slow_senders_and_pipelines_are_cut_off(web, monkeypatch):
     reader, writer = await connect(web)
     writer.write(HEALTH[:20])
     assert await is_closed(reader)
+
+
+async def test_a_caller_that_leaves_an_answer_unread_cannot_hold_its_connection(web):
+    _, writer = await connect(web)
+    reader, probe = await connect(web)
+    probe.write(HEALTH)
+    await reader.readuntil(b"ready")
+    connections = (each for each in gc.get_objects() if isinstance(each, connection.Connection))
+    unread = next(each for each in connections if each.client == writer.get_extra_info("sockname"))
+    unread.transport.write(bytes(32 << 20))  # More than the sockets hold.
+    writer.write(HEALTH)
+    probe.write(HEALTH)
+    await reader.readuntil(b"ready")
+    assert unread.transport.is_closing()
+    for each in (writer, probe):
+        each.close()
 
 
 async def test_idle_connections_give_way_to_a_caller(serve_http, http, monkeypatch):

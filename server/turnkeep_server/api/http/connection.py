@@ -59,8 +59,8 @@ class Connection(HttpToolsProtocol):
             > HEADER_BYTES
         ):
             self._refuse_headers()
-        elif self not in self._others.idle:  # It is pipelining, which has no bound.
-            self._drop()
+        elif self not in self._others.idle or self.flow.write_paused:
+            self._drop()  # It has not read its last answer, and pipelining has no bound.
         if self.transport.is_closing():
             raise ConnectionAbortedError  # Stops the parser.
         self._stop_resting()

@@ -63,7 +63,8 @@ class Gateway:
             "this path", _TO_BE_TRANSLATED, call, opens_to_users=True
         )
         self._waits_for_rate = _WAITS_FOR_RATE
-        return await self._reading.share.take(self._exchange.body)
+        with self._guard.while_open(_TO_BE_TRANSLATED, self._reading):
+            return await self._reading.share.take(self._exchange.body)
 
     async def call(
         self, request: Message, each_response: Callable[[Any], Awaitable[None]] | None = None
