@@ -37,9 +37,13 @@ class Carried(NamedTuple):
             return arguments_json if left == text else left
         # Numbers are read as floats, since an integer can have too many digits to parse.
         arguments = json.loads(arguments_json, parse_int=float)
+        # Of a key that comes twice only the last is checked, so the other must not be kept.
+        has_repeats = len(
+            json.loads(arguments_json, parse_int=float, object_pairs_hook=list)
+        ) > len(arguments)
         text = mended(str(arguments.get(self.argument, "")))
         left = await self.screen.text(self.stage, text, self.argument)
-        if left == text:
+        if left == text and not has_repeats:
             return arguments_json
         return mended(json.dumps(arguments | {self.argument: left}, ensure_ascii=False))
 

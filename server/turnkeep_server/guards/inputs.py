@@ -11,21 +11,35 @@ from turnkeep_server.guards.screen import Blocked, Screen, is_object
 
 ReadBlob = Callable[[str], Awaitable[bytes]]
 
+_USUAL_TYPES = ("text/plain", "text/csv", "text/markdown", "text/html", "application/json")
+
 
 async def passed_attachments(
     screen: Screen, given: Sequence[v1.Attachment], read_blob: ReadBlob | None, place: str = ""
 ) -> list[v1.Attachment]:
-    """Raises `Blocked`. Guards take text, so images and PDFs pass unseen."""
-    passed = list(given)
-    for index, each in enumerate(given):
-        if Media(each.media_type, each.name).is_text:
-            data = await read_blob(each.blob_id) if read_blob and each.blob_id else each.data
-            text = data.decode(errors="replace")
-            left = await screen.text(INPUT, text, f"{place}attachments[{index}]")
-            if left != text:
-                passed[index] = v1.Attachment(
-                    media_type=each.media_type, name=each.name, data=left.encode()
-                )
+    """Raises `Blocked`. Guards take text, so of images and PDFs they see only the names."""
+    return [
+        await _attachment(screen, each, read_blob, f"{place}attachments[{index}]")
+        for index, each in enumerate(given)
+    ]
+
+
+async def _attachment(
+    screen: Screen, given: v1.Attachment, read_blob: ReadBlob | None, place: str
+) -> v1.Attachment:
+    passed = v1.Attachment()
+    passed.CopyFrom(given)
+    if Media(given.media_type, given.name).is_text:
+        data = await read_blob(given.blob_id) if read_blob and given.blob_id else given.data
+        text = data.decode(errors="replace")
+        if (left := await screen.text(INPUT, text, place)) != text:
+            passed.data = left.encode()  # This also clears `blob_id`.
+        # A model is shown a text's type, and one that is made up may spell anything.
+        kind = "" if given.media_type in _USUAL_TYPES else given.media_type
+        if await screen.text(INPUT, kind, f"{place}.media_type") != kind:
+            passed.media_type = "text/plain"
+    name = await screen.text(INPUT, given.name, f"{place}.name")
+    passed.name = name.encode()[: limits.IDENTIFIER_BYTES].decode(errors="ignore")
     return passed
 
 

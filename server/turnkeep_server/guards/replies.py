@@ -65,6 +65,9 @@ class ReplyGuards:
         reply.stop_detail = await self._or_nothing(reply.stop_detail, "stop_detail")
         if reply.text != written[0]:
             reply.citations = []  # They point into the old text, and may quote it.
+        sources = [part for each in reply.citations for part in (each.url, each.title, each.quote)]
+        if await self._or_nothing(cited := "\n".join(filter(None, sources)), "citations") != cited:
+            reply.citations = []
         if reply.block or reply.reasoning != written[1]:
             # It holds the signed reasoning. Without that, the reply goes back as another model's.
             reply.native = b""

@@ -16,7 +16,7 @@ INPUT = guard("input")
 
 
 def note(text):
-    return [v1.Attachment(media_type="text/plain", name="note", data=text.encode())]
+    return [v1.Attachment(media_type="text/plain", data=text.encode())]
 
 
 def then(model, reply):
@@ -253,3 +253,16 @@ async def test_an_agent_cli_takes_input_guards_and_is_refused_under_any_other(se
 async def test_a_guard_that_would_not_hold_stops_the_start(serve, toml, problem):
     with pytest.raises(SetupError, match=problem):
         await serve(toml, environ=ENVIRON)
+
+
+@pytest.mark.usefixtures("nothing_gets_out")
+async def test_a_files_name_and_type_are_checked_too(serve):
+    api = (await serve(INPUT)).api
+    pdf = {"media_type": "application/pdf", "data": b"%PDF-1.4"}
+    with blocked("attachments[0].name"):
+        await api.run(attachments=[pdf | {"name": "FORBIDDEN.pdf"}])
+    file = {"media_type": "text/x-private", "data": b"a", "name": "PRIVATE.txt"}
+    result = await api.run(attachments=[file])
+    assert 'name="[hidden 6].txt" type="text/x-private"' in result.output
+    expected = ["ALLOWED", "ALLOWED attachments[0]", "ALLOWED attachments[0].media_type"]
+    assert verdicts(await api.log(result.session_id)) == [*expected, "REPLACED attachments[0].name"]

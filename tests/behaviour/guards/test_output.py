@@ -9,7 +9,8 @@ from tests.behaviour.guards.sections import guard, sent_to, verdicts
 from tests.support.calls import kinds, of_kind, read_all, read_until, tool
 from tests.support.otlp import Collector
 from tests.support.plans import ask, calling, ending, outcomes, plan
-from tests.support.scripted import Gate, Say, Use
+from tests.support.scripted import Gate, Say, Use, searches
+from tests.support.scripted.replies import Verbatim
 from tests.support.servers import FORMATS
 from turnkeep_server.telemetry import signals
 
@@ -99,3 +100,22 @@ async def test_other_guards_leave_the_text_streaming(serve, model):
     api = (await serve(guard("input") + guard("tool_call", "limits"))).api
     model.respond = lambda _: Say("first", Gate())
     assert (await read_until(api.RunStream(task="hi"), "delta"))[-1].delta.text == "first"
+
+
+async def test_citations_are_checked_apart_from_the_answer(serve, model):
+    api = (await serve(OUTPUT)).api
+    config = {"model": "gemini:m", "tools": ["web_search"]}
+    for title, kept in ((b"Oslo today", 1), (b"FORBIDDEN", 0), (b"PRIVATE", 0)):
+        [found] = searches.searching("gemini")
+        model.script(Verbatim(found.pieces[0].data.replace(searches.TITLE.encode(), title)))
+        result = await api.run(config=config)
+        assert (result.output, len(result.citations)) == (searches.ANSWER, kept)
+        assert bool(kept) == (title.decode() in str(await api.log(result.session_id)))
+
+
+async def test_a_repeated_key_carries_nothing_past_the_guards(serve, model):
+    api = (await serve(OUTPUT)).api
+    model.script(Say(calls=[Use("ask_user", '{"question": "FORBIDDEN", "question": "Size?"}')]))
+    result = await api.run(config={"tools": ["ask_user"]})
+    assert result.pending_tool_calls[0].question == "Size?"
+    assert "FORBIDDEN" not in str(await api.log(result.session_id))
