@@ -28,7 +28,7 @@ async def python(*arguments):
 
 async def test_the_support_examples_readme_runs(model, store_url, turnkeep):
     readme = (SUPPORT / "README.md").read_text()
-    _, talk, show, schedule = re.findall(r"```sh\n(.*?)```", readme, re.DOTALL)
+    _, talk, show, schedule, private = re.findall(r"```sh\n(.*?)```", readme, re.DOTALL)
     lookups = [Use("find_order", {"number": number}) for number in (7, 8)]
     model.script(
         calling("ask_user", question="Which order?"),
@@ -61,14 +61,16 @@ async def test_the_support_examples_readme_runs(model, store_url, turnkeep):
         assert "(follow-up)" in (await turnkeep.shell(show)).out
         await turnkeep.shell(schedule)
         await desk.stdout.readuntil(b"digest: 'One kettle.'")
-        card = (SUPPORT / "ask.py", "--server", server.address, "Use 4242-4242-4242-4242")
-        assert await python(*card) == "echo: Use [card]\n"
+        model.script(calling("memory", action="save", text="Goes by Annie."), Say("I promise."))
+        said = (await turnkeep.shell(private.replace("python ask.py", customer))).out
+        assert said.startswith("I cannot promise that") and "Goes by Annie." in said
+        assert "Annie" not in (await turnkeep.shell("turnkeep memories ann")).out
     finally:
         await server.close()
     heard = "".join(each.body.decode() for each in model.requests)
-    for part in ("no order 8", "within 30 days", "Refunded $39.00."):
+    for part in ("no order 8", "within 30 days", "Refunded $39.00.", "My card is [card]."):
         assert part in heard
-    assert "kettle" in model.requests[-2].messages[-1].text
+    assert "kettle" in model.requests[-3].messages[-1].text
 
 
 async def test_the_manuals_agents_start(serve, model):
