@@ -16,10 +16,11 @@ import { AgentRuntimeService } from "./gen/v1.js";
 import { type Contact, Retries } from "./retries.js";
 import { Scope, sleep } from "./scope.js";
 import { openSocket } from "./socket.js";
+import { Token } from "./token.js";
 
 export interface ClientOptions {
-  /** Sent as `authorization: Bearer …`. */
-  token?: string;
+  /** Sent as `authorization: Bearer …`. A function is asked again when its token expires. */
+  token?: string | (() => string | Promise<string>);
   /** True for Node's own roots, or your `ca`, `cert` and `key`. */
   tls?: boolean | ConnectionOptions;
   /** The time between pings during a call. 30 seconds by default. */
@@ -43,7 +44,7 @@ export class Connection implements Contact {
   readonly stub: Client<typeof AgentRuntimeService>;
   readonly retryForMs: number;
   reached = false;
-  readonly #token: string;
+  readonly #token: Token;
   readonly #sessions: Http2SessionManager | undefined;
   readonly #work = new Set<Promise<unknown>>();
   // In between the two, tools that are finishing can still send their results.
@@ -51,10 +52,7 @@ export class Connection implements Contact {
   readonly #closed = new Scope();
 
   constructor(address: string, options: ClientOptions) {
-    this.#token = (options.token ?? "").trim();
-    if (!/^[ -~]*$/.test(this.#token)) {
-      throw new TypeError("the token has characters that a header cannot carry");
-    }
+    this.#token = new Token(options.token);
     this.retryForMs = options.retryForMs ?? 60_000;
     if (options.transport) {
       if (options.interceptors) throw new TypeError("give the interceptors to your own transport");
@@ -84,12 +82,17 @@ export class Connection implements Contact {
     return this.#closing.signal;
   }
 
-  headers(): Record<string, string> {
+  forgetToken(): boolean {
+    return this.#token.forget();
+  }
+
+  async headers(signal: AbortSignal): Promise<Record<string, string>> {
     const trace: Record<string, string> = {};
     propagation.inject(context.active(), trace);
     const { traceparent, tracestate } = trace;
+    const token = await this.#token.get(signal);
     return {
-      ...(this.#token && { authorization: `Bearer ${this.#token}` }),
+      ...(token && { authorization: `Bearer ${token}` }),
       ...(traceparent && { traceparent }),
       ...(tracestate && { tracestate }),
     };
@@ -103,14 +106,15 @@ export class Connection implements Contact {
     const lacksId = "requestId" in method.input.field && !Reflect.get(request, "requestId");
     const sent = lacksId ? { ...request, requestId: randomUUID() } : request;
     return this.#retrying(options, async (signal, timeoutMs) => {
-      return (await this.transport.unary(method, signal, timeoutMs, this.headers(), sent)).message;
+      const headers = await this.headers(signal);
+      return (await this.transport.unary(method, signal, timeoutMs, headers, sent)).message;
     });
   }
 
   readBlob(sessionId: string, blobId: string, options: CallOptions = {}): Promise<Buffer> {
     return this.#retrying(options, async (signal, timeoutMs) => {
       const pieces: Uint8Array[] = [];
-      const call = { signal, timeoutMs, headers: this.headers() };
+      const call = { signal, timeoutMs, headers: await this.headers(signal) };
       for await (const { data } of this.stub.readBlob({ sessionId, blobId }, call))
         pieces.push(data);
       return Buffer.concat(pieces);

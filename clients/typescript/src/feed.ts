@@ -23,7 +23,7 @@ export async function* readingFeed(
     for (;;) {
       signal.throwIfAborted();
       try {
-        const options = { signal, headers: connection.headers() };
+        const options = { signal, headers: await connection.headers(signal) };
         for await (const response of connection.stub.watchFeed(request, options)) {
           retries.progressed();
           request.cursor = response.cursor;

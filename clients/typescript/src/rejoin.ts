@@ -32,7 +32,8 @@ export async function* rejoining(
     for (;;) {
       signal.throwIfAborted();
       try {
-        for await (const { event } of open({ signal, headers: connection.headers() })) {
+        const headers = await connection.headers(signal);
+        for await (const { event } of open({ signal, headers })) {
           if (!event) continue;
           if (event.kind.case !== "delta" && event.kind.case !== "toolCallDelta") {
             retries.progressed();

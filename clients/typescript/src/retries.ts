@@ -3,6 +3,7 @@ import { type CallError, fromStatus } from "./errors.js";
 import { ErrorReason } from "./gen/v1.js";
 
 const FIRST_CONTACT_MS = 2000;
+const RENEWALS = 20; // In a row. A long wait may outlast several tokens.
 const THROTTLED = [ErrorReason.RATE_LIMIT, ErrorReason.STREAM_LIMIT];
 const CUT_AFTER_CONNECTING = /^(ECONNRESET|EPIPE|ERR_HTTP2_|ERR_STREAM_)/;
 
@@ -10,6 +11,8 @@ const CUT_AFTER_CONNECTING = /^(ECONNRESET|EPIPE|ERR_HTTP2_|ERR_STREAM_)/;
 export interface Contact {
   readonly retryForMs: number;
   reached: boolean;
+  /** Whether the next try will have another token. */
+  forgetToken(): boolean;
 }
 
 /** The back-off of one call or stream. */
@@ -17,6 +20,7 @@ export class Retries {
   readonly #contact: Contact;
   readonly #deadline: number;
   #failingSince: number | undefined;
+  #renewals = 0;
 
   constructor(contact: Contact, timeoutMs = Number.POSITIVE_INFINITY) {
     this.#contact = contact;
@@ -31,12 +35,14 @@ export class Retries {
   progressed(): void {
     this.#contact.reached = true;
     this.#failingSince = undefined;
+    this.#renewals = 0;
   }
 
   /** How long to wait before the next try. Throws the typed error if there is to be none. */
   delayAfter(failure: unknown): number {
     if (!(failure instanceof ConnectError)) throw failure;
     const error = fromStatus(failure, wasCut(failure) ? Code.Unavailable : failure.code);
+    if (this.#renewsToken(error)) return 0;
     if (!isTransient(error)) throw error;
     const cause = systemCode(failure);
     if (!cause || CUT_AFTER_CONNECTING.test(cause)) this.#contact.reached = true;
@@ -51,6 +57,13 @@ export class Retries {
     const delay = Math.max(backoff, error.retryAfterMs ?? 0);
     if (waited + delay > patience || now + delay >= this.#deadline) throw error;
     return delay;
+  }
+
+  /** A token that expired long ago is unknown by now. A second unknown one is simply wrong. */
+  #renewsToken({ reason }: CallError): boolean {
+    const isUnknown = reason === ErrorReason.TOKEN_INVALID && this.#renewals === 0;
+    if (!isUnknown && reason !== ErrorReason.TOKEN_EXPIRED) return false;
+    return ++this.#renewals <= RENEWALS && this.#contact.forgetToken();
   }
 }
 

@@ -99,6 +99,34 @@ test("an error has its field, and the delay that the server asks for", async () 
   await assert.rejects(client.call("status", {}), { retryAfterMs: 5000, field: "task" });
 });
 
+test("a token's function is asked again once the server refuses its token", async () => {
+  const refusal = (reason: string) => {
+    const error = new ConnectError("refused", Code.Unauthenticated);
+    const info = `\n\x1aERROR_REASON_TOKEN_${reason}\x12\x08turnkeep`;
+    error.details = [{ type: "google.rpc.ErrorInfo", value: Buffer.from(info) }];
+    return error;
+  };
+  const transport = createRouterTransport((router) => {
+    router.service(AgentRuntimeService, {
+      async *watch({ afterSequence }, { requestHeader }) {
+        const kind = { case: "turnStarted", value: {} } as const;
+        yield { event: { ...IDS, sequence: afterSequence + 1n, kind } };
+        if (requestHeader.get("authorization") === "Bearer 1") throw refusal("EXPIRED");
+      },
+      status() {
+        throw refusal("INVALID");
+      },
+    });
+  });
+  let asked = 0;
+  const client = new Client(undefined, { transport, token: async () => `${++asked}` });
+  const sequences: bigint[] = [];
+  for await (const event of client.watch("s")) sequences.push(event.sequence);
+  assert.deepEqual([sequences, asked], [[1n, 2n], 2]);
+  await assert.rejects(client.call("status", {}), { code: Code.Unauthenticated });
+  assert.equal(asked, 3);
+});
+
 test("an abort reaches a running tool, and leaves no listener on the signal", async () => {
   const client = connect(waiting("toolRequested"));
   const stop = new AbortController();

@@ -33,7 +33,7 @@ class AsyncClient:
         self,
         address: str = _connection.DEFAULT_ADDRESS,
         *,
-        token: str | None = None,
+        token: _connection.AsyncToken | None = None,
         tls: bool | grpc.ChannelCredentials = False,
         keepalive: float = 30,
         retry_for: float = 60,

@@ -47,8 +47,10 @@ class AsyncLink:
     ) -> Response:
         request = _requests.with_request_id(request)
         retries = Retries(self.connection, timeout, persist)
-        metadata = self.connection.metadata
         while not self._closed:
+            metadata = await self.connection.async_metadata()
+            if self._closed:
+                break
             try:
                 response = await method(request, timeout=retries.time_left(), metadata=metadata)
             except grpc.RpcError as failure:
@@ -67,8 +69,11 @@ class AsyncLink:
         request = v1.ReadBlobRequest(session_id=session_id, blob_id=blob_id)
         retries = Retries(self.connection, persist=persist)
         while not self._closed:
+            metadata = await self.connection.async_metadata()
+            if self._closed:
+                break
             try:
-                pieces = self.stub.ReadBlob(request, metadata=self.connection.metadata)
+                pieces = self.stub.ReadBlob(request, metadata=metadata)
                 return b"".join([piece.data async for piece in pieces])
             except grpc.RpcError as failure:
                 await self._pause(retries.delay_after(failure))

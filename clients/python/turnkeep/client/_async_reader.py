@@ -57,7 +57,10 @@ class Reader(Stream):
         link, position = self._link, self.position
         retries = Retries(link.connection)
         while not self._stopped.is_set():
-            self._call = self._method(position.request, metadata=link.connection.metadata)
+            metadata = await link.connection.async_metadata()
+            if self._stopped.is_set():
+                break
+            self._call = self._method(position.request, metadata=metadata)
             try:
                 while (response := await self._call.read()) is not grpc.aio.EOF:
                     if response.event.WhichOneof("kind") not in DELTAS:
@@ -86,7 +89,10 @@ class FeedReader(Stream):
     ) -> AsyncGenerator[v1.WatchFeedResponse, None]:
         link, retries = self._link, Retries(self._link.connection)
         while not self._stopped.is_set():
-            self._call = link.stub.WatchFeed(request, metadata=link.connection.metadata)
+            metadata = await link.connection.async_metadata()
+            if self._stopped.is_set():
+                break
+            self._call = link.stub.WatchFeed(request, metadata=metadata)
             try:
                 while (response := await self._call.read()) is not grpc.aio.EOF:
                     retries.progressed()

@@ -4,7 +4,8 @@ import logging
 import os
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable
 from typing import Protocol
 
 import grpc
@@ -16,12 +17,17 @@ from turnkeep.client._loopback import must_bypass_proxy
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 FIRST_CONTACT_SECONDS = 2.0
+_RENEWALS = 20  # Of the token, in a row. A long wait may outlast several tokens.
 _LONGEST_BACKOFF_AFTER = 2.0  # Seconds of waiting, from which on tries are up to a second apart.
 # gRPC gives a call that was never sent the same code as one that was cut: only its words differ.
 _NEVER_SENT = ("failed to connect", "errors resolving", "dns resolution failed")
 
 # While it returns true, a call waits for as long as it takes for a server that was once reached.
 Persist = Callable[[], bool]
+# A function is asked before the first call, and again whenever the server refuses its last answer.
+Token = str | Callable[[], str]
+AsyncToken = Token | Callable[[], Awaitable[str]]
+Metadata = tuple[tuple[str, str], ...]
 
 
 class Activity(Protocol):
@@ -52,11 +58,10 @@ def credentials(tls: bool | grpc.ChannelCredentials) -> grpc.ChannelCredentials 
 class Connection:
     """What a client's calls share."""
 
-    def __init__(self, token: str | None, retry_for: float) -> None:
-        token = (token or "").strip()
-        if not (token.isascii() and token.isprintable()):
-            raise ValueError("the token has characters that a header cannot carry")
-        self._authorization = (("authorization", f"Bearer {token}"),) if token else ()
+    def __init__(self, token: AsyncToken | None, retry_for: float) -> None:
+        self._fetch_token = token if callable(token) else None
+        # None until the function has been asked.
+        self._authorization = None if callable(token) else _authorization(token)
         self.retry_for = retry_for
         self.reached = False
         self._process = os.getpid()
@@ -74,9 +79,33 @@ class Connection:
             )
 
     @property
-    def metadata(self) -> tuple[tuple[str, str], ...]:
+    def metadata(self) -> Metadata:
         self.check_process()
-        return self._authorization + _tracing.headers()
+        if (authorization := self._authorization) is None:
+            assert self._fetch_token is not None
+            authorization = self._authorization = _authorization(self._fetch_token())
+        return authorization + _tracing.headers()
+
+    async def async_metadata(self) -> Metadata:
+        if self._authorization is None and self._fetch_token is not None:
+            token = self._fetch_token()
+            self._authorization = _authorization(await token if isawaitable(token) else token)
+        return self.metadata
+
+    def forget_token(self) -> bool:
+        """Whether the next try will ask for another."""
+        if self._fetch_token is not None:
+            self._authorization = None
+        return self._fetch_token is not None
+
+
+def _authorization(token: object) -> Metadata:
+    if not isinstance(token, str | None):
+        raise TypeError("the token must be a string, or a function that returns one")
+    token = (token or "").strip()
+    if not (token.isascii() and token.isprintable()):
+        raise ValueError("the token has characters that a header cannot carry")
+    return (("authorization", f"Bearer {token}"),) if token else ()
 
 
 class Retries:
@@ -88,6 +117,7 @@ class Retries:
         self._connection = connection
         self._persist = persist
         self._outage_logged = False
+        self._renewals = 0
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._waited = 0.0
 
@@ -96,11 +126,14 @@ class Retries:
 
     def progressed(self) -> None:
         self._connection.reached = True
+        self._renewals = 0
         self._waited = 0.0
 
     def delay_after(self, failure: grpc.RpcError) -> float:
         """How long to wait before the next try. Raises the typed error if there is to be none."""
         error = from_status(failure)
+        if self._renews_token(error):
+            return 0
         if not _is_transient(error):
             raise error from None
         if not any(words in str(error).lower() for words in _NEVER_SENT):
@@ -119,6 +152,14 @@ class Retries:
         if self._waited > patience or (left is not None and delay >= left):
             raise error from None
         return delay
+
+    def _renews_token(self, error: CallError) -> bool:
+        """A token that expired long ago is unknown by now. A second unknown one is simply wrong."""
+        is_unknown = error.reason == v1.ERROR_REASON_TOKEN_INVALID and not self._renewals
+        if not (is_unknown or error.reason == v1.ERROR_REASON_TOKEN_EXPIRED):
+            return False
+        self._renewals += 1
+        return self._renewals <= _RENEWALS and self._connection.forget_token()
 
     def _ride_out(self, error: CallError) -> None:
         if self._waited > _LONGEST_BACKOFF_AFTER:

@@ -37,7 +37,7 @@ class Client:
         self,
         address: str = _connection.DEFAULT_ADDRESS,
         *,
-        token: str | None = None,
+        token: _connection.Token | None = None,
         tls: bool | grpc.ChannelCredentials = False,
         keepalive: float = 30,
         retry_for: float = 60,
