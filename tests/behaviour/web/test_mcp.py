@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import json
+import os
+from pathlib import Path
 
 import httpx2
 import pytest
@@ -11,9 +13,11 @@ from mcp.client.streamable_http import streamable_http_client
 
 from tests.support import effects, tenants
 from tests.support.calls import of_kind
+from tests.support.outside import TOOLS, missing
 from tests.support.plans import Follower, allow, ending, plan, use
 from tests.support.scripted import Drop, Fail, Gate, Say
 from turnkeep_server.api.http.mcp import call
+from turnkeep_server.sessions import streams
 
 AGENTS = f"""{effects.TOOLS}
 [agents.clerk]
@@ -206,6 +210,43 @@ async def test_a_call_outlives_its_server(serve_http, model, mode):
         is_up.set()
         assert (await calling)["output"] == "the answer"
     assert await turns(server.api) == ["COMPLETED"]
+
+
+async def test_typescripts_client_resumes_after_a_kill(spawn, model):
+    if not (packages := TOOLS / "mcp" / "node_modules").exists():
+        missing(f"the MCP SDK is not in {TOOLS}; scripts/install-test-tools adds it")
+    server = await spawn(AGENTS, flags=["--http", "127.0.0.1:0"])
+    model.script(Say("a lost draft", gate := Gate()))
+    node = await asyncio.create_subprocess_exec(
+        *("node", Path(__file__).with_name("mcp_client.cjs"), f"{server.url}/mcp", "clerk", REFUND),
+        env={"PATH": os.environ["PATH"], "NODE_PATH": str(packages)},
+        stdout=asyncio.subprocess.PIPE,
+    )
+    assert await node.stdout.readline() == b"Thinking.\n"
+    await gate.reached()
+    await server.restart()
+    steps = (await node.communicate())[0].decode().splitlines()
+    assert "Running refund." in steps and json.loads(steps[-1]) == {"refunded": 7}
+    assert await turns(server.api) == ["COMPLETED"]
+
+
+async def test_a_quiet_call_has_progress_and_a_blocked_one_returns(
+    serve_http, follower, monkeypatch
+):
+    monkeypatch.setattr(streams, "HEARTBEAT_SECONDS", 0.03)
+    server, numbers = await serve_http(AGENTS), []
+
+    async def progress(number, *_):
+        numbers.append(number)
+        if len(numbers) == 4:
+            follower.gates["a"].open()
+
+    async with connected(server, "auto") as client:
+        assert (await told(client, "hold a", progress=progress))["output"] == "held a"
+        assert numbers == sorted(set(numbers))
+        await told(client, REFUND, session_key="k")
+        behind = await told(client, "next", session_key="k")
+        assert (behind["state"], behind["is_error"]) == ("queued", True)
 
 
 async def post(http, server, method, params, headers=None, **fields):

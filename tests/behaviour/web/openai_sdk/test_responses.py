@@ -321,7 +321,7 @@ async def test_an_unstored_response_leaves_nothing(web, sdk, model):
 async def test_what_cannot_be_honoured_is_refused_by_name(web, sdk):
     for fields, status, words in [
         ({"top_p": 0.5}, 400, "top_p"),
-        ({"conversation": "c"}, 400, "conversation"),
+        ({"conversation": "c", "store": False}, 400, "conversation"),
         ({"tools": [{"type": "file_search"}]}, 400, "file_search"),
         ({"input": [{"type": "item_reference", "id": "x"}]}, 400, r"input\[0\]"),
         ({"input": [user("a"), assistant("b")]}, 400, "must end with"),

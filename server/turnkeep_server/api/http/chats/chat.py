@@ -17,6 +17,7 @@ from turnkeep_server.api.http.chats.narration import (
 from turnkeep_server.api.http.chats.posts import Message, Post
 from turnkeep_server.api.http.following import follow, whole
 from turnkeep_server.api.http.gateway import Gateway
+from turnkeep_server.api.http.naming import session_named
 from turnkeep_server.base.errors import Refusal, invalid
 from turnkeep_server.sessions.request_ids import fingerprint
 
@@ -48,7 +49,7 @@ class Chat:
         self._is_end_user = identity.user is not None
         try:
             self.session = (
-                await self._gateway.call(v1.StatusRequest(session_key=self._key))
+                await self._gateway.call(v1.StatusRequest(**session_named(self._key)))
             ).session
         except Refusal as refusal:
             if refusal.reason != v1.ERROR_REASON_SESSION_NOT_FOUND:
@@ -121,7 +122,7 @@ class Chat:
 
     def _request(self, post: Post, message: Message, attempt: str) -> v1.RunStreamRequest:
         request = v1.RunStreamRequest(
-            session_key=self._key,
+            **session_named(self._key),
             task=message.text,
             attachments=message.attachments,
             request_id=fingerprint("chat", self._key, message.id, message.text, attempt).hex(),

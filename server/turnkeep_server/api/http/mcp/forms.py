@@ -33,7 +33,7 @@ _TOO_LATE = (
 
 class Fields(msgspec.Struct):
     allow: bool = False
-    reason: str = ""
+    reason: str | None = None  # A client may send null for a field that was left blank.
     answer: str = ""
 
 
@@ -73,7 +73,7 @@ async def submit(gateway: Gateway, name: str, filled: Filled) -> None:
                 session_id=session_id,
                 tool_call_id=call_id,
                 allow=fields is not None and fields.allow,
-                reason=fields.reason if fields else "the user declined or dismissed the request",
+                reason=(fields.reason or "") if fields else "the user declined or dismissed it",
             )
         case ["question", session_id, call_id, *_]:
             answer = fields.answer if fields else "The user chose not to answer."

@@ -31,6 +31,7 @@ class Ask:
     results: list[v1.ToolResult] = field(default_factory=list)
     decisions: list[v1.ConfirmToolCallRequest] = field(default_factory=list)
     previous_id: str = ""
+    conversation: str = ""  # A session's id or key.
     keeps_copies: bool = True  # Of a history that had to be imported, once a longer one is.
 
     @property

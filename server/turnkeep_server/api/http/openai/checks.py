@@ -29,8 +29,9 @@ async def retry_needs_key(exchange: Exchange, gateway: Gateway, ask: Ask) -> boo
         return False
     if (await gateway.identity()).user:
         return True  # Its agent's tools are hidden.
-    if ask.previous_id:
-        config = (await logs.status(gateway, ids.parse(ask.previous_id).session_id)).config
+    named = ids.parse(ask.previous_id).session_id if ask.previous_id else ask.conversation
+    if named and (session := await logs.named_session(gateway, named)):
+        config = session.config
         if config.tools or config.backend or any(tool.queue for tool in config.client_tools):
             return True
     name = ask.config.agent_id

@@ -7,6 +7,8 @@ import msgspec
 from turnkeep import v1
 from turnkeep_server.api.http.following import whole
 from turnkeep_server.api.http.gateway import Gateway
+from turnkeep_server.api.http.naming import session_named
+from turnkeep_server.base.errors import Refusal, invalid, quoted
 from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.log.tool_names import ASK_USER
 
@@ -28,6 +30,30 @@ async def stored_events(
 async def status(gateway: Gateway, session_id: str) -> v1.Session:
     session: v1.Session = (await gateway.call(v1.StatusRequest(session_id=session_id))).session
     return session
+
+
+async def named_session(gateway: Gateway, name: str) -> v1.Session | None:
+    try:
+        session: v1.Session = (await gateway.call(v1.StatusRequest(**session_named(name)))).session
+    except Refusal as refusal:
+        if refusal.reason != v1.ERROR_REASON_SESSION_NOT_FOUND:
+            raise
+        return None
+    return session
+
+
+async def last_request(gateway: Gateway, session: v1.Session, call_ids: set[str]) -> v1.Event:
+    """The last event that asked the caller about one of these calls."""
+    last = None
+    if session.session_id:
+        async for event in stored_events(gateway, session.session_id):
+            if (event.tool_requested.call.id or event.approval_requested.call.id) in call_ids - {
+                ""
+            }:
+                last = event
+    if last is None:
+        raise invalid("input", f"that conversation has no call {quoted(min(call_ids))}")
+    return last
 
 
 async def turn_ids(gateway: Gateway, session: v1.Session) -> set[str]:

@@ -47,10 +47,15 @@ class _Reasoning(Struct, forbid_unknown_fields=True):
     summary: str | None = None  # Whatever reasoning the model shows is given.
 
 
+class _Conversation(Struct):
+    id: str
+
+
 class Body(Options):
     input: str | list[_Item] = []
     instructions: str = ""
     previous_response_id: str = ""
+    conversation: str | _Conversation = ""
     background: bool = False
     tools: list[_Tool] = []
     tool_choice: Literal["auto", "none", "required"] | _Tool = "auto"
@@ -71,10 +76,15 @@ def read(text: str) -> Ask:
         body.reasoning.effort,
     )
     ask = Ask(config, body, body.instructions, previous_id=body.previous_response_id)
+    named = body.conversation
+    ask.conversation = named if isinstance(named, str) else named.id
     items, body.input = body.input, []
     _take_items(ask, [_Item(role="user", content=items)] if isinstance(items, str) else items)
     if body.store is False and (body.background or ask.previous_id):
         raise invalid("store", "must not be false with background or previous_response_id")
+    if ask.conversation and (ask.previous_id or ask.history or body.store is False):
+        text = "takes only new input, and goes with neither previous_response_id nor store false"
+        raise invalid("conversation", text)
     if ask.previous_id and ask.history:
         raise invalid("input", "with previous_response_id, send only what follows that response")
     if not (ask.message or ask.answered or ask.previous_id):

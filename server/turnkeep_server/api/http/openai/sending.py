@@ -7,6 +7,7 @@ from typing import Any
 from turnkeep import v1
 from turnkeep_server.api.http.exchange import Exchange
 from turnkeep_server.api.http.gateway import Enough, Gateway
+from turnkeep_server.api.http.naming import session_named
 from turnkeep_server.api.http.openai import checks, configs, ids, logs
 from turnkeep_server.api.http.openai.asks import Ask
 from turnkeep_server.api.http.openai.errors import ID_HEADER, KEY_HEADER, Failure, of_refusal
@@ -47,7 +48,12 @@ class Sending:
             if self._is_end_user:
                 checks.no_built_in_names(self._ask)
             await checks.safe_if_retry(self._exchange, self._gateway, self._ask)
-            await (self._after_previous() if self._ask.previous_id else self._after_history())
+            if self._ask.conversation:
+                await self._in_conversation()
+            elif self._ask.previous_id:
+                await self._after_previous()
+            else:
+                await self._after_history()
             if to_the_end:
                 await self._reading.follow(deltas=self._ask.body.stream)
         except Refusal as refusal:
@@ -111,6 +117,26 @@ class Sending:
             await self._next_turn(place)
         else:
             raise invalid("input", "is empty, and that response's turn has ended")
+
+    async def _in_conversation(self) -> None:
+        """It never forks: the name must go on meaning the one session."""
+        ask = self._ask
+        if ask.config.agent_id == "default":  # A session that exists keeps its agent.
+            ask.config.ClearField("agent_id")
+        session = await logs.named_session(self._gateway, ask.conversation)
+        if session is None and not ask.answered:
+            named = session_named(ask.conversation)
+            await self._run(None, ask.config, merge_config=True, labels=ask.body.metadata, **named)
+            return
+        session = session or v1.Session()
+        pending = [call for call in session.pending_tool_calls if not call.background]
+        questions = [call.id for call in pending if logs.is_question(call)]
+        if not (ask.answered or questions):
+            await self._follow_turn(session, "")
+            return
+        checks.all_answered(ask, {call.id for call in pending}.difference(questions))
+        asked = await logs.last_request(self._gateway, session, ask.answered or {questions[0]})
+        await self._go_on(Place(session, asked.turn_id, asked.sequence))
 
     async def _after_history(self) -> None:
         ask = self._ask
@@ -270,8 +296,9 @@ class Sending:
             if not self._to_the_end:
                 raise Enough
 
-        session_id = session.session_id if session else ""
-        await self._gateway.call(self._turn(session_id=session_id, config=config, **fields), read)
+        if session is not None:
+            fields["session_id"] = session.session_id
+        await self._gateway.call(self._turn(config=config, **fields), read)
 
     def _drop_input(self) -> None:
         """A turn may take hours, and its files are large."""
