@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import secrets
+import sqlite3
 import tempfile
 import time
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from tests.support.calls import tool
 from tests.support.schedules import row
 from tests.support.servers import InProcess, write_config
 from turnkeep import v1
-from turnkeep_server.base.limits import DAY
+from turnkeep_server.base.limits import SECOND
 from turnkeep_server.store.opening import open_store
 
 WRITERS = 256
@@ -103,23 +104,40 @@ async def fill(stack, count, waiting=False):
     return recording.turn, await _write_many(stack, count, recording.copy_into)
 
 
-async def fill_delayed(stack, count):
-    """Adds sessions, each with a turn that is to start in a day."""
-    recording = Recording(Turn(), [])
+async def fill_delayed(stack, count, turn=None, seconds=86_400):
+    """Adds sessions, each with a turn that is to start so much later."""
+    recording = Recording(turn or Turn(), [])
     async with _recording_server(stack, recording.commits) as api:
-        tomorrow = {"seconds": int(time.time()) + 86_400}
-        await api.Start(task=recording.turn.message, start_time=tomorrow)
+        start_time = {"seconds": int(time.time()) + seconds}
+        await api.Start(task=recording.turn.message, start_time=start_time)
+        recording = Recording(recording.turn, recording.commits[:1])
     await _write_many(stack, count, recording.copy_into)
 
 
-async def add_schedules(stack, count):
-    """Each is next due in a day."""
-
-    def add(store):
-        schedule = row(secrets.token_hex(8), store.now() + DAY)
-        return store.schedules.writes.save(schedule, with_request=True)
-
-    await _write_many(stack, count, add)
+async def add_schedules(stack, count, turn=None, seconds=86_400):
+    """Each is next due so much later. One statement copies the first, which is far quicker."""
+    name = "0" * 16
+    async with opened(stack) as store:
+        first = row(name, store.now() + seconds * SECOND, task=(turn or Turn()).message)
+        await store.schedules.writes.save(first, with_request=True)
+    # The ids are all of one length, so that protobuf stays valid.
+    before, _, after = first.summary.SerializeToString().partition(name.encode())
+    if stack.postgres:
+        table, new_id = "turnkeep.schedules", "lpad(n::text, 16, '0')"
+        summary = f"'\\x{before.hex()}'::bytea || {new_id}::bytea || '\\x{after.hex()}'::bytea"
+    else:
+        table, new_id = "schedules", "format('%016d', n)"
+        summary = f"CAST(x'{before.hex()}' || {new_id} || x'{after.hex()}' AS BLOB)"
+    copy = f"""WITH RECURSIVE numbers (n) AS (
+            VALUES (1) UNION ALL SELECT n + 1 FROM numbers WHERE n + 1 < {count})
+        INSERT INTO {table} (owner, id, secret, version, wake_time, summary, request)
+        SELECT owner, {new_id}, secret || n, version, wake_time, {summary}, request
+        FROM {table}, numbers"""
+    if stack.postgres:
+        stack.postgres.sql(f"{copy}; ANALYZE {table}")
+    else:
+        with contextlib.closing(sqlite3.connect(stack.folder / "store.db")) as database, database:
+            database.execute(copy)
 
 
 async def _write_many(stack, count, write_one):
