@@ -29,6 +29,10 @@ class Committed:
 CommitListener = Callable[[Committed], None]
 
 
+class NoRoomForLowPriority(Exception):
+    """What room the server has left is kept for turns of normal priority."""
+
+
 class OwnerAtLimit(Exception):
     """Nothing was stored, because the change would start more work than its owner may have."""
 
@@ -53,12 +57,17 @@ class Committer:
         self._listeners = listeners
 
     async def commit(self, live: LiveTree, change: Change, receipt: Receipt | None) -> bool:
-        """False if there was nothing to store. Raises `Conflict` and `OwnerAtLimit`."""
+        """False if there was nothing to store.
+
+        Raises `Conflict`, `NoRoomForLowPriority` and `OwnerAtLimit`.
+        """
         commit = self._commit_for(change, live.head, receipt)
         head = commit.head
         if not (commit.appends or receipt or head.holder != live.head.holder):
             return False
         takes_lease = live.lease is None and change.circumstances.can_run and bool(head.holder)
+        if takes_lease and head.is_low_priority and not self._leases.may_take_low_priority:
+            raise NoRoomForLowPriority
         most = takes_lease and self._quotas.limits(head.owner).max_running_turns
         queues = change.admits and commit.tallies.get(tallies.QUEUED, 0) > 0
         to_queue = self._quotas.room_to_queue(head.owner) if queues else nullcontext()

@@ -16,7 +16,7 @@ from turnkeep_server.core.log.tree import root_of
 from turnkeep_server.core.rules import background, progress, work
 from turnkeep_server.core.rules.change import Change, Circumstances
 from turnkeep_server.engine.background import Background
-from turnkeep_server.engine.commits import Committer, OwnerAtLimit
+from turnkeep_server.engine.commits import Committer, NoRoomForLowPriority, OwnerAtLimit
 from turnkeep_server.engine.job import STORE_RETRY_SECONDS, STORE_TROUBLE, Decide, Job
 from turnkeep_server.engine.leases import Leases
 from turnkeep_server.engine.live import Lease, LiveTree
@@ -96,14 +96,17 @@ class Engine:
     async def _change(self, live: LiveTree, command: Command[T]) -> T:
         """Tries the command until it holds. Each `except` is one reason to decide again."""
         is_latest = self._store.cluster is None or not live.head.version
-        owner_has_room = True
+        has_room = owner_has_room = True
         for attempt in itertools.count():
             if attempt:
                 await before_retry(attempt)
             is_latest |= live.stale
             await self._prepare(live)
             circumstances = self._surroundings.of(
-                live, owner_has_room=owner_has_room, may_revoke=command.may_revoke
+                live,
+                has_room=has_room,
+                owner_has_room=owner_has_room,
+                may_revoke=command.may_revoke,
             )
             try:
                 outcome = await self._decide_and_commit(live, command, circumstances, is_latest)
@@ -113,6 +116,8 @@ class Engine:
                     raise
             except OwnerAtLimit:  # The turn must wait, not start.
                 owner_has_room = False
+            except NoRoomForLowPriority:
+                has_room = False
             except _Unconfirmed:
                 live.stale = True
         if live.lease is not None:

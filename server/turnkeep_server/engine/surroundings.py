@@ -22,12 +22,17 @@ class Surroundings:
         self._home = home if store.cluster else None
 
     def of(
-        self, live: LiveTree, *, owner_has_room: bool = True, may_revoke: bool = False
+        self,
+        live: LiveTree,
+        *,
+        has_room: bool = True,
+        owner_has_room: bool = True,
+        may_revoke: bool = False,
     ) -> Circumstances:
         lease, tree = live.lease, live.tree
         decider = heads.Decider(
             lease_generation=lease.generation if lease else 0,
-            has_room=self._leases.may_take,
+            has_room=has_room and self._leases.may_take,
             is_draining=self._leases.is_draining,
             home=self._home,
             owner_has_room=owner_has_room,
