@@ -116,3 +116,10 @@ groups:
           severity: ticket
         annotations:
           summary: "Events for {{ $labels.turnkeep_webhook }} were given up on. Mend it, and run `turnkeep deliveries --retry`."
+
+      - alert: TurnkeepScheduleNotStarted
+        expr: sum(increase(turnkeep_schedule_times_total{turnkeep_outcome=~"refused|fault"}[1h])) > 0
+        labels:
+          severity: ticket
+        annotations:
+          summary: "A schedule could not start its turn. `turnkeep schedules` or the server's log says why."

@@ -317,7 +317,8 @@ class Parts:
             screening,
         )
         starter = Starter(store, engine, intake, policy, partial(check_task, self.sessions.queries))
-        firing = Firing(store, starter, self._config.server.lease_seconds)
+        metrics = self._telemetry.metrics if self._telemetry else None
+        firing = Firing(store, starter, self._config.server.lease_seconds, metrics)
         self.schedules = Schedules(store, starter)
         commands, lease_seconds = self.sessions.commands, self._config.server.lease_seconds
         self.erasures = Erasures(store, commands, background, lease_seconds)

@@ -70,9 +70,14 @@ class Metrics:
             "turnkeep.webhook.attempts", "{attempt}", "Attempts to deliver an event to a webhook"
         )
         self._delay = histogram("turnkeep.webhook.delay", "s", "From event to delivery", _LONG)
+        self._times = meter.create_counter(
+            "turnkeep.schedule.times", "{time}", "Times of schedules that have come"
+        )
         # Prometheus sees no increase in a series that is born at 1.
         for cause in ("crash", "handover"):
             self._takeovers.add(0, {names.CAUSE: cause})
+        for outcome in ("refused", "fault"):
+            self._times.add(0, {names.OUTCOME: outcome})
         self._turns.add(0, {names.OUTCOME: "completed"})
         for fault in ("INTERNAL", "RECOVERY_EXHAUSTED"):
             self._turns.add(0, {names.OUTCOME: "failed", names.ERROR_TYPE: fault})
@@ -129,6 +134,9 @@ class Metrics:
         self._attempts.add(1, {names.WEBHOOK: webhook, names.OUTCOME: outcome})
         if outcome == "delivered":
             self._delay.record(max(event_age, 0), {names.WEBHOOK: webhook})
+
+    def schedule_time_came(self, outcome: str) -> None:
+        self._times.add(1, {names.OUTCOME: outcome})
 
     def gauge_turns(self, state: str, what: str, count: Callable[[], Awaitable[int]]) -> None:
         async def read() -> list[Observation]:

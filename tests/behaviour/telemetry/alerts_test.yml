@@ -30,6 +30,8 @@ tests:
         values: 0+100x60
       - series: 'turnkeep_turns_queued'
         values: 5000-50x60
+      - series: 'turnkeep_schedule_times_total{turnkeep_outcome="skipped"}'
+        values: 0+1x60
       - series: 'turnkeep_takeovers_total{turnkeep_cause="crash"}'
         values: 0+0x32 900+0x27
       - series: 'turnkeep_takeovers_total{turnkeep_cause="handover"}'
@@ -98,6 +100,8 @@ tests:
         values: 0+60x60
       - series: 'turnkeep_webhook_failed{turnkeep_webhook="crm"}'
         values: 0+1x60
+      - series: 'turnkeep_schedule_times_total{turnkeep_outcome="refused"}'
+        values: 0+0x30 1+0x29
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 60m
@@ -114,3 +118,4 @@ tests:
           - {labels: '{alertname="TurnkeepEventLoopLag"}', value: 1}
           - {labels: '{alertname="TurnkeepWebhookStuck"}', value: 1}
           - {labels: '{alertname="TurnkeepWebhookFailed"}', value: 1}
+          - {labels: '{alertname="TurnkeepScheduleNotStarted"}', value: 1}

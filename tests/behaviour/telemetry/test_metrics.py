@@ -10,7 +10,8 @@ from tests.support.calls import tool
 from tests.support.outside import ROOT, TOOLS, missing
 from tests.support.plans import plan, use
 from tests.support.probes import eventually
-from tests.support.scripted import Fail, Say
+from tests.support.schedules import HOUR, fire, put
+from tests.support.scripted import Fail, Gate, Say
 from turnkeep import v1
 from turnkeep_server.telemetry import metrics
 
@@ -89,6 +90,26 @@ async def test_a_scrape_shows_turns_tokens_cost_and_errors(receiver, serve, mode
         named = re.findall(r"\b(?:turnkeep|gen_ai|rpc)_\w+", (ROOT / manual).read_text())
         assert named
         assert [name for name in named if not {name, f"{name}_count"} & known] == []
+
+
+async def test_a_scrape_counts_what_became_of_schedules_times(serve, model, server_log):
+    server = await serve(LISTEN)
+    api = server.api
+    model.script(Say("held", Gate()))
+    await put(api, request={"session_key": "k"})
+    for _ in ("started", "skipped"):
+        session_id = (await fire(server, api)).last_session_id
+    await api.Stop(session_id=session_id)
+    await fire(server, api)
+    await put(api, catch_up=v1.CATCH_UP_NONE)
+    await fire(server, api, ago=HOUR // 2)
+    now = await scrape(server_log)
+    counts = {
+        each.labels["turnkeep_outcome"]: each.value
+        for each in now
+        if each.name == "turnkeep_schedule_times_total"
+    }
+    assert counts == {"started": 1, "skipped": 1, "refused": 1, "missed": 1, "fault": 0}
 
 
 async def test_model_names_from_callers_make_few_labels(serve, model, server_log, monkeypatch):

@@ -6,6 +6,7 @@ repeats the admission, which the request id makes harmless.
 """
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import structlog
 
@@ -19,6 +20,9 @@ from turnkeep_server.sessions.request_ids import Caller
 from turnkeep_server.store.schedules import StoredSchedule
 from turnkeep_server.store.store import Store
 
+if TYPE_CHECKING:
+    from turnkeep_server.telemetry.metrics import Metrics
+
 log = structlog.get_logger()
 
 AFTER_FAULT = 60 * SECOND
@@ -30,6 +34,7 @@ class Firing:
     _store: Store
     _starter: Starter
     _lease_seconds: float
+    _metrics: "Metrics | None"
 
     async def fire(self, due: StoredSchedule) -> None:
         """Afterwards it is no longer due for that time, unless this raises."""
@@ -42,7 +47,12 @@ class Firing:
                     return await self._hold(due, self._lease)
                 raise
             log.exception("could not fire a schedule", **_about(due))
+            self._count("fault")
             await self._hold(due, AFTER_FAULT)
+
+    def _count(self, outcome: str) -> None:
+        if self._metrics is not None:
+            self._metrics.schedule_time_came(outcome)
 
     @property
     def _lease(self) -> int:
@@ -57,7 +67,13 @@ class Firing:
             due.firing_time = rules.take_time(schedule, self._store.now(), is_running=is_running)
         if due.firing_time is not None:
             due.held_until = self._store.now() + self._lease
-        return due.firing_time if await self._store.schedules.writes.save(due) else None
+        if not await self._store.schedules.writes.save(due):
+            return None
+        if due.firing_time is None:
+            self._count(
+                "missed" if schedule.last_outcome == v1.SCHEDULE_OUTCOME_MISSED else "skipped"
+            )
+        return due.firing_time
 
     async def _start(self, due: StoredSchedule, time: int) -> Started | Refusal:
         async def read() -> v1.Schedule:
@@ -92,6 +108,7 @@ class Firing:
             return True
 
         await change(self._store, due.summary.owner, due.summary.schedule_id, apply)
+        self._count("refused" if isinstance(outcome, Refusal) else "started")
 
     async def _hold(self, due: StoredSchedule, span: int) -> None:
         """Keeps one that this server cannot fire from spinning, or holding up the others."""
