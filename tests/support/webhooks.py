@@ -39,7 +39,8 @@ class Arrival:
 class Receiver:
     """`answers[NAME]` is a status, or an async function from an `Arrival` to a response."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
+        self._tls = tls
         self.answers = {}
         self.arrivals = []
         self.forged = []
@@ -50,8 +51,9 @@ class Receiver:
         app.router.add_post("/{name}", self._receive)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1, handler_cancellation=True)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        await web.TCPSite(self._runner, "127.0.0.1", 0, ssl_context=self._tls).start()
+        self.port = self._runner.addresses[0][1]
+        self.url = f"http{'s' if self._tls else ''}://127.0.0.1:{self.port}"
         return self
 
     async def __aexit__(self, *_):
