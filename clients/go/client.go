@@ -147,6 +147,11 @@ func (c *Client) Runtime() turnkeepv1.AgentRuntimeServiceClient {
 	return turnkeepv1.NewAgentRuntimeServiceClient(c.channel)
 }
 
+// Schedules is the generated stub of ScheduleService, on [Client.Conn].
+func (c *Client) Schedules() turnkeepv1.ScheduleServiceClient {
+	return turnkeepv1.NewScheduleServiceClient(c.channel)
+}
+
 // Conn is a connection for any generated stub. Its calls carry the token and the trace context,
 // and fail with a [*CallError]. Unary calls also get a request_id, and retries. Responses come as
 // they were sent, with previews and blob ids.

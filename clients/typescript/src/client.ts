@@ -10,6 +10,7 @@ import {
   AgentRuntimeService,
   type Event,
   type ListTurnsRequestSchema,
+  ScheduleService,
   type StartResponse,
   ToolWorkerService,
   type TurnSummary,
@@ -28,12 +29,18 @@ import type { Tool } from "./tool.js";
 import { runTurn, Turn } from "./turn.js";
 import { type WorkOptions, work } from "./worker.js";
 
-type Methods = typeof AgentRuntimeService.method & typeof ToolWorkerService.method;
+type Methods = typeof AgentRuntimeService.method &
+  typeof ScheduleService.method &
+  typeof ToolWorkerService.method;
 type Unary = {
   [Name in keyof Methods]: Methods[Name] extends { methodKind: "unary" } ? Name : never;
 }[keyof Methods];
 
-const METHODS: Methods = { ...AgentRuntimeService.method, ...ToolWorkerService.method };
+const METHODS: Methods = {
+  ...AgentRuntimeService.method,
+  ...ScheduleService.method,
+  ...ToolWorkerService.method,
+};
 
 export interface WatchOptions {
   afterSequence?: bigint;

@@ -4,6 +4,7 @@ import time
 
 import pytest
 
+from tests.support import schedules, tenants
 from tests.support.calls import of_kind, tool
 from tests.support.scripted import Gate, Say, Use
 from turnkeep import v1
@@ -61,3 +62,11 @@ async def test_a_turn_is_stored_for_tomorrow_and_withdrawn(start, server, model)
     assert turn.state == v1.AGENT_STATE_INTERRUPTED and not model.requests
     assert round((turn.due_time.seconds - time.time()) / 3600) == 24
     assert (await server.api.status(turn.session_id)).config.client_tools[0].background
+
+
+async def test_schedules_are_reached_with_the_clients_token(start, serve):
+    server = await serve(tenants.TOML, environ=tenants.ENVIRON)
+    await schedules.put(acme := tenants.tenant(server, "acme"))
+    token = tenants.ENVIRON["T_acme_all"]
+    program = await start(server.address, "schedule", "job", TURNKEEP_TOKEN=token)
+    assert await program.finish() == {"turn": (await schedules.get(acme)).last_turn_id}

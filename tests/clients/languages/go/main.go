@@ -257,6 +257,8 @@ func main() {
 		refund.Spec.Background = true
 		turn := must(client.Start(ctx, "hi", time.Now().Add(24*time.Hour), turnkeep.WithSessionKey(argument), turnkeep.WithTools(refund)))
 		say(line{"withdrawn": must(client.Interrupt(ctx, turn.SessionId, turn.TurnId, ""))})
+	case "schedule":
+		say(line{"turn": must(client.Schedules().TriggerSchedule(ctx, &turnkeepv1.TriggerScheduleRequest{ScheduleId: argument})).TurnId})
 	case "replace":
 		config := turnkeep.WithConfig(&turnkeepv1.AgentConfig{SystemPrompt: new("Whole."), ClientTools: []*turnkeepv1.ToolSpec{{Name: "add"}}})
 		report(client.Run(ctx, "hi", turnkeep.WithSessionID(argument), turnkeep.WithTools(add), config))

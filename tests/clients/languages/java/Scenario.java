@@ -14,8 +14,10 @@ import dev.turnkeep.v1.ErrorReason;
 import dev.turnkeep.v1.ListTurnsRequest;
 import dev.turnkeep.v1.Priority;
 import dev.turnkeep.v1.RunStreamRequest;
+import dev.turnkeep.v1.ScheduleServiceGrpc;
 import dev.turnkeep.v1.StatusRequest;
 import dev.turnkeep.v1.ToolCall;
+import dev.turnkeep.v1.TriggerScheduleRequest;
 import dev.turnkeep.v1.UpdateSessionRequest;
 import dev.turnkeep.v1.WaitRequest;
 import dev.turnkeep.v1.WatchFeedRequest;
@@ -298,6 +300,11 @@ public class Scenario {
           var tomorrow = Instant.now().plus(Duration.ofDays(1));
           var turn = client.turn("hi").sessionKey(argument).tools(refund).start(tomorrow);
           say(Map.of("withdrawn", client.interrupt(turn.getSessionId(), turn.getTurnId(), "")));
+        }
+        case "schedule" -> {
+          var request = TriggerScheduleRequest.newBuilder().setScheduleId(argument).build();
+          var turn = client.call(ScheduleServiceGrpc.getTriggerScheduleMethod(), request);
+          say(Map.of("turn", turn.getTurnId()));
         }
         case "replace" ->
             report(

@@ -112,6 +112,11 @@ def delayed(client, key):
     say(withdrawn=client.interrupt(turn.session_id, turn.turn_id))
 
 
+def schedule(client, schedule_id):
+    request = v1.TriggerScheduleRequest(schedule_id=schedule_id)
+    say(turn=client.call(client.schedule_stub.TriggerSchedule, request).turn_id)
+
+
 def replace(client, session_id):
     config = v1.AgentConfig(system_prompt="Whole.", client_tools=[v1.ToolSpec(name="add")])
     show_result(client.run("hi", session_id=session_id, config=config, tools=[add]))

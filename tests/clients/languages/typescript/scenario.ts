@@ -133,6 +133,10 @@ const scenarios: Record<string, () => Promise<void>> = {
     say({ withdrawn: await client.interrupt(turn.sessionId, turn.turnId) });
   },
 
+  async schedule() {
+    say({ turn: (await client.call("triggerSchedule", { scheduleId: argument })).turnId });
+  },
+
   async replace() {
     const config = { systemPrompt: "Whole.", clientTools: [{ name: "add" }] };
     showResult(await client.run("hi", { sessionId: argument, config, tools: [add] }));
