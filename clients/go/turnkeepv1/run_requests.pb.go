@@ -520,7 +520,7 @@ type StartRequest struct {
 	// `config` then changes only the fields that it sets, in the session's last config as that was requested. Its
 	// `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
 	MergeConfig bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
-	// Unset is normal. A message that steers a turn leaves its priority as it is.
+	// Unset is normal, or low if `start_time` is ahead. A message that steers a turn leaves its priority as it is.
 	Priority Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
 	// The turn is stored now, and joins the session's queue then, at most 366 days ahead. It blocks nothing meanwhile.
 	// It goes with no `attempt`, and no `on_busy` but queueing. Unset or past is now.
@@ -746,7 +746,7 @@ type SendMessageRequest struct {
 	Config *AgentConfig `protobuf:"bytes,9,opt,name=config,proto3" json:"config,omitempty"`
 	// As in `RunRequest`.
 	MergeConfig bool `protobuf:"varint,14,opt,name=merge_config,json=mergeConfig,proto3" json:"merge_config,omitempty"`
-	// Unset is normal. A message that steers a turn leaves its priority as it is.
+	// Unset is normal, or low if `start_time` is ahead. A message that steers a turn leaves its priority as it is.
 	Priority Priority `protobuf:"varint,15,opt,name=priority,proto3,enum=turnkeep.v1.Priority" json:"priority,omitempty"`
 	// The turn is stored now, and joins the session's queue then, at most 366 days ahead. It blocks nothing meanwhile.
 	// It goes with no `attempt`, and no `on_busy` but queueing. Unset or past is now.

@@ -206,7 +206,7 @@ type Schedule struct {
 	// The interval, from 1 second. It counts from when it was set, or the schedule resumed.
 	Every *durationpb.Duration `protobuf:"bytes,4,opt,name=every,proto3" json:"every,omitempty"`
 	// What each time starts. With no `session_id` or `session_key`, each makes a session. A session that it makes has the
-	// label `schedule`, with this id. It takes no `request_id`, `attempt` or `start_time`.
+	// label `schedule`, with this id. It takes no `request_id`, `attempt` or `start_time`. An unset `priority` is low.
 	Request *StartRequest `protobuf:"bytes,5,opt,name=request,proto3" json:"request,omitempty"`
 	// Unset skips a time while the last turn has not ended.
 	Overlap Overlap `protobuf:"varint,6,opt,name=overlap,proto3,enum=turnkeep.v1.Overlap" json:"overlap,omitempty"`

@@ -243,7 +243,7 @@ func (MessageOrigin) EnumDescriptor() ([]byte, []int) {
 type Priority int32
 
 const (
-	// The same as `PRIORITY_NORMAL`.
+	// `PRIORITY_LOW` for a schedule's turn or one whose `start_time` is ahead. Otherwise `PRIORITY_NORMAL`.
 	Priority_PRIORITY_UNSPECIFIED Priority = 0
 	// Someone is waiting for the answer.
 	Priority_PRIORITY_NORMAL Priority = 1

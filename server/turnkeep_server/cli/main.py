@@ -143,7 +143,7 @@ def _describe_turns(parser: ArgumentParser) -> None:
     flag("--system", metavar="TEXT", help="the system prompt")
     flag("--session", metavar="KEY", help="continue the session of this name, or begin it")
     flag("--user", metavar="ID", help="the end user whose session it is")
-    describe_priority(parser, "normal")
+    describe_priority(parser, "normal, or low with --at")
 
     flag = parser.add_argument_group("a coding agent").add_argument
     flag("--backend", metavar="NAME", help="such as codex; --model is then its own name for one")

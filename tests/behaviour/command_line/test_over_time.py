@@ -69,6 +69,7 @@ async def test_an_operator_sees_and_settles_what_waits(turnkeep, operate, server
     ended = await turnkeep("run", task, *flags)
     call = re.search(rf"turnkeep approve {session} (\w+)", ended.err)[1]
     _, delayed = (await turnkeep("run", "Later.", "--at", "2h", *flags)).out.split()
+    assert (await api.ListTurns()).turns[0].priority == v1.PRIORITY_LOW
 
     assert "(1 in the background, 2 delayed)" in (await operate(server, "sessions")).out
     assert "queued (follow-up, due " in (await operate(server, "turns")).out

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import tenants
 from tests.support.calls import of_kind, refused
+from tests.support.plans import plan, use
 from tests.support.schedules import HOUR, fire, get, make_due, put, row, until
 from turnkeep import v1
 from turnkeep_server.base import limits
@@ -12,6 +13,7 @@ from turnkeep_server.delivery.schedules import timer
 from turnkeep_server.store.failures import store_unavailable
 
 ALL = {"overlap": v1.OVERLAP_ALLOW, "catch_up": v1.CATCH_UP_ALL}
+ASKS = {"tools": ["ask_user"]}
 only_sqlite = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
 
 
@@ -240,3 +242,22 @@ async def test_a_bad_schedule_is_refused_by_its_field_and_changes_nothing(api, m
     with refused("RESOURCE_EXHAUSTED", "SCHEDULE_LIMIT"):
         await put(api, "another")
     assert await put(api) == made
+
+
+async def test_timed_turns_leave_room_for_a_live_one_until_somebody_waits_for_them(serve):
+    server = await serve(max_running_sessions=4)
+    api = server.api
+    await put(api, request={"task": plan(use("ask_user", question="Which?")), "config": ASKS})
+    asking = (await fire(server, api)).last_session_id
+    await api.wait(asking)
+    await api.Start(task="later", start_time={"seconds": server.parts.store.now() // 10**6 + 3600})
+    for name in "abcde":
+        await put(api, name, {"task": f"hold {name}"})
+        await api.TriggerSchedule(schedule_id=name)
+    assert {turn.priority for turn in await turns(api)} == {v1.PRIORITY_LOW}
+
+    assert (await api.run("live", timeout=20)).output == "echo: live"
+    assert (await api.run("That one", session_id=asking, timeout=20)).output == "That one"
+    await put(api, request={"priority": v1.PRIORITY_NORMAL})
+    urgent = await api.TriggerSchedule(schedule_id="job")
+    assert (await api.wait(urgent.session_id)).output == "echo: tick"

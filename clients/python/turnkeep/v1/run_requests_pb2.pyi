@@ -371,7 +371,7 @@ class StartRequest(_message.Message):
     `client_tools`, `tools` and `require_approval` are added, by name, to those of the session and of its named agent.
     """
     priority: _turns_pb2.Priority.ValueType
-    """Unset is normal. A message that steers a turn leaves its priority as it is."""
+    """Unset is normal, or low if `start_time` is ahead. A message that steers a turn leaves its priority as it is."""
     user_id: _builtins.str
     """As in `RunRequest`."""
     instructions: _builtins.str
@@ -486,7 +486,7 @@ class SendMessageRequest(_message.Message):
     merge_config: _builtins.bool
     """As in `RunRequest`."""
     priority: _turns_pb2.Priority.ValueType
-    """Unset is normal. A message that steers a turn leaves its priority as it is."""
+    """Unset is normal, or low if `start_time` is ahead. A message that steers a turn leaves its priority as it is."""
     user_id: _builtins.str
     """As in `RunRequest`."""
     instructions: _builtins.str

@@ -165,7 +165,7 @@ class Schedule(_message.Message):
     @_builtins.property
     def request(self) -> _run_requests_pb2.StartRequest:
         """What each time starts. With no `session_id` or `session_key`, each makes a session. A session that it makes has the
-        label `schedule`, with this id. It takes no `request_id`, `attempt` or `start_time`.
+        label `schedule`, with this id. It takes no `request_id`, `attempt` or `start_time`. An unset `priority` is low.
         """
 
     @_builtins.property

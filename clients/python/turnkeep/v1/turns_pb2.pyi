@@ -164,7 +164,7 @@ class _Priority:
 class _PriorityEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Priority.ValueType], _builtins.type):
     DESCRIPTOR: _descriptor.EnumDescriptor
     PRIORITY_UNSPECIFIED: _Priority.ValueType  # 0
-    """The same as `PRIORITY_NORMAL`."""
+    """`PRIORITY_LOW` for a schedule's turn or one whose `start_time` is ahead. Otherwise `PRIORITY_NORMAL`."""
     PRIORITY_NORMAL: _Priority.ValueType  # 1
     """Someone is waiting for the answer."""
     PRIORITY_LOW: _Priority.ValueType  # 2
@@ -174,7 +174,7 @@ class Priority(_Priority, metaclass=_PriorityEnumTypeWrapper):
     """How a turn competes for the server's and its provider's capacity."""
 
 PRIORITY_UNSPECIFIED: Priority.ValueType  # 0
-"""The same as `PRIORITY_NORMAL`."""
+"""`PRIORITY_LOW` for a schedule's turn or one whose `start_time` is ahead. Otherwise `PRIORITY_NORMAL`."""
 PRIORITY_NORMAL: Priority.ValueType  # 1
 """Someone is waiting for the answer."""
 PRIORITY_LOW: Priority.ValueType  # 2

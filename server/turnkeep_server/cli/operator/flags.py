@@ -77,12 +77,11 @@ def describe_operations(add_command: AddCommand) -> None:
     add("backends", "probe the server's agent CLIs", on_session=False)
 
 
-def describe_priority(parser: ArgumentParser, default: str) -> None:
+def describe_priority(parser: ArgumentParser, if_unset: str) -> None:
     parser.add_argument(
         "--priority",
         choices=("normal", "low"),
-        default=default,
-        help=f"a low turn gives way to the others; default: {default}",
+        help=f"a low turn gives way to the others; default: {if_unset}",
     )
 
 

@@ -116,7 +116,7 @@ class _Batch:
             turn_id=retry.turn_id,
             # Two commands that chose the same turn are given the same retry of it.
             request_id=f"retry:{retry.session_id}:{retry.turn_id}",
-            priority=wording.priority(self._flags.priority),
+            priority=wording.priority(self._flags.priority or "low"),
             config=v1.AgentConfig(model=model) if model else None,
             merge_config=bool(model),
         )

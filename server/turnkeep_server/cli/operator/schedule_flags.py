@@ -75,7 +75,7 @@ def _describe_put(parser: ArgumentParser) -> None:
     flag("--session", metavar="KEY", help="continue the session of this name; default: a new one")
     flag("--label", metavar="KEY=VALUE", action="append", default=[], type=parse_label)
     flag("--request", metavar="FILE", type=Path, help="a StartRequest as JSON; the flags add to it")
-    describe_priority(parser, "normal")
+    describe_priority(parser, "low")
 
 
 def _interval(text: str) -> timedelta:

@@ -65,8 +65,7 @@ def _wanted(flags: Namespace) -> v1.Schedule:
     request = _request_in(flags.request) if flags.request else v1.StartRequest()
     request.MergeFrom(v1.StartRequest(task=flags.task, session_key=flags.session))
     request.labels.update(flags.label)
-    if flags.priority == "low":
-        request.priority = v1.PRIORITY_LOW
+    request.priority = wording.priority(flags.priority) or request.priority
     config = v1.AgentConfig(agent_id=flags.agent, model=flags.model, system_prompt=flags.system)
     if config.ListFields():
         request.config.MergeFrom(config)

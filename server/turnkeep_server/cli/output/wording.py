@@ -19,8 +19,8 @@ def reason_name(reason: v1.ErrorReason.ValueType) -> str:
     return v1.ErrorReason.Name(reason).removeprefix("ERROR_REASON_").lower() if reason else ""
 
 
-def priority(name: str) -> v1.Priority.ValueType:
-    return v1.Priority.Value(f"PRIORITY_{name.upper()}")
+def priority(name: str | None) -> v1.Priority.ValueType:
+    return v1.Priority.Value(f"PRIORITY_{name.upper()}") if name else v1.PRIORITY_UNSPECIFIED
 
 
 def wait(view: v1.Session | v1.StateChanged) -> str:

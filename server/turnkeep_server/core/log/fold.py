@@ -100,6 +100,8 @@ def _user_message(session: SessionState, event: v1.Event, record: Record) -> Non
         session.is_led_by_user = message.from_user
     if (active := session.active) is not None and active.id == event.turn_id:
         active.unheard_steers += not message.tool_call_id  # An answer is heard as a call's result.
+        if message.tool_call_id and message.priority != v1.PRIORITY_LOW:
+            active.is_low_priority = False  # Whoever answered is now waiting.
         active.instructions = message.instructions or active.instructions
         active.context_json = admission.context_json or active.context_json
         return

@@ -70,6 +70,8 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
         text = f"{waiting:,} messages already wait in this session; let some finish first"
         raise Refusal(v1.ERROR_REASON_QUEUE_FULL, text, retry_after=1.0)
 
+    # Thousands of these may come due at once, and nobody is waiting for any of them.
+    is_timed = is_delayed or message.origin == v1.MESSAGE_ORIGIN_SCHEDULE
     text, blob_id = change.store_text(session, message.text)
     sent = v1.UserMessage(
         text=text,
@@ -77,7 +79,7 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
         attachments=change.store_attachments(session, message.attachments),
         on_busy=message.on_busy,
         attempt=message.attempt,
-        priority=message.priority,
+        priority=message.priority or (v1.PRIORITY_LOW if is_timed else v1.PRIORITY_UNSPECIFIED),
         retry_of_turn_id=message.retry_of,
         origin=message.origin,
         from_user=message.from_user,

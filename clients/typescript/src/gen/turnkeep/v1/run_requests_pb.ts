@@ -417,7 +417,7 @@ export type StartRequest = Message<"turnkeep.v1.StartRequest"> & {
   mergeConfig: boolean;
 
   /**
-   * Unset is normal. A message that steers a turn leaves its priority as it is.
+   * Unset is normal, or low if `start_time` is ahead. A message that steers a turn leaves its priority as it is.
    *
    * @generated from field: turnkeep.v1.Priority priority = 15;
    */
@@ -558,7 +558,7 @@ export type SendMessageRequest = Message<"turnkeep.v1.SendMessageRequest"> & {
   mergeConfig: boolean;
 
   /**
-   * Unset is normal. A message that steers a turn leaves its priority as it is.
+   * Unset is normal, or low if `start_time` is ahead. A message that steers a turn leaves its priority as it is.
    *
    * @generated from field: turnkeep.v1.Priority priority = 15;
    */

@@ -54,7 +54,7 @@ export type Schedule = Message<"turnkeep.v1.Schedule"> & {
 
   /**
    * What each time starts. With no `session_id` or `session_key`, each makes a session. A session that it makes has the
-   * label `schedule`, with this id. It takes no `request_id`, `attempt` or `start_time`.
+   * label `schedule`, with this id. It takes no `request_id`, `attempt` or `start_time`. An unset `priority` is low.
    *
    * @generated from field: turnkeep.v1.StartRequest request = 5;
    */

@@ -743,7 +743,7 @@ export const MessageOriginSchema: GenEnum<MessageOrigin> = /*@__PURE__*/
  */
 export enum Priority {
   /**
-   * The same as `PRIORITY_NORMAL`.
+   * `PRIORITY_LOW` for a schedule's turn or one whose `start_time` is ahead. Otherwise `PRIORITY_NORMAL`.
    *
    * @generated from enum value: PRIORITY_UNSPECIFIED = 0;
    */
