@@ -5,6 +5,7 @@ import pytest
 from tests.support import tenants
 from tests.support.calls import of_kind, refused
 from tests.support.plans import plan, use
+from tests.support.probes import eventually
 from tests.support.schedules import HOUR, fire, get, make_due, put, row, until
 from turnkeep import v1
 from turnkeep_server.base import limits
@@ -261,3 +262,16 @@ async def test_timed_turns_leave_room_for_a_live_one_until_somebody_waits_for_th
     await put(api, request={"priority": v1.PRIORITY_NORMAL})
     urgent = await api.TriggerSchedule(schedule_id="job")
     assert (await api.wait(urgent.session_id)).output == "echo: tick"
+
+
+async def test_low_turns_that_fall_due_together_leave_room_for_a_live_one(serve, model):
+    server = await serve(max_running_sessions=4)
+    api, soon = server.api, {"seconds": server.parts.store.now() // limits.SECOND + 2}
+    for name in "abcde":
+        await api.Start(task=f"hold {name}", start_time=soon, priority=v1.PRIORITY_LOW)
+
+    async def have_begun():
+        return len(model.requests) >= 3
+
+    await eventually(have_begun)
+    assert (await api.run("live", timeout=20)).output == "echo: live"

@@ -72,10 +72,12 @@ def after(change: Change, before: Head, replica: str, home: str) -> tuple[Head, 
         generation, holder = generation + 1, ""
     elif not in_flight:
         holder = ""
-    turns = change.root.open_turns  # One of normal priority lifts those that it waits behind.
+    root = change.root
+    # One of normal priority lifts those that it waits behind. An idle tree wakes for a delayed one.
+    turns = root.open_turns or (() if root.background else root.delayed)
     head = Head(
         root_id=before.root_id,
-        owner=change.root.origin.owner,
+        owner=root.origin.owner,
         version=before.version + 1,
         generation=generation,
         holder=holder,
