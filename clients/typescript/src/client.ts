@@ -1,7 +1,7 @@
 import type { DescMethodUnary, MessageInitShape, MessageShape } from "@bufbuild/protobuf";
 import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 import type { Client as Stub } from "@connectrpc/connect";
-import { type CallOptions, type ClientOptions, Connection } from "./connection.js";
+import type { CallOptions, Connection } from "./connection.js";
 import { Claims } from "./duties.js";
 import { TurnkeepError } from "./errors.js";
 import { type FeedRequest, readingFeed } from "./feed.js";
@@ -25,9 +25,7 @@ import {
   type TurnOptions,
 } from "./request.js";
 import { runRetry } from "./retry-turn.js";
-import type { Tool } from "./tool.js";
 import { runTurn, Turn } from "./turn.js";
-import { type WorkOptions, work } from "./worker.js";
 
 type Methods = typeof AgentRuntimeService.method &
   typeof ScheduleService.method &
@@ -49,18 +47,18 @@ export interface WatchOptions {
   signal?: AbortSignal;
 }
 
-/** A connection to a turnkeep server. It connects on first use. */
-export class Client implements AsyncDisposable {
-  readonly #connection: Connection;
+/** What a client does, in Node and in a browser alike. */
+export abstract class SharedClient implements AsyncDisposable {
+  protected readonly connection: Connection;
   readonly #claims = new Claims();
 
-  constructor(address = "127.0.0.1:50051", options: ClientOptions = {}) {
-    this.#connection = new Connection(address, options);
+  constructor(connection: Connection) {
+    this.connection = connection;
   }
 
   /** The generated stub on this connection, with no token and no retries. */
   get stub(): Stub<typeof AgentRuntimeService> {
-    return this.#connection.stub;
+    return this.connection.stub;
   }
 
   /**
@@ -69,12 +67,12 @@ export class Client implements AsyncDisposable {
    * `done` false. So is one that is queued behind a turn that needs a person, with `blockedByTurnId`.
    */
   async run(task: string, options: TurnOptions = {}): Promise<AgentResult> {
-    return runTurn(this.#connection, plan(task, options), this.#claims);
+    return runTurn(this.connection, plan(task, options), this.#claims);
   }
 
   /** A turn to iterate over. It starts, and its tools run, as it is read. */
   stream(task: string, { abortOnCancel, ...options }: StreamOptions = {}): Turn {
-    return new Turn(this.#connection, plan(task, options), this.#claims, { abortOnCancel });
+    return new Turn(this.connection, plan(task, options), this.#claims, { abortOnCancel });
   }
 
   /** Stores a turn, to run now or at `startTime`, and does not wait for it. */
@@ -94,7 +92,7 @@ export class Client implements AsyncDisposable {
 
   /** As `run`, but goes on from a failed or interrupted turn. */
   retry(sessionId: string, options: RetryOptions = {}): Promise<AgentResult> {
-    return runRetry(this.#connection, sessionId, options, this.#claims);
+    return runRetry(this.connection, sessionId, options, this.#claims);
   }
 
   /** Every turn that passes the filters, newest first. */
@@ -115,14 +113,9 @@ export class Client implements AsyncDisposable {
     } while (pageToken);
   }
 
-  /** Runs the calls on a queue, until `signal` aborts or the client is closed. */
-  work(queue: string, tools: readonly Tool[], options: WorkOptions = {}): Promise<void> {
-    return work(this.#connection, queue, tools, options);
-  }
-
   /** A session's events, as `Watch` gives them, across any dropped connection. */
   watch(sessionId: string, { signal, ...fields }: WatchOptions = {}): AsyncGenerator<Event, void> {
-    return watching(this.#connection, { ...fields, sessionId }, signal);
+    return watching(this.connection, { ...fields, sessionId }, signal);
   }
 
   /** The responses of `WatchFeed`, across any dropped connection. Some have only a cursor. */
@@ -130,7 +123,7 @@ export class Client implements AsyncDisposable {
     request: FeedRequest = {},
     { signal }: Pick<CallOptions, "signal"> = {},
   ): AsyncGenerator<WatchFeedResponse, void> {
-    return readingFeed(this.#connection, request, signal);
+    return readingFeed(this.connection, request, signal);
   }
 
   /** Any unary RPC, with the token, a `requestId`, retries and typed errors. */
@@ -143,17 +136,17 @@ export class Client implements AsyncDisposable {
       Methods[Name]["input"],
       Methods[Name]["output"]
     >;
-    return this.#connection.call(method, request, options);
+    return this.connection.call(method, request, options);
   }
 
   /** An attachment, or a field that was too large to show. */
   readBlob(sessionId: string, blobId: string, options?: CallOptions): Promise<Uint8Array> {
-    return this.#connection.readBlob(sessionId, blobId, options);
+    return this.connection.readBlob(sessionId, blobId, options);
   }
 
   /** Ends its streams and workers, aborts its tools' signals, and waits for those tools. */
   close(): Promise<void> {
-    return this.#connection.close();
+    return this.connection.close();
   }
 
   [Symbol.asyncDispose](): Promise<void> {

@@ -1,5 +1,3 @@
-import { randomUUID } from "node:crypto";
-import type { ConnectionOptions } from "node:tls";
 import type {
   DescMessage,
   DescMethodUnary,
@@ -8,28 +6,29 @@ import type {
   MessageShape,
 } from "@bufbuild/protobuf";
 import { type Client, createClient, type Interceptor, type Transport } from "@connectrpc/connect";
-import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
 import { context, propagation } from "@opentelemetry/api";
 import { largeFields } from "./blobs.js";
+import { joined, randomId, textOf } from "./bytes.js";
 import { closed } from "./errors.js";
 import { AgentRuntimeService } from "./gen/v1.js";
 import { type Contact, Retries } from "./retries.js";
 import { Scope, sleep } from "./scope.js";
-import { openSocket } from "./socket.js";
 import { Token } from "./token.js";
 
-export interface ClientOptions {
+export interface SharedOptions {
   /** Sent as `authorization: Bearer …`. A function is asked again when its token expires. */
   token?: string | (() => string | Promise<string>);
-  /** True for Node's own roots, or your `ca`, `cert` and `key`. */
-  tls?: boolean | ConnectionOptions;
-  /** The time between pings during a call. 30 seconds by default. */
-  keepaliveMs?: number;
   /** How long one call or stream waits for a server that has gone away. A minute by default. */
   retryForMs?: number;
   interceptors?: Interceptor[];
-  /** Replaces the address, `tls`, `keepaliveMs` and `interceptors`. It stays yours to close. */
+  /** Replaces the address, and the options for reaching it. It stays yours to close. */
   transport?: Transport;
+}
+
+/** A transport that the client has made, and so closes. */
+export interface Link {
+  transport: Transport;
+  close?(): void;
 }
 
 export interface CallOptions {
@@ -45,36 +44,20 @@ export class Connection implements Contact {
   readonly retryForMs: number;
   reached = false;
   readonly #token: Token;
-  readonly #sessions: Http2SessionManager | undefined;
+  readonly #link: Link;
   readonly #work = new Set<Promise<unknown>>();
   // In between the two, tools that are finishing can still send their results.
   readonly #closing = new Scope();
   readonly #closed = new Scope();
 
-  constructor(address: string, options: ClientOptions) {
+  constructor(options: SharedOptions, open: () => Link) {
     this.#token = new Token(options.token);
     this.retryForMs = options.retryForMs ?? 60_000;
-    if (options.transport) {
-      if (options.interceptors) throw new TypeError("give the interceptors to your own transport");
-      this.transport = options.transport;
-    } else {
-      const secure = options.tls === true ? {} : options.tls || undefined;
-      const baseUrl = `${secure ? "https" : "http"}://${address}`;
-      if (address.includes("/") || !URL.canParse(baseUrl)) {
-        throw new TypeError(`the address must be HOST:PORT, not ${JSON.stringify(address)}`);
-      }
-      this.#sessions = new Http2SessionManager(
-        baseUrl,
-        { pingIntervalMs: options.keepaliveMs ?? 30_000 },
-        { createConnection: (url) => openSocket(url, secure) },
-      );
-      const { interceptors } = options;
-      this.transport = createGrpcTransport({
-        baseUrl,
-        interceptors,
-        sessionManager: this.#sessions,
-      });
+    if (options.transport && options.interceptors) {
+      throw new TypeError("give the interceptors to your own transport");
     }
+    this.#link = options.transport ? { transport: options.transport } : open();
+    this.transport = this.#link.transport;
     this.stub = createClient(AgentRuntimeService, this.transport);
   }
 
@@ -104,27 +87,27 @@ export class Connection implements Contact {
     options: CallOptions = {},
   ): Promise<MessageShape<O>> {
     const lacksId = "requestId" in method.input.field && !Reflect.get(request, "requestId");
-    const sent = lacksId ? { ...request, requestId: randomUUID() } : request;
+    const sent = lacksId ? { ...request, requestId: randomId() } : request;
     return this.#retrying(options, async (signal, timeoutMs) => {
       const headers = await this.headers(signal);
       return (await this.transport.unary(method, signal, timeoutMs, headers, sent)).message;
     });
   }
 
-  readBlob(sessionId: string, blobId: string, options: CallOptions = {}): Promise<Buffer> {
+  readBlob(sessionId: string, blobId: string, options: CallOptions = {}): Promise<Uint8Array> {
     return this.#retrying(options, async (signal, timeoutMs) => {
       const pieces: Uint8Array[] = [];
       const call = { signal, timeoutMs, headers: await this.headers(signal) };
       for await (const { data } of this.stub.readBlob({ sessionId, blobId }, call))
         pieces.push(data);
-      return Buffer.concat(pieces);
+      return joined(pieces);
     });
   }
 
   /** Replaces each preview in the message with the whole text. */
   async fill(sessionId: string, message: Message, signal?: AbortSignal): Promise<void> {
     for (const [blobId, fillers] of largeFields(message)) {
-      const text = (await this.readBlob(sessionId, blobId, { signal })).toString();
+      const text = textOf(await this.readBlob(sessionId, blobId, { signal }));
       for (const fill of fillers) fill(text);
     }
   }
@@ -141,7 +124,7 @@ export class Connection implements Contact {
     this.#closing.abort(closed("client"));
     await Promise.allSettled(this.#work);
     this.#closed.abort(closed("client"));
-    this.#sessions?.abort();
+    this.#link.close?.();
   }
 
   async #retrying<T>(

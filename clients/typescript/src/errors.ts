@@ -2,6 +2,7 @@ import { fromBinary } from "@bufbuild/protobuf";
 import { BinaryReader, WireType } from "@bufbuild/protobuf/wire";
 import { DurationSchema, durationMs } from "@bufbuild/protobuf/wkt";
 import { Code, type ConnectError } from "@connectrpc/connect";
+import { textOf } from "./bytes.js";
 import { type AgentResult, AgentState, ErrorReason, ErrorReasonSchema } from "./gen/v1.js";
 
 /** Any failure of the client's. */
@@ -65,10 +66,11 @@ export function fromStatus(failure: ConnectError, code = failure.code): CallErro
   for (const detail of failure.details) {
     if (!("type" in detail)) continue;
     const first = field(detail.value, 1);
-    if (detail.type === "google.rpc.ErrorInfo" && `${field(detail.value, 2)}` === "turnkeep") {
-      error.reason = ErrorReasonSchema.values.find(({ name }) => name === `${first}`)?.number ?? 0;
+    if (detail.type === "google.rpc.ErrorInfo" && textOf(field(detail.value, 2)) === "turnkeep") {
+      error.reason =
+        ErrorReasonSchema.values.find(({ name }) => name === textOf(first))?.number ?? 0;
     } else if (detail.type === "google.rpc.BadRequest") {
-      error.field = `${field(first, 1)}`;
+      error.field = textOf(field(first, 1));
     } else if (detail.type === "google.rpc.RetryInfo") {
       error.retryAfterMs = durationMs(fromBinary(DurationSchema, first));
     }
@@ -77,12 +79,12 @@ export function fromStatus(failure: ConnectError, code = failure.code): CallErro
 }
 
 /** The first string or message with that number. Four of these spare us google.rpc's stubs. */
-function field(message: Uint8Array, wanted: number): Buffer {
+function field(message: Uint8Array, wanted: number): Uint8Array {
   const reader = new BinaryReader(message);
   while (reader.pos < reader.len) {
     const [number, type] = reader.tag();
-    if (number === wanted && type === WireType.LengthDelimited) return Buffer.from(reader.bytes());
+    if (number === wanted && type === WireType.LengthDelimited) return reader.bytes();
     reader.skip(type, number);
   }
-  return Buffer.alloc(0);
+  return new Uint8Array();
 }

@@ -1,10 +1,3 @@
-export { Code } from "@connectrpc/connect";
-export { Client, type WatchOptions } from "./client.js";
-export type { CallOptions, ClientOptions } from "./connection.js";
-export type { Approver, Decision } from "./duties.js";
-export { CallError, DraftDiscardedError, TurnFailedError, TurnkeepError } from "./errors.js";
-export type { RetryOptions, StartOptions, StreamOptions, TurnOptions } from "./request.js";
-export { type Tool, type ToolContext, type ToolDefinition, ToolError, tool } from "./tool.js";
-export type { TextOptions } from "./transcript.js";
-export type { Turn } from "./turn.js";
+export { Client, type ClientOptions } from "./node-client.js";
+export * from "./shared.js";
 export type { WorkOptions } from "./worker.js";

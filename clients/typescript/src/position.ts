@@ -1,4 +1,5 @@
 import { create } from "@bufbuild/protobuf";
+import { textOf, utf8 } from "./bytes.js";
 import {
   type AssistantMessage,
   type Delta,
@@ -54,11 +55,12 @@ export class Position {
     const text = isCall ? delta.arguments : delta.text;
     const seen = offsets.get(part) ?? 0;
     const start = Number(delta.offset);
-    const end = start + Buffer.byteLength(text);
+    const bytes = utf8(text);
+    const end = start + bytes.length;
     const opensCall = isCall && !offsets.has(part); // That is news even with no arguments yet.
     if (end <= seen && !opensCall) return false;
     if (start < seen) {
-      const unseen = Buffer.from(text).toString("utf8", seen - start);
+      const unseen = textOf(bytes.subarray(seen - start));
       if (isCall) delta.arguments = unseen;
       else delta.text = unseen;
       delta.offset = BigInt(seen);

@@ -1,5 +1,5 @@
-import { randomUUID } from "node:crypto";
 import { clone, create, equals, type MessageInitShape, merge } from "@bufbuild/protobuf";
+import { randomId } from "./bytes.js";
 import type { Approver } from "./duties.js";
 import {
   type AgentConfig,
@@ -75,7 +75,7 @@ export function plan(task: string, options: TurnOptions): Plan {
     throw new TypeError(`unknown option ${unknown}${hint}`);
   }
   const { $typeName: _, ...fields } = create(RunRequestSchema, { ...given, task });
-  fields.requestId ||= randomUUID();
+  fields.requestId ||= randomId();
   const offered = tools.filter((each) => typeof each !== "string");
   for (const { spec } of offered) {
     if (spec.background && !spec.queue) {

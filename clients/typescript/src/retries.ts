@@ -5,7 +5,7 @@ import { ErrorReason } from "./gen/v1.js";
 const FIRST_CONTACT_MS = 2000;
 const RENEWALS = 20; // In a row. A long wait may outlast several tokens.
 const THROTTLED = [ErrorReason.RATE_LIMIT, ErrorReason.STREAM_LIMIT];
-const CUT_AFTER_CONNECTING = /^(ECONNRESET|EPIPE|ERR_HTTP2_|ERR_STREAM_)/;
+const CUT_AFTER_CONNECTING = /^(ECONNRESET|EPIPE|ERR_HTTP2_|ERR_STREAM_|UND_ERR_SOCKET)/;
 
 /** What a client's calls know of their server. */
 export interface Contact {
@@ -45,7 +45,9 @@ export class Retries {
     if (this.#renewsToken(error)) return 0;
     if (!isTransient(error)) throw error;
     const cause = systemCode(failure);
-    if (!cause || CUT_AFTER_CONNECTING.test(cause)) this.#contact.reached = true;
+    if (cause ? CUT_AFTER_CONNECTING.test(cause) : !failedToFetch(failure)) {
+      this.#contact.reached = true;
+    }
 
     // A server that was never there is a wrong address; one that went away is restarting.
     const { reached, retryForMs } = this.#contact;
@@ -75,11 +77,20 @@ export function isTransient({ code, reason }: CallError): boolean {
 
 /** Connect gives a broken connection one of several codes, by where in a frame it broke. */
 function wasCut(failure: ConnectError): boolean {
-  if (failure.metadata.has("grpc-status") || failure.code === Code.DeadlineExceeded) return false;
+  const isServers = failure.metadata.has("grpc-status") || failure.details.length > 0;
+  if (isServers || failure.code === Code.DeadlineExceeded) return false;
   return (
     failure.code === Code.Aborted ||
     systemCode(failure) !== undefined ||
-    /^(protocol error|http\/2)/.test(failure.rawMessage)
+    failedToFetch(failure) ||
+    /^(protocol error|http\/2|premature|missing (EndStream|trailer))/.test(failure.rawMessage)
+  );
+}
+
+/** A browser tells no more than this about any failure of the network. */
+function failedToFetch({ cause }: ConnectError): boolean {
+  return (
+    cause instanceof TypeError && /fetch|network|load failed|input stream/i.test(cause.message)
   );
 }
 

@@ -1,18 +1,25 @@
-import { setMaxListeners } from "node:events";
-import { setTimeout as delay } from "node:timers/promises";
+// One listener on a signal serves all of its scopes, since Node warns about more than ten.
+const followers = new WeakMap<AbortSignal, Set<Scope>>();
+
+function abortFollowers(this: AbortSignal): void {
+  for (const scope of followers.get(this) ?? []) scope.abort(this.reason);
+}
 
 /** Aborts when any of its parents does. Unlike `AbortSignal.any`, it lets go of them on demand. */
 export class Scope extends AbortController {
-  readonly #parents: (AbortSignal | undefined)[];
-  readonly #follow = (event: Event) => this.abort((event.target as AbortSignal).reason);
+  readonly #parents: AbortSignal[];
 
   constructor(...parents: (AbortSignal | undefined)[]) {
     super();
-    setMaxListeners(0, this.signal);
-    this.#parents = parents;
-    const aborted = parents.find((parent) => parent?.aborted);
+    this.#parents = parents.filter((parent) => parent !== undefined);
+    const aborted = this.#parents.find((parent) => parent.aborted);
     if (aborted) this.abort(aborted.reason);
-    else for (const parent of parents) parent?.addEventListener("abort", this.#follow);
+    else {
+      for (const parent of this.#parents) {
+        followers.set(parent, (followers.get(parent) ?? new Set<Scope>()).add(this));
+        parent.addEventListener("abort", abortFollowers);
+      }
+    }
   }
 
   override abort(reason?: unknown): void {
@@ -21,13 +28,18 @@ export class Scope extends AbortController {
   }
 
   release(): void {
-    for (const parent of this.#parents) parent?.removeEventListener("abort", this.#follow);
+    for (const parent of this.#parents) {
+      const scopes = followers.get(parent);
+      if (scopes?.delete(this) && !scopes.size) parent.removeEventListener("abort", abortFollowers);
+    }
   }
 }
 
 /** Waits that long, or until one of the signals aborts. */
 export async function sleep(ms: number, ...signals: (AbortSignal | undefined)[]): Promise<void> {
   const scope = new Scope(...signals);
-  await delay(ms, undefined, { signal: scope.signal }).catch(() => {});
-  scope.release();
+  if (scope.signal.aborted) return;
+  const timer = setTimeout(() => scope.abort(), ms);
+  await new Promise((resolve) => scope.signal.addEventListener("abort", resolve));
+  clearTimeout(timer);
 }

@@ -24,15 +24,17 @@ def project(builds):
 
 
 @pytest.mark.parametrize("number", range(len(EXAMPLES)))
-async def test_the_readmes_example_runs(project, server, model, number):
+async def test_the_readmes_example_runs(project, serve, model, number):
     def respond(received):
-        if len(received.messages) == 1:
+        if len(received.messages) == 1 and received.tools:
             return Say(calls=[Use(name, ARGUMENTS[name]) for name in received.tools])
         return Say("An answer.")
 
     model.respond = respond
     source = project / f"readme{number}.ts"
-    source.write_text(EXAMPLES[number].replace("127.0.0.1:50051", server.address))
+    server = await serve(http_listen="127.0.0.1:0")
+    text = EXAMPLES[number].replace("127.0.0.1:50051", server.address)
+    source.write_text(text.replace("http://127.0.0.1:50080", server.url))
     compiler = await asyncio.create_subprocess_exec(*TSC, source.name, cwd=project)
     assert await compiler.wait() == 0
     async with running(["node", source.with_suffix(".js")]) as program:
@@ -40,4 +42,4 @@ async def test_the_readmes_example_runs(project, server, model, number):
         assert await program.process.wait() == 0
     (session,) = (await server.api.ListSessions()).sessions
     result = await server.api.wait(session.session_id)
-    assert [each.is_error for each in result.tool_results] == [False]
+    assert [each.is_error for each in result.tool_results] == [False] * text.count("tool({")

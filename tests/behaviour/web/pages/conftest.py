@@ -1,11 +1,13 @@
+import asyncio
 import functools
+import json
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.support.outside import TOOLS, missing
+from tests.support.outside import ROOT, TOOLS, missing
 
 
 @pytest.fixture(scope="session")
@@ -17,6 +19,7 @@ def project(tmp_path_factory):
         )
     folder = tmp_path_factory.mktemp("pages")
     shutil.copytree(Path(__file__).parent / "npm", folder, dirs_exist_ok=True)
+    shutil.copytree(ROOT / "clients/typescript/src", folder / "client")
     (folder / "node_modules").symlink_to(packages)
     return folder
 
@@ -27,6 +30,22 @@ def puppets(project):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(["node", "puppets.js"], cwd=project, text=True, **pipes) as node:
         yield node.stdout.readline().strip()
+
+
+@pytest.fixture(scope="session")
+def in_chromium(project):
+    """Runs Playwright's JavaScript, which has `page`, and gives what that returns."""
+    program = shutil.which("chromium") or missing("Chromium is not installed")
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(
+        ["node", "chromium.js", program], cwd=project, text=True, **pipes
+    ) as node:
+
+        def run(source):
+            print(json.dumps(source), file=node.stdin, flush=True)
+            return json.loads(node.stdout.readline())
+
+        yield functools.partial(asyncio.to_thread, run)
 
 
 class Page:

@@ -13,3 +13,7 @@ async def node(project, *arguments):
             process.kill()
     assert process.returncode == 0, output
     return output.decode()
+
+
+async def bundle(project, entry, output):
+    await node(project, "bundle.js", project / "client", entry, output)

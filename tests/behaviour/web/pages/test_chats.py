@@ -13,6 +13,7 @@ from tests.support.plans import Follower, allow, ask, plan, use
 from tests.support.scripted import Drop, Fail, Gate, Say, Use
 from turnkeep import v1
 from turnkeep_server.api.http.chats import history
+from turnkeep_server.sessions import streams
 
 pytestmark = pytest.mark.xdist_group("pages")
 
@@ -170,6 +171,41 @@ async def test_a_turn_outlives_its_page_and_ends_when_it_is_stopped(web, open_pa
     shown = await saying
     assert (shown["lines"][-1], shown["ending"]) == ("assistant: Endless", "stopped")
     assert (await session_of(web.api)).state == v1.AGENT_STATE_INTERRUPTED
+
+
+async def test_a_message_queues_but_not_behind_a_wait_for_its_page(
+    serve_http, open_page, model, monkeypatch
+):
+    monkeypatch.setattr(streams, "HEARTBEAT_SECONDS", 0.05)
+    web = await serve_http()
+    model.script(Say("First", gate := Gate(), calls=[Use("where")]))
+    page = await open_page(web, tools={"where": "Porto"})
+    saying = asyncio.create_task(page.say("one"))
+    await page.sees("First")
+    await page.leave()
+    await saying
+
+    events = web.api.Watch(session_id=(await session_of(web.api)).session_id)
+    saying = asyncio.create_task(page.say("two"))
+    await read_until(events, lambda event: event.user_message.text == "two")
+    gate.open()
+    shown = await saying
+    assert (shown["lines"][-1], shown["ran"]) == ("assistant: echo: two", [])
+    first, reply, call, *rest = (await (await open_page(web)).load())["lines"]
+    assert (first, reply) == ("user: one", "assistant: First") and call.startswith("where({}) = ")
+    assert rest == ["user: two", "assistant: echo: two"]
+
+
+@pytest.mark.parametrize("client", ["ai 6"])
+async def test_an_imported_history_and_json_results_are_shown(web, open_page, model):
+    said = [{"role": v1.ROLE_USER, "text": "old"}, {"role": v1.ROLE_ASSISTANT, "text": "reply"}]
+    await web.api.CreateSession(session_key=KEY, messages=said)
+    page = await open_page(web, "shop")
+    assert (await page.load())["lines"] == ["user: old", "assistant: reply"]
+    texts = '[\n\n"a", 1]', "[not JSON", "[1] and more"
+    model.script(Say(calls=[dumping(text) for text in texts]), Say("Done."))
+    results = {line.rpartition(" = ")[2] for line in (await page.say("go"))["lines"][3:-1]}
+    assert results == {"a,1", "[not JSON", "[1] and more"}
 
 
 async def test_a_discarded_draft_is_taken_back(web, open_page, model, client):

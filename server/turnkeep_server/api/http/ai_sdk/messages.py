@@ -1,5 +1,6 @@
 """A session's history as the AI SDK's `UIMessage`s."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,22 +24,22 @@ Json = dict[str, Any]
 
 
 def input_of(called: Called) -> object:
-    """A model may have written arguments that are not JSON."""
-    try:
-        return msgspec.json.decode(called.arguments_json)
-    except (ValueError, RecursionError):
-        return called.arguments_json
+    return _as_value(called.arguments_json)
 
 
 def outcome_of(settled: Settled) -> tuple[str, Json]:
-    """A tool part's state, and the field that goes with it. A result that is JSON is a value."""
+    """A tool part's state, and the field that goes with it."""
     if settled.is_error:
         return "output-error", {"errorText": settled.content}
-    try:
-        output: object = msgspec.json.decode(settled.content, type=dict[str, Any] | list[Any])
-    except (ValueError, RecursionError):
-        output = settled.content
-    return "output-available", {"output": output}
+    return "output-available", {"output": _as_value(settled.content)}
+
+
+def _as_value(text: str) -> msgspec.Raw | str:
+    """The JSON object or list that the text holds, on one line, or else the text."""
+    if text.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return msgspec.Raw(msgspec.json.format(text, indent=-1))
+    return text
 
 
 def sources_of(citations: Sequence[v1.Citation]) -> list[Json]:

@@ -12,7 +12,6 @@ from turnkeep_server.api.http.chats.narration import (
     Happening,
     Narrator,
     Opened,
-    question_of,
 )
 from turnkeep_server.api.http.chats.posts import Message, Post
 from turnkeep_server.api.http.following import follow, whole
@@ -129,7 +128,7 @@ class Chat:
         )
         # An answer to a question may not change the config. Its repeat then differs from it, and
         # so is not taken for the message that began the turn.
-        if not self._has_question(self.session):
+        if not any(call.question for call in self.session.pending_tool_calls):
             request.config.CopyFrom(
                 v1.AgentConfig(agent_id=self._agent_id, client_tools=post.tools)
             )
@@ -143,12 +142,12 @@ class Chat:
 
     async def _follow(self, page: Page, opened: Opened | None) -> Ending:
         narrator = Narrator(functools.partial(whole, self._gateway), has_deltas=True)
-        before = self.session
+        before, is_sending = self.session, opened is None
 
         async def listen(event: v1.Event) -> None:
             nonlocal opened
             self._cursor = max(self._cursor, event.sequence)
-            if opened is None:
+            if opened is None and event.HasField("user_message"):
                 opened = Opened(event.turn_id, event.sequence)
                 self.session = v1.Session(session_id=event.session_id)
                 is_new = event.sequence > before.last_sequence
@@ -168,11 +167,11 @@ class Chat:
             return v1.WatchRequest(session_id=self.session.session_id, after_sequence=sequence)
 
         result = await followed(after(opened.sequence - 1) if opened else self._unsent.pop())
-        while result.blocked_by_turn_id:
+        while is_sending and result.blocked_by_turn_id:
             await self._pass_over(result.blocked_by_turn_id)
             result = await followed(after(result.last_sequence))
         called = functools.partial(narrator.called, result.session_id)
-        calls = [await called(c) for c in result.pending_tool_calls if not question_of(c)]
+        calls = [await called(c) for c in result.pending_tool_calls if not c.question]
         approvals = [await called(c) for c in result.pending_approvals if self._may_approve]
         return Ending(result, calls, approvals)
 
@@ -186,10 +185,6 @@ class Chat:
     def _waits_for_page(self, session: v1.Session) -> bool:
         approvals = session.pending_approvals if self._may_approve else ()
         return any(not call.background for call in (*session.pending_tool_calls, *approvals))
-
-    @staticmethod
-    def _has_question(session: v1.Session) -> bool:
-        return any(map(question_of, session.pending_tool_calls))
 
 
 def route(path: str) -> tuple[str, str, str]:

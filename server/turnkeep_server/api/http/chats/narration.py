@@ -3,8 +3,6 @@
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
-import msgspec
-
 from turnkeep import v1
 from turnkeep_server.core.log.tool_names import ASK_USER
 
@@ -148,9 +146,9 @@ class Narrator:
             call = getattr(event, kind).call
         if call.id in self._questions or self._is_settled.get(call.id):
             return []
-        if question := question_of(call):
+        if call.question:
             self._questions.add(call.id)
-            return [Asked(call.id, question)]
+            return [Asked(call.id, call.question)]
         told: list[Happening] = []
         if call.id not in self._is_settled:
             if call.name == ASK_USER and kind == "tool_finished" and call.id not in self._calls:
@@ -192,11 +190,3 @@ class Narrator:
         text = await self._read_text(session_id, reply.text, reply.text_blob_id)
         pieces = Piece(reply_id, reasoning, True), Piece(reply_id, text, False)
         return [each for each in pieces if each.text]
-
-
-def question_of(call: v1.ToolCall) -> str:
-    """Empty unless it is a call to `ask_user` that has been handed out."""
-    if call.name != ASK_USER or not call.for_user:
-        return ""
-    question = msgspec.json.decode(call.arguments_json or "{}").get("question")
-    return question if isinstance(question, str) else ""
