@@ -63,7 +63,7 @@ generate: setup ## Regenerate the stubs from the .proto files
 check-generated: setup
 	@set -e; copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; \
 	tar -cf - --exclude=__pycache__ --exclude=node_modules --exclude=target --exclude='*_pb2*' \
-		--exclude=clients/go/turnkeepv1 --exclude=clients/typescript/src/gen/turnkeep \
+		--exclude='*.swagger.json' --exclude=clients/go/turnkeepv1 --exclude=clients/typescript/src/gen/turnkeep \
 		buf*.yaml protos scripts server clients | tar -xf - -C "$$copy"; \
 	$(DEV) TURNKEEP_TEST_TOOLS="$${TURNKEEP_TEST_TOOLS:-$$PWD/.tools}" "$$copy/scripts/generate"; \
 	for folder in server clients; do \

@@ -23,3 +23,19 @@ plugins:
   - local: [scripts/plugins/go, protoc-gen-go-grpc]
     out: clients/go
     opt: module=turnkeep.example/go
+  - local: [scripts/plugins/go, protoc-gen-openapiv2]
+    out: clients/openapi
+    strategy: all
+    opt:
+      - generate_unbound_methods=true
+      - allow_merge=true
+      - merge_file_name=turnkeep
+      - disable_default_errors=true
+      - openapi_naming_strategy=simple
+      - openapi_configuration=clients/openapi/options.yaml
+    # OpenAPI cannot describe the frames of a Connect stream.
+    exclude_types:
+      - turnkeep.v1.AgentRuntimeService.ReadBlob
+      - turnkeep.v1.AgentRuntimeService.RunStream
+      - turnkeep.v1.AgentRuntimeService.Watch
+      - turnkeep.v1.AgentRuntimeService.WatchFeed
