@@ -53,7 +53,7 @@ from turnkeep_server.engine.observing import Observer
 from turnkeep_server.engine.quotas import Quotas
 from turnkeep_server.engine.readiness import Readiness
 from turnkeep_server.engine.releases import Releases
-from turnkeep_server.engine.retention import Retention
+from turnkeep_server.engine.retention import Retention, replay_seconds
 from turnkeep_server.engine.scheduler import Scheduler
 from turnkeep_server.engine.shutdown import Shutdown
 from turnkeep_server.engine.surroundings import Surroundings
@@ -71,6 +71,7 @@ from turnkeep_server.runners.folders import SessionFolders
 from turnkeep_server.runners.local_folders import LocalFolders
 from turnkeep_server.runners.model.addresses import AddressBook
 from turnkeep_server.runners.model.call import ModelRunner
+from turnkeep_server.runners.model.rebuilding import ModelRequests
 from turnkeep_server.runners.spending import Spending
 from turnkeep_server.runners.tool_call import ToolRunner
 from turnkeep_server.runners.toolsets import Toolsets
@@ -83,6 +84,7 @@ from turnkeep_server.sessions.peers import Peers
 from turnkeep_server.sessions.policy import ConfigPolicy
 from turnkeep_server.sessions.queries import Queries
 from turnkeep_server.sessions.queue_notices import QueueNotices
+from turnkeep_server.sessions.replaying import Replays
 from turnkeep_server.sessions.screening import Screening
 from turnkeep_server.sessions.streams import Streams
 from turnkeep_server.sessions.turn_listing import TurnListing
@@ -90,6 +92,7 @@ from turnkeep_server.sessions.turn_retries import TurnRetries
 from turnkeep_server.sessions.views import Views
 from turnkeep_server.sessions.worker_queues import WorkerQueues
 from turnkeep_server.store.opening import open_store
+from turnkeep_server.store.rows import REPLAYS
 from turnkeep_server.store.store import Store
 from turnkeep_server.telemetry.settings import destinations
 from turnkeep_server.telemetry.signals import Telemetry, start_telemetry
@@ -296,20 +299,22 @@ class Parts:
             self._checker.agents,
             self.user_quotas,
         )
+        creation = Creation(
+            store,
+            self.leases,
+            engine,
+            self.creator,
+            self.memory.work,
+            policy,
+            views,
+            screening,
+            self.user_quotas,
+        )
         self.sessions: Sessions = Sessions(
             intake,
             TurnRetries(store, engine, intake),
-            Creation(
-                store,
-                self.leases,
-                engine,
-                self.creator,
-                self.memory.work,
-                policy,
-                views,
-                screening,
-                self.user_quotas,
-            ),
+            creation,
+            Replays(store, engine, creation, policy),
             Commands(store, engine, endings, self.releases, background, views, self.user_quotas),
             Queries(store, engine, views, TurnListing(store, background)),
             Streams(store, trees, engine, self.mirror.follow if self.mirror else lambda _: None),
@@ -338,6 +343,7 @@ class Parts:
             user_tokens,
             self.store.memories,
             self.erasures,
+            ModelRequests(self.store, self.engine, checker.models, checker.toolsets, self.memory),
         )
         observer = CallObserver(self._telemetry) if self._telemetry else None
         chat = ChatBoundary(self.sessions.queries, checker.agents)
@@ -379,6 +385,7 @@ class Parts:
         self.sessions.queries.turns.start_indexing()
         if (kept := self._config.store.retention) is not None:
             spawn(Retention(store, leases, self.releases, kept).run())
+        spawn(Retention(store, leases, self.releases, replay_seconds(kept), REPLAYS).run())
         if (cluster := store.cluster) and self.mirror:
             notices = Notices(
                 cluster,

@@ -42,6 +42,8 @@ const (
 	AgentRuntimeService_ListEvents_FullMethodName       = "/turnkeep.v1.AgentRuntimeService/ListEvents"
 	AgentRuntimeService_ReadBlob_FullMethodName         = "/turnkeep.v1.AgentRuntimeService/ReadBlob"
 	AgentRuntimeService_ForkSession_FullMethodName      = "/turnkeep.v1.AgentRuntimeService/ForkSession"
+	AgentRuntimeService_GetModelRequest_FullMethodName  = "/turnkeep.v1.AgentRuntimeService/GetModelRequest"
+	AgentRuntimeService_ReplayTurn_FullMethodName       = "/turnkeep.v1.AgentRuntimeService/ReplayTurn"
 	AgentRuntimeService_WatchFeed_FullMethodName        = "/turnkeep.v1.AgentRuntimeService/WatchFeed"
 	AgentRuntimeService_ListDeliveries_FullMethodName   = "/turnkeep.v1.AgentRuntimeService/ListDeliveries"
 	AgentRuntimeService_RetryDelivery_FullMethodName    = "/turnkeep.v1.AgentRuntimeService/RetryDelivery"
@@ -130,6 +132,11 @@ type AgentRuntimeServiceClient interface {
 	// Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
 	// FAILED_PRECONDITION if that turn has not ended, or none has.
 	ForkSession(ctx context.Context, in *ForkSessionRequest, opts ...grpc.CallOption) (*ForkSessionResponse, error)
+	// Gives the request that produced a model's reply, rebuilt from the log. NOT_FOUND if the session has no such reply.
+	GetModelRequest(ctx context.Context, in *GetModelRequestRequest, opts ...grpc.CallOption) (*GetModelRequestResponse, error)
+	// Runs a turn again in a new session, in which no tool runs: a call that the turn made gets its recorded result, and
+	// any other is told that it was not run. FAILED_PRECONDITION if the turn has not ended, or is an agent CLI's.
+	ReplayTurn(ctx context.Context, in *ReplayTurnRequest, opts ...grpc.CallOption) (*ReplayTurnResponse, error)
 	// Streams the turns and approvals of all the caller's sessions, in order within each, with no gap and no repeat. It
 	// never ends with OK. OUT_OF_RANGE for a cursor that is older than the feed, or whose events the store has lost.
 	WatchFeed(ctx context.Context, in *WatchFeedRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchFeedResponse], error)
@@ -420,6 +427,26 @@ func (c *agentRuntimeServiceClient) ForkSession(ctx context.Context, in *ForkSes
 	return out, nil
 }
 
+func (c *agentRuntimeServiceClient) GetModelRequest(ctx context.Context, in *GetModelRequestRequest, opts ...grpc.CallOption) (*GetModelRequestResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetModelRequestResponse)
+	err := c.cc.Invoke(ctx, AgentRuntimeService_GetModelRequest_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentRuntimeServiceClient) ReplayTurn(ctx context.Context, in *ReplayTurnRequest, opts ...grpc.CallOption) (*ReplayTurnResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReplayTurnResponse)
+	err := c.cc.Invoke(ctx, AgentRuntimeService_ReplayTurn_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentRuntimeServiceClient) WatchFeed(ctx context.Context, in *WatchFeedRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchFeedResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &AgentRuntimeService_ServiceDesc.Streams[3], AgentRuntimeService_WatchFeed_FullMethodName, cOpts...)
@@ -596,6 +623,11 @@ type AgentRuntimeServiceServer interface {
 	// Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
 	// FAILED_PRECONDITION if that turn has not ended, or none has.
 	ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error)
+	// Gives the request that produced a model's reply, rebuilt from the log. NOT_FOUND if the session has no such reply.
+	GetModelRequest(context.Context, *GetModelRequestRequest) (*GetModelRequestResponse, error)
+	// Runs a turn again in a new session, in which no tool runs: a call that the turn made gets its recorded result, and
+	// any other is told that it was not run. FAILED_PRECONDITION if the turn has not ended, or is an agent CLI's.
+	ReplayTurn(context.Context, *ReplayTurnRequest) (*ReplayTurnResponse, error)
 	// Streams the turns and approvals of all the caller's sessions, in order within each, with no gap and no repeat. It
 	// never ends with OK. OUT_OF_RANGE for a cursor that is older than the feed, or whose events the store has lost.
 	WatchFeed(*WatchFeedRequest, grpc.ServerStreamingServer[WatchFeedResponse]) error
@@ -697,6 +729,12 @@ func (UnimplementedAgentRuntimeServiceServer) ReadBlob(*ReadBlobRequest, grpc.Se
 }
 func (UnimplementedAgentRuntimeServiceServer) ForkSession(context.Context, *ForkSessionRequest) (*ForkSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ForkSession not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) GetModelRequest(context.Context, *GetModelRequestRequest) (*GetModelRequestResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetModelRequest not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) ReplayTurn(context.Context, *ReplayTurnRequest) (*ReplayTurnResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReplayTurn not implemented")
 }
 func (UnimplementedAgentRuntimeServiceServer) WatchFeed(*WatchFeedRequest, grpc.ServerStreamingServer[WatchFeedResponse]) error {
 	return status.Error(codes.Unimplemented, "method WatchFeed not implemented")
@@ -1139,6 +1177,42 @@ func _AgentRuntimeService_ForkSession_Handler(srv interface{}, ctx context.Conte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentRuntimeService_GetModelRequest_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetModelRequestRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentRuntimeServiceServer).GetModelRequest(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentRuntimeService_GetModelRequest_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentRuntimeServiceServer).GetModelRequest(ctx, req.(*GetModelRequestRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentRuntimeService_ReplayTurn_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReplayTurnRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentRuntimeServiceServer).ReplayTurn(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentRuntimeService_ReplayTurn_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentRuntimeServiceServer).ReplayTurn(ctx, req.(*ReplayTurnRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentRuntimeService_WatchFeed_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(WatchFeedRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -1380,6 +1454,14 @@ var AgentRuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ForkSession",
 			Handler:    _AgentRuntimeService_ForkSession_Handler,
+		},
+		{
+			MethodName: "GetModelRequest",
+			Handler:    _AgentRuntimeService_GetModelRequest_Handler,
+		},
+		{
+			MethodName: "ReplayTurn",
+			Handler:    _AgentRuntimeService_ReplayTurn_Handler,
 		},
 		{
 			MethodName: "ListDeliveries",

@@ -68,6 +68,8 @@ const (
 	ErrorReason_ERROR_REASON_DELIVERY_NOT_FOUND ErrorReason = 25
 	// NOT_FOUND: the schedule is unknown, deleted or another owner's.
 	ErrorReason_ERROR_REASON_SCHEDULE_NOT_FOUND ErrorReason = 26
+	// The session has no model's reply with that `message_id`.
+	ErrorReason_ERROR_REASON_MESSAGE_NOT_FOUND ErrorReason = 29
 	// FAILED_PRECONDITION: the session is stopped.
 	ErrorReason_ERROR_REASON_SESSION_STOPPED ErrorReason = 30
 	// FAILED_PRECONDITION: the session has no active turn.
@@ -106,6 +108,8 @@ const (
 	ErrorReason_ERROR_REASON_TURN_NOT_RETRYABLE ErrorReason = 47
 	// FAILED_PRECONDITION: the session does not belong to the request's `user_id`.
 	ErrorReason_ERROR_REASON_USER_MISMATCH ErrorReason = 48
+	// That turn cannot be replayed. Or the session is a replay, which takes no message, and cannot be forked.
+	ErrorReason_ERROR_REASON_REPLAY_UNSUPPORTED ErrorReason = 49
 	// ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`, or its latest turn is not `after_turn_id`.
 	ErrorReason_ERROR_REASON_SESSION_BUSY ErrorReason = 50
 	// ABORTED: the session has seen a higher `dispatch_generation` for this task.
@@ -230,6 +234,7 @@ var (
 		24:  "ERROR_REASON_REQUEST_RELEASED",
 		25:  "ERROR_REASON_DELIVERY_NOT_FOUND",
 		26:  "ERROR_REASON_SCHEDULE_NOT_FOUND",
+		29:  "ERROR_REASON_MESSAGE_NOT_FOUND",
 		30:  "ERROR_REASON_SESSION_STOPPED",
 		31:  "ERROR_REASON_NO_ACTIVE_TURN",
 		32:  "ERROR_REASON_PROVIDER_NOT_CONFIGURED",
@@ -249,6 +254,7 @@ var (
 		46:  "ERROR_REASON_PRICE_UNKNOWN",
 		47:  "ERROR_REASON_TURN_NOT_RETRYABLE",
 		48:  "ERROR_REASON_USER_MISMATCH",
+		49:  "ERROR_REASON_REPLAY_UNSUPPORTED",
 		50:  "ERROR_REASON_SESSION_BUSY",
 		51:  "ERROR_REASON_ATTEMPT_STALE",
 		52:  "ERROR_REASON_ATTEMPT_ABORTED",
@@ -318,6 +324,7 @@ var (
 		"ERROR_REASON_REQUEST_RELEASED":         24,
 		"ERROR_REASON_DELIVERY_NOT_FOUND":       25,
 		"ERROR_REASON_SCHEDULE_NOT_FOUND":       26,
+		"ERROR_REASON_MESSAGE_NOT_FOUND":        29,
 		"ERROR_REASON_SESSION_STOPPED":          30,
 		"ERROR_REASON_NO_ACTIVE_TURN":           31,
 		"ERROR_REASON_PROVIDER_NOT_CONFIGURED":  32,
@@ -337,6 +344,7 @@ var (
 		"ERROR_REASON_PRICE_UNKNOWN":            46,
 		"ERROR_REASON_TURN_NOT_RETRYABLE":       47,
 		"ERROR_REASON_USER_MISMATCH":            48,
+		"ERROR_REASON_REPLAY_UNSUPPORTED":       49,
 		"ERROR_REASON_SESSION_BUSY":             50,
 		"ERROR_REASON_ATTEMPT_STALE":            51,
 		"ERROR_REASON_ATTEMPT_ABORTED":          52,
@@ -487,7 +495,7 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"AgentError\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.turnkeep.v1.ErrorReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\xc2\x17\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\x8b\x18\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1e\n" +
@@ -509,7 +517,8 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"\x1bERROR_REASON_BLOB_NOT_FOUND\x10\x17\x12!\n" +
 	"\x1dERROR_REASON_REQUEST_RELEASED\x10\x18\x12#\n" +
 	"\x1fERROR_REASON_DELIVERY_NOT_FOUND\x10\x19\x12#\n" +
-	"\x1fERROR_REASON_SCHEDULE_NOT_FOUND\x10\x1a\x12 \n" +
+	"\x1fERROR_REASON_SCHEDULE_NOT_FOUND\x10\x1a\x12\"\n" +
+	"\x1eERROR_REASON_MESSAGE_NOT_FOUND\x10\x1d\x12 \n" +
 	"\x1cERROR_REASON_SESSION_STOPPED\x10\x1e\x12\x1f\n" +
 	"\x1bERROR_REASON_NO_ACTIVE_TURN\x10\x1f\x12(\n" +
 	"$ERROR_REASON_PROVIDER_NOT_CONFIGURED\x10 \x12\"\n" +
@@ -528,7 +537,8 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"#ERROR_REASON_BACKEND_AUTHENTICATION\x10-\x12\x1e\n" +
 	"\x1aERROR_REASON_PRICE_UNKNOWN\x10.\x12#\n" +
 	"\x1fERROR_REASON_TURN_NOT_RETRYABLE\x10/\x12\x1e\n" +
-	"\x1aERROR_REASON_USER_MISMATCH\x100\x12\x1d\n" +
+	"\x1aERROR_REASON_USER_MISMATCH\x100\x12#\n" +
+	"\x1fERROR_REASON_REPLAY_UNSUPPORTED\x101\x12\x1d\n" +
 	"\x19ERROR_REASON_SESSION_BUSY\x102\x12\x1e\n" +
 	"\x1aERROR_REASON_ATTEMPT_STALE\x103\x12 \n" +
 	"\x1cERROR_REASON_ATTEMPT_ABORTED\x104\x12\"\n" +

@@ -547,7 +547,9 @@ type ListSessionsRequest struct {
 	// any other owner is PERMISSION_DENIED.
 	Owner string `protobuf:"bytes,8,opt,name=owner,proto3" json:"owner,omitempty"`
 	// This end user's sessions. Empty: no filter.
-	UserId        string `protobuf:"bytes,9,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	UserId string `protobuf:"bytes,9,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	// True: only replays, which are otherwise left out. It cannot go with `parent_session_id`.
+	Replays       bool `protobuf:"varint,20,opt,name=replays,proto3" json:"replays,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -643,6 +645,13 @@ func (x *ListSessionsRequest) GetUserId() string {
 		return x.UserId
 	}
 	return ""
+}
+
+func (x *ListSessionsRequest) GetReplays() bool {
+	if x != nil {
+		return x.Replays
+	}
+	return false
 }
 
 // A page of sessions.
@@ -1181,7 +1190,7 @@ const file_turnkeep_v1_session_requests_proto_rawDesc = "" +
 	"skipDeltas\"Q\n" +
 	"\rWatchResponse\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x12.turnkeep.v1.EventR\x05event\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\xd1\x03\n" +
+	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\xeb\x03\n" +
 	"\x13ListSessionsRequest\x12/\n" +
 	"\x06states\x18\x01 \x03(\x0e2\x17.turnkeep.v1.AgentStateR\x06states\x12D\n" +
 	"\x06labels\x18\x02 \x03(\v2,.turnkeep.v1.ListSessionsRequest.LabelsEntryR\x06labels\x122\n" +
@@ -1192,7 +1201,8 @@ const file_turnkeep_v1_session_requests_proto_rawDesc = "" +
 	"\n" +
 	"page_token\x18\a \x01(\tR\tpageToken\x12\x14\n" +
 	"\x05owner\x18\b \x01(\tR\x05owner\x12\x17\n" +
-	"\auser_id\x18\t \x01(\tR\x06userId\x1a9\n" +
+	"\auser_id\x18\t \x01(\tR\x06userId\x12\x18\n" +
+	"\areplays\x18\x14 \x01(\bR\areplays\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +

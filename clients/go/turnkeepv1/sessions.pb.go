@@ -87,7 +87,9 @@ type Session struct {
 	// The end user that it belongs to. Empty if it has none.
 	UserId string `protobuf:"bytes,28,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	// A name for people, from `UpdateSession`. Empty if it has none.
-	Title         string `protobuf:"bytes,29,opt,name=title,proto3" json:"title,omitempty"`
+	Title string `protobuf:"bytes,29,opt,name=title,proto3" json:"title,omitempty"`
+	// Whether `ReplayTurn` made it. `forked_from_session_id` is then the turn's session, unless it was a saved turn.
+	IsReplay      bool `protobuf:"varint,35,opt,name=is_replay,json=isReplay,proto3" json:"is_replay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -325,6 +327,13 @@ func (x *Session) GetTitle() string {
 	return ""
 }
 
+func (x *Session) GetIsReplay() bool {
+	if x != nil {
+		return x.IsReplay
+	}
+	return false
+}
+
 // A turn that is stored, and blocks nothing until its time.
 type DelayedTurn struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -402,7 +411,7 @@ var File_turnkeep_v1_sessions_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_sessions_proto_rawDesc = "" +
 	"\n" +
-	"\x1aturnkeep/v1/sessions.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xbf\n" +
+	"\x1aturnkeep/v1/sessions.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x18turnkeep/v1/errors.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xdc\n" +
 	"\n" +
 	"\aSession\x12\x1d\n" +
 	"\n" +
@@ -443,7 +452,8 @@ const file_turnkeep_v1_sessions_proto_rawDesc = "" +
 	"\rdelayed_turns\x18\x1a \x03(\v2\x18.turnkeep.v1.DelayedTurnR\fdelayedTurns\x12)\n" +
 	"\x10background_calls\x18\x1b \x01(\x05R\x0fbackgroundCalls\x12\x17\n" +
 	"\auser_id\x18\x1c \x01(\tR\x06userId\x12\x14\n" +
-	"\x05title\x18\x1d \x01(\tR\x05title\x1a9\n" +
+	"\x05title\x18\x1d \x01(\tR\x05title\x12\x1b\n" +
+	"\tis_replay\x18# \x01(\bR\bisReplay\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa9\x01\n" +

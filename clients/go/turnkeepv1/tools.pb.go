@@ -580,8 +580,10 @@ type ToolResult struct {
 	ContentBlobId string `protobuf:"bytes,7,opt,name=content_blob_id,json=contentBlobId,proto3" json:"content_blob_id,omitempty"`
 	// Set by the server in a root session: the subagent whose call this answers.
 	OriginSessionId string `protobuf:"bytes,8,opt,name=origin_session_id,json=originSessionId,proto3" json:"origin_session_id,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Set by the server in a replay: the recorded turn made no such call, so the model was told that it did not run.
+	Diverged      bool `protobuf:"varint,9,opt,name=diverged,proto3" json:"diverged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ToolResult) Reset() {
@@ -670,6 +672,13 @@ func (x *ToolResult) GetOriginSessionId() string {
 	return ""
 }
 
+func (x *ToolResult) GetDiverged() bool {
+	if x != nil {
+		return x.Diverged
+	}
+	return false
+}
+
 var File_turnkeep_v1_tools_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_tools_proto_rawDesc = "" +
@@ -719,7 +728,7 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"\x04path\x18\x01 \x01(\tR\x04path\x128\n" +
 	"\toperation\x18\x02 \x01(\x0e2\x1a.turnkeep.v1.FileOperationR\toperation\x12\x12\n" +
 	"\x04diff\x18\x03 \x01(\tR\x04diff\x12\x19\n" +
-	"\bnew_path\x18\x04 \x01(\tR\anewPath\"\xba\x02\n" +
+	"\bnew_path\x18\x04 \x01(\tR\anewPath\"\xd6\x02\n" +
 	"\n" +
 	"ToolResult\x12 \n" +
 	"\ftool_call_id\x18\x01 \x01(\tR\n" +
@@ -730,7 +739,8 @@ const file_turnkeep_v1_tools_proto_rawDesc = "" +
 	"\x04name\x18\x05 \x01(\tR\x04name\x122\n" +
 	"\aoutcome\x18\x06 \x01(\x0e2\x18.turnkeep.v1.ToolOutcomeR\aoutcome\x12&\n" +
 	"\x0fcontent_blob_id\x18\a \x01(\tR\rcontentBlobId\x12*\n" +
-	"\x11origin_session_id\x18\b \x01(\tR\x0foriginSessionId*\x96\x01\n" +
+	"\x11origin_session_id\x18\b \x01(\tR\x0foriginSessionId\x12\x1a\n" +
+	"\bdiverged\x18\t \x01(\bR\bdiverged*\x96\x01\n" +
 	"\rFileOperation\x12\x1e\n" +
 	"\x1aFILE_OPERATION_UNSPECIFIED\x10\x00\x12\x17\n" +
 	"\x13FILE_OPERATION_READ\x10\x01\x12\x18\n" +

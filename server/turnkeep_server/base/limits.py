@@ -35,6 +35,8 @@ FALLBACK_MODELS = 8
 IMPORTED_MESSAGES = 10_000
 CANDIDATE_SESSIONS = 20  # That are compared with a history which an OpenAI client has posted.
 FORK_BYTES = 512 * MIB
+REPLAYED_CALLS = 2_000
+REPLAY_SECONDS = 7 * 86_400.0  # For which one is kept.
 # What a snapshot holds of a session's files, and as much again of its CLI's transcript.
 SNAPSHOT_BYTES = 128 * MIB
 SNAPSHOT_FILES = 20_000

@@ -18,7 +18,7 @@ from turnkeep_server.stored.v1.record_pb2 import Origin
 def outgoing(webhooks: Mapping[str, WebhookConfig], change: Change) -> Outgoing | None:
     """Only a root's events go out. Its subagents' approvals and client calls are among them."""
     edit = change.edits.get(change.tree.root_id)
-    if edit is None:
+    if edit is None or edit.state.is_replay:
         return None
     origin, session_id = edit.state.origin, edit.state.id
     entries: list[Entry] = []

@@ -3,7 +3,7 @@
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.core.log import blob_parts
-from turnkeep_server.engine.job import Job, outlasting_trouble
+from turnkeep_server.engine.job import Reading, outlasting_trouble
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.store.store import Store
 
@@ -63,15 +63,15 @@ async def blob_size(store: Store, live: LiveTree, session_id: str, blob_id: str)
     raise _not_found(blob_id)
 
 
-async def whole_blob(job: Job, session_id: str, blob_id: str) -> bytes:
-    return await blob_part(job, session_id, blob_id, 0, None)
+async def whole_blob(reading: Reading, session_id: str, blob_id: str) -> bytes:
+    return await blob_part(reading, session_id, blob_id, 0, None)
 
 
 async def blob_part(
-    job: Job, session_id: str, blob_id: str, offset: int, size: int | None
+    reading: Reading, session_id: str, blob_id: str, offset: int, size: int | None
 ) -> bytes:
     return await outlasting_trouble(
-        lambda: read_blob(job.store, job.live, session_id, blob_id, offset, size)
+        lambda: read_blob(reading.store, reading.live, session_id, blob_id, offset, size)
     )
 
 

@@ -127,7 +127,7 @@ def _append_for(change: Change, edit: Edit) -> Append:
         summary=summary.SerializeToString(),
         blobs=edit.blobs,
         new=NewSession.of(origin) if is_new else None,
-        turns=() if origin.parent_session_id else _turn_entries(change, edit),
+        turns=() if origin.parent_session_id or state.is_replay else _turn_entries(change, edit),
     )
 
 

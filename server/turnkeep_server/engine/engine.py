@@ -178,7 +178,7 @@ class Engine:
             self._tasks.advance_soon(self._job(live, live.lease))
 
     def _job(self, live: LiveTree, lease: Lease) -> Job:
-        return Job(live, lease, self._store, self._record)
+        return Job(live, self._store, lease, self._record)
 
     async def _record(self, live: LiveTree, lease: Lease, decide: Decide) -> None:
         """A change by the lease's holder, which has no caller to retry it."""

@@ -31,12 +31,18 @@ async def outlasting_trouble(call: Callable[[], Awaitable[T]]) -> T:
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
-    """A task's right to do one piece of work, and to record its outcome."""
+class Reading:
+    """A tree, and the store that has its blobs."""
 
     live: LiveTree
+    store: Store
+
+
+@dataclass(frozen=True, slots=True)
+class Job(Reading):
+    """A task's right to do one piece of work, and to record its outcome."""
+
     lease: Lease
-    store: Store  # To read blobs from.
     commit: Callable[[LiveTree, Lease, Decide], Awaitable[None]]
 
     @property

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import deque
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import structlog
 
@@ -24,12 +24,17 @@ BETWEEN_BATCHES_SECONDS = 0.05
 LONGEST_NAP_SECONDS = 60.0
 
 
+def replay_seconds(retention: float | None) -> float:
+    return min(retention or limits.REPLAY_SECONDS, limits.REPLAY_SECONDS)
+
+
+@dataclass(frozen=True)
 class Retention:
-    def __init__(self, store: Store, leases: Leases, releases: Releases, seconds: float) -> None:
-        self._store = store
-        self._leases = leases
-        self._releases = releases
-        self._seconds = seconds
+    _store: Store
+    _leases: Leases
+    _releases: Releases
+    _seconds: float
+    _parent_id: str = ""  # Under which its sessions are listed.
 
     async def run(self) -> None:
         while not self._leases.is_draining:
@@ -45,12 +50,9 @@ class Retention:
         """A batch for each owner in turn, going on past any session that will not go."""
         store = self._store
         cutoff = store.now() - round(self._seconds * limits.SECOND)
-        queries = deque(
-            SessionQuery(
-                owner, BATCH, limits.PAGE_BYTES, sorted(lifecycle.AT_REST), state_before=cutoff
-            )
-            for owner in await store.owners()
-        )
+        expired = SessionQuery("", BATCH, limits.PAGE_BYTES, sorted(lifecycle.AT_REST))
+        expired = replace(expired, state_before=cutoff, parent_id=self._parent_id)
+        queries = deque(replace(expired, owner=owner) for owner in await store.owners())
         while queries and not self._leases.is_draining:
             rows, has_more = await store.sessions(query := queries.popleft())
             if has_more:

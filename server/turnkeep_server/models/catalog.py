@@ -13,13 +13,14 @@ from turnkeep_server.models.figures import Figures
 from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.hosted import HostedModel
 from turnkeep_server.models.hosts import HOSTS
-from turnkeep_server.models.local import DEFAULT_MODEL, LocalModels
-from turnkeep_server.models.model import Model
+from turnkeep_server.models.local import DEFAULT_MODEL, LocalModels, embedded
+from turnkeep_server.models.model import Model, Prompt, Rebuilt
 from turnkeep_server.models.prices import Priced
 from turnkeep_server.models.provider import Provider, load_provider
 from turnkeep_server.models.retry import Health, Retrying
 from turnkeep_server.models.transport import Connections
 from turnkeep_server.models.user_keys import FetchKey, KeyRecords, WithUsersKey
+from turnkeep_server.stored.v1.record_pb2 import Sent
 
 _LOCAL = "local"
 _MODELS_KEPT = 256
@@ -68,6 +69,13 @@ class Models:
     def get(self, name: str) -> Model:
         prefix, _, rest = name.partition(":")
         return self._local.get(rest) if prefix == _LOCAL else self._hosted(name)
+
+    async def rebuilt(self, name: str, prompt: Prompt, sent: Sent) -> Rebuilt:
+        prefix, _, rest = name.partition(":")
+        if prefix == _LOCAL:
+            return embedded.rebuilt(prompt, sent)
+        hosted = HostedModel(name, self._provider(name).for_model(rest), self._connections)
+        return await hosted.rebuilt(prompt, sent)
 
     async def start(self) -> None:
         """Makes the default model ready, or raises `SetupError`."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import copy
+import zlib
 from collections.abc import Coroutine, Iterator
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -13,12 +14,13 @@ import structlog
 from turnkeep import v1
 from turnkeep_server.core.log.messages import Message
 from turnkeep_server.core.log.replies import Reply
-from turnkeep_server.models.fitting.options import with_options
+from turnkeep_server.models.fitting.options import with_options, without_credentials
 from turnkeep_server.models.fitting.prompts import Fitted, changed_settings, fitted
 from turnkeep_server.models.memory_claim import MemoryClaim, current_claim
 from turnkeep_server.models.merging import Merger
-from turnkeep_server.models.model import Draft, ModelError, Prompt
+from turnkeep_server.models.model import Draft, ModelError, Prompt, Rebuilt
 from turnkeep_server.models.provider import Provider
+from turnkeep_server.models.quirks import notes
 from turnkeep_server.models.quirks.lessons import Lesson, blames_stored_reasoning, lessons
 from turnkeep_server.models.quirks.table import Quirks, quirks_of
 from turnkeep_server.models.transport import Connections, Transport, unreachable
@@ -26,6 +28,7 @@ from turnkeep_server.models.watchdog import Alive
 from turnkeep_server.models.wire import history
 from turnkeep_server.models.wire.format import Target
 from turnkeep_server.models.wire.stream import ReplyStream
+from turnkeep_server.stored.v1.record_pb2 import Sent
 
 _MESSAGE_CHARACTERS = 1000
 _LINGER_SECONDS = 0.25
@@ -59,9 +62,8 @@ class HostedModel:
         name = full_name.partition(":")[2]
         self.name = full_name
         self.provider = provider
-        self.learnt = Learnt(
-            quirks_of(full_name, provider.base_url.host or "", provider.format.name)
-        )
+        self._listed = quirks_of(full_name, provider.base_url.host or "", provider.format.name)
+        self.learnt = Learnt(self._listed)
         self._logged: set[str] = set()
         self._transport = Transport(provider, name, connections)
         self._connections = connections
@@ -72,6 +74,13 @@ class HostedModel:
         twin.provider, twin.learnt = self.provider.with_key(key), Learnt(self.learnt.quirks)
         twin._transport = Transport(twin.provider, self.name.partition(":")[2], self._connections)
         return twin
+
+    async def rebuilt(self, prompt: Prompt, sent: Sent) -> Rebuilt:
+        quirks = notes.noted(sent, self._listed, prompt.output_schema_json)
+        request = _Request(prompt, quirks, sent.without_reasoning)
+        body, _ = await self._body(request, lambda is_heard=True: None)
+        shown = without_credentials(self.provider.redact(body.decode()), self.provider.config)
+        return Rebuilt(shown, zlib.crc32(body) == sent.checksum)
 
     async def attempt(self, prompt: Prompt, draft: Draft, alive: Alive) -> Reply:
         claim = current_claim.get()
@@ -98,7 +107,7 @@ class HostedModel:
         answers: dict[str, Lesson] = {}  # The last that was tried for each complaint.
         for amendments_left in range(_AMENDMENTS, -1, -1):
             try:
-                fit = await self._stream(request, stream, alive, claim)
+                fit, checksum = await self._stream(request, stream, alive, claim)
                 break
             except ModelError as error:
                 if error.reason not in _AMENDABLE or not amendments_left:
@@ -116,7 +125,11 @@ class HostedModel:
                 self.learnt.quirks = self.learnt.quirks.changed(lesson)
                 log.info("learnt from a model's refusal", model=self.name, about=list(lesson))
         self._log_changes(request.prompt, fit.prompt)
-        return stream.reply(self.name, fit.terms)
+        reply = stream.reply(self.name, fit.terms)
+        reply.sent = Sent(checksum=checksum, without_reasoning=request.drops_reasoning)
+        if request.quirks is not self._listed:
+            notes.note(reply.sent, request.quirks, self._listed, prompt.output_schema_json)
+        return reply
 
     async def _stream(
         self,
@@ -124,12 +137,17 @@ class HostedModel:
         stream: ReplyStream,
         alive: Alive,
         claim: MemoryClaim | None,
-    ) -> Fitted:
-        """A provider may pause a long reply. It then takes several requests, read as one."""
+    ) -> tuple[Fitted, int]:
+        """A provider may pause a long reply. It then takes several requests, read as one.
+
+        Gives the checksum of the first.
+        """
+        checksum = 0
         while True:
             if claim:
                 claim.holds_body(True)
             body, fit = await self._body(request, alive)
+            checksum = checksum or zlib.crc32(body)
             async with await self._transport.post(body, alive) as response:
                 del body
                 if claim:
@@ -137,7 +155,7 @@ class HostedModel:
                 stream.begin(request.quirks)
                 await _read(response, stream, alive, self._connections.merger, claim)
             if (pause := stream.end()) is None:
-                return fit
+                return fit, checksum
             so_far = None if pause.token else stream.as_message(self.name)
             request = replace(request, so_far=so_far, continuation=pause.token)
 

@@ -60,6 +60,14 @@ class Prompt:
     context: ToolContext | None = None  # For a provider that takes each user's own key.
 
 
+@dataclass(frozen=True, slots=True)
+class Rebuilt:
+    """The body that a prompt would be sent as, without credentials."""
+
+    body_json: str
+    has_checksum: bool  # That of the body which was sent.
+
+
 class Draft(Protocol):
     """Takes a reply as it is written. The pieces are never empty and hold no lone surrogate."""
 

@@ -49,10 +49,14 @@ async def recall(job: Job, item: work.ModelCall) -> None:
     changes nothing that a provider has been sent."""
     folded = job.live.folded(item.session_id)
     origin, history = folded.state.origin, folded.history
-    if origin.user_id and item.iteration == 1 and not history.recalled_at:
+    if not origin.user_id or item.iteration != 1 or history.recalled_at:
+        return
+    if folded.state.is_replay:
+        chosen = origin.replay.memories
+    else:
         user, topic = User(origin.owner, origin.user_id), history.messages[-1].text
         chosen = await outlasting_trouble(partial(_selection, job.store.memories, user, topic))
-        await job.record(lambda change: work.recalled(change, item, chosen))
+    await job.record(lambda change: work.recalled(change, item, chosen))
 
 
 async def _selection(table: MemoryTable, user: User, topic: str) -> v1.MemoriesRecalled:

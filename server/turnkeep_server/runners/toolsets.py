@@ -33,7 +33,7 @@ class Toolsets:
         self, config: v1.AgentConfig, audience: Audience, requested_gates: Sequence[str] = ()
     ) -> list[ToolDefinition]:
         """Raises a `Refusal` rather than leave out a tool, or offer one whose gate has slipped."""
-        tools = await self._definitions(config, audience)
+        tools = await self.definitions(config, audience)
         names = {tool.name for tool in tools}
         await self._check_agents_gates(config, names, audience)
         if requested_gates and self._needs_audience(config):  # So admission could not check them.
@@ -65,15 +65,11 @@ class Toolsets:
         reached = self._agents.with_subagents(config)
         return any(self._toolbox.needs_audience(each.tools) for each in reached)
 
-    async def _definitions(
+    async def definitions(
         self, config: v1.AgentConfig, audience: Audience | None
     ) -> list[ToolDefinition]:
-        tools = {
-            tool.name: ToolDefinition(
-                tool.name, tool.description, tool.input_schema_json or ANY_OBJECT
-            )
-            for tool in config.client_tools
-        }
+        """The config's client tools come first."""
+        tools = {tool.name: tool for tool in client_tools_of(config)}
         for tool in await self._server_tools(config.tools, audience) if config.tools else ():
             tools.setdefault(tool.name, tool)
         return list(tools.values())
@@ -140,7 +136,7 @@ class Toolsets:
         if any(matches(name, pattern) for name in names):
             return True
         for reached in self._agents.with_subagents(config):
-            tools = await self._definitions(reached, audience)
+            tools = await self.definitions(reached, audience)
             if any(matches(tool.name, pattern) for tool in tools):
                 return True
         return False
@@ -198,6 +194,13 @@ class Toolsets:
         except ToolsUnavailable as problem:
             raise _unavailable(problem) from None
         return [ToolDefinition(t.name, t.description, t.schema_json) for t in offered] + built_in
+
+
+def client_tools_of(config: v1.AgentConfig) -> list[ToolDefinition]:
+    return [
+        ToolDefinition(tool.name, tool.description, tool.input_schema_json or ANY_OBJECT)
+        for tool in config.client_tools
+    ]
 
 
 def _unavailable(problem: ToolsUnavailable) -> Refusal:

@@ -9,7 +9,16 @@ from turnkeep import v1
 from turnkeep_server.base.errors import draining
 from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.log.state import SessionState
-from turnkeep_server.core.rules import admission, end_users, guarding, imports, merging, updates
+from turnkeep_server.core.rules import (
+    admission,
+    end_users,
+    forks,
+    guarding,
+    imports,
+    merging,
+    replays,
+    updates,
+)
 from turnkeep_server.engine.creating import PIECE_BYTES, Creator, NewTree
 from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.leases import Leases
@@ -24,6 +33,7 @@ from turnkeep_server.sessions.screening import Screening
 from turnkeep_server.sessions.views import Views
 from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.store import Store
+from turnkeep_server.stored.v1.record_pb2 import Origin
 
 Build = Callable[[NewTree, Claim], Awaitable[None]]
 _COPIES = 4  # Of a piece, on its way into the store.
@@ -55,44 +65,47 @@ class Creation:
                 config = part and merging.merged(v1.AgentConfig(), part)
             self._policy.check_allowed(caller.owner, config or v1.AgentConfig())
             await self._policy.check_runnable(config or v1.AgentConfig())
-            change, origin = tree.change, target.origin(caller, config)
-            passed: Sequence[v1.AgentMessage] = messages
-            verdicts: list[v1.GuardVerdict] = []
-            if messages and self._screening.is_needed:
-                passed, verdicts = await self._screening.history(change.root.id, origin, messages)
-            largest = max([each.ByteSize() async for each in in_slices(passed)], default=0)
-            await claim.take(_memory_for(largest) if passed else 0)
-            admission.create_session(change, change.root, origin)
-            async for _ in in_slices(imports.import_messages(change, change.root, passed)):
-                await tree.store_piece_if_full()
-            async for verdict in in_slices(verdicts):
-                guarding.record(change, change.root, "", [verdict])
-                await tree.store_piece_if_full()
+            origin = target.origin(caller, config)
+            await import_into(tree, origin, *await self.screened(tree, claim, origin, messages))
 
         digest = await _digest(target, given, messages) if caller.request_id else b""
-        return await self._make(caller, target, digest, build)
+        return await self.make(caller, target, digest, build)
 
     async def fork(
         self, caller: Caller, source_id: str, through_turn_id: str, config: v1.AgentConfig | None
     ) -> v1.Session:
         async def build(tree: NewTree, claim: Claim) -> None:
             async with self._engine.opened(caller.owner, source_id) as live:
-                source = ForkSource(self._store, live, source_id, through_turn_id)
+                folded = live.folded(source_id)
+                replays.check_not_replay(folded.state, "cannot be forked")
+                last = forks.last_sequence(folded.ledger, through_turn_id)
+                source = ForkSource(self._store, live, source_id, last)
                 last_config, largest = await source.survey()
                 requested = last_config if config is None else config
                 self._policy.check_allowed(caller.owner, requested)
                 if config is not None:
                     await self._policy.check_runnable(config)
                     source.check_config(tree.change.agents.resolve(config))
-                await claim.take(_memory_for(largest))
+                await claim.take(memory_for(largest))
                 await source.copy_into(tree, requested)
 
         digest = fingerprint("fork", source_id, through_turn_id, encoded(config))
-        return await self._make(caller, Target(), digest, build)
+        return await self.make(caller, Target(), digest, build)
 
-    async def _make(
-        self, caller: Caller, target: Target, digest: bytes, build: Build
-    ) -> v1.Session:
+    async def screened(
+        self, tree: NewTree, claim: Claim, origin: Origin, messages: Sequence[v1.AgentMessage]
+    ) -> tuple[Sequence[v1.AgentMessage], Sequence[v1.GuardVerdict]]:
+        """A history as the guards leave it, once there is memory to store it."""
+        verdicts: Sequence[v1.GuardVerdict] = ()
+        if messages and self._screening.is_needed:
+            messages, verdicts = await self._screening.history(
+                tree.change.root.id, origin, messages
+            )
+        largest = max([each.ByteSize() async for each in in_slices(messages)], default=0)
+        await claim.take(memory_for(largest) if messages else 0)
+        return messages, verdicts
+
+    async def make(self, caller: Caller, target: Target, digest: bytes, build: Build) -> v1.Session:
         """Makes the session, unless its key already names one."""
 
         async def first() -> v1.Session:
@@ -134,7 +147,22 @@ class Creation:
                 return await self._creator.create(session_id, build_within_limits, kept)
 
 
-def _memory_for(largest_item: int) -> int:
+async def import_into(
+    tree: NewTree,
+    origin: Origin,
+    messages: Sequence[v1.AgentMessage],
+    verdicts: Sequence[v1.GuardVerdict],
+) -> None:
+    change = tree.change
+    admission.create_session(change, change.root, origin)
+    async for _ in in_slices(imports.import_messages(change, change.root, messages)):
+        await tree.store_piece_if_full()
+    async for verdict in in_slices(verdicts):
+        guarding.record(change, change.root, "", [verdict])
+        await tree.store_piece_if_full()
+
+
+def memory_for(largest_item: int) -> int:
     return _COPIES * (PIECE_BYTES + largest_item)
 
 

@@ -1,35 +1,34 @@
 """Reads a fork's source a page at a time, so that a long one holds up nobody else."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.base.errors import session_not_found, too_large
-from turnkeep_server.base.slices import in_slices
-from turnkeep_server.core.log.records import parse_record
-from turnkeep_server.core.rules import admission, consults, forks, guarding
+from turnkeep_server.base.errors import too_large
+from turnkeep_server.core.rules import admission, consults, forks, guarding, replays
+from turnkeep_server.core.rules.recordings import Recorder
 from turnkeep_server.engine.blobs import blob_size, parts_of, read_row
 from turnkeep_server.engine.creating import NewTree
 from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.pages import stored_records
 from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Origin, Record, Snapshot
 
-_PAGE_BYTES = 256 * limits.KIB  # Small, as many forks may be reading before any has its memory.
-
 
 class ForkSource:
-    def __init__(self, store: Store, live: LiveTree, session_id: str, through_turn_id: str) -> None:
-        self._store, self._live, self._id = store, live, session_id
+    """The turns of a session that had ended by the sequence `last`."""
+
+    def __init__(self, store: Store, live: LiveTree, session_id: str, last: int) -> None:
+        self._store, self._live, self._id, self._last = store, live, session_id, last
         self._folded = live.folded(session_id)
         self._snapshot: Snapshot | None = None
-        self._last = forks.last_sequence(self._folded.ledger, through_turn_id)
 
-    async def survey(self) -> tuple[v1.AgentConfig, int]:
+    async def survey(self, more_blob_ids: Collection[str] = ()) -> tuple[v1.AgentConfig, int]:
         """The config as last requested in the turns to copy, and their largest record or blob.
 
         It refuses a source that is too large, before any of it is copied.
         """
-        size, blob_ids, requested = _Size(), set[str](), forks.RequestedConfig()
+        size, blob_ids, requested = _Size(), set(more_blob_ids), forks.RequestedConfig()
         finished = forks.finished_turns(self._folded.ledger, self._last)
         folder = forks.StoredFolder()
         async for record in self._records(size):
@@ -46,7 +45,10 @@ class ForkSource:
             size.add(each)
         return requested.config, size.largest
 
-    async def copy_into(self, tree: NewTree, config: v1.AgentConfig) -> None:
+    async def copy_into(
+        self, tree: NewTree, config: v1.AgentConfig, recorder: Recorder | None = None
+    ) -> None:
+        """With a `recorder`, the copy is a replay, which needs no folder."""
         change, source = tree.change, self._folded.state.origin
         agent_ids = guarding.agents_of(change.agents, self._folded.state, self._live.tree.session)
         if change.agents.guards:
@@ -60,6 +62,10 @@ class ForkSource:
             forked_from_session_id=self._id,
             earlier_agent_ids=sorted(agent_ids),
         )
+        if recorder is not None:
+            origin.replay.CopyFrom(recorder.replay)
+            origin.labels[replays.LABEL] = "true"
+            self._snapshot = None
         admission.create_session(change, change.root, origin)
         if source.user_id:
             await tree.store_piece()  # An erasure now finds it, or has taken its source already.
@@ -77,7 +83,7 @@ class ForkSource:
         async for record in self._records(_Size()):
             await copy_blobs(copier.copy(record))
             await tree.store_piece_if_full()
-        await copy_blobs(self._layer_ids)
+        await copy_blobs(recorder.copied_blob_ids if recorder else self._layer_ids)
         copier.finish(self._snapshot)
 
     def check_config(self, config: v1.AgentConfig) -> None:
@@ -90,16 +96,9 @@ class ForkSource:
         return set(self._snapshot.layer_ids if self._snapshot else ())
 
     async def _records(self, size: "_Size") -> AsyncIterator[Record]:
-        sequence = 0
-        while sequence < self._last:
-            limit = min(self._last - sequence, limits.PAGE_SIZE)
-            page = await self._store.records(self._id, sequence, limit, _PAGE_BYTES)
-            if not page:
-                raise session_not_found()
-            async for data in in_slices(page):
-                sequence += 1
-                size.add(len(data))
-                yield parse_record(data, self._id, sequence)
+        async for record, record_bytes in stored_records(self._store, self._id, self._last):
+            size.add(record_bytes)
+            yield record
 
 
 class _Size:

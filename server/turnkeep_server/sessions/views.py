@@ -8,6 +8,7 @@ from turnkeep_server.core.log import views
 from turnkeep_server.core.log.records import micros, set_time
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.retention import replay_seconds
 from turnkeep_server.store.rows import ListedSession
 from turnkeep_server.stored.v1.record_pb2 import Record
 
@@ -28,9 +29,9 @@ class Views:
     def _completed(self, session: v1.Session, config: v1.AgentConfig, replica: str) -> v1.Session:
         session.config.CopyFrom(config)
         session.replica = replica
-        if self._retention and views.is_at_rest(session) and not session.parent_session_id:
-            kept = round(self._retention * SECOND)
-            set_time(session.expire_time, micros(session.state_time) + kept)
+        kept = replay_seconds(self._retention) if session.is_replay else self._retention
+        if kept and views.is_at_rest(session) and not session.parent_session_id:
+            set_time(session.expire_time, micros(session.state_time) + round(kept * SECOND))
         return session
 
 

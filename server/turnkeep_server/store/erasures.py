@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 
 from turnkeep_server.store.memories import User
 from turnkeep_server.store.outbox.rows import Fetch
+from turnkeep_server.store.rows import REPLAYS
 
 _ROWS_AT_ONCE = 200  # Few enough for the reserve of a full disk.
 _POSITIONS_AT_ONCE = 20_000  # Of the feed, which has no index by session: each turn would pay.
@@ -58,7 +59,7 @@ class ErasureTable:
     async def roots(self, user: User, limit: int) -> dict[str, bool]:
         """The ids of some of the user's trees, each with whether it has been stored whole."""
         rows = await self._fetch(f"SELECT id, parent_id {_ROOTS} LIMIT {limit:d}", *user)
-        return {session_id: not parent_id for session_id, parent_id in rows}
+        return {session_id: parent_id in ("", REPLAYS) for session_id, parent_id in rows}
 
     async def session_names(self, user: User) -> tuple[set[str], set[str]]:
         """The ids and the keys of the user's root sessions."""

@@ -4,11 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from turnkeep_server.base import limits
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.turn_index import TurnEntry
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.outbox.rows import Outgoing
 from turnkeep_server.stored.v1.record_pb2 import Origin
+
+# Replays are listed under a parent that no request can name, and so in no ordinary list.
+REPLAYS = "replays".ljust(limits.IDENTIFIER_BYTES + 1, ".")
 
 
 @dataclass(slots=True)
@@ -20,8 +24,8 @@ class NewSession:
 
     @classmethod
     def of(cls, origin: Origin) -> "NewSession":
-        labels = dict(origin.labels)
-        return cls(origin.session_key, origin.parent_session_id, labels, origin.user_id)
+        parent_id = REPLAYS if origin.HasField("replay") else origin.parent_session_id
+        return cls(origin.session_key, parent_id, dict(origin.labels), origin.user_id)
 
 
 @dataclass(slots=True)

@@ -10,12 +10,12 @@ METHODS = {
     for method in descriptor_pool.Default().FindServiceByName(service).methods
 }
 READING = "Status Wait Watch ListEvents ReadBlob ListSessions ListTurns ListAgents ListBackends"
-READING += " WatchFeed ListDeliveries ListSchedules ListMemories"
+READING += " WatchFeed ListDeliveries ListSchedules ListMemories GetModelRequest"
 SCHEDULE_CONTROL = "PauseSchedule ResumeSchedule DeleteSchedule"
 MAY_CALL = {
     "read": READING,
     "run": f"{READING} Run RunStream Start CreateSession ForkSession SendMessage SubmitToolResult "
-    "RetryTurn Pause Resume Interrupt AbortAttempt Stop ReleaseSession "
+    "RetryTurn ReplayTurn Pause Resume Interrupt AbortAttempt Stop ReleaseSession "
     "UpdateSession CreateUserToken DeleteMemory EraseUser RetryDelivery "
     f"PutSchedule TriggerSchedule {SCHEDULE_CONTROL}",
     "approve": f"{READING} ConfirmToolCall",

@@ -37,6 +37,7 @@ async def busy_session(api, model):
         "parent_session_id": waiting.session_id,
         "token": taken.token,
         "task": "hi",
+        "message_id": of_kind(await api.log(waiting.session_id), "assistant_message")[0].message_id,
         "message": "hi",
         "allow": True,
         "attempt": v1.Attempt(task_id="t", dispatch_generation=1),
@@ -52,6 +53,8 @@ def requests_naming(values, names=NAMES_OF_A_SESSION):
     for name, method in METHODS.items():
         known = method.input_type.fields_by_name
         rest = {k: v for k, v in values.items() if k in known and k not in NAMES_OF_A_SESSION}
+        if name == "ReplayTurn":
+            rest["turn_id"] = "turn_0"
         for field in names:
             if field in known:
                 yield name, field, rest | {field: values[field]}
@@ -161,6 +164,7 @@ async def test_an_admin_reads_and_ends_any_session_and_no_more(guarded, model, e
         "Watch",
         "ListEvents",
         "ReadBlob",
+        "GetModelRequest",
         "ListTurns",
         "Interrupt",
         "Stop",

@@ -24,7 +24,7 @@ from turnkeep_server.engine import trees
 from turnkeep_server.models import hosted, retry, transport
 from turnkeep_server.models.fitting import images
 from turnkeep_server.models.local import prompting
-from turnkeep_server.runners.model import call, compaction, prompts
+from turnkeep_server.runners.model import call, compaction, prompts, rebuilding
 from turnkeep_server.sandbox import bubblewrap, proxy
 from turnkeep_server.schemas import limits as schema_limits
 from turnkeep_server.sessions import streams
@@ -109,6 +109,10 @@ FIGURES = {
     "The embedded model's reply": [prompting.DEFAULT_OUTPUT_TOKENS],
     "Messages imported by `CreateSession`": [limits.IMPORTED_MESSAGES],
     "A fork": [limits.FORK_BYTES],
+    "Tool calls of a turn that is replayed": [limits.REPLAYED_CALLS],
+    "Time for which a replay is kept": [limits.REPLAY_SECONDS],
+    "A body from `GetModelRequest`": [limits.PAGE_BYTES],
+    "Requests that a server rebuilds at once": [rebuilding._AT_ONCE],
     "`fallback_models`": [limits.FALLBACK_MODELS],
     "Repairs of an answer that fails `output_schema_json`": [limits.OUTPUT_REPAIRS],
     "A tool result as the model sees it": [prompts.RESULT_CHARACTERS],

@@ -12,6 +12,7 @@ from turnkeep.v1.events_pb2 import *
 from turnkeep.v1.feed_pb2 import *
 from turnkeep.v1.guards_pb2 import *
 from turnkeep.v1.memories_pb2 import *
+from turnkeep.v1.replays_pb2 import *
 from turnkeep.v1.run_requests_pb2 import *
 from turnkeep.v1.schedules_pb2 import *
 from turnkeep.v1.session_requests_pb2 import *

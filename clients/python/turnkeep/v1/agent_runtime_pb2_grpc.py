@@ -8,6 +8,7 @@ from turnkeep.v1 import control_requests_pb2 as turnkeep_dot_v1_dot_control__req
 from turnkeep.v1 import deliveries_pb2 as turnkeep_dot_v1_dot_deliveries__pb2
 from turnkeep.v1 import feed_pb2 as turnkeep_dot_v1_dot_feed__pb2
 from turnkeep.v1 import memories_pb2 as turnkeep_dot_v1_dot_memories__pb2
+from turnkeep.v1 import replays_pb2 as turnkeep_dot_v1_dot_replays__pb2
 from turnkeep.v1 import run_requests_pb2 as turnkeep_dot_v1_dot_run__requests__pb2
 from turnkeep.v1 import session_requests_pb2 as turnkeep_dot_v1_dot_session__requests__pb2
 from turnkeep.v1 import turn_listing_pb2 as turnkeep_dot_v1_dot_turn__listing__pb2
@@ -161,6 +162,16 @@ class AgentRuntimeServiceStub:
                 '/turnkeep.v1.AgentRuntimeService/ForkSession',
                 request_serializer=turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionRequest.SerializeToString,
                 response_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionResponse.FromString,
+                _registered_method=True)
+        self.GetModelRequest = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/GetModelRequest',
+                request_serializer=turnkeep_dot_v1_dot_replays__pb2.GetModelRequestRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_replays__pb2.GetModelRequestResponse.FromString,
+                _registered_method=True)
+        self.ReplayTurn = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/ReplayTurn',
+                request_serializer=turnkeep_dot_v1_dot_replays__pb2.ReplayTurnRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_replays__pb2.ReplayTurnResponse.FromString,
                 _registered_method=True)
         self.WatchFeed = channel.unary_stream(
                 '/turnkeep.v1.AgentRuntimeService/WatchFeed',
@@ -399,6 +410,21 @@ class AgentRuntimeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetModelRequest(self, request, context):
+        """Gives the request that produced a model's reply, rebuilt from the log. NOT_FOUND if the session has no such reply.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReplayTurn(self, request, context):
+        """Runs a turn again in a new session, in which no tool runs: a call that the turn made gets its recorded result, and
+        any other is told that it was not run. FAILED_PRECONDITION if the turn has not ended, or is an agent CLI's.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WatchFeed(self, request, context):
         """Streams the turns and approvals of all the caller's sessions, in order within each, with no gap and no repeat. It
         never ends with OK. OUT_OF_RANGE for a cursor that is older than the feed, or whose events the store has lost.
@@ -584,6 +610,16 @@ def add_AgentRuntimeServiceServicer_to_server(servicer, server):
                     servicer.ForkSession,
                     request_deserializer=turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionRequest.FromString,
                     response_serializer=turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionResponse.SerializeToString,
+            ),
+            'GetModelRequest': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetModelRequest,
+                    request_deserializer=turnkeep_dot_v1_dot_replays__pb2.GetModelRequestRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_replays__pb2.GetModelRequestResponse.SerializeToString,
+            ),
+            'ReplayTurn': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReplayTurn,
+                    request_deserializer=turnkeep_dot_v1_dot_replays__pb2.ReplayTurnRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_replays__pb2.ReplayTurnResponse.SerializeToString,
             ),
             'WatchFeed': grpc.unary_stream_rpc_method_handler(
                     servicer.WatchFeed,
@@ -1257,6 +1293,60 @@ class AgentRuntimeService:
             '/turnkeep.v1.AgentRuntimeService/ForkSession',
             turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionRequest.SerializeToString,
             turnkeep_dot_v1_dot_session__requests__pb2.ForkSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetModelRequest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/GetModelRequest',
+            turnkeep_dot_v1_dot_replays__pb2.GetModelRequestRequest.SerializeToString,
+            turnkeep_dot_v1_dot_replays__pb2.GetModelRequestResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReplayTurn(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/ReplayTurn',
+            turnkeep_dot_v1_dot_replays__pb2.ReplayTurnRequest.SerializeToString,
+            turnkeep_dot_v1_dot_replays__pb2.ReplayTurnResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -10,6 +10,7 @@ from turnkeep.v1 import control_requests_pb2 as _control_requests_pb2
 from turnkeep.v1 import deliveries_pb2 as _deliveries_pb2
 from turnkeep.v1 import feed_pb2 as _feed_pb2
 from turnkeep.v1 import memories_pb2 as _memories_pb2
+from turnkeep.v1 import replays_pb2 as _replays_pb2
 from turnkeep.v1 import run_requests_pb2 as _run_requests_pb2
 from turnkeep.v1 import session_requests_pb2 as _session_requests_pb2
 from turnkeep.v1 import turn_listing_pb2 as _turn_listing_pb2
@@ -127,6 +128,12 @@ class AgentRuntimeServiceStub:
     ForkSession: _grpc.UnaryUnaryMultiCallable[_session_requests_pb2.ForkSessionRequest, _session_requests_pb2.ForkSessionResponse]
     """Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
     FAILED_PRECONDITION if that turn has not ended, or none has.
+    """
+    GetModelRequest: _grpc.UnaryUnaryMultiCallable[_replays_pb2.GetModelRequestRequest, _replays_pb2.GetModelRequestResponse]
+    """Gives the request that produced a model's reply, rebuilt from the log. NOT_FOUND if the session has no such reply."""
+    ReplayTurn: _grpc.UnaryUnaryMultiCallable[_replays_pb2.ReplayTurnRequest, _replays_pb2.ReplayTurnResponse]
+    """Runs a turn again in a new session, in which no tool runs: a call that the turn made gets its recorded result, and
+    any other is told that it was not run. FAILED_PRECONDITION if the turn has not ended, or is an agent CLI's.
     """
     WatchFeed: _grpc.UnaryStreamMultiCallable[_feed_pb2.WatchFeedRequest, _feed_pb2.WatchFeedResponse]
     """Streams the turns and approvals of all the caller's sessions, in order within each, with no gap and no repeat. It
@@ -247,6 +254,12 @@ class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
     ForkSession: _aio.UnaryUnaryMultiCallable[_session_requests_pb2.ForkSessionRequest, _session_requests_pb2.ForkSessionResponse]  # type: ignore[assignment]
     """Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
     FAILED_PRECONDITION if that turn has not ended, or none has.
+    """
+    GetModelRequest: _aio.UnaryUnaryMultiCallable[_replays_pb2.GetModelRequestRequest, _replays_pb2.GetModelRequestResponse]  # type: ignore[assignment]
+    """Gives the request that produced a model's reply, rebuilt from the log. NOT_FOUND if the session has no such reply."""
+    ReplayTurn: _aio.UnaryUnaryMultiCallable[_replays_pb2.ReplayTurnRequest, _replays_pb2.ReplayTurnResponse]  # type: ignore[assignment]
+    """Runs a turn again in a new session, in which no tool runs: a call that the turn made gets its recorded result, and
+    any other is told that it was not run. FAILED_PRECONDITION if the turn has not ended, or is an agent CLI's.
     """
     WatchFeed: _aio.UnaryStreamMultiCallable[_feed_pb2.WatchFeedRequest, _feed_pb2.WatchFeedResponse]  # type: ignore[assignment]
     """Streams the turns and approvals of all the caller's sessions, in order within each, with no gap and no repeat. It
@@ -502,6 +515,24 @@ class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_session_requests_pb2.ForkSessionResponse, _abc.Awaitable[_session_requests_pb2.ForkSessionResponse]]:
         """Makes a new session with another's finished turns. It outlives its source. NOT_FOUND for an unknown turn;
         FAILED_PRECONDITION if that turn has not ended, or none has.
+        """
+
+    @_abc_1.abstractmethod
+    def GetModelRequest(
+        self,
+        request: _replays_pb2.GetModelRequestRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_replays_pb2.GetModelRequestResponse, _abc.Awaitable[_replays_pb2.GetModelRequestResponse]]:
+        """Gives the request that produced a model's reply, rebuilt from the log. NOT_FOUND if the session has no such reply."""
+
+    @_abc_1.abstractmethod
+    def ReplayTurn(
+        self,
+        request: _replays_pb2.ReplayTurnRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_replays_pb2.ReplayTurnResponse, _abc.Awaitable[_replays_pb2.ReplayTurnResponse]]:
+        """Runs a turn again in a new session, in which no tool runs: a call that the turn made gets its recorded result, and
+        any other is told that it was not run. FAILED_PRECONDITION if the turn has not ended, or is an agent CLI's.
         """
 
     @_abc_1.abstractmethod

@@ -63,6 +63,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """NOT_FOUND: the delivery is unknown, delivered or another owner's."""
     ERROR_REASON_SCHEDULE_NOT_FOUND: _ErrorReason.ValueType  # 26
     """NOT_FOUND: the schedule is unknown, deleted or another owner's."""
+    ERROR_REASON_MESSAGE_NOT_FOUND: _ErrorReason.ValueType  # 29
+    """The session has no model's reply with that `message_id`."""
     ERROR_REASON_SESSION_STOPPED: _ErrorReason.ValueType  # 30
     """FAILED_PRECONDITION: the session is stopped."""
     ERROR_REASON_NO_ACTIVE_TURN: _ErrorReason.ValueType  # 31
@@ -101,6 +103,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """FAILED_PRECONDITION: the turn did not fail and was not interrupted, was retried already, or has later turns."""
     ERROR_REASON_USER_MISMATCH: _ErrorReason.ValueType  # 48
     """FAILED_PRECONDITION: the session does not belong to the request's `user_id`."""
+    ERROR_REASON_REPLAY_UNSUPPORTED: _ErrorReason.ValueType  # 49
+    """That turn cannot be replayed. Or the session is a replay, which takes no message, and cannot be forked."""
     ERROR_REASON_SESSION_BUSY: _ErrorReason.ValueType  # 50
     """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`, or its latest turn is not `after_turn_id`."""
     ERROR_REASON_ATTEMPT_STALE: _ErrorReason.ValueType  # 51
@@ -253,6 +257,8 @@ ERROR_REASON_DELIVERY_NOT_FOUND: ErrorReason.ValueType  # 25
 """NOT_FOUND: the delivery is unknown, delivered or another owner's."""
 ERROR_REASON_SCHEDULE_NOT_FOUND: ErrorReason.ValueType  # 26
 """NOT_FOUND: the schedule is unknown, deleted or another owner's."""
+ERROR_REASON_MESSAGE_NOT_FOUND: ErrorReason.ValueType  # 29
+"""The session has no model's reply with that `message_id`."""
 ERROR_REASON_SESSION_STOPPED: ErrorReason.ValueType  # 30
 """FAILED_PRECONDITION: the session is stopped."""
 ERROR_REASON_NO_ACTIVE_TURN: ErrorReason.ValueType  # 31
@@ -291,6 +297,8 @@ ERROR_REASON_TURN_NOT_RETRYABLE: ErrorReason.ValueType  # 47
 """FAILED_PRECONDITION: the turn did not fail and was not interrupted, was retried already, or has later turns."""
 ERROR_REASON_USER_MISMATCH: ErrorReason.ValueType  # 48
 """FAILED_PRECONDITION: the session does not belong to the request's `user_id`."""
+ERROR_REASON_REPLAY_UNSUPPORTED: ErrorReason.ValueType  # 49
+"""That turn cannot be replayed. Or the session is a replay, which takes no message, and cannot be forked."""
 ERROR_REASON_SESSION_BUSY: ErrorReason.ValueType  # 50
 """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`, or its latest turn is not `after_turn_id`."""
 ERROR_REASON_ATTEMPT_STALE: ErrorReason.ValueType  # 51

@@ -356,6 +356,7 @@ class ListSessionsRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
+    REPLAYS_FIELD_NUMBER: _builtins.int
     has_pending_approvals: _builtins.bool
     """True: only sessions with a pending approval. False: no filter."""
     parent_session_id: _builtins.str
@@ -370,6 +371,8 @@ class ListSessionsRequest(_message.Message):
     """
     user_id: _builtins.str
     """This end user's sessions. Empty: no filter."""
+    replays: _builtins.bool
+    """True: only replays, which are otherwise left out. It cannot go with `parent_session_id`."""
     @_builtins.property
     def states(self) -> _containers.RepeatedScalarFieldContainer[_turns_pb2.AgentState.ValueType]:
         """Sessions in any of these states. Empty: in any state."""
@@ -394,10 +397,11 @@ class ListSessionsRequest(_message.Message):
         page_token: _builtins.str = ...,
         owner: _builtins.str = ...,
         user_id: _builtins.str = ...,
+        replays: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["state_before", b"state_before"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_pending_approvals", b"has_pending_approvals", "labels", b"labels", "owner", b"owner", "page_size", b"page_size", "page_token", b"page_token", "parent_session_id", b"parent_session_id", "state_before", b"state_before", "states", b"states", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_pending_approvals", b"has_pending_approvals", "labels", b"labels", "owner", b"owner", "page_size", b"page_size", "page_token", b"page_token", "parent_session_id", b"parent_session_id", "replays", b"replays", "state_before", b"state_before", "states", b"states", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -78,6 +78,7 @@ class Session(_message.Message):
     BACKGROUND_CALLS_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
     TITLE_FIELD_NUMBER: _builtins.int
+    IS_REPLAY_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """Minted by the server."""
     session_key: _builtins.str
@@ -118,6 +119,8 @@ class Session(_message.Message):
     """The end user that it belongs to. Empty if it has none."""
     title: _builtins.str
     """A name for people, from `UpdateSession`. Empty if it has none."""
+    is_replay: _builtins.bool
+    """Whether `ReplayTurn` made it. `forked_from_session_id` is then the turn's session, unless it was a saved turn."""
     @_builtins.property
     def state_time(self) -> _timestamp_pb2.Timestamp:
         """When it entered that state."""
@@ -198,10 +201,11 @@ class Session(_message.Message):
         background_calls: _builtins.int = ...,
         user_id: _builtins.str = ...,
         title: _builtins.str = ...,
+        is_replay: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "create_time", b"create_time", "error", b"error", "expire_time", b"expire_time", "retry_time", b"retry_time", "state_time", b"state_time", "update_time", b"update_time", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["background_calls", b"background_calls", "config", b"config", "create_time", b"create_time", "delayed_turns", b"delayed_turns", "error", b"error", "expire_time", b"expire_time", "forked_from_session_id", b"forked_from_session_id", "labels", b"labels", "last_sequence", b"last_sequence", "owner", b"owner", "parent_session_id", b"parent_session_id", "pause_requested", b"pause_requested", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "queued_turns", b"queued_turns", "replica", b"replica", "retry_time", b"retry_time", "session_id", b"session_id", "session_key", b"session_key", "state", b"state", "state_time", b"state_time", "title", b"title", "trace_id", b"trace_id", "turn_id", b"turn_id", "update_time", b"update_time", "usage", b"usage", "user_id", b"user_id", "wait_detail", b"wait_detail", "wait_reason", b"wait_reason"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background_calls", b"background_calls", "config", b"config", "create_time", b"create_time", "delayed_turns", b"delayed_turns", "error", b"error", "expire_time", b"expire_time", "forked_from_session_id", b"forked_from_session_id", "is_replay", b"is_replay", "labels", b"labels", "last_sequence", b"last_sequence", "owner", b"owner", "parent_session_id", b"parent_session_id", "pause_requested", b"pause_requested", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "queued_turns", b"queued_turns", "replica", b"replica", "retry_time", b"retry_time", "session_id", b"session_id", "session_key", b"session_key", "state", b"state", "state_time", b"state_time", "title", b"title", "trace_id", b"trace_id", "turn_id", b"turn_id", "update_time", b"update_time", "usage", b"usage", "user_id", b"user_id", "wait_detail", b"wait_detail", "wait_reason", b"wait_reason"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

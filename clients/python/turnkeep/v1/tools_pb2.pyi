@@ -310,6 +310,7 @@ class ToolResult(_message.Message):
     OUTCOME_FIELD_NUMBER: _builtins.int
     CONTENT_BLOB_ID_FIELD_NUMBER: _builtins.int
     ORIGIN_SESSION_ID_FIELD_NUMBER: _builtins.int
+    DIVERGED_FIELD_NUMBER: _builtins.int
     tool_call_id: _builtins.str
     """The `ToolCall.id` that this answers."""
     content: _builtins.str
@@ -324,6 +325,8 @@ class ToolResult(_message.Message):
     """Set by the server if the content was too large to show: read it with `ReadBlob`."""
     origin_session_id: _builtins.str
     """Set by the server in a root session: the subagent whose call this answers."""
+    diverged: _builtins.bool
+    """Set by the server in a replay: the recorded turn made no such call, so the model was told that it did not run."""
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
         """Files for the model to look at."""
@@ -339,10 +342,11 @@ class ToolResult(_message.Message):
         outcome: Global___ToolOutcome.ValueType = ...,
         content_blob_id: _builtins.str = ...,
         origin_session_id: _builtins.str = ...,
+        diverged: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "content", b"content", "content_blob_id", b"content_blob_id", "is_error", b"is_error", "name", b"name", "origin_session_id", b"origin_session_id", "outcome", b"outcome", "tool_call_id", b"tool_call_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attachments", b"attachments", "content", b"content", "content_blob_id", b"content_blob_id", "diverged", b"diverged", "is_error", b"is_error", "name", b"name", "origin_session_id", b"origin_session_id", "outcome", b"outcome", "tool_call_id", b"tool_call_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,6 +10,7 @@ export * from "./turnkeep/v1/events_pb.js";
 export * from "./turnkeep/v1/feed_pb.js";
 export * from "./turnkeep/v1/guards_pb.js";
 export * from "./turnkeep/v1/memories_pb.js";
+export * from "./turnkeep/v1/replays_pb.js";
 export * from "./turnkeep/v1/run_requests_pb.js";
 export * from "./turnkeep/v1/schedules_pb.js";
 export * from "./turnkeep/v1/session_requests_pb.js";

@@ -31,6 +31,7 @@ RULES = {
     "CreateSession": Rule(("run",), lane=MESSAGES),
     "UpdateSession": Rule(("run",)),
     "ForkSession": Rule(("run",), lane=MESSAGES),
+    "ReplayTurn": Rule(("run",), lane=MESSAGES),
     "SendMessage": Rule(("run",), lane=MESSAGES),
     "RetryTurn": Rule(("run",), lane=MESSAGES),
     "SubmitToolResult": Rule(("run",), urgent=True, lane=RESULTS),
@@ -47,6 +48,7 @@ RULES = {
     "ListEvents": Rule(("read",), across_owners=True),
     # `work` alone reads only the arguments of a call that a worker has taken.
     "ReadBlob": Rule(("read", "work"), across_owners=True, pool="blob reads", urgent=True),
+    "GetModelRequest": Rule(("read",), across_owners=True, pool="blob reads"),
     "ListSessions": Rule(("read",)),
     "ListTurns": Rule(("read",)),
     "WatchFeed": Rule(("read",), pool="streams"),

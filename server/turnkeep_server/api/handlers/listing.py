@@ -11,7 +11,7 @@ from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, invalid
 from turnkeep_server.core.log.records import micros
 from turnkeep_server.sessions.request_ids import fingerprint
-from turnkeep_server.store.rows import SessionQuery, TurnPlace, TurnQuery
+from turnkeep_server.store.rows import REPLAYS, SessionQuery, TurnPlace, TurnQuery
 
 Listing = (
     v1.ListSessionsRequest
@@ -38,6 +38,9 @@ def owner_listed(identity: Identity, request: Listing | v1.WatchFeedRequest) -> 
 
 
 def query_for(owner: str | None, request: v1.ListSessionsRequest) -> SessionQuery:
+    parent_id = fields.identifier("parent_session_id", request.parent_session_id)
+    if parent_id and request.replays:
+        raise invalid("replays", "a replay has no parent; leave parent_session_id empty")
     return SessionQuery(
         owner=owner,
         states=_states(request, "session"),
@@ -47,7 +50,7 @@ def query_for(owner: str | None, request: v1.ListSessionsRequest) -> SessionQuer
         labels=fields.labels(request.labels),
         user_id=fields.user_id(request.user_id),
         has_pending_approvals=request.has_pending_approvals,
-        parent_id=fields.identifier("parent_session_id", request.parent_session_id),
+        parent_id=REPLAYS if request.replays else parent_id,
         before_position=place_in(owner, request, 1)[0] if request.page_token else None,
     )
 

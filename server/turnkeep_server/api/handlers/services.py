@@ -9,6 +9,7 @@ from turnkeep_server.delivery.erasure import Erasures
 from turnkeep_server.delivery.front import Delivery
 from turnkeep_server.delivery.schedules.commands import Schedules
 from turnkeep_server.runners.config_checks import ConfigChecker
+from turnkeep_server.runners.model.rebuilding import ModelRequests
 from turnkeep_server.sessions.front import Sessions
 from turnkeep_server.store.memories import MemoryTable
 
@@ -24,3 +25,4 @@ class Services:
     user_tokens: UserTokens
     memories: MemoryTable
     erasures: Erasures
+    model_requests: ModelRequests

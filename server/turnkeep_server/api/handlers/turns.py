@@ -87,7 +87,7 @@ async def retry_turn(
         text="",
         config=config,
         merge_config=request.merge_config and config is not None,
-        priority=_priority(request.priority),
+        priority=check_priority(request.priority),
         retry_of=fields.identifier("turn_id", request.turn_id),
         trace=current_span.get(),
     )
@@ -105,7 +105,7 @@ async def create_session(
         user_id=fields.user_id(request.user_id),
     )
     config = await check_config(request.config) if request.HasField("config") else None
-    await _check_history(services, request.messages, rpc)
+    await check_history(services, request.messages, rpc)
     session = await services.sessions.creation.create(
         rpc.caller(request.request_id), target, config, request.messages
     )
@@ -124,7 +124,7 @@ async def fork_session(
     return v1.ForkSessionResponse(session=session)
 
 
-async def _check_history(services: Services, messages: Sequence[v1.AgentMessage], rpc: Rpc) -> None:
+async def check_history(services: Services, messages: Sequence[v1.AgentMessage], rpc: Rpc) -> None:
     fields.count("messages", len(messages), limits.IMPORTED_MESSAGES)
     no_blobs = functools.partial(services.sessions.queries.blob, rpc.owner, "", "")
     async for index, message in in_slices(enumerate(imports.in_checked_order(messages))):
@@ -189,7 +189,7 @@ async def _incoming(
         instructions=fields.text("instructions", request.instructions, limits.INSTRUCTIONS_BYTES),
         on_busy=request.on_busy,
         attempt=fields.attempt(request.attempt) if request.HasField("attempt") else None,
-        priority=_priority(request.priority),
+        priority=check_priority(request.priority),
         origin=v1.MESSAGE_ORIGIN_CALLER,
         start_time=_start_time(queries, request),
         trace=current_span.get(),
@@ -211,7 +211,7 @@ def _start_time(queries: Queries, request: TaskRequest | v1.SendMessageRequest) 
     return start_time
 
 
-def _priority(priority: v1.Priority.ValueType) -> v1.Priority.ValueType:
+def check_priority(priority: v1.Priority.ValueType) -> v1.Priority.ValueType:
     if priority not in v1.Priority.values():
         raise invalid("priority", f"{priority} is not a priority that this server knows")
     return priority

@@ -9,6 +9,10 @@ _PENDING = (
 )
 
 
+def pending_result(call: v1.ToolCall) -> v1.ToolResult:
+    return v1.ToolResult(tool_call_id=call.id, content=_PENDING.format(id=call.id))
+
+
 class BackgroundNotes:
     def __init__(self) -> None:
         self._pending: set[str] = set()
@@ -18,7 +22,7 @@ class BackgroundNotes:
     def pending(self, call: v1.ToolCall) -> v1.ToolResult:
         """Gives what stands for the call's result meanwhile."""
         self._pending.add(call.id)
-        return v1.ToolResult(tool_call_id=call.id, content=_PENDING.format(id=call.id))
+        return pending_result(call)
 
     def is_pending(self, result: v1.ToolResult) -> bool:
         return result.tool_call_id in self._pending

@@ -175,7 +175,8 @@ def _spend(session: SessionState, usage: v1.Usage) -> None:
         session.active.tokens = session.active.tokens.plus(usage)
 
 
-def _pay_for_reply(session: SessionState, event: v1.Event, _: Record) -> None:
+def _assistant_message(session: SessionState, event: v1.Event, record: Record) -> None:
+    session.offer_blob_id = record.sent.offer_blob_id or session.offer_blob_id
     _spend(session, event.assistant_message.usage)
 
 
@@ -200,6 +201,8 @@ def _settlement(session: SessionState, event: v1.Event, record: Record) -> None:
         session.active.subagent_calls += settlement.subagent_calls
         session.active.subagents_model_calls += settlement.model_calls
         session.active.tool_crashes += settlement.crashed
+        if settlement.recorded_call:
+            session.active.recorded_calls_used |= {settlement.recorded_call}
         if settlement.HasField("changes") and session.changes is None:
             session.active.changes = settlement.changes
 
@@ -256,7 +259,7 @@ _SESSION_FACTS: dict[str, Callable[[SessionState, v1.Event, Record], None]] = {
     "turn_queued": _turn_queued,
     "turn_started": _turn_started,
     "tool_backgrounded": _tool_backgrounded,
-    "assistant_message": _pay_for_reply,
+    "assistant_message": _assistant_message,
     "compacted": _pay_for_summary,
     "tool_started": _stick_to_worker,
     "tool_finished": _settlement,

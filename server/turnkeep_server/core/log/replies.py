@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from turnkeep import v1
+from turnkeep_server.stored.v1.record_pb2 import Sent
 
 
 @dataclass(slots=True)
@@ -34,6 +35,9 @@ class Reply:
     # What must go back to this model unchanged, such as signed reasoning, in the adapter's own
     # encoding. It is stored, so that encoding stays readable for ever. Empty if there is none.
     native: bytes = b""
+    # For rebuilding its request. The model sets the first, and the turn runner the second.
+    sent: Sent | None = None
+    offer: bytes = b""
     # Set by the turn runner for a final answer under an output schema: one or the other.
     output_json: str = ""
     output_problem: str = ""

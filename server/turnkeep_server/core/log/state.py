@@ -134,6 +134,7 @@ class Turn(Copyable):
     worked: int = 0  # Time spent running, up to the session's `state_time`.
     tool_crashes: int = 0
     changes: v1.Changes | None = None
+    recorded_calls_used: frozenset[int] = frozenset()  # In a replay.
 
     # An agent CLI does it, in one iteration whose "model call" is in flight until it ends.
     is_consult: bool = False
@@ -193,6 +194,7 @@ class SessionState(Copyable):
     tokens: Tokens = field(default_factory=Tokens)
     sticky_workers: Mapping[str, str] = field(default_factory=dict)  # By queue.
     has_run: bool = False
+    offer_blob_id: str = ""  # The last that it has stored.
     backend_session_id: str = ""
     snapshot: Snapshot = field(
         default_factory=Snapshot
@@ -208,6 +210,10 @@ class SessionState(Copyable):
         if self.background:
             twin.background = tuple(turn.copy() for turn in self.background)
         return twin
+
+    @property
+    def is_replay(self) -> bool:
+        return self.origin.HasField("replay")
 
     @property
     def open_turns(self) -> tuple[Turn, ...]:

@@ -21,6 +21,7 @@ def summary_of(session: SessionState) -> v1.Session:
         labels=session.origin.labels,
         parent_session_id=session.origin.parent_session_id,
         forked_from_session_id=session.origin.forked_from_session_id,
+        is_replay=session.is_replay,
         state=session.state,
         wait_reason=session.wait_reason,
         last_sequence=session.sequence,

@@ -9,7 +9,7 @@ from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.core.log.ledger import Ledger
 from turnkeep_server.core.log.records import set_time
 from turnkeep_server.core.log.state import SessionState, Turn
-from turnkeep_server.core.rules import consults, endings, guarding, questions
+from turnkeep_server.core.rules import consults, endings, guarding, questions, replays
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.stored.v1.record_pb2 import Admission, Chain, Origin, TraceContext
 
@@ -45,6 +45,7 @@ def create_session(change: Change, session: SessionState, origin: Origin) -> Non
 
 def admit(change: Change, session: SessionState, message: Incoming) -> str:
     """Records the message, and returns the id of the turn that it starts or joins."""
+    replays.check_not_replay(session, "takes no message")
     if session.stopped:
         text = "the session is stopped and takes no more messages; start a new session"
         raise Refusal(v1.ERROR_REASON_SESSION_STOPPED, text)

@@ -55,6 +55,10 @@ class Edit:
     batch: int = 0  # If it records what this session's CLI reported.
 
 
+def blob_id_of(data: bytes) -> str:
+    return f"blob_{hashlib.sha256(data).hexdigest()[:32]}"
+
+
 class Change:
     """Works on copies, so a change that is refused or never stored leaves its tree as it was."""
 
@@ -154,7 +158,7 @@ class Change:
             self.emit(session, turn_id, event, control=control)
 
     def store_blob(self, session: SessionState, data: bytes, mark: str = "") -> str:
-        blob_id = f"blob_{hashlib.sha256(data).hexdigest()[:32]}{mark}"
+        blob_id = blob_id_of(data) + mark
         self.edits[session.id].blobs[blob_id] = data
         return blob_id
 

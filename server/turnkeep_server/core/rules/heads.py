@@ -120,7 +120,7 @@ def format_for(record: Record) -> int:
     if record.event.WhichOneof("kind") in ("session_updated", "guard_verdict"):
         return 2
     if record.HasField("origin") or record.HasField("admission"):
-        if record.origin.user_id or record.origin.title:
+        if record.origin.user_id or record.origin.title or record.origin.HasField("replay"):
             return 2
         configs = (record.origin.config, record.admission.config)
         if any(config.ByteSize() and _is_format_2(config) for config in configs):

@@ -13,6 +13,7 @@ from turnkeep_server.core.rules import (
     endings,
     guarding,
     parking,
+    replays,
     subagents,
 )
 from turnkeep_server.core.rules.change import Change
@@ -99,7 +100,9 @@ def _start_turn(change: Change, session: SessionState) -> bool:
     requested = session.requested_config if turn.config is None else turn.config
     try:
         config = change.agents.resolve(requested)
-        if session.has_run:
+        if session.is_replay:
+            replays.check_config(config)
+        elif session.has_run:
             consults.check_fixed(session.config, config, has_folder=bool(session.snapshot.id))
         if config.backend:
             agent_ids = guarding.agents_of(change.agents, session, change.session)
@@ -116,15 +119,20 @@ def _start_turn(change: Change, session: SessionState) -> bool:
 
 
 def _start_iteration(change: Change, session: SessionState, turn: Turn) -> None:
-    if session.config.step_mode and not turn.step_granted:
+    if session.config.step_mode and not (turn.step_granted or session.is_replay):
         change.announce(session, pause_requested=True)
     if not turn.pause_requested and change.may_start_work():
         started = v1.IterationStarted(iteration=turn.iteration + 1)
         change.emit(session, turn.id, v1.Event(iteration_started=started))
+        if session.is_replay:
+            replays.steer(change, session, turn)
 
 
 def _tend_calls(change: Change, session: SessionState, turn: Turn) -> bool:
     """Returns whether any was settled."""
+    if session.is_replay:  # Every way in which a call can run lies below this.
+        replays.answer_calls(change, session, turn)
+        return True
     open_before = len(turn.calls)
     dispatch.expire(change, session, turn)
     if not turn.pause_requested:

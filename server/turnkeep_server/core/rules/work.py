@@ -28,7 +28,7 @@ from turnkeep_server.core.rules import (
     spend,
     workers,
 )
-from turnkeep_server.core.rules.change import Change, Circumstances
+from turnkeep_server.core.rules.change import Change, Circumstances, blob_id_of
 from turnkeep_server.stored.v1.record_pb2 import OutputCheck, ProviderData, Settlement, Wait
 
 
@@ -138,6 +138,10 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
         output.json, output.blob_id = change.store_json(
             session, reply.output_json, limits.INLINE_FIELD_BYTES
         )
+    if reply.sent is not None and reply.offer:
+        reply.sent.offer_blob_id = blob_id_of(reply.offer)
+        if reply.sent.offer_blob_id != session.offer_blob_id:
+            change.store_blob(session, reply.offer)
     guarding.record(change, session, turn.id, reply.verdicts)
     event = v1.Event(assistant_message=message)
     change.emit(
@@ -146,6 +150,7 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
         event,
         provider=provider,
         output=output,
+        sent=reply.sent,
         input_refused=reply.refuses_input and not reply.calls,
     )
     spend.count(change, turn, reply.usage.cost_micros)

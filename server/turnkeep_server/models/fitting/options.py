@@ -1,7 +1,7 @@
 """Merges the operator's and the caller's own fields into a request's body."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -21,6 +21,7 @@ _RESERVED = re.compile(
     r"|stream|streamoptions|background|n"  # How the reply comes.
     r"|key|apikey|authorization|apibase|baseurl|headers|extraheaders|extrabody|anthropicversion"
 )
+_CREDENTIAL = re.compile(r"key|token|secret|passw|auth|credential|signature", re.IGNORECASE)
 
 
 def reserved_option(keys: Iterable[str]) -> str | None:
@@ -39,6 +40,24 @@ def with_options(body: Json, config: ProviderConfig, options_json: str) -> Json:
     for path in config.omit_body:
         body = _without(body, path)
     return body
+
+
+def without_credentials(body_json: str, config: ProviderConfig) -> str:
+    """Hides each text of the operator's `extra_body` that a name marks as a credential."""
+    for secret in _credentials(config.extra_body, is_marked=False):
+        body_json = body_json.replace(msgspec.json.encode(secret).decode(), '"[redacted]"')
+    return body_json
+
+
+def _credentials(value: object, *, is_marked: bool) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, each in value.items():
+            yield from _credentials(each, is_marked=is_marked or bool(_CREDENTIAL.search(name)))
+    elif isinstance(value, list):
+        for each in value:
+            yield from _credentials(each, is_marked=is_marked)
+    elif is_marked and value and isinstance(value, str):
+        yield value
 
 
 def _merged(body: Json, extra: Json) -> Json:

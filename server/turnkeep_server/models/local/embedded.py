@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import zlib
 from dataclasses import dataclass
 
 import msgspec
@@ -13,8 +14,9 @@ from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.local.prompting import CallSplitter, request_for
 from turnkeep_server.models.local.protocol import Failed, Finished, Ready, Report, Text
-from turnkeep_server.models.model import Draft, ModelError, Prompt
+from turnkeep_server.models.model import Draft, ModelError, Prompt, Rebuilt
 from turnkeep_server.models.wire.answers import check_answer
+from turnkeep_server.stored.v1.record_pb2 import Sent
 
 _ATTEMPTS = 3
 _CAUSE_CHARACTERS = 500
@@ -68,9 +70,10 @@ class EmbeddedModel:
 
         async with self._one_at_a_time.place(prompt, draft):
             worker = await self._loaded()
-            request = request_for(prompt, knows_tools=worker.knows_tools)
+            body = msgspec.json.encode(request_for(prompt, knows_tools=worker.knows_tools))
+            reply.sent = Sent(checksum=zlib.crc32(body))
             try:
-                worker.writer.write(msgspec.json.encode(request) + b"\n")
+                worker.writer.write(body + b"\n")
                 while isinstance(report := await self._receive(worker), Text):
                     if report.is_reasoning:
                         reply.reasoning += report.text
@@ -136,6 +139,15 @@ class EmbeddedModel:
             return ModelError(v1.ERROR_REASON_CONTEXT_OVERFLOW, message)
         message = f"{self._name} failed: {_cause(failure)}"
         return ModelError(v1.ERROR_REASON_PROVIDER_REJECTED, message)
+
+
+def rebuilt(prompt: Prompt, sent: Sent) -> Rebuilt:
+    """Only the loaded weights say whether they know tools, so the checksum tells it here."""
+    for knows_tools in (False, True):
+        body = msgspec.json.encode(request_for(prompt, knows_tools=knows_tools))
+        if has_checksum := zlib.crc32(body) == sent.checksum:
+            break
+    return Rebuilt(body.decode(), has_checksum)
 
 
 def _cause(failure: Failed) -> str:

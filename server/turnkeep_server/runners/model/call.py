@@ -19,7 +19,7 @@ from turnkeep_server.models.fallback import Fallback, OverflowsFallback
 from turnkeep_server.models.model import Model, ModelError, Patience, Postponed, Prompt
 from turnkeep_server.runners.failures import Failures
 from turnkeep_server.runners.memories import recall
-from turnkeep_server.runners.model import compaction
+from turnkeep_server.runners.model import compaction, offers
 from turnkeep_server.runners.model.addresses import AddressBook
 from turnkeep_server.runners.model.call_memory import CallMemory
 from turnkeep_server.runners.model.metered import MeteredModel
@@ -100,7 +100,7 @@ class ModelRunner:
         if self._toolsets.has_memory(config):
             await recall(job, item)
         patience = self._patience(job, folded.state)
-        web_search = self._toolsets.searches_web(config)
+        web_search = self._toolsets.searches_web(config) and not folded.state.is_replay
         if web_search and guards:
             web_search = await guards.allow_search()
 
@@ -142,6 +142,8 @@ class ModelRunner:
                 prompt = await current_prompt()
             else:
                 memory.holds_reply(reply)
+                servers_tools = tuple(tools[len(config.client_tools) :])
+                reply.offer = offers.packed(offers.Offer(servers_tools, instructions, web_search))
                 if guards:
                     await guards.check_text(reply)
                 if reply.block is None:

@@ -6,7 +6,7 @@ from turnkeep_server.base import limits
 from turnkeep_server.core.log import shedding
 from turnkeep_server.core.log.messages import Message
 from turnkeep_server.core.log.replies import Reply
-from turnkeep_server.engine.job import Job
+from turnkeep_server.engine.job import Reading
 from turnkeep_server.engine.memory import Claim, Memory
 from turnkeep_server.models.memory_claim import current_claim
 from turnkeep_server.runners.model import prompts
@@ -18,11 +18,11 @@ TEXT_COPIES = 4
 class CallMemory:
     """A context manager, and the `MemoryClaim` of the calls made inside it."""
 
-    def __init__(self, memory: Memory, job: Job, session_id: str) -> None:
-        self._job = job
+    def __init__(self, memory: Memory, reading: Reading, session_id: str) -> None:
+        self._reading = reading
         self._session_id = session_id
-        self._prompt = Claim(memory.work, job.live.head.owner)
-        self._reply = Claim(memory.replies, job.live.head.owner)
+        self._prompt = Claim(memory.work, reading.live.head.owner)
+        self._reply = Claim(memory.replies, reading.live.head.owner)
         self._messages: list[Message] = []
         self._loaded_bytes = self._body_bytes = 0
 
@@ -34,21 +34,27 @@ class CallMemory:
         current_claim.reset(self._token)
         self._let_go()
 
-    async def load_history(self, waiting: Callable[[str], Awaitable[None]]) -> list[Message]:
+    async def load_history(
+        self, waiting: Callable[[str], Awaitable[None]] | None = None
+    ) -> list[Message]:
         """Waits for room. The list that it gave before is emptied."""
         self._let_go()
-        job, session_id = self._job, self._session_id
-        folded = job.live.folded(session_id)
-        messages = await prompts.bounded_history(job, session_id)
+        reading, session_id = self._reading, self._session_id
+        folded = reading.live.folded(session_id)
+        messages = await prompts.bounded_history(reading, session_id)
         files = texts = 0
         if folded.history.has_blobs:
-            files = sum(shedding.attachment_bytes(each, job.live.blob_sizes) for each in messages)
-            texts = sum(shedding.stored_text_bytes(each, job.live.blob_sizes) for each in messages)
+            files = sum(
+                shedding.attachment_bytes(each, reading.live.blob_sizes) for each in messages
+            )
+            texts = sum(
+                shedding.stored_text_bytes(each, reading.live.blob_sizes) for each in messages
+            )
         self._loaded_bytes = files + texts * (TEXT_COPIES - 1)
         self._body_bytes = (files + texts + folded.history.characters) * 3 // 2
         await self._prompt.take(self._loaded_bytes + self._body_bytes, waiting)
         if folded.history.has_blobs:
-            messages = await prompts.with_blobs(job, session_id, messages)
+            messages = await prompts.with_blobs(reading, session_id, messages)
         self._messages = messages
         return messages
 

@@ -10,7 +10,7 @@ from turnkeep_server.core.log import shedding
 from turnkeep_server.core.log.messages import Message, clipped, instructions_note
 from turnkeep_server.core.log.state import SessionState, Turn
 from turnkeep_server.engine.blobs import blob_part, blob_size, whole_blob
-from turnkeep_server.engine.job import Job, outlasting_trouble
+from turnkeep_server.engine.job import Reading, outlasting_trouble
 from turnkeep_server.models.model import Prompt, ToolDefinition
 
 _END_BYTES = 4 * RESULT_CHARACTERS  # Holds all that a cut keeps of either end of a text.
@@ -54,37 +54,41 @@ def with_instructions(prompt: Prompt, turn: Turn | None) -> Prompt:
     return replace(prompt, messages=messages)
 
 
-async def loaded_history(job: Job, session_id: str) -> list[Message]:
-    return await with_blobs(job, session_id, await bounded_history(job, session_id))
+async def loaded_history(reading: Reading, session_id: str) -> list[Message]:
+    return await with_blobs(reading, session_id, await bounded_history(reading, session_id))
 
 
-async def bounded_history(job: Job, session_id: str) -> list[Message]:
+async def bounded_history(reading: Reading, session_id: str) -> list[Message]:
     """What is to be sent, with no blob loaded yet. The tree then knows the size of each."""
-    history = job.live.folded(session_id).history
+    history = reading.live.folded(session_id).history
     messages = list(history.messages)
     if not history.has_blobs:
         return messages
     for blob_id in [each for message in messages for each in shedding.blob_ids(message)]:
-        await outlasting_trouble(partial(blob_size, job.store, job.live, session_id, blob_id))
-    return shedding.bounded(messages, job.live.blob_sizes)
+        await outlasting_trouble(
+            partial(blob_size, reading.store, reading.live, session_id, blob_id)
+        )
+    return shedding.bounded(messages, reading.live.blob_sizes)
 
 
-async def with_blobs(job: Job, session_id: str, messages: Sequence[Message]) -> list[Message]:
+async def with_blobs(
+    reading: Reading, session_id: str, messages: Sequence[Message]
+) -> list[Message]:
     """Loads into copies, so that the history keeps none of it alive."""
     files: dict[str, bytes] = {}
 
     async def loaded(message: Message) -> Message:
         for media in message.attachments:
             if media.blob_id not in files:
-                files[media.blob_id] = await whole_blob(job, session_id, media.blob_id)
+                files[media.blob_id] = await whole_blob(reading, session_id, media.blob_id)
         attachments = [replace(media, data=files[media.blob_id]) for media in message.attachments]
         calls = [
-            replace(call, arguments=(await whole_blob(job, session_id, call.blob_id)).decode())
+            replace(call, arguments=(await whole_blob(reading, session_id, call.blob_id)).decode())
             if call.blob_id
             else call
             for call in message.calls
         ]
-        text = await _stored_text(job, session_id, message) if message.blob_id else message.text
+        text = await _stored_text(reading, session_id, message) if message.blob_id else message.text
         return replace(
             message, text=text, attachments=tuple(attachments), calls=tuple(calls), encoded={}
         )
@@ -92,14 +96,14 @@ async def with_blobs(job: Job, session_id: str, messages: Sequence[Message]) -> 
     return [await loaded(message) if message.has_blobs else message for message in messages]
 
 
-async def _stored_text(job: Job, session_id: str, message: Message) -> str:
-    size, end = job.live.blob_sizes[message.blob_id], _END_BYTES
+async def _stored_text(reading: Reading, session_id: str, message: Message) -> str:
+    size, end = reading.live.blob_sizes[message.blob_id], _END_BYTES
     if message.limit and size > 2 * end:  # Its middle will be cut, so that is not read.
         ends = [
-            await blob_part(job, session_id, message.blob_id, at, end) for at in (0, size - end)
+            await blob_part(reading, session_id, message.blob_id, at, end) for at in (0, size - end)
         ]
         text = "".join(each.decode(errors="ignore") for each in ends)
     else:
-        text = (await whole_blob(job, session_id, message.blob_id)).decode()
+        text = (await whole_blob(reading, session_id, message.blob_id)).decode()
     text += message.suffix
     return clipped(text, message.limit) if message.limit else text

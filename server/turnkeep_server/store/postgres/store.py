@@ -143,7 +143,7 @@ class PostgresStore:
             FROM $schema.trees AS t, LATERAL (
                 SELECT position, id, last_sequence FROM $schema.sessions WHERE id = t.root_id
                 UNION ALL SELECT position, id, last_sequence FROM $schema.sessions
-                WHERE root_id = t.root_id AND parent_id <> '') AS s
+                WHERE root_id = t.root_id AND parent_id <> '' AND id <> t.root_id) AS s
             WHERE t.root_id = (SELECT root_id FROM $schema.sessions WHERE id = $1)
             ORDER BY s.position""",
             session_id,

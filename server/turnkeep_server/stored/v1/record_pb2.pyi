@@ -11,6 +11,7 @@ from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from turnkeep.v1 import agent_config_pb2 as _agent_config_pb2
 from turnkeep.v1 import errors_pb2 as _errors_pb2
 from turnkeep.v1 import events_pb2 as _events_pb2
+from turnkeep.v1 import tools_pb2 as _tools_pb2
 from turnkeep.v1 import turns_pb2 as _turns_pb2
 import builtins as _builtins
 import sys
@@ -70,6 +71,7 @@ class Record(_message.Message):
     BATCH_FIELD_NUMBER: _builtins.int
     MESSAGE_FATE_FIELD_NUMBER: _builtins.int
     INPUT_REFUSED_FIELD_NUMBER: _builtins.int
+    SENT_FIELD_NUMBER: _builtins.int
     digest: _builtins.bytes
     """With a submitted tool result or an edit of arguments: identifies it, so that a repeat is recognised."""
     generation: _builtins.int
@@ -114,6 +116,10 @@ class Record(_message.Message):
     def settlement(self) -> Global___Settlement:
         """With `tool_finished`."""
 
+    @_builtins.property
+    def sent(self) -> Global___Sent:
+        """With a whole `assistant_message`."""
+
     def __init__(
         self,
         *,
@@ -131,10 +137,11 @@ class Record(_message.Message):
         batch: _builtins.int = ...,
         message_fate: Global___MessageFate.ValueType = ...,
         input_refused: _builtins.bool = ...,
+        sent: Global___Sent | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "event", b"event", "handout", b"handout", "origin", b"origin", "output", b"output", "provider", b"provider", "settlement", b"settlement"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "control", b"control", "event", b"event", "handout", b"handout", "origin", b"origin", "output", b"output", "provider", b"provider", "sent", b"sent", "settlement", b"settlement"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "batch", b"batch", "control", b"control", "digest", b"digest", "event", b"event", "generation", b"generation", "handout", b"handout", "input_refused", b"input_refused", "message_fate", b"message_fate", "origin", b"origin", "output", b"output", "provider", b"provider", "result_characters", b"result_characters", "settlement", b"settlement"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["admission", b"admission", "batch", b"batch", "control", b"control", "digest", b"digest", "event", b"event", "generation", b"generation", "handout", b"handout", "input_refused", b"input_refused", "message_fate", b"message_fate", "origin", b"origin", "output", b"output", "provider", b"provider", "result_characters", b"result_characters", "sent", b"sent", "settlement", b"settlement"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -177,6 +184,7 @@ class Origin(_message.Message):
     TITLE_FIELD_NUMBER: _builtins.int
     EARLIER_AGENT_IDS_FIELD_NUMBER: _builtins.int
     FROM_USER_FIELD_NUMBER: _builtins.int
+    REPLAY_FIELD_NUMBER: _builtins.int
     owner: _builtins.str
     """The tenant."""
     session_key: _builtins.str
@@ -205,6 +213,10 @@ class Origin(_message.Message):
     def earlier_agent_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For a fork, the named agents whose guards bound its source."""
 
+    @_builtins.property
+    def replay(self) -> Global___Replay:
+        """Set if the session is a replay, in which no tool may run."""
+
     def __init__(
         self,
         *,
@@ -219,14 +231,191 @@ class Origin(_message.Message):
         title: _builtins.str = ...,
         earlier_agent_ids: _abc.Iterable[_builtins.str] | None = ...,
         from_user: _builtins.bool = ...,
+        replay: Global___Replay | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "replay", b"replay"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "depth", b"depth", "earlier_agent_ids", b"earlier_agent_ids", "forked_from_session_id", b"forked_from_session_id", "from_user", b"from_user", "labels", b"labels", "owner", b"owner", "parent_session_id", b"parent_session_id", "session_key", b"session_key", "title", b"title", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "depth", b"depth", "earlier_agent_ids", b"earlier_agent_ids", "forked_from_session_id", b"forked_from_session_id", "from_user", b"from_user", "labels", b"labels", "owner", b"owner", "parent_session_id", b"parent_session_id", "replay", b"replay", "session_key", b"session_key", "title", b"title", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Origin: _TypeAlias = Origin  # noqa: Y015
+
+@_typing.final
+class Replay(_message.Message):
+    """A turn as it was recorded, from which a replay's tool calls are answered."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TURN_ID_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    CONTEXT_JSON_FIELD_NUMBER: _builtins.int
+    CALLS_FIELD_NUMBER: _builtins.int
+    STEERS_FIELD_NUMBER: _builtins.int
+    MEMORIES_FIELD_NUMBER: _builtins.int
+    turn_id: _builtins.str
+    """The id of the replay's one turn."""
+    context_json: _builtins.str
+    """Its context."""
+    @_builtins.property
+    def message(self) -> _events_pb2.UserMessage:
+        """The message that starts it."""
+
+    @_builtins.property
+    def calls(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordedCall]:
+        """The calls that it made, in order."""
+
+    @_builtins.property
+    def steers(self) -> _containers.RepeatedCompositeFieldContainer[Global___RecordedSteer]:
+        """The messages that steered it, in order."""
+
+    @_builtins.property
+    def memories(self) -> _events_pb2.MemoriesRecalled:
+        """The user's memories, if it was the turn that recalled them."""
+
+    def __init__(
+        self,
+        *,
+        turn_id: _builtins.str = ...,
+        message: _events_pb2.UserMessage | None = ...,
+        context_json: _builtins.str = ...,
+        calls: _abc.Iterable[Global___RecordedCall] | None = ...,
+        steers: _abc.Iterable[Global___RecordedSteer] | None = ...,
+        memories: _events_pb2.MemoriesRecalled | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["memories", b"memories", "message", b"message"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["calls", b"calls", "context_json", b"context_json", "memories", b"memories", "message", b"message", "steers", b"steers", "turn_id", b"turn_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Replay: _TypeAlias = Replay  # noqa: Y015
+
+@_typing.final
+class RecordedCall(_message.Message):
+    """A tool call of a recorded turn."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DIGEST_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    digest: _builtins.bytes
+    """Of its name and arguments."""
+    @_builtins.property
+    def result(self) -> _tools_pb2.ToolResult:
+        """What the model was told."""
+
+    def __init__(
+        self,
+        *,
+        digest: _builtins.bytes = ...,
+        result: _tools_pb2.ToolResult | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordedCall: _TypeAlias = RecordedCall  # noqa: Y015
+
+@_typing.final
+class RecordedSteer(_message.Message):
+    """A message that joined a recorded turn."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ITERATION_FIELD_NUMBER: _builtins.int
+    MESSAGE_FIELD_NUMBER: _builtins.int
+    iteration: _builtins.int
+    """The iteration during which it came."""
+    @_builtins.property
+    def message(self) -> _events_pb2.UserMessage:
+        """The message."""
+
+    def __init__(
+        self,
+        *,
+        iteration: _builtins.int = ...,
+        message: _events_pb2.UserMessage | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["message", b"message"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["iteration", b"iteration", "message", b"message"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordedSteer: _TypeAlias = RecordedSteer  # noqa: Y015
+
+@_typing.final
+class Sent(_message.Message):
+    """What the log otherwise lacks, to rebuild the request behind a reply."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHECKSUM_FIELD_NUMBER: _builtins.int
+    QUIRKS_JSON_FIELD_NUMBER: _builtins.int
+    WITHOUT_SCHEMA_FIELD_NUMBER: _builtins.int
+    WITHOUT_REASONING_FIELD_NUMBER: _builtins.int
+    OFFER_BLOB_ID_FIELD_NUMBER: _builtins.int
+    checksum: _builtins.int
+    """The CRC-32 of its body, which shows whether a rebuilt one is the same."""
+    quirks_json: _builtins.str
+    """A JSON object: the model's quirks that differed from the built-in table's. Empty if none did."""
+    without_schema: _builtins.bool
+    """The model had refused the output schema, so it was asked for in words alone."""
+    without_reasoning: _builtins.bool
+    """The provider had refused earlier replies' reasoning."""
+    offer_blob_id: _builtins.str
+    """An `Offer`, compressed with zlib. Empty if the server offered nothing."""
+    def __init__(
+        self,
+        *,
+        checksum: _builtins.int = ...,
+        quirks_json: _builtins.str = ...,
+        without_schema: _builtins.bool = ...,
+        without_reasoning: _builtins.bool = ...,
+        offer_blob_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "offer_blob_id", b"offer_blob_id", "quirks_json", b"quirks_json", "without_reasoning", b"without_reasoning", "without_schema", b"without_schema"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Sent: _TypeAlias = Sent  # noqa: Y015
+
+@_typing.final
+class Offer(_message.Message):
+    """What the server gave a model beside the session's config. It seldom changes, so a session stores each only once."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TOOLS_FIELD_NUMBER: _builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: _builtins.int
+    WEB_SEARCH_FIELD_NUMBER: _builtins.int
+    instructions: _builtins.str
+    """What its MCP servers say about their use."""
+    web_search: _builtins.bool
+    """Whether the provider's search was on."""
+    @_builtins.property
+    def tools(self) -> _containers.RepeatedCompositeFieldContainer[_tools_pb2.ToolSpec]:
+        """The server's own tools. Only the name, description and schema are set."""
+
+    def __init__(
+        self,
+        *,
+        tools: _abc.Iterable[_tools_pb2.ToolSpec] | None = ...,
+        instructions: _builtins.str = ...,
+        web_search: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["instructions", b"instructions", "tools", b"tools", "web_search", b"web_search"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Offer: _TypeAlias = Offer  # noqa: Y015
 
 @_typing.final
 class Admission(_message.Message):
@@ -714,6 +903,7 @@ class Settlement(_message.Message):
     CRASHED_FIELD_NUMBER: _builtins.int
     CHANGES_FIELD_NUMBER: _builtins.int
     MODEL_CALLS_FIELD_NUMBER: _builtins.int
+    RECORDED_CALL_FIELD_NUMBER: _builtins.int
     subagent_calls: _builtins.int
     """How many subagent calls that turn made in its turn."""
     lost_queue: _builtins.str
@@ -722,6 +912,8 @@ class Settlement(_message.Message):
     """The server died while it ran this call. Set on one call for each death."""
     model_calls: _builtins.int
     """How many model calls that turn made, with its own subagents."""
+    recorded_call: _builtins.int
+    """In a replay, the recorded call that answered it, from 1."""
     @_builtins.property
     def usage(self) -> _turns_pb2.Usage:
         """What the subagent's turn used."""
@@ -739,10 +931,11 @@ class Settlement(_message.Message):
         crashed: _builtins.bool = ...,
         changes: _turns_pb2.Changes | None = ...,
         model_calls: _builtins.int = ...,
+        recorded_call: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "crashed", b"crashed", "lost_queue", b"lost_queue", "model_calls", b"model_calls", "subagent_calls", b"subagent_calls", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["changes", b"changes", "crashed", b"crashed", "lost_queue", b"lost_queue", "model_calls", b"model_calls", "recorded_call", b"recorded_call", "subagent_calls", b"subagent_calls", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -124,3 +124,16 @@ async def test_the_feed_starts_at_the_upgrade_and_takes_in_old_sessions(api, old
     await allow(api, session_id, call)
     seen = [each.event for each in await take(stream, 2)]
     assert seen == published(await api.log(session_id))[-2:]
+
+
+async def test_its_requests_are_rebuilt_but_not_called_exact_and_its_turns_replay(api, model):
+    session_id = (await api.Status(session_key="chat")).session.session_id
+    log = await api.log(session_id)
+    reply = of_kind(log, "assistant_message")[0]
+    found = await api.GetModelRequest(session_id=session_id, message_id=reply.message_id)
+    assert "héllo" in found.body_json
+    assert not found.exact and "older server" in found.inexact_reason
+
+    recorded = of_kind(log, "turn_finished")[0].result
+    started = await api.ReplayTurn(session_id=session_id, turn_id=recorded.turn_id)
+    assert (await api.wait(started.session_id)).output == recorded.output
