@@ -1,10 +1,16 @@
 """One end user cannot take what the owner's other users need."""
 
 import asyncio
+import json
+import socket
+
+import grpc
+import pytest
 
 from tests.behaviour.guards import functions
 from tests.behaviour.guards.sections import guard
 from tests.support.calls import refused
+from tests.support.probes import eventually
 from tests.support.tenants import bearing, end_user, tenant
 from turnkeep import v1
 from turnkeep_server.api.access import lanes
@@ -63,3 +69,46 @@ async def test_a_users_bodies_that_wait_to_be_read_count_as_open_calls(guarded):
     for _, writer in connections:
         writer.close()
     await asyncio.gather(*answers)
+
+
+@pytest.mark.parametrize("transport", ["grpc", "connect"])
+async def test_answers_that_a_user_leaves_unread_are_limited(guarded, model, transport):
+    limits = "[limits]\nuser_max_open_calls = 1\nuser_requests_per_second = 10000"
+    server = await guarded(limits, http_listen="127.0.0.1:0")
+    token, backend = await minted(server, "ana"), tenant(server, "acme")
+    ana = bearing(server, token)
+    history = [{"role": v1.ROLE_USER, "text": "\x01" * 250_000}] * 12  # As JSON, six times that.
+    session_id = (await backend.CreateSession(user_id="ana", messages=history)).session.session_id
+    options = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
+    sockets = []
+    async with grpc.aio.insecure_channel(server.address, options) as channel:
+
+        async def over_grpc():
+            request = v1.ListEventsRequest(session_id=session_id).SerializeToString()
+            ask = channel.unary_stream(f"{SERVICE}/ListEvents")
+            sockets.append(call := ask(request, metadata=[("authorization", f"Bearer {token}")]))
+            await call.initial_metadata()
+
+        async def over_connect():
+            host, port = server.url.removeprefix("http://").split(":")
+            body = json.dumps({"sessionId": session_id})
+            sockets.append(plain := socket.create_connection((host, port)))
+            plain.sendall(
+                f"POST {SERVICE}/ListEvents HTTP/1.1\r\nhost: {host}:{port}\r\n"
+                f"content-type: application/json\r\nauthorization: Bearer {token}\r\n"
+                f"content-length: {len(body)}\r\n\r\n{body}".encode()
+            )
+            assert await asyncio.to_thread(plain.recv, 12) == b"HTTP/1.1 200"
+
+        for _ in range(4):
+            await (over_grpc if transport == "grpc" else over_connect)()
+        with refused("RESOURCE_EXHAUSTED", "STREAM_LIMIT"):
+            await ana.ListSessions()
+        assert not (await (await end_user(server, "bo")).ListSessions()).sessions
+        for each in sockets:
+            each.cancel() if transport == "grpc" else each.close()
+
+    async def is_let_in():
+        return await ana.ListSessions().code() == grpc.StatusCode.OK
+
+    await eventually(is_let_in)

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
 from weakref import WeakValueDictionary
 
 from turnkeep import v1
@@ -21,6 +22,7 @@ from turnkeep_server.base.owner import current_owner
 from turnkeep_server.config.schema import LimitsConfig
 
 REFLECTION_STREAMS = 8  # Each is always ready to receive a request of any size.
+_KINDS_OF_CALL = 4  # Streams, blob reads, other calls, and those whose answers are on their way.
 
 
 class Guard:
@@ -39,6 +41,7 @@ class Guard:
         self._disclosure = Disclosure()
         self._lines: Lines = {}
         self._users_turns = WeakValueDictionary[tuple[str, Lane], asyncio.Lock]()
+        self._unanswered: dict[asyncio.Task[Any], ExitStack] = {}
 
     async def let_in(self, name: str, rule: Rule, call: Call, *, opens_to_users: bool) -> Rpc:
         """Makes every check that needs no request, so that a refused one is never received."""
@@ -51,6 +54,7 @@ class Guard:
         else:
             user, rate = _user_key(identity), limits.user_requests_per_second or 0
             self._pacing.count_call(user, rate, urgent_rpc, is_user=True)
+            self._count_until_answered(user, limits.user_max_open_calls or 0)
             lane = for_users(rule.lane)
             turn = self._users_turns.setdefault((user, lane), asyncio.Lock())
             share = Share(self._lines, owner, lane, turn)
@@ -58,6 +62,15 @@ class Guard:
             self._pacing.count_call(owner, limits.requests_per_second, urgent_rpc)
         current_owner.set(owner)
         return Rpc(call, share, identity, owner, self._allowances.of(owner))
+
+    def _count_until_answered(self, user: str, most_of_a_kind: int) -> None:
+        """A transport's task lasts until its answer is sent, which its caller can put off."""
+        task = asyncio.current_task()
+        if task is not None and task not in self._unanswered:
+            counted, most = ExitStack(), most_of_a_kind * _KINDS_OF_CALL
+            counted.enter_context(self._pacing.stream(user, "calls and unread answers", most))
+            self._unanswered[task] = counted
+            task.add_done_callback(lambda _: self._unanswered.pop(task).close())
 
     def while_open(self, rule: Rule, rpc: Rpc) -> AbstractContextManager[None]:
         """Counts a call that stays open toward its owner's `max_open_streams`."""

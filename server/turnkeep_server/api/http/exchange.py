@@ -11,13 +11,14 @@ import msgspec
 from turnkeep import v1
 from turnkeep_server.api.call import late_request
 from turnkeep_server.base.errors import Refusal, too_large
-from turnkeep_server.base.limits import REQUEST_BYTES
+from turnkeep_server.base.limits import KIB, REQUEST_BYTES
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
 Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 
 JSON = "application/json"
+_BUFFERED_BYTES = 64 * KIB
 
 
 class Exchange:
@@ -69,6 +70,9 @@ class Exchange:
         self, status: int, body: bytes, media_type: str, headers: Mapping[str, str] | None = None
     ) -> None:
         await self.start(status, media_type, {"content-length": str(len(body)), **(headers or {})})
+        if len(body) > _BUFFERED_BYTES:  # The end then waits until the caller has read it.
+            await self.write(body)
+            body = b""
         await self.end(body)
 
     def respond_json(
