@@ -29,21 +29,25 @@ const firstContactPatience = 2 * time.Second
 // A channel adds credentials, the trace context, retries and typed errors to a connection.
 type channel struct {
 	conn     grpc.ClientConnInterface
-	token    string
+	token    token
 	retryFor time.Duration
 	closed   context.Context
 	reached  atomic.Bool
 }
 
 func (c *channel) Invoke(ctx context.Context, method string, request, response any, options ...grpc.CallOption) error {
-	ctx, cancel := until(c.withHeaders(ctx), c.closed)
+	ctx, cancel := until(ctx, c.closed)
 	defer cancel(nil)
 	request = withRequestID(request)
 	var server peer.Peer
 	options = append(slices.Clip(options), grpc.Peer(&server))
 	retries := retries{channel: c}
 	for {
-		err := c.conn.Invoke(ctx, method, request, response, options...)
+		sending, err := c.withHeaders(ctx)
+		if err != nil {
+			return err
+		}
+		err = c.conn.Invoke(sending, method, request, response, options...)
 		if server.Addr != nil {
 			c.reached.Store(true)
 		}
@@ -57,9 +61,14 @@ func (c *channel) Invoke(ctx context.Context, method string, request, response a
 }
 
 func (c *channel) NewStream(ctx context.Context, description *grpc.StreamDesc, method string, options ...grpc.CallOption) (grpc.ClientStream, error) {
-	ctx, cancel := until(c.withHeaders(ctx), c.closed)
+	ctx, cancel := until(ctx, c.closed)
 	options = append(slices.Clip(options), grpc.OnFinish(func(error) { cancel(errStreamEnded) }))
-	stream, err := c.conn.NewStream(ctx, description, method, options...)
+	sending, err := c.withHeaders(ctx)
+	if err != nil {
+		cancel(nil)
+		return nil, err
+	}
+	stream, err := c.conn.NewStream(sending, description, method, options...)
 	if err != nil {
 		defer cancel(nil)
 		return nil, typed(ctx, err)
@@ -84,11 +93,15 @@ func (s typedStream) RecvMsg(message any) error {
 	return typed(s.ctx, s.ClientStream.RecvMsg(message))
 }
 
-func (c *channel) withHeaders(ctx context.Context) context.Context {
+func (c *channel) withHeaders(ctx context.Context) (context.Context, error) {
+	token, err := c.token.get(ctx)
+	if err != nil {
+		return nil, err
+	}
 	headers := propagation.MapCarrier{}
 	propagation.TraceContext{}.Inject(ctx, headers)
-	if c.token != "" {
-		headers["authorization"] = "Bearer " + c.token
+	if token != "" {
+		headers["authorization"] = "Bearer " + token
 	}
 	given, _ := metadata.FromOutgoingContext(ctx)
 	for key, value := range headers {
@@ -96,7 +109,7 @@ func (c *channel) withHeaders(ctx context.Context) context.Context {
 			ctx = metadata.AppendToOutgoingContext(ctx, key, value)
 		}
 	}
-	return ctx
+	return ctx, nil
 }
 
 // withRequestID fills in an empty request_id, in a copy: the caller may send its request again.
@@ -137,14 +150,19 @@ func (c *channel) transient(err error) (*CallError, bool) {
 
 // retries is the back-off of one call or stream.
 type retries struct {
-	channel *channel
-	waited  time.Duration
+	channel  *channel
+	waited   time.Duration
+	renewals int
 }
 
-func (r *retries) progressed() { r.waited = 0 }
+func (r *retries) progressed() { r.waited, r.renewals = 0, 0 }
 
 // wait sleeps until the next try is due, or returns the error to give up with.
 func (r *retries) wait(ctx context.Context, err error) error {
+	if r.channel.token.renews(err, r.renewals) {
+		r.renewals++
+		return nil
+	}
 	failure, ok := r.channel.transient(err)
 	if !ok {
 		return err

@@ -13,7 +13,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 	"sync"
 	"time"
 
@@ -49,6 +48,7 @@ type ClientOption func(*clientSettings)
 
 type clientSettings struct {
 	token     string
+	source    func(context.Context) (string, error)
 	tls       credentials.TransportCredentials
 	invalid   error // Why an option could not be applied.
 	keepalive time.Duration
@@ -59,7 +59,13 @@ type clientSettings struct {
 
 // WithToken sends the token with each call, as "authorization: Bearer …".
 func WithToken(token string) ClientOption {
-	return func(s *clientSettings) { s.token = strings.TrimSpace(token) }
+	return func(s *clientSettings) { s.token, s.source = token, nil }
+}
+
+// WithTokenSource asks the function for a token before the first call, and again when the server
+// refuses that one. Several goroutines may call it at once.
+func WithTokenSource(source func(context.Context) (string, error)) ClientOption {
+	return func(s *clientSettings) { s.token, s.source = "", source }
 }
 
 // WithTLS encrypts the connection. A nil config trusts the system's roots.
@@ -112,10 +118,12 @@ func NewClient(address string, options ...ClientOption) (*Client, error) {
 	if settings.invalid != nil {
 		return nil, fmt.Errorf("turnkeep: %w", settings.invalid)
 	}
-	if strings.ContainsFunc(settings.token, func(r rune) bool { return r < ' ' || r > '~' }) {
-		return nil, errors.New("turnkeep: the token has characters that a header cannot carry")
+	c := &Client{channel: &channel{conn: settings.conn, token: token{source: settings.source}, retryFor: settings.retryFor}}
+	if settings.source == nil {
+		if _, err := c.channel.token.set(settings.token); err != nil {
+			return nil, err
+		}
 	}
-	c := &Client{channel: &channel{conn: settings.conn, token: settings.token, retryFor: settings.retryFor}}
 	if settings.conn == nil {
 		conn, err := grpc.NewClient(cmp.Or(address, DefaultAddress), settings.dialOptions()...)
 		if err != nil {

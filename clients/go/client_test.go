@@ -138,6 +138,28 @@ func TestAnyCallIsRetriedWithOneRequestIDAndCarriesTheTokenAndTrace(t *testing.T
 	}
 }
 
+func TestATokenSourceIsAskedAgainOnceItsTokenIsRefused(t *testing.T) {
+	asked := 0
+	source := func(context.Context) (string, error) {
+		asked++
+		return strings.Repeat("t", asked), nil
+	}
+	client := connect(t, methods{"Start": unary(func(ctx context.Context, request *v1.StartRequest) (proto.Message, error) {
+		if headers, _ := metadata.FromIncomingContext(ctx); headers["authorization"][0] == "Bearer ttt" && request.Task == "EXPIRED" {
+			return &v1.StartResponse{}, nil
+		}
+		refusal, _ := status.New(codes.Unauthenticated, "no").WithDetails(
+			&errdetails.ErrorInfo{Domain: "turnkeep", Reason: "ERROR_REASON_TOKEN_" + request.Task})
+		return nil, refusal.Err()
+	})}, turnkeep.WithTokenSource(source))
+	if _, err := client.Runtime().Start(t.Context(), &v1.StartRequest{Task: "EXPIRED"}); err != nil || asked != 3 {
+		t.Fatal(err, asked)
+	}
+	if _, err := client.Runtime().Start(t.Context(), &v1.StartRequest{Task: "INVALID"}); status.Code(err) != codes.Unauthenticated || asked != 4 {
+		t.Error(err, asked)
+	}
+}
+
 func TestAWaitLongerThanThePatienceIsATypedErrorAtOnce(t *testing.T) {
 	refusal, _ := status.New(codes.Unavailable, "draining").WithDetails(
 		&errdetails.ErrorInfo{Domain: "turnkeep", Reason: "ERROR_REASON_SERVER_DRAINING"},

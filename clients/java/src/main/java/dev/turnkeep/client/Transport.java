@@ -28,10 +28,11 @@ import java.util.concurrent.TimeUnit;
 final class Transport {
   // A server that was never there is a wrong address; one that went away is restarting.
   private static final Duration FIRST_CONTACT = Duration.ofSeconds(2);
+  private static final int RENEWALS = 20; // In a row. A long wait may outlast several tokens.
 
   final Channel channel;
   private final ManagedChannel managed; // Null if the caller's channel is of another kind.
-  private final String token;
+  private final Token token;
   private final Duration retryFor;
   private volatile boolean reached;
 
@@ -50,7 +51,7 @@ final class Transport {
             }
           });
 
-  Transport(Channel base, List<ClientInterceptor> interceptors, String token, Duration retryFor) {
+  Transport(Channel base, List<ClientInterceptor> interceptors, Token token, Duration retryFor) {
     this.channel =
         ClientInterceptors.intercept(
             ClientInterceptors.intercept(base, new Headers()), interceptors);
@@ -130,6 +131,7 @@ final class Transport {
     private final Scope scope;
     private final Deadline deadline;
     private long waitedMillis;
+    private int renewals;
 
     private Retries(Scope scope, Deadline deadline) {
       this.scope = scope;
@@ -138,12 +140,24 @@ final class Transport {
 
     void progressed() {
       waitedMillis = 0;
+      renewals = 0;
+    }
+
+    /** A token that expired long ago is unknown by now. A second unknown one is simply wrong. */
+    private boolean renewsToken(ErrorReason reason) {
+      boolean isUnknown = reason == ErrorReason.ERROR_REASON_TOKEN_INVALID && renewals == 0;
+      return (isUnknown || reason == ErrorReason.ERROR_REASON_TOKEN_EXPIRED)
+          && ++renewals <= RENEWALS
+          && token.forget();
     }
 
     /** Sleeps until the next try is due, or throws the error to give up with. */
     void pauseAfter(StatusRuntimeException status) {
       scope.check();
       var failure = CallException.from(status);
+      if (renewsToken(failure.reason())) {
+        return;
+      }
       long patience =
           Math.min(retryFor.toMillis(), reached ? Long.MAX_VALUE : FIRST_CONTACT.toMillis());
       long step = Math.min(Math.max(waitedMillis / 2, 50), 1000);
@@ -171,11 +185,12 @@ final class Transport {
     @Override
     public <Q, R> ClientCall<Q, R> interceptCall(
         MethodDescriptor<Q, R> method, CallOptions callOptions, Channel next) {
+      var secret = token.get(); // If this throws, no call has been made.
       return new SimpleForwardingClientCall<>(next.newCall(method, callOptions)) {
         @Override
         public void start(Listener<R> listener, Metadata headers) {
-          if (!token.isEmpty()) {
-            putIfAbsent(headers, "authorization", "Bearer " + token);
+          if (!secret.isEmpty()) {
+            putIfAbsent(headers, "authorization", "Bearer " + secret);
           }
           W3CTraceContextPropagator.getInstance()
               .inject(io.opentelemetry.context.Context.current(), headers, Transport::putIfAbsent);

@@ -36,6 +36,7 @@ import java.util.concurrent.ScheduledExecutorService;
 import java.util.concurrent.ThreadFactory;
 import java.util.concurrent.TimeUnit;
 import java.util.function.LongFunction;
+import java.util.function.Supplier;
 import java.util.stream.Stream;
 
 /**
@@ -235,7 +236,7 @@ public final class TurnkeepClient implements AutoCloseable {
     private final String address;
     private final Channel channel;
     private final List<ClientInterceptor> interceptors = new ArrayList<>();
-    private String token = "";
+    private Token token = new Token("");
     private ChannelCredentials tls;
     private Duration keepalive;
     private Duration retryFor = Duration.ofMinutes(1);
@@ -247,10 +248,16 @@ public final class TurnkeepClient implements AutoCloseable {
 
     /** Sends the token with each call, as a bearer's. Null or empty sends none. */
     public Builder token(String secret) {
-      token = secret == null ? "" : secret.strip();
-      if (token.chars().anyMatch(character -> character < ' ' || character > '~')) {
-        throw new IllegalArgumentException("the token has characters that a header cannot carry");
-      }
+      token = new Token(secret);
+      return this;
+    }
+
+    /**
+     * Asks for a token before the first call, and again when the server refuses that one. Several
+     * threads may ask at once.
+     */
+    public Builder tokenSource(Supplier<String> source) {
+      token = new Token(source);
       return this;
     }
 

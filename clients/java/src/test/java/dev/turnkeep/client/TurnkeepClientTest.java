@@ -127,6 +127,19 @@ public class TurnkeepClientTest {
   }
 
   @Test
+  public void aTokenSourceIsAskedAgainOnceItsTokenIsRefused() {
+    var builder = TurnkeepClient.builder("127.0.0.1:" + server.getPort());
+    try (var renewing = builder.tokenSource(() -> "t" + headers.size()).build()) {
+      var request = StartRequest.newBuilder().setTask("ERROR_REASON_TOKEN_INVALID").build();
+      assertThrows(
+          CallException.class,
+          () -> renewing.call(AgentRuntimeServiceGrpc.getStartMethod(), request));
+    }
+    var sent = headers.stream().map(each -> each.get(key("authorization"))).toList();
+    assertEquals(List.of("Bearer t0", "Bearer t1"), sent);
+  }
+
+  @Test
   public void anyCallIsRetriedWithOneRequestIdAndCarriesTheTokenAndTrace() {
     var span =
         Span.wrap(
@@ -261,7 +274,14 @@ public class TurnkeepClientTest {
     @Override
     public void start(StartRequest request, StreamObserver<StartResponse> out) {
       requestIds.add(request.getRequestId());
-      if (requestIds.size() == 1) {
+      if (request.getTask().startsWith("ERROR_REASON_")) {
+        var info = ErrorInfo.newBuilder().setDomain("turnkeep").setReason(request.getTask());
+        var status =
+            com.google.rpc.Status.newBuilder()
+                .setCode(Status.Code.UNAUTHENTICATED.value())
+                .addDetails(Any.pack(info.build()));
+        out.onError(StatusProto.toStatusException(status.build()));
+      } else if (requestIds.size() == 1) {
         out.onError(Status.UNAVAILABLE.asException());
       } else {
         reply(out, StartResponse.getDefaultInstance());
