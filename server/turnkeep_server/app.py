@@ -56,6 +56,7 @@ from turnkeep_server.engine.releases import Releases
 from turnkeep_server.engine.retention import Retention, replay_seconds
 from turnkeep_server.engine.scheduler import Scheduler
 from turnkeep_server.engine.shutdown import Shutdown
+from turnkeep_server.engine.stored_agents import StoredAgents
 from turnkeep_server.engine.surroundings import Surroundings
 from turnkeep_server.engine.tasks import Tasks
 from turnkeep_server.engine.trees import Trees
@@ -208,10 +209,9 @@ class Parts:
         self.leases = Leases(store, self.trees, capacity, self.alarm.room_made)
         self.quotas = Quotas(store, config)
         self.user_quotas = UserQuotas(store, self.quotas.limits)
-        self.spending = Spending(
-            store, self.quotas.limits, checker.agents, checker.models, checker.backends
-        )
+        self.spending = Spending(store, self.quotas.limits, checker.models, checker.backends)
         self.allowances = Allowances(config, checker.agents)
+        self.agents = StoredAgents(store.agents, lambda: checker.agents, self.allowances.check)
         self.files = LocalFolders(config, checker.backends, store, self.background)
         self.folders = SessionFolders(checker.backends, self.files)
         self.queue_notices = QueueNotices()
@@ -241,6 +241,7 @@ class Parts:
             ModelRunner(
                 checker.models,
                 checker.toolsets,
+                self.agents,
                 spending,
                 self.user_quotas,
                 self.memory,
@@ -259,7 +260,7 @@ class Parts:
         listeners = [self.alarm.committed, self.queue_notices.committed, self.observer.committed]
         listeners.append(self.delivery.committed)
         to_send = partial(outgoing, self._config.webhooks)
-        surroundings = Surroundings(store, leases, self.readiness, agents, home)
+        surroundings = Surroundings(store, leases, self.readiness, self.agents, home)
         self.creator = Creator(store, surroundings, self.background)
         self.engine = Engine(
             store,
@@ -285,7 +286,12 @@ class Parts:
     def _make_sessions(self) -> None:
         store, trees, engine, background = self.store, self.trees, self.engine, self.background
         endings = PendingEndings(trees, engine, background)
-        policy = ConfigPolicy(self.allowances.check, self._checker.check, self.spending.check)
+        policy = ConfigPolicy(
+            self.agents,
+            self.allowances.check,
+            lambda config, agents: self._checker.using(agents).check(config),
+            self.spending.check,
+        )
         views = Views(self._config.store.retention)
         screening = Screening(store, engine, self._guards, self.user_quotas)
         intake = Intake(
@@ -296,7 +302,6 @@ class Parts:
             endings,
             policy,
             screening,
-            self._checker.agents,
             self.user_quotas,
         )
         creation = Creation(
@@ -335,7 +340,7 @@ class Parts:
         self._guard = guard = Guard(tokens, user_tokens, self.allowances, self.quotas.limits)
         services = Services(
             self.sessions,
-            checker.agents,
+            self.agents,
             checker.backends,
             checker,
             self.delivery,

@@ -19,6 +19,7 @@ CHANNEL_OPTIONS = (
 )
 SERVICES = (
     "turnkeep.v1.AgentRuntimeService",
+    "turnkeep.v1.AgentService",
     "turnkeep.v1.ScheduleService",
     "turnkeep.v1.ToolWorkerService",
 )

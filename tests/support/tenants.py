@@ -6,7 +6,7 @@ import json
 
 import grpc
 
-SCOPES = ("read", "run", "approve", "work", "admin")
+SCOPES = ("read", "run", "approve", "work", "manage", "admin")
 _GRANTS = {scope: [scope] for scope in SCOPES} | {"all": ["run", "approve", "work"]}
 _TOKENS = [(owner, grant) for owner in ("acme", "bolt", "ops") for grant in _GRANTS]
 

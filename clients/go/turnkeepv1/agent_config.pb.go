@@ -28,6 +28,7 @@ type AgentConfig struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// One of `ListAgents`. Unset or `default` is the server's default agent. A set field or non-empty list below
 	// overrides that agent's, except that approvals only add up and budgets only tighten. Unknown is INVALID_ARGUMENT.
+	// `ID@N` pins version N of a stored agent.
 	AgentId *string `protobuf:"bytes,1,opt,name=agent_id,json=agentId,proto3,oneof" json:"agent_id,omitempty"`
 	// `provider:name`, split at the first colon. Unset is the server's default model. An unknown provider is
 	// INVALID_ARGUMENT; one that is not set up is FAILED_PRECONDITION.

@@ -21,19 +21,23 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// An agent that the operator has defined.
+// An agent of the operator's file, or one that the caller has stored.
 type AgentInfo struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its name, for `AgentConfig.agent_id` and the tool `agent:ID`.
 	AgentId string `protobuf:"bytes,1,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
 	// What it is for. May be empty.
 	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
-	// Its model, as `provider:name`.
+	// Its model, as `provider:name`. Empty for a stored agent that names none.
 	Model string `protobuf:"bytes,3,opt,name=model,proto3" json:"model,omitempty"`
 	// Its tools: the server's as the operator wrote them, globs included, and then its client tools.
 	Tools []string `protobuf:"bytes,4,rep,name=tools,proto3" json:"tools,omitempty"`
 	// Whether it answers a request that names no agent.
-	IsDefault     bool `protobuf:"varint,5,opt,name=is_default,json=isDefault,proto3" json:"is_default,omitempty"`
+	IsDefault bool `protobuf:"varint,5,opt,name=is_default,json=isDefault,proto3" json:"is_default,omitempty"`
+	// What `AgentResult.agent_version` says of a turn that starts now.
+	Version string `protobuf:"bytes,6,opt,name=version,proto3" json:"version,omitempty"`
+	// Whether it is the caller's own, from `PutAgent`.
+	IsStored      bool `protobuf:"varint,7,opt,name=is_stored,json=isStored,proto3" json:"is_stored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -103,6 +107,20 @@ func (x *AgentInfo) GetIsDefault() bool {
 	return false
 }
 
+func (x *AgentInfo) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *AgentInfo) GetIsStored() bool {
+	if x != nil {
+		return x.IsStored
+	}
+	return false
+}
+
 // Asks for the named agents.
 type ListAgentsRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -143,7 +161,7 @@ func (*ListAgentsRequest) Descriptor() ([]byte, []int) {
 // The named agents that the caller may use.
 type ListAgentsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// In the operator's order.
+	// The file's in the operator's order, and then the caller's own by id.
 	Agents        []*AgentInfo `protobuf:"bytes,1,rep,name=agents,proto3" json:"agents,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -509,14 +527,16 @@ var File_turnkeep_v1_agents_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_agents_proto_rawDesc = "" +
 	"\n" +
-	"\x18turnkeep/v1/agents.proto\x12\vturnkeep.v1\"\x93\x01\n" +
+	"\x18turnkeep/v1/agents.proto\x12\vturnkeep.v1\"\xca\x01\n" +
 	"\tAgentInfo\x12\x19\n" +
 	"\bagent_id\x18\x01 \x01(\tR\aagentId\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12\x14\n" +
 	"\x05model\x18\x03 \x01(\tR\x05model\x12\x14\n" +
 	"\x05tools\x18\x04 \x03(\tR\x05tools\x12\x1d\n" +
 	"\n" +
-	"is_default\x18\x05 \x01(\bR\tisDefault\"\x13\n" +
+	"is_default\x18\x05 \x01(\bR\tisDefault\x12\x18\n" +
+	"\aversion\x18\x06 \x01(\tR\aversion\x12\x1b\n" +
+	"\tis_stored\x18\a \x01(\bR\bisStored\"\x13\n" +
 	"\x11ListAgentsRequest\"D\n" +
 	"\x12ListAgentsResponse\x12.\n" +
 	"\x06agents\x18\x01 \x03(\v2\x16.turnkeep.v1.AgentInfoR\x06agents\"\xf2\x01\n" +

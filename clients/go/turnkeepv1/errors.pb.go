@@ -68,6 +68,8 @@ const (
 	ErrorReason_ERROR_REASON_DELIVERY_NOT_FOUND ErrorReason = 25
 	// NOT_FOUND: the schedule is unknown, deleted or another owner's.
 	ErrorReason_ERROR_REASON_SCHEDULE_NOT_FOUND ErrorReason = 26
+	// NOT_FOUND: the caller has stored no such agent, or no such version of it.
+	ErrorReason_ERROR_REASON_AGENT_NOT_FOUND ErrorReason = 27
 	// The session has no model's reply with that `message_id`.
 	ErrorReason_ERROR_REASON_MESSAGE_NOT_FOUND ErrorReason = 29
 	// FAILED_PRECONDITION: the session is stopped.
@@ -118,10 +120,14 @@ const (
 	ErrorReason_ERROR_REASON_ATTEMPT_ABORTED ErrorReason = 52
 	// ABORTED: `EraseUser` is under way for that user, who can have a session again once it has finished.
 	ErrorReason_ERROR_REASON_USER_BEING_ERASED ErrorReason = 53
+	// ABORTED: `base_version` is not the agent's current version.
+	ErrorReason_ERROR_REASON_AGENT_VERSION_CONFLICT ErrorReason = 54
 	// ALREADY_EXISTS: the `request_id` was used with other content. The message names the first turn.
 	ErrorReason_ERROR_REASON_REQUEST_ID_REUSED ErrorReason = 60
 	// ALREADY_EXISTS: the call already has a different result.
 	ErrorReason_ERROR_REASON_TOOL_RESULT_CONFLICT ErrorReason = 61
+	// ALREADY_EXISTS: that id belongs to an agent of the operator's file.
+	ErrorReason_ERROR_REASON_AGENT_ID_TAKEN ErrorReason = 62
 	// OUT_OF_RANGE: `after_sequence` is past the end of the log, or the feed no longer holds the cursor's place.
 	ErrorReason_ERROR_REASON_CURSOR_OUT_OF_RANGE ErrorReason = 70
 	// UNAUTHENTICATED: the call has no `authorization: Bearer` header.
@@ -234,6 +240,7 @@ var (
 		24:  "ERROR_REASON_REQUEST_RELEASED",
 		25:  "ERROR_REASON_DELIVERY_NOT_FOUND",
 		26:  "ERROR_REASON_SCHEDULE_NOT_FOUND",
+		27:  "ERROR_REASON_AGENT_NOT_FOUND",
 		29:  "ERROR_REASON_MESSAGE_NOT_FOUND",
 		30:  "ERROR_REASON_SESSION_STOPPED",
 		31:  "ERROR_REASON_NO_ACTIVE_TURN",
@@ -259,8 +266,10 @@ var (
 		51:  "ERROR_REASON_ATTEMPT_STALE",
 		52:  "ERROR_REASON_ATTEMPT_ABORTED",
 		53:  "ERROR_REASON_USER_BEING_ERASED",
+		54:  "ERROR_REASON_AGENT_VERSION_CONFLICT",
 		60:  "ERROR_REASON_REQUEST_ID_REUSED",
 		61:  "ERROR_REASON_TOOL_RESULT_CONFLICT",
+		62:  "ERROR_REASON_AGENT_ID_TAKEN",
 		70:  "ERROR_REASON_CURSOR_OUT_OF_RANGE",
 		71:  "ERROR_REASON_TOKEN_MISSING",
 		72:  "ERROR_REASON_TOKEN_INVALID",
@@ -324,6 +333,7 @@ var (
 		"ERROR_REASON_REQUEST_RELEASED":         24,
 		"ERROR_REASON_DELIVERY_NOT_FOUND":       25,
 		"ERROR_REASON_SCHEDULE_NOT_FOUND":       26,
+		"ERROR_REASON_AGENT_NOT_FOUND":          27,
 		"ERROR_REASON_MESSAGE_NOT_FOUND":        29,
 		"ERROR_REASON_SESSION_STOPPED":          30,
 		"ERROR_REASON_NO_ACTIVE_TURN":           31,
@@ -349,8 +359,10 @@ var (
 		"ERROR_REASON_ATTEMPT_STALE":            51,
 		"ERROR_REASON_ATTEMPT_ABORTED":          52,
 		"ERROR_REASON_USER_BEING_ERASED":        53,
+		"ERROR_REASON_AGENT_VERSION_CONFLICT":   54,
 		"ERROR_REASON_REQUEST_ID_REUSED":        60,
 		"ERROR_REASON_TOOL_RESULT_CONFLICT":     61,
+		"ERROR_REASON_AGENT_ID_TAKEN":           62,
 		"ERROR_REASON_CURSOR_OUT_OF_RANGE":      70,
 		"ERROR_REASON_TOKEN_MISSING":            71,
 		"ERROR_REASON_TOKEN_INVALID":            72,
@@ -495,7 +507,7 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"AgentError\x120\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x18.turnkeep.v1.ErrorReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
-	"\tretryable\x18\x03 \x01(\bR\tretryable*\x8b\x18\n" +
+	"\tretryable\x18\x03 \x01(\bR\tretryable*\xf7\x18\n" +
 	"\vErrorReason\x12\x1c\n" +
 	"\x18ERROR_REASON_UNSPECIFIED\x10\x00\x12\x1e\n" +
 	"\x1aERROR_REASON_INVALID_FIELD\x10\x01\x12\x1e\n" +
@@ -517,7 +529,8 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"\x1bERROR_REASON_BLOB_NOT_FOUND\x10\x17\x12!\n" +
 	"\x1dERROR_REASON_REQUEST_RELEASED\x10\x18\x12#\n" +
 	"\x1fERROR_REASON_DELIVERY_NOT_FOUND\x10\x19\x12#\n" +
-	"\x1fERROR_REASON_SCHEDULE_NOT_FOUND\x10\x1a\x12\"\n" +
+	"\x1fERROR_REASON_SCHEDULE_NOT_FOUND\x10\x1a\x12 \n" +
+	"\x1cERROR_REASON_AGENT_NOT_FOUND\x10\x1b\x12\"\n" +
 	"\x1eERROR_REASON_MESSAGE_NOT_FOUND\x10\x1d\x12 \n" +
 	"\x1cERROR_REASON_SESSION_STOPPED\x10\x1e\x12\x1f\n" +
 	"\x1bERROR_REASON_NO_ACTIVE_TURN\x10\x1f\x12(\n" +
@@ -542,9 +555,11 @@ const file_turnkeep_v1_errors_proto_rawDesc = "" +
 	"\x19ERROR_REASON_SESSION_BUSY\x102\x12\x1e\n" +
 	"\x1aERROR_REASON_ATTEMPT_STALE\x103\x12 \n" +
 	"\x1cERROR_REASON_ATTEMPT_ABORTED\x104\x12\"\n" +
-	"\x1eERROR_REASON_USER_BEING_ERASED\x105\x12\"\n" +
+	"\x1eERROR_REASON_USER_BEING_ERASED\x105\x12'\n" +
+	"#ERROR_REASON_AGENT_VERSION_CONFLICT\x106\x12\"\n" +
 	"\x1eERROR_REASON_REQUEST_ID_REUSED\x10<\x12%\n" +
-	"!ERROR_REASON_TOOL_RESULT_CONFLICT\x10=\x12$\n" +
+	"!ERROR_REASON_TOOL_RESULT_CONFLICT\x10=\x12\x1f\n" +
+	"\x1bERROR_REASON_AGENT_ID_TAKEN\x10>\x12$\n" +
 	" ERROR_REASON_CURSOR_OUT_OF_RANGE\x10F\x12\x1e\n" +
 	"\x1aERROR_REASON_TOKEN_MISSING\x10G\x12\x1e\n" +
 	"\x1aERROR_REASON_TOKEN_INVALID\x10H\x12\x1e\n" +

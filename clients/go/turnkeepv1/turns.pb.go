@@ -892,7 +892,10 @@ type AgentResult struct {
 	// The sources of `output`.
 	Citations []*Citation `protobuf:"bytes,25,rep,name=citations,proto3" json:"citations,omitempty"`
 	// The provider's explanation of a refusal, if it gave one.
-	StopDetail    string `protobuf:"bytes,26,opt,name=stop_detail,json=stopDetail,proto3" json:"stop_detail,omitempty"`
+	StopDetail string `protobuf:"bytes,26,opt,name=stop_detail,json=stopDetail,proto3" json:"stop_detail,omitempty"`
+	// The version of the agent that the turn started with: a stored agent's number, or a short hash of an agent of the
+	// file. Empty if the turn has not started, or has no named agent.
+	AgentVersion  string `protobuf:"bytes,27,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1109,6 +1112,13 @@ func (x *AgentResult) GetStopDetail() string {
 	return ""
 }
 
+func (x *AgentResult) GetAgentVersion() string {
+	if x != nil {
+		return x.AgentVersion
+	}
+	return ""
+}
+
 // What an agent has changed in its clone, over all of the session's turns.
 type Changes struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1311,7 +1321,7 @@ const file_turnkeep_v1_turns_proto_rawDesc = "" +
 	"\vattachments\x18\x06 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12 \n" +
 	"\ftext_blob_id\x18\a \x01(\tR\n" +
 	"textBlobId\x12*\n" +
-	"\x11reasoning_blob_id\x18\b \x01(\tR\x0freasoningBlobId\"\xfa\b\n" +
+	"\x11reasoning_blob_id\x18\b \x01(\tR\x0freasoningBlobId\"\x9f\t\n" +
 	"\vAgentResult\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
@@ -1346,7 +1356,8 @@ const file_turnkeep_v1_turns_proto_rawDesc = "" +
 	"\x10interrupt_reason\x18\x18 \x01(\tR\x0finterruptReason\x123\n" +
 	"\tcitations\x18\x19 \x03(\v2\x15.turnkeep.v1.CitationR\tcitations\x12\x1f\n" +
 	"\vstop_detail\x18\x1a \x01(\tR\n" +
-	"stopDetail\"\xca\x01\n" +
+	"stopDetail\x12#\n" +
+	"\ragent_version\x18\x1b \x01(\tR\fagentVersion\"\xca\x01\n" +
 	"\aChanges\x12\x1f\n" +
 	"\vbase_commit\x18\x01 \x01(\tR\n" +
 	"baseCommit\x12\"\n" +

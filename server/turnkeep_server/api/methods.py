@@ -7,10 +7,11 @@ from typing import Any
 from google.protobuf.message import Message
 from google.protobuf.message_factory import GetMessageClass
 
-from turnkeep.v1 import agent_runtime_pb2, schedules_pb2, tool_worker_pb2
+from turnkeep.v1 import agent_runtime_pb2, agent_versions_pb2, schedules_pb2, tool_worker_pb2
 from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.api.access.rules import RULES, Rule
 from turnkeep_server.api.handlers import (
+    agents,
     catalog,
     control,
     delivery,
@@ -66,12 +67,21 @@ _HANDLERS: dict[str, Handler] = {
     "DeleteMemory": memories.delete_memory,
     "EraseUser": memories.erase_user,
     "ListAgents": catalog.list_agents,
+    "PutAgent": agents.put,
+    "SetAgentVersion": agents.set_version,
+    "ListAgentVersions": agents.list_versions,
+    "DeleteAgent": agents.delete,
     "ListBackends": catalog.list_backends,
     "PollToolCall": workers.poll_tool_call,
     "HeartbeatToolCall": workers.heartbeat_tool_call,
     "RespondToolCall": workers.respond_tool_call,
 }
-_FILES = (agent_runtime_pb2.DESCRIPTOR, schedules_pb2.DESCRIPTOR, tool_worker_pb2.DESCRIPTOR)
+_FILES = (
+    agent_runtime_pb2.DESCRIPTOR,
+    agent_versions_pb2.DESCRIPTOR,
+    schedules_pb2.DESCRIPTOR,
+    tool_worker_pb2.DESCRIPTOR,
+)
 
 
 @dataclass(frozen=True, slots=True)

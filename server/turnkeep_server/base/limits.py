@@ -159,3 +159,9 @@ SUSPECT_CRASHES = 3
 FATAL_CRASHES = 5
 
 INSTRUCTIONS_FILE_BYTES = 256 * KIB  # A repository's AGENTS.md, to be put in a CLI's prompt.
+
+# Stored agents.
+STORED_AGENTS = 1_000  # Of an owner.
+AGENT_VERSIONS = 10_000  # Of an agent.
+AGENT_DESCRIPTION_BYTES = 2 * KIB
+STORED_AGENTS_REACHED = 64  # By one config, through its subagents and theirs.

@@ -1,5 +1,6 @@
 """Turns the operator's agents and tools into what the core resolves configs against."""
 
+import hashlib
 import re
 from collections.abc import Iterator
 from datetime import timedelta
@@ -16,6 +17,12 @@ from turnkeep_server.config.tools import readings
 from turnkeep_server.core.log.tool_names import BUILT_IN
 from turnkeep_server.core.rules.agents import Agents, GuardBinding, NamedAgent
 
+AGENT_ID_RULE = "1 to 64 letters, digits, - or _"
+
+
+def is_agent_id(text: str) -> bool:
+    return bool(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", text))
+
 
 def default_model(config: Config) -> str | None:
     """The model for requests and agents that name none, if the operator has chosen one."""
@@ -30,8 +37,8 @@ def needs_default_model(config: Config) -> bool:
 
 def agents_from(config: Config, model: str) -> Agents:
     for name in config.agents:
-        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-            raise SetupError(f"agents: {quoted(name)} must be 1 to 64 letters, digits, - or _")
+        if not is_agent_id(name):
+            raise SetupError(f"agents: {quoted(name)} must be {AGENT_ID_RULE}")
     default = config.default_agent or ("default" if "default" in config.agents else "")
     if default and default not in config.agents:
         raise SetupError(f"default_agent: there is no [agents] section named {quoted(default)}")
@@ -41,7 +48,7 @@ def agents_from(config: Config, model: str) -> Agents:
         raise SetupError("server.worker_heartbeat: must be at least 10ms")
     return Agents(
         default_model=model,
-        named={name: _named(section) for name, section in config.agents.items()},
+        named={name: named_agent(section) for name, section in config.agents.items()},
         default_agent=default,
         gated=list(_tools_with(config, "require_approval")),
         idempotent=list(_tools_with(config, "idempotent")),
@@ -59,10 +66,13 @@ def _binding(name: str, section: GuardConfig, default_agent: str) -> GuardBindin
     return GuardBinding(name, stage, frozenset(agent_ids))
 
 
-def _named(section: NamedAgentConfig) -> NamedAgent:
+def named_agent(section: NamedAgentConfig) -> NamedAgent:
     fields = _as_fields(section)
     description = fields.pop("description")
-    return NamedAgent(v1.AgentConfig(**fields), description)
+    config = v1.AgentConfig(**fields)
+    whole = v1.AgentVersion(description=description, config=config)
+    digest = hashlib.sha256(whole.SerializeToString(deterministic=True))
+    return NamedAgent(config, description, digest.hexdigest()[:12])
 
 
 def _as_fields(value: Any) -> Any:

@@ -9,7 +9,7 @@ from turnkeep_server.config.sandbox import GrantsConfig, SandboxConfig
 from turnkeep_server.config.sections import Count, Dollars, Positive, Seconds, Section, SmallCount
 from turnkeep_server.config.webhooks import WebhookConfig
 
-Scope = Literal["read", "run", "approve", "work", "admin"]
+Scope = Literal["read", "run", "approve", "work", "manage", "admin"]
 
 
 class TlsConfig(Section, frozen=True):

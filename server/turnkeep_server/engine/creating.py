@@ -16,6 +16,7 @@ from turnkeep_server.core.log import views
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.rules import heads, progress
+from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.live import LiveTree
@@ -39,6 +40,10 @@ class NewTree:
         self._head = Head(self._id, "")  # As stored so far.
         self._measured = self._record_bytes = 0
         self.unfinished_versions: list[int] = []  # The store may have it at either of these.
+
+    def use(self, agents: Agents) -> None:
+        """Gives it the stored agents that its config reaches, since it is not decided again."""
+        self.change.agents = agents
 
     async def store_piece_if_full(self) -> None:
         edit = self._edit
@@ -103,7 +108,7 @@ class Creator:
     ) -> SessionState:
         """Nobody else knows the id yet, so `build` may take its time, and needs no lease."""
         live = LiveTree(root_id)
-        tree = NewTree(self._store, Change(live.tree, self._surroundings.of(live)))
+        tree = NewTree(self._store, Change(live.tree, self._surroundings.of(live, None)))
         try:
             await build(tree)
             await tree.finish(receipt)

@@ -1,7 +1,6 @@
 """The one path by which a tree changes: decide, commit, then start and stop work to match."""
 
 import asyncio
-import itertools
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from turnkeep_server.base.errors import Refusal, session_not_found
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.tree import root_of
 from turnkeep_server.core.rules import background, progress, work
+from turnkeep_server.core.rules.agents import AgentNeeded, Agents
 from turnkeep_server.core.rules.change import Change, Circumstances
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.commits import Committer, NoRoomForLowPriority, OwnerAtLimit
@@ -37,6 +37,7 @@ class Command(Generic[T]):
     decide: Callable[[Change], T]  # It may be called several times, so it changes nothing else.
     receipt: Callable[[T], Receipt] | None = None  # Stored with the change, for its `request_id`.
     may_revoke: bool = False  # Takes the tree from a holder that has stopped answering.
+    agents: Agents | None = None  # With the stored ones that its caller has just read.
     check: Callable[[Change], None] | None = None  # Sees the whole change, and may refuse it.
 
 
@@ -97,13 +98,13 @@ class Engine:
         """Tries the command until it holds. Each `except` is one reason to decide again."""
         is_latest = self._store.cluster is None or not live.head.version
         has_room = owner_has_room = True
-        for attempt in itertools.count():
-            if attempt:
-                await before_retry(attempt)
+        agents, attempt = command.agents, 0
+        while True:
             is_latest |= live.stale
             await self._prepare(live)
             circumstances = self._surroundings.of(
                 live,
+                agents,
                 has_room=has_room,
                 owner_has_room=owner_has_room,
                 may_revoke=command.may_revoke,
@@ -111,6 +112,10 @@ class Engine:
             try:
                 outcome = await self._decide_and_commit(live, command, circumstances, is_latest)
                 break
+            except AgentNeeded as needed:  # Nothing has gone wrong, so it counts as no attempt.
+                known = circumstances.agents
+                agents = await self._surroundings.read_agent(live, known, needed.reference)
+                continue
             except Conflict:  # Another server's commit came first.
                 if command.receipt is not None or not live.head.version:
                     raise
@@ -120,6 +125,8 @@ class Engine:
                 has_room = False
             except _Unconfirmed:
                 live.stale = True
+            agents, attempt = command.agents, attempt + 1
+            await before_retry(attempt)
         if live.lease is not None:
             self._tasks.match(self._job(live, live.lease), circumstances)
         return outcome

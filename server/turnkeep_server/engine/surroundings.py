@@ -8,12 +8,13 @@ from turnkeep_server.core.rules.change import Circumstances, Heartbeats
 from turnkeep_server.engine.leases import Leases
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.engine.readiness import Readiness
+from turnkeep_server.engine.stored_agents import StoredAgents
 from turnkeep_server.store.store import Store
 
 
 class Surroundings:
     def __init__(
-        self, store: Store, leases: Leases, readiness: Readiness, agents: Agents, home: str
+        self, store: Store, leases: Leases, readiness: Readiness, agents: StoredAgents, home: str
     ) -> None:
         self._store = store
         self._leases = leases
@@ -24,6 +25,7 @@ class Surroundings:
     def of(
         self,
         live: LiveTree,
+        agents: Agents | None,
         *,
         has_room: bool = True,
         owner_has_room: bool = True,
@@ -46,17 +48,21 @@ class Surroundings:
         )
         return Circumstances(
             now=self._store.now(),
-            agents=self._agents,
+            agents=(agents or self._agents.of_file()).asking,
             draft=live.freeze_draft,
             heartbeats=live.heartbeats,
             **heads.standing(live.head, is_busy, decider, in_background=in_background)._asdict(),
         )
+
+    async def read_agent(self, live: LiveTree, agents: Agents, reference: str) -> Agents:
+        return await self._agents.added(agents, live.head.owner, [reference])
 
     async def read_heartbeats(self, live: LiveTree) -> None:
         """Reads workers' heartbeats, but only once those that are known would lose a worker."""
         now, tree = self._store.now(), live.tree
         since = min(self._readiness.reachable_since, now)
         live.heartbeats = known = replace(live.heartbeats, audible_since=since)
-        lapse = workers.next_lapse(tree.root, tree.session, known, self._agents.heartbeat_interval)
+        interval = self._agents.of_file().heartbeat_interval
+        lapse = workers.next_lapse(tree.root, tree.session, known, interval)
         if lapse is not None and lapse <= now:
             live.heartbeats = Heartbeats(now, await self._store.heartbeats(live.root_id), since)

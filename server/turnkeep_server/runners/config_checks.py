@@ -1,6 +1,6 @@
 """Whether this server can run a config: its agent, models and tools must all exist."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from turnkeep import v1
 from turnkeep.context import ToolContext
@@ -24,6 +24,9 @@ class ConfigChecker:
     models: Models
     toolsets: Toolsets
     backends: Backends
+
+    def using(self, agents: Agents) -> "ConfigChecker":
+        return replace(self, agents=agents, toolsets=self.toolsets.using(agents))
 
     async def check(self, requested: v1.AgentConfig) -> None:
         config = self.agents.resolve(requested)

@@ -48,13 +48,11 @@ class Spending:
         self,
         store: Store,
         limits_of: Callable[[str], LimitsConfig],
-        agents: Agents,
         models: Models,
         backends: Backends,
     ) -> None:
         self._store = store
         self._limits_of = limits_of
-        self._agents = agents
         self._models = models
         self._backends = backends
         self._lines = WeakValueDictionary[str, _Line]()
@@ -62,18 +60,18 @@ class Spending:
     def is_limited(self, owner: str) -> bool:
         return self._limits_of(owner).usd_per_day is not None
 
-    async def check(self, owner: str, requested: v1.AgentConfig) -> None:
+    async def check(self, owner: str, requested: v1.AgentConfig, agents: Agents) -> None:
         """Refuses a message whose turn could not be counted, or for which no money is left."""
         if not self.is_limited(owner):
             return
         prices = []
-        for each in self._agents.with_subagents(self._agents.resolve(requested)):
+        for each in agents.with_subagents(agents.resolve(requested)):
             clis = [(each.backend, each.model)] if each.backend else []
             clis += [(tool, "") for tool in each.tools if tool.startswith(BACKEND_PREFIX)]
             for backend, model in clis:
                 prices.append(await self.cli_price(backend.removeprefix(BACKEND_PREFIX), model))
             if not each.backend:
-                names = [each.model or self._agents.default_model, *each.fallback_models]
+                names = [each.model or agents.default_model, *each.fallback_models]
                 prices += [await self.model_price(name) for name in names]
         if prices[0] is not FREE:
             await self._left(owner)

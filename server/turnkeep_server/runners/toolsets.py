@@ -13,7 +13,7 @@ from turnkeep_server.core.log.tool_names import (
     WEB_SEARCH,
 )
 from turnkeep_server.core.rules import subagents
-from turnkeep_server.core.rules.agents import Agents, is_glob, matches
+from turnkeep_server.core.rules.agents import Agents, NamedAgent, is_glob, matches
 from turnkeep_server.models.model import ToolDefinition
 from turnkeep_server.runners.session_tools import SESSION_TOOLS
 from turnkeep_server.tools.source import Audience
@@ -28,6 +28,9 @@ class Toolsets:
         self._agents = agents
         self._toolbox = toolbox
         self._mcp_servers = mcp_servers
+
+    def using(self, agents: Agents) -> "Toolsets":
+        return Toolsets(agents, self._toolbox, self._mcp_servers)
 
     async def of(
         self, config: v1.AgentConfig, audience: Audience, requested_gates: Sequence[str] = ()
@@ -120,7 +123,7 @@ class Toolsets:
         self, config: v1.AgentConfig, names: set[str], audience: Audience | None
     ) -> None:
         """Start-up checks a named agent's, but an MCP server may have been down, or changed."""
-        if (agent := self._agents.named.get(config.agent_id)) is None:
+        if not isinstance(agent := self._agents.find(config.agent_id), NamedAgent):
             return
         for pattern in agent.config.require_approval:
             if not await self._gates_something(pattern, names, agent.config, audience):
@@ -172,7 +175,8 @@ class Toolsets:
         for pattern in patterns:
             if pattern.startswith(SUBAGENT_PREFIX):
                 agent_id = pattern.removeprefix(SUBAGENT_PREFIX)
-                purpose = self._agents.agent(agent_id, "config.tools").description
+                found = self._agents.find(agent_id)  # If it has gone in mid-turn, its calls fail.
+                purpose = found.description if isinstance(found, NamedAgent) else ""
                 description = (
                     f"Hands a task to the agent {agent_id}, and returns its answer. {purpose}"
                 )

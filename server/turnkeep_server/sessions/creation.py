@@ -59,12 +59,16 @@ class Creation:
         messages: Sequence[v1.AgentMessage],
     ) -> v1.Session:
         async def build(tree: NewTree, claim: Claim) -> None:
-            config = given
-            if caller.user is not None:
-                part = end_users.config_part(caller.user, tree.change.agents, given, None)
+            config, user = given, caller.user
+            agents = await self._policy.agents.reached(
+                caller.owner, given, user.first_config() if user else None
+            )
+            tree.use(agents)
+            if user is not None:
+                part = end_users.config_part(user, agents, given, None)
                 config = part and merging.merged(v1.AgentConfig(), part)
-            self._policy.check_allowed(caller.owner, config or v1.AgentConfig())
-            await self._policy.check_runnable(config or v1.AgentConfig())
+            self._policy.check_allowed(caller.owner, config or v1.AgentConfig(), agents)
+            await self._policy.check_runnable(config or v1.AgentConfig(), agents)
             origin = target.origin(caller, config)
             await import_into(tree, origin, *await self.screened(tree, claim, origin, messages))
 
@@ -82,10 +86,11 @@ class Creation:
                 source = ForkSource(self._store, live, source_id, last)
                 last_config, largest = await source.survey()
                 requested = last_config if config is None else config
-                self._policy.check_allowed(caller.owner, requested)
+                tree.use(agents := await self._policy.agents.reached(caller.owner, requested))
+                self._policy.check_allowed(caller.owner, requested, agents)
                 if config is not None:
-                    await self._policy.check_runnable(config)
-                    source.check_config(tree.change.agents.resolve(config))
+                    await self._policy.check_runnable(config, agents)
+                    source.check_config(agents.resolve(config))
                 await claim.take(memory_for(largest))
                 await source.copy_into(tree, requested)
 

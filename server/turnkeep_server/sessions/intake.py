@@ -10,7 +10,6 @@ from turnkeep_server.base.errors import draining, session_not_found
 from turnkeep_server.core.log.tool_names import MESSAGE_PEER
 from turnkeep_server.core.rules import admission, end_users, merging, updates
 from turnkeep_server.core.rules.admission import Incoming
-from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.engine.endings import PendingEndings
 from turnkeep_server.engine.engine import Command, Engine
@@ -85,7 +84,6 @@ class Intake:
     _endings: PendingEndings
     _policy: ConfigPolicy
     _screening: Screening
-    _agents: Agents
     _users: UserQuotas
 
     async def admit(self, caller: Caller, target: Target, message: Incoming) -> Admitted:
@@ -110,18 +108,20 @@ class Intake:
                 self._refuse_if_draining(message)
             session_id, exists = target.session_id or live.root_id, bool(live.head.version)
             last = live.folded(session_id).state.last_requested if exists else v1.AgentConfig()
-            if user := caller.user:
+            user = caller.user
+            agents = await self._policy.agents.reached(
+                caller.owner, last, message.config, user.first_config() if user else None
+            )
+            if user:
                 await self._users.check_tokens(caller.owner, user.id)
-                message = end_users.as_sent_by(
-                    user, self._agents, message, last if exists else None
-                )
+                message = end_users.as_sent_by(user, agents, message, last if exists else None)
             whole = _with_whole_config(message, last)
             config = last if whole.config is None else whole.config
             # The session's own config too, since the operator may have withdrawn an `allow` entry.
-            self._policy.check_allowed(caller.owner, config)
+            self._policy.check_allowed(caller.owner, config, agents)
             if message.config is not None or not exists:
-                await self._policy.check_runnable(config)
-            await self._policy.check_affordable(caller.owner, config)
+                await self._policy.check_runnable(config, agents)
+            await self._policy.check_affordable(caller.owner, config, agents)
             passed = None
             if self._screening.is_needed:
                 origin = target.origin(caller, whole.config)
@@ -152,7 +152,7 @@ class Intake:
                 place = f"{turn_id}@{answered_at}" if answered_at else turn_id
                 return Receipt(caller.request_id, digest, session_id, place)
 
-            command = Command(decide, receipt if caller.request_id else None)
+            command = Command(decide, receipt if caller.request_id else None, agents=agents)
             outcome = await self._users.run(
                 self._engine, live, command, caller.owner, caller.user_id
             )

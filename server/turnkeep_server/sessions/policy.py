@@ -4,12 +4,15 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from turnkeep import v1
+from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.engine.stored_agents import StoredAgents
 
 
 @dataclass(frozen=True)
 class ConfigPolicy:
-    """Each takes a config as it was requested, and raises a `Refusal`."""
+    """A check takes a config as requested, with the agents that it reaches, and may refuse it."""
 
-    check_allowed: Callable[[str, v1.AgentConfig], None]  # For that owner.
-    check_runnable: Callable[[v1.AgentConfig], Awaitable[None]]  # All that it names exists.
-    check_affordable: Callable[[str, v1.AgentConfig], Awaitable[None]]  # For that owner.
+    agents: StoredAgents
+    check_allowed: Callable[[str, v1.AgentConfig, Agents], None]  # For that owner.
+    check_runnable: Callable[[v1.AgentConfig, Agents], Awaitable[None]]  # All that it names exists.
+    check_affordable: Callable[[str, v1.AgentConfig, Agents], Awaitable[None]]  # For that owner.

@@ -73,10 +73,11 @@ class Replays:
         await import_into(tree, origin, messages[:-1], verdicts)
 
     async def _check(self, owner: str, tree: NewTree, config: v1.AgentConfig) -> None:
-        self._policy.check_allowed(owner, config)
-        replays.check_config(tree.change.agents.resolve(config))
-        await self._policy.check_runnable(config)
-        await self._policy.check_affordable(owner, config)
+        tree.use(agents := await self._policy.agents.reached(owner, config))
+        self._policy.check_allowed(owner, config, agents)
+        replays.check_config(agents.resolve(config))
+        await self._policy.check_runnable(config, agents)
+        await self._policy.check_affordable(owner, config, agents)
 
 
 def _name_turn(replay: Replay, request: v1.ReplayTurnRequest) -> None:

@@ -6,6 +6,7 @@ from typing import Protocol
 from turnkeep import v1
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.agents import AgentTable
 from turnkeep_server.store.erasures import ErasureTable
 from turnkeep_server.store.memories import MemoryTable
 from turnkeep_server.store.outbox.outbox import Outbox
@@ -49,6 +50,9 @@ class Store(Protocol):
 
     @property
     def users(self) -> Users: ...
+
+    @property
+    def agents(self) -> AgentTable: ...
 
     @property
     def schedules(self) -> ScheduleTable: ...

@@ -72,6 +72,8 @@ TABLES = (
         "calls", "place", "place call_id root_id session_id owner queue worker_id taken beat_time"
     ),
     Table("user_tokens", "digest", "digest owner user_id expire_time data"),
+    Table("agents", "owner, id", "owner id revision current_version last_version"),
+    Table("agent_versions", "owner, id, version", "owner id version summary data"),
     Table("tallies", "name, owner", "name owner total"),
     Table(
         "feed",

@@ -11,6 +11,7 @@ METHODS = {
 }
 READING = "Status Wait Watch ListEvents ReadBlob ListSessions ListTurns ListAgents ListBackends"
 READING += " WatchFeed ListDeliveries ListSchedules ListMemories GetModelRequest"
+READING += " ListAgentVersions"
 SCHEDULE_CONTROL = "PauseSchedule ResumeSchedule DeleteSchedule"
 MAY_CALL = {
     "read": READING,
@@ -20,5 +21,6 @@ MAY_CALL = {
     f"PutSchedule TriggerSchedule {SCHEDULE_CONTROL}",
     "approve": f"{READING} ConfirmToolCall",
     "work": "PollToolCall HeartbeatToolCall RespondToolCall ReadBlob",
+    "manage": f"{READING} PutAgent SetAgentVersion DeleteAgent",
     "admin": f"{READING} Interrupt Stop RetryDelivery {SCHEDULE_CONTROL}",
 }

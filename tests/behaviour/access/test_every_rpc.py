@@ -107,7 +107,7 @@ async def test_another_owners_session_looks_exactly_like_none(guarded, model, ei
     assert set(METHODS) - tried == {
         "CreateSession",
         "CreateUserToken",
-        "ListAgents",
+        *(name for name in METHODS if "Agent" in name),
         "ListBackends",
         "PollToolCall",
         "WatchFeed",

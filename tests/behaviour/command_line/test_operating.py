@@ -200,7 +200,8 @@ async def test_nobodys_text_can_drive_the_terminal_or_forge_a_line(server, api, 
 
 async def test_agents_are_listed(server, operate):
     row = (await operate(server, "agents")).out.splitlines()[1]
-    assert row == "helper (default)  openai:scripted  agent:helper  Does odd jobs."
+    version = (await server.api.ListAgents()).agents[0].version
+    assert row == f"helper (default)  openai:scripted  agent:helper  Does odd jobs.  {version}"
 
 
 async def test_a_closed_pipe_ends_a_command_quietly(server, api, turnkeep):

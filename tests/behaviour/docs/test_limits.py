@@ -162,6 +162,10 @@ FIGURES = {
     "Retries of a delivery": [WEBHOOK.retry_for],
     "A failed delivery is kept": [limits.FAILED_DELIVERY_MEMORY / limits.SECOND],
     "Schedules of one owner": [limits.SCHEDULES],
+    "Stored agents of one owner": [limits.STORED_AGENTS],
+    "Versions of a stored agent": [limits.AGENT_VERSIONS],
+    "A stored agent's description": [limits.AGENT_DESCRIPTION_BYTES],
+    "Stored agents that one config reaches": [limits.STORED_AGENTS_REACHED],
     "A schedule's `request`": [limits.SCHEDULE_BYTES],
     "A schedule's `every`": [
         limits.SHORTEST_INTERVAL / limits.SECOND,

@@ -196,7 +196,8 @@ async def test_another_users_token_learns_nothing_from_any_rpc(deploy, model):
                 found = await everything_from(call(**others, **{key: value}))
                 assert found == await everything_from(call(**others, **{key: "unknown"})), name
             if not tries:
-                assert "ana" not in str(await everything_from(call(**others))), name
+                told = str(await everything_from(call(**others)))
+                assert "ana" not in told.replace("scope manage", ""), name
         assert (await stranger.ListSessions()).sessions == []
         for key in anas["session_key"]:
             own = await stranger.run("hi", session_key=key, request_id="r" * len(key))

@@ -8,8 +8,10 @@ import pytest
 
 from tests.support.schedules import row
 from tests.unit.store.trees import EVERYTHING, Tree, entry, listed, publishing
+from turnkeep import v1
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store.agents import AgentRow
 from turnkeep_server.store.erasures import Erasure
 from turnkeep_server.store.memories import User
 from turnkeep_server.store.outbox.deliveries import DeliveryQuery
@@ -40,6 +42,7 @@ async def fill(store):
         await store.commit(publishing(commit) if n == 0 else commit)
     await trees[-1].release()
     await store.users.writes.add_token(UserToken(b"\xff", "änn", "zoë", 1, b"\0"))
+    await store.agents.save(AgentRow("änn", "a", 0, 1, 1), v1.AgentVersion(version=1))
     await store.schedules.writes.save(row("é", 7, "änn"), with_request=True)
     await store.memories.save(ZOE, trees[0].id, "猫が好き", 1)
     await store.erasures.writes.begin(Erasure("era", "änn", "bob"), 5)
@@ -56,6 +59,7 @@ async def everything(store, trees):
         await store.unindexed_logs(None, 9),
         await store.wake_times(),
         await store.users.token(b"\xff"),
+        await store.agents.find("änn", "a"),
         await store.schedules.find("änn", "é"),
         await store.memories.search(ZOE, "猫", 9),
         await store.erasures.due(6),

@@ -54,6 +54,7 @@ class AsyncClient:
             raise ValueError("grpc.aio takes interceptors only when a channel is made")
         self._link = AsyncLink(channel, connection)
         self.stub = self._link.stub
+        self.agent_stub = self._link.agent_stub
         self.schedule_stub = self._link.schedule_stub
         self.worker_stub = self._link.worker_stub
         self._claims = _calls.Claims()

@@ -18,6 +18,7 @@ from turnkeep.client._connection import Activity, Connection, Persist, Retries
 from turnkeep.client._errors import closed
 from turnkeep.client._events import large_fields
 from turnkeep.v1.agent_runtime_pb2_grpc import AgentRuntimeServiceStub
+from turnkeep.v1.agent_versions_pb2_grpc import AgentServiceStub
 from turnkeep.v1.schedules_pb2_grpc import ScheduleServiceStub
 from turnkeep.v1.tool_worker_pb2_grpc import ToolWorkerServiceStub
 
@@ -29,6 +30,7 @@ class AsyncLink:
     def __init__(self, channel: grpc.aio.Channel, connection: Connection) -> None:
         self.connection = connection
         self.stub = AgentRuntimeServiceStub(channel)
+        self.agent_stub = AgentServiceStub(channel)
         self.schedule_stub = ScheduleServiceStub(channel)
         self.worker_stub = ToolWorkerServiceStub(channel)
         self._threads = ThreadPoolExecutor(_calls.TOOL_THREADS, "turnkeep-tool")

@@ -56,6 +56,7 @@ class Client:
             )
         self._link = Link(grpc.intercept_channel(channel, *interceptors), connection)
         self.stub = self._link.stub
+        self.agent_stub = self._link.agent_stub
         self.schedule_stub = self._link.schedule_stub
         self.worker_stub = self._link.worker_stub
         self._claims = _calls.Claims()

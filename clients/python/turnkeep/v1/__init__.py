@@ -3,6 +3,7 @@
 
 from turnkeep.v1.agent_config_pb2 import *
 from turnkeep.v1.agent_runtime_pb2 import *
+from turnkeep.v1.agent_versions_pb2 import *
 from turnkeep.v1.agents_pb2 import *
 from turnkeep.v1.attachments_pb2 import *
 from turnkeep.v1.control_requests_pb2 import *

@@ -51,6 +51,7 @@ class AgentConfig(_message.Message):
     agent_id: _builtins.str
     """One of `ListAgents`. Unset or `default` is the server's default agent. A set field or non-empty list below
     overrides that agent's, except that approvals only add up and budgets only tighten. Unknown is INVALID_ARGUMENT.
+    `ID@N` pins version N of a stored agent.
     """
     model: _builtins.str
     """`provider:name`, split at the first colon. Unset is the server's default model. An unknown provider is

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18turnkeep/v1/agents.proto\x12\x0bturnkeep.v1\"\x93\x01\n\tAgentInfo\x12\x19\n\x08\x61gent_id\x18\x01 \x01(\tR\x07\x61gentId\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12\x14\n\x05model\x18\x03 \x01(\tR\x05model\x12\x14\n\x05tools\x18\x04 \x03(\tR\x05tools\x12\x1d\n\nis_default\x18\x05 \x01(\x08R\tisDefault\"\x13\n\x11ListAgentsRequest\"D\n\x12ListAgentsResponse\x12.\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x16.turnkeep.v1.AgentInfoR\x06\x61gents\"\xf2\x01\n\x0e\x42\x61\x63kendSupport\x12\x16\n\x06images\x18\x01 \x01(\x08R\x06images\x12\x14\n\x05model\x18\x02 \x01(\x08R\x05model\x12#\n\rsystem_prompt\x18\x03 \x01(\x08R\x0csystemPrompt\x12)\n\x10reasoning_effort\x18\x04 \x01(\x08R\x0freasoningEffort\x12)\n\x10\x65\x64ited_approvals\x18\x05 \x01(\x08R\x0f\x65\x64itedApprovals\x12\x14\n\x05usage\x18\x06 \x01(\x08R\x05usage\x12!\n\x0cturn_control\x18\x07 \x01(\x08R\x0bturnControl\"\xd9\x02\n\x0b\x42\x61\x63kendInfo\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12!\n\x0c\x64isplay_name\x18\x03 \x01(\tR\x0b\x64isplayName\x12\x1b\n\tlocal_cli\x18\x04 \x01(\x08R\x08localCli\x12\x1c\n\tavailable\x18\x05 \x01(\x08R\tavailable\x12\x18\n\x07\x65nabled\x18\x06 \x01(\x08R\x07\x65nabled\x12\x18\n\x07version\x18\x07 \x01(\tR\x07version\x12\x16\n\x06\x64\x65tail\x18\x08 \x01(\tR\x06\x64\x65tail\x12\x37\n\x08supports\x18\t \x01(\x0b\x32\x1b.turnkeep.v1.BackendSupportR\x08supports\x12\x18\n\x07sandbox\x18\n \x01(\tR\x07sandbox\x12%\n\x0esandbox_detail\x18\x0b \x01(\tR\rsandboxDetail\"\x15\n\x13ListBackendsRequest\"L\n\x14ListBackendsResponse\x12\x34\n\x08\x62\x61\x63kends\x18\x01 \x03(\x0b\x32\x18.turnkeep.v1.BackendInfoR\x08\x62\x61\x63kendsB>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18turnkeep/v1/agents.proto\x12\x0bturnkeep.v1\"\xca\x01\n\tAgentInfo\x12\x19\n\x08\x61gent_id\x18\x01 \x01(\tR\x07\x61gentId\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12\x14\n\x05model\x18\x03 \x01(\tR\x05model\x12\x14\n\x05tools\x18\x04 \x03(\tR\x05tools\x12\x1d\n\nis_default\x18\x05 \x01(\x08R\tisDefault\x12\x18\n\x07version\x18\x06 \x01(\tR\x07version\x12\x1b\n\tis_stored\x18\x07 \x01(\x08R\x08isStored\"\x13\n\x11ListAgentsRequest\"D\n\x12ListAgentsResponse\x12.\n\x06\x61gents\x18\x01 \x03(\x0b\x32\x16.turnkeep.v1.AgentInfoR\x06\x61gents\"\xf2\x01\n\x0e\x42\x61\x63kendSupport\x12\x16\n\x06images\x18\x01 \x01(\x08R\x06images\x12\x14\n\x05model\x18\x02 \x01(\x08R\x05model\x12#\n\rsystem_prompt\x18\x03 \x01(\x08R\x0csystemPrompt\x12)\n\x10reasoning_effort\x18\x04 \x01(\x08R\x0freasoningEffort\x12)\n\x10\x65\x64ited_approvals\x18\x05 \x01(\x08R\x0f\x65\x64itedApprovals\x12\x14\n\x05usage\x18\x06 \x01(\x08R\x05usage\x12!\n\x0cturn_control\x18\x07 \x01(\x08R\x0bturnControl\"\xd9\x02\n\x0b\x42\x61\x63kendInfo\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04kind\x18\x02 \x01(\tR\x04kind\x12!\n\x0c\x64isplay_name\x18\x03 \x01(\tR\x0b\x64isplayName\x12\x1b\n\tlocal_cli\x18\x04 \x01(\x08R\x08localCli\x12\x1c\n\tavailable\x18\x05 \x01(\x08R\tavailable\x12\x18\n\x07\x65nabled\x18\x06 \x01(\x08R\x07\x65nabled\x12\x18\n\x07version\x18\x07 \x01(\tR\x07version\x12\x16\n\x06\x64\x65tail\x18\x08 \x01(\tR\x06\x64\x65tail\x12\x37\n\x08supports\x18\t \x01(\x0b\x32\x1b.turnkeep.v1.BackendSupportR\x08supports\x12\x18\n\x07sandbox\x18\n \x01(\tR\x07sandbox\x12%\n\x0esandbox_detail\x18\x0b \x01(\tR\rsandboxDetail\"\x15\n\x13ListBackendsRequest\"L\n\x14ListBackendsResponse\x12\x34\n\x08\x62\x61\x63kends\x18\x01 \x03(\x0b\x32\x18.turnkeep.v1.BackendInfoR\x08\x62\x61\x63kendsB>\n\x0f\x64\x65v.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,17 +33,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'\n\017dev.turnkeep.v1P\001Z)turnkeep.example/go/turnkeepv1;turnkeepv1'
   _globals['_AGENTINFO']._serialized_start=42
-  _globals['_AGENTINFO']._serialized_end=189
-  _globals['_LISTAGENTSREQUEST']._serialized_start=191
-  _globals['_LISTAGENTSREQUEST']._serialized_end=210
-  _globals['_LISTAGENTSRESPONSE']._serialized_start=212
-  _globals['_LISTAGENTSRESPONSE']._serialized_end=280
-  _globals['_BACKENDSUPPORT']._serialized_start=283
-  _globals['_BACKENDSUPPORT']._serialized_end=525
-  _globals['_BACKENDINFO']._serialized_start=528
-  _globals['_BACKENDINFO']._serialized_end=873
-  _globals['_LISTBACKENDSREQUEST']._serialized_start=875
-  _globals['_LISTBACKENDSREQUEST']._serialized_end=896
-  _globals['_LISTBACKENDSRESPONSE']._serialized_start=898
-  _globals['_LISTBACKENDSRESPONSE']._serialized_end=974
+  _globals['_AGENTINFO']._serialized_end=244
+  _globals['_LISTAGENTSREQUEST']._serialized_start=246
+  _globals['_LISTAGENTSREQUEST']._serialized_end=265
+  _globals['_LISTAGENTSRESPONSE']._serialized_start=267
+  _globals['_LISTAGENTSRESPONSE']._serialized_end=335
+  _globals['_BACKENDSUPPORT']._serialized_start=338
+  _globals['_BACKENDSUPPORT']._serialized_end=580
+  _globals['_BACKENDINFO']._serialized_start=583
+  _globals['_BACKENDINFO']._serialized_end=928
+  _globals['_LISTBACKENDSREQUEST']._serialized_start=930
+  _globals['_LISTBACKENDSREQUEST']._serialized_end=951
+  _globals['_LISTBACKENDSRESPONSE']._serialized_start=953
+  _globals['_LISTBACKENDSRESPONSE']._serialized_end=1029
 # @@protoc_insertion_point(module_scope)

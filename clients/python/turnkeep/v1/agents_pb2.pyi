@@ -20,7 +20,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class AgentInfo(_message.Message):
-    """An agent that the operator has defined."""
+    """An agent of the operator's file, or one that the caller has stored."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -29,14 +29,20 @@ class AgentInfo(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     TOOLS_FIELD_NUMBER: _builtins.int
     IS_DEFAULT_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
+    IS_STORED_FIELD_NUMBER: _builtins.int
     agent_id: _builtins.str
     """Its name, for `AgentConfig.agent_id` and the tool `agent:ID`."""
     description: _builtins.str
     """What it is for. May be empty."""
     model: _builtins.str
-    """Its model, as `provider:name`."""
+    """Its model, as `provider:name`. Empty for a stored agent that names none."""
     is_default: _builtins.bool
     """Whether it answers a request that names no agent."""
+    version: _builtins.str
+    """What `AgentResult.agent_version` says of a turn that starts now."""
+    is_stored: _builtins.bool
+    """Whether it is the caller's own, from `PutAgent`."""
     @_builtins.property
     def tools(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Its tools: the server's as the operator wrote them, globs included, and then its client tools."""
@@ -49,10 +55,12 @@ class AgentInfo(_message.Message):
         model: _builtins.str = ...,
         tools: _abc.Iterable[_builtins.str] | None = ...,
         is_default: _builtins.bool = ...,
+        version: _builtins.str = ...,
+        is_stored: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "description", b"description", "is_default", b"is_default", "model", b"model", "tools", b"tools"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "description", b"description", "is_default", b"is_default", "is_stored", b"is_stored", "model", b"model", "tools", b"tools", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -84,7 +92,7 @@ class ListAgentsResponse(_message.Message):
     AGENTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def agents(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentInfo]:
-        """In the operator's order."""
+        """The file's in the operator's order, and then the caller's own by id."""
 
     def __init__(
         self,

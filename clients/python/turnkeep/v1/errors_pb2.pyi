@@ -63,6 +63,8 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """NOT_FOUND: the delivery is unknown, delivered or another owner's."""
     ERROR_REASON_SCHEDULE_NOT_FOUND: _ErrorReason.ValueType  # 26
     """NOT_FOUND: the schedule is unknown, deleted or another owner's."""
+    ERROR_REASON_AGENT_NOT_FOUND: _ErrorReason.ValueType  # 27
+    """NOT_FOUND: the caller has stored no such agent, or no such version of it."""
     ERROR_REASON_MESSAGE_NOT_FOUND: _ErrorReason.ValueType  # 29
     """The session has no model's reply with that `message_id`."""
     ERROR_REASON_SESSION_STOPPED: _ErrorReason.ValueType  # 30
@@ -113,10 +115,14 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     """ABORTED: `AbortAttempt` has named this attempt."""
     ERROR_REASON_USER_BEING_ERASED: _ErrorReason.ValueType  # 53
     """ABORTED: `EraseUser` is under way for that user, who can have a session again once it has finished."""
+    ERROR_REASON_AGENT_VERSION_CONFLICT: _ErrorReason.ValueType  # 54
+    """ABORTED: `base_version` is not the agent's current version."""
     ERROR_REASON_REQUEST_ID_REUSED: _ErrorReason.ValueType  # 60
     """ALREADY_EXISTS: the `request_id` was used with other content. The message names the first turn."""
     ERROR_REASON_TOOL_RESULT_CONFLICT: _ErrorReason.ValueType  # 61
     """ALREADY_EXISTS: the call already has a different result."""
+    ERROR_REASON_AGENT_ID_TAKEN: _ErrorReason.ValueType  # 62
+    """ALREADY_EXISTS: that id belongs to an agent of the operator's file."""
     ERROR_REASON_CURSOR_OUT_OF_RANGE: _ErrorReason.ValueType  # 70
     """OUT_OF_RANGE: `after_sequence` is past the end of the log, or the feed no longer holds the cursor's place."""
     ERROR_REASON_TOKEN_MISSING: _ErrorReason.ValueType  # 71
@@ -257,6 +263,8 @@ ERROR_REASON_DELIVERY_NOT_FOUND: ErrorReason.ValueType  # 25
 """NOT_FOUND: the delivery is unknown, delivered or another owner's."""
 ERROR_REASON_SCHEDULE_NOT_FOUND: ErrorReason.ValueType  # 26
 """NOT_FOUND: the schedule is unknown, deleted or another owner's."""
+ERROR_REASON_AGENT_NOT_FOUND: ErrorReason.ValueType  # 27
+"""NOT_FOUND: the caller has stored no such agent, or no such version of it."""
 ERROR_REASON_MESSAGE_NOT_FOUND: ErrorReason.ValueType  # 29
 """The session has no model's reply with that `message_id`."""
 ERROR_REASON_SESSION_STOPPED: ErrorReason.ValueType  # 30
@@ -307,10 +315,14 @@ ERROR_REASON_ATTEMPT_ABORTED: ErrorReason.ValueType  # 52
 """ABORTED: `AbortAttempt` has named this attempt."""
 ERROR_REASON_USER_BEING_ERASED: ErrorReason.ValueType  # 53
 """ABORTED: `EraseUser` is under way for that user, who can have a session again once it has finished."""
+ERROR_REASON_AGENT_VERSION_CONFLICT: ErrorReason.ValueType  # 54
+"""ABORTED: `base_version` is not the agent's current version."""
 ERROR_REASON_REQUEST_ID_REUSED: ErrorReason.ValueType  # 60
 """ALREADY_EXISTS: the `request_id` was used with other content. The message names the first turn."""
 ERROR_REASON_TOOL_RESULT_CONFLICT: ErrorReason.ValueType  # 61
 """ALREADY_EXISTS: the call already has a different result."""
+ERROR_REASON_AGENT_ID_TAKEN: ErrorReason.ValueType  # 62
+"""ALREADY_EXISTS: that id belongs to an agent of the operator's file."""
 ERROR_REASON_CURSOR_OUT_OF_RANGE: ErrorReason.ValueType  # 70
 """OUT_OF_RANGE: `after_sequence` is past the end of the log, or the feed no longer holds the cursor's place."""
 ERROR_REASON_TOKEN_MISSING: ErrorReason.ValueType  # 71

@@ -485,6 +485,7 @@ class AgentResult(_message.Message):
     INTERRUPT_REASON_FIELD_NUMBER: _builtins.int
     CITATIONS_FIELD_NUMBER: _builtins.int
     STOP_DETAIL_FIELD_NUMBER: _builtins.int
+    AGENT_VERSION_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The turn's session."""
     turn_id: _builtins.str
@@ -521,6 +522,10 @@ class AgentResult(_message.Message):
     """For an interrupted turn, the `reason` that was given, or the server's own. Otherwise empty."""
     stop_detail: _builtins.str
     """The provider's explanation of a refusal, if it gave one."""
+    agent_version: _builtins.str
+    """The version of the agent that the turn started with: a stored agent's number, or a short hash of an agent of the
+    file. Empty if the turn has not started, or has no named agent.
+    """
     @_builtins.property
     def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentMessage]:
         """This turn's messages, in the order of the log."""
@@ -592,10 +597,11 @@ class AgentResult(_message.Message):
         interrupt_reason: _builtins.str = ...,
         citations: _abc.Iterable[Global___Citation] | None = ...,
         stop_detail: _builtins.str = ...,
+        agent_version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "changes", b"changes", "error", b"error", "usage", b"usage"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "backend_session_id", b"backend_session_id", "blocked_by_turn_id", b"blocked_by_turn_id", "changes", b"changes", "citations", b"citations", "done", b"done", "error", b"error", "interrupt_reason", b"interrupt_reason", "iterations", b"iterations", "last_sequence", b"last_sequence", "messages", b"messages", "output", b"output", "output_blob_id", b"output_blob_id", "output_json", b"output_json", "output_json_blob_id", b"output_json_blob_id", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "session_id", b"session_id", "state", b"state", "stop_detail", b"stop_detail", "stop_reason", b"stop_reason", "tool_calls", b"tool_calls", "tool_results", b"tool_results", "truncated", b"truncated", "turn_id", b"turn_id", "usage", b"usage"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_version", b"agent_version", "attempt", b"attempt", "backend_session_id", b"backend_session_id", "blocked_by_turn_id", b"blocked_by_turn_id", "changes", b"changes", "citations", b"citations", "done", b"done", "error", b"error", "interrupt_reason", b"interrupt_reason", "iterations", b"iterations", "last_sequence", b"last_sequence", "messages", b"messages", "output", b"output", "output_blob_id", b"output_blob_id", "output_json", b"output_json", "output_json_blob_id", b"output_json_blob_id", "pending_approvals", b"pending_approvals", "pending_tool_calls", b"pending_tool_calls", "session_id", b"session_id", "state", b"state", "stop_detail", b"stop_detail", "stop_reason", b"stop_reason", "tool_calls", b"tool_calls", "tool_results", b"tool_results", "truncated", b"truncated", "turn_id", b"turn_id", "usage", b"usage"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -12,7 +12,7 @@ from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.config.schema import Config
 from turnkeep_server.core.log.tool_names import DELEGATING, SUBAGENT_PREFIX
-from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.core.rules.agents import Agents, NamedAgent
 
 # A request that names one of these sets its value, so the agent's having it grants nothing.
 _OPTIONS = "provider_options_json"
@@ -40,13 +40,19 @@ class Allowance:
         """The named agents that the owner may use."""
         return [name for name in self._agents.named if self.has(SUBAGENT_PREFIX + name)]
 
-    def check(self, requested: v1.AgentConfig) -> None:
-        agent_id = self._agents.agent_id(requested)
-        if agent_id and not self.has(SUBAGENT_PREFIX + agent_id):
-            raise _not_allowed("agent_id", SUBAGENT_PREFIX + agent_id)
+    def check(self, requested: v1.AgentConfig, agents: Agents | None = None) -> None:
+        """`agents` has the owner's stored agents that it reaches. They need no entry."""
+        agents = agents or self._agents
+        reference = agents.reference(requested)
+        stored = agents.stored.get(reference)
+        if isinstance(stored, Refusal) and stored.reason == v1.ERROR_REASON_NOT_ALLOWED:
+            raise stored.at("config.agent_id")
+        if reference and not stored and not self.has(SUBAGENT_PREFIX + reference):
+            raise _not_allowed("agent_id", SUBAGENT_PREFIX + reference)
         # What the agent has of its own may be named again, but what it has as a tool only so.
-        granted = {(False, f"model:{self._agents.default_model}")}
-        if agent := self._agents.named.get(agent_id):
+        granted = {(False, f"model:{agents.default_model}")}
+        granted.update((True, SUBAGENT_PREFIX + name) for name, it in agents.stored.items() if it)
+        if isinstance(agent := agents.find(reference), NamedAgent):
             own = (each for each in _needs(agent.config) if each[0] != _OPTIONS)
             granted.update(("tools" in field, needed) for field, needed in own)
         for field, needed in _needs(requested):
@@ -67,9 +73,9 @@ class Allowances:
         """None with auth off, when anything may be used."""
         return self._own.get(owner, self._least)
 
-    def check(self, owner: str, requested: v1.AgentConfig) -> None:
+    def check(self, owner: str, requested: v1.AgentConfig, agents: Agents) -> None:
         if allowance := self.of(owner):
-            allowance.check(requested)
+            allowance.check(requested, agents)
 
 
 def _not_allowed(field: str, needed: str) -> Refusal:

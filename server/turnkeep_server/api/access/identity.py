@@ -14,6 +14,7 @@ _INCLUDED: dict[str, tuple[Scope, ...]] = {
     "run": ("run", "read"),
     "approve": ("approve", "read"),
     "work": ("work",),
+    "manage": ("manage", "read"),
     "admin": ("admin", "read"),
 }
 
@@ -37,7 +38,7 @@ def scopes_from(names: Iterable[str]) -> frozenset[Scope]:
 
 
 # Every caller, with auth off.
-ANYONE = Identity("default", "", scopes_from(["run", "approve", "work"]))
+ANYONE = Identity("default", "", scopes_from(["run", "approve", "work", "manage"]))
 
 
 def bad_token(why: str) -> Refusal:

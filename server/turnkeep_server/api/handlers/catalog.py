@@ -15,19 +15,21 @@ from turnkeep_server.core.rules.agents import NamedAgent
 async def list_agents(
     services: Services, _: v1.ListAgentsRequest, rpc: Rpc
 ) -> v1.ListAgentsResponse:
-    agents = services.agents
-    return v1.ListAgentsResponse(
-        agents=[
-            v1.AgentInfo(
-                agent_id=name,
-                description=agent.description,
-                model=agents.resolve(v1.AgentConfig(agent_id=name)).model,
-                tools=[*agent.config.tools, *(tool.name for tool in agent.config.client_tools)],
-                is_default=name == agents.default_agent,
-            )
-            for name, agent in _agents_for(services, rpc).items()
-        ]
-    )
+    agents = services.agents.of_file()
+    of_file = [
+        v1.AgentInfo(
+            agent_id=name,
+            description=agent.description,
+            model=agents.resolve(v1.AgentConfig(agent_id=name)).model,
+            tools=[*agent.config.tools, *(tool.name for tool in agent.config.client_tools)],
+            is_default=name == agents.default_agent,
+            version=agent.version,
+        )
+        for name, agent in _agents_for(services, rpc).items()
+    ]
+    stored = await services.agents.table.summaries(rpc.owner)
+    own = [each for each in stored if each.agent_id not in agents.named]
+    return v1.ListAgentsResponse(agents=[*of_file, *own])
 
 
 async def list_backends(
@@ -47,7 +49,7 @@ async def list_backends(
 
 
 def _agents_for(services: Services, rpc: Rpc) -> dict[str, NamedAgent]:
-    named = services.agents.named
+    named = services.agents.of_file().named
     return {
         name: agent
         for name, agent in named.items()

@@ -19,7 +19,7 @@ Listing = (
     | v1.ListDeliveriesRequest
     | v1.ListSchedulesRequest
 )
-Paged = Listing | v1.ListMemoriesRequest
+Paged = Listing | v1.ListMemoriesRequest | v1.ListAgentVersionsRequest
 
 DEFAULT_PAGE_SIZE = 50
 _DIGITS = 15  # For each number in a page token.

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from turnkeep_server.api.access.chat.minting import UserTokens
 from turnkeep_server.backends.catalog import Backends
-from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.delivery.erasure import Erasures
 from turnkeep_server.delivery.front import Delivery
 from turnkeep_server.delivery.schedules.commands import Schedules
+from turnkeep_server.engine.stored_agents import StoredAgents
 from turnkeep_server.runners.config_checks import ConfigChecker
 from turnkeep_server.runners.model.rebuilding import ModelRequests
 from turnkeep_server.sessions.front import Sessions
@@ -17,7 +17,7 @@ from turnkeep_server.store.memories import MemoryTable
 @dataclass(frozen=True)
 class Services:
     sessions: Sessions
-    agents: Agents
+    agents: StoredAgents
     backends: Backends
     checker: ConfigChecker
     delivery: Delivery

@@ -26,9 +26,12 @@ async def create_user_token(
     for index, agent_id in enumerate(request.agent_ids):
         place = f"agent_ids[{index}]"
         config = v1.AgentConfig(agent_id=fields.identifier(place, agent_id, required=True))
+        if "@" in agent_id:
+            raise invalid(place, "must name no version; to pin one, make the session with it")
+        agents = await services.agents.reached(rpc.owner, config)
         try:
-            rpc.allowance.check(config)
-            services.agents.resolve(config)
+            rpc.allowance.check(config, agents)
+            agents.resolve(config)
         except Refusal as refusal:
             raise refusal.at(place) from None
     return await services.user_tokens.mint(rpc.owner, request, life)

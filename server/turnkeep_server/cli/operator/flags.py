@@ -73,7 +73,7 @@ def describe_operations(add_command: AddCommand) -> None:
     _describe_memories(add("memories", "list or delete an end user's memories", on_session=False))
     flag = add("erase", "delete all that is kept of an end user", on_session=False).add_argument
     flag("user", metavar="USER", help="the user's id")
-    add("agents", "list the named agents", on_session=False)
+    _describe_agents(add("agents", "list agents, or change your stored ones", on_session=False))
     add("backends", "probe the server's agent CLIs", on_session=False)
 
 
@@ -83,6 +83,21 @@ def describe_priority(parser: ArgumentParser, if_unset: str) -> None:
         choices=("normal", "low"),
         help=f"a low turn gives way to the others; default: {if_unset}",
     )
+
+
+def _describe_agents(parser: ArgumentParser) -> None:
+    parser.description = (
+        "Lists the agents. `put ID FILE` stores a version from a TOML file with the keys of an "
+        "[agents] section. `versions ID` lists them, `show ID [N]` prints one as such a file, and "
+        "`diff ID [OLD [NEW]]` compares two, each a number or a file. `rollback ID [N]` makes N "
+        "current, or else the version before the current one. `delete ID` deletes them all."
+    )
+    actions = ("list", "put", "versions", "show", "diff", "rollback", "delete")
+    flag = parser.add_argument
+    flag("action", nargs="?", choices=actions, default="list", help="default: list")
+    flag("agent", metavar="ID", nargs="?", help="a stored agent")
+    flag("operands", metavar="FILE or N", nargs="*", help="as the action needs")
+    flag("--base-version", metavar="N", type=int, help="put only if N is current; 0 if it is new")
 
 
 def _describe_sessions(parser: ArgumentParser) -> None:

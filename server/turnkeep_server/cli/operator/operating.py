@@ -12,6 +12,7 @@ from turnkeep import v1
 from turnkeep.client import Client
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.cli.operator import listings
+from turnkeep_server.cli.operator.agents import agents
 from turnkeep_server.cli.operator.deliveries import deliveries
 from turnkeep_server.cli.operator.export import exported
 from turnkeep_server.cli.operator.memories import erase, memories
@@ -21,7 +22,7 @@ from turnkeep_server.cli.operator.transcript import Transcript, describe
 from turnkeep_server.cli.output import wording
 from turnkeep_server.cli.output.actions import show_request
 from turnkeep_server.cli.output.files import save
-from turnkeep_server.cli.output.text import Page, brief, fields_of, json_line, one_line, print_json
+from turnkeep_server.cli.output.text import Page, fields_of, json_line, one_line, print_json
 from turnkeep_server.cli.remote import Remote
 
 
@@ -160,20 +161,7 @@ class _Commands:
         erase(self._sessions, self._flags)
 
     def agents(self) -> None:
-        agents = self._call(self._stub.ListAgents, v1.ListAgentsRequest()).agents
-        if self._flags.json:
-            print_json(agents)
-            return
-        rows = (
-            (
-                agent.agent_id + (" (default)" if agent.is_default else ""),
-                agent.model,
-                brief(", ".join(agent.tools), 60),
-                brief(agent.description),
-            )
-            for agent in agents
-        )
-        self._page.table(("AGENT", "MODEL", "TOOLS", "DESCRIPTION"), rows)
+        agents(self._sessions, self._flags)
 
     def backends(self) -> None:
         backends = self._call(self._stub.ListBackends, v1.ListBackendsRequest()).backends

@@ -158,10 +158,11 @@ def _tool_backgrounded(session: SessionState, event: v1.Event, _: Record) -> Non
     session.background_calls_in_a_row += 1
 
 
-def _turn_started(session: SessionState, _event: v1.Event, _record: Record) -> None:
+def _turn_started(session: SessionState, event: v1.Event, _record: Record) -> None:
     session.active = turn = session.queued[0].copy()
     session.queued, turn.start_sequence = session.queued[1:], session.sequence
     session.trace, turn.start_time, turn.ran_with = turn.trace, session.update_time, session.config
+    turn.agent_version = event.turn_started.agent_version
     session.has_run, turn.is_consult = True, bool(session.config.backend)
     turn.changes = None if turn.is_consult else session.changes  # A consult makes its own.
     if turn.config is not None:

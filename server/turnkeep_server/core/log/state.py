@@ -113,6 +113,7 @@ class Turn(Copyable):
     start_time: int = 0
     start_sequence: int = 0
     ran_with: v1.AgentConfig | None = None  # The session's config when it started.
+    agent_version: str = ""
     iteration: int = 0
     in_iteration: bool = False
     message_id: str = ""  # Of the model call that is in flight or parked.

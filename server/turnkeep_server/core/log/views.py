@@ -63,6 +63,7 @@ def progress_of(session: SessionState, turn: Turn) -> v1.AgentResult:
         iterations=turn.iteration,
         usage=turn.tokens.as_usage(),
         attempt=turn.attempt,
+        agent_version=turn.agent_version,
         changes=turn.changes,
         backend_session_id=session.backend_session_id,
     )

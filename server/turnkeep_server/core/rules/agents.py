@@ -1,7 +1,7 @@
 """Turns a requested config into the one that a turn runs with."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TypeAlias
@@ -23,7 +23,6 @@ from turnkeep_server.core.rules import merging
 Stage: TypeAlias = v1.GuardStage.ValueType
 
 _ADDED_UP = ("require_approval", "budget")
-_NO_AGENT = v1.AgentConfig()
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -38,6 +37,23 @@ def is_glob(pattern: str) -> bool:
 class NamedAgent:
     config: v1.AgentConfig
     description: str = ""
+    version: str = ""
+
+
+# What an owner has under an `ID` or `ID@N`: an agent, the reason that it is unusable, or nothing.
+Stored: TypeAlias = NamedAgent | Refusal | None
+
+
+class AgentNeeded(Exception):
+    """A decision has met what may be a stored agent. Read that one, and decide again."""
+
+    def __init__(self, reference: str) -> None:
+        self.reference = reference
+
+
+def subagents_named(config: v1.AgentConfig) -> list[str]:
+    tools = (name for name in config.tools if name.startswith(SUBAGENT_PREFIX))
+    return [name.removeprefix(SUBAGENT_PREFIX) for name in tools]
 
 
 @dataclass(frozen=True)
@@ -49,7 +65,7 @@ class GuardBinding:
 
 @dataclass(frozen=True)
 class Agents:
-    """What the operator has set up."""
+    """What the operator has set up, and those of one owner's stored agents that have been read."""
 
     default_model: str
     named: Mapping[str, NamedAgent] = field(default_factory=dict)
@@ -62,11 +78,17 @@ class Agents:
     built_in: Collection[str] = BUILT_IN  # Less those whose names the operator's tools have.
     guards: Sequence[GuardBinding] = ()  # In the order in which they run.
     heartbeat_interval: int = 10 * limits.SECOND
+    stored: Mapping[str, Stored] = field(default_factory=dict)
+    may_ask: bool = False  # Whether one that has not been read raises `AgentNeeded`.
+
+    @cached_property
+    def asking(self) -> "Agents":
+        return replace(self, may_ask=True)
 
     def resolve(self, requested: v1.AgentConfig) -> v1.AgentConfig:
         config = v1.AgentConfig()
         agent_id = self.agent_id(requested)
-        base = self.agent(agent_id, "config.agent_id").config if agent_id else _NO_AGENT
+        base = self.agent_of(requested).config
         if agent_id:
             config.MergeFrom(base)
             for given, _ in requested.ListFields():
@@ -80,8 +102,11 @@ class Agents:
             config.MergeFrom(requested)
         if merging.adds_to_agent(requested):
             merging.fill_in_agents_tools(config, base)
-        if requested.client_tools:
-            self._gate_worker_tools(config, {tool.name for tool in requested.client_tools})
+        is_stored = bool(agent_id) and agent_id not in self.named
+        if is_stored and self.default_agent and not base.backend:
+            self._hold_to_default_agent(config)
+        if declared := (config if is_stored else requested).client_tools:
+            self._gate_worker_tools(config, {tool.name for tool in declared})
         if not config.backend:
             config.model = config.model or self.default_model
             config.max_iterations = config.max_iterations or limits.DEFAULT_ITERATIONS
@@ -89,6 +114,13 @@ class Agents:
             gates = [gate for gate in self.gated if _may_overlap(gate, config.tools)]
             config.require_approval[:] = dict.fromkeys([*config.require_approval, *gates])
         return config
+
+    def _hold_to_default_agent(self, config: v1.AgentConfig) -> None:
+        """Its gates and budget bind a config that a request sends, so storing one sheds neither."""
+        default = self.named[self.default_agent].config
+        config.require_approval.extend(default.require_approval)
+        if default.HasField("budget"):
+            config.budget.CopyFrom(_tighter(default.budget, config.budget))
 
     def _gate_worker_tools(self, config: v1.AgentConfig, declared: set[str]) -> None:
         """A request that declares a gated worker tool anew would reach the very same workers."""
@@ -110,35 +142,59 @@ class Agents:
             if tool.queue and any(matches(tool.name, g) for g in agent.config.require_approval)
         }
 
-    def agent_id(self, requested: v1.AgentConfig) -> str:
-        """Empty if it is no named agent."""
+    def reference(self, requested: v1.AgentConfig) -> str:
+        """`ID` or `ID@N`. Empty if it is no named agent."""
         if requested.backend and not requested.agent_id:
             return ""  # The default agent's model and tools would mean nothing to a CLI.
         return self.default_agent if requested.agent_id in ("", "default") else requested.agent_id
 
-    def agent(self, agent_id: str, field: str) -> NamedAgent:
-        if agent_id not in self.named:
+    def agent_id(self, requested: v1.AgentConfig) -> str:
+        reference = self.reference(requested)
+        return reference.partition("@")[0] or reference
+
+    def is_unread(self, reference: str) -> bool:
+        """Whether only the store can say what it stands for. The file's ids are never sought."""
+        is_known = reference.partition("@")[0] in self.named or reference in self.stored
+        return bool(reference) and not is_known
+
+    def find(self, reference: str) -> Stored:
+        if self.may_ask and self.is_unread(reference):
+            raise AgentNeeded(reference)
+        return self.named.get(reference) or self.stored.get(reference)
+
+    def agent(self, reference: str, field: str) -> NamedAgent:
+        found = self.find(reference)
+        if isinstance(found, Refusal):
+            raise found.at(field)
+        if found is None:
             known = ", ".join(self.named) or "none"
-            text = f"there is no agent {quoted(agent_id)} (the agents are: {known})"
+            text = f"there is no agent {quoted(reference)} (the agents are: {known})"
             raise Refusal(v1.ERROR_REASON_UNKNOWN_AGENT, text, field=field)
-        return self.named[agent_id]
+        return found
+
+    def agent_of(self, requested: v1.AgentConfig) -> NamedAgent:
+        reference = self.reference(requested)
+        if not reference:
+            return NamedAgent(v1.AgentConfig())
+        return self.agent(reference, "config.agent_id")
 
     def with_subagents(self, config: v1.AgentConfig) -> Iterator[v1.AgentConfig]:
         """The config, and then that of each agent which it can reach."""
         waiting, seen = [config], set()
         while waiting:
             yield (each := waiting.pop())
-            for name in each.tools:
-                agent_id = name.removeprefix(SUBAGENT_PREFIX)
-                if agent_id != name and agent_id in self.named and agent_id not in seen:
-                    seen.add(agent_id)
-                    waiting.append(self.named[agent_id].config)
+            for reference in subagents_named(each):
+                if reference not in seen and isinstance(found := self.find(reference), NamedAgent):
+                    seen.add(reference)
+                    waiting.append(found.config)
 
     def guards_of(self, agent_ids: Collection[str], stage: Stage) -> list[str]:
+        """The default agent's also bind stored agents, as they bind a config that is sent."""
+        bound = {each if each in self.named else self.default_agent for each in agent_ids if each}
         return [
             each.name
             for each in self.guards
-            if each.stage == stage and not (each.agent_ids and each.agent_ids.isdisjoint(agent_ids))
+            if each.stage == stage and not (each.agent_ids and each.agent_ids.isdisjoint(bound))
         ]
 
     def works_in_folder(self, name: str) -> bool:

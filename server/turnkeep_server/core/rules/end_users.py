@@ -35,6 +35,10 @@ class EndUser:
         """An empty id is the default agent of a server that has not named one."""
         return [known.agent_id(v1.AgentConfig(agent_id=each)) for each in self.agent_ids or [""]]
 
+    def first_config(self) -> v1.AgentConfig:
+        """What a new session of theirs has, unless they name another agent."""
+        return v1.AgentConfig(agent_id=next(iter(self.agent_ids), None))
+
     def may_use(self, config: v1.AgentConfig, known: Agents) -> bool:
         agent_id = known.agent_id(config)
         return agent_id in self.agents(known) and bool(agent_id or not config.backend)
@@ -62,7 +66,8 @@ def config_part(
         raise session_not_found()
     given, before = given or v1.AgentConfig(), last or v1.AgentConfig()
     agent_id = user.agents(agents)[0] if last is None else agents.agent_id(last)
-    if given.agent_id and (agent_id := agents.agent_id(given)) not in user.agents(agents):
+    # Its backend may pin a version. The user may not, since an old one may have been withdrawn.
+    if given.agent_id and (agent_id := agents.reference(given)) not in user.agents(agents):
         text = f"this token may not use the agent {quoted(given.agent_id)}"
         raise Refusal(v1.ERROR_REASON_NOT_ALLOWED, text, field="config.agent_id")
     if given.client_tools and not user.may_declare_tools:

@@ -82,7 +82,7 @@ def after(change: Change, before: Head, replica: str, home: str) -> tuple[Head, 
         generation=generation,
         holder=holder,
         crashes=0 if change.progressed else before.crashes,
-        format=max([before.format, *map(format_for, change.records())]),
+        format=max([before.format, least_format(change), *map(format_for, change.records())]),
         home=_home(change, in_flight, before.home, home),
         is_low_priority=bool(turns) and all(turn.is_low_priority for turn in turns),
     )
@@ -104,6 +104,11 @@ def _home(change: Change, in_flight: list[work.Work], before: str, here: str) ->
     if not before and any(isinstance(item, work.Consult) for item in in_flight):
         return here
     return before
+
+
+def least_format(change: Change) -> int:
+    """A server of format 1 knows no stored agent, and would fail the turns that name one."""
+    return 1 + any(change.agents.stored.values())
 
 
 def format_for(record: Record) -> int:

@@ -16,6 +16,7 @@ from turnkeep_server.core.rules import (
     replays,
     subagents,
 )
+from turnkeep_server.core.rules.agents import subagents_named
 from turnkeep_server.core.rules.change import Change
 
 
@@ -100,6 +101,8 @@ def _start_turn(change: Change, session: SessionState) -> bool:
     requested = session.requested_config if turn.config is None else turn.config
     try:
         config = change.agents.resolve(requested)
+        for reference in subagents_named(config):
+            change.agents.agent(reference, "config.tools")
         if session.is_replay:
             replays.check_config(config)
         elif session.has_run:
@@ -107,13 +110,14 @@ def _start_turn(change: Change, session: SessionState) -> bool:
         if config.backend:
             agent_ids = guarding.agents_of(change.agents, session, change.session)
             guarding.check_cli(change.agents, agent_ids, "config.backend")
-    except Refusal as refusal:  # The operator has changed its agent since it was admitted.
+    except Refusal as refusal:  # Its agent has been changed or deleted since it was admitted.
         error = v1.AgentError(reason=refusal.reason, message=str(refusal))
         endings.fail(change, session, turn, error)
         return True
     if config != session.config:
         change.emit(session, turn.id, v1.Event(config_changed=v1.ConfigChanged(config=config)))
     started = v1.TurnStarted(generation=change.circumstances.generation, attempt=turn.attempt)
+    started.agent_version = change.agents.agent_of(requested).version
     change.emit(session, turn.id, v1.Event(turn_started=started))
     return True
 

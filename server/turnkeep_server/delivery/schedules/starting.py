@@ -44,10 +44,11 @@ class Starter:
             async with self._engine.opened(owner, target.session_id):
                 pass
         config = v1.AgentConfig() if message.config is None else message.config
-        self._policy.check_allowed(owner, config)
+        agents = await self._policy.agents.reached(owner, config)
+        self._policy.check_allowed(owner, config, agents)
         is_partial = message.config is None or message.merge_config
         if not (is_partial and (target.session_id or target.session_key)):
-            await self._policy.check_runnable(config)
+            await self._policy.check_runnable(config, agents)
         passed, request = await self._intake.screened(owner, target, message), schedule.request
         if (passed.text, list(passed.attachments)) != (message.text, list(message.attachments)):
             request.task = passed.text

@@ -11,6 +11,7 @@ from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.rules import work
 from turnkeep_server.engine.job import Job, outlasting_trouble
 from turnkeep_server.engine.memory import Memory
+from turnkeep_server.engine.stored_agents import StoredAgents
 from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.guards.replies import ReplyGuards
 from turnkeep_server.guards.screen import Guards
@@ -40,6 +41,7 @@ OVERFLOW_RETRIES = 3
 class ModelRunner:
     _models: Models
     _toolsets: Toolsets
+    _agents: StoredAgents
     _spending: Spending
     _users: UserQuotas
     _memory: Memory
@@ -94,7 +96,8 @@ class ModelRunner:
         # A subagent inherits its caller's gates, which need not match any tool of its own.
         is_root = item.session_id == job.live.root_id
         gates = folded.state.requested_config.require_approval if is_root else ()
-        tools = await self._toolsets.of(config, audience, gates)
+        toolsets = await self._toolsets_for(folded.state)
+        tools = await toolsets.of(config, audience, gates)
         instructions = await self._toolsets.instructions(config, audience) if config.tools else ""
 
         if self._toolsets.has_memory(config):
@@ -177,6 +180,13 @@ class ModelRunner:
             return Patience(self._addresses)
         waited = max(job.store.now() - wait.since, 1) / limits.SECOND
         return Patience(self._addresses, waited, wait.attempts)
+
+    async def _toolsets_for(self, session: SessionState) -> Toolsets:
+        """A stored agent is read again only if it has subagents to describe, or gates to check."""
+        config, owner = session.config, session.origin.owner
+        wanted = config if config.require_approval else v1.AgentConfig(tools=config.tools)
+        agents = await outlasting_trouble(lambda: self._agents.reached(owner, wanted))
+        return self._toolsets.using(agents)
 
     def _model_for(self, job: Job, session: SessionState, guards: ReplyGuards | None) -> Model:
         config = session.config

@@ -177,6 +177,8 @@ _TABLES = (
     "erased_sessions",
     "user_tokens",
     "schedules",
+    "agents",
+    "agent_versions",
 )
 
 

@@ -12,9 +12,11 @@ from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.records import FORMAT
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store import turn_listing
+from turnkeep_server.store.agents import AgentTable
 from turnkeep_server.store.erasures import ErasureTable
 from turnkeep_server.store.postgres import commits
 from turnkeep_server.store.postgres.address import parse_address
+from turnkeep_server.store.postgres.agents import PostgresAgentWrites
 from turnkeep_server.store.postgres.clock import Clock, ticks
 from turnkeep_server.store.postgres.cluster import PostgresCluster
 from turnkeep_server.store.postgres.connector import Connection, Connector
@@ -109,6 +111,7 @@ class PostgresStore:
         )
         self._lease = self.cluster.lease
         self.outbox = postgres_outbox(self._pool, self._lease)
+        self.agents = AgentTable(self._pool.fetch, PostgresAgentWrites(self._pool, self._lease))
         self.users = Users(self._pool.fetch, PostgresUserWrites(self._pool, self._lease))
         writes = PostgresScheduleWrites(self._pool, self._lease)
         self.schedules = ScheduleTable(self._pool.fetch, writes)

@@ -14,6 +14,7 @@ from turnkeep import v1
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store import turn_listing
+from turnkeep_server.store.agents import AgentTable
 from turnkeep_server.store.erasures import ErasureTable
 from turnkeep_server.store.failures import store_unavailable
 from turnkeep_server.store.rows import (
@@ -30,6 +31,7 @@ from turnkeep_server.store.rows import (
 )
 from turnkeep_server.store.schedules import ScheduleTable
 from turnkeep_server.store.sqlite import file, leases, listing, reads, releases, turns
+from turnkeep_server.store.sqlite.agents import SqliteAgentWrites
 from turnkeep_server.store.sqlite.clock import Clock
 from turnkeep_server.store.sqlite.erasures import SqliteErasureWrites, next_erasure_time
 from turnkeep_server.store.sqlite.memories import sqlite_memories
@@ -75,6 +77,7 @@ class SqliteStore:
         fetch = partial(self._read, reads.portable)
         self.outbox = sqlite_outbox(fetch, self._writer, self.now)
         self.schedules = ScheduleTable(fetch, SqliteScheduleWrites(self._writer))
+        self.agents = AgentTable(fetch, SqliteAgentWrites(self._writer))
         self.users = Users(fetch, SqliteUserWrites(self._writer))
         self.memories = sqlite_memories(fetch, self._writer)
         self.erasures = ErasureTable(fetch, SqliteErasureWrites(self._writer, self.now))

@@ -26,6 +26,7 @@ export type AgentConfig = Message<"turnkeep.v1.AgentConfig"> & {
   /**
    * One of `ListAgents`. Unset or `default` is the server's default agent. A set field or non-empty list below
    * overrides that agent's, except that approvals only add up and budgets only tighten. Unknown is INVALID_ARGUMENT.
+   * `ID@N` pins version N of a stored agent.
    *
    * @generated from field: optional string agent_id = 1;
    */

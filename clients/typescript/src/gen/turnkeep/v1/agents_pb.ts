@@ -10,10 +10,10 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/agents.proto.
  */
 export const file_turnkeep_v1_agents: GenFile = /*@__PURE__*/
-  fileDesc("Chh0dXJua2VlcC92MS9hZ2VudHMucHJvdG8SC3R1cm5rZWVwLnYxImQKCUFnZW50SW5mbxIQCghhZ2VudF9pZBgBIAEoCRITCgtkZXNjcmlwdGlvbhgCIAEoCRINCgVtb2RlbBgDIAEoCRINCgV0b29scxgEIAMoCRISCgppc19kZWZhdWx0GAUgASgIIhMKEUxpc3RBZ2VudHNSZXF1ZXN0IjwKEkxpc3RBZ2VudHNSZXNwb25zZRImCgZhZ2VudHMYASADKAsyFi50dXJua2VlcC52MS5BZ2VudEluZm8inwEKDkJhY2tlbmRTdXBwb3J0Eg4KBmltYWdlcxgBIAEoCBINCgVtb2RlbBgCIAEoCBIVCg1zeXN0ZW1fcHJvbXB0GAMgASgIEhgKEHJlYXNvbmluZ19lZmZvcnQYBCABKAgSGAoQZWRpdGVkX2FwcHJvdmFscxgFIAEoCBINCgV1c2FnZRgGIAEoCBIUCgx0dXJuX2NvbnRyb2wYByABKAgi7wEKC0JhY2tlbmRJbmZvEgwKBG5hbWUYASABKAkSDAoEa2luZBgCIAEoCRIUCgxkaXNwbGF5X25hbWUYAyABKAkSEQoJbG9jYWxfY2xpGAQgASgIEhEKCWF2YWlsYWJsZRgFIAEoCBIPCgdlbmFibGVkGAYgASgIEg8KB3ZlcnNpb24YByABKAkSDgoGZGV0YWlsGAggASgJEi0KCHN1cHBvcnRzGAkgASgLMhsudHVybmtlZXAudjEuQmFja2VuZFN1cHBvcnQSDwoHc2FuZGJveBgKIAEoCRIWCg5zYW5kYm94X2RldGFpbBgLIAEoCSIVChNMaXN0QmFja2VuZHNSZXF1ZXN0IkIKFExpc3RCYWNrZW5kc1Jlc3BvbnNlEioKCGJhY2tlbmRzGAEgAygLMhgudHVybmtlZXAudjEuQmFja2VuZEluZm9CPgoPZGV2LnR1cm5rZWVwLnYxUAFaKXR1cm5rZWVwLmV4YW1wbGUvZ28vdHVybmtlZXB2MTt0dXJua2VlcHYxYgZwcm90bzM");
+  fileDesc("Chh0dXJua2VlcC92MS9hZ2VudHMucHJvdG8SC3R1cm5rZWVwLnYxIogBCglBZ2VudEluZm8SEAoIYWdlbnRfaWQYASABKAkSEwoLZGVzY3JpcHRpb24YAiABKAkSDQoFbW9kZWwYAyABKAkSDQoFdG9vbHMYBCADKAkSEgoKaXNfZGVmYXVsdBgFIAEoCBIPCgd2ZXJzaW9uGAYgASgJEhEKCWlzX3N0b3JlZBgHIAEoCCITChFMaXN0QWdlbnRzUmVxdWVzdCI8ChJMaXN0QWdlbnRzUmVzcG9uc2USJgoGYWdlbnRzGAEgAygLMhYudHVybmtlZXAudjEuQWdlbnRJbmZvIp8BCg5CYWNrZW5kU3VwcG9ydBIOCgZpbWFnZXMYASABKAgSDQoFbW9kZWwYAiABKAgSFQoNc3lzdGVtX3Byb21wdBgDIAEoCBIYChByZWFzb25pbmdfZWZmb3J0GAQgASgIEhgKEGVkaXRlZF9hcHByb3ZhbHMYBSABKAgSDQoFdXNhZ2UYBiABKAgSFAoMdHVybl9jb250cm9sGAcgASgIIu8BCgtCYWNrZW5kSW5mbxIMCgRuYW1lGAEgASgJEgwKBGtpbmQYAiABKAkSFAoMZGlzcGxheV9uYW1lGAMgASgJEhEKCWxvY2FsX2NsaRgEIAEoCBIRCglhdmFpbGFibGUYBSABKAgSDwoHZW5hYmxlZBgGIAEoCBIPCgd2ZXJzaW9uGAcgASgJEg4KBmRldGFpbBgIIAEoCRItCghzdXBwb3J0cxgJIAEoCzIbLnR1cm5rZWVwLnYxLkJhY2tlbmRTdXBwb3J0Eg8KB3NhbmRib3gYCiABKAkSFgoOc2FuZGJveF9kZXRhaWwYCyABKAkiFQoTTGlzdEJhY2tlbmRzUmVxdWVzdCJCChRMaXN0QmFja2VuZHNSZXNwb25zZRIqCghiYWNrZW5kcxgBIAMoCzIYLnR1cm5rZWVwLnYxLkJhY2tlbmRJbmZvQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z");
 
 /**
- * An agent that the operator has defined.
+ * An agent of the operator's file, or one that the caller has stored.
  *
  * @generated from message turnkeep.v1.AgentInfo
  */
@@ -33,7 +33,7 @@ export type AgentInfo = Message<"turnkeep.v1.AgentInfo"> & {
   description: string;
 
   /**
-   * Its model, as `provider:name`.
+   * Its model, as `provider:name`. Empty for a stored agent that names none.
    *
    * @generated from field: string model = 3;
    */
@@ -52,6 +52,20 @@ export type AgentInfo = Message<"turnkeep.v1.AgentInfo"> & {
    * @generated from field: bool is_default = 5;
    */
   isDefault: boolean;
+
+  /**
+   * What `AgentResult.agent_version` says of a turn that starts now.
+   *
+   * @generated from field: string version = 6;
+   */
+  version: string;
+
+  /**
+   * Whether it is the caller's own, from `PutAgent`.
+   *
+   * @generated from field: bool is_stored = 7;
+   */
+  isStored: boolean;
 };
 
 /**
@@ -83,7 +97,7 @@ export const ListAgentsRequestSchema: GenMessage<ListAgentsRequest> = /*@__PURE_
  */
 export type ListAgentsResponse = Message<"turnkeep.v1.ListAgentsResponse"> & {
   /**
-   * In the operator's order.
+   * The file's in the operator's order, and then the caller's own by id.
    *
    * @generated from field: repeated turnkeep.v1.AgentInfo agents = 1;
    */
