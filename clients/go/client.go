@@ -155,6 +155,11 @@ func (c *Client) Runtime() turnkeepv1.AgentRuntimeServiceClient {
 	return turnkeepv1.NewAgentRuntimeServiceClient(c.channel)
 }
 
+// Agents is the generated stub of AgentService, on [Client.Conn].
+func (c *Client) Agents() turnkeepv1.AgentServiceClient {
+	return turnkeepv1.NewAgentServiceClient(c.channel)
+}
+
 // Schedules is the generated stub of ScheduleService, on [Client.Conn].
 func (c *Client) Schedules() turnkeepv1.ScheduleServiceClient {
 	return turnkeepv1.NewScheduleServiceClient(c.channel)

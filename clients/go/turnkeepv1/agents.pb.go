@@ -28,7 +28,7 @@ type AgentInfo struct {
 	AgentId string `protobuf:"bytes,1,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
 	// What it is for. May be empty.
 	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
-	// Its model, as `provider:name`. Empty for a stored agent that names none.
+	// Its model, as `provider:name`.
 	Model string `protobuf:"bytes,3,opt,name=model,proto3" json:"model,omitempty"`
 	// Its tools: the server's as the operator wrote them, globs included, and then its client tools.
 	Tools []string `protobuf:"bytes,4,rep,name=tools,proto3" json:"tools,omitempty"`

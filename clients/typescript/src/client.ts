@@ -8,6 +8,7 @@ import { type FeedRequest, readingFeed } from "./feed.js";
 import {
   type AgentResult,
   AgentRuntimeService,
+  AgentService,
   type Event,
   type ListTurnsRequestSchema,
   ScheduleService,
@@ -28,6 +29,7 @@ import { runRetry } from "./retry-turn.js";
 import { runTurn, Turn } from "./turn.js";
 
 type Methods = typeof AgentRuntimeService.method &
+  typeof AgentService.method &
   typeof ScheduleService.method &
   typeof ToolWorkerService.method;
 type Unary = {
@@ -36,6 +38,7 @@ type Unary = {
 
 const METHODS: Methods = {
   ...AgentRuntimeService.method,
+  ...AgentService.method,
   ...ScheduleService.method,
   ...ToolWorkerService.method,
 };

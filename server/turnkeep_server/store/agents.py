@@ -7,6 +7,8 @@ from typing import NamedTuple, Protocol
 from turnkeep import v1
 from turnkeep_server.store.outbox.rows import Fetch
 
+DEFAULT_MODEL = ":"  # In a summary, it stands for whichever model is then the server's default.
+
 
 class AgentRow(NamedTuple):
     """It outlives the agent's deletion, so that no number ever stands for two configs."""
@@ -38,7 +40,7 @@ class AgentTable:
         summary = v1.AgentInfo(
             agent_id=row.id,
             description=new.description,
-            model=new.config.model,
+            model=new.config.model or ("" if new.config.backend else DEFAULT_MODEL),
             tools=[*new.config.tools, *(tool.name for tool in new.config.client_tools)],
             version=str(new.version),
             is_stored=True,
@@ -62,7 +64,7 @@ class AgentTable:
         return AgentRow(owner, agent_id, *numbers), data and v1.AgentVersion.FromString(data)
 
     async def summaries(self, owner: str) -> list[v1.AgentInfo]:
-        """Of the current versions. The model is empty where the config names none."""
+        """Of the current versions."""
         found = await self._fetch(
             """SELECT summary FROM $schema.agents AS a JOIN $schema.agent_versions AS v
               ON v.owner = a.owner AND v.id = a.id AND v.version = a.current_version

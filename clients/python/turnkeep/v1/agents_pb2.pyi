@@ -36,7 +36,7 @@ class AgentInfo(_message.Message):
     description: _builtins.str
     """What it is for. May be empty."""
     model: _builtins.str
-    """Its model, as `provider:name`. Empty for a stored agent that names none."""
+    """Its model, as `provider:name`."""
     is_default: _builtins.bool
     """Whether it answers a request that names no agent."""
     version: _builtins.str

@@ -10,6 +10,7 @@ from turnkeep_server.api.handlers.services import Services
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log.tool_names import SUBAGENT_PREFIX
 from turnkeep_server.core.rules.agents import NamedAgent
+from turnkeep_server.store.agents import DEFAULT_MODEL
 
 
 async def list_agents(
@@ -29,6 +30,9 @@ async def list_agents(
     ]
     stored = await services.agents.table.summaries(rpc.owner)
     own = [each for each in stored if each.agent_id not in agents.named]
+    for each in own:
+        if each.model == DEFAULT_MODEL:
+            each.model = agents.default_model
     return v1.ListAgentsResponse(agents=[*of_file, *own])
 
 

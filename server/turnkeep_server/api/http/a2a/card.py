@@ -14,7 +14,8 @@ _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 async def card_of(gateway: Gateway, name: str, base_url: str) -> Json | None:
     """None for an agent that is not the caller's to use."""
     agents = (await gateway.call(v1.ListAgentsRequest())).agents
-    found = [a for a in agents if a.agent_id == name or (a.is_default and name == "default")]
+    agent_id = name.partition("@")[0]
+    found = [a for a in agents if a.agent_id == agent_id or (a.is_default and name == "default")]
     if not found and name != "default":
         return None
     description = (found and found[0].description) or f"The agent {name}."

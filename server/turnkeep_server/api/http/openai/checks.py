@@ -35,7 +35,7 @@ async def retry_needs_key(exchange: Exchange, gateway: Gateway, ask: Ask) -> boo
         if config.tools or config.backend or any(tool.queue for tool in config.client_tools):
             return True
     name = ask.config.agent_id
-    return any(
+    return "@" in name or any(  # Only the current version's tools are listed.
         agent.tools or ":" not in agent.model  # A CLI's model has no provider.
         for agent in (await gateway.call(v1.ListAgentsRequest())).agents
         if agent.agent_id == name or (agent.is_default and name in ("", "default"))

@@ -18,7 +18,7 @@ async def replacing(
     declared = [tool.name for tool in config.client_tools]
     if not (declared or present.require_approval):
         return config
-    name = config.agent_id
+    name = config.agent_id.partition("@")[0]
     agents_tools = [
         tool
         for agent in (await gateway.call(v1.ListAgentsRequest())).agents

@@ -33,7 +33,7 @@ export type AgentInfo = Message<"turnkeep.v1.AgentInfo"> & {
   description: string;
 
   /**
-   * Its model, as `provider:name`. Empty for a stored agent that names none.
+   * Its model, as `provider:name`.
    *
    * @generated from field: string model = 3;
    */
