@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from turnkeep_server.api.access.allowance import Allowances
 from turnkeep_server.api.access.chat.boundary import ChatBoundary
 from turnkeep_server.api.access.chat.minting import UserTokens
 from turnkeep_server.api.access.guard import Guard
@@ -25,6 +24,7 @@ from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.places import Places
 from turnkeep_server.config.agents import agents_from, needs_default_model
 from turnkeep_server.config.schema import Config
+from turnkeep_server.config.secrets import secret_files, secrets_of
 from turnkeep_server.delivery.erasure import Erasures
 from turnkeep_server.delivery.feed import Feed
 from turnkeep_server.delivery.front import Delivery
@@ -92,6 +92,7 @@ from turnkeep_server.sessions.turn_listing import TurnListing
 from turnkeep_server.sessions.turn_retries import TurnRetries
 from turnkeep_server.sessions.views import Views
 from turnkeep_server.sessions.worker_queues import WorkerQueues
+from turnkeep_server.settings import Settings
 from turnkeep_server.store.opening import open_store
 from turnkeep_server.store.rows import REPLAYS
 from turnkeep_server.store.store import Store
@@ -135,7 +136,7 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
         )
         if telemetry is not None:
             stack.push_async_callback(telemetry.close)
-        parts = Parts(config, store, checker, toolbox, tokens, receivers, telemetry)
+        parts = Parts(Settings.of(config, checker, tokens), store, toolbox, receivers, telemetry)
         stack.push_async_callback(parts.background.close)
         stack.push_async_callback(parts.delivery.webhooks.stop)
         health_address = None
@@ -178,23 +179,41 @@ class Parts:
 
     def __init__(
         self,
-        config: Config,
+        settings: Settings,
         store: Store,
-        checker: ConfigChecker,
         toolbox: Toolbox,
-        tokens: Tokens | None,
         receivers: Sequence[Receiver],
         telemetry: Telemetry | None,
     ) -> None:
         self.store = store
-        self._config, self._checker, self._telemetry = config, checker, telemetry
+        self._settings, self._toolbox, self._telemetry = settings, toolbox, telemetry
+        # As they were at start-up, for what a reload cannot change.
+        self._config, self._checker = settings.config, settings.checker
+        self.agents = StoredAgents(
+            store.agents,
+            lambda: self._settings.checker.agents,
+            lambda *asked: self._settings.allowances.check(*asked),
+        )
         self._methods = all_methods()
-        self._guards = Guards(checker.agents, toolbox.hooks, telemetry)
+        self._guards = Guards(self.agents.of_file, toolbox.hooks, telemetry)
         self._make_state()
         self._make_delivery(receivers)
         self._make_engine(self._make_runners(toolbox))
         self._make_sessions()
-        self._make_api(tokens)
+        self._make_api()
+
+    async def reload(self, config: Config, environ: Mapping[str, str]) -> None:
+        """Takes all of the configuration or, raising `SetupError`, none. Call it one at a time."""
+        backends, secrets = self._checker.backends, secrets_of(config, environ)
+        self._toolbox.hide(secrets)
+        backends.workspaces.hide(secrets)
+        backends.sandbox.hide(secret_files(config))
+        self._settings = await self._settings.reloaded(config, environ, self.store.now())
+        self._guard.cut_off_withdrawn()
+        self.alarm.ring()  # A higher limit may let queued turns start.
+
+    def _models(self) -> Models:
+        return self._settings.checker.models
 
     def _make_state(self) -> None:
         """What the server holds in memory, and those who listen for changes to it."""
@@ -207,11 +226,9 @@ class Parts:
         self.alarm = Alarm()
         capacity = config.server.max_running_sessions
         self.leases = Leases(store, self.trees, capacity, self.alarm.room_made)
-        self.quotas = Quotas(store, config)
+        self.quotas = Quotas(store, lambda: self._settings.limits)
         self.user_quotas = UserQuotas(store, self.quotas.limits)
-        self.spending = Spending(store, self.quotas.limits, checker.models, checker.backends)
-        self.allowances = Allowances(config, checker.agents)
-        self.agents = StoredAgents(store.agents, lambda: checker.agents, self.allowances.check)
+        self.spending = Spending(store, self.quotas.limits, self._models, checker.backends)
         self.files = LocalFolders(config, checker.backends, store, self.background)
         self.folders = SessionFolders(checker.backends, self.files)
         self.queue_notices = QueueNotices()
@@ -239,7 +256,7 @@ class Parts:
         in_folders = FolderCalls(self.folders, checker.backends.sandbox, failures)
         return Runners(
             ModelRunner(
-                checker.models,
+                self._models,
                 checker.toolsets,
                 self.agents,
                 spending,
@@ -288,8 +305,8 @@ class Parts:
         endings = PendingEndings(trees, engine, background)
         policy = ConfigPolicy(
             self.agents,
-            self.allowances.check,
-            lambda config, agents: self._checker.using(agents).check(config),
+            lambda *asked: self._settings.allowances.check(*asked),
+            lambda config, agents: self._settings.checker.using(agents).check(config),
             self.spending.check,
         )
         views = Views(self._config.store.retention)
@@ -334,24 +351,29 @@ class Parts:
         self.erasures = Erasures(store, commands, background, lease_seconds)
         self.timer = Timer(store, self.leases, firing, background)
 
-    def _make_api(self, tokens: Tokens | None) -> None:
+    def _make_api(self) -> None:
         checker = self._checker
         user_tokens = UserTokens(self.store.users)
-        self._guard = guard = Guard(tokens, user_tokens, self.allowances, self.quotas.limits)
+        self._guard = guard = Guard(
+            lambda: self._settings.tokens,
+            user_tokens,
+            lambda: self._settings.allowances,
+            self.quotas.limits,
+        )
         services = Services(
             self.sessions,
             self.agents,
             checker.backends,
-            checker,
+            lambda: self._settings.checker,
             self.delivery,
             self.schedules,
             user_tokens,
             self.store.memories,
             self.erasures,
-            ModelRequests(self.store, self.engine, checker.models, checker.toolsets, self.memory),
+            ModelRequests(self.store, self.engine, self._models, checker.toolsets, self.memory),
         )
         observer = CallObserver(self._telemetry) if self._telemetry else None
-        chat = ChatBoundary(self.sessions.queries, checker.agents)
+        chat = ChatBoundary(self.sessions.queries, self.agents.of_file)
         self.invoker = Invoker(services, guard, chat, observer)
         self.grpc = GrpcServer(self._methods, self.invoker, guard, self.health)
         self._ports: list[_Port] = [self.grpc]
@@ -374,7 +396,7 @@ class Parts:
         """Starts the loops that run for as long as the server does."""
         store, leases, spawn = self.store, self.leases, self.background.spawn
         store.watch_disk(self.readiness.disk_changed)
-        rules = self.quotas.claim_rules(self.files.home, self._config.server.lease_seconds)
+        rules = partial(self.quotas.claim_rules, self.files.home, self._config.server.lease_seconds)
         expect = self.timer.expect, self.erasures.expect
         spawn(Scheduler(store, leases, self.quotas, self.engine, self.alarm, rules, *expect).run())
         spawn(self.timer.run())

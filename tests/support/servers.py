@@ -35,14 +35,19 @@ class InProcess:
     """A server on the test's own event loop."""
 
     def __init__(self, config_path, environ, store_url, **settings):
-        config = load_config(environ, config_path, listen="127.0.0.1:0", store=store_url)
-        data_dir = str(config_path.parent / config.server.data_dir)  # Never in the checkout.
-        ours = {"model": config.server.model or MODEL, "drain": 0, "data_dir": data_dir}
-        settings = ours | settings
-        self._config = replace(config, server=replace(config.server, **settings))
-        self._environ = environ
+        self._environ, self._settings = environ, settings
         self._stack = contextlib.AsyncExitStack()
         self.store_url = store_url
+        self._config = self._load(config_path)
+
+    def _load(self, path):
+        config = load_config(self._environ, path, listen="127.0.0.1:0", store=self.store_url)
+        data_dir = str(path.parent / config.server.data_dir)  # Never in the checkout.
+        ours = {"model": config.server.model or MODEL, "drain": 0, "data_dir": data_dir}
+        return replace(config, server=replace(config.server, **ours | self._settings))
+
+    async def reload(self, config_path):
+        await self.parts.reload(self._load(config_path), self._environ)
 
     async def start(self):
         server = await self._stack.enter_async_context(serving(self._config, self._environ))
@@ -74,6 +79,7 @@ class Process:
         self.address = "127.0.0.1:0"
         self.api = self.process = None
         self.log = []  # Lines of its standard error.
+        self.logged = asyncio.Event()
 
     async def start(self):
         self.process = await asyncio.create_subprocess_exec(
@@ -121,6 +127,7 @@ class Process:
     async def _read_log(self, stderr, listening):
         async for line in stderr:
             self.log.append(text := line.decode(errors="replace").rstrip())
+            self.logged.set()
             print(text, file=sys.stderr)
             if '"serving HTTP"' in text:  # A restart takes the same port.
                 self.url = json.loads(text)["url"]

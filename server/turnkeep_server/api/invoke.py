@@ -1,7 +1,5 @@
 """The one way into the server: access, limits, the handler, its errors, and telemetry."""
 
-import asyncio
-import time
 from collections.abc import Awaitable
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +11,6 @@ from turnkeep import v1
 from turnkeep_server.api.access.chat.boundary import ChatBoundary
 from turnkeep_server.api.access.chat.requests import MAY_SET
 from turnkeep_server.api.access.guard import Guard
-from turnkeep_server.api.access.identity import expired_token
-from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.api.call import Call
 from turnkeep_server.api.checks import fields
 from turnkeep_server.api.handlers.services import Services
@@ -52,13 +48,15 @@ class Invoker:
                     rpc.owner = await self._owner_of(request) or rpc.owner
                 if user := rpc.identity.user:
                     await self._chat.confine(request, rpc, user)
+                self._guard.check_not_withdrawn(rpc.identity)  # Its request may have been slow.
                 handling = method.handler(self._services, request, rpc)
                 if user:
                     handling = self._chat.shown(handling, user)
                 del request  # So that it is freed as soon as the handler drops it.
-                if rpc.identity.expiry is None or not method.rule.pool or method.rule.ends_itself:
-                    return await handling
-                return await _until(rpc.identity.expiry, handling, rpc)
+                expires = rpc.identity.expiry is not None and not method.rule.ends_itself
+                if method.rule.pool and (expires or rpc.identity.digest):
+                    return await self._guard.while_valid(rpc, handling)
+                return await handling
         except Refusal as refusal:
             forget_frames(refusal)
             raise self._guard.as_told(refusal, rpc, method.name) from None
@@ -86,14 +84,3 @@ def _parse(method: Method, data: bytes) -> Message:
             f"the request is not a {method.request_type.__name__}, or a string in it is not UTF-8"
         )
         raise Refusal(v1.ERROR_REASON_INVALID_FIELD, text) from None
-
-
-async def _until(expiry: float, handling: Awaitable[Message | None], rpc: Rpc) -> Message | None:
-    """Cuts off a call that stays open, when its token expires."""
-    try:
-        async with asyncio.timeout(expiry - time.time()) as rpc.cutoff:
-            return await handling
-    except TimeoutError:
-        if rpc.token_expired:
-            raise expired_token() from None
-        raise

@@ -10,7 +10,7 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import AsyncIterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -82,6 +82,9 @@ class Workspaces:
             for name, section in self._sections.items()
             if (url := _url_of(name, section, environ))
         }
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        self._secrets.learn(secrets)
 
     def holds(self, session_id: str, snapshot: Snapshot = _NO_SNAPSHOT) -> bool:
         """Whether this server has the session's files, and they are no older than the snapshot."""

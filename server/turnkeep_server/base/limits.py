@@ -165,3 +165,5 @@ STORED_AGENTS = 1_000  # Of an owner.
 AGENT_VERSIONS = 10_000  # Of an agent.
 AGENT_DESCRIPTION_BYTES = 2 * KIB
 STORED_AGENTS_REACHED = 64  # By one config, through its subagents and theirs.
+
+SECRET_FILE_BYTES = 64 * KIB

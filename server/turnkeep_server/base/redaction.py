@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, unquote
+from weakref import WeakSet
 
 from turnkeep_server.base.text import mended
 
@@ -41,16 +42,24 @@ class Redactor:
     def __init__(
         self, secrets: Iterable[str], *, marker: str = "[hidden]", shortest: int = _SHORTEST_SECRET
     ) -> None:
-        self._given, self._shortest = list(secrets), shortest
+        self._given: set[str] = set()
+        self._marker, self._shortest = marker, shortest
+        self._derived = WeakSet[Redactor]()
+        self.learn(secrets)
+
+    def learn(self, secrets: Iterable[str]) -> None:
+        """From now on it hides these too, and so does each that `plus` has made of it."""
+        self._given = self._given.union(secrets)
         spellings = {
             spelling
             for secret in self._given
-            if len(secret) >= shortest
+            if len(secret) >= self._shortest
             for spelling in (secret, repr(secret)[1:-1], quote(secret, safe="", errors="replace"))
         }
         self._secrets = sorted(spellings, key=len, reverse=True)
         self._escaped = [_dump(secret)[1:-1] for secret in self._secrets]
-        self._marker = marker
+        for each in self._derived:
+            each.learn(self._given)
 
     def __call__(self, text: str) -> str:
         """Hides the secrets, and the password of any URL."""
@@ -58,7 +67,9 @@ class Redactor:
 
     def plus(self, secrets: Iterable[str]) -> "Redactor":
         """One that also hides these, such as a user's credentials while they are in use."""
-        return Redactor([*self._given, *secrets], marker=self._marker, shortest=self._shortest)
+        wider = Redactor([*self._given, *secrets], marker=self._marker, shortest=self._shortest)
+        self._derived.add(wider)
+        return wider
 
     def text(self, text: str) -> str:
         return mended(self._replaced(text))

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 
 from turnkeep_server.base.errors import SetupError
@@ -86,7 +87,7 @@ def _describe_serve(parser: ArgumentParser) -> None:
     parser.description = (
         "Starts the server. Each flag is also a variable, such as TURNKEEP_LISTEN. A flag beats a "
         "variable, which beats the file. SIGTERM or Ctrl-C drains the server, and a second one "
-        "stops it at once."
+        "stops it at once. SIGHUP reloads the file."
     )
     flag = parser.add_argument
     flag("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:50051; port 0 picks one")
@@ -105,14 +106,17 @@ def _describe_serve(parser: ArgumentParser) -> None:
 
 
 def _serve(flags: Namespace) -> None:
-    config = load_config(os.environ, flags.config, **{n: getattr(flags, n) for n in OVERRIDES})
+    load = partial(
+        load_config, os.environ, flags.config, **{n: getattr(flags, n) for n in OVERRIDES}
+    )
+    config = load()
     level = flags.log_level or os.environ.get("TURNKEEP_LOG_LEVEL", "").strip().lower() or "info"
     if level not in LOG_LEVELS:
         raise SetupError(f"TURNKEEP_LOG_LEVEL: must be one of {', '.join(LOG_LEVELS)}")
     configure_logging(level)
     from turnkeep_server.cli.serve import serve
 
-    serve(config)
+    serve(config, load)
 
 
 def _describe_run(parser: ArgumentParser) -> None:

@@ -1,31 +1,33 @@
-"""`turnkeep serve`: runs the server until a signal drains it."""
+"""`turnkeep serve`: runs the server until a signal drains it, and reloads it on SIGHUP."""
 
 import asyncio
 import contextlib
 import gc
 import os
 import signal
+from collections.abc import Callable
 
 import structlog
 import uvloop
 
 from turnkeep_server.api.grpc.event_loop import EventLoop
-from turnkeep_server.app import serving
+from turnkeep_server.app import Parts, serving
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.config.descriptors import within_descriptor_limit
 from turnkeep_server.config.schema import Config
 
 
-def serve(config: Config) -> None:
+def serve(config: Config, load: Callable[[], Config]) -> None:
     with contextlib.suppress(asyncio.CancelledError):
-        uvloop.run(_serve(config), loop_factory=EventLoop)
+        uvloop.run(_serve(config, load), loop_factory=EventLoop)
     structlog.get_logger().info("stopped")
 
 
-async def _serve(config: Config) -> None:
+async def _serve(config: Config, load: Callable[[], Config]) -> None:
     log = structlog.get_logger()
     task = asyncio.current_task()
     assert task is not None
-    drain = asyncio.Event()
+    drain, reload = asyncio.Event(), asyncio.Event()
     ready = False
 
     def on_signal() -> None:
@@ -36,9 +38,11 @@ async def _serve(config: Config) -> None:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, on_signal)
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reload.set)
     async with serving(within_descriptor_limit(config), os.environ) as server:
         ready = True
         _calm_the_collector()
+        server.parts.background.spawn(_reload_when_asked(reload, server.parts, load))
         if server.http_address:
             scheme = "https" if config.server.tls else "http"
             log.info("serving HTTP", url=f"{scheme}://{server.http_address}")
@@ -47,6 +51,23 @@ async def _serve(config: Config) -> None:
             log.info("serving health", address=server.health_address)
         await drain.wait()
         log.info("draining")
+
+
+async def _reload_when_asked(
+    asked: asyncio.Event, parts: Parts, load: Callable[[], Config]
+) -> None:
+    """A signal that comes during start-up or a reload is answered afterwards."""
+    log = structlog.get_logger()
+    while await asked.wait():
+        asked.clear()
+        try:
+            await parts.reload(within_descriptor_limit(load()), os.environ)
+        except SetupError as error:
+            log.error("not reloaded", why=str(error))
+        except Exception:
+            log.exception("not reloaded", why="a fault in the server")
+        else:
+            log.info("reloaded")
 
 
 def _calm_the_collector() -> None:

@@ -73,6 +73,8 @@ def _check_auth(auth: AuthConfig) -> None:
         if token.name in names:
             raise BadValue(f"{place}.name", f"two tokens are named {quoted(token.name)}")
         names.add(token.name)
+        if bool(token.token_env) == bool(token.token_file):
+            raise BadValue(place, "needs token_env or token_file, and not both")
         if not token.scopes:
             raise BadValue(f"{place}.scopes", "is empty, so the token could do nothing")
     if auth.jwt is not None:

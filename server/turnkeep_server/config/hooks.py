@@ -47,3 +47,6 @@ def check_hooks(config: Config) -> None:
     for name, provider in config.providers.items():
         if provider.api_key_from and provider.api_key_env:
             raise BadValue(f"providers.{name}", "set api_key_env or api_key_from, not both")
+        if provider.api_key_file and (provider.api_key_env or provider.api_key_from):
+            problem = "api_key_file goes with neither api_key_env nor api_key_from"
+            raise BadValue(f"providers.{name}", problem)

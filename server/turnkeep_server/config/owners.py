@@ -18,6 +18,17 @@ _DEFAULTS = LimitsConfig(
 _WITH_AUTH = replace(_DEFAULTS, max_running_turns=256, max_open_streams=10_000)
 
 
+class OwnersLimits:
+    def __init__(self, config: Config) -> None:
+        self.anyones = limits_of(config, None)
+        self._own = {owner: limits_of(config, owner) for owner in config.owners}
+        running = ((owner, each.max_running_turns) for owner, each in self._own.items())
+        self.max_running = {owner: most for owner, most in running if most}
+
+    def of(self, owner: str) -> LimitsConfig:
+        return self._own.get(owner, self.anyones)
+
+
 def limits_of(config: Config, owner: str | None) -> LimitsConfig:
     """None stands for any owner that has no section of its own."""
     layers = [_DEFAULTS if config.auth is None else _WITH_AUTH, config.limits]

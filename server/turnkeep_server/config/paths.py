@@ -30,7 +30,7 @@ _SQLITE = "sqlite:///"
 def anchor_paths(config: Config, written: dict[str, Any], file: Path) -> Config:
     """`written` is the file's table. The default store and data folder stay relative."""
     folder = file.parent
-    config = _anchor_sandboxes(config, file)
+    config = _anchor_secret_files(_anchor_sandboxes(config, file), folder)
     if "url" in written.get("store", {}):
         config = replace(config, store=_anchor_store(config.store, folder))
     if "data_dir" in written.get("server", {}):
@@ -51,6 +51,24 @@ def _anchor_store(store: StoreConfig, folder: Path) -> StoreConfig:
         return store
     location = _anchor("store.url", store.url.removeprefix(_SQLITE), folder)
     return replace(store, url=f"{_SQLITE}{location}")
+
+
+def _anchor_secret_files(config: Config, folder: Path) -> Config:
+    def anchored(key: str, written: str | None) -> str | None:
+        return written and str(_anchor(key, written, folder))
+
+    providers = {
+        name: replace(
+            each, api_key_file=anchored(f"providers.{name}.api_key_file", each.api_key_file)
+        )
+        for name, each in config.providers.items()
+    }
+    tokens = tuple(
+        replace(each, token_file=anchored(f"auth.tokens[{index}].token_file", each.token_file))
+        for index, each in enumerate(config.auth.tokens if config.auth else ())
+    )
+    auth = config.auth and replace(config.auth, tokens=tokens)
+    return replace(config, providers=providers, auth=auth)
 
 
 def _anchor_tls(config: Config, folder: Path) -> Config:

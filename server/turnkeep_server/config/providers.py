@@ -38,6 +38,7 @@ class ProviderConfig(Section, frozen=True):
     project: str | None = None
     base_url: str | None = None
     api_key_env: str | None = None
+    api_key_file: str | None = None
     api_key_from: str | None = None  # "module:function", which gives each user's own.
     folder: str = "."  # Where that module is looked for, besides the installed packages.
     headers: dict[str, str] = {}

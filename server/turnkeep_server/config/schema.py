@@ -43,9 +43,10 @@ class StoreConfig(Section, frozen=True):
 
 class TokenConfig(Section, frozen=True):
     name: str
-    token_env: str
     owner: str
     scopes: tuple[Scope, ...]
+    token_env: str | None = None
+    token_file: str | None = None  # Unlike a variable, it can change while the server runs.
 
 
 class JwtConfig(Section, frozen=True):

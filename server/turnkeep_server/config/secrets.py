@@ -1,10 +1,14 @@
-"""Finds the secrets in the server's environment, so that they can be hidden."""
+"""Finds the secrets in the server's environment and files, so that they can be hidden."""
 
 import re
 from collections.abc import Container, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
+from turnkeep_server.base import limits
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.base.redaction import Redactor, url_passwords
 from turnkeep_server.config.schema import Config
 
@@ -14,8 +18,37 @@ _SECRET_NAME = (
 
 
 def redactor_for(config: Config, environ: Mapping[str, str]) -> Redactor:
-    """Hides variables that the configuration names or that look secret, and URLs' passwords."""
-    return Redactor(secrets_in(environ, set(_named_variables(config))))
+    return Redactor(secrets_of(config, environ))
+
+
+def secrets_of(config: Config, environ: Mapping[str, str]) -> set[str]:
+    """Variables and files that it names, variables that look secret, and URLs' passwords."""
+    secrets = secrets_in(environ, set(_named_variables(config)))
+    for path in secret_files(config):
+        with suppress(SetupError):  # Whatever needs the secret says so.
+            secrets.add(read_secret(path, ""))
+    return secrets
+
+
+def secret_files(config: Config) -> list[str]:
+    tokens = (each.token_file for each in (config.auth.tokens if config.auth else ()))
+    keys = (each.api_key_file for each in config.providers.values())
+    return [path for path in (*tokens, *keys) if path]
+
+
+def read_secret(path: str, key: str) -> str:
+    """An error leaves out the path, which may be the secret itself, pasted in the wrong place."""
+    try:
+        if not (file := Path(path)).is_file():  # A pipe would hold up the server.
+            raise SetupError(f"{key}: there is no such file")
+        if file.stat().st_size > limits.SECRET_FILE_BYTES:
+            raise SetupError(f"{key}: the file has over {limits.SECRET_FILE_BYTES:,} bytes")
+        secret = file.read_text("utf-8-sig", errors="replace").strip()
+    except OSError as error:
+        raise SetupError(f"{key}: cannot read the file: {error.strerror}") from None
+    if not secret:
+        raise SetupError(f"{key}: the file is empty")
+    return secret
 
 
 def secrets_in(environ: Mapping[str, str], named: Container[str] = ()) -> set[str]:

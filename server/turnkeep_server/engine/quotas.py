@@ -5,15 +5,15 @@ way, so one server is exact, but calls that reach several at the same instant ca
 """
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from weakref import WeakValueDictionary
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.limits import SECOND
-from turnkeep_server.config.owners import limits_of
-from turnkeep_server.config.schema import Config, LimitsConfig
+from turnkeep_server.config.owners import OwnersLimits
+from turnkeep_server.config.schema import LimitsConfig
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.rules.tallies import QUEUED
 from turnkeep_server.store.rows import ClaimRules, low_priority_share
@@ -49,10 +49,9 @@ class _Commits:
 
 
 class Quotas:
-    def __init__(self, store: Store, config: Config) -> None:
+    def __init__(self, store: Store, limits: Callable[[], OwnersLimits]) -> None:
         self._store = store
-        self._anyones = limits_of(config, None)
-        self._by_owner = {owner: limits_of(config, owner) for owner in config.owners}
+        self._limits = limits
         self._starting = WeakValueDictionary[str, _Commits]()
         self._queueing = WeakValueDictionary[str, _Commits]()
         self._all_starting = _Commits()
@@ -60,13 +59,12 @@ class Quotas:
         self._claiming = 0  # The most that the claim under way can take.
 
     def limits(self, owner: str) -> LimitsConfig:
-        return self._by_owner.get(owner, self._anyones)
+        return self._limits().of(owner)
 
     def claim_rules(self, home: str, lease_seconds: float) -> ClaimRules:
-        by_owner = {owner: each.max_running_turns for owner, each in self._by_owner.items()}
         return ClaimRules(
-            max_running=self._anyones.max_running_turns,
-            max_running_by_owner={owner: most for owner, most in by_owner.items() if most},
+            max_running=self._limits().anyones.max_running_turns,
+            max_running_by_owner=self._limits().max_running,
             home=home,
             patience=round(LEASES_TO_WAIT_FOR_HOME * lease_seconds * SECOND),
             movable_patience=round(SECONDS_BEFORE_MOVING * SECOND),

@@ -43,7 +43,7 @@ class Scheduler:
         quotas: Quotas,
         engine: Engine,
         alarm: Alarm,
-        rules: ClaimRules,
+        rules: Callable[[], ClaimRules],
         expect_schedule: Callable[[int | None], None],
         expect_erasure: Callable[[int | None], None],
     ) -> None:
@@ -138,7 +138,7 @@ class Scheduler:
             self._quotas.claim(
                 limit,
                 suspects=suspects,
-                rules=self._rules,
+                rules=self._rules(),
                 low_limit=self._leases.low_priority_room,
             )
         )

@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 import msgspec
@@ -49,9 +49,13 @@ class Blocked(Exception):
 
 @dataclass(frozen=True)
 class Guards:
-    agents: Agents
+    _agents: Callable[[], Agents]
     hooks: Mapping[str, Hook]  # By section.
     telemetry: Telemetry | None
+
+    @property
+    def agents(self) -> Agents:
+        return self._agents()
 
 
 @dataclass

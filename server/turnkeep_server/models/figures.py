@@ -15,9 +15,11 @@ _MAKERS = ("anthropic", "openai", "google", "x-ai", "deepseek", "mistral")
 
 
 class Figures:
-    def __init__(self, sections: Mapping[str, ProviderConfig]) -> None:
+    def __init__(
+        self, sections: Mapping[str, ProviderConfig], lists: PriceLists | None = None
+    ) -> None:
         self._sections = sections
-        self.lists = PriceLists()
+        self.lists = lists or PriceLists()
 
     async def context_window(self, name: str) -> int | None:
         prefix, _, model = name.partition(":")

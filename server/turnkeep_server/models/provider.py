@@ -11,7 +11,7 @@ from yarl import URL
 from turnkeep_server.base.errors import SetupError, quoted
 from turnkeep_server.base.redaction import Redactor
 from turnkeep_server.config.providers import ProviderConfig
-from turnkeep_server.config.secrets import secrets_in
+from turnkeep_server.config.secrets import read_secret, secrets_in
 from turnkeep_server.models.addresses import base_url_of, first_set, proxy_for, region_of
 from turnkeep_server.models.clouds.identity import Identity, Request, is_installed
 from turnkeep_server.models.hosts import FORMAT_HOSTS, HOSTS, Host, Route
@@ -108,7 +108,8 @@ def load_provider(name: str, config: ProviderConfig, environ: Mapping[str, str])
     usual = environ if (is_built_in or config.base_url is None) and not config.api_key_from else {}
     key_variable, key, token = _key(host, config, environ, usual, section)
     # An organisation's header goes with the usual key, and may not suit a section's own.
-    usual_headers = _usual_headers(host, usual if is_built_in or not config.api_key_env else {})
+    has_own_key = config.api_key_env or config.api_key_file
+    usual_headers = _usual_headers(host, usual if is_built_in or not has_own_key else {})
     own_headers = _own_headers(config, environ, section)
     added = ({"authorization": f"Bearer {token}"} if token else {}) | usual_headers | own_headers
 
@@ -155,6 +156,9 @@ def _key(
     """The variable that counts, then the key, and the bearer token that stands in for one."""
     if config.api_key_from:
         return f"what {section}.api_key_from returns", "", ""
+    if config.api_key_file:
+        source = f"{section}.api_key_file"
+        return source, _header_value(read_secret(config.api_key_file, source), source), ""
     if variable := config.api_key_env:
         return variable, _required(environ, variable, f"{section}.api_key_env"), ""
     variable, value = first_set([*host.key_variables, host.token_variable], usual)

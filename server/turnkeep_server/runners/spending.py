@@ -6,6 +6,7 @@ under the limit. Otherwise it waits for those calls, and fails only once the mon
 
 import asyncio
 import contextlib
+import sys
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -48,7 +49,7 @@ class Spending:
         self,
         store: Store,
         limits_of: Callable[[str], LimitsConfig],
-        models: Models,
+        models: Callable[[], Models],
         backends: Backends,
     ) -> None:
         self._store = store
@@ -77,13 +78,14 @@ class Spending:
             await self._left(owner)
 
     async def model_price(self, name: str) -> Price:
-        if (price := await self._models.figures.price(name)) is None:
+        figures = self._models().for_turn(name, start_time=0).figures  # Even if it was removed.
+        if (price := await figures.price(name)) is None:
             raise _unpriced(f"{quoted(name)} has no price")
         return price
 
     async def cli_price(self, backend: str, model: str) -> Price:
         """That of any provider's model of this name or, for a CLI that reports costs, a guess."""
-        if price := await self._models.figures.price_by_name(model):
+        if price := await self._models().figures.price_by_name(model):
             return price
         if self._backends.get(backend).reports_cost:
             return CLI_PRICE
@@ -91,7 +93,7 @@ class Spending:
 
     async def price_of_cli_model(self, config: v1.AgentConfig) -> Price | None:
         """None if there is none, or if the CLI says itself what its work costs."""
-        price = await self._models.figures.price_by_name(config.model)
+        price = await self._models().figures.price_by_name(config.model)
         return price if price and not self._backends.get(config.backend).reports_cost else None
 
     async def reserve_for_cli(self, job: Job, session: SessionState) -> None:
@@ -145,7 +147,9 @@ class Spending:
 
     async def _left(self, owner: str) -> int:
         """What the owner has not yet spent today. Refuses if that is nothing."""
-        dollars, now = self._limits_of(owner).usd_per_day or 0, self._store.now()
+        dollars, now = self._limits_of(owner).usd_per_day, self._store.now()
+        if dollars is None:  # A reload has lifted the limit since this call began.
+            return sys.maxsize
         left = round(dollars * 1e6) - await self._store.tally(spend.spent_tally(now // DAY), owner)
         if left <= 0:
             text = (

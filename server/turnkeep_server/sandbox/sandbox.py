@@ -6,7 +6,7 @@ import os
 import shutil
 import socket
 import tempfile
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -77,6 +77,11 @@ class Sandbox:
         self._path = environ.get("PATH", os.defpath)
         self._status: Status | None = None
         self._probing = asyncio.Lock()
+        self._also_hidden: set[str] = set()
+
+    def hide(self, paths: Iterable[str]) -> None:
+        """From the programs that start from now on."""
+        self._also_hidden.update(paths)
 
     async def status(self) -> Status:
         """The first call tries the mechanisms."""
@@ -128,7 +133,7 @@ class Sandbox:
             confinement = Confinement(
                 limits.max_memory_mib * MIB, limits.max_processes, limits.max_file_mib * MIB
             )
-            view = view_of(grants, private_paths(self._config))
+            view = view_of(grants, [*private_paths(self._config), *self._also_hidden])
             if kind == "landlock":
                 rules = landlock.rules(view, landlock.version())
                 confinement = replace(confinement, landlock=rules)

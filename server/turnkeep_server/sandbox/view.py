@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from turnkeep_server.config.schema import Config
+from turnkeep_server.config.secrets import secret_files
 from turnkeep_server.sandbox.grants import Grants
 
 _PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store")
@@ -66,6 +67,7 @@ def view_of(grants: Grants, private: Iterable[str]) -> View:
 def private_paths(config: Config) -> Iterator[str]:
     """What stays hidden though a folder above it is shown. Only a grant that names it shows it."""
     yield from (*_NOT_PROGRAMS, ".env", config.server.data_dir, *config.sandbox.hide)
+    yield from secret_files(config)
     if tls := config.server.tls:
         yield tls.key
     if (url := config.store.url.strip()).startswith("sqlite:///"):

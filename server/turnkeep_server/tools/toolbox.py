@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import importlib
 import traceback
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
@@ -73,6 +73,9 @@ class Toolbox:
                     self._servers[name] = McpServer(name, config, http, redact)
             for server in self._servers.values():
                 server.start()
+
+    def hide(self, secrets: Iterable[str]) -> None:
+        self._redact.learn(secrets)
 
     def key_functions(self) -> dict[str, Callable[[ToolContext], Awaitable[object]]]:
         """By provider, what its `api_key_from` names."""

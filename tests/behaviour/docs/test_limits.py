@@ -202,6 +202,7 @@ FIGURES = {
     "Agents of an end user's token": [limits.USER_TOKEN_AGENTS],
     "Open streams": [owners._WITH_AUTH.max_open_streams],
     "Calls a second to each urgent RPC": [pacing.URGENT_PER_SECOND],
+    "A `token_file` or `api_key_file`": [limits.SECRET_FILE_BYTES],
     "An owner's or static token's name": [access.NAME_CHARACTERS],
     "A JWT's `nbf` or `iat` in the future": [jwts.EARLY_SECONDS],
     "The issuer's keys are fetched": [jwks.REFRESH_SECONDS],

@@ -1,16 +1,17 @@
 """What every call passes on its way in: its token, its scope, and its owner's limits."""
 
 import asyncio
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from turnkeep import v1
 from turnkeep_server.api.access.allowance import Allowances
 from turnkeep_server.api.access.chat.minting import UserTokens
 from turnkeep_server.api.access.disclosure import Disclosure
-from turnkeep_server.api.access.identity import ANYONE, Identity
+from turnkeep_server.api.access.identity import ANYONE, Identity, bad_token, expired_token
 from turnkeep_server.api.access.lanes import Lane, Lines, Share, for_users
 from turnkeep_server.api.access.pacing import Pacing
 from turnkeep_server.api.access.rpc import Rpc
@@ -21,6 +22,8 @@ from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.owner import current_owner
 from turnkeep_server.config.schema import LimitsConfig
 
+T = TypeVar("T")
+
 REFLECTION_STREAMS = 8  # Each is always ready to receive a request of any size.
 _KINDS_OF_CALL = 4  # Streams, blob reads, other calls, and those whose answers are on their way.
 
@@ -28,9 +31,9 @@ _KINDS_OF_CALL = 4  # Streams, blob reads, other calls, and those whose answers 
 class Guard:
     def __init__(
         self,
-        tokens: Tokens | None,
+        tokens: Callable[[], Tokens | None],
         user_tokens: UserTokens,
-        allowances: Allowances,
+        allowances: Callable[[], Allowances],
         limits_of: Callable[[str], LimitsConfig],
     ) -> None:
         self._tokens = tokens
@@ -40,6 +43,7 @@ class Guard:
         self._pacing = Pacing()
         self._disclosure = Disclosure()
         self._lines: Lines = {}
+        self._open: dict[asyncio.Timeout, Identity] = {}  # Calls that can be cut off.
         self._users_turns = WeakValueDictionary[tuple[str, Lane], asyncio.Lock]()
         self._unanswered: dict[asyncio.Task[Any], ExitStack] = {}
 
@@ -61,7 +65,7 @@ class Guard:
         if limits.requests_per_second:
             self._pacing.count_call(owner, limits.requests_per_second, urgent_rpc)
         current_owner.set(owner)
-        return Rpc(call, share, identity, owner, self._allowances.of(owner))
+        return Rpc(call, share, identity, owner, self._allowances().of(owner))
 
     def _count_until_answered(self, user: str, most_of_a_kind: int) -> None:
         """A transport's task lasts until its answer is sent, which its caller can put off."""
@@ -88,6 +92,35 @@ class Guard:
         with self._pacing.stream(_user_key(rpc.identity), rule.pool or "calls", most), for_owner:
             yield
 
+    def check_not_withdrawn(self, identity: Identity) -> None:
+        if self._is_withdrawn(identity):
+            raise bad_token("the operator has withdrawn or changed it; turns go on")
+
+    async def while_valid(self, rpc: Rpc, handling: Awaitable[T]) -> T:
+        """Cuts off a call that stays open, when its token expires or is withdrawn."""
+        expiry = rpc.identity.expiry
+        rpc.cutoff = cutoff = asyncio.timeout(expiry and expiry - time.time())
+        try:
+            async with cutoff:
+                self._open[cutoff] = rpc.identity
+                return await handling
+        except TimeoutError:
+            if not rpc.token_expired:
+                raise
+            self.check_not_withdrawn(rpc.identity)
+            raise expired_token() from None
+        finally:
+            del self._open[cutoff]
+
+    def cut_off_withdrawn(self) -> None:
+        for cutoff, identity in self._open.items():
+            if self._is_withdrawn(identity) and not cutoff.expired():
+                cutoff.reschedule(0)
+
+    def _is_withdrawn(self, identity: Identity) -> bool:
+        tokens = self._tokens()
+        return bool(tokens and identity.digest and not tokens.still_grants(identity))
+
     def reflecting(self, identity: Identity) -> AbstractContextManager[None]:
         if identity.user is not None:
             text = "reflection is not open to the scope chat"
@@ -95,9 +128,9 @@ class Guard:
         return self._pacing.stream(identity.owner, "reflection streams", REFLECTION_STREAMS)
 
     async def identify(self, metadata: Callable[[], Metadata | None]) -> Identity:
-        if self._tokens is None:
+        if (tokens := self._tokens()) is None:
             return ANYONE
-        return await self._tokens.identify(metadata(), self._user_tokens)
+        return await tokens.identify(metadata(), self._user_tokens)
 
     def as_told(self, refusal: Refusal, rpc: Rpc | None, method: str) -> Refusal:
         """`rpc` is None for a caller who was not let in. A status never shows `detail` itself."""

@@ -26,6 +26,7 @@ class Identity:
     scopes: frozenset[Scope | Literal["chat"]]
     expiry: float | None = None  # Unix time.
     user: EndUser | None = None  # With the scope `chat`, which goes with no other.
+    digest: bytes = b""  # Of a static token, which a reload may withdraw.
 
 
 def as_user(owner: str, user: EndUser, expiry: float) -> Identity:

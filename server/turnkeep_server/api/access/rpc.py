@@ -19,7 +19,7 @@ class Rpc:
     identity: Identity = ANYONE
     owner: str = ANYONE.owner  # The identity's, unless an admin is acting on another's session.
     allowance: Allowance | None = None  # None with auth off.
-    cutoff: asyncio.Timeout | None = None  # Cancels the call when its token expires.
+    cutoff: asyncio.Timeout | None = None  # Cancels the call when its token stops being valid.
 
     @property
     def token_expired(self) -> bool:

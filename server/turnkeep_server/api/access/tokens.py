@@ -1,5 +1,6 @@
 """Finds who a call's bearer token stands for."""
 
+import copy
 import hashlib
 import re
 from collections.abc import Mapping
@@ -12,7 +13,8 @@ from turnkeep_server.api.access.chat.minting import UserTokens
 from turnkeep_server.api.access.identity import Identity, bad_token, scopes_from
 from turnkeep_server.api.call import Metadata
 from turnkeep_server.base.errors import Refusal, SetupError
-from turnkeep_server.config.schema import AuthConfig
+from turnkeep_server.config.schema import AuthConfig, TokenConfig
+from turnkeep_server.config.secrets import read_secret
 
 if TYPE_CHECKING:
     from turnkeep_server.api.access.jwts import Jwts
@@ -24,26 +26,23 @@ _GUESSABLE_CHARACTERS = 16
 
 class Tokens:
     def __init__(self, config: AuthConfig, environ: Mapping[str, str]) -> None:
-        # Only digests are compared, so the time taken says nothing of how near a guess came.
-        self._static: dict[bytes, Identity] = {}
-        for index, entry in enumerate(config.tokens):
-            place = f"auth.tokens[{index}].token_env: the variable {entry.token_env}"
-            secret = environ.get(entry.token_env, "").strip()
-            if not secret:
-                raise SetupError(f"{place} is not set")
-            if not re.fullmatch("[!-~]+", secret):
-                raise SetupError(f"{place} must hold only ASCII, with no spaces")
-            if other := self._static.get(_digest(secret)):
-                raise SetupError(f"{place} holds the same secret as the token {other.principal}")
-            if len(secret) < _GUESSABLE_CHARACTERS:
-                log.warning("a token is short enough to guess", name=entry.name)
-            identity = Identity(entry.owner, entry.name, scopes_from(entry.scopes))
-            self._static[_digest(secret)] = identity
+        self._static = _static_tokens(config, environ)
         self._jwts: Jwts | None = None
         if config.jwt is not None:
             from turnkeep_server.api.access import jwts
 
             self._jwts = jwts.Jwts(config.jwt)
+
+    def reloaded(self, config: AuthConfig, environ: Mapping[str, str]) -> "Tokens":
+        """One with other static tokens. It shares this one's issuer, so close only one of them."""
+        new = copy.copy(self)
+        new._static = _static_tokens(config, environ)
+        return new
+
+    def still_grants(self, identity: Identity) -> bool:
+        """Whether a static token has all that it had when it was identified."""
+        now = self._static.get(identity.digest)
+        return now is not None and now.owner == identity.owner and now.scopes >= identity.scopes
 
     async def start(self) -> None:
         if self._jwts is not None:
@@ -69,6 +68,31 @@ class Tokens:
         if self._jwts is None or words[1].count(".") != 2:
             raise bad_token("this server does not know it")
         return await self._jwts.identify(words[1], digest)
+
+
+def _static_tokens(config: AuthConfig, environ: Mapping[str, str]) -> dict[bytes, Identity]:
+    """Only digests are compared, so the time taken says nothing of how near a guess came."""
+    static: dict[bytes, Identity] = {}
+    for index, entry in enumerate(config.tokens):
+        place, secret = _secret_of(entry, environ, f"auth.tokens[{index}]")
+        if not secret:
+            raise SetupError(f"{place} is not set")
+        if not re.fullmatch("[!-~]+", secret):
+            raise SetupError(f"{place} must hold only ASCII, with no spaces")
+        if other := static.get(digest := _digest(secret)):
+            raise SetupError(f"{place} holds the same secret as the token {other.principal}")
+        if len(secret) < _GUESSABLE_CHARACTERS:
+            log.warning("a token is short enough to guess", name=entry.name)
+        static[digest] = Identity(entry.owner, entry.name, scopes_from(entry.scopes), digest=digest)
+    return static
+
+
+def _secret_of(entry: TokenConfig, environ: Mapping[str, str], key: str) -> tuple[str, str]:
+    """Where it is, in words, and the secret."""
+    if entry.token_file:
+        return f"{key}.token_file: the file", read_secret(entry.token_file, f"{key}.token_file")
+    secret = environ.get(entry.token_env or "", "").strip()
+    return f"{key}.token_env: the variable {entry.token_env}", secret
 
 
 def _digest(token: str) -> bytes:

@@ -108,7 +108,7 @@ async def _check_usable(
     if rpc.allowance is not None:
         rpc.allowance.check(config, agents)
     naming = v1.AgentConfig(agent_id=agent_id, require_approval=config.require_approval)
-    await services.checker.using(agents).check(naming)
+    await services.checker().using(agents).check(naming)
 
 
 async def _check_room(table: AgentTable, owner: str, agent_id: str) -> None:

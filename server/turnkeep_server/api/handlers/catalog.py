@@ -64,7 +64,7 @@ def _agents_for(services: Services, rpc: Rpc) -> dict[str, NamedAgent]:
 async def _refusal(services: Services, config: v1.AgentConfig) -> Refusal | None:
     """What a turn would be refused with."""
     try:
-        await services.checker.check(config)
+        await services.checker().check(config)
     except Refusal as refusal:
         return refusal
     return None

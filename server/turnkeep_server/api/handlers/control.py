@@ -162,7 +162,7 @@ async def _check_edit(services: Services, request: v1.ConfirmToolCallRequest, rp
     call = await services.sessions.queries.open_call(
         rpc.owner, request.session_id, request.tool_call_id
     )
-    schema = await services.checker.schema_for_edit(*call) if call else ""
+    schema = await services.checker().schema_for_edit(*call) if call else ""
     problem = await mismatch(ANY_OBJECT, request.arguments_json) or await mismatch(
         schema, request.arguments_json
     )

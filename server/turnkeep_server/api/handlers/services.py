@@ -1,5 +1,6 @@
 """What the handlers work with."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from turnkeep_server.api.access.chat.minting import UserTokens
@@ -19,7 +20,7 @@ class Services:
     sessions: Sessions
     agents: StoredAgents
     backends: Backends
-    checker: ConfigChecker
+    checker: Callable[[], ConfigChecker]
     delivery: Delivery
     schedules: Schedules
     user_tokens: UserTokens

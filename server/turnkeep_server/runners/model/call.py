@@ -1,5 +1,6 @@
 """Makes a turn's model call, compacting its prompt if need be, and records how it came out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -39,7 +40,7 @@ OVERFLOW_RETRIES = 3
 
 @dataclass(frozen=True)
 class ModelRunner:
-    _models: Models
+    _models: Callable[[], Models]
     _toolsets: Toolsets
     _agents: StoredAgents
     _spending: Spending
@@ -90,7 +91,7 @@ class ModelRunner:
         folded = job.live.folded(item.session_id)
         config = folded.state.config
         model = self._model_for(job, folded.state, guards)
-        window = await self._models.figures.context_window(config.model)
+        window = await self._models().figures.context_window(config.model)
         context = context_of(folded.state, folded.state.active)
         audience = Audience(context)
         # A subagent inherits its caller's gates, which need not match any tool of its own.
@@ -191,9 +192,13 @@ class ModelRunner:
     def _model_for(self, job: Job, session: SessionState, guards: ReplyGuards | None) -> Model:
         config = session.config
         names = [config.model, *config.fallback_models]
+        started = session.active
+        catalogs = {
+            n: self._models().for_turn(n, started.start_time if started else 0) for n in names
+        }
         for name in names:
-            self._models.check(name)
-        models = [self._models.get(name) for name in names]
+            catalogs[name].check(name)
+        models = [catalogs[name].get(name) for name in names]
         if (to := self._telemetry) is not None:
             models = [
                 ObservedModel(*each, session, to, guards)

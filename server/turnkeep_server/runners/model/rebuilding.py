@@ -1,6 +1,7 @@
 """Rebuilds the request behind a reply, by folding the log as far as that reply."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -40,7 +41,12 @@ _SHORTENED = f"its longest texts are shortened, to fit {limits.PAGE_BYTES // lim
 
 class ModelRequests:
     def __init__(
-        self, store: Store, engine: Engine, models: Models, toolsets: Toolsets, memory: Memory
+        self,
+        store: Store,
+        engine: Engine,
+        models: Callable[[], Models],
+        toolsets: Toolsets,
+        memory: Memory,
     ) -> None:
         self._store, self._engine, self._memory = store, engine, memory
         self._models, self._toolsets = models, toolsets
@@ -84,7 +90,7 @@ class ModelRequests:
             options = prompt.options_json if model == session.config.model else ""
             prompt = replace(prompt, web_search=offer.web_search, options_json=options)
             try:
-                rebuilt = await self._models.rebuilt(
+                rebuilt = await self._models().rebuilt(
                     model, with_instructions(prompt, session.active), record.sent
                 )
             except ModelError as error:

@@ -1,7 +1,7 @@
 """Keeps an end user's call to their own sessions, and passes its answers through the views."""
 
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +27,7 @@ _NEVER_EXISTED = "ses_0"
 @dataclass(frozen=True)
 class ChatBoundary:
     _queries: Queries
-    _agents: Agents
+    _agents: Callable[[], Agents]
 
     async def confine(self, request: Any, rpc: Rpc, user: EndUser) -> None:
         """Refuses the request, or changes it and the call so that any handler may be given them."""
@@ -43,10 +43,10 @@ class ChatBoundary:
     async def shown(self, handling: Awaitable[Message | None], user: EndUser) -> Message | None:
         match response := await handling:
             case v1.ListSessionsResponse(sessions=sessions, next_page_token=token):
-                usable = [each for each in sessions if user.may_use(each.config, self._agents)]
+                usable = [each for each in sessions if user.may_use(each.config, self._agents())]
                 response = v1.ListSessionsResponse(sessions=usable, next_page_token=token)
             case v1.ListAgentsResponse(agents=agents):
-                listed = user.agents(self._agents)
+                listed = user.agents(self._agents())
                 response = v1.ListAgentsResponse(agents=[a for a in agents if a.agent_id in listed])
         return None if response is None else RESPONSES[type(response)](response)
 
@@ -59,7 +59,7 @@ class ChatBoundary:
         if not (found := by_id or (key and await self._queries.id_for_key(owner, key))):
             return None
         config = await self._queries.config_if_users(owner, user.id, found)
-        if config is not None and user.may_use(config, self._agents):
+        if config is not None and user.may_use(config, self._agents()):
             return found
         if not by_id:
             raise session_not_found()
