@@ -70,7 +70,7 @@ const (
 	ErrorReason_ERROR_REASON_SCHEDULE_NOT_FOUND ErrorReason = 26
 	// NOT_FOUND: the caller has stored no such agent, or no such version of it.
 	ErrorReason_ERROR_REASON_AGENT_NOT_FOUND ErrorReason = 27
-	// The session has no model's reply with that `message_id`.
+	// NOT_FOUND: the session has no model's reply with that `message_id`.
 	ErrorReason_ERROR_REASON_MESSAGE_NOT_FOUND ErrorReason = 29
 	// FAILED_PRECONDITION: the session is stopped.
 	ErrorReason_ERROR_REASON_SESSION_STOPPED ErrorReason = 30

@@ -66,7 +66,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_AGENT_NOT_FOUND: _ErrorReason.ValueType  # 27
     """NOT_FOUND: the caller has stored no such agent, or no such version of it."""
     ERROR_REASON_MESSAGE_NOT_FOUND: _ErrorReason.ValueType  # 29
-    """The session has no model's reply with that `message_id`."""
+    """NOT_FOUND: the session has no model's reply with that `message_id`."""
     ERROR_REASON_SESSION_STOPPED: _ErrorReason.ValueType  # 30
     """FAILED_PRECONDITION: the session is stopped."""
     ERROR_REASON_NO_ACTIVE_TURN: _ErrorReason.ValueType  # 31
@@ -266,7 +266,7 @@ ERROR_REASON_SCHEDULE_NOT_FOUND: ErrorReason.ValueType  # 26
 ERROR_REASON_AGENT_NOT_FOUND: ErrorReason.ValueType  # 27
 """NOT_FOUND: the caller has stored no such agent, or no such version of it."""
 ERROR_REASON_MESSAGE_NOT_FOUND: ErrorReason.ValueType  # 29
-"""The session has no model's reply with that `message_id`."""
+"""NOT_FOUND: the session has no model's reply with that `message_id`."""
 ERROR_REASON_SESSION_STOPPED: ErrorReason.ValueType  # 30
 """FAILED_PRECONDITION: the session is stopped."""
 ERROR_REASON_NO_ACTIVE_TURN: ErrorReason.ValueType  # 31

@@ -204,7 +204,7 @@ export enum ErrorReason {
   AGENT_NOT_FOUND = 27,
 
   /**
-   * The session has no model's reply with that `message_id`.
+   * NOT_FOUND: the session has no model's reply with that `message_id`.
    *
    * @generated from enum value: ERROR_REASON_MESSAGE_NOT_FOUND = 29;
    */
