@@ -8,7 +8,9 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from turnkeep import v1
-from turnkeep_server.api.http.gateway import Enough, Gateway
+from turnkeep_server.api.call import Enough
+from turnkeep_server.api.http.gateway import Gateway
+from turnkeep_server.api.http.reads import status, whole
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.limits import PAGE_SIZE
 from turnkeep_server.core.log.lifecycle import NEEDS_CALLER
@@ -48,13 +50,6 @@ async def follow(
     return following.result
 
 
-async def standing(gateway: Gateway, session_id: str, turn_id: str) -> v1.AgentResult:
-    """Where the turn stands now, with its messages."""
-    request = v1.WaitRequest(session_id=session_id, turn_id=turn_id, immediate=True)
-    result: v1.AgentResult = (await gateway.call(request)).result
-    return result
-
-
 def watch_from(result: v1.AgentResult, *, deltas: bool) -> v1.WatchRequest:
     """For `follow`, to go on from a result whose turn has not ended."""
     return v1.WatchRequest(
@@ -63,19 +58,6 @@ def watch_from(result: v1.AgentResult, *, deltas: bool) -> v1.WatchRequest:
         follow=True,
         skip_deltas=not deltas,
     )
-
-
-async def whole(gateway: Gateway, session_id: str, shown: str, blob_id: str) -> str:
-    """A field's text, of which an event may show only a preview."""
-    if not blob_id:
-        return shown
-    pieces: list[bytes] = []
-
-    async def keep(response: v1.ReadBlobResponse) -> None:
-        pieces.append(response.data)
-
-    await gateway.call(v1.ReadBlobRequest(session_id=session_id, blob_id=blob_id), keep)
-    return b"".join(pieces).decode()
 
 
 class _Following:
@@ -148,7 +130,7 @@ class _Following:
     async def if_waiting(self, session_id: str, cursor: int) -> v1.AgentResult | None:
         """The log may be being replayed, so only the session can say whether it waits now."""
         self._look_again_at = 0
-        session = (await self._gateway.call(v1.StatusRequest(session_id=session_id))).session
+        session = await status(self._gateway, session_id)
         self._looked_through = session.last_sequence
         if session.state not in NEEDS_CALLER or not self._needs_caller(session):
             return None

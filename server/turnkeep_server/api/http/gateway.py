@@ -13,8 +13,7 @@ from turnkeep_server.api.access.identity import Identity
 from turnkeep_server.api.access.lanes import Lane
 from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.api.access.rules import Rule
-from turnkeep_server.api.call import Enough as Enough
-from turnkeep_server.api.call import Metadata
+from turnkeep_server.api.call import Enough, Metadata
 from turnkeep_server.api.http.exchange import Exchange
 from turnkeep_server.api.invoke import Invoker
 from turnkeep_server.api.methods import Method

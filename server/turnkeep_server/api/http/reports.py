@@ -1,8 +1,8 @@
 """A turn in words, for the protocols whose caller is another agent."""
 
 from turnkeep import v1
-from turnkeep_server.api.http.following import whole
 from turnkeep_server.api.http.gateway import Gateway
+from turnkeep_server.api.http.reads import whole
 
 
 def activity(event: v1.Event) -> str:

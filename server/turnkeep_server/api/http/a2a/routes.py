@@ -12,10 +12,11 @@ from turnkeep_server.api.http.a2a.requests import AboutTask, Content, Sending
 from turnkeep_server.api.http.a2a.tasks import Task, needs_input
 from turnkeep_server.api.http.a2a.updates import Updates
 from turnkeep_server.api.http.exchange import Exchange
-from turnkeep_server.api.http.following import follow, standing, watch_from
+from turnkeep_server.api.http.following import follow, watch_from
 from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.http.jsonrpc import Fault, Message, Responder
 from turnkeep_server.api.http.naming import config_for, session_named
+from turnkeep_server.api.http.reads import standing, status
 from turnkeep_server.base.errors import Refusal, invalid, quoted
 from turnkeep_server.sessions.request_ids import fingerprint
 
@@ -172,7 +173,7 @@ class _Operations:
             raise missing
         try:
             result = await standing(self._gateway, session_id, turn_id)
-            session = (await self._gateway.call(v1.StatusRequest(session_id=session_id))).session
+            session = await status(self._gateway, session_id)
         except Refusal as refusal:
             raise (missing if refusal.reason in _NOT_FOUND else refusal) from None
         task = Task(self._gateway, session_id, turn_id, session.session_key or session_id)

@@ -6,9 +6,9 @@ import msgspec
 
 from turnkeep import v1
 from turnkeep_server.api.http import reports
-from turnkeep_server.api.http.following import whole
 from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.http.jsonrpc import Json
+from turnkeep_server.api.http.reads import whole
 from turnkeep_server.core.log.lifecycle import NEEDS_CALLER
 
 _STATES = {

@@ -3,9 +3,9 @@
 from turnkeep import v1
 from turnkeep_server.api.http import reports
 from turnkeep_server.api.http.a2a.tasks import Task, answer_artifact
-from turnkeep_server.api.http.following import whole
 from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.http.jsonrpc import Json, Responder
+from turnkeep_server.api.http.reads import whole
 
 
 class Updates:

@@ -14,9 +14,10 @@ from turnkeep_server.api.http.chats.narration import (
     Opened,
 )
 from turnkeep_server.api.http.chats.posts import Message, Post
-from turnkeep_server.api.http.following import follow, whole
+from turnkeep_server.api.http.following import follow
 from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.http.naming import session_named
+from turnkeep_server.api.http.reads import named_session, whole
 from turnkeep_server.base.errors import Refusal, invalid
 from turnkeep_server.sessions.request_ids import fingerprint
 
@@ -46,13 +47,7 @@ class Chat:
         identity = await self._gateway.identity()
         self._may_approve = "approve" in identity.scopes
         self._is_end_user = identity.user is not None
-        try:
-            self.session = (
-                await self._gateway.call(v1.StatusRequest(**session_named(self._key)))
-            ).session
-        except Refusal as refusal:
-            if refusal.reason != v1.ERROR_REASON_SESSION_NOT_FOUND:
-                raise
+        self.session = await named_session(self._gateway, self._key) or self.session
         self._cursor = self.session.last_sequence
         return self
 

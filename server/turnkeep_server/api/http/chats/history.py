@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 
 from turnkeep import v1
 from turnkeep_server.api.http.chats.narration import Happening, Narrator, Opened
-from turnkeep_server.api.http.following import whole
 from turnkeep_server.api.http.gateway import Gateway
+from turnkeep_server.api.http.reads import whole
 from turnkeep_server.base.limits import MIB
 
 # Of events, and as much again of texts that are blobs. The page posts it all back each time.

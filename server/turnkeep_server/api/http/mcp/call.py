@@ -7,11 +7,12 @@ import msgspec
 
 from turnkeep import v1
 from turnkeep_server.api.http import reports
-from turnkeep_server.api.http.following import follow, standing, watch_from
+from turnkeep_server.api.http.following import follow, watch_from
 from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.http.jsonrpc import INVALID_REQUEST, Fault, Json, Responder
 from turnkeep_server.api.http.mcp import forms, tools
 from turnkeep_server.api.http.mcp.revisions import Client, new_key
+from turnkeep_server.api.http.reads import standing
 from turnkeep_server.base.errors import Refusal
 
 RETRY_SECONDS = 3  # The SDKs try twice, which must outlast a restart.

@@ -3,9 +3,9 @@
 import msgspec
 
 from turnkeep import v1
-from turnkeep_server.api.http.following import whole
 from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.http.jsonrpc import Json
+from turnkeep_server.api.http.reads import whole
 from turnkeep_server.api.http.reports import questions_of
 from turnkeep_server.base.errors import Refusal, invalid, quoted
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from turnkeep import v1
 from turnkeep_server.api.http.exchange import Exchange
 from turnkeep_server.api.http.gateway import Gateway
-from turnkeep_server.api.http.openai import ids, logs
+from turnkeep_server.api.http.openai import ids
 from turnkeep_server.api.http.openai.asks import Ask
 from turnkeep_server.api.http.openai.errors import KEY_HEADER, Failure
+from turnkeep_server.api.http.reads import named_session
 from turnkeep_server.base.errors import invalid, quoted
 from turnkeep_server.core.log.tool_names import ASK_USER
 
@@ -30,7 +31,7 @@ async def retry_needs_key(exchange: Exchange, gateway: Gateway, ask: Ask) -> boo
     if (await gateway.identity()).user:
         return True  # Its agent's tools are hidden.
     named = ids.parse(ask.previous_id).session_id if ask.previous_id else ask.conversation
-    if named and (session := await logs.named_session(gateway, named)):
+    if named and (session := await named_session(gateway, named)):
         config = session.config
         if config.tools or config.backend or any(tool.queue for tool in config.client_tools):
             return True

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from turnkeep import v1
-from turnkeep_server.api.http.following import whole
 from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.http.openai import logs
 from turnkeep_server.api.http.openai.asks import Ask
+from turnkeep_server.api.http.reads import stored_events, whole
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.limits import CANDIDATE_SESSIONS
 from turnkeep_server.base.slices import in_slices
@@ -143,7 +143,7 @@ class History:
         ask, wanted, answered = self._ask, self._said, self._ask.answered
         said: list[_Said] = []
         place, instructions, has_own_call = None, "", False
-        async with aclosing(logs.stored_events(self._gateway, session.session_id)) as log:
+        async with aclosing(stored_events(self._gateway, session.session_id)) as log:
             async for event in log:
                 await self._note(said, event)
                 if said and wanted and not wanted[0].matches(said[0]) and len(said) > 1:
@@ -151,11 +151,11 @@ class History:
                 call = event.tool_requested.call
                 if event.HasField("user_message") and event.user_message.text != GO_ON:
                     instructions = event.user_message.instructions
-                has_own_call |= bool(call.id) and not logs.is_question(call)
+                has_own_call |= bool(call.id) and not call.question
                 if answered:  # The id of a call is proof enough.
                     if (call.id or event.approval_requested.call.id) in answered:
                         place = Place(session, event.turn_id, event.sequence)
-                elif logs.is_question(call) or event.HasField("turn_finished"):
+                elif call.question or event.HasField("turn_finished"):
                     # Two people may say the same, and differ only in their system prompts.
                     is_same_person = has_own_call or instructions == ask.instructions
                     if (is_same_person and self._is_all_of(said)) or (
@@ -189,8 +189,8 @@ class History:
                 _add(said, v1.ROLE_ASSISTANT, await whole(*where, reply.text, reply.text_blob_id))
                 if reply.partial and reply.text.strip():
                     said[-1].is_cut = True
-            case "tool_requested" if logs.is_question(call := event.tool_requested.call):
-                _add(said, v1.ROLE_ASSISTANT, await logs.question_of(*where, call))
+            case "tool_requested" if (call := event.tool_requested.call).question:
+                _add(said, v1.ROLE_ASSISTANT, call.question)
             case "tool_requested":
                 said.append(_Said(v1.ROLE_TOOL, call_id=event.tool_requested.call.id))
 

@@ -7,11 +7,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from turnkeep import v1
-from turnkeep_server.api.http.following import whole
-from turnkeep_server.api.http.gateway import Enough, Gateway
+from turnkeep_server.api.call import Enough
+from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.http.openai import ids, logs
 from turnkeep_server.api.http.openai.ids import ResponseId
 from turnkeep_server.api.http.openai.output import Output
+from turnkeep_server.api.http.reads import stored_events, whole
 
 _WAITING = (v1.AGENT_STATE_WAITING_TOOL, v1.AGENT_STATE_WAITING_APPROVAL)
 _CUT_SHORT = {
@@ -64,7 +65,7 @@ class Reading:
         """Takes in what is stored of that response."""
         self.id, start = response_id, response_id.opening
         self._shows_approvals &= start > 0
-        log = logs.stored_events(self._gateway, response_id.session_id, max(0, start - 1))
+        log = stored_events(self._gateway, response_id.session_id, max(0, start - 1))
         async with aclosing(log):
             async for event in log:
                 is_first = event.turn_id == self.id.turn_id and not event.HasField("turn_finished")
@@ -185,8 +186,8 @@ class Reading:
             self.output.discard_draft(f"msg_{next(iter(self.approvals))}")
         where = self._gateway, self.id.session_id
         for call in self.calls.values():
-            if logs.is_question(call):
-                self.output.say(f"msg_{call.id}", await logs.question_of(*where, call))
+            if call.question:
+                self.output.say(f"msg_{call.id}", call.question)
             else:
                 self.output.call(call, await logs.arguments_of(*where, call))
         for call in self.approvals.values():

@@ -14,6 +14,7 @@ from turnkeep_server.api.http.openai.errors import Failure
 from turnkeep_server.api.http.openai.output import Json
 from turnkeep_server.api.http.openai.reading import Reading
 from turnkeep_server.api.http.openai.sending import Sending
+from turnkeep_server.api.http.reads import status
 from turnkeep_server.api.http.sse import EventStream
 from turnkeep_server.base.errors import Refusal, forget_frames, invalid
 
@@ -98,7 +99,7 @@ async def delete(exchange: Exchange, gateway: Gateway, text: str) -> None:
 async def _find(gateway: Gateway, text: str) -> tuple[ids.ResponseId, v1.Session]:
     await gateway.identity()
     response_id = ids.parse(text)
-    session = await logs.status(gateway, response_id.session_id)
+    session = await status(gateway, response_id.session_id)
     if response_id.opening > session.last_sequence:
         raise ids.not_found()
     return response_id, session

@@ -5,8 +5,9 @@ from contextlib import suppress
 from typing import Any
 
 from turnkeep import v1
+from turnkeep_server.api.call import Enough
 from turnkeep_server.api.http.exchange import Exchange
-from turnkeep_server.api.http.gateway import Enough, Gateway
+from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.http.naming import session_named
 from turnkeep_server.api.http.openai import checks, configs, ids, logs
 from turnkeep_server.api.http.openai.asks import Ask
@@ -20,6 +21,7 @@ from turnkeep_server.api.http.openai.histories import (
 )
 from turnkeep_server.api.http.openai.ids import ResponseId
 from turnkeep_server.api.http.openai.reading import Reading
+from turnkeep_server.api.http.reads import named_session, status
 from turnkeep_server.base.errors import Refusal, forget_frames, invalid, quoted
 
 _BELONGS_IN_A_FORK = (
@@ -94,9 +96,9 @@ class Sending:
         if not previous.has_ended:
             text = "that response has not ended; wait for it, or cancel it"
             raise Failure(409, "response_in_progress", text, "previous_response_id")
-        questions = [call.id for call in previous.calls.values() if logs.is_question(call)]
+        questions = [call.id for call in previous.calls.values() if call.question]
         place = Place(
-            await logs.status(self._gateway, previous.id.session_id),
+            await status(self._gateway, previous.id.session_id),
             previous.id.turn_id,
             previous.handed_over_at,
             questions[0] if questions else "",
@@ -123,14 +125,14 @@ class Sending:
         ask = self._ask
         if ask.config.agent_id == "default":  # A session that exists keeps its agent.
             ask.config.ClearField("agent_id")
-        session = await logs.named_session(self._gateway, ask.conversation)
+        session = await named_session(self._gateway, ask.conversation)
         if session is None and not ask.answered:
             named = session_named(ask.conversation)
             await self._run(None, ask.config, merge_config=True, labels=ask.body.metadata, **named)
             return
         session = session or v1.Session()
         pending = [call for call in session.pending_tool_calls if not call.background]
-        questions = [call.id for call in pending if logs.is_question(call)]
+        questions = [call.id for call in pending if call.question]
         if not (ask.answered or questions):
             await self._follow_turn(session, "")
             return
@@ -258,14 +260,10 @@ class Sending:
         await self._reading.replay(opened)
 
     async def _has_new_instructions(self, place: Place) -> bool:
-        session, given = place.session, self._ask.instructions
+        session_id, given = place.session.session_id, self._ask.instructions
         if not (given and place.is_unfinished):
             return False
-        last = ""
-        async for event in logs.stored_events(self._gateway, session.session_id):
-            if event.turn_id == place.turn_id:
-                last = event.user_message.instructions or last
-        return given != last
+        return given != await logs.instructions_of(self._gateway, session_id, place.turn_id)
 
     def _turn(self, **fields: Any) -> v1.RunStreamRequest:
         ask = self._ask
