@@ -62,7 +62,13 @@ class Streams:
             is_active = session.active is not None and session.active.id == turn.turn_id
             return bool(span.last) or (is_active and waits_only_for_answers(session, tree.session))
 
-        return self._stream(live, session_id, cursor, send, deltas, is_over)
+        def blocked_at() -> int:
+            """The last event of the turn ahead, if that one needs its caller."""
+            session = folded.state
+            ahead = session.active if session.state in lifecycle.NEEDS_CALLER else None
+            return ahead.last_sequence if ahead and ahead.id != turn.turn_id else 0
+
+        return self._stream(live, session_id, cursor, send, deltas, is_over, blocked_at)
 
     async def watch(
         self, owner: str, session_id: str, send: Send, *, after: int, follow: bool, deltas: bool
@@ -100,8 +106,9 @@ class Streams:
         send: Send,
         deltas: bool,
         is_over: Callable[[], bool],
+        blocked_at: Callable[[], int] = lambda: 0,
     ) -> None:
-        tree, last_sent = live.tree, time.monotonic()
+        tree, last_sent, told_of = live.tree, time.monotonic(), 0
 
         def send_and_note(event: v1.Event) -> Awaitable[None]:
             nonlocal last_sent
@@ -116,9 +123,12 @@ class Streams:
                 await cursor.send_available(send_and_note)
                 if is_over():
                     return
-                if time.monotonic() - last_sent < HEARTBEAT_SECONDS:
+                # A blocked turn has no event of its own, on which its reader could look for why.
+                is_news = blocked_at() > told_of
+                if not is_news and time.monotonic() - last_sent < HEARTBEAT_SECONDS:
                     await self._trees.next_change(live, tree)
                 else:
+                    told_of = blocked_at()
                     heartbeat = v1.Event(session_id=session_id, heartbeat=v1.Heartbeat())
                     set_time(heartbeat.time, self._store.now())
                     await send_and_note(heartbeat)

@@ -16,6 +16,7 @@ from tests.support import effects, tenants
 from tests.support.calls import tool
 from tests.support.plans import Follower, plan, use
 from tests.support.scripted import Drop, Fail, Gate, Say, Use
+from turnkeep_server.sessions import streams
 
 AGENTS = f"""{effects.TOOLS}
 [agents.clerk]
@@ -149,6 +150,24 @@ async def test_input_required_for_a_question_an_approval_and_a_tool(serve_http, 
     assert pending(behind) == {"blockedByTaskId": waits.id}
     result = {"toolCallId": pending(waits)["toolCalls"][0]["toolCallId"], "result": "3"}
     assert summary(await send(client, result, task_id=waits.id)) == ("COMPLETED", "3")
+
+
+async def test_a_queued_task_is_told_when_the_one_ahead_begins_to_wait(
+    serve_http, connect, model, monkeypatch
+):
+    monkeypatch.setattr(streams, "HEARTBEAT_SECONDS", 3600)
+    server = await serve_http(AGENTS)
+    model.script(Say(gate := Gate(), calls=[Use("refund", {"order": 7})]))
+    ahead = await send(await connect(server, streaming=False, polling=True), "refund")
+    client = await connect(server)
+    sent = client.send_message(saying("next", context_id=ahead.context_id))
+    queued = (await anext(sent)).task
+    subscribed = client.subscribe(types.SubscribeToTaskRequest(id=queued.id))
+    await anext(subscribed)
+    gate.open()
+    for stream in (sent, subscribed):
+        [last] = [each async for each in stream]
+        assert last.status_update.status.state == types.TaskState.TASK_STATE_INPUT_REQUIRED
 
 
 async def test_a_task_is_polled_cancelled_and_resubscribed_to(serve_http, connect, follower, model):

@@ -230,9 +230,7 @@ async def test_typescripts_client_resumes_after_a_kill(spawn, model):
     assert await turns(server.api) == ["COMPLETED"]
 
 
-async def test_a_quiet_call_has_progress_and_a_blocked_one_returns(
-    serve_http, follower, monkeypatch
-):
+async def test_a_quiet_call_has_progress(serve_http, follower, monkeypatch):
     monkeypatch.setattr(streams, "HEARTBEAT_SECONDS", 0.03)
     server, numbers = await serve_http(AGENTS), []
 
@@ -244,6 +242,13 @@ async def test_a_quiet_call_has_progress_and_a_blocked_one_returns(
     async with connected(server, "auto") as client:
         assert (await told(client, "hold a", progress=progress))["output"] == "held a"
         assert numbers == sorted(set(numbers))
+
+
+async def test_a_blocked_call_returns_without_waiting_for_a_timer(
+    serve_http, follower, monkeypatch
+):
+    monkeypatch.setattr(streams, "HEARTBEAT_SECONDS", 3600)
+    async with connected(await serve_http(AGENTS), "auto") as client:
         await told(client, REFUND, session_key="k")
         behind = await told(client, "next", session_key="k")
         assert (behind["state"], behind["is_error"]) == ("queued", True)

@@ -31,7 +31,6 @@ async def follow(
 
     Before each `assistant_message` come all of its deltas, even if it was stored long ago. The
     result of a turn that has ended is that of `turn_finished`, which has no lists of messages.
-    A turn that is queued behind one that waits is found to be blocked only at the next heartbeat.
     It follows on through a wait that `needs_caller` says is for somebody else.
     """
     following = _Following(gateway, listener, turn_id, needs_caller, deltas=not request.skip_deltas)
@@ -86,21 +85,23 @@ class _Following:
         event = response.event
         self.place = event.session_id, response.cursor
         self._turn_id = self._turn_id or event.turn_id
-        kind = event.WhichOneof("kind")
-        if event.turn_id != self._turn_id and kind != "heartbeat":
-            return
-        if kind == "delta":
-            delta = event.delta
-            self._sent[delta.message_id, delta.channel] += len(delta.text.encode())
-        elif kind == "assistant_message" and self._deltas:
-            await self._send_missing_deltas(event)
-        await self._listener(event)
-        if kind == "turn_finished":
+        is_own = event.turn_id == self._turn_id
+        if is_own or event.HasField("heartbeat"):
+            await self._pass_on(event)
+        if is_own and event.HasField("turn_finished"):
             self.result = event.turn_finished.result
-        elif self._may_wait(event, response.cursor):
+        elif self._may_wait(event, response.cursor):  # So may a turn that is ahead of this one.
             self.result = await self.if_waiting(event.session_id, response.cursor)
         if self.result is not None:
             raise Enough
+
+    async def _pass_on(self, event: v1.Event) -> None:
+        if event.HasField("delta"):
+            delta = event.delta
+            self._sent[delta.message_id, delta.channel] += len(delta.text.encode())
+        elif event.HasField("assistant_message") and self._deltas:
+            await self._send_missing_deltas(event)
+        await self._listener(event)
 
     def _may_wait(self, event: v1.Event, cursor: int) -> bool:
         if self._look_again_at:
