@@ -22,6 +22,7 @@ from turnkeep import v1
 
 async def say(sdk, messages, model="default", **fields):
     """Streams a reply, and adds it to the messages as a front end would."""
+    fields = {"user": "ana"} | fields
     async with sdk.chat.completions.stream(model=model, messages=messages, **fields) as stream:
         completion = await stream.get_final_completion()
     messages.append(completion.choices[0].message)
@@ -59,13 +60,42 @@ async def test_two_people_who_say_the_same_never_share_a_session(sdk, differs):
     assert session_of(second) == session_of(ana)
 
 
-async def test_a_history_that_is_rewritten_each_time_keeps_one_copy(web, sdk, model):
-    kept = []
-    for number in range(6):
-        await say(sdk, [*kept, user(f"Sources: none. Question {number}")])
+async def test_with_no_user_nobody_gets_or_answers_anothers_session(serve_http, connect, model):
+    server = await serve_http(SHOP)
+    sdk, nobody = connect(server), {"model": "shop", "user": openai.omit}
+    model.script(Say(calls=[Use("refund", {"order": 7})]), Say("Done."))
+    first = asyncio.create_task(say(sdk, same := [user("Refund me.")], **nobody))
+    await model.received(1)
+    await approve(server.api, (await sessions(server))[0].session_id)
+    anas = await server.api.status(session_of(await first))
+
+    await say(sdk, [*same, user("Which order was it?")], **nobody)
+    assert heard(model) == ["Refund me.", "Done.", "Which order was it?"]
+    await sdk.responses.create(model="shop", input=[same[0], assistant("Done."), user("And?")])
+    assert heard(model) == ["Refund me.", "Done.", "And?"]
+    assert await server.api.status(anas.session_id) == anas
+
+    model.script(Say(calls=[Use("ask_user", {"question": "Which?"})]))
+    asked = await say(sdk, same := [user("Again.")], **nobody)
+    assert (await server.api.wait(session_of(asked))).state == v1.AGENT_STATE_INTERRUPTED
+    assert session_of(await say(sdk, [*same, user("Eight.")], **nobody)) != session_of(asked)
+    assert heard(model) == ["Again.", "Which?", "Eight."]
+
+
+async def test_a_rewritten_history_is_imported_and_deletes_nothing(web, sdk, model):
+    kept, made = [], set()
+    for number in range(4):
+        made.add(session_of(await say(sdk, [*kept, user(f"Sources: none. Question {number}")])))
         kept += [user(f"Question {number}"), assistant(f"Answer {number}")]
-    assert heard(model)[:2] == ["Question 0", "Answer 0"] and len(heard(model)) == 11
-    assert len(await sessions(web)) == 2  # The first message's, and the latest copy.
+    assert heard(model)[:2] == ["Question 0", "Answer 0"] and len(heard(model)) == 7
+    assert {each.session_id for each in await sessions(web)} == made and len(made) == 4
+
+    model.script(Say(calls=[Use("add")]))
+    tools = [{"type": "function", "function": ADD}]
+    await say(sdk, kept := [*kept, user("sum")], tools=tools, store=False)
+    kept.append({"role": "tool", "tool_call_id": kept[-1].tool_calls[0].id, "content": "3"})
+    await say(sdk, kept, tools=tools, store=False)
+    assert {each.session_id for each in await sessions(web)} == made
 
 
 async def test_tool_calls_go_on_in_their_turn_or_from_a_foreign_history(web, sdk, model):
@@ -76,7 +106,9 @@ async def test_tool_calls_go_on_in_their_turn_or_from_a_foreign_history(web, sdk
     (call,) = choice.message.tool_calls
     assert (choice.finish_reason, call.function.arguments) == ("tool_calls", '{"a": 1}')
     messages.append({"role": "tool", "tool_call_id": call.id, "content": "3"})
-    answer = await sdk.chat.completions.create(model="default", messages=messages, tools=tools)
+    answer = await sdk.chat.completions.create(
+        model="default", messages=messages, tools=tools, user="ana"
+    )
     assert (answer.choices[0].message.content, answer.choices[0].finish_reason) == (
         "Three.",
         "stop",
@@ -131,7 +163,9 @@ async def test_a_retry_before_any_text_goes_unnoticed_and_a_failure_does_not(sdk
 
 async def test_closing_the_stream_stops_the_turn(web, sdk, model):
     model.script(Say("So far", Gate()))
-    stream = await sdk.chat.completions.create(model="default", messages=[user("x")], stream=True)
+    stream = await sdk.chat.completions.create(
+        model="default", messages=[user("x")], stream=True, user="ana"
+    )
     chunk, _ = await anext(stream), await anext(stream)
     await stream.close()
     assert (await web.api.wait(session_of(chunk))).state == v1.AGENT_STATE_INTERRUPTED

@@ -256,7 +256,8 @@ async def test_approvals_and_questions_are_answered_in_the_next_request(serve_ht
 async def test_a_key_makes_every_kind_of_request_safe_to_repeat(web, sdk, model):
     async def twice(key, **fields):
         headers = {"Idempotency-Key": key}
-        first, second = [await sdk.responses.create(extra_headers=headers, **fields) for _ in "12"]
+        fields |= {"extra_headers": headers, "user": "ana"}
+        first, second = [await sdk.responses.create(**fields) for _ in "12"]
         assert (first.id, first.output) == (second.id, second.output)
         return first
 
@@ -321,6 +322,7 @@ async def test_an_unstored_response_leaves_nothing(web, sdk, model):
 async def test_what_cannot_be_honoured_is_refused_by_name(web, sdk):
     for fields, status, words in [
         ({"top_p": 0.5}, 400, "top_p"),
+        ({"metadata": {"openai.opening": "x"}}, 400, "metadata"),
         ({"conversation": "c", "store": False}, 400, "conversation"),
         ({"tools": [{"type": "file_search"}]}, 400, "file_search"),
         ({"input": [{"type": "item_reference", "id": "x"}]}, 400, r"input\[0\]"),

@@ -14,6 +14,7 @@ from turnkeep_server.base.errors import invalid
 # At a time-out the model is called again, and many callers never answer a call.
 FUNCTION_SECONDS = 30 * 86_400
 BETWEEN_TEXTS = "\n\n"
+OWN_LABELS = "openai."
 
 Tokens = Annotated[int, Meta(ge=1, lt=2**31)]
 # Fields that tune OpenAI's own servers, and change no answer.
@@ -32,7 +33,6 @@ class Ask:
     decisions: list[v1.ConfirmToolCallRequest] = field(default_factory=list)
     previous_id: str = ""
     conversation: str = ""  # A session's id or key.
-    keeps_copies: bool = True  # Of a history that had to be imported, once a longer one is.
 
     @property
     def user_id(self) -> str:
@@ -43,6 +43,22 @@ class Ask:
         return {each.tool_call_id for each in self.results} | {
             each.tool_call_id for each in self.decisions
         }
+
+    def is_found_by_words(self, is_end_user: bool) -> bool:
+        """Whether a history that answers no call may go on in a session that holds it."""
+        return bool(is_end_user or self.user_id) and self.body.store is not False
+
+    def to_import(self) -> list[v1.AgentMessage]:
+        said = [m for m in self.history if m.text.strip() or m.attachments or m.tool_calls]
+        return said + [
+            v1.AgentMessage(
+                role=v1.ROLE_TOOL,
+                tool_call_id=result.tool_call_id,
+                text=result.content,
+                attachments=result.attachments,
+            )
+            for result in self.results
+        ]
 
     def take(self, messages: list[v1.AgentMessage]) -> None:
         """Divides a conversation at its last reply."""
@@ -114,7 +130,10 @@ def read_body(text: str, kind: type[Body], only_as: Mapping[str, Sequence[object
         if name not in kind.__struct_fields__:
             raise invalid(name[:100], "this server cannot honour that; leave it out")
         given[name] = value
-    return msgspec.convert(given, kind)
+    body = msgspec.convert(given, kind)
+    if any(key.startswith(OWN_LABELS) for key in body.metadata):
+        raise invalid("metadata", f"keys that start with {OWN_LABELS} are the server's own")
+    return body
 
 
 def message_of(

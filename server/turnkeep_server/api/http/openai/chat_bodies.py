@@ -87,7 +87,7 @@ def read(text: str) -> Ask:
             message.tool_calls.add(id=call.id, name=called.name, arguments_json=called.arguments)
         (system if given.role in ("system", "developer") else messages).append(message)
     body.messages = []
-    ask = Ask(config, body, asks.instructions_of(system, "messages"), keeps_copies=bool(body.store))
+    ask = Ask(config, body, asks.instructions_of(system, "messages"))
     ask.take(messages)
     if not (ask.message or ask.results):
         raise invalid("messages", "must end with a user's message, or with the results of calls")

@@ -27,7 +27,7 @@ async def create(exchange: Exchange, gateway: Gateway) -> None:
     if body.stream:
         await _Chunks(exchange, reading, model).stream(sending, body.stream_options.include_usage)
         return
-    await sending.send(stops_if_left=True)
+    await sending.send(is_completion=True)
     items = reading.output.items
     texts = [item["content"][0]["text"] for item in items if item["type"] == "message"]
     message: Json = {"role": "assistant", "content": BETWEEN_TEXTS.join(texts), "refusal": None}
@@ -52,7 +52,7 @@ class _Chunks:
         reading = self._reading
         reading.listener = self._listen
         try:
-            await sending.send(stops_if_left=True)
+            await sending.send(is_completion=True)
             finish = _finish(reading)
         except Failure as failure:
             if not self._exchange.has_started:

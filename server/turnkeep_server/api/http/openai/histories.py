@@ -2,6 +2,9 @@
 
 Sessions are labelled with a digest of their first message, and the newest with that label are
 compared with the history. Only a history that none of them holds is imported.
+
+A session holds more than its history shows, such as its tools' results, and two people may say and
+hear the same. So the request must also show whose it is: by its user, or by the id of a call.
 """
 
 import hashlib
@@ -12,17 +15,15 @@ from typing import NamedTuple
 
 from turnkeep import v1
 from turnkeep_server.api.http.gateway import Gateway
-from turnkeep_server.api.http.openai import logs
 from turnkeep_server.api.http.openai.asks import Ask
 from turnkeep_server.api.http.reads import stored_events, whole
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.limits import CANDIDATE_SESSIONS
 from turnkeep_server.base.slices import in_slices
-from turnkeep_server.core.log.lifecycle import AT_REST, UNFINISHED
+from turnkeep_server.core.log.lifecycle import UNFINISHED
 
 OPENING_LABEL = "openai.opening"
 UNSTORED_LABEL = "openai.unstored"
-_COPY_LABEL = "openai.copy"
 # The message for a turn that has none from its user. It is no part of the caller's history.
 GO_ON = "(Go on.)"
 
@@ -112,13 +113,13 @@ class History:
         if not first and ask.message:
             _add_message(first, ask.message)
         labels = {OPENING_LABEL: _digest(ask, first)}
-        if self._said and not ask.keeps_copies:
-            labels[_COPY_LABEL] = _digest(ask, self._said)
         if ask.body.store is False:
             labels[UNSTORED_LABEL] = "true"
         return labels
 
     async def find(self) -> Place | None:
+        if not (self._ask.answered or self._ask.is_found_by_words(self._is_end_user)):
+            return None
         listing = v1.ListSessionsRequest(page_size=CANDIDATE_SESSIONS, user_id=self._ask.user_id)
         if not self._is_end_user:
             listing.labels[OPENING_LABEL] = self.labels()[OPENING_LABEL]
@@ -152,11 +153,11 @@ class History:
                 if event.HasField("user_message") and event.user_message.text != GO_ON:
                     instructions = event.user_message.instructions
                 has_own_call |= bool(call.id) and not call.question
-                if answered:  # The id of a call is proof enough.
+                if answered:  # The server makes each call's id, and nobody can guess one.
                     if (call.id or event.approval_requested.call.id) in answered:
                         place = Place(session, event.turn_id, event.sequence)
                 elif call.question or event.HasField("turn_finished"):
-                    # Two people may say the same, and differ only in their system prompts.
+                    # An app may give one `user` to all, and name each in the system prompt.
                     is_same_person = has_own_call or instructions == ask.instructions
                     if (is_same_person and self._is_all_of(said)) or (
                         self._is_end_user and (place or self._ends_like(said))
@@ -193,17 +194,3 @@ class History:
                 _add(said, v1.ROLE_ASSISTANT, call.question)
             case "tool_requested":
                 said.append(_Said(v1.ROLE_TOOL, call_id=event.tool_requested.call.id))
-
-    async def release_outgrown_copies(self) -> None:
-        """A front end that rewrites its history has it imported at every turn. One copy is kept."""
-        asked_at = [n for n, each in enumerate(self._said) if each.role == v1.ROLE_USER]
-        if self._ask.keeps_copies or len(asked_at) < 2:
-            return
-        listing = v1.ListSessionsRequest(
-            labels={_COPY_LABEL: _digest(self._ask, self._said[: asked_at[-1]])},
-            states=AT_REST - {v1.AGENT_STATE_IDLE},
-            page_size=CANDIDATE_SESSIONS,
-        )
-        for session in (await self._gateway.call(listing)).sessions:
-            if len(await logs.turn_ids(self._gateway, session)) == 1:
-                await self._gateway.call(v1.ReleaseSessionRequest(session_id=session.session_id))

@@ -10,6 +10,7 @@ from turnkeep_server.api.http.decoding import decoded
 from turnkeep_server.api.http.exchange import Exchange
 from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.http.openai import errors, ids, logs, response_bodies
+from turnkeep_server.api.http.openai.asks import OWN_LABELS
 from turnkeep_server.api.http.openai.errors import Failure
 from turnkeep_server.api.http.openai.output import Json
 from turnkeep_server.api.http.openai.reading import Reading
@@ -160,7 +161,7 @@ def _settings(config: v1.AgentConfig, labels: Mapping[str, str], user_id: str) -
         "tool_choice": choice,
         "parallel_tool_calls": not any(tool.sequential for tool in config.client_tools),
         "text": {"format": output},
-        "metadata": {key: labels[key] for key in labels if not key.startswith("openai.")},
+        "metadata": {key: labels[key] for key in labels if not key.startswith(OWN_LABELS)},
         "safety_identifier": user_id or None,
         "store": True,
     }

@@ -42,9 +42,9 @@ class Sending:
         self._to_the_end = True
         self._is_temporary = False  # The session was made for a request with `store` false.
 
-    async def send(self, *, to_the_end: bool = True, stops_if_left: bool = False) -> None:
+    async def send(self, *, to_the_end: bool = True, is_completion: bool = False) -> None:
         """Without `to_the_end`, it returns once the response is open."""
-        self._to_the_end = to_the_end
+        self._to_the_end, stops_if_left = to_the_end, is_completion and not self._key
         self._is_end_user = (await self._gateway.identity()).user is not None
         try:
             if self._is_end_user:
@@ -65,7 +65,7 @@ class Sending:
         finally:
             if self._reading.is_open:
                 with suppress(Refusal):
-                    await self._clean_up(stops_if_left and not self._key)
+                    await self._clean_up(stops_if_left, is_completion)
 
     async def _failure_of(self, refusal: Refusal) -> Failure:
         """It asks for no retry that would be refused in turn, and so hide this cause."""
@@ -77,11 +77,14 @@ class Sending:
                 )
         return failure
 
-    async def _clean_up(self, stops: bool) -> None:
+    async def _clean_up(self, stops: bool, is_completion: bool) -> None:
         reading = self._reading
         session_id, turn_id = reading.id.session_id, reading.id.turn_id
         if reading.status == "completed" and reading.result is None:
-            return  # The turn waits for the caller's next request.
+            only_asks = is_completion and all(call.question for call in reading.calls.values())
+            if not only_asks or self._ask.is_found_by_words(self._is_end_user):
+                return  # The turn waits for the caller's next request.
+            stops = True  # The answer could not find this turn, and will start one of its own.
         if self._is_temporary:
             await self._gateway.call(v1.ReleaseSessionRequest(session_id=session_id))
         elif stops and reading.result is None:
@@ -152,11 +155,13 @@ class Sending:
             await self._run(None, ask.config, merge_config=True, labels=labels)
             return
         checks.all_answered(ask, (call.id for call in ask.history[-1].tool_calls))
-        place = await history.find() if ask.answered or not is_unstored else None
+        place = await history.find()
         if place is None or (place.is_answered and not self._key):
             await self._import(history)
         elif place.waits_at:
-            if is_unstored and (self._is_end_user or UNSTORED_LABEL in place.session.labels):
+            # An end user's sessions have no labels, but one with a key was not made here.
+            is_unnamed = self._is_end_user and not place.session.session_key
+            if is_unstored and (is_unnamed or UNSTORED_LABEL in place.session.labels):
                 self._is_temporary = len(await logs.turn_ids(self._gateway, place.session)) == 1
             await self._go_on(place)
         else:
@@ -167,29 +172,16 @@ class Sending:
         if self._is_end_user or ask.decisions:
             text = "no session holds this history, and it cannot be imported; start a new chat"
             raise Failure(404, "conversation_not_found", text)
-        said = [
-            each for each in ask.history if each.text.strip() or each.attachments or each.tool_calls
-        ]
-        said += [
-            v1.AgentMessage(
-                role=v1.ROLE_TOOL,
-                tool_call_id=result.tool_call_id,
-                text=result.content,
-                attachments=result.attachments,
-            )
-            for result in ask.results
-        ]
         creating = v1.CreateSessionRequest(
             config=v1.AgentConfig(agent_id=ask.config.agent_id or None),
             labels={**ask.body.metadata, **history.labels()},
-            messages=said,
+            messages=ask.to_import(),
             user_id=ask.user_id,
             request_id=self._key and f"{self._key} import",
         )
         session = (await self._gateway.call(creating)).session
-        del creating, said
+        del creating
         self._is_temporary = ask.body.store is False
-        await history.release_outgrown_copies()
         await self._first_turn_in(session, self._run(session, ask.config, merge_config=True))
 
     async def _next_turn(self, place: Place) -> None:
