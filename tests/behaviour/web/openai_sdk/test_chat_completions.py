@@ -18,6 +18,8 @@ from tests.behaviour.web.openai_sdk.steps import (
 from tests.support import tenants
 from tests.support.scripted import Drop, Fail, Gate, Say, Use
 from turnkeep import v1
+from turnkeep_server.api.http.openai import errors
+from turnkeep_server.core.rules import consults
 
 
 async def say(sdk, messages, model="default", **fields):
@@ -80,6 +82,15 @@ async def test_with_no_user_nobody_gets_or_answers_anothers_session(serve_http, 
     assert (await server.api.wait(session_of(asked))).state == v1.AGENT_STATE_INTERRUPTED
     assert session_of(await say(sdk, [*same, user("Eight.")], **nobody)) != session_of(asked)
     assert heard(model) == ["Again.", "Which?", "Eight."]
+
+    model.script(Say(calls=[Use("ask_user", {"question": "Which?"})]))
+    unstored = await say(sdk, [user("Again.")], "shop", store=False)
+    assert session_of(unstored) not in [each.session_id for each in await sessions(server)]
+
+
+def test_a_clis_refusal_of_a_history_says_how_to_avoid_it():
+    refusal = consults.unsupported("cannot take over a conversation", "messages")
+    assert "set `user`" in errors.of_refusal(refusal).message
 
 
 async def test_a_rewritten_history_is_imported_and_deletes_nothing(web, sdk, model):

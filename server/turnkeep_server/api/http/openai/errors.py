@@ -56,10 +56,13 @@ def of_refusal(refusal: Refusal) -> Failure:
     param = _PARAMS.get(refusal.field) or refusal.field.removeprefix("config.").removeprefix(
         "client_"
     )
+    problem = refusal.problem
+    if refusal.reason == v1.ERROR_REASON_BACKEND_UNSUPPORTED and param == "messages":
+        problem += "; set `user` from the first request on, and leave the history as it was"
     return Failure(
         status,
         _code(refusal.reason),
-        f"{param}: {refusal.problem}" if param else refusal.problem,
+        f"{param}: {problem}" if param else problem,
         param,
         failures.headers_of(refusal),
         passes=status == 503 or is_brief,
