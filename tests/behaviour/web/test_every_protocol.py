@@ -12,8 +12,6 @@ from tests.behaviour.web import test_mcp as mcp
 from tests.behaviour.web.frames import RPC, framed, frames_in
 from tests.behaviour.web.openai_sdk.conftest import connect as connect
 from tests.behaviour.web.pages.conftest import Page
-from tests.behaviour.web.pages.conftest import project as project
-from tests.behaviour.web.pages.conftest import puppets as puppets
 from tests.support.calls import of_kind
 from tests.support.plans import Follower, ending, plan, use
 from turnkeep import v1
@@ -21,10 +19,12 @@ from turnkeep import v1
 
 @pytest.mark.parametrize("names", ["key", "id"])
 async def test_a_session_passes_through_every_protocol_and_a_kill(
-    spawn, model, http, puppets, connect, names
+    spawn, serve_http, model, http, puppets, connect, names
 ):
     model.respond = Follower()
-    server = await spawn(mcp.AGENTS, flags=["--http", "127.0.0.1:0"])
+    is_killed = names == "key"  # Once is enough, and a server in this process starts sooner.
+    flags = ["--http", "127.0.0.1:0"]
+    server = await (spawn(mcp.AGENTS, flags=flags) if is_killed else serve_http(mcp.AGENTS))
     first = await server.api.run("gRPC", session_key="trip", config={"agent_id": "clerk"})
     name = {"key": "trip", "id": first.session_id}[names]
     field = {f"session_{names}": name}
@@ -57,7 +57,8 @@ async def test_a_session_passes_through_every_protocol_and_a_kill(
     # A page starts a turn that needs an approval. It is given over MCP, to another process.
     await (await page_of("ai 6", "ai-sdk")).say(mcp.REFUND)
     assert ending(await server.api.status(first.session_id)) == "WAITING_APPROVAL"
-    await server.restart()
+    if is_killed:
+        await server.restart()
     async with mcp.connected(
         server, "auto", elicitation_callback=mcp.User({"allow": True})
     ) as tools:
