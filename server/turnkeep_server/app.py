@@ -87,6 +87,7 @@ from turnkeep_server.sessions.queries import Queries
 from turnkeep_server.sessions.queue_notices import QueueNotices
 from turnkeep_server.sessions.replaying import Replays
 from turnkeep_server.sessions.screening import Screening
+from turnkeep_server.sessions.search import Indexer
 from turnkeep_server.sessions.streams import Streams
 from turnkeep_server.sessions.turn_listing import TurnListing
 from turnkeep_server.sessions.turn_retries import TurnRetries
@@ -232,6 +233,7 @@ class Parts:
         self.files = LocalFolders(config, checker.backends, store, self.background)
         self.folders = SessionFolders(checker.backends, self.files)
         self.queue_notices = QueueNotices()
+        self.indexer = Indexer(store, self.background)
         self.observer = Observer(self._telemetry)
         self.mirror = store.cluster and DraftMirror(
             store.cluster, self.trees, self.leases, self.background
@@ -275,7 +277,7 @@ class Parts:
         store, trees, leases, home = self.store, self.trees, self.leases, self.files.home
         agents = self._checker.agents
         listeners = [self.alarm.committed, self.queue_notices.committed, self.observer.committed]
-        listeners.append(self.delivery.committed)
+        listeners += [self.delivery.committed, self.indexer.committed]
         to_send = partial(outgoing, self._config.webhooks)
         surroundings = Surroundings(store, leases, self.readiness, self.agents, home)
         self.creator = Creator(store, surroundings, self.background)
@@ -338,7 +340,7 @@ class Parts:
             creation,
             Replays(store, engine, creation, policy),
             Commands(store, engine, endings, self.releases, background, views, self.user_quotas),
-            Queries(store, engine, views, TurnListing(store, background)),
+            Queries(store, engine, views, TurnListing(store, background), self.indexer),
             Streams(store, trees, engine, self.mirror.follow if self.mirror else lambda _: None),
             WorkerQueues(store, trees, engine, background, self.queue_notices),
             screening,
@@ -371,6 +373,7 @@ class Parts:
             self.store.memories,
             self.erasures,
             ModelRequests(self.store, self.engine, self._models, checker.toolsets, self.memory),
+            self.store.usage,
         )
         observer = CallObserver(self._telemetry) if self._telemetry else None
         chat = ChatBoundary(self.sessions.queries, self.agents.of_file)
@@ -408,6 +411,7 @@ class Parts:
         self.delivery.webhooks.start(self.background)
         spawn(self._checker.models.figures.lists.load())
         spawn(self.creator.sweep())
+        spawn(self.indexer.run())
         spawn(self.user_quotas.sweep())
         self.sessions.queries.turns.start_indexing()
         if (kept := self._config.store.retention) is not None:

@@ -101,7 +101,7 @@ async def opened(stack):
 async def fill(stack, count, waiting=False):
     """Adds sessions while no server is running. Gives their turn, and the id of one of them."""
     recording = (await record(stack, waiting)).squashed()
-    return recording.turn, await _write_many(stack, count, recording.copy_into)
+    return recording.turn, await write_many(stack, count, recording.copy_into)
 
 
 async def fill_delayed(stack, count, turn=None, seconds=86_400):
@@ -111,7 +111,7 @@ async def fill_delayed(stack, count, turn=None, seconds=86_400):
         start_time = {"seconds": int(time.time()) + seconds}
         await api.Start(task=recording.turn.message, start_time=start_time)
         recording = Recording(recording.turn, recording.commits[:1])
-    await _write_many(stack, count, recording.copy_into)
+    await write_many(stack, count, recording.copy_into)
 
 
 async def add_schedules(stack, count, turn=None, seconds=86_400):
@@ -140,7 +140,7 @@ async def add_schedules(stack, count, turn=None, seconds=86_400):
             database.execute(copy)
 
 
-async def _write_many(stack, count, write_one):
+async def write_many(stack, count, write_one):
     """Gives what the first write gave."""
     remaining = iter(range(count - 1))
 

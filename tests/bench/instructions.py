@@ -1,4 +1,4 @@
-"""Counts the instructions that telemetry or the feed adds to a turn. It needs valgrind.
+"""Counts the instructions that a feature adds to a turn. It needs valgrind.
 
 Each turn is a new session on SQLite, streaming a reply of 200 tokens. All the server's threads are
 counted, until the collector has every span. It exits with 1 if a target is missed.
@@ -21,10 +21,10 @@ from tests.support.otlp import Collector
 from tests.support.servers import PYTHONPATH
 
 WARM_UP = 20
-IDLE_TARGET, TRACED_TARGET, FEED_TARGET = 0.02, 0.30, 0.05
+IDLE_TARGET, TRACED_TARGET, FEED_TARGET, SEARCH_TARGET = 0.02, 0.30, 0.05, 0.08
 
 
-async def per_turn(stack, name, module, turns, collector=None, **variables):
+async def per_turn(stack, name, module, turns, collector=None, searches=False, **variables):
     port, counts = free_port(), stack.folder / f"{name}.counts"
     command = ["valgrind", "--tool=callgrind", "--instr-atstart=no"]
     command += [f"--callgrind-out-file={counts}", sys.executable, "-m", module, "serve"]
@@ -39,6 +39,8 @@ async def per_turn(stack, name, module, turns, collector=None, **variables):
         for _ in range(count):
             turn = Turn()
             assert "".join([text async for text in client.send(turn)]) == turn.reply
+        while searches and (await client.api.ListSessions(query="absent")).incomplete:
+            pass
         if collector:
             await collector.wait_for("turnkeep.v1.AgentRuntimeService/RunStream", so_far + count)
 
@@ -87,6 +89,14 @@ async def feed(turns, folder):
     return report(turns, bare, [("with no reader", unread, unread / bare - 1, FEED_TARGET)])
 
 
+async def search(turns, folder):
+    """A search at the end has every turn indexed within the count."""
+    async with Stack(TARGETS["turnkeep"], folder / "log") as stack:
+        bare = await per_turn(stack, "bare", "tests.bench.unrecorded", turns)
+        full = await per_turn(stack, "full", "turnkeep_server.cli", turns, searches=True)
+    return report(turns, bare, [("usage and search", full, full / bare - 1, SEARCH_TARGET)])
+
+
 def report(turns, bare, rows):
     print(f"Instructions a turn, over {turns} turns")
     print(f"without the hook    {bare:12,.0f}")
@@ -99,8 +109,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=500)
     parser.add_argument("--feed", action="store_true", help="in place of telemetry")
+    parser.add_argument("--search", action="store_true", help="the usage ledger and the index")
     flags = parser.parse_args()
-    measure = feed if flags.feed else telemetry
+    measure = feed if flags.feed else search if flags.search else telemetry
     with tempfile.TemporaryDirectory() as folder:
         sys.exit(0 if asyncio.run(measure(flags.turns, Path(folder))) else 1)
 

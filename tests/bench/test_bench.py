@@ -19,7 +19,7 @@ from tests.support.scripted import Say
     ("scenarios", "targets"),
     [
         (["burst", "history"], ["relay", "turnkeep"]),
-        (["waiting", "timers", "neighbours", "delivery"], ["turnkeep"]),
+        (["waiting", "timers", "reports", "neighbours", "delivery"], ["turnkeep"]),
         (["python-tool", "workers", "window", "sandbox", "cli-flood", "fairness"], ["turnkeep"]),
     ],
 )

@@ -24,7 +24,7 @@ var File_turnkeep_v1_agent_runtime_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_agent_runtime_proto_rawDesc = "" +
 	"\n" +
-	"\x1fturnkeep/v1/agent_runtime.proto\x12\vturnkeep.v1\x1a\x18turnkeep/v1/agents.proto\x1a\"turnkeep/v1/control_requests.proto\x1a\x1cturnkeep/v1/deliveries.proto\x1a\x16turnkeep/v1/feed.proto\x1a\x1aturnkeep/v1/memories.proto\x1a\x19turnkeep/v1/replays.proto\x1a\x1eturnkeep/v1/run_requests.proto\x1a\"turnkeep/v1/session_requests.proto\x1a\x1eturnkeep/v1/turn_listing.proto\x1a\x17turnkeep/v1/users.proto2\x9b\x15\n" +
+	"\x1fturnkeep/v1/agent_runtime.proto\x12\vturnkeep.v1\x1a\x18turnkeep/v1/agents.proto\x1a\"turnkeep/v1/control_requests.proto\x1a\x1cturnkeep/v1/deliveries.proto\x1a\x16turnkeep/v1/feed.proto\x1a\x1aturnkeep/v1/memories.proto\x1a\x19turnkeep/v1/replays.proto\x1a\x1eturnkeep/v1/run_requests.proto\x1a\"turnkeep/v1/session_requests.proto\x1a\x1eturnkeep/v1/turn_listing.proto\x1a\x17turnkeep/v1/usage.proto\x1a\x17turnkeep/v1/users.proto2\xe4\x15\n" +
 	"\x13AgentRuntimeService\x128\n" +
 	"\x03Run\x12\x17.turnkeep.v1.RunRequest\x1a\x18.turnkeep.v1.RunResponse\x12L\n" +
 	"\tRunStream\x12\x1d.turnkeep.v1.RunStreamRequest\x1a\x1e.turnkeep.v1.RunStreamResponse0\x01\x12>\n" +
@@ -45,7 +45,8 @@ const file_turnkeep_v1_agent_runtime_proto_rawDesc = "" +
 	"\x10SubmitToolResult\x12$.turnkeep.v1.SubmitToolResultRequest\x1a%.turnkeep.v1.SubmitToolResultResponse\x12\\\n" +
 	"\x0fConfirmToolCall\x12#.turnkeep.v1.ConfirmToolCallRequest\x1a$.turnkeep.v1.ConfirmToolCallResponse\x12S\n" +
 	"\fListSessions\x12 .turnkeep.v1.ListSessionsRequest\x1a!.turnkeep.v1.ListSessionsResponse\x12J\n" +
-	"\tListTurns\x12\x1d.turnkeep.v1.ListTurnsRequest\x1a\x1e.turnkeep.v1.ListTurnsResponse\x12M\n" +
+	"\tListTurns\x12\x1d.turnkeep.v1.ListTurnsRequest\x1a\x1e.turnkeep.v1.ListTurnsResponse\x12G\n" +
+	"\bGetUsage\x12\x1c.turnkeep.v1.GetUsageRequest\x1a\x1d.turnkeep.v1.GetUsageResponse\x12M\n" +
 	"\n" +
 	"ListEvents\x12\x1e.turnkeep.v1.ListEventsRequest\x1a\x1f.turnkeep.v1.ListEventsResponse\x12I\n" +
 	"\bReadBlob\x12\x1c.turnkeep.v1.ReadBlobRequest\x1a\x1d.turnkeep.v1.ReadBlobResponse0\x01\x12P\n" +
@@ -86,54 +87,56 @@ var file_turnkeep_v1_agent_runtime_proto_goTypes = []any{
 	(*ConfirmToolCallRequest)(nil),   // 17: turnkeep.v1.ConfirmToolCallRequest
 	(*ListSessionsRequest)(nil),      // 18: turnkeep.v1.ListSessionsRequest
 	(*ListTurnsRequest)(nil),         // 19: turnkeep.v1.ListTurnsRequest
-	(*ListEventsRequest)(nil),        // 20: turnkeep.v1.ListEventsRequest
-	(*ReadBlobRequest)(nil),          // 21: turnkeep.v1.ReadBlobRequest
-	(*ForkSessionRequest)(nil),       // 22: turnkeep.v1.ForkSessionRequest
-	(*GetModelRequestRequest)(nil),   // 23: turnkeep.v1.GetModelRequestRequest
-	(*ReplayTurnRequest)(nil),        // 24: turnkeep.v1.ReplayTurnRequest
-	(*WatchFeedRequest)(nil),         // 25: turnkeep.v1.WatchFeedRequest
-	(*ListDeliveriesRequest)(nil),    // 26: turnkeep.v1.ListDeliveriesRequest
-	(*RetryDeliveryRequest)(nil),     // 27: turnkeep.v1.RetryDeliveryRequest
-	(*CreateUserTokenRequest)(nil),   // 28: turnkeep.v1.CreateUserTokenRequest
-	(*ListMemoriesRequest)(nil),      // 29: turnkeep.v1.ListMemoriesRequest
-	(*DeleteMemoryRequest)(nil),      // 30: turnkeep.v1.DeleteMemoryRequest
-	(*EraseUserRequest)(nil),         // 31: turnkeep.v1.EraseUserRequest
-	(*ListAgentsRequest)(nil),        // 32: turnkeep.v1.ListAgentsRequest
-	(*ListBackendsRequest)(nil),      // 33: turnkeep.v1.ListBackendsRequest
-	(*RunResponse)(nil),              // 34: turnkeep.v1.RunResponse
-	(*RunStreamResponse)(nil),        // 35: turnkeep.v1.RunStreamResponse
-	(*StartResponse)(nil),            // 36: turnkeep.v1.StartResponse
-	(*CreateSessionResponse)(nil),    // 37: turnkeep.v1.CreateSessionResponse
-	(*UpdateSessionResponse)(nil),    // 38: turnkeep.v1.UpdateSessionResponse
-	(*SendMessageResponse)(nil),      // 39: turnkeep.v1.SendMessageResponse
-	(*RetryTurnResponse)(nil),        // 40: turnkeep.v1.RetryTurnResponse
-	(*WaitResponse)(nil),             // 41: turnkeep.v1.WaitResponse
-	(*WatchResponse)(nil),            // 42: turnkeep.v1.WatchResponse
-	(*StatusResponse)(nil),           // 43: turnkeep.v1.StatusResponse
-	(*PauseResponse)(nil),            // 44: turnkeep.v1.PauseResponse
-	(*ResumeResponse)(nil),           // 45: turnkeep.v1.ResumeResponse
-	(*InterruptResponse)(nil),        // 46: turnkeep.v1.InterruptResponse
-	(*AbortAttemptResponse)(nil),     // 47: turnkeep.v1.AbortAttemptResponse
-	(*StopResponse)(nil),             // 48: turnkeep.v1.StopResponse
-	(*ReleaseSessionResponse)(nil),   // 49: turnkeep.v1.ReleaseSessionResponse
-	(*SubmitToolResultResponse)(nil), // 50: turnkeep.v1.SubmitToolResultResponse
-	(*ConfirmToolCallResponse)(nil),  // 51: turnkeep.v1.ConfirmToolCallResponse
-	(*ListSessionsResponse)(nil),     // 52: turnkeep.v1.ListSessionsResponse
-	(*ListTurnsResponse)(nil),        // 53: turnkeep.v1.ListTurnsResponse
-	(*ListEventsResponse)(nil),       // 54: turnkeep.v1.ListEventsResponse
-	(*ReadBlobResponse)(nil),         // 55: turnkeep.v1.ReadBlobResponse
-	(*ForkSessionResponse)(nil),      // 56: turnkeep.v1.ForkSessionResponse
-	(*GetModelRequestResponse)(nil),  // 57: turnkeep.v1.GetModelRequestResponse
-	(*ReplayTurnResponse)(nil),       // 58: turnkeep.v1.ReplayTurnResponse
-	(*WatchFeedResponse)(nil),        // 59: turnkeep.v1.WatchFeedResponse
-	(*ListDeliveriesResponse)(nil),   // 60: turnkeep.v1.ListDeliveriesResponse
-	(*RetryDeliveryResponse)(nil),    // 61: turnkeep.v1.RetryDeliveryResponse
-	(*CreateUserTokenResponse)(nil),  // 62: turnkeep.v1.CreateUserTokenResponse
-	(*ListMemoriesResponse)(nil),     // 63: turnkeep.v1.ListMemoriesResponse
-	(*DeleteMemoryResponse)(nil),     // 64: turnkeep.v1.DeleteMemoryResponse
-	(*EraseUserResponse)(nil),        // 65: turnkeep.v1.EraseUserResponse
-	(*ListAgentsResponse)(nil),       // 66: turnkeep.v1.ListAgentsResponse
-	(*ListBackendsResponse)(nil),     // 67: turnkeep.v1.ListBackendsResponse
+	(*GetUsageRequest)(nil),          // 20: turnkeep.v1.GetUsageRequest
+	(*ListEventsRequest)(nil),        // 21: turnkeep.v1.ListEventsRequest
+	(*ReadBlobRequest)(nil),          // 22: turnkeep.v1.ReadBlobRequest
+	(*ForkSessionRequest)(nil),       // 23: turnkeep.v1.ForkSessionRequest
+	(*GetModelRequestRequest)(nil),   // 24: turnkeep.v1.GetModelRequestRequest
+	(*ReplayTurnRequest)(nil),        // 25: turnkeep.v1.ReplayTurnRequest
+	(*WatchFeedRequest)(nil),         // 26: turnkeep.v1.WatchFeedRequest
+	(*ListDeliveriesRequest)(nil),    // 27: turnkeep.v1.ListDeliveriesRequest
+	(*RetryDeliveryRequest)(nil),     // 28: turnkeep.v1.RetryDeliveryRequest
+	(*CreateUserTokenRequest)(nil),   // 29: turnkeep.v1.CreateUserTokenRequest
+	(*ListMemoriesRequest)(nil),      // 30: turnkeep.v1.ListMemoriesRequest
+	(*DeleteMemoryRequest)(nil),      // 31: turnkeep.v1.DeleteMemoryRequest
+	(*EraseUserRequest)(nil),         // 32: turnkeep.v1.EraseUserRequest
+	(*ListAgentsRequest)(nil),        // 33: turnkeep.v1.ListAgentsRequest
+	(*ListBackendsRequest)(nil),      // 34: turnkeep.v1.ListBackendsRequest
+	(*RunResponse)(nil),              // 35: turnkeep.v1.RunResponse
+	(*RunStreamResponse)(nil),        // 36: turnkeep.v1.RunStreamResponse
+	(*StartResponse)(nil),            // 37: turnkeep.v1.StartResponse
+	(*CreateSessionResponse)(nil),    // 38: turnkeep.v1.CreateSessionResponse
+	(*UpdateSessionResponse)(nil),    // 39: turnkeep.v1.UpdateSessionResponse
+	(*SendMessageResponse)(nil),      // 40: turnkeep.v1.SendMessageResponse
+	(*RetryTurnResponse)(nil),        // 41: turnkeep.v1.RetryTurnResponse
+	(*WaitResponse)(nil),             // 42: turnkeep.v1.WaitResponse
+	(*WatchResponse)(nil),            // 43: turnkeep.v1.WatchResponse
+	(*StatusResponse)(nil),           // 44: turnkeep.v1.StatusResponse
+	(*PauseResponse)(nil),            // 45: turnkeep.v1.PauseResponse
+	(*ResumeResponse)(nil),           // 46: turnkeep.v1.ResumeResponse
+	(*InterruptResponse)(nil),        // 47: turnkeep.v1.InterruptResponse
+	(*AbortAttemptResponse)(nil),     // 48: turnkeep.v1.AbortAttemptResponse
+	(*StopResponse)(nil),             // 49: turnkeep.v1.StopResponse
+	(*ReleaseSessionResponse)(nil),   // 50: turnkeep.v1.ReleaseSessionResponse
+	(*SubmitToolResultResponse)(nil), // 51: turnkeep.v1.SubmitToolResultResponse
+	(*ConfirmToolCallResponse)(nil),  // 52: turnkeep.v1.ConfirmToolCallResponse
+	(*ListSessionsResponse)(nil),     // 53: turnkeep.v1.ListSessionsResponse
+	(*ListTurnsResponse)(nil),        // 54: turnkeep.v1.ListTurnsResponse
+	(*GetUsageResponse)(nil),         // 55: turnkeep.v1.GetUsageResponse
+	(*ListEventsResponse)(nil),       // 56: turnkeep.v1.ListEventsResponse
+	(*ReadBlobResponse)(nil),         // 57: turnkeep.v1.ReadBlobResponse
+	(*ForkSessionResponse)(nil),      // 58: turnkeep.v1.ForkSessionResponse
+	(*GetModelRequestResponse)(nil),  // 59: turnkeep.v1.GetModelRequestResponse
+	(*ReplayTurnResponse)(nil),       // 60: turnkeep.v1.ReplayTurnResponse
+	(*WatchFeedResponse)(nil),        // 61: turnkeep.v1.WatchFeedResponse
+	(*ListDeliveriesResponse)(nil),   // 62: turnkeep.v1.ListDeliveriesResponse
+	(*RetryDeliveryResponse)(nil),    // 63: turnkeep.v1.RetryDeliveryResponse
+	(*CreateUserTokenResponse)(nil),  // 64: turnkeep.v1.CreateUserTokenResponse
+	(*ListMemoriesResponse)(nil),     // 65: turnkeep.v1.ListMemoriesResponse
+	(*DeleteMemoryResponse)(nil),     // 66: turnkeep.v1.DeleteMemoryResponse
+	(*EraseUserResponse)(nil),        // 67: turnkeep.v1.EraseUserResponse
+	(*ListAgentsResponse)(nil),       // 68: turnkeep.v1.ListAgentsResponse
+	(*ListBackendsResponse)(nil),     // 69: turnkeep.v1.ListBackendsResponse
 }
 var file_turnkeep_v1_agent_runtime_proto_depIdxs = []int32{
 	0,  // 0: turnkeep.v1.AgentRuntimeService.Run:input_type -> turnkeep.v1.RunRequest
@@ -156,56 +159,58 @@ var file_turnkeep_v1_agent_runtime_proto_depIdxs = []int32{
 	17, // 17: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:input_type -> turnkeep.v1.ConfirmToolCallRequest
 	18, // 18: turnkeep.v1.AgentRuntimeService.ListSessions:input_type -> turnkeep.v1.ListSessionsRequest
 	19, // 19: turnkeep.v1.AgentRuntimeService.ListTurns:input_type -> turnkeep.v1.ListTurnsRequest
-	20, // 20: turnkeep.v1.AgentRuntimeService.ListEvents:input_type -> turnkeep.v1.ListEventsRequest
-	21, // 21: turnkeep.v1.AgentRuntimeService.ReadBlob:input_type -> turnkeep.v1.ReadBlobRequest
-	22, // 22: turnkeep.v1.AgentRuntimeService.ForkSession:input_type -> turnkeep.v1.ForkSessionRequest
-	23, // 23: turnkeep.v1.AgentRuntimeService.GetModelRequest:input_type -> turnkeep.v1.GetModelRequestRequest
-	24, // 24: turnkeep.v1.AgentRuntimeService.ReplayTurn:input_type -> turnkeep.v1.ReplayTurnRequest
-	25, // 25: turnkeep.v1.AgentRuntimeService.WatchFeed:input_type -> turnkeep.v1.WatchFeedRequest
-	26, // 26: turnkeep.v1.AgentRuntimeService.ListDeliveries:input_type -> turnkeep.v1.ListDeliveriesRequest
-	27, // 27: turnkeep.v1.AgentRuntimeService.RetryDelivery:input_type -> turnkeep.v1.RetryDeliveryRequest
-	28, // 28: turnkeep.v1.AgentRuntimeService.CreateUserToken:input_type -> turnkeep.v1.CreateUserTokenRequest
-	29, // 29: turnkeep.v1.AgentRuntimeService.ListMemories:input_type -> turnkeep.v1.ListMemoriesRequest
-	30, // 30: turnkeep.v1.AgentRuntimeService.DeleteMemory:input_type -> turnkeep.v1.DeleteMemoryRequest
-	31, // 31: turnkeep.v1.AgentRuntimeService.EraseUser:input_type -> turnkeep.v1.EraseUserRequest
-	32, // 32: turnkeep.v1.AgentRuntimeService.ListAgents:input_type -> turnkeep.v1.ListAgentsRequest
-	33, // 33: turnkeep.v1.AgentRuntimeService.ListBackends:input_type -> turnkeep.v1.ListBackendsRequest
-	34, // 34: turnkeep.v1.AgentRuntimeService.Run:output_type -> turnkeep.v1.RunResponse
-	35, // 35: turnkeep.v1.AgentRuntimeService.RunStream:output_type -> turnkeep.v1.RunStreamResponse
-	36, // 36: turnkeep.v1.AgentRuntimeService.Start:output_type -> turnkeep.v1.StartResponse
-	37, // 37: turnkeep.v1.AgentRuntimeService.CreateSession:output_type -> turnkeep.v1.CreateSessionResponse
-	38, // 38: turnkeep.v1.AgentRuntimeService.UpdateSession:output_type -> turnkeep.v1.UpdateSessionResponse
-	39, // 39: turnkeep.v1.AgentRuntimeService.SendMessage:output_type -> turnkeep.v1.SendMessageResponse
-	40, // 40: turnkeep.v1.AgentRuntimeService.RetryTurn:output_type -> turnkeep.v1.RetryTurnResponse
-	41, // 41: turnkeep.v1.AgentRuntimeService.Wait:output_type -> turnkeep.v1.WaitResponse
-	42, // 42: turnkeep.v1.AgentRuntimeService.Watch:output_type -> turnkeep.v1.WatchResponse
-	43, // 43: turnkeep.v1.AgentRuntimeService.Status:output_type -> turnkeep.v1.StatusResponse
-	44, // 44: turnkeep.v1.AgentRuntimeService.Pause:output_type -> turnkeep.v1.PauseResponse
-	45, // 45: turnkeep.v1.AgentRuntimeService.Resume:output_type -> turnkeep.v1.ResumeResponse
-	46, // 46: turnkeep.v1.AgentRuntimeService.Interrupt:output_type -> turnkeep.v1.InterruptResponse
-	47, // 47: turnkeep.v1.AgentRuntimeService.AbortAttempt:output_type -> turnkeep.v1.AbortAttemptResponse
-	48, // 48: turnkeep.v1.AgentRuntimeService.Stop:output_type -> turnkeep.v1.StopResponse
-	49, // 49: turnkeep.v1.AgentRuntimeService.ReleaseSession:output_type -> turnkeep.v1.ReleaseSessionResponse
-	50, // 50: turnkeep.v1.AgentRuntimeService.SubmitToolResult:output_type -> turnkeep.v1.SubmitToolResultResponse
-	51, // 51: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:output_type -> turnkeep.v1.ConfirmToolCallResponse
-	52, // 52: turnkeep.v1.AgentRuntimeService.ListSessions:output_type -> turnkeep.v1.ListSessionsResponse
-	53, // 53: turnkeep.v1.AgentRuntimeService.ListTurns:output_type -> turnkeep.v1.ListTurnsResponse
-	54, // 54: turnkeep.v1.AgentRuntimeService.ListEvents:output_type -> turnkeep.v1.ListEventsResponse
-	55, // 55: turnkeep.v1.AgentRuntimeService.ReadBlob:output_type -> turnkeep.v1.ReadBlobResponse
-	56, // 56: turnkeep.v1.AgentRuntimeService.ForkSession:output_type -> turnkeep.v1.ForkSessionResponse
-	57, // 57: turnkeep.v1.AgentRuntimeService.GetModelRequest:output_type -> turnkeep.v1.GetModelRequestResponse
-	58, // 58: turnkeep.v1.AgentRuntimeService.ReplayTurn:output_type -> turnkeep.v1.ReplayTurnResponse
-	59, // 59: turnkeep.v1.AgentRuntimeService.WatchFeed:output_type -> turnkeep.v1.WatchFeedResponse
-	60, // 60: turnkeep.v1.AgentRuntimeService.ListDeliveries:output_type -> turnkeep.v1.ListDeliveriesResponse
-	61, // 61: turnkeep.v1.AgentRuntimeService.RetryDelivery:output_type -> turnkeep.v1.RetryDeliveryResponse
-	62, // 62: turnkeep.v1.AgentRuntimeService.CreateUserToken:output_type -> turnkeep.v1.CreateUserTokenResponse
-	63, // 63: turnkeep.v1.AgentRuntimeService.ListMemories:output_type -> turnkeep.v1.ListMemoriesResponse
-	64, // 64: turnkeep.v1.AgentRuntimeService.DeleteMemory:output_type -> turnkeep.v1.DeleteMemoryResponse
-	65, // 65: turnkeep.v1.AgentRuntimeService.EraseUser:output_type -> turnkeep.v1.EraseUserResponse
-	66, // 66: turnkeep.v1.AgentRuntimeService.ListAgents:output_type -> turnkeep.v1.ListAgentsResponse
-	67, // 67: turnkeep.v1.AgentRuntimeService.ListBackends:output_type -> turnkeep.v1.ListBackendsResponse
-	34, // [34:68] is the sub-list for method output_type
-	0,  // [0:34] is the sub-list for method input_type
+	20, // 20: turnkeep.v1.AgentRuntimeService.GetUsage:input_type -> turnkeep.v1.GetUsageRequest
+	21, // 21: turnkeep.v1.AgentRuntimeService.ListEvents:input_type -> turnkeep.v1.ListEventsRequest
+	22, // 22: turnkeep.v1.AgentRuntimeService.ReadBlob:input_type -> turnkeep.v1.ReadBlobRequest
+	23, // 23: turnkeep.v1.AgentRuntimeService.ForkSession:input_type -> turnkeep.v1.ForkSessionRequest
+	24, // 24: turnkeep.v1.AgentRuntimeService.GetModelRequest:input_type -> turnkeep.v1.GetModelRequestRequest
+	25, // 25: turnkeep.v1.AgentRuntimeService.ReplayTurn:input_type -> turnkeep.v1.ReplayTurnRequest
+	26, // 26: turnkeep.v1.AgentRuntimeService.WatchFeed:input_type -> turnkeep.v1.WatchFeedRequest
+	27, // 27: turnkeep.v1.AgentRuntimeService.ListDeliveries:input_type -> turnkeep.v1.ListDeliveriesRequest
+	28, // 28: turnkeep.v1.AgentRuntimeService.RetryDelivery:input_type -> turnkeep.v1.RetryDeliveryRequest
+	29, // 29: turnkeep.v1.AgentRuntimeService.CreateUserToken:input_type -> turnkeep.v1.CreateUserTokenRequest
+	30, // 30: turnkeep.v1.AgentRuntimeService.ListMemories:input_type -> turnkeep.v1.ListMemoriesRequest
+	31, // 31: turnkeep.v1.AgentRuntimeService.DeleteMemory:input_type -> turnkeep.v1.DeleteMemoryRequest
+	32, // 32: turnkeep.v1.AgentRuntimeService.EraseUser:input_type -> turnkeep.v1.EraseUserRequest
+	33, // 33: turnkeep.v1.AgentRuntimeService.ListAgents:input_type -> turnkeep.v1.ListAgentsRequest
+	34, // 34: turnkeep.v1.AgentRuntimeService.ListBackends:input_type -> turnkeep.v1.ListBackendsRequest
+	35, // 35: turnkeep.v1.AgentRuntimeService.Run:output_type -> turnkeep.v1.RunResponse
+	36, // 36: turnkeep.v1.AgentRuntimeService.RunStream:output_type -> turnkeep.v1.RunStreamResponse
+	37, // 37: turnkeep.v1.AgentRuntimeService.Start:output_type -> turnkeep.v1.StartResponse
+	38, // 38: turnkeep.v1.AgentRuntimeService.CreateSession:output_type -> turnkeep.v1.CreateSessionResponse
+	39, // 39: turnkeep.v1.AgentRuntimeService.UpdateSession:output_type -> turnkeep.v1.UpdateSessionResponse
+	40, // 40: turnkeep.v1.AgentRuntimeService.SendMessage:output_type -> turnkeep.v1.SendMessageResponse
+	41, // 41: turnkeep.v1.AgentRuntimeService.RetryTurn:output_type -> turnkeep.v1.RetryTurnResponse
+	42, // 42: turnkeep.v1.AgentRuntimeService.Wait:output_type -> turnkeep.v1.WaitResponse
+	43, // 43: turnkeep.v1.AgentRuntimeService.Watch:output_type -> turnkeep.v1.WatchResponse
+	44, // 44: turnkeep.v1.AgentRuntimeService.Status:output_type -> turnkeep.v1.StatusResponse
+	45, // 45: turnkeep.v1.AgentRuntimeService.Pause:output_type -> turnkeep.v1.PauseResponse
+	46, // 46: turnkeep.v1.AgentRuntimeService.Resume:output_type -> turnkeep.v1.ResumeResponse
+	47, // 47: turnkeep.v1.AgentRuntimeService.Interrupt:output_type -> turnkeep.v1.InterruptResponse
+	48, // 48: turnkeep.v1.AgentRuntimeService.AbortAttempt:output_type -> turnkeep.v1.AbortAttemptResponse
+	49, // 49: turnkeep.v1.AgentRuntimeService.Stop:output_type -> turnkeep.v1.StopResponse
+	50, // 50: turnkeep.v1.AgentRuntimeService.ReleaseSession:output_type -> turnkeep.v1.ReleaseSessionResponse
+	51, // 51: turnkeep.v1.AgentRuntimeService.SubmitToolResult:output_type -> turnkeep.v1.SubmitToolResultResponse
+	52, // 52: turnkeep.v1.AgentRuntimeService.ConfirmToolCall:output_type -> turnkeep.v1.ConfirmToolCallResponse
+	53, // 53: turnkeep.v1.AgentRuntimeService.ListSessions:output_type -> turnkeep.v1.ListSessionsResponse
+	54, // 54: turnkeep.v1.AgentRuntimeService.ListTurns:output_type -> turnkeep.v1.ListTurnsResponse
+	55, // 55: turnkeep.v1.AgentRuntimeService.GetUsage:output_type -> turnkeep.v1.GetUsageResponse
+	56, // 56: turnkeep.v1.AgentRuntimeService.ListEvents:output_type -> turnkeep.v1.ListEventsResponse
+	57, // 57: turnkeep.v1.AgentRuntimeService.ReadBlob:output_type -> turnkeep.v1.ReadBlobResponse
+	58, // 58: turnkeep.v1.AgentRuntimeService.ForkSession:output_type -> turnkeep.v1.ForkSessionResponse
+	59, // 59: turnkeep.v1.AgentRuntimeService.GetModelRequest:output_type -> turnkeep.v1.GetModelRequestResponse
+	60, // 60: turnkeep.v1.AgentRuntimeService.ReplayTurn:output_type -> turnkeep.v1.ReplayTurnResponse
+	61, // 61: turnkeep.v1.AgentRuntimeService.WatchFeed:output_type -> turnkeep.v1.WatchFeedResponse
+	62, // 62: turnkeep.v1.AgentRuntimeService.ListDeliveries:output_type -> turnkeep.v1.ListDeliveriesResponse
+	63, // 63: turnkeep.v1.AgentRuntimeService.RetryDelivery:output_type -> turnkeep.v1.RetryDeliveryResponse
+	64, // 64: turnkeep.v1.AgentRuntimeService.CreateUserToken:output_type -> turnkeep.v1.CreateUserTokenResponse
+	65, // 65: turnkeep.v1.AgentRuntimeService.ListMemories:output_type -> turnkeep.v1.ListMemoriesResponse
+	66, // 66: turnkeep.v1.AgentRuntimeService.DeleteMemory:output_type -> turnkeep.v1.DeleteMemoryResponse
+	67, // 67: turnkeep.v1.AgentRuntimeService.EraseUser:output_type -> turnkeep.v1.EraseUserResponse
+	68, // 68: turnkeep.v1.AgentRuntimeService.ListAgents:output_type -> turnkeep.v1.ListAgentsResponse
+	69, // 69: turnkeep.v1.AgentRuntimeService.ListBackends:output_type -> turnkeep.v1.ListBackendsResponse
+	35, // [35:70] is the sub-list for method output_type
+	0,  // [0:35] is the sub-list for method input_type
 	0,  // [0:0] is the sub-list for extension type_name
 	0,  // [0:0] is the sub-list for extension extendee
 	0,  // [0:0] is the sub-list for field type_name
@@ -225,6 +230,7 @@ func file_turnkeep_v1_agent_runtime_proto_init() {
 	file_turnkeep_v1_run_requests_proto_init()
 	file_turnkeep_v1_session_requests_proto_init()
 	file_turnkeep_v1_turn_listing_proto_init()
+	file_turnkeep_v1_usage_proto_init()
 	file_turnkeep_v1_users_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

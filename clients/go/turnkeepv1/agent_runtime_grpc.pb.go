@@ -39,6 +39,7 @@ const (
 	AgentRuntimeService_ConfirmToolCall_FullMethodName  = "/turnkeep.v1.AgentRuntimeService/ConfirmToolCall"
 	AgentRuntimeService_ListSessions_FullMethodName     = "/turnkeep.v1.AgentRuntimeService/ListSessions"
 	AgentRuntimeService_ListTurns_FullMethodName        = "/turnkeep.v1.AgentRuntimeService/ListTurns"
+	AgentRuntimeService_GetUsage_FullMethodName         = "/turnkeep.v1.AgentRuntimeService/GetUsage"
 	AgentRuntimeService_ListEvents_FullMethodName       = "/turnkeep.v1.AgentRuntimeService/ListEvents"
 	AgentRuntimeService_ReadBlob_FullMethodName         = "/turnkeep.v1.AgentRuntimeService/ReadBlob"
 	AgentRuntimeService_ForkSession_FullMethodName      = "/turnkeep.v1.AgentRuntimeService/ForkSession"
@@ -125,6 +126,8 @@ type AgentRuntimeServiceClient interface {
 	// Lists the turns of the caller's root sessions, newest first. The turns that a fork copied are listed only under
 	// its source.
 	ListTurns(ctx context.Context, in *ListTurnsRequest, opts ...grpc.CallOption) (*ListTurnsResponse, error)
+	// Adds up the tokens and cost of the caller's model calls, including those of sessions that have been released.
+	GetUsage(ctx context.Context, in *GetUsageRequest, opts ...grpc.CallOption) (*GetUsageResponse, error)
 	// Reads a page of stored events. OUT_OF_RANGE for a cursor past the end of the log.
 	ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (*ListEventsResponse, error)
 	// Streams a blob. NOT_FOUND if the session has no such blob.
@@ -388,6 +391,16 @@ func (c *agentRuntimeServiceClient) ListTurns(ctx context.Context, in *ListTurns
 	return out, nil
 }
 
+func (c *agentRuntimeServiceClient) GetUsage(ctx context.Context, in *GetUsageRequest, opts ...grpc.CallOption) (*GetUsageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetUsageResponse)
+	err := c.cc.Invoke(ctx, AgentRuntimeService_GetUsage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentRuntimeServiceClient) ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (*ListEventsResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListEventsResponse)
@@ -616,6 +629,8 @@ type AgentRuntimeServiceServer interface {
 	// Lists the turns of the caller's root sessions, newest first. The turns that a fork copied are listed only under
 	// its source.
 	ListTurns(context.Context, *ListTurnsRequest) (*ListTurnsResponse, error)
+	// Adds up the tokens and cost of the caller's model calls, including those of sessions that have been released.
+	GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error)
 	// Reads a page of stored events. OUT_OF_RANGE for a cursor past the end of the log.
 	ListEvents(context.Context, *ListEventsRequest) (*ListEventsResponse, error)
 	// Streams a blob. NOT_FOUND if the session has no such blob.
@@ -720,6 +735,9 @@ func (UnimplementedAgentRuntimeServiceServer) ListSessions(context.Context, *Lis
 }
 func (UnimplementedAgentRuntimeServiceServer) ListTurns(context.Context, *ListTurnsRequest) (*ListTurnsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTurns not implemented")
+}
+func (UnimplementedAgentRuntimeServiceServer) GetUsage(context.Context, *GetUsageRequest) (*GetUsageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetUsage not implemented")
 }
 func (UnimplementedAgentRuntimeServiceServer) ListEvents(context.Context, *ListEventsRequest) (*ListEventsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListEvents not implemented")
@@ -1130,6 +1148,24 @@ func _AgentRuntimeService_ListTurns_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentRuntimeService_GetUsage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetUsageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentRuntimeServiceServer).GetUsage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentRuntimeService_GetUsage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentRuntimeServiceServer).GetUsage(ctx, req.(*GetUsageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentRuntimeService_ListEvents_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListEventsRequest)
 	if err := dec(in); err != nil {
@@ -1446,6 +1482,10 @@ var AgentRuntimeService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "ListTurns",
 			Handler:    _AgentRuntimeService_ListTurns_Handler,
+		},
+		{
+			MethodName: "GetUsage",
+			Handler:    _AgentRuntimeService_GetUsage_Handler,
 		},
 		{
 			MethodName: "ListEvents",

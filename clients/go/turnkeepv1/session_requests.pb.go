@@ -548,6 +548,15 @@ type ListSessionsRequest struct {
 	Owner string `protobuf:"bytes,8,opt,name=owner,proto3" json:"owner,omitempty"`
 	// This end user's sessions. Empty: no filter.
 	UserId string `protobuf:"bytes,9,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	// Sessions whose messages and title hold all of these words, in any order, case or accents. Nothing in it is
+	// syntax, and a text with no word finds nothing. Empty: no filter.
+	Query string `protobuf:"bytes,10,opt,name=query,proto3" json:"query,omitempty"`
+	// Sessions whose present config names this agent. Empty: no filter.
+	AgentId string `protobuf:"bytes,11,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
+	// Sessions made at or after this time. Unset: no filter.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,12,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Sessions made before this time. Unset: no filter.
+	EndTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
 	// True: only replays, which are otherwise left out. It cannot go with `parent_session_id`.
 	Replays       bool `protobuf:"varint,20,opt,name=replays,proto3" json:"replays,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -647,6 +656,34 @@ func (x *ListSessionsRequest) GetUserId() string {
 	return ""
 }
 
+func (x *ListSessionsRequest) GetQuery() string {
+	if x != nil {
+		return x.Query
+	}
+	return ""
+}
+
+func (x *ListSessionsRequest) GetAgentId() string {
+	if x != nil {
+		return x.AgentId
+	}
+	return ""
+}
+
+func (x *ListSessionsRequest) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *ListSessionsRequest) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
 func (x *ListSessionsRequest) GetReplays() bool {
 	if x != nil {
 		return x.Replays
@@ -661,6 +698,9 @@ type ListSessionsResponse struct {
 	Sessions []*Session `protobuf:"bytes,1,rep,name=sessions,proto3" json:"sessions,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	// The index behind `query`, `agent_id` and the times is still being built, so sessions may be missing. Only a first
+	// page says so.
+	Incomplete    bool `protobuf:"varint,3,opt,name=incomplete,proto3" json:"incomplete,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -709,6 +749,13 @@ func (x *ListSessionsResponse) GetNextPageToken() string {
 	return ""
 }
 
+func (x *ListSessionsResponse) GetIncomplete() bool {
+	if x != nil {
+		return x.Incomplete
+	}
+	return false
+}
+
 // Reads a session's log.
 type ListEventsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -717,9 +764,12 @@ type ListEventsRequest struct {
 	// Start after this sequence; 0 is from the start. Past the end of the log is OUT_OF_RANGE.
 	AfterSequence int64 `protobuf:"varint,2,opt,name=after_sequence,json=afterSequence,proto3" json:"after_sequence,omitempty"`
 	// At most this many, up to 1,000. 0 is 1,000. A page also ends at about 3 MiB.
-	PageSize      int32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	PageSize int32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// Pages backwards: gives the last events before this sequence, and after `after_sequence`. Any number past the end
+	// of the log gives its last events. 0 pages forwards.
+	BeforeSequence int64 `protobuf:"varint,4,opt,name=before_sequence,json=beforeSequence,proto3" json:"before_sequence,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ListEventsRequest) Reset() {
@@ -773,12 +823,19 @@ func (x *ListEventsRequest) GetPageSize() int32 {
 	return 0
 }
 
+func (x *ListEventsRequest) GetBeforeSequence() int64 {
+	if x != nil {
+		return x.BeforeSequence
+	}
+	return 0
+}
+
 // A page of stored events.
 type ListEventsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In order, with no gap.
 	Events []*Event `protobuf:"bytes,1,rep,name=events,proto3" json:"events,omitempty"`
-	// Whether the log goes on after the last of them.
+	// Whether the log goes on after the last of them or, with `before_sequence`, whether more come before the first.
 	HasMore       bool `protobuf:"varint,2,opt,name=has_more,json=hasMore,proto3" json:"has_more,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1190,7 +1247,7 @@ const file_turnkeep_v1_session_requests_proto_rawDesc = "" +
 	"skipDeltas\"Q\n" +
 	"\rWatchResponse\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x12.turnkeep.v1.EventR\x05event\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\xeb\x03\n" +
+	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\x8e\x05\n" +
 	"\x13ListSessionsRequest\x12/\n" +
 	"\x06states\x18\x01 \x03(\x0e2\x17.turnkeep.v1.AgentStateR\x06states\x12D\n" +
 	"\x06labels\x18\x02 \x03(\v2,.turnkeep.v1.ListSessionsRequest.LabelsEntryR\x06labels\x122\n" +
@@ -1201,19 +1258,29 @@ const file_turnkeep_v1_session_requests_proto_rawDesc = "" +
 	"\n" +
 	"page_token\x18\a \x01(\tR\tpageToken\x12\x14\n" +
 	"\x05owner\x18\b \x01(\tR\x05owner\x12\x17\n" +
-	"\auser_id\x18\t \x01(\tR\x06userId\x12\x18\n" +
+	"\auser_id\x18\t \x01(\tR\x06userId\x12\x14\n" +
+	"\x05query\x18\n" +
+	" \x01(\tR\x05query\x12\x19\n" +
+	"\bagent_id\x18\v \x01(\tR\aagentId\x129\n" +
+	"\n" +
+	"start_time\x18\f \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x18\n" +
 	"\areplays\x18\x14 \x01(\bR\areplays\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"p\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x01\n" +
 	"\x14ListSessionsResponse\x120\n" +
 	"\bsessions\x18\x01 \x03(\v2\x14.turnkeep.v1.SessionR\bsessions\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"v\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1e\n" +
+	"\n" +
+	"incomplete\x18\x03 \x01(\bR\n" +
+	"incomplete\"\x9f\x01\n" +
 	"\x11ListEventsRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12%\n" +
 	"\x0eafter_sequence\x18\x02 \x01(\x03R\rafterSequence\x12\x1b\n" +
-	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\"[\n" +
+	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12'\n" +
+	"\x0fbefore_sequence\x18\x04 \x01(\x03R\x0ebeforeSequence\"[\n" +
 	"\x12ListEventsResponse\x12*\n" +
 	"\x06events\x18\x01 \x03(\v2\x12.turnkeep.v1.EventR\x06events\x12\x19\n" +
 	"\bhas_more\x18\x02 \x01(\bR\ahasMore\"I\n" +
@@ -1293,15 +1360,17 @@ var file_turnkeep_v1_session_requests_proto_depIdxs = []int32{
 	25, // 8: turnkeep.v1.ListSessionsRequest.states:type_name -> turnkeep.v1.AgentState
 	20, // 9: turnkeep.v1.ListSessionsRequest.labels:type_name -> turnkeep.v1.ListSessionsRequest.LabelsEntry
 	26, // 10: turnkeep.v1.ListSessionsRequest.state_before:type_name -> google.protobuf.Timestamp
-	23, // 11: turnkeep.v1.ListSessionsResponse.sessions:type_name -> turnkeep.v1.Session
-	24, // 12: turnkeep.v1.ListEventsResponse.events:type_name -> turnkeep.v1.Event
-	21, // 13: turnkeep.v1.ForkSessionRequest.config:type_name -> turnkeep.v1.AgentConfig
-	23, // 14: turnkeep.v1.ForkSessionResponse.session:type_name -> turnkeep.v1.Session
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	26, // 11: turnkeep.v1.ListSessionsRequest.start_time:type_name -> google.protobuf.Timestamp
+	26, // 12: turnkeep.v1.ListSessionsRequest.end_time:type_name -> google.protobuf.Timestamp
+	23, // 13: turnkeep.v1.ListSessionsResponse.sessions:type_name -> turnkeep.v1.Session
+	24, // 14: turnkeep.v1.ListEventsResponse.events:type_name -> turnkeep.v1.Event
+	21, // 15: turnkeep.v1.ForkSessionRequest.config:type_name -> turnkeep.v1.AgentConfig
+	23, // 16: turnkeep.v1.ForkSessionResponse.session:type_name -> turnkeep.v1.Session
+	17, // [17:17] is the sub-list for method output_type
+	17, // [17:17] is the sub-list for method input_type
+	17, // [17:17] is the sub-list for extension type_name
+	17, // [17:17] is the sub-list for extension extendee
+	0,  // [0:17] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_session_requests_proto_init() }

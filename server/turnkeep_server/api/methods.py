@@ -20,6 +20,7 @@ from turnkeep_server.api.handlers import (
     replays,
     schedules,
     turns,
+    usage,
     user_tokens,
     workers,
 )
@@ -53,6 +54,7 @@ _HANDLERS: dict[str, Handler] = {
     "ReadBlob": reads.read_blob,
     "ListSessions": reads.list_sessions,
     "ListTurns": reads.list_turns,
+    "GetUsage": usage.get_usage,
     "WatchFeed": delivery.watch_feed,
     "ListDeliveries": delivery.list_deliveries,
     "RetryDelivery": delivery.retry_delivery,

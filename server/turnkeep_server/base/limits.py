@@ -79,6 +79,10 @@ RECALLED_MEMORIES = 50
 RECALLED_CHARACTERS = 4000
 QUERY_CHARACTERS = 1000  # The rest of a longer query is not searched for.
 QUERY_TERMS = 256
+SEARCHED_TEXT_BYTES = MIB  # Of one message.
+SEARCHED_WORDS = 50_000  # Different ones, in one session. PostgreSQL's `tsvector` holds 1 MB.
+USAGE_GROUPS = 8
+USAGE_ROWS = 10_000  # On a page.
 ERASURES_AT_ONCE = 4  # For each owner. All owners together have twice as many.
 
 # What one reply from a model may hold.

@@ -25,6 +25,7 @@ _IDEOGRAPHS = re.compile("[\u3005\u3400-\u9fff\uac00-\ud7a3\U00020000-\U000323af
 # Thai, Lao, Tibetan, Burmese, Khmer and kana.
 _UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff]")
 _LONGEST_TERM = 64
+_ASCII_WORD = re.compile(f"([a-z0-9]{{1,{_LONGEST_TERM}}})[a-z0-9]*")
 _SHORTEST_STEM, _USUAL_STEM, _LONGEST_ENDING = 3, 5, 3
 
 
@@ -37,6 +38,8 @@ class _Kind(Enum):
 
 def words(text: str) -> list[str]:
     """Without case or accents. In a script with no spaces, each pair of characters is one."""
+    if text.isascii():  # The same words, several times faster.
+        return list(dict.fromkeys(_ASCII_WORD.findall(text.lower())))
     return list(dict.fromkeys(word for word, _ in _words(text)))
 
 

@@ -104,6 +104,8 @@ class _Steps:
         await self._delete_schedules()
         await self._release_sessions()
         await self._delete_memories()
+        await self._disown_usage()
+        await self._purge_words()
         await self._delete_deliveries()
         await self._blank_feed()
         await self._store.erasures.writes.finish(self._erasure.id)
@@ -162,6 +164,15 @@ class _Steps:
             await self._hold()
             ids = [memory.memory_id for memory in page]
             self.removed.memories += await table.writes.delete(user, ids)
+
+    async def _disown_usage(self) -> None:
+        await self._hold()
+        while await self._store.usage.disown(self._erasure.user):
+            await self._hold()
+
+    async def _purge_words(self) -> None:
+        async for _ in self._store.search.index.purge():
+            await self._hold()
 
     async def _delete_deliveries(self) -> None:
         table = self._store.erasures

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from turnkeep_server.core.log import views
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.turn_index import TurnEntries, TurnEntry
-from turnkeep_server.core.rules import control, heads, tallies, workers
+from turnkeep_server.core.rules import control, heads, tallies, usage, workers
 from turnkeep_server.core.rules.change import Change, Edit
 from turnkeep_server.engine.leases import Leases
 from turnkeep_server.engine.live import LiveTree
@@ -128,6 +128,7 @@ def _append_for(change: Change, edit: Edit) -> Append:
         blobs=edit.blobs,
         new=NewSession.of(origin) if is_new else None,
         turns=() if origin.parent_session_id or state.is_replay else _turn_entries(change, edit),
+        usage=usage.entries_for(change, edit),
     )
 
 

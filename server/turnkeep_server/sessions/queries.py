@@ -1,7 +1,7 @@
 """Reads that answer at once: a session's status, a page of events, sessions or turns, a blob."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from turnkeep import v1
 from turnkeep.context import ToolContext
@@ -14,11 +14,14 @@ from turnkeep_server.engine.blobs import read_blob
 from turnkeep_server.engine.engine import Engine
 from turnkeep_server.sessions.cursors import check_cursor, stored_events
 from turnkeep_server.sessions.request_ids import Caller
+from turnkeep_server.sessions.search import Indexer
 from turnkeep_server.sessions.turn_listing import TurnListing
 from turnkeep_server.sessions.views import Views
 from turnkeep_server.store.rows import SessionQuery
 from turnkeep_server.store.store import Store
 from turnkeep_server.tools.contexts import context_of
+
+_FEWEST_READ = 50
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Queries:
     _engine: Engine
     _views: Views
     turns: TurnListing
+    _indexer: Indexer
 
     async def status(self, owner: str, session_id: str, session_key: str) -> v1.Session:
         found = session_id or await self._store.session_for_key(owner, session_key)
@@ -69,10 +73,36 @@ class Queries:
         head = await self._store.head(session_id)
         return head.owner if head else None
 
-    async def sessions(self, query: SessionQuery) -> tuple[list[v1.Session], int | None]:
-        """A page, and the position that the next one starts before."""
+    async def sessions(
+        self, query: SessionQuery, may_see: Callable[[v1.AgentConfig], bool] | None = None
+    ) -> tuple[list[v1.Session], int | None, bool]:
+        """A page, the position that the next one starts before, and whether any may be missing."""
+        waits = query.needs_index and query.before_position is None
+        is_behind = waits and not await self._indexer.catch_up()
+        if may_see and query.needs_index:
+            return *await self._page_among(query, may_see), is_behind
         rows, has_more = await self._store.sessions(query)
-        return list(map(self._views.of_row, rows)), rows[-1].position if has_more else None
+        position = rows[-1].position if has_more else None
+        return list(map(self._views.of_row, rows)), position, is_behind
+
+    async def _page_among(
+        self, query: SessionQuery, may_see: Callable[[v1.AgentConfig], bool]
+    ) -> tuple[list[v1.Session], int | None]:
+        """A short page with another after it would tell that a hidden session has those words."""
+        page: list[v1.Session] = []
+        size, last, has_more = 0, None, True
+        reading = replace(query, limit=max(query.limit + 1, _FEWEST_READ))
+        while has_more:
+            rows, has_more = await self._store.sessions(reading)
+            for row in rows:
+                if may_see((session := self._views.of_row(row)).config):
+                    size += session.ByteSize()
+                    if len(page) == query.limit or (page and size > query.max_bytes):
+                        return page, last
+                    page.append(session)
+                    last = row.position
+            reading = replace(reading, before_position=rows[-1].position if rows else None)
+        return page, None
 
     async def events(
         self, owner: str, session_id: str, after: int, limit: int
@@ -86,6 +116,24 @@ class Queries:
         limit = min(limit, session.sequence - after)
         page = await stored_events(self._store, session_id, after, limit, limits.PAGE_BYTES)
         return page, page[-1].sequence < session.sequence
+
+    async def events_before(
+        self, owner: str, session_id: str, after: int, before: int, limit: int
+    ) -> tuple[list[v1.Event], bool]:
+        """The last page between those two, and whether there are more."""
+        async with self._engine.opened(owner, session_id) as live:
+            session = live.folded(session_id).state
+        check_cursor(session, after)
+        last = min(before - 1, session.sequence)
+        limit = min(limit, last - after)
+        while limit > 0:
+            page = await stored_events(
+                self._store, session_id, last - limit, limit, limits.PAGE_BYTES
+            )
+            if len(page) == limit:
+                return page, last - limit > after
+            limit //= 2  # They were too large, and it is the first that must be left out.
+        return [], False
 
     def now(self) -> int:
         return self._store.now()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from turnkeep_server.base import limits
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.turn_index import TurnEntry
+from turnkeep_server.core.rules.usage import UsageEntry
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.outbox.rows import Outgoing
 from turnkeep_server.stored.v1.record_pb2 import Origin
@@ -44,6 +45,7 @@ class Append:
     # With the first append. With a later one, it replaces all that it holds.
     new: NewSession | None = None
     turns: Sequence[TurnEntry] = ()  # What the records add to the index of turns.
+    usage: Sequence[UsageEntry] = ()  # And to the usage ledger.
 
 
 @dataclass(slots=True)
@@ -120,6 +122,15 @@ class SessionQuery:
     parent_id: str = ""  # Empty: roots only.
     before_position: int | None = None
     user_id: str = ""
+    # The rest are as of the session's last indexing.
+    terms: Sequence[Sequence[str]] = ()  # It must have one from each of these groups.
+    agent_id: str = ""
+    start_time: int | None = None
+    end_time: int | None = None
+
+    @property
+    def needs_index(self) -> bool:
+        return bool(self.terms or self.agent_id) or (self.start_time, self.end_time) != (None, None)
 
 
 @dataclass(slots=True)

@@ -24,6 +24,8 @@ from turnkeep_server.store.rows import (
     WakeTimes,
 )
 from turnkeep_server.store.schedules import ScheduleTable
+from turnkeep_server.store.search import SearchTable
+from turnkeep_server.store.usage import UsageTable
 from turnkeep_server.store.users import Users
 
 
@@ -62,6 +64,12 @@ class Store(Protocol):
 
     @property
     def erasures(self) -> ErasureTable: ...
+
+    @property
+    def usage(self) -> UsageTable: ...
+
+    @property
+    def search(self) -> SearchTable: ...
 
     def now(self) -> int:
         """The database's clock, without a round trip."""

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from turnkeep_server.base.errors import SetupError
+from turnkeep_server.store import usage
 from turnkeep_server.store.postgres.address import Address, parse_address
 from turnkeep_server.store.postgres.connector import Connection
 from turnkeep_server.store.postgres.startup import first_connection, prepare_schema
@@ -47,7 +48,8 @@ TABLES = (
         "sessions",
         "position",
         "position id root_id parent_id owner session_key last_sequence state state_time "
-        "has_pending_approvals config_sequence summary indexed_sequence user_id",
+        "has_pending_approvals config_sequence summary indexed_sequence user_id "
+        "searched_sequence agent_id create_time",
     ),
     Table(
         "turns",
@@ -93,6 +95,8 @@ TABLES = (
     Table("memories", "place", "place owner user_id id salt session_id create_time text terms"),
     Table("erasures", "id", "id owner user_id wake_time"),
     Table("erased_sessions", "erasure, session_id", "erasure session_id"),
+    Table("session_words", "session", "session terms"),
+    Table("usage", "id", f"id {usage.COLUMNS}", {"id": "rowid"}, sqlite_key="rowid"),
 )
 _BOOLEANS = {"has_pending_approvals", "taken", "is_low_priority", "is_sending", "has_failed"}
 _BINARY = {"salt", "summary", "value", "data", "digest", "opening", "ending", "request"}
@@ -149,11 +153,11 @@ async def _copy(source: sqlite3.Connection, target: Connection, address: Address
             )
     rows = {table.name: await _copy_table(source, target, address, table) for table in TABLES}
     # Positions of released sessions stay used.
-    [(position, place, entry, delivery, schedule, memory)] = source.execute(
+    [(position, place, entry, delivery, schedule, memory, used)] = source.execute(
         """SELECT (SELECT seq FROM sqlite_sequence WHERE name = 'sessions'),
             (SELECT max(place) FROM calls), (SELECT max(position) FROM feed),
             (SELECT max(place) FROM deliveries), (SELECT max(place) FROM schedules),
-            (SELECT max(place) FROM memories)"""
+            (SELECT max(place) FROM memories), (SELECT max(rowid) FROM usage)"""
     ).fetchall()
     await target.execute(
         address.qualify(f"""
@@ -163,6 +167,7 @@ async def _copy(source: sqlite3.Connection, target: Connection, address: Address
             ALTER TABLE $schema.deliveries ALTER place RESTART WITH {(delivery or 0) + 1:d};
             ALTER TABLE $schema.schedules ALTER place RESTART WITH {(schedule or 0) + 1:d};
             ALTER TABLE $schema.memories ALTER place RESTART WITH {(memory or 0) + 1:d};
+            ALTER TABLE $schema.usage ALTER id RESTART WITH {(used or 0) + 1:d};
             ANALYZE {names}""")
     )
     await transaction.commit()

@@ -11,7 +11,7 @@ METHODS = {
 }
 READING = "Status Wait Watch ListEvents ReadBlob ListSessions ListTurns ListAgents ListBackends"
 READING += " WatchFeed ListDeliveries ListSchedules ListMemories GetModelRequest"
-READING += " ListAgentVersions"
+READING += " ListAgentVersions GetUsage"
 SCHEDULE_CONTROL = "PauseSchedule ResumeSchedule DeleteSchedule"
 MAY_CALL = {
     "read": READING,

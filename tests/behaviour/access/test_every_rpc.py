@@ -113,6 +113,7 @@ async def test_another_owners_session_looks_exactly_like_none(guarded, model, ei
         "WatchFeed",
         "RetryDelivery",
         "ListMemories",
+        "GetUsage",
         "DeleteMemory",
         "EraseUser",
         *(name for name in METHODS if "Schedule" in name),

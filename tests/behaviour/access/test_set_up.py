@@ -37,7 +37,10 @@ async def health(channel, service=""):
         ("[auht]", "the nearest known one is auth"),
         (TOKEN + TOKEN, r"tokens\[1\].name: two tokens are named"),
         (TOKEN.replace('["run"]', "[]"), "scopes: is empty"),
-        (TOKEN.replace('"run"', '"write"'), "must be one of read, run, approve, work, manage, admin"),
+        (
+            TOKEN.replace('"run"', '"write"'),
+            "must be one of read, run, approve, work, manage, admin",
+        ),
         (TOKEN.replace('"acme"', '""'), "owner: must be 1 to 128"),
         (TOKEN.replace('token_env = "A"', f'token = "{SECRET}"'), "secrets are named"),
         (TOKEN.replace('"A"', f'"{SECRET}"'), "must be the name of an environment variable"),

@@ -45,6 +45,9 @@ async def test_a_coding_task_from_question_to_patch(name, serve, model, workspac
     assert "".join(delta.text for delta in of_kind(events, "delta")) == "Done"
     assert v1.BACKEND_CHANNEL_TOOL in {each.channel for each in of_kind(events, "backend_event")}
     assert result.backend_session_id and result.usage.output_tokens > 0
+    [used] = (await api.GetUsage()).rows
+    assert (used.usage, used.turns, used.calls) == (result.usage, 1, 1)
+    assert used.unpriced_calls == (not result.usage.HasField("cost_micros"))
     assert b"image/" in model.requests[0].body
 
     await server.stop()

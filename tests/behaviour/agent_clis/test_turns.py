@@ -272,6 +272,9 @@ async def test_a_clis_commits_are_numbered_in_its_own_session_alone(serve, toml,
     model.respond = consulting('say("done")')
     root = (await server.api.run("go", config={"tools": ["backend:fake"]})).session_id
     (child,) = (await server.api.ListSessions(parent_session_id=root)).sessions
+    rows = (await server.api.GetUsage(group_by=["model"])).rows
+    [used] = [row for row in rows if row.keys["model"] == "fake"]
+    assert (used.usage, used.turns, used.calls) == (child.usage, 0, 1)
 
     async def is_numbered(session_id):
         page = await server.parts.store.records(session_id, 0, 1000, 2**20)

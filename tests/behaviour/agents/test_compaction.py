@@ -70,6 +70,7 @@ async def test_a_known_window_never_fills_and_no_call_is_parted_from_its_result(
     results = await talk(api, f"{wire}:known", [flood(300 * (n % 5), 900) for n in range(24)])
     events = await api.log(results[0].session_id)
     compactions = of_kind(events, "compacted")
+    assert (await api.GetUsage()).rows[0].usage == (await api.status(results[0].session_id)).usage
     assert small.overflows == 0 and 2 <= len(compactions) <= 8
     assert "THE SUMMARY" in model.requests[-1].messages[0].text
     assert "THE SUMMARY" in [each for each in model.requests if is_summary(each)][-1].last_user_text

@@ -24,7 +24,7 @@ MAY_BE_SET = """task message attachments session_id session_key user_id request_
     merge_config abort_on_cancel after_sequence skip_deltas follow turn_id reason title results
     blob_id states page_size page_token priority config.agent_id config.client_tools tool.name
     tool.description tool.input_schema_json tool.timeout tool.sequential tool.for_user
-    immediate turn_request_id after_turn_id"""
+    before_sequence query agent_id start_time end_time immediate turn_request_id after_turn_id"""
 
 # All that is ever shown. To add to it is to decide that any end user may read that field.
 SHOWN = {
@@ -147,7 +147,7 @@ async def test_of_every_field_of_every_request_only_a_few_may_be_set(guarded):
     for sample in samples(v1.AgentConfig.DESCRIPTOR):
         for field, value in sample.ListFields():
             value = {"agent_id": "default", "client_tools": [{}]}.get(field.name, value)
-            if field.name not in taken and await is_taken("Run", config={field.name: value}):
+            if await is_taken("Run", config={field.name: value}):
                 taken.add(f"config.{field.name}")
     for field, value in samples(v1.ToolSpec.DESCRIPTOR)[0].ListFields():
         if await is_taken("Run", config={"client_tools": [{field.name: value}]}):

@@ -107,7 +107,7 @@ async def test_no_table_holds_the_users_words_and_others_keep_theirs(serve, foll
         await api.run(user_id="ann", labels={"user_id": "nobody"})
         assert await tables_with(store_url, MARK, *ids) >= {
             *("sessions", "records", "blobs", "labels", "receipts", "feed"),
-            *("deliveries", "memories", "schedules", "user_tokens"),
+            *("deliveries", "memories", "schedules", "user_tokens", "usage"),
         }
         with_others = await tables_with(store_url, "hers", *others)
 

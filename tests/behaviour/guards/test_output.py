@@ -34,6 +34,7 @@ async def test_a_blocked_reply_is_on_no_stream_or_span_and_not_in_the_store(
         assert (ending(result), result.output) == ("GUARD_BLOCKED", "")
         assert result.error.message == "the reply was blocked: not that word"
         assert (result.usage.output_tokens, verdicts(events)) == (5, ["BLOCKED"])
+        assert (await server.api.GetUsage()).rows[0].usage == result.usage
         assert (await server.api.run("next", session_id=result.session_id)).output == "fine"
         await server.stop()
         spans = collector.named("guard words")

@@ -10,6 +10,8 @@ from tests.support.schedules import row
 from tests.unit.store.trees import EVERYTHING, Tree, entry, listed, publishing
 from turnkeep import v1
 from turnkeep_server.base.errors import SetupError
+from turnkeep_server.core.log.state import Tokens
+from turnkeep_server.core.rules.usage import UsageEntry
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.agents import AgentRow
 from turnkeep_server.store.erasures import Erasure
@@ -17,6 +19,7 @@ from turnkeep_server.store.memories import User
 from turnkeep_server.store.outbox.deliveries import DeliveryQuery
 from turnkeep_server.store.rows import Receipt, SessionQuery, TurnQuery
 from turnkeep_server.store.transfer import TABLES, copy_store
+from turnkeep_server.store.usage import UsageQuery
 from turnkeep_server.store.users import UserToken
 
 ZOE = User("änn", "zoë")
@@ -31,6 +34,7 @@ async def fill(store):
                 *[b"\0%d" % n] * 600,
                 has_pending_approvals=n == 1,
                 turns=[entry(n, state=10, reason=101)],
+                usage=[UsageEntry(n, "zoë", {"é": "\0"}, "a", "m", Tokens(n), calls=1)],
             ),
             tree.append(b"", session=child, blobs={"b": bytes(300_000 * n)}),
             receipt=Receipt(tree.root.session_key, b"d", child, "t"),
@@ -41,6 +45,9 @@ async def fill(store):
         )
         await store.commit(publishing(commit) if n == 0 else commit)
     await trees[-1].release()
+    [tail] = await store.search.tails(2)
+    tail.terms, tail.agent_id = "c0ffee ", "a"
+    await store.search.index.add([tail])
     await store.users.writes.add_token(UserToken(b"\xff", "änn", "zoë", 1, b"\0"))
     await store.agents.save(AgentRow("änn", "a", 0, 1, 1), v1.AgentVersion(version=1))
     await store.schedules.writes.save(row("é", 7, "änn"), with_request=True)
@@ -58,6 +65,8 @@ async def everything(store, trees):
         await store.turns(TurnQuery("änn", 9, EVERYTHING)),
         await store.unindexed_logs(None, 9),
         await store.wake_times(),
+        await store.usage.page(UsageQuery("änn", ["user", "label:é"])),
+        await listed(store, "änn", terms=[["c0ffee"]], agent_id="a"),
         await store.users.token(b"\xff"),
         await store.agents.find("änn", "a"),
         await store.schedules.find("änn", "é"),
@@ -153,7 +162,7 @@ async def test_every_table_and_column_is_copied(opened, path, postgres, sqlite_u
         source = db.execute(
             """SELECT t.name, c.name FROM sqlite_master AS t, pragma_table_info(t.name) AS c
             WHERE t.type = 'table' AND t.name != 'sqlite_sequence'
-                AND t.name NOT LIKE 'memory_terms%'"""
+                AND t.name NOT LIKE 'memory_terms%' AND t.name NOT LIKE 'session_terms%'"""
         ).fetchall()
     read = {
         (table.name, re.match(r"\w+", table.in_sqlite.get(name, name))[0])
@@ -171,6 +180,7 @@ async def test_every_table_and_column_is_copied(opened, path, postgres, sqlite_u
     written = {f"{table.name}|{name}" for table in TABLES for name in table.columns.split()}
     assert set(target.split()) - written == {
         "memories|vector",
+        "session_words|vector",
         "tallies|shard",
         "trees|due_time",
         "trees|lease_end",

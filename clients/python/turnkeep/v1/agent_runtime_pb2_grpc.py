@@ -12,6 +12,7 @@ from turnkeep.v1 import replays_pb2 as turnkeep_dot_v1_dot_replays__pb2
 from turnkeep.v1 import run_requests_pb2 as turnkeep_dot_v1_dot_run__requests__pb2
 from turnkeep.v1 import session_requests_pb2 as turnkeep_dot_v1_dot_session__requests__pb2
 from turnkeep.v1 import turn_listing_pb2 as turnkeep_dot_v1_dot_turn__listing__pb2
+from turnkeep.v1 import usage_pb2 as turnkeep_dot_v1_dot_usage__pb2
 from turnkeep.v1 import users_pb2 as turnkeep_dot_v1_dot_users__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -147,6 +148,11 @@ class AgentRuntimeServiceStub:
                 '/turnkeep.v1.AgentRuntimeService/ListTurns',
                 request_serializer=turnkeep_dot_v1_dot_turn__listing__pb2.ListTurnsRequest.SerializeToString,
                 response_deserializer=turnkeep_dot_v1_dot_turn__listing__pb2.ListTurnsResponse.FromString,
+                _registered_method=True)
+        self.GetUsage = channel.unary_unary(
+                '/turnkeep.v1.AgentRuntimeService/GetUsage',
+                request_serializer=turnkeep_dot_v1_dot_usage__pb2.GetUsageRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_usage__pb2.GetUsageResponse.FromString,
                 _registered_method=True)
         self.ListEvents = channel.unary_unary(
                 '/turnkeep.v1.AgentRuntimeService/ListEvents',
@@ -388,6 +394,13 @@ class AgentRuntimeServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetUsage(self, request, context):
+        """Adds up the tokens and cost of the caller's model calls, including those of sessions that have been released.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListEvents(self, request, context):
         """Reads a page of stored events. OUT_OF_RANGE for a cursor past the end of the log.
         """
@@ -595,6 +608,11 @@ def add_AgentRuntimeServiceServicer_to_server(servicer, server):
                     servicer.ListTurns,
                     request_deserializer=turnkeep_dot_v1_dot_turn__listing__pb2.ListTurnsRequest.FromString,
                     response_serializer=turnkeep_dot_v1_dot_turn__listing__pb2.ListTurnsResponse.SerializeToString,
+            ),
+            'GetUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetUsage,
+                    request_deserializer=turnkeep_dot_v1_dot_usage__pb2.GetUsageRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_usage__pb2.GetUsageResponse.SerializeToString,
             ),
             'ListEvents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListEvents,
@@ -1212,6 +1230,33 @@ class AgentRuntimeService:
             '/turnkeep.v1.AgentRuntimeService/ListTurns',
             turnkeep_dot_v1_dot_turn__listing__pb2.ListTurnsRequest.SerializeToString,
             turnkeep_dot_v1_dot_turn__listing__pb2.ListTurnsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnkeep.v1.AgentRuntimeService/GetUsage',
+            turnkeep_dot_v1_dot_usage__pb2.GetUsageRequest.SerializeToString,
+            turnkeep_dot_v1_dot_usage__pb2.GetUsageResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -356,6 +356,10 @@ class ListSessionsRequest(_message.Message):
     PAGE_TOKEN_FIELD_NUMBER: _builtins.int
     OWNER_FIELD_NUMBER: _builtins.int
     USER_ID_FIELD_NUMBER: _builtins.int
+    QUERY_FIELD_NUMBER: _builtins.int
+    AGENT_ID_FIELD_NUMBER: _builtins.int
+    START_TIME_FIELD_NUMBER: _builtins.int
+    END_TIME_FIELD_NUMBER: _builtins.int
     REPLAYS_FIELD_NUMBER: _builtins.int
     has_pending_approvals: _builtins.bool
     """True: only sessions with a pending approval. False: no filter."""
@@ -371,6 +375,12 @@ class ListSessionsRequest(_message.Message):
     """
     user_id: _builtins.str
     """This end user's sessions. Empty: no filter."""
+    query: _builtins.str
+    """Sessions whose messages and title hold all of these words, in any order, case or accents. Nothing in it is
+    syntax, and a text with no word finds nothing. Empty: no filter.
+    """
+    agent_id: _builtins.str
+    """Sessions whose present config names this agent. Empty: no filter."""
     replays: _builtins.bool
     """True: only replays, which are otherwise left out. It cannot go with `parent_session_id`."""
     @_builtins.property
@@ -385,6 +395,14 @@ class ListSessionsRequest(_message.Message):
     def state_before(self) -> _timestamp_pb2.Timestamp:
         """Sessions that entered their present state before this time. Unset: no filter."""
 
+    @_builtins.property
+    def start_time(self) -> _timestamp_pb2.Timestamp:
+        """Sessions made at or after this time. Unset: no filter."""
+
+    @_builtins.property
+    def end_time(self) -> _timestamp_pb2.Timestamp:
+        """Sessions made before this time. Unset: no filter."""
+
     def __init__(
         self,
         *,
@@ -397,11 +415,15 @@ class ListSessionsRequest(_message.Message):
         page_token: _builtins.str = ...,
         owner: _builtins.str = ...,
         user_id: _builtins.str = ...,
+        query: _builtins.str = ...,
+        agent_id: _builtins.str = ...,
+        start_time: _timestamp_pb2.Timestamp | None = ...,
+        end_time: _timestamp_pb2.Timestamp | None = ...,
         replays: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["state_before", b"state_before"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["end_time", b"end_time", "start_time", b"start_time", "state_before", b"state_before"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["has_pending_approvals", b"has_pending_approvals", "labels", b"labels", "owner", b"owner", "page_size", b"page_size", "page_token", b"page_token", "parent_session_id", b"parent_session_id", "replays", b"replays", "state_before", b"state_before", "states", b"states", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_id", b"agent_id", "end_time", b"end_time", "has_pending_approvals", b"has_pending_approvals", "labels", b"labels", "owner", b"owner", "page_size", b"page_size", "page_token", b"page_token", "parent_session_id", b"parent_session_id", "query", b"query", "replays", b"replays", "start_time", b"start_time", "state_before", b"state_before", "states", b"states", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -415,8 +437,13 @@ class ListSessionsResponse(_message.Message):
 
     SESSIONS_FIELD_NUMBER: _builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    INCOMPLETE_FIELD_NUMBER: _builtins.int
     next_page_token: _builtins.str
     """Empty on the last page."""
+    incomplete: _builtins.bool
+    """The index behind `query`, `agent_id` and the times is still being built, so sessions may be missing. Only a first
+    page says so.
+    """
     @_builtins.property
     def sessions(self) -> _containers.RepeatedCompositeFieldContainer[_sessions_pb2.Session]:
         """Newest first. Sessions made since the first page do not shift later pages."""
@@ -426,10 +453,11 @@ class ListSessionsResponse(_message.Message):
         *,
         sessions: _abc.Iterable[_sessions_pb2.Session] | None = ...,
         next_page_token: _builtins.str = ...,
+        incomplete: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "sessions", b"sessions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["incomplete", b"incomplete", "next_page_token", b"next_page_token", "sessions", b"sessions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -444,22 +472,28 @@ class ListEventsRequest(_message.Message):
     SESSION_ID_FIELD_NUMBER: _builtins.int
     AFTER_SEQUENCE_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    BEFORE_SEQUENCE_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session. Required."""
     after_sequence: _builtins.int
     """Start after this sequence; 0 is from the start. Past the end of the log is OUT_OF_RANGE."""
     page_size: _builtins.int
     """At most this many, up to 1,000. 0 is 1,000. A page also ends at about 3 MiB."""
+    before_sequence: _builtins.int
+    """Pages backwards: gives the last events before this sequence, and after `after_sequence`. Any number past the end
+    of the log gives its last events. 0 pages forwards.
+    """
     def __init__(
         self,
         *,
         session_id: _builtins.str = ...,
         after_sequence: _builtins.int = ...,
         page_size: _builtins.int = ...,
+        before_sequence: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "page_size", b"page_size", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "before_sequence", b"before_sequence", "page_size", b"page_size", "session_id", b"session_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -474,7 +508,7 @@ class ListEventsResponse(_message.Message):
     EVENTS_FIELD_NUMBER: _builtins.int
     HAS_MORE_FIELD_NUMBER: _builtins.int
     has_more: _builtins.bool
-    """Whether the log goes on after the last of them."""
+    """Whether the log goes on after the last of them or, with `before_sequence`, whether more come before the first."""
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Event]:
         """In order, with no gap."""

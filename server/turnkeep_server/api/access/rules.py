@@ -51,6 +51,7 @@ RULES = {
     "GetModelRequest": Rule(("read",), across_owners=True, pool="blob reads"),
     "ListSessions": Rule(("read",)),
     "ListTurns": Rule(("read",)),
+    "GetUsage": Rule(("read",)),
     "WatchFeed": Rule(("read",), pool="streams"),
     "ListDeliveries": Rule(("read",)),
     "RetryDelivery": Rule(("run", "admin")),

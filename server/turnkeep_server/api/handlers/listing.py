@@ -11,6 +11,7 @@ from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, invalid
 from turnkeep_server.core.log.records import micros
 from turnkeep_server.sessions.request_ids import fingerprint
+from turnkeep_server.store import search
 from turnkeep_server.store.rows import REPLAYS, SessionQuery, TurnPlace, TurnQuery
 
 Listing = (
@@ -26,7 +27,9 @@ _DIGITS = 15  # For each number in a page token.
 _LATEST_SECOND = 253_402_300_799  # The last that a Timestamp may hold.
 
 
-def owner_listed(identity: Identity, request: Listing | v1.WatchFeedRequest) -> str | None:
+def owner_listed(
+    identity: Identity, request: Listing | v1.WatchFeedRequest | v1.GetUsageRequest
+) -> str | None:
     """None is every owner."""
     wanted = fields.identifier("owner", request.owner)
     if "admin" in identity.scopes:
@@ -37,11 +40,18 @@ def owner_listed(identity: Identity, request: Listing | v1.WatchFeedRequest) -> 
     return identity.owner
 
 
-def query_for(owner: str | None, request: v1.ListSessionsRequest) -> SessionQuery:
+def query_for(
+    owner: str | None, request: v1.ListSessionsRequest, *, is_end_user: bool
+) -> SessionQuery:
+    start_time, end_time = period(request)
     parent_id = fields.identifier("parent_session_id", request.parent_session_id)
     if parent_id and request.replays:
         raise invalid("replays", "a replay has no parent; leave parent_session_id empty")
     return SessionQuery(
+        terms=search.terms_to_find(request.query, with_notes=not is_end_user),
+        agent_id=fields.identifier("agent_id", request.agent_id),
+        start_time=start_time,
+        end_time=end_time,
         owner=owner,
         states=_states(request, "session"),
         state_before=_time(request, "state_before"),
@@ -59,9 +69,7 @@ def turn_query_for(owner: str | None, request: v1.ListTurnsRequest) -> TurnQuery
     for index, reason in enumerate(request.error_reasons):
         if not reason or reason not in v1.ErrorReason.values():
             raise invalid(f"error_reasons[{index}]", f"{reason} is not an ErrorReason")
-    start_time, end_time = _time(request, "start_time"), _time(request, "end_time")
-    if start_time is not None and end_time is not None and end_time < start_time:
-        raise invalid("end_time", "is before start_time")
+    start_time, end_time = period(request)
     return TurnQuery(
         owner=owner,
         limit=fields.page_size(request.page_size, DEFAULT_PAGE_SIZE),
@@ -75,6 +83,13 @@ def turn_query_for(owner: str | None, request: v1.ListTurnsRequest) -> TurnQuery
         end_time=end_time,
         before=TurnPlace(*place_in(owner, request, 3)) if request.page_token else None,
     )
+
+
+def period(request: Message) -> tuple[int | None, int | None]:
+    start_time, end_time = _time(request, "start_time"), _time(request, "end_time")
+    if start_time is not None and end_time is not None and end_time < start_time:
+        raise invalid("end_time", "is before start_time")
+    return start_time, end_time
 
 
 def _states(request: v1.ListSessionsRequest | v1.ListTurnsRequest, subject: str) -> list[int]:
@@ -109,5 +124,9 @@ def place_in(owner: str | None, request: Paged, numbers: int) -> list[int]:
         place = [int(token[n * _DIGITS : (n + 1) * _DIGITS], 16) for n in range(numbers)]
         if token == page_token(owner, request, *place):
             return place
+    raise invalid_page_token()
+
+
+def invalid_page_token() -> Refusal:
     text = "is not a next_page_token from a call with these filters; start again without it"
-    raise Refusal(v1.ERROR_REASON_INVALID_PAGE_TOKEN, text, field="page_token")
+    return Refusal(v1.ERROR_REASON_INVALID_PAGE_TOKEN, text, field="page_token")

@@ -1,6 +1,7 @@
 """The RPCs that only read."""
 
 from collections.abc import Awaitable
+from functools import partial
 
 from turnkeep import v1
 from turnkeep_server.api.access.blobs import check_blob_is_visible
@@ -59,12 +60,13 @@ def event_sender(
 async def list_events(
     services: Services, request: v1.ListEventsRequest, rpc: Rpc
 ) -> v1.ListEventsResponse:
-    events, has_more = await services.sessions.queries.events(
-        rpc.owner,
-        fields.session_id(request.session_id),
-        fields.not_negative("after_sequence", request.after_sequence),
-        fields.page_size(request.page_size, limits.PAGE_SIZE),
-    )
+    queries, session_id = services.sessions.queries, fields.session_id(request.session_id)
+    after = fields.not_negative("after_sequence", request.after_sequence)
+    limit = fields.page_size(request.page_size, limits.PAGE_SIZE)
+    if before := fields.not_negative("before_sequence", request.before_sequence):
+        events, has_more = await queries.events_before(rpc.owner, session_id, after, before, limit)
+    else:
+        events, has_more = await queries.events(rpc.owner, session_id, after, limit)
     return v1.ListEventsResponse(events=events, has_more=has_more)
 
 
@@ -82,10 +84,12 @@ async def list_sessions(
     services: Services, request: v1.ListSessionsRequest, rpc: Rpc
 ) -> v1.ListSessionsResponse:
     owner = listing.owner_listed(rpc.identity, request)
-    query = listing.query_for(owner, request)
-    sessions, position = await services.sessions.queries.sessions(query)
+    user = rpc.identity.user
+    query = listing.query_for(owner, request, is_end_user=user is not None)
+    may_see = partial(user.may_use, known=services.agents.of_file()) if user else None
+    sessions, position, incomplete = await services.sessions.queries.sessions(query, may_see)
     token = "" if position is None else listing.page_token(owner, request, position)
-    return v1.ListSessionsResponse(sessions=sessions, next_page_token=token)
+    return v1.ListSessionsResponse(sessions=sessions, next_page_token=token, incomplete=incomplete)
 
 
 async def list_turns(

@@ -13,6 +13,7 @@ from turnkeep_server.runners.config_checks import ConfigChecker
 from turnkeep_server.runners.model.rebuilding import ModelRequests
 from turnkeep_server.sessions.front import Sessions
 from turnkeep_server.store.memories import MemoryTable
+from turnkeep_server.store.usage import UsageTable
 
 
 @dataclass(frozen=True)
@@ -27,3 +28,4 @@ class Services:
     memories: MemoryTable
     erasures: Erasures
     model_requests: ModelRequests
+    usage: UsageTable

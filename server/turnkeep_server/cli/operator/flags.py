@@ -38,6 +38,7 @@ def describe_operations(add_command: AddCommand) -> None:
 
     _describe_sessions(add("sessions", "list sessions, newest first", on_session=False))
     _describe_turns(add("turns", "list turns, newest first", on_session=False))
+    _describe_usage(add("usage", "add up tokens and cost", on_session=False))
     add("show", "show a session and its transcript")
     flag = add("follow", "show a transcript, and go on as it grows").add_argument
     flag("--until-idle", action="store_true", help="end once no turn is active or queued")
@@ -107,7 +108,21 @@ def _describe_sessions(parser: ArgumentParser) -> None:
     flag("--needs-approval", action="store_true", help="with a call that waits for a decision")
     flag("--before", metavar="WHEN", type=_time, help="in its state since before: 15m, or a time")
     flag("--parent", metavar="SESSION", help="the subagents of this session")
+    flag("--search", metavar="TEXT", help="with all of these words in its messages or title")
+    flag("--agent", metavar="ID", help="of this named agent")
+    flag("--since", metavar="WHEN", type=_time, help="made since: 2h, or a time")
+    flag("--until", metavar="WHEN", type=_time, help="made before: 15m, or a time")
     _describe_paging(parser)
+
+
+def _describe_usage(parser: ArgumentParser) -> None:
+    flag = parser.add_argument
+    groups = "day, model, agent, user, owner or label:KEY; may be repeated"
+    flag("--by", metavar="GROUP", action="append", default=[], help=groups)
+    flag("--since", metavar="WHEN", type=_time, help="30d, or a time; default: the first call")
+    flag("--until", metavar="WHEN", type=_time, help="1d, or a time; default: now")
+    flag("--owner", metavar="NAME", help="default: yours or, for an admin, every owner")
+    flag("--csv", action="store_true", help="print CSV, for a spreadsheet")
 
 
 def _describe_turns(parser: ArgumentParser) -> None:

@@ -23,6 +23,10 @@ def list_sessions(sessions: Sessions, flags: Namespace) -> None:
         has_pending_approvals=flags.needs_approval,
         parent_session_id=flags.parent and sessions.find(flags.parent).session_id,
         state_before=flags.before,
+        query=flags.search,
+        agent_id=flags.agent,
+        start_time=flags.since,
+        end_time=flags.until,
         page_token=flags.page_token,
     )
     found = sessions.matching(request, None if flags.all else flags.limit)
@@ -31,7 +35,9 @@ def list_sessions(sessions: Sessions, flags: Namespace) -> None:
     else:
         headings = ("SESSION", "KEY", "OWNER", "STATE", "SINCE", "TOKENS", "COST")
         Page(sys.stdout).table(headings, map(_session_row, found))
-    _offer_more(request.page_token, flags, "before")
+    _offer_more(request.page_token, flags, "before", "since", "until")
+    if sessions.may_lack_sessions:
+        raise SetupError("the server is still indexing sessions, so some may be missing")
 
 
 def list_turns(sessions: Sessions, flags: Namespace) -> None:

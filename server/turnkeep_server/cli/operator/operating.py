@@ -19,6 +19,7 @@ from turnkeep_server.cli.operator.memories import erase, memories
 from turnkeep_server.cli.operator.reading import Sessions
 from turnkeep_server.cli.operator.schedules import schedules
 from turnkeep_server.cli.operator.transcript import Transcript, describe
+from turnkeep_server.cli.operator.usage import report_usage
 from turnkeep_server.cli.output import wording
 from turnkeep_server.cli.output.actions import show_request
 from turnkeep_server.cli.output.files import save
@@ -51,6 +52,9 @@ class _Commands:
 
     def turns(self) -> None:
         listings.list_turns(self._sessions, self._flags)
+
+    def usage(self) -> None:
+        report_usage(self._sessions, self._flags)
 
     def retry(self) -> None:
         from turnkeep_server.cli.operator.retrying import (

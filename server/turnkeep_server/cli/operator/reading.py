@@ -24,7 +24,7 @@ class Sessions:
     def __init__(self, client: Client) -> None:
         self.client = client
         self.stub = client.stub
-        self.may_lack_turns = False
+        self.may_lack_turns = self.may_lack_sessions = False
 
     def call(
         self, method: "grpc.UnaryUnaryMultiCallable[Request, Response]", request: Request
@@ -48,6 +48,7 @@ class Sessions:
 
         def read() -> tuple[Sequence[v1.Session], str]:
             page = self.call(self.stub.ListSessions, request)
+            self.may_lack_sessions |= page.incomplete
             return page.sessions, page.next_page_token
 
         return _paged(request, limit, read)

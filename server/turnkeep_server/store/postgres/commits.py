@@ -11,6 +11,7 @@ from turnkeep_server.store.failures import user_being_erased
 from turnkeep_server.store.postgres.pool import Pool, refusal_for
 from turnkeep_server.store.rows import Append, Commit
 from turnkeep_server.store.store import Conflict
+from turnkeep_server.store.usage import values_of
 
 CONNECTIONS = 2
 _BATCH_COMMITS = 60  # Each is a subtransaction, and PostgreSQL slows down above 64 of those.
@@ -64,6 +65,8 @@ class _Encoded:
         }
         if append.turns:
             fields["turns"] = append.turns
+        if append.usage:
+            fields["usage"] = list(map(values_of, append.usage))
         if new := append.new:
             fields["parent_id"] = new.parent_id
             fields["session_key"] = new.session_key

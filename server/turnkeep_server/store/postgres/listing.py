@@ -23,6 +23,20 @@ def listing_query(query: SessionQuery) -> tuple[str, list[object]]:
         tests.append(f"state_time < {mark(query.state_before)}")
     if query.before_position is not None:
         tests.append(f"position < {mark(query.before_position)}")
+    if query.agent_id:
+        tests.append(f"agent_id = {mark(query.agent_id)}")
+    if query.start_time is not None:
+        tests.append(f"create_time >= {mark(query.start_time)}")
+    if query.end_time is not None:
+        tests.append(f"create_time < {mark(query.end_time)}")
+    if query.terms:
+        wanted = mark(" & ".join(f"({' | '.join(group)})" for group in query.terms))
+        # The planner overrates rare words, and would read every session in the hope of soon having
+        # a page. OFFSET has it look them up first, unless the sessions are only one user's.
+        tests.append(
+            f"""position IN (SELECT session FROM $schema.session_words
+                WHERE vector @@ {wanted}::text::tsquery {"" if query.user_id else "OFFSET 0"})"""
+        )
     for n, (key, value) in enumerate(query.labels.items()):
         # Planning time soars with the number of joins, and OFFSET keeps a label from being one.
         tests.append(

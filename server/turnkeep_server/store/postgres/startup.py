@@ -179,6 +179,8 @@ _TABLES = (
     "schedules",
     "agents",
     "agent_versions",
+    "session_words",
+    "usage",
 )
 
 

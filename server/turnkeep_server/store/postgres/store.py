@@ -27,7 +27,9 @@ from turnkeep_server.store.postgres.notices import Announcer, Hearer
 from turnkeep_server.store.postgres.outbox import postgres_outbox
 from turnkeep_server.store.postgres.pool import Pool
 from turnkeep_server.store.postgres.schedules import PostgresScheduleWrites
+from turnkeep_server.store.postgres.search import PostgresSearchIndex
 from turnkeep_server.store.postgres.startup import checked_connection, is_pooled, prepare_schema
+from turnkeep_server.store.postgres.usage import postgres_usage
 from turnkeep_server.store.postgres.users import PostgresUserWrites
 from turnkeep_server.store.rows import (
     ANY_TREE,
@@ -42,6 +44,7 @@ from turnkeep_server.store.rows import (
     WakeTimes,
 )
 from turnkeep_server.store.schedules import ScheduleTable
+from turnkeep_server.store.search import SearchTable
 from turnkeep_server.store.store import Conflict
 from turnkeep_server.store.users import Users
 
@@ -118,6 +121,8 @@ class PostgresStore:
         self.memories = postgres_memories(self._pool, self._lease)
         erasing = PostgresErasureWrites(self._pool, self._lease)
         self.erasures = ErasureTable(self._pool.fetch, erasing)
+        self.usage = postgres_usage(self._pool, self._lease)
+        self.search = SearchTable(self._pool.fetch, PostgresSearchIndex(self._pool, self._lease))
         self._committer = commits.Committer(
             Pool(connector, commits.CONNECTIONS, seconds, prepare=prepare),
             self._lease,

@@ -11,6 +11,7 @@ from itertools import chain
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.turn_index import TurnEntry
 from turnkeep_server.core.rules.workers import QueuedCall
+from turnkeep_server.store import usage
 from turnkeep_server.store.failures import user_being_erased
 from turnkeep_server.store.rows import Commit
 from turnkeep_server.store.store import Conflict
@@ -61,6 +62,14 @@ _CHANGE_TURNS = """
         retried_by = coalesce(column7, retried_by)
     FROM (VALUES {})
     WHERE session = (SELECT position FROM sessions WHERE id = column1) AND sequence = column2"""
+_ADD_USAGE = (
+    "INSERT INTO usage SELECT position, owner, "
+    + ", ".join(f"column{n}" for n in range(2, len(usage.COLUMNS.split())))
+    + _WITH_SESSION
+)
+_GIVE_USAGE_TO_USER = """
+    UPDATE usage SET user_id = column2 FROM (VALUES {})
+    WHERE session = (SELECT position FROM sessions WHERE id = column1) AND user_id = ''"""
 _ADD_ENTRIES = """
     INSERT INTO feed (owner, session_id, turn_id, sequence, kind, time, label_digests, stamp)
     VALUES {}"""
@@ -90,6 +99,10 @@ def write_commits(db: sqlite3.Connection, commits: Sequence[Commit], now: int) -
             raise Conflict from None
         raise
     write_turns(db, [(a.session_id, turn) for c in commits for a in c.appends for turn in a.turns])
+    used = [
+        (a.session_id, *usage.values_of(e)) for c in commits for a in c.appends for e in a.usage
+    ]
+    _write(db, _ADD_USAGE, used)
     tallies = [(name, c.head.owner, value) for c in commits for name, value in c.tallies.items()]
     add_tallies(db, tallies)
     outgoing = [commit.outgoing for commit in commits if commit.outgoing]
@@ -168,6 +181,7 @@ def _write_sessions(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
     if renamed:
         _write(db, _RENAME_SESSIONS, renamed)
         _write(db, _DROP_LABELS, [row[:1] for row in renamed])
+        _write(db, _GIVE_USAGE_TO_USER, [(row[0], row[3]) for row in renamed if row[3]])
 
 
 def _refuse_if_being_erased(db: sqlite3.Connection, owner: str, user_id: str) -> None:

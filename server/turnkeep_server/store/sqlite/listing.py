@@ -27,13 +27,16 @@ def sessions(db: sqlite3.Connection, query: SessionQuery) -> tuple[list[ListedSe
         "limit": query.limit + 1,
     }
     filters = _filters(query, values)
-    if query.owner is None:
+    if query.owner is None and query.terms and not query.user_id:
+        lead = filters[0]
+    elif query.owner is None:
         index = "INDEXED BY sessions_by_user" if query.user_id else "NOT INDEXED"
-        lead = _Filter("TRUE", f"sessions AS s {index}", "s.parent_id = :parent")
+        lead = _Filter("TRUE", f"sessions AS s {index}", "TRUE")
     else:
         lead = _narrowest(db, filters, values)
-    scope = "TRUE" if query.owner is None else _SCOPE
+    scope = "s.parent_id = :parent" if query.owner is None else _SCOPE
     tests = "".join(f" AND {other.test}" for other in filters if other is not lead)
+    tests += _unindexed_tests(query, values)
     rows = db.execute(
         f"""SELECT position, summary, data, holder FROM sessions
         CROSS JOIN trees USING (root_id)
@@ -59,6 +62,17 @@ def sessions(db: sqlite3.Connection, query: SessionQuery) -> tuple[list[ListedSe
 
 def _filters(query: SessionQuery, values: dict[str, object]) -> list[_Filter]:
     filters = []
+    if query.terms:
+        values["terms"] = " AND ".join(f"({' OR '.join(group)})" for group in query.terms)
+        match = "session_terms MATCH :terms"
+        filters.append(
+            _Filter(
+                f"(SELECT 1 FROM session_terms WHERE {match} AND rowid = s.position)",
+                "session_terms CROSS JOIN sessions AS s ON s.position = session_terms.rowid",
+                match,
+                "session_terms.rowid",
+            )
+        )
     if query.user_id:
         values["user"] = query.user_id
         filters.append(_indexed("sessions_by_user", "s.user_id = :user AND s.user_id <> ''"))
@@ -82,9 +96,15 @@ def _filters(query: SessionQuery, values: dict[str, object]) -> list[_Filter]:
     if query.state_before is not None:
         values["time"] = query.state_before
         filters.append(_indexed("sessions_by_time", "s.state_time < :time", in_order=False))
-    if query.parent_id or not any(one.in_order for one in filters):
+    if query.parent_id or query.terms or not any(one.in_order for one in filters):
         filters.append(_indexed("sessions_by_parent", "TRUE"))
     return filters
+
+
+def _unindexed_tests(query: SessionQuery, values: dict[str, object]) -> str:
+    values |= {"agent": query.agent_id or None, "start": query.start_time, "end": query.end_time}
+    tests = {"agent": "s.agent_id =", "start": "s.create_time >=", "end": "s.create_time <"}
+    return "".join(f" AND {tests[name]} :{name}" for name in tests if values[name] is not None)
 
 
 def _indexed(index: str, test: str, *, in_order: bool = True) -> _Filter:

@@ -51,6 +51,8 @@ def erase_piece(db: sqlite3.Connection, piece_bytes: int, progress: Progress) ->
     room = piece_bytes
     while found := db.execute("SELECT position, release_time FROM leftovers LIMIT 1").fetchall():
         [(position, release_time)] = found
+        if (freed := forget_words(db, position)) and (room := room - 2 * freed) < _RECEIPT_BYTES:
+            return Progress()
         room -= _RECEIPT_BYTES * _blank_receipts(db, position, release_time, room // _RECEIPT_BYTES)
         if room < _RECEIPT_BYTES:
             return Progress()
@@ -75,6 +77,15 @@ def erase_piece(db: sqlite3.Connection, piece_bytes: int, progress: Progress) ->
                 return _zero_more(db, Progress(table, row, zeroed), room)
         db.execute("DELETE FROM leftovers WHERE position = ?", (position,))
     return None
+
+
+def forget_words(db: sqlite3.Connection, session: int) -> int:
+    """Takes a session out of the index for searches, and gives the size of its terms."""
+    statement = "DELETE FROM session_words WHERE session = ? RETURNING session, terms"
+    deleted = db.execute(statement, (session,)).fetchall()
+    unindex = "INSERT INTO session_terms (session_terms, rowid, terms) VALUES ('delete', ?, ?)"
+    db.executemany(unindex, deleted)
+    return sum(len(terms) for _, terms in deleted)
 
 
 def _blank_receipts(db: sqlite3.Connection, root: int, release_time: int, most: int) -> int:

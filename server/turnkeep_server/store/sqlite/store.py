@@ -30,6 +30,7 @@ from turnkeep_server.store.rows import (
     WakeTimes,
 )
 from turnkeep_server.store.schedules import ScheduleTable
+from turnkeep_server.store.search import SearchTable
 from turnkeep_server.store.sqlite import file, leases, listing, reads, releases, turns
 from turnkeep_server.store.sqlite.agents import SqliteAgentWrites
 from turnkeep_server.store.sqlite.clock import Clock
@@ -37,7 +38,9 @@ from turnkeep_server.store.sqlite.erasures import SqliteErasureWrites, next_eras
 from turnkeep_server.store.sqlite.memories import sqlite_memories
 from turnkeep_server.store.sqlite.outbox import sqlite_outbox, void_claims
 from turnkeep_server.store.sqlite.schedules import SqliteScheduleWrites, next_schedule_time
+from turnkeep_server.store.sqlite.search import SqliteSearchIndex
 from turnkeep_server.store.sqlite.transactions import Growth, refusal_for
+from turnkeep_server.store.sqlite.usage import sqlite_usage
 from turnkeep_server.store.sqlite.users import SqliteUserWrites
 from turnkeep_server.store.sqlite.writer import Writer
 from turnkeep_server.store.users import Users
@@ -71,8 +74,10 @@ class SqliteStore:
         write_db.execute("COMMIT")
         self._loop_db = file.open_for_reading(path, resources)
         self._bulk_db = file.open_for_reading(path, resources)
+        self._sums_db = file.open_for_reading(path, resources)
         self._leases = leases.Leases(self.replica)
         self._reader = ThreadPoolExecutor(1, "sqlite-reader")
+        self._summer = ThreadPoolExecutor(1, "sqlite-sums")  # So that no turn waits for a report.
         self._writer = Writer(write_db, path, self._clock)
         fetch = partial(self._read, reads.portable)
         self.outbox = sqlite_outbox(fetch, self._writer, self.now)
@@ -81,6 +86,8 @@ class SqliteStore:
         self.users = Users(fetch, SqliteUserWrites(self._writer))
         self.memories = sqlite_memories(fetch, self._writer)
         self.erasures = ErasureTable(fetch, SqliteErasureWrites(self._writer, self.now))
+        self.usage = sqlite_usage(partial(self._read, reads.portable, is_sum=True), self._writer)
+        self.search = SearchTable(fetch, SqliteSearchIndex(self._read, self._writer))
         self._resources = resources.pop_all()
         self._closing: asyncio.Future[None] | None = None
         self._commits_under_way = 0
@@ -218,6 +225,8 @@ class SqliteStore:
 
     def _finish(self) -> None:
         self._reader.shutdown()
+        self._sums_db.interrupt()
+        self._summer.shutdown(cancel_futures=True)
         self._writer.join()
         self._resources.close()
 
@@ -229,11 +238,12 @@ class SqliteStore:
         except sqlite3.Error as error:
             raise refusal_for(error) from None
 
-    async def _read(self, read: Callable[..., T], *arguments: object) -> T:
+    async def _read(self, read: Callable[..., T], *arguments: object, is_sum: bool = False) -> T:
         self._check_open()
+        thread, db = (self._summer, self._sums_db) if is_sum else (self._reader, self._bulk_db)
         loop = asyncio.get_running_loop()
         try:
-            return await loop.run_in_executor(self._reader, read, self._bulk_db, *arguments)
+            return await loop.run_in_executor(thread, read, db, *arguments)
         except sqlite3.Error as error:
             raise refusal_for(error) from None
 

@@ -54,6 +54,14 @@ async def test_every_session_and_event_reads_as_it_did(api, old):
             assert {name: now.get(name) for name in said} == said
 
 
+async def test_old_sessions_are_found_by_their_words_and_only_new_calls_are_in_the_ledger(api):
+    while (page := await api.ListSessions(query="HELLO")).incomplete:
+        pass
+    assert "chat" in {each.session_key for each in page.sessions}
+    result = await api.run("next", session_key="chat")
+    assert (await api.GetUsage()).rows[0].usage.input_tokens == result.usage.input_tokens
+
+
 async def test_a_waiting_approval_goes_on_and_then_the_turn_queued_behind_it(api, old):
     session_id = ids(old, "approval")["session_id"]
     [call] = (await api.status(session_id)).pending_approvals

@@ -42,9 +42,13 @@ class ChatBoundary:
 
     async def shown(self, handling: Awaitable[Message | None], user: EndUser) -> Message | None:
         match response := await handling:
-            case v1.ListSessionsResponse(sessions=sessions, next_page_token=token):
+            case v1.ListSessionsResponse(
+                sessions=sessions, next_page_token=token, incomplete=lacks
+            ):
                 usable = [each for each in sessions if user.may_use(each.config, self._agents())]
-                response = v1.ListSessionsResponse(sessions=usable, next_page_token=token)
+                response = v1.ListSessionsResponse(
+                    sessions=usable, next_page_token=token, incomplete=lacks
+                )
             case v1.ListAgentsResponse(agents=agents):
                 listed = user.agents(self._agents())
                 response = v1.ListAgentsResponse(agents=[a for a in agents if a.agent_id in listed])

@@ -23,9 +23,11 @@ MAY_SET: dict[type[Message], str] = {
     v1.StatusRequest: "session_id session_key",
     v1.WaitRequest: "session_id turn_id after_sequence immediate",
     v1.WatchRequest: "session_id after_sequence follow skip_deltas",
-    v1.ListEventsRequest: "session_id after_sequence page_size",
+    v1.ListEventsRequest: "session_id after_sequence before_sequence page_size",
     v1.ReadBlobRequest: "session_id blob_id",
-    v1.ListSessionsRequest: "user_id states page_size page_token",
+    v1.ListSessionsRequest: (
+        "user_id states query agent_id start_time end_time page_size page_token"
+    ),
     v1.ListAgentsRequest: "",
     v1.AgentConfig: "agent_id client_tools",
     v1.ToolSpec: "name description input_schema_json timeout sequential for_user",

@@ -8,6 +8,7 @@ from google.protobuf.message import Message
 from turnkeep import v1
 from turnkeep_server.api.access.chat.errors import error_for_user
 from turnkeep_server.api.access.chat.keys import key_prefix
+from turnkeep_server.core.log.said import is_said_to_the_agent
 
 View = Callable[[Any], Any]  # Gives a copy with only what may be shown, or None for nothing.
 
@@ -32,12 +33,6 @@ def showing(whole: str = "", **parts: View) -> View:
 
 def when(holds: Callable[[Any], object], view: View, otherwise: View = lambda _: None) -> View:
     return lambda message: view(message) if holds(message) else otherwise(message)
-
-
-def _is_said_to_the_agent(message: v1.UserMessage) -> bool:
-    """Anything else is somebody's note to the agent, or may repeat one."""
-    is_callers = message.origin in (v1.MESSAGE_ORIGIN_UNSPECIFIED, v1.MESSAGE_ORIGIN_CALLER)
-    return is_callers and not (message.HasField("start_time") or message.retry_of_turn_id)
 
 
 _ATTACHMENT = showing("media_type name blob_id")
@@ -76,7 +71,7 @@ _ANY_EVENT = showing(
         )
     ),
     user_message=when(
-        _is_said_to_the_agent,
+        is_said_to_the_agent,
         showing("text text_blob_id on_busy origin from_user tool_call_id", attachments=_ATTACHMENT),
         showing("origin start_time retry_of_turn_id"),
     ),
@@ -152,6 +147,6 @@ RESPONSES: dict[type[Message], View] = {
     v1.WatchResponse: _OF_A_STREAM,
     v1.ListEventsResponse: showing("has_more", events=event_for_user),
     v1.ReadBlobResponse: showing("data"),
-    v1.ListSessionsResponse: showing("next_page_token", sessions=_session),
+    v1.ListSessionsResponse: showing("next_page_token incomplete", sessions=_session),
     v1.ListAgentsResponse: showing(agents=showing("agent_id description")),
 }

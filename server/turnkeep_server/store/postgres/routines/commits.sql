@@ -32,6 +32,8 @@ BEGIN
         user_id = a->>'user_id'
       WHERE position = place;
       DELETE FROM $schema.labels WHERE session = place;
+      UPDATE $schema.usage SET user_id = a->>'user_id'
+      WHERE session = place AND user_id = '' AND a->>'user_id' <> '';
     END IF;
   END IF;
   IF a->'labels' <> '{}' THEN
@@ -43,6 +45,9 @@ BEGIN
   FROM jsonb_array_elements(a->'records') WITH ORDINALITY AS r (span, n);
   IF a ? 'turns' THEN
     PERFORM $routine.write_turns(place, tree_owner, a->'turns');
+  END IF;
+  IF a ? 'usage' THEN
+    PERFORM $routine.write_usage(place, tree_owner, a->'usage');
   END IF;
   IF a->'blobs' <> '{}' THEN
     INSERT INTO $schema.blobs

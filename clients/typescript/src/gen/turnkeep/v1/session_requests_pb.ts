@@ -20,7 +20,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnkeep/v1/session_requests.proto.
  */
 export const file_turnkeep_v1_session_requests: GenFile = /*@__PURE__*/
-  fileDesc("CiJ0dXJua2VlcC92MS9zZXNzaW9uX3JlcXVlc3RzLnByb3RvEgt0dXJua2VlcC52MSKVAgoUQ3JlYXRlU2Vzc2lvblJlcXVlc3QSEwoLc2Vzc2lvbl9rZXkYASABKAkSKAoGY29uZmlnGAIgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSPQoGbGFiZWxzGAMgAygLMi0udHVybmtlZXAudjEuQ3JlYXRlU2Vzc2lvblJlcXVlc3QuTGFiZWxzRW50cnkSKwoIbWVzc2FnZXMYBCADKAsyGS50dXJua2VlcC52MS5BZ2VudE1lc3NhZ2USEgoKcmVxdWVzdF9pZBgFIAEoCRIPCgd1c2VyX2lkGAYgASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiPgoVQ3JlYXRlU2Vzc2lvblJlc3BvbnNlEiUKB3Nlc3Npb24YASABKAsyFC50dXJua2VlcC52MS5TZXNzaW9uIvIBChRVcGRhdGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEj0KBmxhYmVscxgCIAMoCzItLnR1cm5rZWVwLnYxLlVwZGF0ZVNlc3Npb25SZXF1ZXN0LkxhYmVsc0VudHJ5EhUKDXJlbW92ZV9sYWJlbHMYAyADKAkSDwoHdXNlcl9pZBgEIAEoCRISCgV0aXRsZRgFIAEoCUgAiAEBEhIKCnJlcXVlc3RfaWQYBiABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIICgZfdGl0bGUiPgoVVXBkYXRlU2Vzc2lvblJlc3BvbnNlEiUKB3Nlc3Npb24YASABKAsyFC50dXJua2VlcC52MS5TZXNzaW9uIjgKDVN0YXR1c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRITCgtzZXNzaW9uX2tleRgCIAEoCSI3Cg5TdGF0dXNSZXNwb25zZRIlCgdzZXNzaW9uGAEgASgLMhQudHVybmtlZXAudjEuU2Vzc2lvbiJfCgxXYXRjaFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIWCg5hZnRlcl9zZXF1ZW5jZRgCIAEoAxIOCgZmb2xsb3cYAyABKAgSEwoLc2tpcF9kZWx0YXMYBCABKAgiQgoNV2F0Y2hSZXNwb25zZRIhCgVldmVudBgBIAEoCzISLnR1cm5rZWVwLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoAyLvAgoTTGlzdFNlc3Npb25zUmVxdWVzdBInCgZzdGF0ZXMYASADKA4yFy50dXJua2VlcC52MS5BZ2VudFN0YXRlEjwKBmxhYmVscxgCIAMoCzIsLnR1cm5rZWVwLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkSHQoVaGFzX3BlbmRpbmdfYXBwcm92YWxzGAMgASgIEjAKDHN0YXRlX2JlZm9yZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASGQoRcGFyZW50X3Nlc3Npb25faWQYBSABKAkSEQoJcGFnZV9zaXplGAYgASgFEhIKCnBhZ2VfdG9rZW4YByABKAkSDQoFb3duZXIYCCABKAkSDwoHdXNlcl9pZBgJIAEoCRIPCgdyZXBsYXlzGBQgASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiVwoUTGlzdFNlc3Npb25zUmVzcG9uc2USJgoIc2Vzc2lvbnMYASADKAsyFC50dXJua2VlcC52MS5TZXNzaW9uEhcKD25leHRfcGFnZV90b2tlbhgCIAEoCSJSChFMaXN0RXZlbnRzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhYKDmFmdGVyX3NlcXVlbmNlGAIgASgDEhEKCXBhZ2Vfc2l6ZRgDIAEoBSJKChJMaXN0RXZlbnRzUmVzcG9uc2USIgoGZXZlbnRzGAEgAygLMhIudHVybmtlZXAudjEuRXZlbnQSEAoIaGFzX21vcmUYAiABKAgiNgoPUmVhZEJsb2JSZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSDwoHYmxvYl9pZBgCIAEoCSIgChBSZWFkQmxvYlJlc3BvbnNlEgwKBGRhdGEYASABKAwiKwoVUmVsZWFzZVNlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkiKgoWUmVsZWFzZVNlc3Npb25SZXNwb25zZRIQCghyZWxlYXNlZBgBIAEoCCJ/ChJGb3JrU2Vzc2lvblJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIXCg90aHJvdWdoX3R1cm5faWQYAiABKAkSKAoGY29uZmlnGAMgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSEgoKcmVxdWVzdF9pZBgEIAEoCSI8ChNGb3JrU2Vzc2lvblJlc3BvbnNlEiUKB3Nlc3Npb24YASABKAsyFC50dXJua2VlcC52MS5TZXNzaW9uQj4KD2Rldi50dXJua2VlcC52MVABWil0dXJua2VlcC5leGFtcGxlL2dvL3R1cm5rZWVwdjE7dHVybmtlZXB2MWIGcHJvdG8z", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_events, file_turnkeep_v1_sessions, file_turnkeep_v1_turns]);
+  fileDesc("CiJ0dXJua2VlcC92MS9zZXNzaW9uX3JlcXVlc3RzLnByb3RvEgt0dXJua2VlcC52MSKVAgoUQ3JlYXRlU2Vzc2lvblJlcXVlc3QSEwoLc2Vzc2lvbl9rZXkYASABKAkSKAoGY29uZmlnGAIgASgLMhgudHVybmtlZXAudjEuQWdlbnRDb25maWcSPQoGbGFiZWxzGAMgAygLMi0udHVybmtlZXAudjEuQ3JlYXRlU2Vzc2lvblJlcXVlc3QuTGFiZWxzRW50cnkSKwoIbWVzc2FnZXMYBCADKAsyGS50dXJua2VlcC52MS5BZ2VudE1lc3NhZ2USEgoKcmVxdWVzdF9pZBgFIAEoCRIPCgd1c2VyX2lkGAYgASgJGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEiPgoVQ3JlYXRlU2Vzc2lvblJlc3BvbnNlEiUKB3Nlc3Npb24YASABKAsyFC50dXJua2VlcC52MS5TZXNzaW9uIvIBChRVcGRhdGVTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEj0KBmxhYmVscxgCIAMoCzItLnR1cm5rZWVwLnYxLlVwZGF0ZVNlc3Npb25SZXF1ZXN0LkxhYmVsc0VudHJ5EhUKDXJlbW92ZV9sYWJlbHMYAyADKAkSDwoHdXNlcl9pZBgEIAEoCRISCgV0aXRsZRgFIAEoCUgAiAEBEhIKCnJlcXVlc3RfaWQYBiABKAkaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4AUIICgZfdGl0bGUiPgoVVXBkYXRlU2Vzc2lvblJlc3BvbnNlEiUKB3Nlc3Npb24YASABKAsyFC50dXJua2VlcC52MS5TZXNzaW9uIjgKDVN0YXR1c1JlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRITCgtzZXNzaW9uX2tleRgCIAEoCSI3Cg5TdGF0dXNSZXNwb25zZRIlCgdzZXNzaW9uGAEgASgLMhQudHVybmtlZXAudjEuU2Vzc2lvbiJfCgxXYXRjaFJlcXVlc3QSEgoKc2Vzc2lvbl9pZBgBIAEoCRIWCg5hZnRlcl9zZXF1ZW5jZRgCIAEoAxIOCgZmb2xsb3cYAyABKAgSEwoLc2tpcF9kZWx0YXMYBCABKAgiQgoNV2F0Y2hSZXNwb25zZRIhCgVldmVudBgBIAEoCzISLnR1cm5rZWVwLnYxLkV2ZW50Eg4KBmN1cnNvchgCIAEoAyLuAwoTTGlzdFNlc3Npb25zUmVxdWVzdBInCgZzdGF0ZXMYASADKA4yFy50dXJua2VlcC52MS5BZ2VudFN0YXRlEjwKBmxhYmVscxgCIAMoCzIsLnR1cm5rZWVwLnYxLkxpc3RTZXNzaW9uc1JlcXVlc3QuTGFiZWxzRW50cnkSHQoVaGFzX3BlbmRpbmdfYXBwcm92YWxzGAMgASgIEjAKDHN0YXRlX2JlZm9yZRgEIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASGQoRcGFyZW50X3Nlc3Npb25faWQYBSABKAkSEQoJcGFnZV9zaXplGAYgASgFEhIKCnBhZ2VfdG9rZW4YByABKAkSDQoFb3duZXIYCCABKAkSDwoHdXNlcl9pZBgJIAEoCRINCgVxdWVyeRgKIAEoCRIQCghhZ2VudF9pZBgLIAEoCRIuCgpzdGFydF90aW1lGAwgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghlbmRfdGltZRgNIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDwoHcmVwbGF5cxgUIAEoCBotCgtMYWJlbHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBImsKFExpc3RTZXNzaW9uc1Jlc3BvbnNlEiYKCHNlc3Npb25zGAEgAygLMhQudHVybmtlZXAudjEuU2Vzc2lvbhIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSEgoKaW5jb21wbGV0ZRgDIAEoCCJrChFMaXN0RXZlbnRzUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEhYKDmFmdGVyX3NlcXVlbmNlGAIgASgDEhEKCXBhZ2Vfc2l6ZRgDIAEoBRIXCg9iZWZvcmVfc2VxdWVuY2UYBCABKAMiSgoSTGlzdEV2ZW50c1Jlc3BvbnNlEiIKBmV2ZW50cxgBIAMoCzISLnR1cm5rZWVwLnYxLkV2ZW50EhAKCGhhc19tb3JlGAIgASgIIjYKD1JlYWRCbG9iUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJEg8KB2Jsb2JfaWQYAiABKAkiIAoQUmVhZEJsb2JSZXNwb25zZRIMCgRkYXRhGAEgASgMIisKFVJlbGVhc2VTZXNzaW9uUmVxdWVzdBISCgpzZXNzaW9uX2lkGAEgASgJIioKFlJlbGVhc2VTZXNzaW9uUmVzcG9uc2USEAoIcmVsZWFzZWQYASABKAgifwoSRm9ya1Nlc3Npb25SZXF1ZXN0EhIKCnNlc3Npb25faWQYASABKAkSFwoPdGhyb3VnaF90dXJuX2lkGAIgASgJEigKBmNvbmZpZxgDIAEoCzIYLnR1cm5rZWVwLnYxLkFnZW50Q29uZmlnEhIKCnJlcXVlc3RfaWQYBCABKAkiPAoTRm9ya1Nlc3Npb25SZXNwb25zZRIlCgdzZXNzaW9uGAEgASgLMhQudHVybmtlZXAudjEuU2Vzc2lvbkI+Cg9kZXYudHVybmtlZXAudjFQAVopdHVybmtlZXAuZXhhbXBsZS9nby90dXJua2VlcHYxO3R1cm5rZWVwdjFiBnByb3RvMw", [file_google_protobuf_timestamp, file_turnkeep_v1_agent_config, file_turnkeep_v1_events, file_turnkeep_v1_sessions, file_turnkeep_v1_turns]);
 
 /**
  * Makes an idle session.
@@ -367,6 +367,35 @@ export type ListSessionsRequest = Message<"turnkeep.v1.ListSessionsRequest"> & {
   userId: string;
 
   /**
+   * Sessions whose messages and title hold all of these words, in any order, case or accents. Nothing in it is
+   * syntax, and a text with no word finds nothing. Empty: no filter.
+   *
+   * @generated from field: string query = 10;
+   */
+  query: string;
+
+  /**
+   * Sessions whose present config names this agent. Empty: no filter.
+   *
+   * @generated from field: string agent_id = 11;
+   */
+  agentId: string;
+
+  /**
+   * Sessions made at or after this time. Unset: no filter.
+   *
+   * @generated from field: google.protobuf.Timestamp start_time = 12;
+   */
+  startTime?: Timestamp | undefined;
+
+  /**
+   * Sessions made before this time. Unset: no filter.
+   *
+   * @generated from field: google.protobuf.Timestamp end_time = 13;
+   */
+  endTime?: Timestamp | undefined;
+
+  /**
    * True: only replays, which are otherwise left out. It cannot go with `parent_session_id`.
    *
    * @generated from field: bool replays = 20;
@@ -400,6 +429,14 @@ export type ListSessionsResponse = Message<"turnkeep.v1.ListSessionsResponse"> &
    * @generated from field: string next_page_token = 2;
    */
   nextPageToken: string;
+
+  /**
+   * The index behind `query`, `agent_id` and the times is still being built, so sessions may be missing. Only a first
+   * page says so.
+   *
+   * @generated from field: bool incomplete = 3;
+   */
+  incomplete: boolean;
 };
 
 /**
@@ -435,6 +472,14 @@ export type ListEventsRequest = Message<"turnkeep.v1.ListEventsRequest"> & {
    * @generated from field: int32 page_size = 3;
    */
   pageSize: number;
+
+  /**
+   * Pages backwards: gives the last events before this sequence, and after `after_sequence`. Any number past the end
+   * of the log gives its last events. 0 pages forwards.
+   *
+   * @generated from field: int64 before_sequence = 4;
+   */
+  beforeSequence: bigint;
 };
 
 /**
@@ -458,7 +503,7 @@ export type ListEventsResponse = Message<"turnkeep.v1.ListEventsResponse"> & {
   events: Event[];
 
   /**
-   * Whether the log goes on after the last of them.
+   * Whether the log goes on after the last of them or, with `before_sequence`, whether more come before the first.
    *
    * @generated from field: bool has_more = 2;
    */
