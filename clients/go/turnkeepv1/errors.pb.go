@@ -110,7 +110,8 @@ const (
 	ErrorReason_ERROR_REASON_TURN_NOT_RETRYABLE ErrorReason = 47
 	// FAILED_PRECONDITION: the session does not belong to the request's `user_id`.
 	ErrorReason_ERROR_REASON_USER_MISMATCH ErrorReason = 48
-	// That turn cannot be replayed. Or the session is a replay, which takes no message, and cannot be forked.
+	// FAILED_PRECONDITION: that turn cannot be replayed. Or the session is a replay, which takes no message, and
+	// cannot be forked.
 	ErrorReason_ERROR_REASON_REPLAY_UNSUPPORTED ErrorReason = 49
 	// ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`, or its latest turn is not `after_turn_id`.
 	ErrorReason_ERROR_REASON_SESSION_BUSY ErrorReason = 50

@@ -106,7 +106,9 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_USER_MISMATCH: _ErrorReason.ValueType  # 48
     """FAILED_PRECONDITION: the session does not belong to the request's `user_id`."""
     ERROR_REASON_REPLAY_UNSUPPORTED: _ErrorReason.ValueType  # 49
-    """That turn cannot be replayed. Or the session is a replay, which takes no message, and cannot be forked."""
+    """FAILED_PRECONDITION: that turn cannot be replayed. Or the session is a replay, which takes no message, and
+    cannot be forked.
+    """
     ERROR_REASON_SESSION_BUSY: _ErrorReason.ValueType  # 50
     """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`, or its latest turn is not `after_turn_id`."""
     ERROR_REASON_ATTEMPT_STALE: _ErrorReason.ValueType  # 51
@@ -306,7 +308,9 @@ ERROR_REASON_TURN_NOT_RETRYABLE: ErrorReason.ValueType  # 47
 ERROR_REASON_USER_MISMATCH: ErrorReason.ValueType  # 48
 """FAILED_PRECONDITION: the session does not belong to the request's `user_id`."""
 ERROR_REASON_REPLAY_UNSUPPORTED: ErrorReason.ValueType  # 49
-"""That turn cannot be replayed. Or the session is a replay, which takes no message, and cannot be forked."""
+"""FAILED_PRECONDITION: that turn cannot be replayed. Or the session is a replay, which takes no message, and
+cannot be forked.
+"""
 ERROR_REASON_SESSION_BUSY: ErrorReason.ValueType  # 50
 """ABORTED: the session is busy and `on_busy` is `ON_BUSY_REJECT`, or its latest turn is not `after_turn_id`."""
 ERROR_REASON_ATTEMPT_STALE: ErrorReason.ValueType  # 51

@@ -344,7 +344,8 @@ export enum ErrorReason {
   USER_MISMATCH = 48,
 
   /**
-   * That turn cannot be replayed. Or the session is a replay, which takes no message, and cannot be forked.
+   * FAILED_PRECONDITION: that turn cannot be replayed. Or the session is a replay, which takes no message, and
+   * cannot be forked.
    *
    * @generated from enum value: ERROR_REASON_REPLAY_UNSUPPORTED = 49;
    */
