@@ -125,8 +125,12 @@ async def test_a_terminal_gets_a_bar_and_ctrl_c_leaves_the_retry_running(
         while b"[bold]down" not in shown:
             shown += await asyncio.to_thread(terminal.read, 4096)
         assert b"1/1" in shown and b"provider_outage until" in shown
+        # A terminal that nobody reads fills up, and the bar's next write would never return.
+        loop = asyncio.get_running_loop()
+        loop.add_reader(terminal, terminal.read, 4096)
         process.send_signal(signal.SIGINT)
         out, _ = await process.communicate()
+        loop.remove_reader(terminal)
     assert (process.returncode, out.split()[-2]) == (130, b"started")
     assert "running (provider_outage until 2" in (await operate(server, "sessions")).out
     heading, _, transcript = (await operate(server, "show", "k")).out.partition(" UTC\n")

@@ -75,26 +75,26 @@ async def test_released_text_is_in_neither_the_database_file_nor_its_wal(api, mo
 
     model.script(
         Say(
-            "secret reply", reasoning="secret thought", calls=[Use("add", {"a": "secret argument"})]
+            "hushed reply", reasoning="hushed thought", calls=[Use("add", {"a": "hushed argument"})]
         ),
-        Say("secret draft", gate := Gate(), "secret late"),
+        Say("hushed draft", gate := Gate(), "hushed late"),
     )
     waiting = await api.run(
-        "secret task",
-        session_key="secret key",
+        "hushed task",
+        session_key="hushed key",
         request_id="r",
-        labels={"secret label": "secret value"},
-        context_json='"secret context"',
-        attachments=[{"media_type": "text/plain", "data": b"secret file"}],
-        config={"system_prompt": "secret prompt", "client_tools": [tool("add")]},
+        labels={"hushed label": "hushed value"},
+        context_json='"hushed context"',
+        attachments=[{"media_type": "text/plain", "data": b"hushed file"}],
+        config={"system_prompt": "hushed prompt", "client_tools": [tool("add")]},
     )
-    await api.answer(waiting.session_id, waiting.pending_tool_calls[0], "secret blob" * 50_000)
+    await api.answer(waiting.session_id, waiting.pending_tool_calls[0], "hushed blob" * 50_000)
     await gate.reached()
     await api.run("a neighbour")
-    assert b"secret task" in on_disk()
+    assert b"hushed task" in on_disk()
     await api.ReleaseSession(session_id=waiting.session_id)
-    assert b"secret" not in on_disk()
+    assert b"hushed" not in on_disk()
     gate.open()
     await api.run()
-    assert b"secret" not in on_disk()
+    assert b"hushed" not in on_disk()
     assert b"a neighbour" in on_disk()

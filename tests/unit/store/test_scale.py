@@ -22,7 +22,8 @@ FILL = f"""
     SELECT n, 's' || n AS id, CASE WHEN n % 4 = 1 THEN 'o' || n ELSE 'ann' END AS owner FROM count;
     INSERT INTO trees (root_id, owner, version, generation, holder, crashes, format, wake_time)
     SELECT id, owner, 1, 0, '', 0, 1, CASE WHEN n % 2 = 1 THEN 9000000000000000 + n END FROM many;
-    INSERT INTO sessions
+    INSERT INTO sessions (position, id, root_id, parent_id, owner, session_key, last_sequence,
+        state, state_time, has_pending_approvals, config_sequence, summary, indexed_sequence)
     SELECT -n, id, id, '', owner, id, 1, 5 + n % 2, 1000000 - n, false, 1, BYTES, 1
     FROM many;
     INSERT INTO labels SELECT -n, 'team', BYTES, owner FROM many;
