@@ -46,3 +46,7 @@ async def end_user(server, user_id, owner="acme", **grant):
     """The server's `api`, with a new token of the scope `chat`."""
     minted = await tenant(server, owner).CreateUserToken(user_id=user_id, **grant)
     return bearing(server, minted.token)
+
+
+# A test makes its calls faster than any person, and on a quick machine would be told to slow down.
+UNPACED = "\n[limits]\nuser_requests_per_second = 1000\n"

@@ -234,7 +234,8 @@ async def test_what_cannot_be_honoured_has_a2as_own_error(web, connect, http):
 
 async def test_an_end_user_sees_only_its_own_agents_and_tasks(serve_http, connect, http):
     server = await serve_http(
-        f'{AGENTS}[auth]\nallow = ["agent:clerk", "agent:counter"]\n{tenants.TOML}',
+        f'{AGENTS}[auth]\nallow = ["agent:clerk", "agent:counter"]\n{tenants.TOML}'
+        + tenants.UNPACED,
         environ=tenants.ENVIRON,
     )
     mint = tenants.tenant(server, "acme").CreateUserToken

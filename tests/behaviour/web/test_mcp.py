@@ -146,7 +146,7 @@ async def test_approvals_and_questions_are_forms_that_any_replica_takes(serve_ht
 @both_revisions
 async def test_a_caller_who_cannot_settle_a_wait_is_told_how_to_come_back(serve_http, mode):
     server = await serve_http(
-        f'{AGENTS}[auth]\nallow = ["agent:clerk", "agent:other"]\n{tenants.TOML}',
+        f'{AGENTS}[auth]\nallow = ["agent:clerk", "agent:other"]\n{tenants.TOML}' + tenants.UNPACED,
         environ=tenants.ENVIRON,
     )
     backend, user = tenants.tenant(server, "acme"), User()

@@ -339,7 +339,7 @@ async def test_what_cannot_be_honoured_is_refused_by_name(web, sdk):
 
 
 async def test_an_end_user_sees_only_their_own_conversation(serve_http, connect, model):
-    toml = f'{SHOP}[limits]\nuser_requests_per_second = 1000\n[auth]\nallow = ["agent:*"]\n'
+    toml = f'{SHOP}{tenants.UNPACED}[auth]\nallow = ["agent:*"]\n'
     server = await serve_http(toml + tenants.TOML, environ=tenants.ENVIRON)
     backend = tenants.tenant(server, "acme")
     ana, bob = [

@@ -247,7 +247,7 @@ async def test_an_outage_is_waited_out_and_a_failure_is_an_error(serve_http, ope
 
 
 async def test_an_end_user_sees_and_answers_only_its_own(serve_http, open_page, model):
-    web = await serve_http(AGENTS + ALLOWED, environ=tenants.ENVIRON)
+    web = await serve_http(AGENTS + ALLOWED + tenants.UNPACED, environ=tenants.ENVIRON)
     backend = tenants.tenant(web, "acme")
 
     async def page_of(user):
