@@ -324,7 +324,9 @@ type SavedCall struct {
 	// What the model was told.
 	Content string `protobuf:"bytes,3,opt,name=content,proto3" json:"content,omitempty"`
 	// Whether `content` describes a failure.
-	IsError       bool `protobuf:"varint,4,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
+	IsError bool `protobuf:"varint,4,opt,name=is_error,json=isError,proto3" json:"is_error,omitempty"`
+	// It answers a call to this tool whatever the arguments, unless another saved call has those very arguments.
+	AnyArguments  bool `protobuf:"varint,5,opt,name=any_arguments,json=anyArguments,proto3" json:"any_arguments,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -383,6 +385,13 @@ func (x *SavedCall) GetContent() string {
 func (x *SavedCall) GetIsError() bool {
 	if x != nil {
 		return x.IsError
+	}
+	return false
+}
+
+func (x *SavedCall) GetAnyArguments() bool {
+	if x != nil {
+		return x.AnyArguments
 	}
 	return false
 }
@@ -470,12 +479,13 @@ const file_turnkeep_v1_replays_proto_rawDesc = "" +
 	"\bmessages\x18\x01 \x03(\v2\x19.turnkeep.v1.AgentMessageR\bmessages\x12,\n" +
 	"\x05calls\x18\x02 \x03(\v2\x16.turnkeep.v1.SavedCallR\x05calls\x12\"\n" +
 	"\finstructions\x18\x03 \x01(\tR\finstructions\x12!\n" +
-	"\fcontext_json\x18\x04 \x01(\tR\vcontextJson\"{\n" +
+	"\fcontext_json\x18\x04 \x01(\tR\vcontextJson\"\xa0\x01\n" +
 	"\tSavedCall\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x0earguments_json\x18\x02 \x01(\tR\rargumentsJson\x12\x18\n" +
 	"\acontent\x18\x03 \x01(\tR\acontent\x12\x19\n" +
-	"\bis_error\x18\x04 \x01(\bR\aisError\"L\n" +
+	"\bis_error\x18\x04 \x01(\bR\aisError\x12#\n" +
+	"\rany_arguments\x18\x05 \x01(\bR\fanyArguments\"L\n" +
 	"\x12ReplayTurnResponse\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +

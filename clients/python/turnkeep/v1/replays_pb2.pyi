@@ -176,6 +176,7 @@ class SavedCall(_message.Message):
     ARGUMENTS_JSON_FIELD_NUMBER: _builtins.int
     CONTENT_FIELD_NUMBER: _builtins.int
     IS_ERROR_FIELD_NUMBER: _builtins.int
+    ANY_ARGUMENTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """The tool."""
     arguments_json: _builtins.str
@@ -184,6 +185,8 @@ class SavedCall(_message.Message):
     """What the model was told."""
     is_error: _builtins.bool
     """Whether `content` describes a failure."""
+    any_arguments: _builtins.bool
+    """It answers a call to this tool whatever the arguments, unless another saved call has those very arguments."""
     def __init__(
         self,
         *,
@@ -191,10 +194,11 @@ class SavedCall(_message.Message):
         arguments_json: _builtins.str = ...,
         content: _builtins.str = ...,
         is_error: _builtins.bool = ...,
+        any_arguments: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["arguments_json", b"arguments_json", "content", b"content", "is_error", b"is_error", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["any_arguments", b"any_arguments", "arguments_json", b"arguments_json", "content", b"content", "is_error", b"is_error", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -99,7 +99,8 @@ def of_saved(change: Change, saved: v1.SavedTurn, last: v1.AgentMessage) -> Repl
             root, each.arguments_json, limits.INLINE_ARGUMENTS_BYTES
         )
         result = v1.ToolResult(content=each.content, is_error=each.is_error)
-        _add_call(change, replay, replays.digest_of(call), result)
+        digest = replays.digest_of_any(each.name) if each.any_arguments else replays.digest_of(call)
+        _add_call(change, replay, digest, result)
     return replay
 
 

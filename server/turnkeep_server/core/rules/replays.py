@@ -40,6 +40,11 @@ def digest_of(call: v1.ToolCall) -> bytes:
     return hashlib.sha256(f"{call.name}\0{arguments}".encode()).digest()[:16]
 
 
+def digest_of_any(tool: str) -> bytes:
+    """For a saved call that takes any arguments. No real call's are other than an object."""
+    return digest_of(v1.ToolCall(name=tool, arguments_json="*"))
+
+
 def _number(text: str) -> float:
     number = float(text)
     return int(number) if number.is_integer() else number
@@ -68,8 +73,8 @@ def answer_calls(change: Change, session: SessionState, turn: Turn) -> None:
     """Each recorded call answers once, so a repeat that the recorded turn lacks diverges."""
     recorded = session.origin.replay.calls
     for call in [each.call for each in turn.calls.values()]:
-        digest = digest_of(call)
-        matches = (n for n, each in enumerate(recorded, 1) if each.digest == digest)
+        digests = (digest_of(call), digest_of_any(call.name))
+        matches = (n for d in digests for n, each in enumerate(recorded, 1) if each.digest == d)
         number = next((n for n in matches if n not in turn.recorded_calls_used), 0)
         result = v1.ToolResult()
         if number:
