@@ -19,6 +19,7 @@ from turnkeep_server.cli.operator.flags import (
     time_ahead,
 )
 from turnkeep_server.cli.operator.schedule_flags import describe_schedules
+from turnkeep_server.cli.replay.flags import describe_replay
 from turnkeep_server.config.load import OVERRIDES, load_config
 from turnkeep_server.telemetry.logs import configure_logging
 
@@ -77,6 +78,7 @@ def _parser() -> ArgumentParser:
     _describe_chat(add("chat", "hold a conversation"))
     describe_operations(add)
     describe_schedules(add("schedules", "list, make or change the schedules that start turns"))
+    describe_replay(add("replay", "try a change to an agent on past turns or saved cases"))
     _describe_check(add("check", "try a configuration, and all that it names"))
     _describe_copy_store(add("copy-store", "copy a SQLite store into PostgreSQL"))
     return parser

@@ -43,13 +43,16 @@ class Remote:
         try:
             yield
         except TurnkeepError as error:
-            code = error.code if isinstance(error, CallError) else None
-            silent = isinstance(error, Unavailable) or code is grpc.StatusCode.DEADLINE_EXCEEDED
-            if silent and not error.reason:
-                raise SetupError(f"no answer from {self.address}: {error}") from None
-            if code is grpc.StatusCode.UNAUTHENTICATED:
-                raise SetupError(f"{error} (the token is read from TURNKEEP_TOKEN)") from None
-            raise SetupError(str(error)) from None
+            raise SetupError(self.explanation(error)) from None
+
+    def explanation(self, error: TurnkeepError) -> str:
+        code = error.code if isinstance(error, CallError) else None
+        silent = isinstance(error, Unavailable) or code is grpc.StatusCode.DEADLINE_EXCEEDED
+        if silent and not error.reason:
+            return f"no answer from {self.address}: {error}"
+        if code is grpc.StatusCode.UNAUTHENTICATED:
+            return f"{error} (the token is read from TURNKEEP_TOKEN)"
+        return str(error)
 
 
 def _tls(flags: Namespace) -> bool | grpc.ChannelCredentials:

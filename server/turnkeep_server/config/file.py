@@ -12,14 +12,14 @@ from turnkeep_server.config.paths import BACKSLASH_ADVICE
 FILE_BYTES = 4 * MIB
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, what: str = "configuration", limit: int = FILE_BYTES) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            data = file.read(FILE_BYTES + 1)
+            data = file.read(limit + 1)
     except OSError as error:
-        raise SetupError(f"{path}: cannot read the configuration: {error.strerror}") from None
-    if len(data) > FILE_BYTES:
-        raise SetupError(f"{path}: a configuration may have at most {FILE_BYTES:,} bytes")
+        raise SetupError(f"{path}: cannot read the {what}: {error.strerror}") from None
+    if len(data) > limit:
+        raise SetupError(f"{path}: a {what} may have at most {limit:,} bytes")
     if b"\0" in data:
         raise SetupError(f'{path}: this is UTF-16 ("Unicode") or not text; save it as UTF-8')
     try:
@@ -43,7 +43,7 @@ def _hint(text: str, error: ValueError) -> str:
     if line.lstrip().startswith("```"):
         return ". That line is a Markdown fence: remove it"
     if "\\" in line:
-        return f". A backslash starts an escape: {BACKSLASH_ADVICE}"
+        return f". A backslash starts an escape: use single quotes, or {BACKSLASH_ADVICE}"
     if re.search("[“”‘’]", line):
         return ". That line has curly quotes: use straight ones"
     if re.search(r"[^\S \t\r]", line):

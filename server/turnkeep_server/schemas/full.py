@@ -165,7 +165,7 @@ def _multiple_of(validator: Any, step: Any, value: Any, _: Any) -> Iterator[Vali
         yield ValidationError(f"{value!r} is not a multiple of {step!r}")
 
 
-def _adapt_validator() -> None:
+def adapt_validator() -> None:
     # Schemas are written for JavaScript's patterns, and `re` lacks `\p{L}` and `(?<name>…)`.
     # jsonschema has no setting for this; nothing else in this process uses it.
     for module in ("_keywords", "_legacy_keywords", "_utils"):
@@ -181,7 +181,7 @@ def _answer(schema_text: str, json_text: str | None, for_arguments: bool) -> str
 
 
 def main() -> None:
-    _adapt_validator()
+    adapt_validator()
     sys.set_int_max_str_digits(0)
     sys.setrecursionlimit(4000)  # The validator takes a dozen frames for each level of a schema.
     answer_questions(_answer, MEMORY_BYTES)

@@ -39,6 +39,7 @@ async def server(serve, model):
 def entries(text):
     """A transcript, without its heading and times."""
     lines = [line[9:] for line in text.partition(" UTC\n")[2].splitlines()]
+    lines = [re.sub(r"\] msg_\w+$", "]", line) for line in lines]
     return [re.sub(r"call_\w+", "ID", re.sub(r"after [\d.]+ s", "after T", line)) for line in lines]
 
 

@@ -40,6 +40,8 @@ FIGURES = {
     "`context_json`": [limits.CONTEXT_BYTES],
     "An id, key, label, model name, file name or `actor`": [limits.IDENTIFIER_BYTES],
     "A `user_id`": [limits.USER_ID_BYTES],
+    "A file of saved cases": [limits.CASES_BYTES],
+    "A pattern's search of a replay's answer": [limits.PATTERN_SECONDS],
     "A `title`": [limits.TITLE_BYTES],
     "A `reason`": [limits.REASON_BYTES],
     "Labels": [limits.LABELS],

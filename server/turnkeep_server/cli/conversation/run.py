@@ -1,7 +1,6 @@
 """`turnkeep run` and `turnkeep chat`: turns on a given server or a private one, over gRPC."""
 
 import asyncio
-import importlib
 import signal
 import sys
 from argparse import Namespace
@@ -27,7 +26,7 @@ from turnkeep.client import (
     TurnkeepError,
     TurnOptions,
 )
-from turnkeep_server.base.errors import SetupError, quoted
+from turnkeep_server.base.errors import SetupError
 from turnkeep_server.base.limits import REQUEST_BYTES
 from turnkeep_server.cli.conversation.aftermath import Aftermath
 from turnkeep_server.cli.conversation.asking import (
@@ -39,6 +38,7 @@ from turnkeep_server.cli.conversation.asking import (
 )
 from turnkeep_server.cli.conversation.display import Display
 from turnkeep_server.cli.conversation.edits import Edits
+from turnkeep_server.cli.functions import load_function
 from turnkeep_server.cli.output import files
 from turnkeep_server.cli.output.text import brief, json_line
 from turnkeep_server.cli.output.wording import priority, state_name
@@ -288,15 +288,8 @@ def _problem(result: v1.AgentResult) -> str:
 
 
 def _load_tool(reference: str) -> FunctionTool:
-    module, _, name = reference.rpartition(":")
-    if not (module and name):
-        raise SetupError(f"--tool: {quoted(reference)} is not MODULE:FUNCTION or FILE.py:FUNCTION")
-    folder = Path()
-    if module.endswith(".py"):
-        folder, module = Path(module).parent, Path(module).stem
-    sys.path.append(str(folder.absolute()))  # Last, so that no file there shadows a library.
     try:
-        found = getattr(importlib.import_module(module), name)
+        found = load_function(reference, Path())
         return found if isinstance(found, FunctionTool) else FunctionTool(found)
     except Exception as error:
         raise SetupError(f"--tool {reference}: {type(error).__name__}: {error}") from None

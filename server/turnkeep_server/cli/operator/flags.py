@@ -39,11 +39,16 @@ def describe_operations(add_command: AddCommand) -> None:
     _describe_sessions(add("sessions", "list sessions, newest first", on_session=False))
     _describe_turns(add("turns", "list turns, newest first", on_session=False))
     _describe_usage(add("usage", "add up tokens and cost", on_session=False))
-    add("show", "show a session and its transcript")
+    flag = add("show", "show a session and its transcript").add_argument
+    flag("--request", metavar="MESSAGE", help="only what the model was sent for this reply")
     flag = add("follow", "show a transcript, and go on as it grows").add_argument
     flag("--until-idle", action="store_true", help="end once no turn is active or queued")
     flag = add("export", "write a session, its subagents and blobs as JSON lines").add_argument
     flag("--output", metavar="FILE", type=Path, help="default: stdout")
+    flag = add("import", "make a session from an export", on_session=False).add_argument
+    flag("file", metavar="FILE", type=Path, help="what `export` wrote")
+    flag("--key", metavar="KEY", help="the new session's key; default: the exported one's")
+    flag("--agent", metavar="ID", help="in place of the exported session's agent or config")
 
     approvals = add("approvals", "list the calls that wait for a decision", on_session=False)
     approvals.add_argument("session", metavar="SESSION", nargs="?", help="default: every session")
@@ -103,11 +108,12 @@ def _describe_agents(parser: ArgumentParser) -> None:
 
 def _describe_sessions(parser: ArgumentParser) -> None:
     _describe_filters(parser)
-    _describe_states(parser, _all_states())
+    describe_states(parser, _all_states())
     flag = parser.add_argument
     flag("--needs-approval", action="store_true", help="with a call that waits for a decision")
     flag("--before", metavar="WHEN", type=_time, help="in its state since before: 15m, or a time")
     flag("--parent", metavar="SESSION", help="the subagents of this session")
+    flag("--replays", action="store_true", help="only replays, which are otherwise left out")
     flag("--search", metavar="TEXT", help="with all of these words in its messages or title")
     flag("--agent", metavar="ID", help="of this named agent")
     flag("--since", metavar="WHEN", type=_time, help="made since: 2h, or a time")
@@ -126,8 +132,8 @@ def _describe_usage(parser: ArgumentParser) -> None:
 
 
 def _describe_turns(parser: ArgumentParser) -> None:
-    _describe_turn_filters(parser)
-    _describe_states(parser, _all_states())
+    describe_turn_filters(parser)
+    describe_states(parser, _all_states())
     _describe_paging(parser)
 
 
@@ -136,8 +142,8 @@ def _describe_retry(parser: ArgumentParser) -> None:
         "Retries the failed turns that match, oldest first, and waits for the new turns. It leaves "
         "out turns that were retried already. The exit status is 0 only if every retry completes."
     )
-    _describe_turn_filters(parser)
-    _describe_states(parser, ["failed", "interrupted"])
+    describe_turn_filters(parser)
+    describe_states(parser, ["failed", "interrupted"])
     flag = parser.add_argument
     flag("--turn", metavar="ID", help="only this turn of SESSION, failed or interrupted")
     flag("--all", action="store_true", help="needed if nothing else narrows the choice")
@@ -147,7 +153,7 @@ def _describe_retry(parser: ArgumentParser) -> None:
     flag("--no-wait", action="store_true", help="end once the new turns are stored")
 
 
-def _describe_turn_filters(parser: ArgumentParser) -> None:
+def describe_turn_filters(parser: ArgumentParser) -> None:
     flag = parser.add_argument
     flag("session", metavar="SESSION", nargs="?", help="default: every session")
     _describe_filters(parser)
@@ -167,7 +173,7 @@ def _all_states() -> list[str]:
     return [name.removeprefix("AGENT_STATE_").lower() for name in names[1:]]
 
 
-def _describe_states(parser: ArgumentParser, states: list[str]) -> None:
+def describe_states(parser: ArgumentParser, states: list[str]) -> None:
     parser.add_argument(
         "--state",
         metavar="STATE",
@@ -213,10 +219,10 @@ def _describe_token(parser: ArgumentParser) -> None:
     flag("--agent", metavar="ID", action="append", help="may be repeated; default: the server's")
     flag("--context", metavar="JSON", help="for the tools of its turns")
     flag("--client-tools", action="store_true", help="let it declare tools that it runs itself")
-    flag("--ttl", metavar="TIME", type=_life, help="such as 15m; default: 1h")
+    flag("--ttl", metavar="TIME", type=parse_span, help="such as 15m; default: 1h")
 
 
-def _life(text: str) -> timedelta:
+def parse_span(text: str) -> timedelta:
     if not (found := re.fullmatch(r"(\d{1,6})([smhd])", text)):
         raise ArgumentTypeError("must be a length of time, such as 15m")
     return timedelta(**{UNITS[found[2]]: int(found[1])})

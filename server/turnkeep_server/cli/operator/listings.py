@@ -22,6 +22,7 @@ def list_sessions(sessions: Sessions, flags: Namespace) -> None:
         states=_states(flags),
         has_pending_approvals=flags.needs_approval,
         parent_session_id=flags.parent and sessions.find(flags.parent).session_id,
+        replays=flags.replays,
         state_before=flags.before,
         query=flags.search,
         agent_id=flags.agent,

@@ -1,5 +1,6 @@
 """The operator's commands. Each talks to a running server, over gRPC."""
 
+import keyword
 import os
 import pwd
 import sys
@@ -15,7 +16,9 @@ from turnkeep_server.cli.operator import listings
 from turnkeep_server.cli.operator.agents import agents
 from turnkeep_server.cli.operator.deliveries import deliveries
 from turnkeep_server.cli.operator.export import exported
+from turnkeep_server.cli.operator.importing import import_session
 from turnkeep_server.cli.operator.memories import erase, memories
+from turnkeep_server.cli.operator.model_requests import show_model_request
 from turnkeep_server.cli.operator.reading import Sessions
 from turnkeep_server.cli.operator.schedules import schedules
 from turnkeep_server.cli.operator.transcript import Transcript, describe
@@ -34,7 +37,8 @@ def operate(flags: Namespace) -> None:
         remote.explaining_errors(),
         Client(remote.address, token=remote.token, tls=remote.tls, retry_for=patience) as client,
     ):
-        getattr(_Commands(Sessions(client), flags), flags.operation)()
+        name = flags.operation + ("_" if keyword.iskeyword(flags.operation) else "")
+        getattr(_Commands(Sessions(client), flags), name)()
 
 
 class _Commands:
@@ -65,7 +69,9 @@ class _Commands:
 
     def show(self) -> None:
         session = self._session()
-        if self._flags.json:
+        if self._flags.request is not None:
+            show_model_request(self._sessions, session, self._flags)
+        elif self._flags.json:
             print_json([session])
         else:
             self._history(session)
@@ -90,6 +96,9 @@ class _Commands:
             save(self._flags.output, map(str.encode, lines))
         else:
             sys.stdout.writelines(lines)
+
+    def import_(self) -> None:
+        import_session(self._sessions, self._flags)
 
     def approvals(self) -> None:
         labels, owner = listings.labels_of(self._flags), self._flags.owner

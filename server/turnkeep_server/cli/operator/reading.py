@@ -38,6 +38,12 @@ class Sessions:
             raise SetupError(f"no session has the id or key {quoted(name)}")
         return found
 
+    def with_key(self, key: str) -> v1.Session | None:
+        return self._status(session_key=key)
+
+    def agents(self) -> Sequence[v1.AgentInfo]:
+        return self.call(self.stub.ListAgents, v1.ListAgentsRequest()).agents
+
     def subagent(self, parent_id: str, session_id: str) -> v1.Session | None:
         """None for one that a fork's log names, but that belongs to the fork's source."""
         found = self._status(session_id=session_id)

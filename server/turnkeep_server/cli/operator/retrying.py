@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 import grpc
-from rich import progress
-from rich.console import Console
 
 from turnkeep import v1
 from turnkeep.client import CallError
@@ -16,6 +14,7 @@ from turnkeep_server.base.errors import SetupError, quoted
 from turnkeep_server.cli.operator import listings
 from turnkeep_server.cli.operator.reading import Sessions
 from turnkeep_server.cli.output import wording
+from turnkeep_server.cli.output.progress import progress_bar
 from turnkeep_server.cli.output.text import Page, brief, print_json
 from turnkeep_server.core.log.lifecycle import NEEDS_CALLER
 
@@ -23,7 +22,7 @@ LOOK_SECONDS = 2.0  # A turn that takes longer is asked what it waits for.
 # Retrying these turns is no longer possible, and nothing that the operator could mend is wrong.
 _OVERTAKEN = (v1.ERROR_REASON_TURN_NOT_RETRYABLE, v1.ERROR_REASON_SESSION_STOPPED)
 # Any other error would be the same for every turn, so it ends the command.
-_ABOUT_ONE_TURN = (
+ABOUT_ONE_TURN = (
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.INVALID_ARGUMENT,
     grpc.StatusCode.NOT_FOUND,
@@ -83,19 +82,9 @@ class _Batch:
         self._sessions = sessions
         self._stub = sessions.stub
         self._flags = flags
-        self._bar = progress.Progress(
-            progress.TextColumn("{task.description}"),
-            progress.BarColumn(),
-            progress.MofNCompleteColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.fields[note]}", markup=False),
-            console=Console(stderr=True),
-            disable=not sys.stderr.isatty(),
-            transient=True,
-        )
 
     def run(self, retries: Sequence[_Retry]) -> None:
-        with self._bar as bar:
+        with progress_bar() as bar:
             sending = bar.add_task("sent ", total=len(retries), note="")
             for retry in retries:
                 self._send(retry)
@@ -126,7 +115,7 @@ class _Batch:
         except CallError as error:
             if error.reason == v1.ERROR_REASON_REQUEST_ID_REUSED:
                 retry.outcome, retry.detail = "skipped", "it was retried already"
-            elif error.code in _ABOUT_ONE_TURN or error.reason == v1.ERROR_REASON_NOT_ALLOWED:
+            elif error.code in ABOUT_ONE_TURN or error.reason == v1.ERROR_REASON_NOT_ALLOWED:
                 retry.outcome = "skipped" if error.reason in _OVERTAKEN else "refused"
                 retry.detail = str(error)
             else:
@@ -172,6 +161,5 @@ def _report(retries: Sequence[_Retry], *, as_json: bool) -> None:
             for each in retries
         )
         Page(sys.stdout).table(("TURN", "SESSION", "RETRY", "OUTCOME", "DETAIL"), rows)
-    counts = Counter(each.outcome for each in retries)
-    summary = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.most_common())
+    summary = wording.tally(Counter(each.outcome for each in retries))
     Page(sys.stderr).line(f"{summary}." if retries else "No turn that matches is left to retry.")

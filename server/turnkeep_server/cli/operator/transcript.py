@@ -32,7 +32,8 @@ def describe(session: v1.Session, page: Page) -> None:
         "usage": wording.spent(session.usage),
         "labels": ", ".join(f"{key}={value}" for key, value in sorted(session.labels.items())),
         "parent": session.parent_session_id,
-        "fork of": session.forked_from_session_id,
+        "fork of": "" if session.is_replay else session.forked_from_session_id,
+        "replays": session.is_replay and (session.forked_from_session_id or "a saved turn"),
         "replica": session.replica,
         "expires": wording.moment(session.expire_time),
     }
@@ -173,7 +174,9 @@ class Transcript:
             self._entry(event, "refused", reply.stop_detail)
         cut = reply.partial or reply.stop_reason == v1.STOP_REASON_MAX_TOKENS
         note = ", cut short" if cut else ""
-        self._entry(event, f"[{reply.model}: {wording.spent(reply.usage)}{note}]")
+        self._entry(
+            event, f"[{reply.model}: {wording.spent(reply.usage)}{note}] {reply.message_id}"
+        )
         self._calls(event, reply.tool_calls)
 
     def _calls(self, event: v1.Event, calls: Iterable[v1.ToolCall]) -> None:

@@ -21,6 +21,11 @@ def harmless(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r", ""))
 
 
+def harmless_json(text: str) -> str:
+    """The same JSON value, with what could drive a terminal as escapes."""
+    return _CONTROLS.sub(lambda found: json.dumps(found[0])[1:-1], text.replace("\r", ""))
+
+
 def one_line(text: str) -> str:
     """Also shows what is invisible."""
     if text.isprintable():

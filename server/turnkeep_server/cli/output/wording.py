@@ -1,5 +1,6 @@
 """Names, times and amounts, as people read them."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -78,8 +79,14 @@ def spent(usage: v1.Usage) -> str:
     return ", ".join(filter(None, [tokens, cost(usage)]))
 
 
+def tally(counts: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {word}" for word, count in counts.most_common())
+
+
 def outcome(result: v1.ToolResult) -> str:
     """Empty if the tool returned without an error."""
+    if result.diverged:
+        return " (diverged)"
     return {
         v1.TOOL_OUTCOME_DENIED: " (denied)",
         v1.TOOL_OUTCOME_NOT_RUN: " (not run)",
