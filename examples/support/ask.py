@@ -14,6 +14,7 @@ def main() -> None:
     with Client(arguments.server) as client:
         result = client.run(
             arguments.message,
+            agent_id="support",
             session_key=f"customer-{arguments.customer}",
             user_id=arguments.customer,
         )

@@ -3,8 +3,10 @@
 import asyncio
 import os
 import re
+import shutil
 import sys
 
+from tests.support.calls import kind
 from tests.support.outside import ROOT
 from tests.support.plans import ask, calling, plan
 from tests.support.scripted import Say, Use
@@ -28,7 +30,7 @@ async def python(*arguments):
 
 async def test_the_support_examples_readme_runs(model, store_url, turnkeep):
     readme = (SUPPORT / "README.md").read_text()
-    _, talk, show, schedule, private = re.findall(r"```sh\n(.*?)```", readme, re.DOTALL)
+    _, talk, show, schedule, private, change = re.findall(r"```sh\n(.*?)```", readme, re.DOTALL)
     lookups = [Use("find_order", {"number": number}) for number in (7, 8)]
     model.script(
         calling("ask_user", question="Which order?"),
@@ -49,9 +51,11 @@ async def test_the_support_examples_readme_runs(model, store_url, turnkeep):
     try:
         await server.start()
         turnkeep.environ["TURNKEEP_SERVER"] = server.address
+        for name in ("support.toml", "cases.toml"):
+            shutil.copy(SUPPORT / name, turnkeep.folder)
         customer = f'"$0" {SUPPORT / "ask.py"} --server {server.address}'
         said = (await turnkeep.shell(talk.replace("python ask.py", customer))).out
-        assert said == "Which order?\nI have asked my manager.\nNot yet.\n"
+        assert said.endswith("current\nWhich order?\nI have asked my manager.\nNot yet.\n")
 
         program = [SUPPORT / "desk.py", "--server", server.address]
         desk = await turnkeep.start(program=program, stdin=asyncio.subprocess.PIPE)
@@ -65,12 +69,47 @@ async def test_the_support_examples_readme_runs(model, store_url, turnkeep):
         said = (await turnkeep.shell(private.replace("python ask.py", customer))).out
         assert said.startswith("I cannot promise that") and "Goes by Annie." in said
         assert "Annie" not in (await turnkeep.shell("turnkeep memories ann")).out
+        heard = "".join(each.body.decode() for each in model.requests)
+        assert "kettle" in model.requests[-3].messages[-1].text
+        await a_bad_prompt_is_caught_and_rolled_back(change, server.api, model, turnkeep)
     finally:
         await server.close()
-    heard = "".join(each.body.decode() for each in model.requests)
     for part in ("no order 8", "within 30 days", "Refunded $39.00.", "My card is [card]."):
         assert part in heard
-    assert "kettle" in model.requests[-3].messages[-1].text
+
+
+def support_agent(received):
+    """It asks about the policy only while its prompt tells it to."""
+    number = int(re.search(r"order (\d)", received.last_user_text)[1])
+    steps = [calling("find_order", number=number)]
+    is_careful = "Ask the policy agent" in received.system
+    if is_careful:
+        steps.append(calling("agent:policy", task=f"May order {number} be refunded?"))
+    if number == 7 or not is_careful:
+        steps += [calling("refund", number=number), Say("I have asked for the refund.")]
+    steps.append(Say("It is more than 30 days old."))
+    return steps[sum(each.role == "tool" for each in received.messages)]
+
+
+async def a_bad_prompt_is_caught_and_rolled_back(commands, api, model, turnkeep):
+    model.respond = support_agent
+    changed = await turnkeep.shell(commands)
+    assert changed.err == "2 regressed.\n"
+    assert 'called refund {"number": 8}, which was not recorded' in changed.out
+    assert "did not make the recorded call to agent:policy" in changed.out
+    assert changed.out.endswith("support: version 1 is current\n")
+    after = await turnkeep("replay", "--cases", "cases.toml", "--json")
+    assert [(e["verdict"], e["new"]["agent_version"]) for e in after.objects] == [
+        ("passed", "1")
+    ] * 2
+
+    replays = (await api.ListSessions(replays=True)).sessions
+    kinds = {kind(event) for each in replays for event in await api.log(each.session_id)}
+    assert len(replays) == 4 and "tool_finished" in kinds
+    assert not kinds & {"tool_started", "tool_backgrounded", "approval_requested"}
+    model.script(calling("list_refunds"), Say("Done."))
+    refunded = (await api.run("Which?", config={"agent_id": "digest"})).tool_results[0].content
+    assert "kettle" in refunded and "toaster" not in refunded
 
 
 async def test_the_manuals_agents_start(serve, model):
