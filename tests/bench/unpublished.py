@@ -5,7 +5,7 @@ from turnkeep_server.telemetry.logs import configure_logging
 
 if __name__ == "__main__":
     configure_logging()
-    from turnkeep_server import app
+    from turnkeep_server.app import parts
 
-    app.outgoing = lambda *_: None
+    parts.outgoing = lambda *_: None
     main()

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tests.support.calls import Api
 from tests.support.outside import ROOT
 from turnkeep.v1.agent_runtime_pb2_grpc import AgentRuntimeServiceStub
-from turnkeep_server.app import serving
+from turnkeep_server.app.serving import serving
 from turnkeep_server.config.load import load_config
 
 MODEL = "openai:scripted"

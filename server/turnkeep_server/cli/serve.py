@@ -11,7 +11,8 @@ import structlog
 import uvloop
 
 from turnkeep_server.api.grpc.event_loop import EventLoop
-from turnkeep_server.app import Parts, serving
+from turnkeep_server.app.parts import Parts
+from turnkeep_server.app.serving import serving
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.config.descriptors import within_descriptor_limit
 from turnkeep_server.config.schema import Config

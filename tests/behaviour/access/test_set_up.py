@@ -12,8 +12,8 @@ from tests.support.calls import Api, refused
 from tests.support.certificates import MUTUAL, Pair
 from tests.support.scripted import Gate, Say
 from tests.support.servers import MODEL, PYTHONPATH
-from turnkeep_server import app
 from turnkeep_server.api import listening
+from turnkeep_server.app.serving import serving
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.config.load import load_config
 from turnkeep_server.config.owners import limits_of
@@ -111,7 +111,7 @@ async def test_health_needs_no_token_and_reflection_takes_any(guarded):
 async def test_the_health_port_is_plaintext_and_serves_nothing_else(model, config_file, tmp_path):
     (tmp_path / "ca.crt").write_bytes(Pair("server").install(tmp_path).cert)
     path = config_file(f'{MUTUAL}\nhealth_listen = "127.0.0.1:0"\n[store]\nurl = "sqlite:///a.db"')
-    async with app.serving(
+    async with serving(
         load_config({}, path, listen="127.0.0.1:0", model=MODEL), model.environ
     ) as server:
         api = Api(server.health_address)
@@ -124,14 +124,14 @@ async def test_the_health_port_is_plaintext_and_serves_nothing_else(model, confi
 async def test_the_health_port_stays_live_through_a_drain(model, config_file, postgres):
     path = config_file('[server]\nhealth_listen = "127.0.0.1:0"')
     config = load_config({}, path, listen="127.0.0.1:0", model=MODEL, store=postgres.new_database())
-    serving = app.serving(config, model.environ)
-    server = await serving.__aenter__()
+    running = serving(config, model.environ)
+    server = await running.__aenter__()
     api, probes = Api(server.address), Api(server.health_address)
     async with api.channel, probes.channel:
         model.script(Say(gate := Gate(), "done"))
         await api.Start(task="hi")
         await gate.reached()
-        draining = asyncio.create_task(serving.__aexit__(None, None, None))
+        draining = asyncio.create_task(running.__aexit__(None, None, None))
         try:
             while api.channel.get_state() == grpc.ChannelConnectivity.READY:
                 await api.channel.wait_for_state_change(grpc.ChannelConnectivity.READY)

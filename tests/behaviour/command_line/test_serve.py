@@ -38,7 +38,7 @@ async def test_serve_loads_nothing_that_only_run_needs(turnkeep):
     process.send_signal(signal.SIGINT)
     ended = await turnkeep.end(process)
     modules = set(ended.out.split())
-    assert (ended.status, "turnkeep_server.app" in modules) == (0, True)
+    assert (ended.status, "turnkeep_server.app.parts" in modules) == (0, True)
     assert not modules & {"rich", "pydantic", "turnkeep.client", "turnkeep_server.cli.output.text"}
 
 

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
-from turnkeep_server.app import serving
+from turnkeep_server.app.serving import serving
 from turnkeep_server.cli.conversation.edits import Edits
 from turnkeep_server.config.access import for_private_use
 from turnkeep_server.config.descriptors import within_descriptor_limit

@@ -1,0 +1,1 @@
+"""Makes a server out of its parts."""
