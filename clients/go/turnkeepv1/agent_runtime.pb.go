@@ -24,7 +24,7 @@ var File_turnkeep_v1_agent_runtime_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_agent_runtime_proto_rawDesc = "" +
 	"\n" +
-	"\x1fturnkeep/v1/agent_runtime.proto\x12\vturnkeep.v1\x1a\x18turnkeep/v1/agents.proto\x1a\"turnkeep/v1/control_requests.proto\x1a\x1cturnkeep/v1/deliveries.proto\x1a\x16turnkeep/v1/feed.proto\x1a\x1aturnkeep/v1/memories.proto\x1a\x19turnkeep/v1/replays.proto\x1a\x1eturnkeep/v1/run_requests.proto\x1a\"turnkeep/v1/session_requests.proto\x1a\x1eturnkeep/v1/turn_listing.proto\x1a\x17turnkeep/v1/usage.proto\x1a\x17turnkeep/v1/users.proto2\xe4\x15\n" +
+	"\x1fturnkeep/v1/agent_runtime.proto\x12\vturnkeep.v1\x1a\x18turnkeep/v1/agents.proto\x1a\"turnkeep/v1/control_requests.proto\x1a\x1cturnkeep/v1/deliveries.proto\x1a\x16turnkeep/v1/feed.proto\x1a\x1aturnkeep/v1/memories.proto\x1a\x19turnkeep/v1/replays.proto\x1a\x1eturnkeep/v1/run_requests.proto\x1a\"turnkeep/v1/session_requests.proto\x1a\x1eturnkeep/v1/turn_listing.proto\x1a\x1fturnkeep/v1/usage_reports.proto\x1a\x17turnkeep/v1/users.proto2\xe4\x15\n" +
 	"\x13AgentRuntimeService\x128\n" +
 	"\x03Run\x12\x17.turnkeep.v1.RunRequest\x1a\x18.turnkeep.v1.RunResponse\x12L\n" +
 	"\tRunStream\x12\x1d.turnkeep.v1.RunStreamRequest\x1a\x1e.turnkeep.v1.RunStreamResponse0\x01\x12>\n" +
@@ -230,7 +230,7 @@ func file_turnkeep_v1_agent_runtime_proto_init() {
 	file_turnkeep_v1_run_requests_proto_init()
 	file_turnkeep_v1_session_requests_proto_init()
 	file_turnkeep_v1_turn_listing_proto_init()
-	file_turnkeep_v1_usage_proto_init()
+	file_turnkeep_v1_usage_reports_proto_init()
 	file_turnkeep_v1_users_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -22,5 +22,5 @@ from turnkeep.v1.tool_worker_pb2 import *
 from turnkeep.v1.tools_pb2 import *
 from turnkeep.v1.turn_listing_pb2 import *
 from turnkeep.v1.turns_pb2 import *
-from turnkeep.v1.usage_pb2 import *
+from turnkeep.v1.usage_reports_pb2 import *
 from turnkeep.v1.users_pb2 import *

@@ -12,7 +12,7 @@ from turnkeep.v1 import replays_pb2 as turnkeep_dot_v1_dot_replays__pb2
 from turnkeep.v1 import run_requests_pb2 as turnkeep_dot_v1_dot_run__requests__pb2
 from turnkeep.v1 import session_requests_pb2 as turnkeep_dot_v1_dot_session__requests__pb2
 from turnkeep.v1 import turn_listing_pb2 as turnkeep_dot_v1_dot_turn__listing__pb2
-from turnkeep.v1 import usage_pb2 as turnkeep_dot_v1_dot_usage__pb2
+from turnkeep.v1 import usage_reports_pb2 as turnkeep_dot_v1_dot_usage__reports__pb2
 from turnkeep.v1 import users_pb2 as turnkeep_dot_v1_dot_users__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -151,8 +151,8 @@ class AgentRuntimeServiceStub:
                 _registered_method=True)
         self.GetUsage = channel.unary_unary(
                 '/turnkeep.v1.AgentRuntimeService/GetUsage',
-                request_serializer=turnkeep_dot_v1_dot_usage__pb2.GetUsageRequest.SerializeToString,
-                response_deserializer=turnkeep_dot_v1_dot_usage__pb2.GetUsageResponse.FromString,
+                request_serializer=turnkeep_dot_v1_dot_usage__reports__pb2.GetUsageRequest.SerializeToString,
+                response_deserializer=turnkeep_dot_v1_dot_usage__reports__pb2.GetUsageResponse.FromString,
                 _registered_method=True)
         self.ListEvents = channel.unary_unary(
                 '/turnkeep.v1.AgentRuntimeService/ListEvents',
@@ -611,8 +611,8 @@ def add_AgentRuntimeServiceServicer_to_server(servicer, server):
             ),
             'GetUsage': grpc.unary_unary_rpc_method_handler(
                     servicer.GetUsage,
-                    request_deserializer=turnkeep_dot_v1_dot_usage__pb2.GetUsageRequest.FromString,
-                    response_serializer=turnkeep_dot_v1_dot_usage__pb2.GetUsageResponse.SerializeToString,
+                    request_deserializer=turnkeep_dot_v1_dot_usage__reports__pb2.GetUsageRequest.FromString,
+                    response_serializer=turnkeep_dot_v1_dot_usage__reports__pb2.GetUsageResponse.SerializeToString,
             ),
             'ListEvents': grpc.unary_unary_rpc_method_handler(
                     servicer.ListEvents,
@@ -1255,8 +1255,8 @@ class AgentRuntimeService:
             request,
             target,
             '/turnkeep.v1.AgentRuntimeService/GetUsage',
-            turnkeep_dot_v1_dot_usage__pb2.GetUsageRequest.SerializeToString,
-            turnkeep_dot_v1_dot_usage__pb2.GetUsageResponse.FromString,
+            turnkeep_dot_v1_dot_usage__reports__pb2.GetUsageRequest.SerializeToString,
+            turnkeep_dot_v1_dot_usage__reports__pb2.GetUsageResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -14,7 +14,7 @@ from turnkeep.v1 import replays_pb2 as _replays_pb2
 from turnkeep.v1 import run_requests_pb2 as _run_requests_pb2
 from turnkeep.v1 import session_requests_pb2 as _session_requests_pb2
 from turnkeep.v1 import turn_listing_pb2 as _turn_listing_pb2
-from turnkeep.v1 import usage_pb2 as _usage_pb2
+from turnkeep.v1 import usage_reports_pb2 as _usage_reports_pb2
 from turnkeep.v1 import users_pb2 as _users_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -122,7 +122,7 @@ class AgentRuntimeServiceStub:
     """Lists the turns of the caller's root sessions, newest first. The turns that a fork copied are listed only under
     its source.
     """
-    GetUsage: _grpc.UnaryUnaryMultiCallable[_usage_pb2.GetUsageRequest, _usage_pb2.GetUsageResponse]
+    GetUsage: _grpc.UnaryUnaryMultiCallable[_usage_reports_pb2.GetUsageRequest, _usage_reports_pb2.GetUsageResponse]
     """Adds up the tokens and cost of the caller's model calls, including those of sessions that have been released."""
     ListEvents: _grpc.UnaryUnaryMultiCallable[_session_requests_pb2.ListEventsRequest, _session_requests_pb2.ListEventsResponse]
     """Reads a page of stored events. OUT_OF_RANGE for a cursor past the end of the log."""
@@ -250,7 +250,7 @@ class AgentRuntimeServiceAsyncStub(AgentRuntimeServiceStub):
     """Lists the turns of the caller's root sessions, newest first. The turns that a fork copied are listed only under
     its source.
     """
-    GetUsage: _aio.UnaryUnaryMultiCallable[_usage_pb2.GetUsageRequest, _usage_pb2.GetUsageResponse]  # type: ignore[assignment]
+    GetUsage: _aio.UnaryUnaryMultiCallable[_usage_reports_pb2.GetUsageRequest, _usage_reports_pb2.GetUsageResponse]  # type: ignore[assignment]
     """Adds up the tokens and cost of the caller's model calls, including those of sessions that have been released."""
     ListEvents: _aio.UnaryUnaryMultiCallable[_session_requests_pb2.ListEventsRequest, _session_requests_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Reads a page of stored events. OUT_OF_RANGE for a cursor past the end of the log."""
@@ -499,9 +499,9 @@ class AgentRuntimeServiceServicer(metaclass=_abc_1.ABCMeta):
     @_abc_1.abstractmethod
     def GetUsage(
         self,
-        request: _usage_pb2.GetUsageRequest,
+        request: _usage_reports_pb2.GetUsageRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_usage_pb2.GetUsageResponse, _abc.Awaitable[_usage_pb2.GetUsageResponse]]:
+    ) -> _typing.Union[_usage_reports_pb2.GetUsageResponse, _abc.Awaitable[_usage_reports_pb2.GetUsageResponse]]:
         """Adds up the tokens and cost of the caller's model calls, including those of sessions that have been released."""
 
     @_abc_1.abstractmethod

@@ -20,5 +20,5 @@ export * from "./turnkeep/v1/tool_worker_pb.js";
 export * from "./turnkeep/v1/tools_pb.js";
 export * from "./turnkeep/v1/turn_listing_pb.js";
 export * from "./turnkeep/v1/turns_pb.js";
-export * from "./turnkeep/v1/usage_pb.js";
+export * from "./turnkeep/v1/usage_reports_pb.js";
 export * from "./turnkeep/v1/users_pb.js";

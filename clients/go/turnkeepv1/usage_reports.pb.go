@@ -2,7 +2,7 @@
 // versions:
 // 	protoc-gen-go v1.36.12
 // 	protoc        (unknown)
-// source: turnkeep/v1/usage.proto
+// source: turnkeep/v1/usage_reports.proto
 
 package turnkeepv1
 
@@ -42,7 +42,7 @@ type GetUsageRequest struct {
 
 func (x *GetUsageRequest) Reset() {
 	*x = GetUsageRequest{}
-	mi := &file_turnkeep_v1_usage_proto_msgTypes[0]
+	mi := &file_turnkeep_v1_usage_reports_proto_msgTypes[0]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -54,7 +54,7 @@ func (x *GetUsageRequest) String() string {
 func (*GetUsageRequest) ProtoMessage() {}
 
 func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_usage_proto_msgTypes[0]
+	mi := &file_turnkeep_v1_usage_reports_proto_msgTypes[0]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -67,7 +67,7 @@ func (x *GetUsageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageRequest.ProtoReflect.Descriptor instead.
 func (*GetUsageRequest) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_usage_proto_rawDescGZIP(), []int{0}
+	return file_turnkeep_v1_usage_reports_proto_rawDescGZIP(), []int{0}
 }
 
 func (x *GetUsageRequest) GetStartTime() *timestamppb.Timestamp {
@@ -118,7 +118,7 @@ type GetUsageResponse struct {
 
 func (x *GetUsageResponse) Reset() {
 	*x = GetUsageResponse{}
-	mi := &file_turnkeep_v1_usage_proto_msgTypes[1]
+	mi := &file_turnkeep_v1_usage_reports_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -130,7 +130,7 @@ func (x *GetUsageResponse) String() string {
 func (*GetUsageResponse) ProtoMessage() {}
 
 func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_usage_proto_msgTypes[1]
+	mi := &file_turnkeep_v1_usage_reports_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -143,7 +143,7 @@ func (x *GetUsageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetUsageResponse.ProtoReflect.Descriptor instead.
 func (*GetUsageResponse) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_usage_proto_rawDescGZIP(), []int{1}
+	return file_turnkeep_v1_usage_reports_proto_rawDescGZIP(), []int{1}
 }
 
 func (x *GetUsageResponse) GetRows() []*UsageRow {
@@ -179,7 +179,7 @@ type UsageRow struct {
 
 func (x *UsageRow) Reset() {
 	*x = UsageRow{}
-	mi := &file_turnkeep_v1_usage_proto_msgTypes[2]
+	mi := &file_turnkeep_v1_usage_reports_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -191,7 +191,7 @@ func (x *UsageRow) String() string {
 func (*UsageRow) ProtoMessage() {}
 
 func (x *UsageRow) ProtoReflect() protoreflect.Message {
-	mi := &file_turnkeep_v1_usage_proto_msgTypes[2]
+	mi := &file_turnkeep_v1_usage_reports_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -204,7 +204,7 @@ func (x *UsageRow) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UsageRow.ProtoReflect.Descriptor instead.
 func (*UsageRow) Descriptor() ([]byte, []int) {
-	return file_turnkeep_v1_usage_proto_rawDescGZIP(), []int{2}
+	return file_turnkeep_v1_usage_reports_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *UsageRow) GetKeys() map[string]string {
@@ -242,11 +242,11 @@ func (x *UsageRow) GetUnpricedCalls() int64 {
 	return 0
 }
 
-var File_turnkeep_v1_usage_proto protoreflect.FileDescriptor
+var File_turnkeep_v1_usage_reports_proto protoreflect.FileDescriptor
 
-const file_turnkeep_v1_usage_proto_rawDesc = "" +
+const file_turnkeep_v1_usage_reports_proto_rawDesc = "" +
 	"\n" +
-	"\x17turnkeep/v1/usage.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17turnkeep/v1/turns.proto\"\xd3\x01\n" +
+	"\x1fturnkeep/v1/usage_reports.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17turnkeep/v1/turns.proto\"\xd3\x01\n" +
 	"\x0fGetUsageRequest\x129\n" +
 	"\n" +
 	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
@@ -270,19 +270,19 @@ const file_turnkeep_v1_usage_proto_rawDesc = "" +
 	"\x0fdev.turnkeep.v1P\x01Z)turnkeep.example/go/turnkeepv1;turnkeepv1b\x06proto3"
 
 var (
-	file_turnkeep_v1_usage_proto_rawDescOnce sync.Once
-	file_turnkeep_v1_usage_proto_rawDescData []byte
+	file_turnkeep_v1_usage_reports_proto_rawDescOnce sync.Once
+	file_turnkeep_v1_usage_reports_proto_rawDescData []byte
 )
 
-func file_turnkeep_v1_usage_proto_rawDescGZIP() []byte {
-	file_turnkeep_v1_usage_proto_rawDescOnce.Do(func() {
-		file_turnkeep_v1_usage_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_turnkeep_v1_usage_proto_rawDesc), len(file_turnkeep_v1_usage_proto_rawDesc)))
+func file_turnkeep_v1_usage_reports_proto_rawDescGZIP() []byte {
+	file_turnkeep_v1_usage_reports_proto_rawDescOnce.Do(func() {
+		file_turnkeep_v1_usage_reports_proto_rawDescData = protoimpl.X.CompressGZIP(unsafe.Slice(unsafe.StringData(file_turnkeep_v1_usage_reports_proto_rawDesc), len(file_turnkeep_v1_usage_reports_proto_rawDesc)))
 	})
-	return file_turnkeep_v1_usage_proto_rawDescData
+	return file_turnkeep_v1_usage_reports_proto_rawDescData
 }
 
-var file_turnkeep_v1_usage_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
-var file_turnkeep_v1_usage_proto_goTypes = []any{
+var file_turnkeep_v1_usage_reports_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_turnkeep_v1_usage_reports_proto_goTypes = []any{
 	(*GetUsageRequest)(nil),       // 0: turnkeep.v1.GetUsageRequest
 	(*GetUsageResponse)(nil),      // 1: turnkeep.v1.GetUsageResponse
 	(*UsageRow)(nil),              // 2: turnkeep.v1.UsageRow
@@ -290,7 +290,7 @@ var file_turnkeep_v1_usage_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil), // 4: google.protobuf.Timestamp
 	(*Usage)(nil),                 // 5: turnkeep.v1.Usage
 }
-var file_turnkeep_v1_usage_proto_depIdxs = []int32{
+var file_turnkeep_v1_usage_reports_proto_depIdxs = []int32{
 	4, // 0: turnkeep.v1.GetUsageRequest.start_time:type_name -> google.protobuf.Timestamp
 	4, // 1: turnkeep.v1.GetUsageRequest.end_time:type_name -> google.protobuf.Timestamp
 	2, // 2: turnkeep.v1.GetUsageResponse.rows:type_name -> turnkeep.v1.UsageRow
@@ -303,9 +303,9 @@ var file_turnkeep_v1_usage_proto_depIdxs = []int32{
 	0, // [0:5] is the sub-list for field type_name
 }
 
-func init() { file_turnkeep_v1_usage_proto_init() }
-func file_turnkeep_v1_usage_proto_init() {
-	if File_turnkeep_v1_usage_proto != nil {
+func init() { file_turnkeep_v1_usage_reports_proto_init() }
+func file_turnkeep_v1_usage_reports_proto_init() {
+	if File_turnkeep_v1_usage_reports_proto != nil {
 		return
 	}
 	file_turnkeep_v1_turns_proto_init()
@@ -313,17 +313,17 @@ func file_turnkeep_v1_usage_proto_init() {
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
-			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnkeep_v1_usage_proto_rawDesc), len(file_turnkeep_v1_usage_proto_rawDesc)),
+			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnkeep_v1_usage_reports_proto_rawDesc), len(file_turnkeep_v1_usage_reports_proto_rawDesc)),
 			NumEnums:      0,
 			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
-		GoTypes:           file_turnkeep_v1_usage_proto_goTypes,
-		DependencyIndexes: file_turnkeep_v1_usage_proto_depIdxs,
-		MessageInfos:      file_turnkeep_v1_usage_proto_msgTypes,
+		GoTypes:           file_turnkeep_v1_usage_reports_proto_goTypes,
+		DependencyIndexes: file_turnkeep_v1_usage_reports_proto_depIdxs,
+		MessageInfos:      file_turnkeep_v1_usage_reports_proto_msgTypes,
 	}.Build()
-	File_turnkeep_v1_usage_proto = out.File
-	file_turnkeep_v1_usage_proto_goTypes = nil
-	file_turnkeep_v1_usage_proto_depIdxs = nil
+	File_turnkeep_v1_usage_reports_proto = out.File
+	file_turnkeep_v1_usage_reports_proto_goTypes = nil
+	file_turnkeep_v1_usage_reports_proto_depIdxs = nil
 }
