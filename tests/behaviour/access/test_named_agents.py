@@ -51,7 +51,9 @@ async def test_no_list_or_message_shows_an_agent_that_the_owner_may_not_use(serv
     for config in ({"agent_id": "bills"}, {"tools": ["agent:bills"]}):
         with refused("INVALID_ARGUMENT", "UNKNOWN_AGENT") as caught:
             await tenant(server, "acme").run(config=config)
-        assert caught.value.details().endswith("(yours are: default, billing)")
+        assert caught.value.details().endswith(
+            "(you can name default, billing, or an agent that you have stored)"
+        )
 
 
 async def test_a_session_loses_its_agent_with_the_entry(server, guarded):

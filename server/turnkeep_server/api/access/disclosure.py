@@ -8,6 +8,7 @@ from turnkeep import v1
 from turnkeep_server.api.access.chat.errors import refusal_for_user
 from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.base.errors import Refusal
+from turnkeep_server.core.rules.agents import agents_hint
 
 log = structlog.get_logger()
 
@@ -48,5 +49,5 @@ def problem_for(refusal: Refusal, rpc: Rpc) -> str:
     if rpc.allowance is not None and refusal.reason == v1.ERROR_REASON_UNKNOWN_MODEL:
         return "is not `provider:name` for a model that this server has"
     if rpc.allowance is not None and refusal.reason == v1.ERROR_REASON_UNKNOWN_AGENT:
-        return f"there is no such agent (yours are: {', '.join(rpc.allowance.agents()) or 'none'})"
+        return f"there is no such agent {agents_hint(rpc.allowance.agents())}"
     return refusal.whole_problem if rpc.is_operator else refusal.problem

@@ -1,6 +1,6 @@
 """Turns a requested config into the one that a turn runs with."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -49,6 +49,11 @@ class AgentNeeded(Exception):
 
     def __init__(self, reference: str) -> None:
         self.reference = reference
+
+
+def agents_hint(of_file: Iterable[str]) -> str:
+    names = ", ".join(dict.fromkeys(["default", *of_file]))
+    return f"(you can name {names}, or an agent that you have stored)"
 
 
 def subagents_named(config: v1.AgentConfig) -> list[str]:
@@ -167,8 +172,7 @@ class Agents:
         if isinstance(found, Refusal):
             raise found.at(field)
         if found is None:
-            known = ", ".join(self.named) or "none"
-            text = f"there is no agent {quoted(reference)} (the agents are: {known})"
+            text = f"there is no agent {quoted(reference)} {agents_hint(self.named)}"
             raise Refusal(v1.ERROR_REASON_UNKNOWN_AGENT, text, field=field)
         return found
 

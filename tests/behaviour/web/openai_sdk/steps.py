@@ -3,6 +3,7 @@
 from turnkeep import v1
 
 ADD = {"name": "add", "parameters": {"type": "object", "properties": {"a": {"type": "integer"}}}}
+TOOLS = [{"type": "function", **ADD}]
 SHOP = f"""
 [tools.refund]
 python = "{__name__}:refund"
@@ -52,3 +53,7 @@ async def approve(api, session_id):
     assert waiting.state == v1.AGENT_STATE_WAITING_APPROVAL
     call_id = waiting.pending_approvals[0].id
     await api.ConfirmToolCall(session_id=session_id, tool_call_id=call_id, allow=True)
+
+
+def output(call, text="3"):
+    return {"type": "function_call_output", "call_id": call.call_id, "output": text}
