@@ -39,6 +39,8 @@ class _Kind(Enum):
 def words(text: str) -> list[str]:
     """Without case or accents. In a script with no spaces, each pair of characters is one."""
     if text.isascii():  # The same words, several times faster.
+        if text.isalnum():
+            return [text[:_LONGEST_TERM].lower()]
         return list(dict.fromkeys(_ASCII_WORD.findall(text.lower())))
     return list(dict.fromkeys(word for word, _ in _words(text)))
 

@@ -5,15 +5,14 @@ somebody searches. An idle server does nothing.
 """
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from google.protobuf.message import DecodeError
 
 from turnkeep_server.base import limits, search_terms
 from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.log.records import micros
-from turnkeep_server.core.log.said import said_in
+from turnkeep_server.core.log.said import Said, said_in
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.commits import Committed
 from turnkeep_server.store.search import Tail, term_for
@@ -24,13 +23,15 @@ PATIENCE_SECONDS = 2.0  # How long a search waits for the index, before it says 
 GATHERING_SECONDS = 30.0
 _NEWEST = 1 << 62
 _CHARACTERS_ON_THE_LOOP = 8000
-_PIECES_REMEMBERED = 20_000
+_PIECES_REMEMBERED = 10_000
+_LONGEST_PIECE_REMEMBERED = 20
 
 
 class Indexer:
     def __init__(self, store: Store, background: Background) -> None:
         self._store = store
         self._background = background
+        self._reader = _Reader(store)
         self._is_due = asyncio.Event()
         self._one_at_a_time = asyncio.Lock()
         self._next_pass: asyncio.Task[None] | None = None
@@ -58,27 +59,34 @@ class Indexer:
     async def _index_all(self) -> None:
         async with self._one_at_a_time:
             self._next_pass = None
-            table, before, reader = self._store.search, _NEWEST, _Reader(self._store)
+            table, before = self._store.search, _NEWEST
             while tails := await table.tails(before):
-                await reader.read(tails)
+                await self._reader.read(tails)
                 await table.index.add(tails)
                 before = tails[-1].position + (not tails[-1].is_whole)
 
 
 class _Terms(dict[str, str]):
-    """The terms of each piece of text between spaces. Most pieces come again and again."""
+    """The terms of each piece of text between spaces. Most come again, so they are kept."""
 
     def __init__(self, *, is_note: bool) -> None:
         self._is_note = is_note
 
     def __missing__(self, piece: str) -> str:
-        terms = [f"{term_for(word, is_note=self._is_note)} " for word in search_terms.words(piece)]
-        return self.setdefault(piece, "".join(terms))
+        terms = ""
+        for word in search_terms.words(piece):
+            terms += f"{term_for(word, is_note=self._is_note)} "
+        if len(piece) <= _LONGEST_PIECE_REMEMBERED:
+            if len(self) >= _PIECES_REMEMBERED:
+                self.clear()
+            self[piece] = terms
+        return terms
 
     def of(self, text: str) -> str:
-        if len(self) > _PIECES_REMEMBERED:
-            self.clear()
-        return "".join(map(self.__getitem__, dict.fromkeys(text.split())))
+        pieces = text.split()
+        # A set is quicker, but of a long text it is the first words that must be kept.
+        distinct = set(pieces) if len(text) <= _CHARACTERS_ON_THE_LOOP else dict.fromkeys(pieces)
+        return "".join(map(self.__getitem__, distinct))
 
 
 class _Reader:
@@ -89,24 +97,43 @@ class _Reader:
     async def read(self, tails: Sequence[Tail]) -> None:
         by_position = {tail.position: tail for tail in tails}
         found = await self._store.search.index.records(tails)
-        async for position, sequence, data in in_slices(found):
-            tail = by_position[position]
-            if data is None:
-                data = b"".join(await self._store.records(tail.session_id, sequence - 1, 1, 1))
-            with suppress(DecodeError):  # One damaged record must not hide the others.
-                await self._take(tail, Record.FromString(data))
+        async for tail, sequence, said in in_slices(_sayings(by_position, found)):
+            if said is None:
+                large = await self._store.records(tail.session_id, sequence - 1, 1, 1)
+                said = _take(tail, b"".join(large))
+            if said and said.text:
+                await self._add(tail, said)
 
-    async def _take(self, tail: Tail, record: Record) -> None:
-        event = record.event
-        if (kind := event.WhichOneof("kind")) in ("session_created", "config_changed"):
-            tail.agent_id = getattr(event, kind).config.agent_id.partition("@")[0]
-        if kind == "session_created":
-            tail.create_time = micros(event.time)
-        if (said := said_in(record)) and said.text:
-            text, terms = said.text, self._terms[said.is_note]
-            if said.blob_id:
-                most = limits.SEARCHED_TEXT_BYTES
-                data = await self._store.blob(tail.session_id, said.blob_id, 0, most)
-                text = (data or b"").decode(errors="ignore")
-            is_long = len(text) > _CHARACTERS_ON_THE_LOOP
-            tail.add(await asyncio.to_thread(terms.of, text) if is_long else terms.of(text))
+    async def _add(self, tail: Tail, said: Said) -> None:
+        text, terms = said.text, self._terms[said.is_note]
+        if said.blob_id:
+            most = limits.SEARCHED_TEXT_BYTES
+            data = await self._store.blob(tail.session_id, said.blob_id, 0, most)
+            text = (data or b"").decode(errors="ignore")
+        is_long = len(text) > _CHARACTERS_ON_THE_LOOP
+        tail.add(await asyncio.to_thread(terms.of, text) if is_long else terms.of(text))
+
+
+def _sayings(
+    tails: Mapping[int, Tail], found: Iterable[tuple[int, int, bytes | None]]
+) -> Iterator[tuple[Tail, int, Said | None]]:
+    """Most records say nothing, and are passed over. None is for a large one, as yet unread."""
+    for position, sequence, data in found:
+        tail = tails[position]
+        if data is None:
+            yield tail, sequence, None
+        elif (said := _take(tail, data)) and said.text:
+            yield tail, sequence, said
+
+
+def _take(tail: Tail, data: bytes) -> Said | None:
+    try:
+        record = Record.FromString(data)
+    except DecodeError:  # One damaged record must not hide the others.
+        return None
+    event = record.event
+    if (kind := event.WhichOneof("kind")) in ("session_created", "config_changed"):
+        tail.agent_id = getattr(event, kind).config.agent_id.partition("@")[0]
+    if kind == "session_created":
+        tail.create_time = micros(event.time)
+    return said_in(record, kind)

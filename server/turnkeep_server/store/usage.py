@@ -4,7 +4,6 @@ A row names its session only by position, so that the rows of a session that get
 can become that user's.
 """
 
-import json
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -33,11 +32,11 @@ Place = Sequence[int | str]  # A row's keys, as they are stored.
 
 def values_of(entry: UsageEntry) -> tuple[int | str, ...]:
     """For the columns from `time` on. Percent-encoded, any label suits both stores' JSON."""
-    labels = {quote(key): quote(value) for key, value in entry.labels.items()}
+    labels = ",".join([f'"{quote(key)}":"{quote(value)}"' for key, value in entry.labels.items()])
     return (
-        *(entry.time, entry.user_id, entry.agent_id, entry.model, json.dumps(labels)),
+        *(entry.time, entry.user_id, entry.agent_id, entry.model, f"{{{labels}}}"),
         *(entry.turns, entry.calls, entry.unpriced_calls),
-        *(amount or 0 for amount in entry.tokens),
+        *[amount or 0 for amount in entry.tokens],
     )
 
 

@@ -20,9 +20,9 @@ def is_said_to_the_agent(message: v1.UserMessage) -> bool:
     return is_callers and not (message.HasField("start_time") or message.retry_of_turn_id)
 
 
-def said_in(record: Record) -> Said | None:
+def said_in(record: Record, kind: str | None) -> Said | None:
     event = record.event
-    match event.WhichOneof("kind"):
+    match kind:
         case "session_created":
             return Said(record.origin.title)
         case "session_updated":

@@ -64,10 +64,13 @@ def entries_for(change: Change, edit: Edit) -> list[UsageEntry]:
                 entry().add_tokens(record.control.usage)
             case "turn_finished":
                 result = event.turn_finished.result
-                has_run = result.usage.ByteSize() or result.state == v1.AGENT_STATE_COMPLETED
                 # A CLI may report its cost apart from its tokens, so its whole turn is one call.
-                if config.backend and has_run:
+                if config.backend and _has_run(result):
                     entry().count_call(result.usage)
                 if not (origin.parent_session_id or edit.state.is_replay):
                     entry(replied).turns += 1
     return list(entries.values())
+
+
+def _has_run(result: v1.AgentResult) -> bool:
+    return bool(result.usage.ByteSize()) or result.state == v1.AGENT_STATE_COMPLETED
