@@ -15,6 +15,7 @@ from turnkeep_server.base import limits
 from turnkeep_server.sessions import search
 from turnkeep_server.store import search as index
 from turnkeep_server.store.rows import SessionQuery
+from turnkeep_server.store.sqlite import wal
 
 pytestmark = pytest.mark.parametrize("store_url", ["sqlite", "postgres"], indirect=True)
 
@@ -120,7 +121,14 @@ async def test_words_are_indexed_unasked_and_forgotten_with_their_session(
     assert await found(api, "walrus") == await found(api, "narwhal") == "?"
     await api.ReleaseSession(session_id=released.session_id)
     assert await found(api, "walrus") == ""
-    assert "session_words" not in await holding("walrus")
+    assert await holding("walrus") == set()
+
+    monkeypatch.setattr(wal, "REBUILD_BYTES", 0)  # As in a large store, which only erasure merges.
+    released = await api.run("manatee")
+    assert await found(api, "manatee") == "?"
+    await api.ReleaseSession(session_id=released.session_id)
+    assert await found(api, "manatee") == ""
+    assert "session_words" not in await holding("manatee")
 
     held = Held(table.index, "add")
     await api.run("beluga", user_id="ann")
@@ -131,7 +139,7 @@ async def test_words_are_indexed_unasked_and_forgotten_with_their_session(
     await api.EraseUser(user_id="ann")
     held.go.set()
     assert await found(api, "echo") == "k"
-    for word in ("walrus", "narwhal", "beluga"):
+    for word in ("manatee", "narwhal", "beluga"):
         assert await holding(word) == set()
 
 

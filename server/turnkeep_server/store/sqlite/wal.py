@@ -8,6 +8,7 @@ from turnkeep_server.store.sqlite.reserve import Reserve, file_size
 
 REBUILD_BYTES = 4 << 20  # Commits wait while the database is rebuilt, so it must be brief.
 _ROWS_PER_CHECKPOINT = 1000
+_MERGE_INDEX = "INSERT INTO session_terms (session_terms) VALUES ('optimize')"
 
 
 class Wal:
@@ -47,15 +48,19 @@ class Wal:
         """Follows `empty`, and like it is false if a reader is in the way.
 
         `secure_delete` zeroes a row where it lies. But when SQLite repacks a page, it can leave
-        an old copy of a row in the page's unused middle, and only VACUUM reaches those.
+        an old copy of a row in the page's unused middle, and only VACUUM reaches those. And the
+        index for searches keeps a deleted session's digests until it is merged.
         """
         used = self._reserve.used()
         needed = used + used // 4  # For the WAL, which takes a copy of every page.
         if used > REBUILD_BYTES or needed > self._reserve.within_reach():
             return True
-        with self._reserve.lent(needed):
-            self._db.execute("VACUUM")
-            return self.empty()
+        for statement in (_MERGE_INDEX, "VACUUM"):
+            with self._reserve.lent(needed):
+                self._db.execute(statement)
+                if not self.empty():
+                    return False
+        return True
 
     def _checkpoint(self, mode: str) -> bool:
         with self._reserve.lent(self._reserve.growth()):
