@@ -92,12 +92,15 @@ def test_a_program_reaches_its_own_files_and_nothing_else(kind, user):
 
 @mechanisms
 async def test_a_granted_folder_is_shown_without_the_servers_files(kind, configured, tmp_path):
-    for name in ("notes", ".env", "store.db", "store.db-wal", "data/sessions/other/a", "cache/a"):
+    private = (".env", "store.db", "store.db-wal", "data/sessions/other/a", "app.token", "keys/a")
+    for name in ("notes", "cache/a", *private):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"<{name}>")
     toml = '[server]\ndata_dir = "data"\n[store]\nurl = "sqlite:///store.db"\n# <config>\n'
+    toml += '[providers.openai]\napi_key_file = "keys/a"\n'
+    toml += '[[auth.tokens]]\nname = "a"\ntoken_file = "app.token"\nowner = "a"\nscopes = ["run"]\n'
     script = (
-        f"cd {tmp_path}; cat notes .env store.db* turnkeep.toml data/sessions/other/a;"
+        f"cd {tmp_path}; cat notes turnkeep.toml {' '.join(private)};"
         "echo changed > notes; echo changed > cache/a; exec grep ^CapEff /proc/self/status"
     )
     output = await run_confined(
