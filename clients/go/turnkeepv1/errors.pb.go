@@ -46,7 +46,7 @@ const (
 	ErrorReason_ERROR_REASON_DECISION_MISSING ErrorReason = 7
 	// INVALID_ARGUMENT: the page token was not given out for this list and these filters.
 	ErrorReason_ERROR_REASON_INVALID_PAGE_TOKEN ErrorReason = 8
-	// INVALID_ARGUMENT, or a failed turn: the operator has defined no agent of that name.
+	// INVALID_ARGUMENT, or a failed turn: neither the operator nor the caller has an agent of that name.
 	ErrorReason_ERROR_REASON_UNKNOWN_AGENT ErrorReason = 9
 	// INVALID_ARGUMENT: a provider would refuse the history given to `CreateSession`.
 	ErrorReason_ERROR_REASON_INVALID_HISTORY ErrorReason = 10

@@ -193,9 +193,13 @@ type Event struct {
 	//	*Event_SessionUpdated
 	//	*Event_MemoriesRecalled
 	//	*Event_GuardVerdict
-	Kind          isEvent_Kind `protobuf_oneof:"kind"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Kind isEvent_Kind `protobuf_oneof:"kind"`
+	// The config as a caller asked for it, before its named agent was filled in. It is on `session_created`, and on an
+	// event that brings a config for its turn. In its lists of tools, an empty name stands for all of the agent's own.
+	// Only `ListEvents` sets it, for `with_requested_configs`.
+	RequestedConfig *AgentConfig `protobuf:"bytes,36,opt,name=requested_config,json=requestedConfig,proto3" json:"requested_config,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Event) Reset() {
@@ -520,6 +524,13 @@ func (x *Event) GetGuardVerdict() *GuardVerdict {
 		if x, ok := x.Kind.(*Event_GuardVerdict); ok {
 			return x.GuardVerdict
 		}
+	}
+	return nil
+}
+
+func (x *Event) GetRequestedConfig() *AgentConfig {
+	if x != nil {
+		return x.RequestedConfig
 	}
 	return nil
 }
@@ -2514,7 +2525,7 @@ var File_turnkeep_v1_events_proto protoreflect.FileDescriptor
 
 const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\n" +
-	"\x18turnkeep/v1/events.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/guards.proto\x1a\x1aturnkeep/v1/memories.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\xcb\x10\n" +
+	"\x18turnkeep/v1/events.proto\x12\vturnkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1eturnkeep/v1/agent_config.proto\x1a\x1dturnkeep/v1/attachments.proto\x1a\x18turnkeep/v1/guards.proto\x1a\x1aturnkeep/v1/memories.proto\x1a\x17turnkeep/v1/tools.proto\x1a\x17turnkeep/v1/turns.proto\"\x90\x11\n" +
 	"\x05Event\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12\x17\n" +
@@ -2553,7 +2564,8 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\x11tool_backgrounded\x18\x1e \x01(\v2\x1d.turnkeep.v1.ToolBackgroundedH\x00R\x10toolBackgrounded\x12F\n" +
 	"\x0fsession_updated\x18\x1f \x01(\v2\x1b.turnkeep.v1.SessionUpdatedH\x00R\x0esessionUpdated\x12L\n" +
 	"\x11memories_recalled\x18  \x01(\v2\x1d.turnkeep.v1.MemoriesRecalledH\x00R\x10memoriesRecalled\x12@\n" +
-	"\rguard_verdict\x18# \x01(\v2\x19.turnkeep.v1.GuardVerdictH\x00R\fguardVerdictB\x06\n" +
+	"\rguard_verdict\x18# \x01(\v2\x19.turnkeep.v1.GuardVerdictH\x00R\fguardVerdict\x12C\n" +
+	"\x10requested_config\x18$ \x01(\v2\x18.turnkeep.v1.AgentConfigR\x0frequestedConfigB\x06\n" +
 	"\x04kind\"B\n" +
 	"\x0eSessionCreated\x120\n" +
 	"\x06config\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentConfigR\x06config\"\xbb\x01\n" +
@@ -2802,42 +2814,43 @@ var file_turnkeep_v1_events_proto_depIdxs = []int32{
 	4,  // 27: turnkeep.v1.Event.session_updated:type_name -> turnkeep.v1.SessionUpdated
 	9,  // 28: turnkeep.v1.Event.memories_recalled:type_name -> turnkeep.v1.MemoriesRecalled
 	33, // 29: turnkeep.v1.Event.guard_verdict:type_name -> turnkeep.v1.GuardVerdict
-	34, // 30: turnkeep.v1.SessionCreated.config:type_name -> turnkeep.v1.AgentConfig
-	31, // 31: turnkeep.v1.SessionUpdated.labels:type_name -> turnkeep.v1.SessionUpdated.LabelsEntry
-	34, // 32: turnkeep.v1.ConfigChanged.config:type_name -> turnkeep.v1.AgentConfig
-	35, // 33: turnkeep.v1.UserMessage.attachments:type_name -> turnkeep.v1.Attachment
-	36, // 34: turnkeep.v1.UserMessage.on_busy:type_name -> turnkeep.v1.OnBusy
-	37, // 35: turnkeep.v1.UserMessage.attempt:type_name -> turnkeep.v1.Attempt
-	38, // 36: turnkeep.v1.UserMessage.priority:type_name -> turnkeep.v1.Priority
-	39, // 37: turnkeep.v1.UserMessage.origin:type_name -> turnkeep.v1.MessageOrigin
-	32, // 38: turnkeep.v1.UserMessage.start_time:type_name -> google.protobuf.Timestamp
-	40, // 39: turnkeep.v1.ToolBackgrounded.call:type_name -> turnkeep.v1.ToolCall
-	41, // 40: turnkeep.v1.MemoriesRecalled.memories:type_name -> turnkeep.v1.Memory
-	37, // 41: turnkeep.v1.TurnStarted.attempt:type_name -> turnkeep.v1.Attempt
-	0,  // 42: turnkeep.v1.Delta.channel:type_name -> turnkeep.v1.DeltaChannel
-	40, // 43: turnkeep.v1.AssistantMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
-	42, // 44: turnkeep.v1.AssistantMessage.usage:type_name -> turnkeep.v1.Usage
-	43, // 45: turnkeep.v1.AssistantMessage.stop_reason:type_name -> turnkeep.v1.StopReason
-	44, // 46: turnkeep.v1.AssistantMessage.citations:type_name -> turnkeep.v1.Citation
-	40, // 47: turnkeep.v1.ApprovalRequested.call:type_name -> turnkeep.v1.ToolCall
-	40, // 48: turnkeep.v1.ApprovalDecided.call:type_name -> turnkeep.v1.ToolCall
-	40, // 49: turnkeep.v1.ToolRequested.call:type_name -> turnkeep.v1.ToolCall
-	45, // 50: turnkeep.v1.ToolFinished.result:type_name -> turnkeep.v1.ToolResult
-	45, // 51: turnkeep.v1.LateToolResult.result:type_name -> turnkeep.v1.ToolResult
-	46, // 52: turnkeep.v1.StateChanged.state:type_name -> turnkeep.v1.AgentState
-	32, // 53: turnkeep.v1.StateChanged.retry_time:type_name -> google.protobuf.Timestamp
-	47, // 54: turnkeep.v1.TurnFinished.result:type_name -> turnkeep.v1.AgentResult
-	48, // 55: turnkeep.v1.MessageImported.message:type_name -> turnkeep.v1.AgentMessage
-	40, // 56: turnkeep.v1.ToolQueued.call:type_name -> turnkeep.v1.ToolCall
-	40, // 57: turnkeep.v1.ToolStarted.call:type_name -> turnkeep.v1.ToolCall
-	2,  // 58: turnkeep.v1.ChildEvent.event:type_name -> turnkeep.v1.Event
-	42, // 59: turnkeep.v1.Compacted.usage:type_name -> turnkeep.v1.Usage
-	1,  // 60: turnkeep.v1.BackendEvent.channel:type_name -> turnkeep.v1.BackendChannel
-	61, // [61:61] is the sub-list for method output_type
-	61, // [61:61] is the sub-list for method input_type
-	61, // [61:61] is the sub-list for extension type_name
-	61, // [61:61] is the sub-list for extension extendee
-	0,  // [0:61] is the sub-list for field type_name
+	34, // 30: turnkeep.v1.Event.requested_config:type_name -> turnkeep.v1.AgentConfig
+	34, // 31: turnkeep.v1.SessionCreated.config:type_name -> turnkeep.v1.AgentConfig
+	31, // 32: turnkeep.v1.SessionUpdated.labels:type_name -> turnkeep.v1.SessionUpdated.LabelsEntry
+	34, // 33: turnkeep.v1.ConfigChanged.config:type_name -> turnkeep.v1.AgentConfig
+	35, // 34: turnkeep.v1.UserMessage.attachments:type_name -> turnkeep.v1.Attachment
+	36, // 35: turnkeep.v1.UserMessage.on_busy:type_name -> turnkeep.v1.OnBusy
+	37, // 36: turnkeep.v1.UserMessage.attempt:type_name -> turnkeep.v1.Attempt
+	38, // 37: turnkeep.v1.UserMessage.priority:type_name -> turnkeep.v1.Priority
+	39, // 38: turnkeep.v1.UserMessage.origin:type_name -> turnkeep.v1.MessageOrigin
+	32, // 39: turnkeep.v1.UserMessage.start_time:type_name -> google.protobuf.Timestamp
+	40, // 40: turnkeep.v1.ToolBackgrounded.call:type_name -> turnkeep.v1.ToolCall
+	41, // 41: turnkeep.v1.MemoriesRecalled.memories:type_name -> turnkeep.v1.Memory
+	37, // 42: turnkeep.v1.TurnStarted.attempt:type_name -> turnkeep.v1.Attempt
+	0,  // 43: turnkeep.v1.Delta.channel:type_name -> turnkeep.v1.DeltaChannel
+	40, // 44: turnkeep.v1.AssistantMessage.tool_calls:type_name -> turnkeep.v1.ToolCall
+	42, // 45: turnkeep.v1.AssistantMessage.usage:type_name -> turnkeep.v1.Usage
+	43, // 46: turnkeep.v1.AssistantMessage.stop_reason:type_name -> turnkeep.v1.StopReason
+	44, // 47: turnkeep.v1.AssistantMessage.citations:type_name -> turnkeep.v1.Citation
+	40, // 48: turnkeep.v1.ApprovalRequested.call:type_name -> turnkeep.v1.ToolCall
+	40, // 49: turnkeep.v1.ApprovalDecided.call:type_name -> turnkeep.v1.ToolCall
+	40, // 50: turnkeep.v1.ToolRequested.call:type_name -> turnkeep.v1.ToolCall
+	45, // 51: turnkeep.v1.ToolFinished.result:type_name -> turnkeep.v1.ToolResult
+	45, // 52: turnkeep.v1.LateToolResult.result:type_name -> turnkeep.v1.ToolResult
+	46, // 53: turnkeep.v1.StateChanged.state:type_name -> turnkeep.v1.AgentState
+	32, // 54: turnkeep.v1.StateChanged.retry_time:type_name -> google.protobuf.Timestamp
+	47, // 55: turnkeep.v1.TurnFinished.result:type_name -> turnkeep.v1.AgentResult
+	48, // 56: turnkeep.v1.MessageImported.message:type_name -> turnkeep.v1.AgentMessage
+	40, // 57: turnkeep.v1.ToolQueued.call:type_name -> turnkeep.v1.ToolCall
+	40, // 58: turnkeep.v1.ToolStarted.call:type_name -> turnkeep.v1.ToolCall
+	2,  // 59: turnkeep.v1.ChildEvent.event:type_name -> turnkeep.v1.Event
+	42, // 60: turnkeep.v1.Compacted.usage:type_name -> turnkeep.v1.Usage
+	1,  // 61: turnkeep.v1.BackendEvent.channel:type_name -> turnkeep.v1.BackendChannel
+	62, // [62:62] is the sub-list for method output_type
+	62, // [62:62] is the sub-list for method input_type
+	62, // [62:62] is the sub-list for extension type_name
+	62, // [62:62] is the sub-list for extension extendee
+	0,  // [0:62] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_events_proto_init() }

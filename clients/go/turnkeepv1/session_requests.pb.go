@@ -768,8 +768,10 @@ type ListEventsRequest struct {
 	// Pages backwards: gives the last events before this sequence, and after `after_sequence`. Any number past the end
 	// of the log gives its last events. 0 pages forwards.
 	BeforeSequence int64 `protobuf:"varint,4,opt,name=before_sequence,json=beforeSequence,proto3" json:"before_sequence,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Whether to fill in `Event.requested_config`. The scope `chat` may not set it.
+	WithRequestedConfigs bool `protobuf:"varint,5,opt,name=with_requested_configs,json=withRequestedConfigs,proto3" json:"with_requested_configs,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *ListEventsRequest) Reset() {
@@ -828,6 +830,13 @@ func (x *ListEventsRequest) GetBeforeSequence() int64 {
 		return x.BeforeSequence
 	}
 	return 0
+}
+
+func (x *ListEventsRequest) GetWithRequestedConfigs() bool {
+	if x != nil {
+		return x.WithRequestedConfigs
+	}
+	return false
 }
 
 // A page of stored events.
@@ -1274,13 +1283,14 @@ const file_turnkeep_v1_session_requests_proto_rawDesc = "" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x1e\n" +
 	"\n" +
 	"incomplete\x18\x03 \x01(\bR\n" +
-	"incomplete\"\x9f\x01\n" +
+	"incomplete\"\xd5\x01\n" +
 	"\x11ListEventsRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12%\n" +
 	"\x0eafter_sequence\x18\x02 \x01(\x03R\rafterSequence\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\x05R\bpageSize\x12'\n" +
-	"\x0fbefore_sequence\x18\x04 \x01(\x03R\x0ebeforeSequence\"[\n" +
+	"\x0fbefore_sequence\x18\x04 \x01(\x03R\x0ebeforeSequence\x124\n" +
+	"\x16with_requested_configs\x18\x05 \x01(\bR\x14withRequestedConfigs\"[\n" +
 	"\x12ListEventsResponse\x12*\n" +
 	"\x06events\x18\x01 \x03(\v2\x12.turnkeep.v1.EventR\x06events\x12\x19\n" +
 	"\bhas_more\x18\x02 \x01(\bR\ahasMore\"I\n" +

@@ -12,6 +12,7 @@ from turnkeep_server.core.log.state import Phase, SessionState, child_turn_id
 from turnkeep_server.engine.draft import FIRST_CALL, REASONING, TEXT
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.store.store import Store
+from turnkeep_server.stored.v1.record_pb2 import Record
 
 # Small, since a stalled reader keeps its page.
 STREAM_PAGE_EVENTS = 256
@@ -42,15 +43,27 @@ async def events_after(
 
 
 async def stored_events(
-    store: Store, session_id: str, after: int, limit: int, max_bytes: int
+    store: Store,
+    session_id: str,
+    after: int,
+    limit: int,
+    max_bytes: int,
+    *,
+    with_configs: bool = False,
 ) -> list[v1.Event]:
     page = await store.records(session_id, after, limit, max_bytes)
     if not page:
         raise session_not_found()
-    return [
-        parse_record(data, session_id, sequence).event
-        for sequence, data in enumerate(page, after + 1)
-    ]
+    records = (parse_record(data, session_id, n) for n, data in enumerate(page, after + 1))
+    return [_with_requested_config(each) if with_configs else each.event for each in records]
+
+
+def _with_requested_config(record: Record) -> v1.Event:
+    if record.HasField("origin") or record.admission.HasField("config"):
+        requested = record.origin if record.HasField("origin") else record.admission
+        record.event.requested_config.SetInParent()
+        record.event.requested_config.MergeFrom(requested.config)
+    return record.event
 
 
 class Cursor:

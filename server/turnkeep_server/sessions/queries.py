@@ -105,7 +105,7 @@ class Queries:
         return page, None
 
     async def events(
-        self, owner: str, session_id: str, after: int, limit: int
+        self, owner: str, session_id: str, after: int, limit: int, *, with_configs: bool = False
     ) -> tuple[list[v1.Event], bool]:
         """A page, and whether there are more."""
         async with self._engine.opened(owner, session_id) as live:
@@ -114,11 +114,20 @@ class Queries:
         if after == session.sequence:
             return [], False
         limit = min(limit, session.sequence - after)
-        page = await stored_events(self._store, session_id, after, limit, limits.PAGE_BYTES)
+        page = await stored_events(
+            self._store, session_id, after, limit, limits.PAGE_BYTES, with_configs=with_configs
+        )
         return page, page[-1].sequence < session.sequence
 
     async def events_before(
-        self, owner: str, session_id: str, after: int, before: int, limit: int
+        self,
+        owner: str,
+        session_id: str,
+        after: int,
+        before: int,
+        limit: int,
+        *,
+        with_configs: bool = False,
     ) -> tuple[list[v1.Event], bool]:
         """The last page between those two, and whether there are more."""
         async with self._engine.opened(owner, session_id) as live:
@@ -128,7 +137,12 @@ class Queries:
         limit = min(limit, last - after)
         while limit > 0:
             page = await stored_events(
-                self._store, session_id, last - limit, limit, limits.PAGE_BYTES
+                self._store,
+                session_id,
+                last - limit,
+                limit,
+                limits.PAGE_BYTES,
+                with_configs=with_configs,
             )
             if len(page) == limit:
                 return page, last - limit > after

@@ -174,6 +174,49 @@ async def test_an_export_is_imported_and_goes_on(server, api, model, operate, tm
     assert len((await api.ListSessions()).sessions) == 2
 
 
+async def test_what_a_request_laid_over_its_agent_is_kept(server, api, model, operate, tmp_path):
+    async def put(prompt):
+        await api.PutAgent(
+            agent_id="desk", config={"system_prompt": prompt, "client_tools": [tool("find")]}
+        )
+
+    def asked():
+        found = [
+            (r.json["model"], r.system, str(r.tools).count("extra") > 0, len(r.tools))
+            for r in model.requests
+        ]
+        model.requests.clear()
+        return found
+
+    await put("Old.")
+    await api.run("a", session_key="k", config={"agent_id": "desk@1", "system_prompt": "Mine."})
+    await api.run("b", session_key="k", config={"agent_id": "desk", "model": "openai:other"})
+    await api.run("c", session_key="k", config={"client_tools": [tool("extra")]}, merge_config=True)
+    cases, export = tmp_path / "cases.toml", tmp_path / "k.jsonl"
+    await operate(server, "replay", "k", "--save", cases)
+    await operate(server, "export", "k", "--output", export)
+    await put("New.")
+    asked()
+
+    expected = [
+        ("scripted", "Mine.", False, 1),
+        ("other", "New.", False, 1),
+        ("other", "New.", True, 2),
+    ]
+    for source in (("k",), ("--cases", cases), ("--export", export)):
+        assert (await operate(server, "replay", *source, "--parallel", "1")).err == "3 passed.\n"
+        assert asked() == expected
+    assert (await operate(server, "import", export, "--key", "copy")).err == ""
+    await api.run("d", session_key="copy")
+    assert asked() == expected[-1:]
+
+    older = [json.loads(line) for line in export.read_text().splitlines()]
+    for line in older:
+        line.get("event", {}).pop("requested_config", None)
+    export.write_text("\n".join(map(json.dumps, older)))
+    assert "agent is used alone" in (await operate(server, "import", export, "--key", "")).err
+
+
 CHECKS = """
 def asserts(turn):
     print("a check's own print")

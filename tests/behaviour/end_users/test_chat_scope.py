@@ -8,6 +8,7 @@ from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 
 from tests.behaviour.end_users.shop import TOML, busy_chat, everything_from
 from tests.behaviour.guards.sections import guard
+from tests.support import tenants
 from tests.support.calls import kind, kinds, of_kind, read_all, read_until, refused, tool
 from tests.support.issuer import token
 from tests.support.plans import allow, children, ending, plan, use
@@ -363,3 +364,20 @@ async def test_what_a_user_stores_is_limited_however_it_comes(guarded, either_st
     with refused("RESOURCE_EXHAUSTED", "USER_STORAGE_LIMIT"):
         for number in range(49):
             await bo.CreateSession(session_key="k", request_id=str(number))
+
+
+async def test_a_requested_config_is_shown_only_to_a_backend_that_asks(serve):
+    server = await serve(tenants.TOML, environ=tenants.ENVIRON)
+    acme, ann = tenant(server, "acme"), await end_user(server, "ann")
+    config = v1.AgentConfig(system_prompt="Secret.")
+    session_id = (await acme.run("hi", user_id="ann", config=config)).session_id
+
+    async def shown(api, **fields):
+        page = await api.ListEvents(session_id=session_id, **fields)
+        return [each.requested_config for each in page.events if each.HasField("requested_config")]
+
+    for paging in ({}, {"before_sequence": 99}):
+        assert (await shown(acme, with_requested_configs=True, **paging))[0] == config
+        assert await shown(acme, **paging) == await shown(ann, **paging) == []
+    with refused("PERMISSION_DENIED", "NOT_ALLOWED"):
+        await shown(ann, with_requested_configs=True)

@@ -42,7 +42,7 @@ class _ErrorReasonEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_ErrorReas
     ERROR_REASON_INVALID_PAGE_TOKEN: _ErrorReason.ValueType  # 8
     """INVALID_ARGUMENT: the page token was not given out for this list and these filters."""
     ERROR_REASON_UNKNOWN_AGENT: _ErrorReason.ValueType  # 9
-    """INVALID_ARGUMENT, or a failed turn: the operator has defined no agent of that name."""
+    """INVALID_ARGUMENT, or a failed turn: neither the operator nor the caller has an agent of that name."""
     ERROR_REASON_INVALID_HISTORY: _ErrorReason.ValueType  # 10
     """INVALID_ARGUMENT: a provider would refuse the history given to `CreateSession`."""
     ERROR_REASON_GUARD_BLOCKED: _ErrorReason.ValueType  # 15
@@ -244,7 +244,7 @@ ERROR_REASON_DECISION_MISSING: ErrorReason.ValueType  # 7
 ERROR_REASON_INVALID_PAGE_TOKEN: ErrorReason.ValueType  # 8
 """INVALID_ARGUMENT: the page token was not given out for this list and these filters."""
 ERROR_REASON_UNKNOWN_AGENT: ErrorReason.ValueType  # 9
-"""INVALID_ARGUMENT, or a failed turn: the operator has defined no agent of that name."""
+"""INVALID_ARGUMENT, or a failed turn: neither the operator nor the caller has an agent of that name."""
 ERROR_REASON_INVALID_HISTORY: ErrorReason.ValueType  # 10
 """INVALID_ARGUMENT: a provider would refuse the history given to `CreateSession`."""
 ERROR_REASON_GUARD_BLOCKED: ErrorReason.ValueType  # 15

@@ -133,6 +133,7 @@ class Event(_message.Message):
     SESSION_UPDATED_FIELD_NUMBER: _builtins.int
     MEMORIES_RECALLED_FIELD_NUMBER: _builtins.int
     GUARD_VERDICT_FIELD_NUMBER: _builtins.int
+    REQUESTED_CONFIG_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session."""
     turn_id: _builtins.str
@@ -261,6 +262,13 @@ class Event(_message.Message):
     def guard_verdict(self) -> _guards_pb2.GuardVerdict:
         """A guard checked a message, a reply or a call. For a request that it refused, `turn_id` is empty."""
 
+    @_builtins.property
+    def requested_config(self) -> _agent_config_pb2.AgentConfig:
+        """The config as a caller asked for it, before its named agent was filled in. It is on `session_created`, and on an
+        event that brings a config for its turn. In its lists of tools, an empty name stands for all of the agent's own.
+        Only `ListEvents` sets it, for `with_requested_configs`.
+        """
+
     def __init__(
         self,
         *,
@@ -297,10 +305,11 @@ class Event(_message.Message):
         session_updated: Global___SessionUpdated | None = ...,
         memories_recalled: Global___MemoriesRecalled | None = ...,
         guard_verdict: _guards_pb2.GuardVerdict | None = ...,
+        requested_config: _agent_config_pb2.AgentConfig | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "guard_verdict", b"guard_verdict", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "memories_recalled", b"memories_recalled", "message_imported", b"message_imported", "session_created", b"session_created", "session_updated", b"session_updated", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "guard_verdict", b"guard_verdict", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "memories_recalled", b"memories_recalled", "message_imported", b"message_imported", "requested_config", b"requested_config", "session_created", b"session_created", "session_updated", b"session_updated", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "guard_verdict", b"guard_verdict", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "memories_recalled", b"memories_recalled", "message_imported", b"message_imported", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "session_updated", b"session_updated", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["approval_decided", b"approval_decided", "approval_requested", b"approval_requested", "assistant_message", b"assistant_message", "backend_event", b"backend_event", "child_event", b"child_event", "compacted", b"compacted", "config_changed", b"config_changed", "delta", b"delta", "draft_discarded", b"draft_discarded", "guard_verdict", b"guard_verdict", "heartbeat", b"heartbeat", "iteration_finished", b"iteration_finished", "iteration_started", b"iteration_started", "kind", b"kind", "late_tool_result", b"late_tool_result", "memories_recalled", b"memories_recalled", "message_imported", b"message_imported", "requested_config", b"requested_config", "sequence", b"sequence", "session_created", b"session_created", "session_id", b"session_id", "session_updated", b"session_updated", "state_changed", b"state_changed", "time", b"time", "tool_backgrounded", b"tool_backgrounded", "tool_call_delta", b"tool_call_delta", "tool_finished", b"tool_finished", "tool_queued", b"tool_queued", "tool_requested", b"tool_requested", "tool_started", b"tool_started", "turn_finished", b"turn_finished", "turn_id", b"turn_id", "turn_queued", b"turn_queued", "turn_started", b"turn_started", "user_message", b"user_message"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["session_created", "config_changed", "user_message", "turn_started", "iteration_started", "iteration_finished", "delta", "draft_discarded", "assistant_message", "approval_requested", "approval_decided", "tool_requested", "tool_started", "tool_finished", "late_tool_result", "state_changed", "turn_finished", "heartbeat", "message_imported", "tool_queued", "child_event", "compacted", "backend_event", "tool_call_delta", "turn_queued", "tool_backgrounded", "session_updated", "memories_recalled", "guard_verdict"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015

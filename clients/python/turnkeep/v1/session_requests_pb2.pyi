@@ -473,6 +473,7 @@ class ListEventsRequest(_message.Message):
     AFTER_SEQUENCE_FIELD_NUMBER: _builtins.int
     PAGE_SIZE_FIELD_NUMBER: _builtins.int
     BEFORE_SEQUENCE_FIELD_NUMBER: _builtins.int
+    WITH_REQUESTED_CONFIGS_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session. Required."""
     after_sequence: _builtins.int
@@ -483,6 +484,8 @@ class ListEventsRequest(_message.Message):
     """Pages backwards: gives the last events before this sequence, and after `after_sequence`. Any number past the end
     of the log gives its last events. 0 pages forwards.
     """
+    with_requested_configs: _builtins.bool
+    """Whether to fill in `Event.requested_config`. The scope `chat` may not set it."""
     def __init__(
         self,
         *,
@@ -490,10 +493,11 @@ class ListEventsRequest(_message.Message):
         after_sequence: _builtins.int = ...,
         page_size: _builtins.int = ...,
         before_sequence: _builtins.int = ...,
+        with_requested_configs: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "before_sequence", b"before_sequence", "page_size", b"page_size", "session_id", b"session_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "before_sequence", b"before_sequence", "page_size", b"page_size", "session_id", b"session_id", "with_requested_configs", b"with_requested_configs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -63,10 +63,15 @@ async def list_events(
     queries, session_id = services.sessions.queries, fields.session_id(request.session_id)
     after = fields.not_negative("after_sequence", request.after_sequence)
     limit = fields.page_size(request.page_size, limits.PAGE_SIZE)
+    with_configs = request.with_requested_configs
     if before := fields.not_negative("before_sequence", request.before_sequence):
-        events, has_more = await queries.events_before(rpc.owner, session_id, after, before, limit)
+        events, has_more = await queries.events_before(
+            rpc.owner, session_id, after, before, limit, with_configs=with_configs
+        )
     else:
-        events, has_more = await queries.events(rpc.owner, session_id, after, limit)
+        events, has_more = await queries.events(
+            rpc.owner, session_id, after, limit, with_configs=with_configs
+        )
     return v1.ListEventsResponse(events=events, has_more=has_more)
 
 

@@ -1,10 +1,11 @@
 """Turns a session's events back into what `CreateSession` takes: its messages and its config."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 
 from turnkeep import v1
 from turnkeep_server.core.log.history import History
 from turnkeep_server.core.log.messages import Message
+from turnkeep_server.core.rules import forks, merging
 from turnkeep_server.stored.v1.record_pb2 import MESSAGE_FATE_WITHDRAWN, Record
 
 ReadBlob = Callable[[str], bytes]
@@ -17,12 +18,18 @@ class Conversation:
     """Folds events as the server does, so that the messages are those which the model was sent."""
 
     def __init__(self) -> None:
+        self.requested = forks.RequestedConfig()
         self._history = History()
         self._open_calls: dict[str, None] = {}
         self._is_unsent = False  # The active turn has called no model.
 
     def read(self, event: v1.Event) -> None:
         kind, record = event.WhichOneof("kind") or "", Record(event=event)
+        if event.HasField("requested_config"):
+            asked = record.origin if kind == "session_created" else record.admission
+            asked.config.SetInParent()
+            asked.config.MergeFrom(event.requested_config)
+        self.requested.read(record)
         match kind:
             case "turn_started" | "iteration_started":
                 self._is_unsent = kind == "turn_started"
@@ -72,12 +79,15 @@ def whole_messages(messages: Iterable[Message], read_blob: ReadBlob) -> list[v1.
     ]
 
 
-def config_to_request(config: v1.AgentConfig, agents: Collection[v1.AgentInfo]) -> v1.AgentConfig:
-    """Events hold a config with its agent filled in. Sent as it is, it would pin the old prompt."""
+def config_to_request(config: v1.AgentConfig, requested: v1.AgentConfig) -> v1.AgentConfig:
+    """`config` has its agent filled in, so to send it would keep that agent's old prompt.
+
+    A pin is dropped, since a version's number means nothing on another server.
+    """
     if not config.agent_id:
         return config
-    own = {tool for each in agents if each.agent_id == config.agent_id for tool in each.tools}
-    declared = any(tool.name not in own for tool in config.client_tools)
-    return v1.AgentConfig(
-        agent_id=config.agent_id, client_tools=config.client_tools if declared else ()
-    )
+    kept = v1.AgentConfig()
+    kept.CopyFrom(requested)
+    kept.agent_id = config.agent_id
+    merging.fill_in_agents_tools(kept, config)
+    return kept

@@ -16,7 +16,7 @@ def exported(sessions: Sessions, session: v1.Session) -> Iterator[str]:
     yield json_line({"session": fields_of(session)})
     blobs: dict[str, None] = {}
     children: dict[str, None] = {}
-    for event in Log(sessions, session_id).through(session.last_sequence):
+    for event in Log(sessions, session_id, with_configs=True).through(session.last_sequence):
         yield json_line({"event": fields_of(event)})
         blobs |= dict.fromkeys(_blob_ids(event))
         if child_id := event.tool_started.call.child_session_id:

@@ -23,6 +23,10 @@ from turnkeep_server.cli.output.text import Page, brief, print_json
 
 # The new session compacts and recalls for itself, so it is given every message and no memory.
 _LEFT_OUT = ("compacted", "memories_recalled")
+_NO_OVERRIDES = (
+    "this export does not say what its requests laid over their agent, so the agent is used alone; "
+    "to keep that, export the session again"
+)
 
 
 @dataclass
@@ -46,6 +50,8 @@ def read_export(path: Path) -> Iterator[Exported]:
             problem = f"{each.session.session_id} needs its {last:,} events, in order"
             raise SetupError(f"{path}: the export is cut short or was edited: {problem}")
         if not each.session.parent_session_id:
+            if each.session.config.agent_id and not each.events[0].HasField("requested_config"):
+                Page(sys.stderr).line(f"{path}: {_NO_OVERRIDES}")
             yield each
 
 
@@ -96,13 +102,14 @@ def import_session(sessions: Sessions, flags: Namespace) -> None:
     key = source.session_key if flags.key is None else flags.key
     if key and sessions.with_key(key):
         raise SetupError(f"a session has the key {quoted(key)} already; give another with --key")
-    config = config_to_request(source.config, sessions.agents())
+    conversation = _conversation(found[0])
+    config = config_to_request(source.config, conversation.requested.config)
     request = v1.CreateSessionRequest(
         session_key=key,
         config=v1.AgentConfig(agent_id=flags.agent) if flags.agent else config,
         labels=source.labels,
         user_id=source.user_id,
-        messages=_messages(found[0]),
+        messages=whole_messages(conversation.so_far(), found[0].read_blob),
     )
     session = sessions.call(sessions.stub.CreateSession, request).session
     if source.title:
@@ -114,10 +121,10 @@ def import_session(sessions: Sessions, flags: Namespace) -> None:
         Page(sys.stdout).line(f"{session.session_id}: imported {len(request.messages):,} messages")
 
 
-def _messages(exported: Exported) -> list[v1.AgentMessage]:
+def _conversation(exported: Exported) -> Conversation:
     conversation = Conversation()
     for event in exported.events:
         if event.WhichOneof("kind") not in _LEFT_OUT:
             conversation.read(event)
     conversation.close_calls()
-    return whole_messages(conversation.so_far(), exported.read_blob)
+    return conversation

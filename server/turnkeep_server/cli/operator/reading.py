@@ -102,8 +102,9 @@ def _paged(
 class Log:
     """One session's stored events, each given once, with a page of them in memory."""
 
-    def __init__(self, sessions: Sessions, session_id: str) -> None:
+    def __init__(self, sessions: Sessions, session_id: str, *, with_configs: bool = False) -> None:
         self.position = 0
+        self._with_configs = with_configs
         self._sessions = sessions
         self._session_id = session_id
         self._page: deque[v1.Event] = deque()
@@ -112,7 +113,9 @@ class Log:
         while self.position < sequence:
             if not self._page:
                 ask = v1.ListEventsRequest(
-                    session_id=self._session_id, after_sequence=self.position
+                    session_id=self._session_id,
+                    after_sequence=self.position,
+                    with_requested_configs=self._with_configs,
                 )
                 self._page += self._sessions.call(self._sessions.stub.ListEvents, ask).events
             if not self._page:

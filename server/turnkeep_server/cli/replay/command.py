@@ -42,15 +42,15 @@ def replay(flags: Namespace) -> None:
 
     with remote.explaining_errors():
         with connect(5) as client:
-            agents = Sessions(client).agents()
+            Sessions(client).agents()  # So that a wrong address is soon told.
         with connect(_PATIENCE_SECONDS) as client:
             sessions = Sessions(client)
             if flags.save:
-                saving.save_cases(flags.save, selection.chosen_turns(sessions, flags), agents)
+                saving.save_cases(flags.save, selection.chosen_turns(sessions, flags))
                 return
             if not flags.cases:
                 turns = selection.chosen_turns(sessions, flags)
-                trials = [_of_export(t, agents) if flags.export else _of_store(t) for t in turns]
+                trials = [_of_export(t) if flags.export else _of_store(t) for t in turns]
             for trial in trials:
                 _lay_over(trial.request.config, change)
                 trial.checks += checks
@@ -120,11 +120,11 @@ def _of_store(turn: LoggedTurn) -> Trial:
     )
 
 
-def _of_export(turn: LoggedTurn, agents: Collection[v1.AgentInfo]) -> Trial:
+def _of_export(turn: LoggedTurn) -> Trial:
     old, obstacle = turn.outcome, saving.obstacle_to_saving(turn)
     trial = Trial(Comparison(old.turn_id, turn.message, old, skipped=obstacle))
     if not obstacle:
-        trial.request = cases.replay_request(decode(saving.case_table(turn, agents), cases.Case))
+        trial.request = cases.replay_request(decode(saving.case_table(turn), cases.Case))
     return trial
 
 

@@ -24,6 +24,7 @@ class LoggedTurn:
     outcome: Outcome
     sent: v1.UserMessage | None = None
     config: v1.AgentConfig = field(default_factory=v1.AgentConfig)
+    requested: v1.AgentConfig = field(default_factory=v1.AgentConfig)
     result: v1.AgentResult = field(default_factory=v1.AgentResult)
     prompt: list[Message] = field(default_factory=list)  # What its first reply answered.
     has_started: bool = False
@@ -121,7 +122,7 @@ def read_turns(
             outcome = Outcome(session_id=event.session_id, turn_id=turn_id)
             open_turns[turn_id] = LoggedTurn(read_blob, outcome)
         turn = open_turns[turn_id]
-        turn.config = config
+        turn.config, turn.requested = config, conversation.requested.config
         turn.read(event)
         if kind in _BEFORE_A_REPLY and not turn.has_replied:
             turn.prompt = conversation.so_far()

@@ -5,7 +5,7 @@ import json
 import re
 import sys
 import tomllib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,9 +36,9 @@ def obstacle_to_saving(turn: LoggedTurn) -> str:
     return ""
 
 
-def case_table(turn: LoggedTurn, agents: Collection[v1.AgentInfo]) -> Table:
+def case_table(turn: LoggedTurn) -> Table:
     *history, last = whole_messages(turn.prompt, turn.read_blob)
-    config = _config_table(config_to_request(turn.config, agents))
+    config = _config_table(config_to_request(turn.config, turn.requested))
     outcome = turn.outcome
     recorded = {name: getattr(outcome, name) for name in Recorded.__struct_fields__}
     recorded["ending"] = None if outcome.ending == COMPLETED else outcome.ending
@@ -103,7 +103,7 @@ def _call_table(call: Call) -> Table:
     return table | _filled(is_error=call.is_error)
 
 
-def save_cases(path: Path, turns: Iterable[LoggedTurn], agents: Collection[v1.AgentInfo]) -> None:
+def save_cases(path: Path, turns: Iterable[LoggedTurn]) -> None:
     """What the file has stays as it was typed, and a turn that it has is not added again."""
     known = {case.recorded.turn_id for case in read_cases(path)[0]} if path.exists() else set()
     pieces = [path.read_bytes()] if path.exists() else []
@@ -114,7 +114,7 @@ def save_cases(path: Path, turns: Iterable[LoggedTurn], agents: Collection[v1.Ag
         elif turn.outcome.turn_id in known:
             repeated += 1
         else:
-            pieces.append(_written(case_table(turn, agents)))
+            pieces.append(_written(case_table(turn)))
             added += 1
     if not (added or repeated):
         raise SetupError("none of these turns can be saved")

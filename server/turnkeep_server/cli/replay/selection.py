@@ -96,7 +96,7 @@ def _stored(sessions: Sessions, flags: Namespace, batch_size: int | None) -> Ite
 
 
 def stored_turns(sessions: Sessions, session_id: str, turn_ids: set[str]) -> dict[str, LoggedTurn]:
-    events = Log(sessions, session_id).through(sys.maxsize)
+    events = Log(sessions, session_id, with_configs=True).through(sys.maxsize)
     return read_turns(events, turn_ids, partial(sessions.client.read_blob, session_id))
 
 

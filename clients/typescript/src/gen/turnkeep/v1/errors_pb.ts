@@ -120,7 +120,7 @@ export enum ErrorReason {
   INVALID_PAGE_TOKEN = 8,
 
   /**
-   * INVALID_ARGUMENT, or a failed turn: the operator has defined no agent of that name.
+   * INVALID_ARGUMENT, or a failed turn: neither the operator nor the caller has an agent of that name.
    *
    * @generated from enum value: ERROR_REASON_UNKNOWN_AGENT = 9;
    */
