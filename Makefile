@@ -27,7 +27,9 @@ help:
 run: $(VENV)/.local ## Print a model's answer to TASK="...", through a real server
 	@$(BIN)/turnkeep run $(ARGS) -- "$$TASK"
 
-serve: $(VENV)/.local ## Start the server: gRPC on 127.0.0.1:50051, and HTTP on port 50080
+serve: $(VENV)/.local ## Start the server: gRPC on 127.0.0.1:50051, and HTTP and the console on port 50080
+	@clients/console/build && echo 'The console is at http://127.0.0.1:50080/, or the --http address in ARGS.' >&2 \
+		|| echo 'Serving without the console, whose build needs Node 20 or later and an npm registry.' >&2
 	@$(BIN)/turnkeep serve --http 127.0.0.1:50080 $(ARGS)
 
 setup: $(VENV)/.dev ## Install everything for development in .venv; INSTALLER=uv is quicker
@@ -51,9 +53,10 @@ lint: setup check-generated ## Check style, types, imports, the .proto files and
 	$(BIN)/buf lint
 	$(BIN)/buf format --diff --exit-code
 
-check-clients: ## Check and unit-test the Go, TypeScript and Java clients
+check-clients: ## Check the Go, TypeScript and Java clients, and the console
 	clients/go/check
 	clients/typescript/check
+	clients/console/check
 	clients/java/check
 
 generate: setup ## Regenerate the stubs from the .proto files
@@ -62,12 +65,12 @@ generate: setup ## Regenerate the stubs from the .proto files
 # It generates into a copy that has no stubs, so a missing or a leftover file shows too.
 check-generated: setup
 	@set -e; copy=$$(mktemp -d); trap 'rm -rf "$$copy"' EXIT; \
-	tar -cf - --exclude=__pycache__ --exclude=node_modules --exclude=target --exclude='*_pb2*' \
+	tar -cf - --exclude=__pycache__ --exclude=node_modules --exclude=target --exclude=built --exclude='*_pb2*' \
 		--exclude='*.swagger.json' --exclude=clients/go/turnkeepv1 --exclude=clients/typescript/src/gen/turnkeep \
 		buf*.yaml protos scripts server clients | tar -xf - -C "$$copy"; \
 	$(DEV) TURNKEEP_TEST_TOOLS="$${TURNKEEP_TEST_TOOLS:-$$PWD/.tools}" "$$copy/scripts/generate"; \
 	for folder in server clients; do \
-		diff -ru -x __pycache__ -x node_modules -x target $$folder "$$copy/$$folder" \
+		diff -ru -x __pycache__ -x node_modules -x target -x built $$folder "$$copy/$$folder" \
 		|| { echo 'The generated code is out of date: run `make generate`, and delete any leftover file.' >&2; exit 1; }; \
 	done
 

@@ -6,10 +6,18 @@
 # Install CLIs under /usr, where their sandbox sees them. Docker's default profile refuses bubblewrap
 # its namespaces, so the sandbox is Landlock, which needs Linux 6.7 or later on the host.
 
+FROM node:20-bookworm-slim AS console
+WORKDIR /src
+COPY clients/typescript/src clients/typescript/src
+COPY clients/console clients/console
+RUN rm -rf clients/console/node_modules && clients/console/build
+
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
+COPY scripts/build_hook.py scripts/
 COPY server server
+COPY --from=console /src/server server
 COPY clients/python clients/python
 # The last step keeps a copy of the built-in prices, which the server's user could not write.
 RUN python -m venv /opt/turnkeep \

@@ -1191,7 +1191,9 @@ type TurnStarted struct {
 	// The attempt that the turn was started with, if any.
 	Attempt *Attempt `protobuf:"bytes,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// As in `AgentResult`.
-	AgentVersion  string `protobuf:"bytes,3,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
+	AgentVersion string `protobuf:"bytes,3,opt,name=agent_version,json=agentVersion,proto3" json:"agent_version,omitempty"`
+	// The turn's trace, as 32 hex digits. Empty if it is not traced.
+	TraceId       string `protobuf:"bytes,4,opt,name=trace_id,json=traceId,proto3" json:"trace_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1243,6 +1245,13 @@ func (x *TurnStarted) GetAttempt() *Attempt {
 func (x *TurnStarted) GetAgentVersion() string {
 	if x != nil {
 		return x.AgentVersion
+	}
+	return ""
+}
+
+func (x *TurnStarted) GetTraceId() string {
+	if x != nil {
+		return x.TraceId
 	}
 	return ""
 }
@@ -2601,13 +2610,14 @@ const file_turnkeep_v1_events_proto_rawDesc = "" +
 	"\x04call\x18\x01 \x01(\v2\x15.turnkeep.v1.ToolCallR\x04call\"^\n" +
 	"\x10MemoriesRecalled\x12/\n" +
 	"\bmemories\x18\x01 \x03(\v2\x13.turnkeep.v1.MemoryR\bmemories\x12\x19\n" +
-	"\bleft_out\x18\x02 \x01(\x05R\aleftOut\"\x82\x01\n" +
+	"\bleft_out\x18\x02 \x01(\x05R\aleftOut\"\x9d\x01\n" +
 	"\vTurnStarted\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x01 \x01(\x03R\n" +
 	"generation\x12.\n" +
 	"\aattempt\x18\x02 \x01(\v2\x14.turnkeep.v1.AttemptR\aattempt\x12#\n" +
-	"\ragent_version\x18\x03 \x01(\tR\fagentVersion\"0\n" +
+	"\ragent_version\x18\x03 \x01(\tR\fagentVersion\x12\x19\n" +
+	"\btrace_id\x18\x04 \x01(\tR\atraceId\"0\n" +
 	"\x10IterationStarted\x12\x1c\n" +
 	"\titeration\x18\x01 \x01(\x05R\titeration\"V\n" +
 	"\x11IterationFinished\x12\x1c\n" +

@@ -205,6 +205,8 @@ class TelemetryConfig(Section, frozen=True):
 
     metrics_listen: str | None = None
     capture_content: bool = False
+    # Where the console links a trace to.
+    trace_url: Annotated[str, msgspec.Meta(pattern=r"^https?://.*\{trace_id\}")] | None = None
 
 
 class Config(Section, frozen=True):

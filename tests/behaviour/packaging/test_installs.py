@@ -34,20 +34,20 @@ PACKAGES = {"turnkeep_server": ROOT / "server", "turnkeep": CLIENT}
 SHOP = 'def stock(item: str) -> int:\n    """How many are left."""\n    return 3\n'
 
 
-def uv(*arguments):
+def uv(*arguments, environ=None):
     command = [sys.executable, "-m", "uv", *arguments]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (environ or {}))
     if done.returncode and "error sending request" in done.stderr:
         missing(f"the package registry cannot be reached: {done.stderr}")
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
-def install(folder, requirement, *, pinned=True):
+def install(folder, requirement, *, pinned=True, environ=None):
     """Gives the new environment's folder of programs."""
     uv("venv", "--python", sys.executable, folder)
     pins = ["--constraint", CONSTRAINTS] if pinned else ["--refresh"]
-    uv("pip", "install", "--python", folder, *pins, requirement)
+    uv("pip", "install", "--python", folder, *pins, requirement, environ=environ)
     return folder / "bin"
 
 
@@ -83,9 +83,12 @@ def from_wheel(wheel, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def from_git(tmp_path_factory):
+    """Where npm can get no package, so with no console."""
     if not shutil.which("git") or not (ROOT / ".git").exists():
         missing("this is not a git checkout")
-    return install(tmp_path_factory.mktemp("git") / "venv", f"turnkeep @ git+{ROOT.as_uri()}")
+    folder = tmp_path_factory.mktemp("git")
+    offline = {"npm_config_offline": "true", "npm_config_cache": str(folder / "npm")}
+    return install(folder / "venv", f"turnkeep @ git+{ROOT.as_uri()}", environ=offline)
 
 
 @pytest.fixture(params=["from_wheel", "from_git"])
@@ -103,6 +106,15 @@ def test_the_wheel_holds_every_source_and_data_file_and_nothing_else(wheel):
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == expected
     assert any(name.endswith(".sql") for name in expected)
+
+
+def test_the_console_is_in_the_wheel_and_an_install_succeeds_without_it(wheel, from_git):
+    assert list(from_git.parent.glob("lib/*/*/turnkeep_server/api/http/console/routes.py"))
+    assert not list(from_git.parent.glob("lib/*/*/turnkeep_server/api/http/console/built/*"))
+    if not shutil.which("npm"):
+        missing("Node is not installed")
+    with zipfile.ZipFile(wheel) as archive:
+        assert "turnkeep_server/api/http/console/built/index.html" in archive.namelist()
 
 
 async def test_an_installed_turnkeep_runs_a_turn_with_a_tool(programs, model, tmp_path):

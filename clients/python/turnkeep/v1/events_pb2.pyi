@@ -571,10 +571,13 @@ class TurnStarted(_message.Message):
     GENERATION_FIELD_NUMBER: _builtins.int
     ATTEMPT_FIELD_NUMBER: _builtins.int
     AGENT_VERSION_FIELD_NUMBER: _builtins.int
+    TRACE_ID_FIELD_NUMBER: _builtins.int
     generation: _builtins.int
     """How many times the session's lease has been claimed so far."""
     agent_version: _builtins.str
     """As in `AgentResult`."""
+    trace_id: _builtins.str
+    """The turn's trace, as 32 hex digits. Empty if it is not traced."""
     @_builtins.property
     def attempt(self) -> _turns_pb2.Attempt:
         """The attempt that the turn was started with, if any."""
@@ -585,10 +588,11 @@ class TurnStarted(_message.Message):
         generation: _builtins.int = ...,
         attempt: _turns_pb2.Attempt | None = ...,
         agent_version: _builtins.str = ...,
+        trace_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_version", b"agent_version", "attempt", b"attempt", "generation", b"generation"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["agent_version", b"agent_version", "attempt", b"attempt", "generation", b"generation", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

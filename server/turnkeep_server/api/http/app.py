@@ -9,6 +9,7 @@ import structlog
 from turnkeep_server.api.access.guard import Guard
 from turnkeep_server.api.http import connect
 from turnkeep_server.api.http.browsers import Browsers
+from turnkeep_server.api.http.console import routes as console
 from turnkeep_server.api.http.exchange import Exchange, Receive, Scope, Send
 from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.invoke import Invoker
@@ -46,6 +47,7 @@ class App:
         self._invoker = invoker
         self._guard = guard
         self._is_ready = is_ready
+        self._trace_url = config.telemetry.trace_url
         self._loaded: dict[str, Serve] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -79,6 +81,8 @@ class App:
             await connect.serve(exchange, method, self._invoker)
         elif first_part == "healthz":
             await exchange.respond_text(*(200, "ready") if self._is_ready() else (503, "not ready"))
+        elif first_part in ("", "console"):
+            await console.serve(exchange, self._guard, self._trace_url)
         elif first_part in _PROTOCOLS:
             serve = await self._protocol(first_part)
             with Gateway(

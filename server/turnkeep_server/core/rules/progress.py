@@ -118,6 +118,8 @@ def _start_turn(change: Change, session: SessionState) -> bool:
         change.emit(session, turn.id, v1.Event(config_changed=v1.ConfigChanged(config=config)))
     started = v1.TurnStarted(generation=change.circumstances.generation, attempt=turn.attempt)
     started.agent_version = change.agents.agent_of(requested).version
+    if turn.trace is not None and turn.trace.sampled:
+        started.trace_id = turn.trace.trace_id.hex()
     change.emit(session, turn.id, v1.Event(turn_started=started))
     return True
 

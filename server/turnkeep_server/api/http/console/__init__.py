@@ -1,0 +1,1 @@
+"""Serves the web console. Its sources are in clients/console, whose build writes `built` here."""
