@@ -17,7 +17,7 @@ import sys
 import time
 
 TYPE_CHECKING = False
-if TYPE_CHECKING:
+if TYPE_CHECKING or __package__:  # The launcher imports it alone, outside its package.
     import signal
 
     from turnkeep_server.base.processes import confining
