@@ -46,6 +46,7 @@ async def measure(stack, load, size):
     for name, groups in GROUPS.items():
         page = await timed(f"usage_{name}", server.api.GetUsage, start_time=month, group_by=groups)
         assert sum(row.calls for row in page.rows) == count
+    await load.turn(server.client)
     return figures
 
 

@@ -35,6 +35,9 @@ class Pieces:
         self.text.append(text)
         self.started.set()
 
+    async def waiting(self, reason):
+        pass
+
 
 def asking(question, *later, **settings):
     return Prompt([Message("user", question), *later], temperature=0, **settings)
