@@ -53,6 +53,9 @@ def _show_turn(turn: Comparison, page: Page, width: int) -> None:
             for number, (left, right) in enumerate(lines):
                 start = f"  {'' if number else label}".ljust(_LABEL)
                 page.line(f"{start}| {set_cell_size(left, half)} | {right}".rstrip(), "  ")
+        # Outside the columns, which on a narrow terminal would break an id in two.
+        sides = (("old", turn.old.session_id), ("new", turn.new.session_id))
+        page.line("  " + ", ".join(f"{side} {id_}" for side, id_ in sides if id_), "  ")
     for words in _notes(turn):
         page.line(f"  {words}", "  ")
 
@@ -65,7 +68,7 @@ def _rows(old: Outcome, new: Outcome) -> Iterator[tuple[str, str, str]]:
     def tools(side: Outcome) -> str:
         return "\n".join(("diverged: " if c.diverged else "") + call_text(c) for c in side.calls)
 
-    yield "", f"old {old.session_id}", f"new {new.session_id}"
+    yield "", "OLD", "NEW"
     for label, name in (("model", "model"), ("version", "agent_version"), ("ending", "ending")):
         if (was := getattr(old, name)) != (now := getattr(new, name)) and was:
             yield label, was, now
