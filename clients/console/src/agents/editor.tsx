@@ -3,7 +3,7 @@ import { useState } from "preact/hooks";
 import { CallError } from "turnkeep-client/browser";
 import { AgentConfigSchema, type AgentVersion, ErrorReason } from "turnkeep-client/v1";
 import { Field, Form, Submit } from "../parts/controls.js";
-import { confirm, tell } from "../parts/dialogs.js";
+import { confirm, type Question, tell } from "../parts/dialogs.js";
 import { Shown } from "../parts/layout.js";
 import { call, can } from "../server/connection.js";
 import { useLoaded } from "../server/loading.js";
@@ -12,16 +12,19 @@ import type { AgentProps } from "./agent.js";
 /** A version as the texts that a person edits and compares. */
 export function textsOf({ description, config }: AgentVersion) {
   const json = config ? toJson(AgentConfigSchema, config, { useProtoFieldName: true }) : {};
-  const { model: _model, system_prompt: _prompt, ...rest } = json as JsonObject;
   const { model = "", systemPrompt: prompt = "" } = config ?? {};
+  // One that is set but empty stays in the JSON, since an empty field on the page means unset.
+  const rest = { ...(json as JsonObject) };
+  if (model) delete rest.model;
+  if (prompt) delete rest.system_prompt;
   return { description, model, prompt, rest: JSON.stringify(rest, null, 2) };
 }
 
 export async function versionOf(agentId: string, throughVersion: number, signal?: AbortSignal) {
   const request = { agentId, throughVersion, pageSize: 1 };
-  const { versions, currentVersion } = await call("listAgentVersions", request, { signal });
+  const { versions } = await call("listAgentVersions", request, { signal });
   if (!versions[0]) throw new Error(`There is no version ${throughVersion}.`);
-  return { version: versions[0], currentVersion };
+  return versions[0];
 }
 
 export function Editor({ agent, onChange }: AgentProps) {
@@ -30,9 +33,23 @@ export function Editor({ agent, onChange }: AgentProps) {
   );
   return (
     <Shown loaded={loaded}>
-      {({ version }) => <Fields agent={agent} onChange={onChange} from={version} />}
+      {(version) => <Fields agent={agent} onChange={onChange} from={version} />}
     </Shown>
   );
+}
+
+export function isOvertaken(failure: unknown): boolean {
+  return failure instanceof CallError && failure.reason === ErrorReason.AGENT_VERSION_CONFLICT;
+}
+
+function overtakenBy(version: number): Question {
+  if (!version) {
+    return { title: "This agent was deleted while you edited", detail: "Saving makes it anew." };
+  }
+  return {
+    title: `Version ${version} became current while you edited`,
+    detail: `Yours would not have its changes. Version ${version} would stay in the list of versions.`,
+  };
 }
 
 function Fields({ agent: { agentId }, onChange, from }: AgentProps & { from: AgentVersion }) {
@@ -54,13 +71,10 @@ function Fields({ agent: { agentId }, onChange, from }: AgentProps & { from: Age
       tell(`Version ${version} is now current.`);
       onChange();
     } catch (failure) {
-      const isOvertaken =
-        failure instanceof CallError && failure.reason === ErrorReason.AGENT_VERSION_CONFLICT;
-      if (!isOvertaken) throw failure;
-      const { currentVersion } = await versionOf(agentId, 0);
-      const title = `Version ${currentVersion} became current while you edited`;
-      const detail = "Yours would not have its changes. It would stay in the list of versions.";
-      if (await confirm({ title, detail }, "Save mine anyway")) await save(currentVersion);
+      if (!isOvertaken(failure)) throw failure;
+      const { agents } = await call("listAgents", {});
+      const current = Number(agents.find((each) => each.agentId === agentId)?.version ?? 0);
+      if (await confirm(overtakenBy(current), "Save mine anyway")) await save(current);
     }
   }
 

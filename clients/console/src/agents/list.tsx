@@ -6,6 +6,7 @@ import { Badge, Empty, Page, Scroller, Shown } from "../parts/layout.js";
 import { call, can } from "../server/connection.js";
 import { useLoaded } from "../server/loading.js";
 import { go, link } from "../shell/route.js";
+import { isOvertaken } from "./editor.js";
 
 export function AgentList() {
   const loaded = useLoaded("agents", (signal) => call("listAgents", {}, { signal }));
@@ -45,7 +46,13 @@ export function AgentList() {
 function NewAgent() {
   const [agentId, setAgentId] = useState<string>();
   async function make() {
-    await call("putAgent", { agentId, config: {}, baseVersion: 0 });
+    try {
+      await call("putAgent", { agentId, config: {}, baseVersion: 0 });
+    } catch (failure) {
+      throw isOvertaken(failure)
+        ? new Error(`There is already an agent named ${agentId}.`)
+        : failure;
+    }
     go(["agents", agentId ?? ""]);
   }
   return (
@@ -54,10 +61,14 @@ function NewAgent() {
         New agent
       </button>
       {agentId !== undefined && (
-        <Dialog title="New agent" closer="Cancel" onClose={() => setAgentId(undefined)}>
-          <Form action={make}>
+        <Dialog
+          title="New agent"
+          closer="Cancel"
+          actions={<Submit form="new-agent">Create</Submit>}
+          onClose={() => setAgentId(undefined)}
+        >
+          <Form id="new-agent" action={make}>
             <Field label="Name" value={agentId} onChange={setAgentId} required />
-            <Submit>Create</Submit>
           </Form>
         </Dialog>
       )}

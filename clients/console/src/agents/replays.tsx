@@ -21,12 +21,19 @@ const PAGE_SIZE = 10;
 const POLL_MS = 700;
 const ENDED = [AgentState.COMPLETED, AgentState.FAILED, AgentState.INTERRUPTED];
 
-/** The last turn of each of an agent's sessions, beside a replay. The address names the replays. */
+/**
+ * The last turn of each of an agent's sessions, or the one turn that the address names, beside a
+ * replay. The address also names the replays.
+ */
 export function Replays({ agent }: { agent: AgentInfo }) {
   const { agentId } = agent;
   const query = useQuery();
   const versions = useVersions(agentId, agent.isStored).data ?? [];
-  const pages = usePages(agentId, async (pageToken, signal) => {
+  const pages = usePages<Session>(`${agentId} ${query.turn}`, async (pageToken, signal) => {
+    if (query.session && query.turn) {
+      const { session } = await call("status", { sessionId: query.session }, { signal });
+      return [session ? [{ ...session, turnId: query.turn }] : [], ""];
+    }
     const filters = { agentId, owner: caller().owner, states: ENDED, pageSize: PAGE_SIZE };
     const page = await call("listSessions", { ...filters, pageToken }, { signal });
     return [page.sessions, page.nextPageToken];
@@ -44,7 +51,7 @@ export function Replays({ agent }: { agent: AgentInfo }) {
     <>
       <p class="muted">
         A replay calls the model again, at its usual price. No tool runs: each call gets the result
-        that was recorded.
+        that was recorded. For a session's earlier turn, open the session and choose Replay there.
       </p>
       <div class="row fields">
         <Field

@@ -97,8 +97,8 @@ function patchOf(before: string, after: string): string {
 
 function Comparison({ agentId, from, to }: { agentId: string; from: number; to: number }) {
   const loaded = useLoaded(`${from} ${to}`, async (signal) => {
-    const before = textsOf((await versionOf(agentId, from, signal)).version);
-    const after = textsOf((await versionOf(agentId, to, signal)).version);
+    const before = textsOf(await versionOf(agentId, from, signal));
+    const after = textsOf(await versionOf(agentId, to, signal));
     return (Object.keys(PARTS) as (keyof typeof PARTS)[])
       .filter((part) => before[part] !== after[part])
       .map((part) => ({ title: PARTS[part], patch: patchOf(before[part], after[part]) }));

@@ -45,6 +45,7 @@ export function Schedules() {
 function Card({ schedule, reload }: { schedule: Schedule; reload(): void }) {
   const { scheduleId, owner, paused, every, lastSessionId, lastOutcome } = schedule;
   const named = { scheduleId, owner };
+  const whose = can("read", owner) ? "" : ` of ${owner}`;
   async function trigger() {
     go(["sessions", (await call("triggerSchedule", { scheduleId })).sessionId]);
   }
@@ -91,7 +92,10 @@ function Card({ schedule, reload }: { schedule: Schedule; reload(): void }) {
             </Action>
             <Action
               run={() => call("deleteSchedule", named).then(reload)}
-              ask={{ title: `Delete ${scheduleId}?`, detail: "The sessions that it made stay." }}
+              ask={{
+                title: `Delete ${scheduleId}${whose}?`,
+                detail: "The sessions that it made stay.",
+              }}
             >
               Delete
             </Action>

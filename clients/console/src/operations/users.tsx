@@ -1,7 +1,7 @@
 import { Action, Filter } from "../parts/controls.js";
 import { tell } from "../parts/dialogs.js";
 import { Empty, More, Shown, When } from "../parts/layout.js";
-import { call, can } from "../server/connection.js";
+import { call, caller, can, hasToken } from "../server/connection.js";
 import { usePages } from "../server/loading.js";
 import { link, setQuery, useQuery } from "../shell/route.js";
 
@@ -15,6 +15,9 @@ export function Users() {
         <Filter label="End user's id" isMain value={user} onChange={(user) => setQuery({ user })} />
         <Filter label="Search memories" type="search" value={q} onChange={(q) => setQuery({ q })} />
       </div>
+      {can("admin") && hasToken() && (
+        <p class="muted">This view reaches only the end users of {caller().owner}.</p>
+      )}
       {user ? (
         <User userId={user} query={q} />
       ) : (

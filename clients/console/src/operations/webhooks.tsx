@@ -56,6 +56,7 @@ export function Webhooks() {
                 </div>
                 <Facts
                   facts={{
+                    Owner: can("admin") && each.owner,
                     Error: each.lastError,
                     Attempts: each.attempts,
                     Next: date(each.nextAttemptTime),

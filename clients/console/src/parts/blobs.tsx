@@ -8,7 +8,7 @@ import { useLoaded } from "../server/loading.js";
 import { Action } from "./controls.js";
 import { Problem } from "./layout.js";
 
-const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+export const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
 
 export async function readText(sessionId: string, blobId: string, signal?: AbortSignal) {
   return new TextDecoder().decode(await client().readBlob(sessionId, blobId, { signal }));
@@ -34,10 +34,11 @@ interface Source {
 /** A preview, with a button that fetches the rest if there is more. */
 export function Whole(props: Source & { text: string; children(text: string): ComponentChildren }) {
   const [whole, setWhole] = useState<string>();
+  const isPartial = props.blobId && whole === undefined;
   return (
     <>
-      {props.children(whole ?? props.text)}
-      {props.blobId && whole === undefined && (
+      {(!isPartial || props.text) && props.children(whole ?? props.text)}
+      {isPartial && (
         <Action
           class="more"
           run={async () => setWhole(await readText(props.sessionId, props.blobId))}

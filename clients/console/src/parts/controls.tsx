@@ -44,7 +44,12 @@ export function Action({ run, ask, children, ...button }: ActionProps) {
 }
 
 /** A form that keeps what was typed when it is refused, and says why beside it. */
-export function Form(props: { action: Work; class?: string; children: ComponentChildren }) {
+export function Form(props: {
+  action: Work;
+  id?: string;
+  class?: string;
+  children: ComponentChildren;
+}) {
   const [problem, setProblem] = useState("");
   const [isBusy, start] = useWork(setProblem);
   function submit(event: Event) {
@@ -53,7 +58,7 @@ export function Form(props: { action: Work; class?: string; children: ComponentC
     start(props.action);
   }
   return (
-    <form class={props.class ?? "stack"} aria-busy={isBusy} onSubmit={submit}>
+    <form id={props.id} class={props.class ?? "stack"} aria-busy={isBusy} onSubmit={submit}>
       {props.children}
       {problem && (
         <p class="notice bad" role="alert">
@@ -64,9 +69,16 @@ export function Form(props: { action: Work; class?: string; children: ComponentC
   );
 }
 
-export function Submit({ children, disabled }: { children: string; disabled?: boolean }) {
+export function Submit({
+  children,
+  ...button
+}: {
+  children: string;
+  disabled?: boolean;
+  form?: string;
+}) {
   return (
-    <button type="submit" class="primary" disabled={disabled}>
+    <button type="submit" class="primary" {...button}>
       {children}
     </button>
   );

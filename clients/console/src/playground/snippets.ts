@@ -32,6 +32,7 @@ function python(request: RunRequest, { needsToken }: Target): string {
   return `${needsToken ? "import os\n\n" : ""}from turnkeep import v1
 from turnkeep.client import Client
 
+# This is the default gRPC address. Put your server's here.
 with Client("127.0.0.1:50051"${needsToken ? ', token=os.environ["TURNKEEP_TOKEN"]' : ""}) as client:
     result = client.run(
         ${[JSON.stringify(task), ...given].join(",\n        ")},

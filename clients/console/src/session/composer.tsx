@@ -1,6 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { useRef, useState } from "preact/hooks";
 import { type Attachment, AttachmentSchema, OnBusy, type Session } from "turnkeep-client/v1";
+import { PICTURES } from "../parts/blobs.js";
 import { Form, Submit } from "../parts/controls.js";
 import { isActive } from "./actions.js";
 
@@ -13,7 +14,8 @@ export interface Message {
 }
 
 async function attachmentOf(file: File): Promise<Attachment> {
-  const isKnown = /^(image\/|text\/|application\/(pdf|json)$)/.test(file.type);
+  const isKnown =
+    PICTURES.includes(file.type) || /^(text\/|application\/(pdf|json)$)/.test(file.type);
   return create(AttachmentSchema, {
     name: file.name,
     // Browsers know few kinds of source file. The server refuses one that is not text after all.

@@ -31,6 +31,7 @@ export function Conversation({ log, session }: { log: Log; session: Session }) {
     const outer = scroller.current as HTMLElement;
     const observer = new ResizeObserver(() => {
       if (reader.isAtEnd) outer.scrollTop = outer.scrollHeight;
+      else reader.isAtEnd = outer.scrollHeight <= outer.clientHeight; // Then no scroll can say so.
     });
     for (const element of [outer, ...outer.children]) observer.observe(element);
     return () => observer.disconnect();
@@ -44,7 +45,7 @@ export function Conversation({ log, session }: { log: Log; session: Session }) {
   }
   /** Opening a part makes the list longer, and must not scroll that part away. */
   function onClick({ target }: MouseEvent) {
-    if ((target as HTMLElement).closest("summary")) reader.isAtEnd = false;
+    if ((target as HTMLElement).closest("summary, .more")) reader.isAtEnd = false;
   }
 
   return (

@@ -17,7 +17,7 @@ import { Code, Diff, Folded, Markdown, Outside } from "../parts/text.js";
 import { caller } from "../server/connection.js";
 import { useLoaded } from "../server/loading.js";
 import { link, setQuery } from "../shell/route.js";
-import { Fork } from "./actions.js";
+import { Fork, mayRun } from "./actions.js";
 import { type Entry, verdict } from "./entries.js";
 import type { Draft, Log } from "./log.js";
 
@@ -218,6 +218,8 @@ function CliView({ entry: { event }, session: { sessionId } }: Props<"cli">) {
 function EndView({ entry: { result, turnId }, session }: Props<"end">) {
   const why = result.state === AgentState.FAILED ? result.error?.message : result.interruptReason;
   const version = result.agentVersion && `version ${result.agentVersion}`;
+  const agent = mayRun(session) && !session.isReplay && session.config?.agentId?.replace(/@.*/, "");
+  const turn = { session: session.sessionId, turn: turnId };
   return (
     <div class="turn-end stack">
       {result.changes?.patchBlobId && (
@@ -226,6 +228,7 @@ function EndView({ entry: { result, turnId }, session }: Props<"end">) {
       <div class="byline">
         <State state={result.state} />
         <span class="grow">{dotted(why, spent(result.usage), version)}</span>
+        {agent && <a href={link(["agents", agent, "replay"], turn)}>Replay</a>}
         <Fork session={session} throughTurnId={turnId} />
       </div>
     </div>

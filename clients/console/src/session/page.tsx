@@ -63,16 +63,19 @@ function Details({ session }: { session: Session }) {
   const { config, userId, traceId } = session;
   const sessionLink = (id: string) => id && <a href={link(["sessions", id])}>{id}</a>;
   const agent = config?.agentId;
+  // Those views show the caller's own agents and users, who may only share a name with these.
+  const ownLink = (name: string, href: string) =>
+    can("read", session.owner) ? <a href={href}>{name}</a> : name;
   const labels = Object.entries(session.labels).map((pair) => pair.join("="));
   return (
     <Facts
       facts={{
         Session: <code>{session.sessionId}</code>,
         Owner: can("admin") && session.owner,
-        Agent: agent && <a href={link(["agents", agent.replace(/@.*/, "")])}>{agent}</a>,
+        Agent: agent && ownLink(agent, link(["agents", agent.replace(/@.*/, "")])),
         CLI: config?.backend,
         Model: config?.model,
-        User: userId && <a href={link(["operations", "users"], { user: userId })}>{userId}</a>,
+        User: userId && ownLink(userId, link(["operations", "users"], { user: userId })),
         Labels: labels.join(", "),
         "Called by": sessionLink(session.parentSessionId),
         [session.isReplay ? "Replay of" : "Fork of"]: sessionLink(session.forkedFromSessionId),

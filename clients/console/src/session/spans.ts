@@ -10,6 +10,8 @@ export interface Span {
   /** Unset while it goes on. */
   end?: number;
   usage?: Usage;
+  /** No event says when it began, so its time counts in the span around it. */
+  isUntimed?: boolean;
 }
 
 export interface TurnSpans {
@@ -66,7 +68,14 @@ export function turnsOf(events: Event[]): TurnSpans[] {
         break;
       case "compacted": {
         const { usage } = kind.value;
-        turn.spans.push({ kind: "model", name: "compaction", start: now, end: now, usage });
+        turn.spans.push({
+          kind: "model",
+          name: "compaction",
+          start: now,
+          end: now,
+          usage,
+          isUntimed: true,
+        });
         break;
       }
       case "approvalRequested":

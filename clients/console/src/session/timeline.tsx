@@ -42,13 +42,12 @@ function Turn({ turn }: { turn: TurnSpans }) {
       <span>{dotted(duration(end - turn.start), spent(turn.usage))}</span>
       {turn.spans.slice(0, most).map((span, index) => {
         const taken = (span.end ?? end) - span.start;
+        const time = span.isUntimed ? "" : duration(taken) + (span.end ? "" : " so far");
         return (
           <div key={index}>
             <div class="span-text muted">
               <span class="clipped">{span.name}</span>
-              <span>
-                {dotted(duration(taken) + (span.end ? "" : " so far"), spent(span.usage))}
-              </span>
+              <span>{dotted(time, spent(span.usage))}</span>
             </div>
             <div class="track">
               <i
