@@ -36,8 +36,8 @@ setup: $(VENV)/.dev ## Install everything for development in .venv; INSTALLER=uv
 
 # Three processes for two cores, since many tests spend their time waiting for a lease or a restart.
 PYTEST = $(DEV) pytest -n 3 --dist loadgroup
-QUICK_TESTS := tests/unit/core tests/unit/config tests/unit/models tests/unit/store tests/unit/tools \
-	tests/behaviour/access tests/behaviour/agents tests/behaviour/api tests/behaviour/turns
+QUICK_TESTS := tests/unit/core tests/unit/config tests/unit/models \
+	tests/behaviour/agents tests/behaviour/api tests/behaviour/turns
 
 test: setup ## Run the tests; those whose outside part is missing skip
 	$(PYTEST) $(ARGS)
