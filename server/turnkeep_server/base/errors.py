@@ -54,6 +54,11 @@ def too_large(field: str, found: int, limit: int, unit: str = "bytes") -> Refusa
     return Refusal(v1.ERROR_REASON_TOO_LARGE, message, field=field)
 
 
+def turn_not_found(turn_id: str, field: str = "") -> Refusal:
+    message = f"this session has no turn {quoted(turn_id) if turn_id else 'yet'}"
+    return Refusal(v1.ERROR_REASON_TURN_NOT_FOUND, message, field=field)
+
+
 def session_not_found() -> Refusal:
     message = "no such session: the id or key is unknown, or the session was released"
     return Refusal(v1.ERROR_REASON_SESSION_NOT_FOUND, message)

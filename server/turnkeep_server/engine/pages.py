@@ -13,10 +13,10 @@ _PAGE_BYTES = 256 * limits.KIB  # Small, as many may be reading before any has i
 
 
 async def stored_records(
-    store: Store, session_id: str, last: int, after: int = 0
+    store: Store, session_id: str, last: int
 ) -> AsyncIterator[tuple[Record, int]]:
     """Each record with its size, through the sequence `last`."""
-    sequence = after
+    sequence = 0
     while sequence < last:
         limit = min(last - sequence, limits.PAGE_SIZE)
         page = await store.records(session_id, sequence, limit, _PAGE_BYTES)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.base.errors import Refusal, quoted
+from turnkeep_server.base.errors import turn_not_found
 from turnkeep_server.core.log import lifecycle, views
 from turnkeep_server.core.log.records import set_time
 from turnkeep_server.core.log.tree import Folded
@@ -150,8 +150,7 @@ class Streams:
         turn_id = turn_id or folded.state.last_admitted_id
         span = folded.ledger.turns.get(turn_id)
         if span is None:
-            text = f"this session has no turn {quoted(turn_id) if turn_id else 'yet'}"
-            raise Refusal(v1.ERROR_REASON_TURN_NOT_FOUND, text)
+            raise turn_not_found(turn_id)
 
         def is_ready() -> bool:
             active = folded.state.active

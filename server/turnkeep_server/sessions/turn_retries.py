@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.base.errors import Refusal, quoted, session_not_found
+from turnkeep_server.base.errors import session_not_found, turn_not_found
 from turnkeep_server.core.log.ledger import Span
 from turnkeep_server.core.rules import admission, merging
 from turnkeep_server.core.rules.admission import Incoming
@@ -47,8 +47,7 @@ class TurnRetries:
         folded = live.folded(session_id)
         turn_id = given.retry_of or folded.state.last_admitted_id
         if (span := folded.ledger.turns.get(turn_id)) is None:
-            text = f"this session has no turn {quoted(turn_id) if turn_id else 'yet'}"
-            raise Refusal(v1.ERROR_REASON_TURN_NOT_FOUND, text)
+            raise turn_not_found(turn_id)
         admission.check_retry(folded.ledger, turn_id, repeats_message=True)
         # A CLI keeps its own history, so one that never answered may never have had the question.
         is_heard = span.is_heard and (span.has_output or not folded.state.config.backend)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from google.protobuf.message import Message
 
 from turnkeep import v1
-from turnkeep_server.base.errors import Refusal, quoted
+from turnkeep_server.base.errors import Refusal, turn_not_found
 from turnkeep_server.core.log import fold
 from turnkeep_server.core.log.ledger import Ledger
 from turnkeep_server.core.log.state import SessionState
@@ -20,8 +20,7 @@ _LEFT_OUT = ("session_created", "session_updated", "state_changed")
 
 def last_sequence(ledger: Ledger, through_turn_id: str) -> int:
     if through_turn_id and through_turn_id not in ledger.turns:
-        text = f"this session has no turn {quoted(through_turn_id)}"
-        raise Refusal(v1.ERROR_REASON_TURN_NOT_FOUND, text, field="through_turn_id")
+        raise turn_not_found(through_turn_id, "through_turn_id")
     spans = [ledger.turns[through_turn_id]] if through_turn_id else ledger.turns.values()
     if last := max((span.last for span in spans), default=0):
         return last

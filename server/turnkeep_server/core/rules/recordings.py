@@ -2,7 +2,7 @@
 
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.base.errors import Refusal, quoted, too_large
+from turnkeep_server.base.errors import Refusal, too_large, turn_not_found
 from turnkeep_server.core.log.background_notes import pending_result
 from turnkeep_server.core.log.ledger import Ledger, Span
 from turnkeep_server.core.rules import forks, replays
@@ -12,8 +12,7 @@ from turnkeep_server.stored.v1.record_pb2 import Record, Replay
 
 def span_of(ledger: Ledger, turn_id: str) -> Span:
     if (span := ledger.turns.get(turn_id)) is None:
-        text = f"this session has no turn {quoted(turn_id)}"
-        raise Refusal(v1.ERROR_REASON_TURN_NOT_FOUND, text, field="turn_id")
+        raise turn_not_found(turn_id, "turn_id")
     if not span.last:
         text = f"{turn_id} has not ended yet, and only finished turns are replayed"
         raise Refusal(v1.ERROR_REASON_TURN_NOT_FINISHED, text)
