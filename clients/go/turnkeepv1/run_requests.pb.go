@@ -277,7 +277,10 @@ type RunStreamRequest struct {
 	Instructions string `protobuf:"bytes,18,opt,name=instructions,proto3" json:"instructions,omitempty"`
 	// Makes the call ABORTED unless this is the session's latest turn, so that the message follows the conversation that
 	// its sender saw. Turns that wait for their `start_time` do not count. Empty checks nothing.
-	AfterTurnId   string `protobuf:"bytes,25,opt,name=after_turn_id,json=afterTurnId,proto3" json:"after_turn_id,omitempty"`
+	AfterTurnId string `protobuf:"bytes,25,opt,name=after_turn_id,json=afterTurnId,proto3" json:"after_turn_id,omitempty"`
+	// Send the events that are ready together, in `events`. It delays none of them, and costs both ends less CPU. An older
+	// server ignores it, so read `event` too.
+	BatchEvents   bool `protobuf:"varint,26,opt,name=batch_events,json=batchEvents,proto3" json:"batch_events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -438,13 +441,22 @@ func (x *RunStreamRequest) GetAfterTurnId() string {
 	return ""
 }
 
-// One event of the turn.
+func (x *RunStreamRequest) GetBatchEvents() bool {
+	if x != nil {
+		return x.BatchEvents
+	}
+	return false
+}
+
+// The next event of the turn, or with `batch_events` the next few.
 type RunStreamResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The event.
+	// The event. Unset with `batch_events`.
 	Event *Event `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
-	// The last stored sequence sent on this stream. Pass it as `after_sequence` to rejoin.
-	Cursor        int64 `protobuf:"varint,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// The last stored sequence sent on this stream, this response included. Pass it as `after_sequence` to rejoin.
+	Cursor int64 `protobuf:"varint,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// With `batch_events`: the events, in order. They are at most 64 KiB together, unless there is only one.
+	Events        []*Event `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -491,6 +503,13 @@ func (x *RunStreamResponse) GetCursor() int64 {
 		return x.Cursor
 	}
 	return 0
+}
+
+func (x *RunStreamResponse) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
 }
 
 // Starts a turn without waiting for it.
@@ -1236,7 +1255,7 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"?\n" +
 	"\vRunResponse\x120\n" +
-	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\x98\x06\n" +
+	"\x06result\x18\x01 \x01(\v2\x18.turnkeep.v1.AgentResultR\x06result\"\xbb\x06\n" +
 	"\x10RunStreamRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12\x1d\n" +
@@ -1260,13 +1279,15 @@ const file_turnkeep_v1_run_requests_proto_rawDesc = "" +
 	"\bpriority\x18\x0f \x01(\x0e2\x15.turnkeep.v1.PriorityR\bpriority\x12\x17\n" +
 	"\auser_id\x18\x11 \x01(\tR\x06userId\x12\"\n" +
 	"\finstructions\x18\x12 \x01(\tR\finstructions\x12\"\n" +
-	"\rafter_turn_id\x18\x19 \x01(\tR\vafterTurnId\x1a9\n" +
+	"\rafter_turn_id\x18\x19 \x01(\tR\vafterTurnId\x12!\n" +
+	"\fbatch_events\x18\x1a \x01(\bR\vbatchEvents\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"U\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x81\x01\n" +
 	"\x11RunStreamResponse\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x12.turnkeep.v1.EventR\x05event\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\xb7\x05\n" +
+	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\x12*\n" +
+	"\x06events\x18\x03 \x03(\v2\x12.turnkeep.v1.EventR\x06events\"\xb7\x05\n" +
 	"\fStartRequest\x12\x12\n" +
 	"\x04task\x18\x01 \x01(\tR\x04task\x129\n" +
 	"\vattachments\x18\x02 \x03(\v2\x17.turnkeep.v1.AttachmentR\vattachments\x12\x1d\n" +
@@ -1394,27 +1415,28 @@ var file_turnkeep_v1_run_requests_proto_depIdxs = []int32{
 	13, // 11: turnkeep.v1.RunStreamRequest.labels:type_name -> turnkeep.v1.RunStreamRequest.LabelsEntry
 	19, // 12: turnkeep.v1.RunStreamRequest.priority:type_name -> turnkeep.v1.Priority
 	21, // 13: turnkeep.v1.RunStreamResponse.event:type_name -> turnkeep.v1.Event
-	15, // 14: turnkeep.v1.StartRequest.attachments:type_name -> turnkeep.v1.Attachment
-	16, // 15: turnkeep.v1.StartRequest.config:type_name -> turnkeep.v1.AgentConfig
-	17, // 16: turnkeep.v1.StartRequest.on_busy:type_name -> turnkeep.v1.OnBusy
-	18, // 17: turnkeep.v1.StartRequest.attempt:type_name -> turnkeep.v1.Attempt
-	14, // 18: turnkeep.v1.StartRequest.labels:type_name -> turnkeep.v1.StartRequest.LabelsEntry
-	19, // 19: turnkeep.v1.StartRequest.priority:type_name -> turnkeep.v1.Priority
-	22, // 20: turnkeep.v1.StartRequest.start_time:type_name -> google.protobuf.Timestamp
-	15, // 21: turnkeep.v1.SendMessageRequest.attachments:type_name -> turnkeep.v1.Attachment
-	17, // 22: turnkeep.v1.SendMessageRequest.on_busy:type_name -> turnkeep.v1.OnBusy
-	18, // 23: turnkeep.v1.SendMessageRequest.attempt:type_name -> turnkeep.v1.Attempt
-	16, // 24: turnkeep.v1.SendMessageRequest.config:type_name -> turnkeep.v1.AgentConfig
-	19, // 25: turnkeep.v1.SendMessageRequest.priority:type_name -> turnkeep.v1.Priority
-	22, // 26: turnkeep.v1.SendMessageRequest.start_time:type_name -> google.protobuf.Timestamp
-	16, // 27: turnkeep.v1.RetryTurnRequest.config:type_name -> turnkeep.v1.AgentConfig
-	19, // 28: turnkeep.v1.RetryTurnRequest.priority:type_name -> turnkeep.v1.Priority
-	20, // 29: turnkeep.v1.WaitResponse.result:type_name -> turnkeep.v1.AgentResult
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	21, // 14: turnkeep.v1.RunStreamResponse.events:type_name -> turnkeep.v1.Event
+	15, // 15: turnkeep.v1.StartRequest.attachments:type_name -> turnkeep.v1.Attachment
+	16, // 16: turnkeep.v1.StartRequest.config:type_name -> turnkeep.v1.AgentConfig
+	17, // 17: turnkeep.v1.StartRequest.on_busy:type_name -> turnkeep.v1.OnBusy
+	18, // 18: turnkeep.v1.StartRequest.attempt:type_name -> turnkeep.v1.Attempt
+	14, // 19: turnkeep.v1.StartRequest.labels:type_name -> turnkeep.v1.StartRequest.LabelsEntry
+	19, // 20: turnkeep.v1.StartRequest.priority:type_name -> turnkeep.v1.Priority
+	22, // 21: turnkeep.v1.StartRequest.start_time:type_name -> google.protobuf.Timestamp
+	15, // 22: turnkeep.v1.SendMessageRequest.attachments:type_name -> turnkeep.v1.Attachment
+	17, // 23: turnkeep.v1.SendMessageRequest.on_busy:type_name -> turnkeep.v1.OnBusy
+	18, // 24: turnkeep.v1.SendMessageRequest.attempt:type_name -> turnkeep.v1.Attempt
+	16, // 25: turnkeep.v1.SendMessageRequest.config:type_name -> turnkeep.v1.AgentConfig
+	19, // 26: turnkeep.v1.SendMessageRequest.priority:type_name -> turnkeep.v1.Priority
+	22, // 27: turnkeep.v1.SendMessageRequest.start_time:type_name -> google.protobuf.Timestamp
+	16, // 28: turnkeep.v1.RetryTurnRequest.config:type_name -> turnkeep.v1.AgentConfig
+	19, // 29: turnkeep.v1.RetryTurnRequest.priority:type_name -> turnkeep.v1.Priority
+	20, // 30: turnkeep.v1.WaitResponse.result:type_name -> turnkeep.v1.AgentResult
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_run_requests_proto_init() }

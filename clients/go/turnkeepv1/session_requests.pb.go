@@ -408,7 +408,9 @@ type WatchRequest struct {
 	// Stay open between turns, until the session is stopped or released. False ends once no turn is active or queued.
 	Follow bool `protobuf:"varint,3,opt,name=follow,proto3" json:"follow,omitempty"`
 	// Send no deltas.
-	SkipDeltas    bool `protobuf:"varint,4,opt,name=skip_deltas,json=skipDeltas,proto3" json:"skip_deltas,omitempty"`
+	SkipDeltas bool `protobuf:"varint,4,opt,name=skip_deltas,json=skipDeltas,proto3" json:"skip_deltas,omitempty"`
+	// As in `RunStreamRequest`.
+	BatchEvents   bool `protobuf:"varint,5,opt,name=batch_events,json=batchEvents,proto3" json:"batch_events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -471,13 +473,22 @@ func (x *WatchRequest) GetSkipDeltas() bool {
 	return false
 }
 
-// One event of the session.
+func (x *WatchRequest) GetBatchEvents() bool {
+	if x != nil {
+		return x.BatchEvents
+	}
+	return false
+}
+
+// The next event of the session, or with `batch_events` the next few.
 type WatchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The event.
+	// The event. Unset with `batch_events`.
 	Event *Event `protobuf:"bytes,1,opt,name=event,proto3" json:"event,omitempty"`
-	// The last stored sequence sent on this stream. Pass it as `after_sequence` to rejoin.
-	Cursor        int64 `protobuf:"varint,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// The last stored sequence sent on this stream, this response included. Pass it as `after_sequence` to rejoin.
+	Cursor int64 `protobuf:"varint,2,opt,name=cursor,proto3" json:"cursor,omitempty"`
+	// With `batch_events`: the events, in order. They are at most 64 KiB together, unless there is only one.
+	Events        []*Event `protobuf:"bytes,3,rep,name=events,proto3" json:"events,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -524,6 +535,13 @@ func (x *WatchResponse) GetCursor() int64 {
 		return x.Cursor
 	}
 	return 0
+}
+
+func (x *WatchResponse) GetEvents() []*Event {
+	if x != nil {
+		return x.Events
+	}
+	return nil
 }
 
 // Finds sessions. A session must pass every filter that is set.
@@ -1246,17 +1264,19 @@ const file_turnkeep_v1_session_requests_proto_rawDesc = "" +
 	"\vsession_key\x18\x02 \x01(\tR\n" +
 	"sessionKey\"@\n" +
 	"\x0eStatusResponse\x12.\n" +
-	"\asession\x18\x01 \x01(\v2\x14.turnkeep.v1.SessionR\asession\"\x8d\x01\n" +
+	"\asession\x18\x01 \x01(\v2\x14.turnkeep.v1.SessionR\asession\"\xb0\x01\n" +
 	"\fWatchRequest\x12\x1d\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tR\tsessionId\x12%\n" +
 	"\x0eafter_sequence\x18\x02 \x01(\x03R\rafterSequence\x12\x16\n" +
 	"\x06follow\x18\x03 \x01(\bR\x06follow\x12\x1f\n" +
 	"\vskip_deltas\x18\x04 \x01(\bR\n" +
-	"skipDeltas\"Q\n" +
+	"skipDeltas\x12!\n" +
+	"\fbatch_events\x18\x05 \x01(\bR\vbatchEvents\"}\n" +
 	"\rWatchResponse\x12(\n" +
 	"\x05event\x18\x01 \x01(\v2\x12.turnkeep.v1.EventR\x05event\x12\x16\n" +
-	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\"\x8e\x05\n" +
+	"\x06cursor\x18\x02 \x01(\x03R\x06cursor\x12*\n" +
+	"\x06events\x18\x03 \x03(\v2\x12.turnkeep.v1.EventR\x06events\"\x8e\x05\n" +
 	"\x13ListSessionsRequest\x12/\n" +
 	"\x06states\x18\x01 \x03(\x0e2\x17.turnkeep.v1.AgentStateR\x06states\x12D\n" +
 	"\x06labels\x18\x02 \x03(\v2,.turnkeep.v1.ListSessionsRequest.LabelsEntryR\x06labels\x122\n" +
@@ -1367,20 +1387,21 @@ var file_turnkeep_v1_session_requests_proto_depIdxs = []int32{
 	23, // 5: turnkeep.v1.UpdateSessionResponse.session:type_name -> turnkeep.v1.Session
 	23, // 6: turnkeep.v1.StatusResponse.session:type_name -> turnkeep.v1.Session
 	24, // 7: turnkeep.v1.WatchResponse.event:type_name -> turnkeep.v1.Event
-	25, // 8: turnkeep.v1.ListSessionsRequest.states:type_name -> turnkeep.v1.AgentState
-	20, // 9: turnkeep.v1.ListSessionsRequest.labels:type_name -> turnkeep.v1.ListSessionsRequest.LabelsEntry
-	26, // 10: turnkeep.v1.ListSessionsRequest.state_before:type_name -> google.protobuf.Timestamp
-	26, // 11: turnkeep.v1.ListSessionsRequest.start_time:type_name -> google.protobuf.Timestamp
-	26, // 12: turnkeep.v1.ListSessionsRequest.end_time:type_name -> google.protobuf.Timestamp
-	23, // 13: turnkeep.v1.ListSessionsResponse.sessions:type_name -> turnkeep.v1.Session
-	24, // 14: turnkeep.v1.ListEventsResponse.events:type_name -> turnkeep.v1.Event
-	21, // 15: turnkeep.v1.ForkSessionRequest.config:type_name -> turnkeep.v1.AgentConfig
-	23, // 16: turnkeep.v1.ForkSessionResponse.session:type_name -> turnkeep.v1.Session
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	24, // 8: turnkeep.v1.WatchResponse.events:type_name -> turnkeep.v1.Event
+	25, // 9: turnkeep.v1.ListSessionsRequest.states:type_name -> turnkeep.v1.AgentState
+	20, // 10: turnkeep.v1.ListSessionsRequest.labels:type_name -> turnkeep.v1.ListSessionsRequest.LabelsEntry
+	26, // 11: turnkeep.v1.ListSessionsRequest.state_before:type_name -> google.protobuf.Timestamp
+	26, // 12: turnkeep.v1.ListSessionsRequest.start_time:type_name -> google.protobuf.Timestamp
+	26, // 13: turnkeep.v1.ListSessionsRequest.end_time:type_name -> google.protobuf.Timestamp
+	23, // 14: turnkeep.v1.ListSessionsResponse.sessions:type_name -> turnkeep.v1.Session
+	24, // 15: turnkeep.v1.ListEventsResponse.events:type_name -> turnkeep.v1.Event
+	21, // 16: turnkeep.v1.ForkSessionRequest.config:type_name -> turnkeep.v1.AgentConfig
+	23, // 17: turnkeep.v1.ForkSessionResponse.session:type_name -> turnkeep.v1.Session
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_turnkeep_v1_session_requests_proto_init() }

@@ -121,6 +121,7 @@ PREVIEW_BYTES = 4 * KIB
 PAGE_BYTES = 3 * MIB
 PAGE_SIZE = 1000
 DELTA_BYTES = 64 * KIB
+BATCH_BYTES = 64 * KIB  # Of the events in one response. A larger event goes alone.
 BLOB_CHUNK_BYTES = 1 * MIB
 
 # A gRPC message for each token would cost more than all the rest of a turn.

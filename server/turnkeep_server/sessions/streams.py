@@ -15,7 +15,8 @@ from turnkeep_server.core.rules.questions import waits_only_for_answers
 from turnkeep_server.engine.engine import Engine
 from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.engine.trees import Trees
-from turnkeep_server.sessions.cursors import Cursor, Send, check_cursor, events_after
+from turnkeep_server.sessions.batches import Batch, SendBatch
+from turnkeep_server.sessions.cursors import Cursor, check_cursor, events_after
 from turnkeep_server.sessions.intake import Admitted
 from turnkeep_server.store.store import Store
 
@@ -41,7 +42,7 @@ class Streams:
             return await self._wait(live, session_id, turn_id, after, immediate=immediate)
 
     def stream_turn(
-        self, turn: Admitted, send: Send, *, after: int, deltas: bool
+        self, turn: Admitted, send: SendBatch, *, after: int, deltas: bool
     ) -> Awaitable[None]:
         live, session_id, tree = turn.live, turn.session_id, turn.live.tree
         folded = tree.sessions[session_id]
@@ -71,7 +72,14 @@ class Streams:
         return self._stream(live, session_id, cursor, send, deltas, is_over, blocked_at)
 
     async def watch(
-        self, owner: str, session_id: str, send: Send, *, after: int, follow: bool, deltas: bool
+        self,
+        owner: str,
+        session_id: str,
+        send: SendBatch,
+        *,
+        after: int,
+        follow: bool,
+        deltas: bool,
     ) -> None:
         async with self._engine.opened(owner, session_id) as live:
             folded = live.folded(session_id)
@@ -103,35 +111,32 @@ class Streams:
         live: LiveTree,
         session_id: str,
         cursor: Cursor,
-        send: Send,
+        send: SendBatch,
         deltas: bool,
         is_over: Callable[[], bool],
         blocked_at: Callable[[], int] = lambda: 0,
     ) -> None:
-        tree, last_sent, told_of = live.tree, time.monotonic(), 0
-
-        def send_and_note(event: v1.Event) -> Awaitable[None]:
-            nonlocal last_sent
-            last_sent = time.monotonic()
-            return send(event)
-
+        tree, batch, told_of = live.tree, Batch(send), 0
         live.delta_readers += deltas
         try:
             if deltas:
                 self._on_delta_reader(live)
             while True:
-                await cursor.send_available(send_and_note)
+                await cursor.send_available(batch.add)
+                if batch.events:
+                    await batch.send()
+                    continue
                 if is_over():
                     return
                 # A blocked turn has no event of its own, on which its reader could look for why.
                 is_news = blocked_at() > told_of
-                if not is_news and time.monotonic() - last_sent < HEARTBEAT_SECONDS:
+                if not is_news and time.monotonic() - batch.last_sent < HEARTBEAT_SECONDS:
                     await self._trees.next_change(live, tree)
                 else:
                     told_of = blocked_at()
                     heartbeat = v1.Event(session_id=session_id, heartbeat=v1.Heartbeat())
                     set_time(heartbeat.time, self._store.now())
-                    await send_and_note(heartbeat)
+                    await batch.add(heartbeat)
         finally:
             live.delta_readers -= deltas
 

@@ -201,6 +201,7 @@ class RunStreamRequest(_message.Message):
     USER_ID_FIELD_NUMBER: _builtins.int
     INSTRUCTIONS_FIELD_NUMBER: _builtins.int
     AFTER_TURN_ID_FIELD_NUMBER: _builtins.int
+    BATCH_EVENTS_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """The user's message. Empty with no attachment is INVALID_ARGUMENT."""
     session_id: _builtins.str
@@ -236,6 +237,10 @@ class RunStreamRequest(_message.Message):
     after_turn_id: _builtins.str
     """Makes the call ABORTED unless this is the session's latest turn, so that the message follows the conversation that
     its sender saw. Turns that wait for their `start_time` do not count. Empty checks nothing.
+    """
+    batch_events: _builtins.bool
+    """Send the events that are ready together, in `events`. It delays none of them, and costs both ends less CPU. An older
+    server ignores it, so read `event` too.
     """
     @_builtins.property
     def attachments(self) -> _containers.RepeatedCompositeFieldContainer[_attachments_pb2.Attachment]:
@@ -274,10 +279,11 @@ class RunStreamRequest(_message.Message):
         user_id: _builtins.str = ...,
         instructions: _builtins.str = ...,
         after_turn_id: _builtins.str = ...,
+        batch_events: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["attempt", b"attempt", "config", b"config"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_on_cancel", b"abort_on_cancel", "after_sequence", b"after_sequence", "after_turn_id", b"after_turn_id", "attachments", b"attachments", "attempt", b"attempt", "config", b"config", "context_json", b"context_json", "instructions", b"instructions", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "skip_deltas", b"skip_deltas", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["abort_on_cancel", b"abort_on_cancel", "after_sequence", b"after_sequence", "after_turn_id", b"after_turn_id", "attachments", b"attachments", "attempt", b"attempt", "batch_events", b"batch_events", "config", b"config", "context_json", b"context_json", "instructions", b"instructions", "labels", b"labels", "merge_config", b"merge_config", "on_busy", b"on_busy", "priority", b"priority", "request_id", b"request_id", "session_id", b"session_id", "session_key", b"session_key", "skip_deltas", b"skip_deltas", "task", b"task", "user_id", b"user_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -285,27 +291,33 @@ Global___RunStreamRequest: _TypeAlias = RunStreamRequest  # noqa: Y015
 
 @_typing.final
 class RunStreamResponse(_message.Message):
-    """One event of the turn."""
+    """The next event of the turn, or with `batch_events` the next few."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     EVENT_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
     cursor: _builtins.int
-    """The last stored sequence sent on this stream. Pass it as `after_sequence` to rejoin."""
+    """The last stored sequence sent on this stream, this response included. Pass it as `after_sequence` to rejoin."""
     @_builtins.property
     def event(self) -> _events_pb2.Event:
-        """The event."""
+        """The event. Unset with `batch_events`."""
+
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Event]:
+        """With `batch_events`: the events, in order. They are at most 64 KiB together, unless there is only one."""
 
     def __init__(
         self,
         *,
         event: _events_pb2.Event | None = ...,
         cursor: _builtins.int = ...,
+        events: _abc.Iterable[_events_pb2.Event] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "event", b"event"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "event", b"event", "events", b"events"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

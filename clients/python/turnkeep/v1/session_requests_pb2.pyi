@@ -269,6 +269,7 @@ class WatchRequest(_message.Message):
     AFTER_SEQUENCE_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
     SKIP_DELTAS_FIELD_NUMBER: _builtins.int
+    BATCH_EVENTS_FIELD_NUMBER: _builtins.int
     session_id: _builtins.str
     """The session. Required."""
     after_sequence: _builtins.int
@@ -277,6 +278,8 @@ class WatchRequest(_message.Message):
     """Stay open between turns, until the session is stopped or released. False ends once no turn is active or queued."""
     skip_deltas: _builtins.bool
     """Send no deltas."""
+    batch_events: _builtins.bool
+    """As in `RunStreamRequest`."""
     def __init__(
         self,
         *,
@@ -284,10 +287,11 @@ class WatchRequest(_message.Message):
         after_sequence: _builtins.int = ...,
         follow: _builtins.bool = ...,
         skip_deltas: _builtins.bool = ...,
+        batch_events: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "follow", b"follow", "session_id", b"session_id", "skip_deltas", b"skip_deltas"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_sequence", b"after_sequence", "batch_events", b"batch_events", "follow", b"follow", "session_id", b"session_id", "skip_deltas", b"skip_deltas"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -295,27 +299,33 @@ Global___WatchRequest: _TypeAlias = WatchRequest  # noqa: Y015
 
 @_typing.final
 class WatchResponse(_message.Message):
-    """One event of the session."""
+    """The next event of the session, or with `batch_events` the next few."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     EVENT_FIELD_NUMBER: _builtins.int
     CURSOR_FIELD_NUMBER: _builtins.int
+    EVENTS_FIELD_NUMBER: _builtins.int
     cursor: _builtins.int
-    """The last stored sequence sent on this stream. Pass it as `after_sequence` to rejoin."""
+    """The last stored sequence sent on this stream, this response included. Pass it as `after_sequence` to rejoin."""
     @_builtins.property
     def event(self) -> _events_pb2.Event:
-        """The event."""
+        """The event. Unset with `batch_events`."""
+
+    @_builtins.property
+    def events(self) -> _containers.RepeatedCompositeFieldContainer[_events_pb2.Event]:
+        """With `batch_events`: the events, in order. They are at most 64 KiB together, unless there is only one."""
 
     def __init__(
         self,
         *,
         event: _events_pb2.Event | None = ...,
         cursor: _builtins.int = ...,
+        events: _abc.Iterable[_events_pb2.Event] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["event", b"event"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "event", b"event"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cursor", b"cursor", "event", b"event", "events", b"events"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -10,7 +10,7 @@ from turnkeep_server.api.checks import fields
 from turnkeep_server.api.handlers import listing
 from turnkeep_server.api.handlers.services import Services
 from turnkeep_server.base import limits
-from turnkeep_server.sessions.cursors import Send
+from turnkeep_server.sessions.batches import SendBatch
 
 
 async def status(services: Services, request: v1.StatusRequest, rpc: Rpc) -> v1.StatusResponse:
@@ -37,7 +37,7 @@ async def watch(services: Services, request: v1.WatchRequest, rpc: Rpc) -> None:
     await services.sessions.streams.watch(
         rpc.owner,
         session_id,
-        event_sender(rpc, v1.WatchResponse, after),
+        event_sender(rpc, v1.WatchResponse, after, request.batch_events),
         after=after,
         follow=request.follow,
         deltas=not request.skip_deltas,
@@ -45,16 +45,23 @@ async def watch(services: Services, request: v1.WatchRequest, rpc: Rpc) -> None:
 
 
 def event_sender(
-    rpc: Rpc, response: type[v1.WatchResponse | v1.RunStreamResponse], cursor: int
-) -> Send:
-    """Sends each event with the cursor from which its stream could be rejoined."""
+    rpc: Rpc, response: type[v1.WatchResponse | v1.RunStreamResponse], cursor: int, batches: bool
+) -> SendBatch:
+    """Each response has the cursor from which its stream could be rejoined."""
 
-    def send(event: v1.Event) -> Awaitable[None]:
+    def send_together(events: list[v1.Event]) -> Awaitable[None]:
         nonlocal cursor
-        cursor = event.sequence or cursor
-        return rpc.call.send(response(event=event, cursor=cursor))
+        for event in events:
+            cursor = event.sequence or cursor
+        return rpc.call.send(response(events=events, cursor=cursor))
 
-    return send
+    async def send_apart(events: list[v1.Event]) -> None:
+        nonlocal cursor
+        for event in events:
+            cursor = event.sequence or cursor
+            await rpc.call.send(response(event=event, cursor=cursor))
+
+    return send_together if batches else send_apart
 
 
 async def list_events(

@@ -38,11 +38,11 @@ async def run(services: Services, request: v1.RunRequest, rpc: Rpc) -> v1.RunRes
 async def run_stream(services: Services, request: v1.RunStreamRequest, rpc: Rpc) -> None:
     after = fields.not_negative("after_sequence", request.after_sequence)
     deltas, abort_on_cancel = not request.skip_deltas, request.abort_on_cancel
-    sessions = services.sessions
+    sessions, batches = services.sessions, request.batch_events
 
     def stream(turn: Admitted) -> Awaitable[None]:
         rpc.share.release()
-        send = event_sender(rpc, v1.RunStreamResponse, after)
+        send = event_sender(rpc, v1.RunStreamResponse, after, batches)
         return sessions.streams.stream_turn(turn, send, after=after, deltas=deltas)
 
     admission = sessions.intake.admit(*await _task(services, request, rpc, after))

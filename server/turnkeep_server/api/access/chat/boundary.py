@@ -97,8 +97,10 @@ class _ViewedCall:
             if time.monotonic() - self._last_sent < HEARTBEAT_SECONDS:
                 return
             # While the model only reasons, the stream is quiet for this caller alone.
-            beat = v1.Event(session_id=response.event.session_id, heartbeat=v1.Heartbeat())
+            hidden = response.events[0] if response.events else response.event
+            beat = v1.Event(session_id=hidden.session_id, heartbeat=v1.Heartbeat())
             beat.time.GetCurrentTime()
-            shown = type(response)(event=beat, cursor=response.cursor)
+            carried = {"events": [beat]} if response.events else {"event": beat}
+            shown = type(response)(**carried, cursor=response.cursor)
         self._last_sent = time.monotonic()
         await self._call.send(shown)

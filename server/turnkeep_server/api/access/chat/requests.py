@@ -7,12 +7,13 @@ from turnkeep_server.api.checks.fields import count
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 
+_STREAM = "after_sequence skip_deltas batch_events"
 _TURN = "session_id session_key user_id attachments config merge_config request_id on_busy priority"
 
 # An RPC is open if its request is here.
 MAY_SET: dict[type[Message], str] = {
     v1.RunRequest: f"{_TURN} task",
-    v1.RunStreamRequest: f"{_TURN} task abort_on_cancel after_sequence after_turn_id skip_deltas",
+    v1.RunStreamRequest: f"{_TURN} {_STREAM} task abort_on_cancel after_turn_id",
     v1.StartRequest: f"{_TURN} task",
     v1.SendMessageRequest: f"{_TURN} message",
     v1.CreateSessionRequest: "session_key user_id config request_id",
@@ -22,7 +23,7 @@ MAY_SET: dict[type[Message], str] = {
     v1.ReleaseSessionRequest: "session_id",
     v1.StatusRequest: "session_id session_key",
     v1.WaitRequest: "session_id turn_id after_sequence immediate",
-    v1.WatchRequest: "session_id after_sequence follow skip_deltas",
+    v1.WatchRequest: f"{_STREAM} session_id follow",
     v1.ListEventsRequest: "session_id after_sequence before_sequence page_size",
     v1.ReadBlobRequest: "session_id blob_id",
     v1.ListSessionsRequest: (

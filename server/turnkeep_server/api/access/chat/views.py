@@ -128,8 +128,11 @@ def _session(session: v1.Session) -> v1.Session:
 
 _OF_A_SESSION = showing(session=_session)
 _OF_A_STREAM = when(
-    lambda response: response.event.sequence or event_for_user(response.event),
-    showing("cursor", event=event_for_user),
+    # A stored event moves the cursor, even if it is hidden.
+    lambda response: any(
+        event.sequence or event_for_user(event) for event in response.events or [response.event]
+    ),
+    showing("cursor", event=event_for_user, events=event_for_user),
 )
 
 RESPONSES: dict[type[Message], View] = {
