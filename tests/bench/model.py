@@ -16,6 +16,7 @@ from aiohttp import web
 
 from tests.bench import script
 from tests.support.scripted import FORMATS, Say, Use
+from turnkeep_server.models.wire.names import wire_name
 
 REMEMBERED_TURNS = 4096
 
@@ -30,6 +31,16 @@ def frames(wire_format, number, large):
     opening = b"".join(writer.begin())
     writes = [b"".join(writer.text(token)) for token in tokens] + [b"".join(writer.end(calls))]
     return (opening + writes[0], *writes[1:])
+
+
+@functools.lru_cache(maxsize=16)
+def delegation(wire_format, turn_id, count, depth):
+    task = script.Turn(f"delegate {count} {depth - 1}" if depth > 1 else "", id=turn_id).message
+    name = wire_name(f"agent:{script.SUBAGENT}")
+    calls = [Use(name, {"task": task, "conversation": str(n)}, f"call_{n}") for n in range(count)]
+    request = SimpleNamespace(model="scripted", json={})
+    writer = FORMATS[wire_format].Writer(request, Say(calls=calls))
+    return (*writer.begin(), *writer.end(calls))
 
 
 async def _pace(response, tokens, sent):
@@ -84,6 +95,8 @@ class Model:
         wants_tool = "tool" in words and script.TOOL_RESULT.encode() not in latest
         number = None if wants_tool else script.reply_number(turn_id)
         writes = frames(self._format, number, "large" in words)
+        if "delegate" in words and script.OPENING.encode() not in latest:
+            writes = delegation(self._format, turn_id, *map(int, words[1:]))
         # Some peers tell one reply from another by the completion's id.
         ids = b"chatcmpl-1", b"chatcmpl-" + uuid.uuid4().hex.encode()
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})

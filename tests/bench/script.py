@@ -8,6 +8,8 @@ which are 200 tokens of 5 characters each, and these words change the call:
     large   ten times as many tokens
     tool    call the tool `lookup`, and reply once its result is there
     hang    on the first call only, send one token and then nothing
+
+`delegate N D` first calls N subagents, each of which does the same, D deep.
 """
 
 import functools
@@ -23,6 +25,7 @@ SLOW_START_SECONDS = 0.5
 TAG = "[turn "
 OPENING = "Reply"
 TOOL = "lookup"
+SUBAGENT = "helper"
 TOOL_RESULT = "The lookup found it."
 
 

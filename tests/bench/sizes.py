@@ -25,6 +25,7 @@ class Size:
     owner_slots: int
     image_side: int  # In pixels.
     imported_messages: int  # Of 2 KB each.
+    fan_outs: tuple[int, int]  # Of a narrow and a wide tree of subagents.
 
 
 SIZES = {
@@ -49,6 +50,7 @@ SIZES = {
         owner_slots=256,  # The default.
         image_side=8900,
         imported_messages=10_000,
+        fan_outs=(4, 9),
     ),
     # Only to see that a scenario works.
     "tiny": Size(
@@ -72,5 +74,6 @@ SIZES = {
         owner_slots=2,
         image_side=100,
         imported_messages=10,
+        fan_outs=(1, 2),
     ),
 }

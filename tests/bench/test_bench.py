@@ -19,7 +19,7 @@ from tests.support.scripted import Say
     ("scenarios", "targets"),
     [
         (["burst", "history"], ["relay", "turnkeep"]),
-        (["waiting", "timers", "reports", "neighbours", "delivery"], ["turnkeep"]),
+        (["waiting", "timers", "reports", "neighbours", "delivery", "subagents"], ["turnkeep"]),
         (["python-tool", "workers", "window", "sandbox", "cli-flood", "fairness"], ["turnkeep"]),
     ],
 )
