@@ -34,6 +34,8 @@ class Relay:
 
 
 class Turnkeep:
+    batch_events = True  # As the client libraries ask.
+
     def __init__(self, address):
         self.api = Api(address)
         self.close = self.api.channel.close
@@ -44,7 +46,12 @@ class Turnkeep:
         return answer.status == answer.SERVING
 
     def send(self, turn, **fields):
-        return text_of(self.api.RunStream(task=turn.message, session_key=turn.session, **fields))
+        fields = {"session_key": turn.session, "batch_events": self.batch_events} | fields
+        return text_of(self.api.RunStream(task=turn.message, **fields))
+
+
+class TurnkeepUnbatched(Turnkeep):
+    batch_events = False
 
 
 async def text_of(stream):
@@ -59,18 +66,19 @@ async def _reply_in(responses):
     """The reply in a `RunStream` or `Watch` of one turn, which must complete."""
     text, result = "", None
     async for response in responses:
-        event = response.event
-        match event.WhichOneof("kind"):
-            case "delta":
-                text += event.delta.text
-                yield event.delta.text
-            case "assistant_message":
-                # Deltas are only a prefix: a reader that is behind gets the rest here.
-                if rest := event.assistant_message.text[len(text) :]:
-                    text += rest
-                    yield rest
-            case "turn_finished":
-                result = event.turn_finished.result
+        arrived = ""
+        for event in response.events or [response.event]:
+            match event.WhichOneof("kind"):
+                case "delta":
+                    arrived += event.delta.text
+                case "assistant_message":
+                    # Deltas are only a prefix: a reader that is behind gets the rest here.
+                    arrived += event.assistant_message.text[len(text) + len(arrived) :]
+                case "turn_finished":
+                    result = event.turn_finished.result
+        if arrived:
+            text += arrived
+            yield arrived
     if result is None or result.state != v1.AGENT_STATE_COMPLETED:
         raise TurnError(f"the turn did not complete: {result and result.error.message}")
     if result.output != text:
@@ -108,8 +116,9 @@ class Http:
 class Connect(Http):
     """turnkeep's `RunStream`, over binary Connect."""
 
-    def send(self, turn):
-        return _reply_in(self._responses(v1.RunStreamRequest(task=turn.message)))
+    def send(self, turn, **fields):
+        request = v1.RunStreamRequest(task=turn.message, batch_events=True, **fields)
+        return _reply_in(self._responses(request))
 
     async def _responses(self, request):
         body = framed(request.SerializeToString())
@@ -125,22 +134,36 @@ class Connect(Http):
 class Responses(Http):
     """OpenAI's Responses, as turnkeep serves it."""
 
+    fields = {"model": "default", "stream": True}
+
+    def __init__(self, address):
+        super().__init__(address)
+        self._latest = {}  # Each session's last response.
+
     async def send(self, turn):
-        name, body = "", {"model": "default", "input": turn.message, "stream": True}
-        async for name, data in self._events("/v1/responses", json=body):
-            if name == "response.output_text.delta":
+        data, body = {"type": "nothing"}, self.fields | {"input": turn.message}
+        if previous := self._latest.get(turn.session):
+            body["previous_response_id"] = previous
+        async for _, data in self._events("/v1/responses", json=body):
+            if data["type"] == "response.output_text.delta":
                 yield data["delta"]
-        if name != "response.completed":
-            raise TurnError(f"the stream ended with {name}")
+        if data["type"] != "response.completed":
+            raise TurnError(f"the stream ended with {data['type']}")
+        self._latest[turn.session] = data["response"]["id"]
+
+
+class AgenticApi(Responses):
+    fields = {"model": "scripted", "stream": True, "store": True}
 
 
 class Model(Http):
-    """The model with nothing in between. Only Chat Completions can be sent to."""
+    """The model with nothing in between. `send` reads only OpenAI's two formats."""
 
     async def send(self, turn):
-        body = {"messages": [{"role": "user", "content": turn.message}]}
-        async for _, data in self._events("/v1/chat/completions", json=body):
-            if data["choices"] and (text := data["choices"][0]["delta"].get("content")):
+        async for name, data in self._events("/v1/any", json={"input": turn.message}):
+            if name == "response.output_text.delta":
+                yield data["delta"]
+            elif data.get("choices") and (text := data["choices"][0]["delta"].get("content")):
                 yield text
 
     async def calls(self, turns):

@@ -33,13 +33,22 @@ def ms_since(start):
 class Reply:
     turn: Turn
     started: float = field(default_factory=time.monotonic)
-    deltas: list[tuple[float, int]] = field(default_factory=list)  # Arrival and offset.
+    deltas: list[tuple[float, int]] = field(
+        default_factory=list
+    )  # Arrival, and the length by then.
     seconds: float = 0.0
     whole: bool = False
 
     @property
     def first_ms(self):
         return (self.deltas[0][0] - self.started) * 1000
+
+    @property
+    def token_arrivals(self):
+        arrivals = []
+        for arrival, length in self.deltas:
+            arrivals += [arrival] * (length // TOKEN_CHARACTERS - len(arrivals))
+        return arrivals
 
     @property
     def gaps_ms(self):
@@ -78,8 +87,8 @@ class Load:
         try:
             async with asyncio.timeout(TURN_LIMIT_SECONDS), contextlib.aclosing(texts):
                 async for piece in texts:
-                    reply.deltas.append((time.monotonic(), len(text)))
                     text += piece
+                    reply.deltas.append((time.monotonic(), len(text)))
         except (TurnError, TimeoutError, aiohttp.ClientError, grpc.RpcError) as error:
             problem = repr(error)
         reply.seconds = time.monotonic() - reply.started
@@ -139,12 +148,12 @@ class Load:
         self.check_result(turn, await api.wait(session_id))
 
     async def delays_ms(self, replies):
-        """For each delta of these paced replies, how long ago the model sent its oldest token."""
+        """For each token of these paced replies, the time from the model's write to its arrival."""
         calls = await self.stack.model.calls([reply.turn for reply in replies])
         return [
-            (arrival - made[-1]["sent"][offset // TOKEN_CHARACTERS]) * 1000
+            (arrival - sent) * 1000
             for reply, made in zip(replies, calls, strict=True)
-            for arrival, offset in reply.deltas
+            for sent, arrival in zip(made[-1]["sent"], reply.token_arrivals, strict=True)
         ]
 
     @contextlib.asynccontextmanager

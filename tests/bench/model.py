@@ -43,22 +43,53 @@ def delegation(wire_format, turn_id, count, depth):
     return (*writer.begin(), *writer.end(calls))
 
 
-async def _pace(response, tokens, sent):
-    """One write for each token. If it falls behind, those that are due share one."""
-    start = time.monotonic()
-    while len(sent) < len(tokens):
-        now = time.monotonic()
-        due = int((now - start) * script.TOKENS_PER_SECOND) + 1
-        some = tokens[len(sent) : max(due, len(sent) + 1)]
-        sent += [now] * len(some)
-        await response.write(b"".join(some))
-        await asyncio.sleep(start + len(sent) / script.TOKENS_PER_SECOND - time.monotonic())
+class Pacer:
+    """Writes the tokens of every paced reply, each reply in its own phase.
+
+    A thousand streams are 50,000 writes a second, which leaves no time for a task and a timer each.
+    So those that are due in one millisecond share a timer, and go straight to their transports.
+    """
+
+    def __init__(self):
+        self._due = {}
+
+    async def send(self, transport, tokens, ids, sent):
+        """One write for each token. If it falls behind, those that are due share one."""
+        start, done = time.monotonic(), asyncio.Event()
+
+        def write():
+            if transport.is_closing():
+                return done.set()
+            now, count = time.monotonic(), len(sent)
+            due = max(int((now - start) * script.TOKENS_PER_SECOND), count) + 1
+            some = tokens[count:due]
+            sent.extend([now] * len(some))
+            data = b"".join(some).replace(*ids)
+            transport.write(b"%x\r\n%b\r\n" % (len(data), data))  # One chunk of HTTP/1.1.
+            if due >= len(tokens):
+                return done.set()
+            return self._call_at(start + due / script.TOKENS_PER_SECOND, write)
+
+        write()
+        await done.wait()
+
+    def _call_at(self, when, write):
+        millisecond = int(when * 1000)
+        if millisecond not in self._due:
+            self._due[millisecond] = []
+            asyncio.get_running_loop().call_at(millisecond / 1000, self._tick, millisecond)
+        self._due[millisecond].append(write)
+
+    def _tick(self, millisecond):
+        for write in self._due.pop(millisecond):
+            write()
 
 
 class Model:
     def __init__(self, wire_format):
         self._format = wire_format
         self._calls = {}
+        self._pacer = Pacer()
         self._rate = None
         self._requests = self._allowance = self._allowance_time = 0
 
@@ -97,8 +128,9 @@ class Model:
         writes = frames(self._format, number, "large" in words)
         if "delegate" in words and script.OPENING.encode() not in latest:
             writes = delegation(self._format, turn_id, *map(int, words[1:]))
-        # Some peers tell one reply from another by the completion's id.
-        ids = b"chatcmpl-1", b"chatcmpl-" + uuid.uuid4().hex.encode()
+        # Some peers tell one reply from another by its id.
+        prefix = b"msg_" if self._format == "openai-responses" else b"chatcmpl-"
+        ids = prefix + b"1", prefix + uuid.uuid4().hex.encode()
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         try:
             if "slow" in words:
@@ -108,7 +140,7 @@ class Model:
                 await response.write(writes[0])
                 await asyncio.Event().wait()
             elif "paced" in words:
-                await _pace(response, [data.replace(*ids) for data in writes[:-1]], call["sent"])
+                await self._pacer.send(request.transport, writes[:-1], ids, call["sent"])
                 await response.write_eof(writes[-1].replace(*ids))
             else:
                 call["sent"].append(time.monotonic())

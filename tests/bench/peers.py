@@ -21,6 +21,7 @@ PACKAGES = {
     ),
     "adk": ("google-adk==2.17.1", _OPENAI, *_FAST_HTTP),
     "langgraph": ("langgraph-cli[inmem]==0.4.40", "langgraph-api==0.16.7", *_LANGCHAIN),
+    "agentic-api": ("agentic-api==0.9.0",),
 }
 # A peer runs on the project's own Python, unless that is older than it needs.
 OLDEST_PYTHON = {"aegra": (3, 12)}

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import socket
 import subprocess
 import time
@@ -24,6 +25,13 @@ def cpu_ms(pid):
             own = time.clock_gettime(~process.pid << 3 | 2)
             seconds += own + times.children_user + times.children_system
     return seconds * 1000
+
+
+def pin(pid, cores):
+    """Holds each thread of that process to those cores. What they start later inherits it."""
+    for thread in psutil.Process(pid).threads():
+        with contextlib.suppress(ProcessLookupError):
+            os.sched_setaffinity(thread.id, cores)
 
 
 def _family(pid):

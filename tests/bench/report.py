@@ -5,22 +5,28 @@ from collections import defaultdict
 from statistics import median
 
 from tests.bench.scenarios import SCENARIOS
+from tests.bench.targets import TARGETS
 
 # A scenario, then the target and figure above the line, then those below it.
 RATIOS = """
+burst turnkeep-responses cpu_ms agentic-api cpu_ms
 burst agno cpu_ms turnkeep cpu_ms
 burst turnkeep cpu_ms relay cpu_ms
+burst turnkeep-unbatched cpu_ms turnkeep cpu_ms
 burst turnkeep-pg cpu_ms turnkeep cpu_ms
 burst turnkeep-pg database_cpu_ms aegra database_cpu_ms
 burst turnkeep-responses cpu_ms turnkeep cpu_ms
 burst turnkeep-anthropic cpu_ms turnkeep cpu_ms
 burst turnkeep-gemini cpu_ms turnkeep cpu_ms
+paced turnkeep-responses cpu_ms agentic-api cpu_ms
 paced agno cpu_ms turnkeep cpu_ms
 first-token turnkeep added_ms relay added_ms
 first-token turnkeep added_when_slow_ms relay added_when_slow_ms
+first-token turnkeep-responses added_ms agentic-api added_ms
 start turnkeep first_reply_s agno first_reply_s
 history turnkeep turn_100_cpu_ms turnkeep turn_10_cpu_ms
 history turnkeep turn_1000_cpu_ms turnkeep turn_100_cpu_ms
+history turnkeep turn_100_stored_kib agentic-api turn_100_stored_kib
 waiting turnkeep full_idle_mib turnkeep empty_idle_mib
 watchers turnkeep watched_turn_s turnkeep alone_turn_s
 growth turnkeep messages_10x_cpu_ms turnkeep messages_usual_cpu_ms
@@ -69,7 +75,8 @@ def _ratios(values):
 
 def _verdicts(values):
     for (scenario, target, figure), measured in values.items():
-        if (most := SCENARIOS[scenario].most.get(figure)) is not None:
+        most = SCENARIOS[scenario].most.get(figure)
+        if most is not None and not TARGETS[target].peer:
             verdict = "met" if median(measured) <= most else "MISSED"
             yield [scenario, target, figure, _number(most), _number(median(measured)), verdict]
 

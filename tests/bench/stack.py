@@ -115,7 +115,10 @@ class Stack:
         (self.folder / "turnkeep.toml").write_text(toml)
         port, peer = free_port(), self.target.peer
         words = self.target.command.split()
-        program, *arguments = [word.format(port=port, store=self.store_url) for word in words]
+        model = f"http://{self.model_process.address}"
+        program, *arguments = [
+            w.format(port=port, store=self.store_url, model=model) for w in words
+        ]
         program = peers.FOLDER / peer / "bin" / program if peer else sys.executable
         variables = NO_TELEMETRY if peer else {"PYTHONPATH": PYTHONPATH}
         async with asyncio.timeout(180):

@@ -1,13 +1,13 @@
 """The servers that can be measured, and how each is started."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tests.bench import clients
 
 
 @dataclass(frozen=True)
 class Target:
-    command: str  # It runs in a copy of apps/, and may name {port} and {store}.
+    command: str  # It runs in a copy of apps/, and may name {port}, {store} and {model}.
     client: type
     stores: tuple[str, ...]
     peer: str | None = None  # Its environment in peers.py. None is the project's own.
@@ -15,7 +15,7 @@ class Target:
 
     @property
     def is_turnkeep(self):
-        return self.client is clients.Turnkeep
+        return issubclass(self.client, clients.Turnkeep)
 
 
 def _turnkeep(store, wire_format="openai"):
@@ -25,6 +25,10 @@ def _turnkeep(store, wire_format="openai"):
 
 
 _RELAY = "python -m tests.bench.relay --database store.db --port {port}"
+_AGENTIC_API = (
+    "agentic-server --llm-api-base {model} --skip-llm-ready-check"
+    " --gateway-host 127.0.0.1 --gateway-port {port} --db-url sqlite://store.db"
+)
 _AGNO = "uvicorn agno_app:app --no-access-log --port {port}"
 _AEGRA = "uvicorn aegra_api.main:app --port {port}"
 _ADK = (
@@ -36,10 +40,14 @@ _LANGGRAPH = "langgraph dev --no-browser --no-reload --n-jobs-per-worker 128 --p
 TARGETS = {
     "relay": Target(_RELAY, clients.Relay, ("sqlite",)),
     "turnkeep": _turnkeep("sqlite"),
+    "turnkeep-unbatched": replace(_turnkeep("sqlite"), client=clients.TurnkeepUnbatched),
     "turnkeep-pg": _turnkeep("postgres"),
     "turnkeep-responses": _turnkeep("sqlite", "openai-responses"),
     "turnkeep-anthropic": _turnkeep("sqlite", "anthropic"),
     "turnkeep-gemini": _turnkeep("sqlite", "gemini"),
+    "agentic-api": Target(
+        _AGENTIC_API, clients.AgenticApi, ("sqlite",), "agentic-api", "openai-responses"
+    ),
     "agno": Target(_AGNO, clients.Agno, ("sqlite",), "agno"),
     "agno-queue": Target(_AGNO, clients.AgnoQueued, ("postgres",), "agno"),
     "aegra": Target(_AEGRA, clients.LangGraph, ("postgres",), "aegra"),

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.bench import clients, report
-from tests.bench.load import Load
+from tests.bench.load import Load, Reply
 from tests.bench.script import Turn
 from tests.support.outside import ROOT
 from tests.support.scripted import Say
@@ -19,6 +19,7 @@ from tests.support.scripted import Say
     ("scenarios", "targets"),
     [
         (["burst", "history"], ["relay", "turnkeep"]),
+        (["streams"], ["turnkeep-unbatched"]),
         (["waiting", "timers", "reports", "neighbours", "delivery", "subagents"], ["turnkeep"]),
         (["python-tool", "workers", "window", "sandbox", "cli-flood", "fairness"], ["turnkeep"]),
     ],
@@ -57,6 +58,11 @@ async def test_a_reply_that_is_off_by_one_character_counts_as_wrong(spoil):
 
     assert not (await load.read(turn, texts())).whole
     assert len(load.failures) == 1
+
+
+def test_each_token_arrives_with_the_delta_that_completes_it():
+    reply = Reply(Turn(), deltas=[(1.0, 5), (2.0, 17), (3.0, 20)])
+    assert reply.token_arrivals == [1.0, 2.0, 2.0, 3.0]
 
 
 @pytest.mark.parametrize("kind", [clients.Connect, clients.Responses])

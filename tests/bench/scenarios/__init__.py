@@ -15,6 +15,7 @@ from tests.bench.scenarios import (
     cross_replica,
     delivery,
     fairness,
+    few_streams,
     first_token,
     growth,
     history,
@@ -48,8 +49,8 @@ def _any(target):
     return True
 
 
-def _chat_completions(target):
-    return target.wire_format == "openai"
+def _openai_formats(target):
+    return target.wire_format in ("openai", "openai-responses")
 
 
 def _turnkeep(target):
@@ -81,18 +82,20 @@ class Scenario:
         return getattr(self.module, "MOST", {})
 
 
-_MAIN = "relay turnkeep agno"
-_FORMATS = "turnkeep-responses turnkeep-anthropic turnkeep-gemini"
+_ON_RESPONSES = "turnkeep-responses agentic-api"  # The peer's upstream can be nothing else.
+_MAIN = f"relay turnkeep {_ON_RESPONSES} agno"
+_VARIANTS = "turnkeep-unbatched turnkeep-pg turnkeep-anthropic turnkeep-gemini"
 SCENARIOS = {
     scenario.name: scenario
     for scenario in (
         Scenario(start, _any, _MAIN, 3),
-        Scenario(first_token, _chat_completions, _MAIN, 3),
-        Scenario(burst, _any, f"{_MAIN} turnkeep-pg aegra {_FORMATS}", 3),
+        Scenario(first_token, _openai_formats, _MAIN, 3),
+        Scenario(burst, _any, f"{_MAIN} {_VARIANTS} aegra", 3),
         Scenario(paced, _any, _MAIN, 3),
+        Scenario(few_streams, _any, f"turnkeep {_ON_RESPONSES}"),
         Scenario(protocols, _turnkeep, "turnkeep"),
-        Scenario(history, _any, "relay turnkeep"),
-        Scenario(streams, _turnkeep, "turnkeep"),
+        Scenario(history, _any, "relay turnkeep agentic-api"),
+        Scenario(streams, _any, "turnkeep agentic-api"),
         Scenario(waiting, _turnkeep, "turnkeep"),
         Scenario(timers, _turnkeep, "turnkeep turnkeep-pg"),
         Scenario(reports, _turnkeep, "turnkeep turnkeep-pg"),

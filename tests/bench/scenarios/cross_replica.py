@@ -18,8 +18,8 @@ async def measure(stack, load, size):
         watching = (_watch(load, runner, replica) for _ in range(size.samples // 3))
         replies = [reply for reply in await asyncio.gather(*watching) if reply.whole]
         delays = await load.delays_ms(replies)
-        figures[f"{name}_delta_p50_ms"] = percentile(delays, 50)
-        figures[f"{name}_delta_max_ms"] = max(delays)
+        figures[f"{name}_delay_p50_ms"] = percentile(delays, 50)
+        figures[f"{name}_delay_max_ms"] = max(delays)
     return figures
 
 

@@ -23,8 +23,8 @@ MOST = {
 
 
 class _Grpc:
-    def __init__(self, api):
-        self.send = lambda turn: clients.text_of(api.RunStream(task=turn.message))
+    def __init__(self, client):
+        self.send = lambda turn: client.send(turn, session_key="")
 
 
 async def measure(stack, load, size):
@@ -34,7 +34,7 @@ async def measure(stack, load, size):
         ways = {"connect": clients.Connect(address), "responses": clients.Responses(address)}
         for client in ways.values():
             cleanup.push_async_callback(client.close)
-        ways["grpc"] = _Grpc(server.api)
+        ways["grpc"] = _Grpc(server.client)
         for client in ways.values():
             await load.turn(client)
         await asyncio.sleep(0.5)

@@ -1,35 +1,79 @@
-"""Very many live streams on one process at 50 tokens a second, while `Status` is called."""
+"""Very many live streams at 50 tokens a second, on a server that is held to one core.
+
+The driver and the model have the other cores. Neither is what is measured, as long as the driver's
+lag and the gaps between the model's writes are small beside the gaps between deltas. turnkeep also
+answers `Status` meanwhile.
+"""
 
 import asyncio
+import itertools
+import os
 import time
 
 from tests.bench.clients import Turnkeep
 from tests.bench.load import ms_since, percentile
+from tests.bench.processes import pin
 from tests.bench.scenarios.paced import smoothness
+
+MOST = {"gap_p99_ms": 500}
+SAMPLE_SECONDS = 0.25
 
 
 async def measure(stack, load, size):
-    server = await stack.launch()
-    prober = Turnkeep(server.address)
-    session = (await load.turn(prober)).turn.session
-    status_ms, memory = [], []
+    cores = sorted(os.sched_getaffinity(0))
+    try:
+        pin(os.getpid(), cores[:1])  # For the server to inherit, before it sizes any pool.
+        server = await stack.launch()
+        for pid in (os.getpid(), stack.model_process.pid):
+            pin(pid, cores[1:] or cores)
+        return await _measure(stack, load, size, server)
+    finally:
+        pin(os.getpid(), cores)
+
+
+async def _measure(stack, load, size, server):
+    session = (await load.turn(server.client)).turn.session
     async with load.metered(server) as cost:
         streams = asyncio.create_task(
             load.many(server.client, size.live_streams, 1, size.live_script)
         )
-        while not streams.done():
-            start = time.monotonic()
-            await prober.api.Status(session_key=session, timeout=60)
-            status_ms.append(ms_since(start))
-            memory.append(server.rss_mib())
-            await asyncio.wait([streams], timeout=0.25)
-    await prober.close()
+        probes = [_memory_and_lag(server, streams)]
+        if stack.target.is_turnkeep:
+            probes.append(_status_times(server, session, streams))
+        probed = await asyncio.gather(*probes)
     replies = streams.result()
     spans = [(reply.deltas[0][0], reply.deltas[-1][0]) for reply in replies]
     return {
         "most_at_once": max(sum(a <= first <= b for a, b in spans) for first, _ in spans),
         "cpu_ms": cost.server_ms,
-        "peak_mib": max(memory),
-        "status_p50_ms": percentile(status_ms, 50),
-        "status_max_ms": max(status_ms),
-    } | await smoothness(load, replies)
+        **await smoothness(load, replies),
+        **{name: value for figures in probed for name, value in figures.items()},
+        "model_gap_p99_ms": await _model_gap_p99_ms(stack, replies),
+    }
+
+
+async def _memory_and_lag(server, streams):
+    memory, lags = [], []
+    while not streams.done():
+        memory.append(server.rss_mib())
+        due = time.monotonic() + SAMPLE_SECONDS
+        await asyncio.sleep(SAMPLE_SECONDS)
+        lags.append(ms_since(due))
+    return {"peak_mib": max(memory), "driver_lag_p99_ms": percentile(lags, 99)}
+
+
+async def _status_times(server, session, streams):
+    prober, times = Turnkeep(server.address), []
+    while not streams.done():
+        start = time.monotonic()
+        await prober.api.Status(session_key=session, timeout=60)
+        times.append(ms_since(start))
+        await asyncio.wait([streams], timeout=SAMPLE_SECONDS)
+    await prober.close()
+    return {"status_p50_ms": percentile(times, 50), "status_max_ms": max(times)}
+
+
+async def _model_gap_p99_ms(stack, replies):
+    calls = await stack.model.calls([reply.turn for reply in replies])
+    pairs = (pair for made in calls for pair in itertools.pairwise(made[-1]["sent"]))
+    return percentile([later - earlier for earlier, later in pairs if later > earlier], 99) * 1000
