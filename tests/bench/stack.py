@@ -140,17 +140,17 @@ class Stack:
             map(cpu_ms, self._database_pids + ([self.postgres.pid] if self.postgres else []))
         )
 
-    def stored_kib(self):
+    def stored_kib(self, *, with_search_index=True):
         """Pages in use, with indexes and dead rows, and without write-ahead logs or Redis."""
         if self.postgres:
             query = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
+            query += "" if with_search_index else " WHERE relname <> 'session_words'"
             return int(self.postgres.sql(query)) / 1024
+        query = "SELECT sum(pgsize) FROM dbstat"
+        if not with_search_index:
+            query += " WHERE name <> 'session_words' AND name NOT GLOB 'session_terms_*'"
         with contextlib.closing(sqlite3.connect(self.folder / "store.db")) as database:
-            pages, free, size = (
-                database.execute(f"PRAGMA {name}").fetchone()[0]
-                for name in ("page_count", "freelist_count", "page_size")
-            )
-        return (pages - free) * size / 1024
+            return database.execute(query).fetchone()[0] / 1024
 
     def wal_mib(self):
         if self.postgres:

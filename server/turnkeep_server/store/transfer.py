@@ -36,6 +36,7 @@ class Table:
     columns: str  # As PostgreSQL names them.
     in_sqlite: Mapping[str, str] = field(default_factory=dict)  # Those that SQLite holds otherwise.
     sqlite_key: str = ""
+    sqlite_view: str = ""
 
 
 TABLES = (
@@ -63,6 +64,7 @@ TABLES = (
         "session sequence data",
         {"session": "id >> 32", "sequence": "id & 0xffffffff"},
         sqlite_key="id",
+        sqlite_view="whole_records",
     ),
     Table("blobs", "session, id", "session id data"),
     Table(
@@ -182,8 +184,8 @@ async def _copy_table(
 
     def rows() -> Iterator[list[object]]:
         selected = ", ".join(table.in_sqlite.get(name, name) for name in columns)
-        query = f"SELECT {selected} FROM {table.name} ORDER BY {table.sqlite_key or table.key}"
-        for found in source.execute(query):
+        name, key = table.sqlite_view or table.name, table.sqlite_key or table.key
+        for found in source.execute(f"SELECT {selected} FROM {name} ORDER BY {key}"):
             row = [bool(v) if c in _BOOLEANS else v for c, v in zip(columns, found, strict=True)]
             sent.add(hashlib.sha256(v).digest() if isinstance(v, bytes) else v for v in row)
             yield row

@@ -8,10 +8,21 @@ from tests.bench.script import Turn
 PEERS_LAST_TURN = 100  # A thousand would take a peer many minutes.
 
 
+async def stored(stack, server):
+    if not stack.target.is_turnkeep:
+        return {"stored_kib": stack.stored_kib()} if stack.target.stores else {}
+    while (await server.api.ListSessions(query="absent")).incomplete:  # The index catches up.
+        pass
+    return {
+        "stored_kib": stack.stored_kib(),
+        "stored_without_search_kib": stack.stored_kib(with_search_index=False),
+    }
+
+
 async def measure(stack, load, size):
     server = await stack.launch()
     await load.many(server.client, 1, size.samples)
-    session, empty_kib = Turn().session, stack.stored_kib()
+    session, empty = Turn().session, await stored(stack, server)
     figures, done = {}, 0
     for mark in size.history_marks:
         if stack.target.peer and mark > PEERS_LAST_TURN:
@@ -26,6 +37,6 @@ async def measure(stack, load, size):
         ((call,),) = await stack.model.calls([last])
         assert call["messages"] == 2 * mark - 1, f"turn {mark} sent {call['messages']} messages"
         figures[f"turn_{mark}_cpu_ms"] = cost.server_ms
-        if stack.target.stores:
-            figures[f"turn_{mark}_stored_kib"] = stack.stored_kib() - empty_kib
+        for name, kib in (await stored(stack, server)).items():
+            figures[f"turn_{mark}_{name}"] = kib - empty[name]
     return figures

@@ -15,9 +15,10 @@ OUT_OF_PLACE = Record(event=v1.Event(turn_id="none", turn_finished=v1.TurnFinish
 DAMAGE = {
     "not a record": ("UPDATE records SET data = ? WHERE id & 255 = 1", [b"\xff\xff"]),
     "out of place": (
-        "UPDATE records SET data = ? WHERE id & 255 = 4",
+        "UPDATE records SET data = ?, repeat_size = 0 WHERE id & 255 = 4",
         [OUT_OF_PLACE.SerializeToString()],
     ),
+    "wrong source": ("UPDATE records SET source_distance = 99 WHERE repeat_size", []),
     "missing": ("DELETE FROM records WHERE id & 255 > 3", []),
 }
 

@@ -171,7 +171,9 @@ async def test_every_table_and_column_is_copied(opened, path, postgres, sqlite_u
     }
     # Claims work out again what is left behind. PostgreSQL needs no clock or leftovers.
     left = {column for column in set(source) - read if column[0] not in ("clock", "leftovers")}
-    assert left == {("trees", "due")}
+    # And `whole_records` puts back what a record repeats.
+    repeats = ("repeat_size", "repeat_offset", "source_distance", "source_offset")
+    assert left == {("trees", "due"), *(("records", name) for name in repeats)}
     target = postgres.sql(
         """SELECT table_name, column_name FROM information_schema.columns
         WHERE table_schema = 'turnkeep' AND table_name NOT IN ('drafts', 'turnkeep_schema')""",

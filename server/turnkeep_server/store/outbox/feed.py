@@ -33,7 +33,7 @@ class PlaceGone(Exception):
 @dataclass(frozen=True)
 class FeedReads:
     _fetch: Fetch
-    _record_key: str  # How this store finds the record `r` of session `s` and entry `f`.
+    _record: str  # This store's query for the record of session `s` and entry `f`.
 
     async def first(self) -> FeedPlace:
         return FeedPlace(*(await self._fetch(_FIRST))[0][:2])
@@ -63,16 +63,15 @@ class FeedReads:
 
     async def contents(self, places: Sequence[FeedPlace], max_bytes: int) -> list[Content]:
         """For the first of these places, which are in order: as many as fit, but at least one."""
-        joins = f"""LEFT JOIN $schema.sessions AS s ON s.id = f.session_id
-            LEFT JOIN $schema.records AS r ON {self._record_key}"""
+        join = "LEFT JOIN $schema.sessions AS s ON s.id = f.session_id"
         rows = await self._fetch(
-            f"""SELECT f.position, f.stamp, r.data, s.summary FROM (
+            f"""SELECT f.position, f.stamp, ({self._record}), s.summary FROM (
                 SELECT f.position, f.stamp, f.session_id, f.sequence,
-                    sum(length(r.data) + length(s.summary)) OVER (ORDER BY f.position
+                    sum(length(({self._record})) + length(s.summary)) OVER (ORDER BY f.position
                         ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS bytes_before
-                FROM $schema.feed AS f {joins}
+                FROM $schema.feed AS f {join}
                 WHERE f.position IN ({",".join(f"{place.position:d}" for place in places)})
-            ) AS f {joins} WHERE coalesce(bytes_before, 0) < {max_bytes:d} ORDER BY f.position"""
+            ) AS f {join} WHERE coalesce(bytes_before, 0) < {max_bytes:d} ORDER BY f.position"""
         )
         if not rows or [FeedPlace(*row[:2]) for row in rows] != list(places[: len(rows)]):
             raise store_unavailable("the feed was trimmed, or lost commits, during the read")

@@ -13,7 +13,8 @@ from turnkeep_server.store.postgres.pool import Pool
 
 
 def postgres_outbox(pool: Pool, lease: int) -> Outbox:
-    feed = FeedReads(pool.fetch, "r.session = s.position AND r.sequence = f.sequence")
+    record = "SELECT data FROM $schema.records WHERE session = s.position AND sequence = f.sequence"
+    feed = FeedReads(pool.fetch, record)
     return Outbox(feed, DeliveryReads(pool.fetch), _Writes(pool, lease))
 
 

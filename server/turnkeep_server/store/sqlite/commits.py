@@ -14,6 +14,7 @@ from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store import usage
 from turnkeep_server.store.failures import user_being_erased
 from turnkeep_server.store.rows import Commit
+from turnkeep_server.store.sqlite.repeats import without_repeats
 from turnkeep_server.store.store import Conflict
 
 Row = tuple[object, ...]
@@ -43,7 +44,11 @@ _DROP_LABELS = """
     DELETE FROM labels WHERE session IN (
         SELECT position FROM (VALUES {}) CROSS JOIN sessions ON sessions.id = column1)"""
 _WITH_SESSION = " FROM (VALUES {}) CROSS JOIN sessions ON sessions.id = column1"
-_ADD_RECORDS = "INSERT INTO records SELECT (position << 32) + column2, column3" + _WITH_SESSION
+_ADD_RECORDS = (
+    """INSERT INTO records
+    SELECT (position << 32) + column2, column3, column4, column5, column6, column7"""
+    + _WITH_SESSION
+)
 _ADD_LABELS = "INSERT INTO labels SELECT position, column2, column3, owner" + _WITH_SESSION
 _ADD_RECEIPTS = (
     "INSERT INTO receipts SELECT owner, column2, column3, column4, column5, position, NULL"
@@ -197,8 +202,9 @@ def _write_contents(db: sqlite3.Connection, commits: Sequence[Commit]) -> None:
     for commit in commits:
         for append in commit.appends:
             session_id = append.session_id
-            for sequence, data in enumerate(append.records, append.first_sequence):
-                records.append((session_id, sequence, data))
+            shortened = without_repeats(append.records)
+            for sequence, (data, repeat) in enumerate(shortened, append.first_sequence):
+                records.append((session_id, sequence, data, *repeat))
             if append.new:
                 labels += [(session_id, k, v.encode()) for k, v in append.new.labels.items()]
             for blob_id, data in append.blobs.items():

@@ -38,9 +38,9 @@ def sessions(db: sqlite3.Connection, query: SessionQuery) -> tuple[list[ListedSe
     tests = "".join(f" AND {other.test}" for other in filters if other is not lead)
     tests += _unindexed_tests(query, values)
     rows = db.execute(
-        f"""SELECT position, summary, data, holder FROM sessions
-        CROSS JOIN trees USING (root_id)
-        LEFT JOIN records ON records.id = (position << 32) + config_sequence
+        f"""SELECT position, summary,
+            (SELECT data FROM whole_records WHERE id = (position << 32) + config_sequence), holder
+        FROM sessions CROSS JOIN trees USING (root_id)
         WHERE position IN (
             SELECT {lead.position} FROM {lead.source}
             WHERE {lead.seek} AND {scope} AND {lead.position} < :before {tests}

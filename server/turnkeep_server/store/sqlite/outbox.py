@@ -16,8 +16,8 @@ _FIRST_OF_SESSION = """(SELECT min(place) FROM deliveries AS other INDEXED BY de
 
 
 def sqlite_outbox(fetch: Fetch, writer: Writer, now: Callable[[], int]) -> Outbox:
-    feed = FeedReads(fetch, "r.id = (s.position << 32) + f.sequence")
-    return Outbox(feed, DeliveryReads(fetch), _Writes(writer, now))
+    record = "SELECT data FROM whole_records WHERE id = (s.position << 32) + f.sequence"
+    return Outbox(FeedReads(fetch, record), DeliveryReads(fetch), _Writes(writer, now))
 
 
 @dataclass(frozen=True)

@@ -43,9 +43,9 @@ def records(
     db: sqlite3.Connection, session_id: str, after: int, limit: int, max_bytes: int
 ) -> list[bytes]:
     rows = db.execute(
-        f"""SELECT data FROM sessions CROSS JOIN records
-        ON records.id > (position << 32) + ? AND records.id <= (position << 32) + {_LAST_SEQUENCE}
-        WHERE sessions.id = ? ORDER BY records.id LIMIT ?""",
+        f"""SELECT data FROM sessions CROSS JOIN whole_records AS r
+        ON r.id > (position << 32) + ? AND r.id <= (position << 32) + {_LAST_SEQUENCE}
+        WHERE sessions.id = ? ORDER BY r.id LIMIT ?""",
         (min(after, _LAST_SEQUENCE), session_id, limit),
     )
     page: list[bytes] = []
