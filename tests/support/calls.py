@@ -88,6 +88,11 @@ def of_kind(events, wanted):
     return [getattr(event, wanted) for event in events if kind(event) == wanted]
 
 
+def events_in(batches):
+    """Of responses to a request with `batch_events`."""
+    return [event for batch in batches for event in batch.events]
+
+
 async def read_all(stream):
     events = []
     while (response := await stream.read()) is not grpc.aio.EOF:

@@ -81,22 +81,26 @@ async def test_a_stream_shows_every_event_of_every_subagent(api, model):
     assert "child_event" not in kinds(await api.log(root))
 
 
-async def test_a_slow_reader_misses_no_event_of_a_nested_subagent(serve, model):
+async def test_a_slow_reader_misses_no_event_of_a_nested_subagent(serve, model, monkeypatch):
+    # So each event is sent while the cursor stands at the next, as when a batch fills.
+    monkeypatch.setattr("turnkeep_server.sessions.batches.BATCH_BYTES", 0)
     server = await serve(AGENTS)
     session = (await server.api.Start(task=TWO_DEEP, config={"step_mode": True})).session_id
     await server.api.wait(session)
     streams, gate, events = server.parts.sessions.streams, model.respond.gates["deep"], []
 
-    async def read_slowly(event):
+    async def read_slowly(batch):
         if not events:
             await server.api.Resume(session_id=session)
             await gate.reached()
-        events.append(event)
-        if kind(innermost(event)) == "delta":
+        events.extend(batch)
+        seen = kinds(map(innermost, events))
+        if seen[-1] == "iteration_started" and seen.count("turn_started") == 3:
             await server.api.Interrupt(session_id=session)
 
     await streams.watch("default", session, read_slowly, after=0, follow=False, deltas=True)
     assert kinds(map(innermost, events)).count("turn_started") == 3
+    assert kinds(map(innermost, events)).count("turn_finished") == 3
 
 
 async def test_a_stream_that_rejoins_gets_a_subagents_text_so_far(serve, model, shared_store):

@@ -187,6 +187,7 @@ FIGURES = {
     "A page, or an `AgentResult`": [limits.PAGE_BYTES],
     "Entries in a page": [limits.PAGE_SIZE],
     "A delta": [limits.DELTA_BYTES],
+    "The events in one response, with `batch_events`": [limits.BATCH_BYTES],
     "Text merged into one delta": [limits.MERGE_SECONDS],
     "Running turns": [owners._WITH_AUTH.max_running_turns],
     "Queued turns": [owners._DEFAULTS.max_queued_turns],
