@@ -97,6 +97,10 @@ class Http:
         async with self._http.get(self.health) as response:
             return response.ok
 
+    async def _post(self, path):
+        async with self._http.post(path, json={}, raise_for_status=True) as response:
+            await response.read()
+
     async def _events(self, path, **request):
         """The name and data of each server-sent event that carries JSON."""
         async with self._http.post(path, **request) as response:
@@ -117,8 +121,8 @@ class Connect(Http):
     """turnkeep's `RunStream`, over binary Connect."""
 
     def send(self, turn, **fields):
-        request = v1.RunStreamRequest(task=turn.message, batch_events=True, **fields)
-        return _reply_in(self._responses(request))
+        fields = {"session_key": turn.session, "batch_events": True} | fields
+        return _reply_in(self._responses(v1.RunStreamRequest(task=turn.message, **fields)))
 
     async def _responses(self, request):
         body = framed(request.SerializeToString())
@@ -147,9 +151,32 @@ class Responses(Http):
         async for _, data in self._events("/v1/responses", json=body):
             if data["type"] == "response.output_text.delta":
                 yield data["delta"]
+            elif "response" in data:
+                self._latest[turn.session] = data["response"]["id"]
         if data["type"] != "response.completed":
             raise TurnError(f"the stream ended with {data['type']}")
-        self._latest[turn.session] = data["response"]["id"]
+
+    async def stop(self, turn):
+        """Gives the field that names the session in gRPC."""
+        response_id = self._latest[turn.session]
+        await self._post(f"/v1/responses/{response_id}/cancel")
+        return {"session_id": response_id.removeprefix("resp_").partition(".")[0]}
+
+
+class AgUi(Http):
+    async def send(self, turn):
+        message = {"id": turn.id, "role": "user", "content": turn.message}
+        body = {"threadId": turn.session, "runId": turn.id, "messages": [message]}
+        data = {"type": "nothing"}
+        async for _, data in self._events("/ag-ui/default", json=body):
+            if data["type"] == "TEXT_MESSAGE_CONTENT":
+                yield data["delta"]
+        if data["type"] != "RUN_FINISHED":
+            raise TurnError(f"the stream ended with {data}")
+
+    async def stop(self, turn):
+        await self._post(f"/ag-ui/default/{turn.session}/stop")
+        return {"session_key": turn.session}
 
 
 class AgenticApi(Responses):

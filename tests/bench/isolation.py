@@ -34,11 +34,11 @@ def start_again(arguments):
     }
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # A stream takes a descriptor.
-    command = [*_namespace(), sys.executable, "-m", "tests.bench", *arguments]
+    command = [*namespace(), sys.executable, "-m", "tests.bench", *arguments]
     os.execve(command[0], command, environ)
 
 
-def _namespace():
+def namespace():
     """What runs a command in a new network namespace, or nothing."""
     unshare, ip = shutil.which("unshare"), shutil.which("ip", path=f"{os.defpath}:/usr/sbin:/sbin")
     if unshare and ip:

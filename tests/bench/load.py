@@ -16,6 +16,7 @@ from tests.bench.script import TOKEN_CHARACTERS, TOOL_RESULT, Turn
 from turnkeep import v1
 
 TURN_LIMIT_SECONDS = 300
+TURN_ERRORS = (TurnError, TimeoutError, aiohttp.ClientError, grpc.RpcError)
 FEWEST_ROUNDS = 3  # Of a burst, however slow the server is.
 SETTLING_SECONDS = 0.15  # For work that a server does after it has closed the stream.
 
@@ -89,7 +90,7 @@ class Load:
                 async for piece in texts:
                     text += piece
                     reply.deltas.append((time.monotonic(), len(text)))
-        except (TurnError, TimeoutError, aiohttp.ClientError, grpc.RpcError) as error:
+        except TURN_ERRORS as error:
             problem = repr(error)
         reply.seconds = time.monotonic() - reply.started
         failure = problem or f"a wrong reply, of {len(text)} characters"

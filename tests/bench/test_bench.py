@@ -9,6 +9,7 @@ import pytest
 
 from tests.bench import clients, report
 from tests.bench.load import Load, Reply
+from tests.bench.scenarios import soak
 from tests.bench.script import Turn
 from tests.support.outside import ROOT
 from tests.support.scripted import Say
@@ -19,7 +20,7 @@ from tests.support.scripted import Say
     ("scenarios", "targets"),
     [
         (["burst", "history"], ["relay", "turnkeep"]),
-        (["streams"], ["turnkeep-unbatched"]),
+        (["streams", "soak"], ["turnkeep-unbatched"]),
         (["waiting", "timers", "reports", "neighbours", "delivery", "subagents"], ["turnkeep"]),
         (["python-tool", "workers", "window", "sandbox", "cli-flood", "fairness"], ["turnkeep"]),
     ],
@@ -60,12 +61,26 @@ async def test_a_reply_that_is_off_by_one_character_counts_as_wrong(spoil):
     assert len(load.failures) == 1
 
 
+@pytest.mark.parametrize(
+    ("mib", "verdict"),
+    [
+        ([60, 70, 80, 80, 80, 80, 80, 80, 80, 80, 200, 80], "met"),
+        ([70, 71, 72, 73, 74, 75, 76, 77, 78, 79, 80, 81], "MISSED"),
+    ],
+)
+def test_the_soak_takes_a_leak_for_growth_but_not_warming_or_a_spike(mib, verdict, tmp_path):
+    row = {"scenario": "soak", "target": "turnkeep", "wrong": 0, "replies": 1, "problems": []}
+    results = tmp_path / "results.jsonl"
+    results.write_text(json.dumps(row | {"figures": soak.trends({"mib": mib})}))
+    assert report.markdown(results).endswith(f"| {verdict} |\n")
+
+
 def test_each_token_arrives_with_the_delta_that_completes_it():
     reply = Reply(Turn(), deltas=[(1.0, 5), (2.0, 17), (3.0, 20)])
     assert reply.token_arrivals == [1.0, 2.0, 2.0, 3.0]
 
 
-@pytest.mark.parametrize("kind", [clients.Connect, clients.Responses])
+@pytest.mark.parametrize("kind", [clients.Connect, clients.Responses, clients.AgUi])
 async def test_the_clients_of_the_http_port_read_a_whole_reply(kind, serve, model):
     server, turn = await serve(http_listen="127.0.0.1:0"), Turn()
     model.script(Say(turn.reply))

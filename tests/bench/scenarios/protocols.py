@@ -22,7 +22,7 @@ MOST = {
 }
 
 
-class _Grpc:
+class _Keyless:
     def __init__(self, client):
         self.send = lambda turn: client.send(turn, session_key="")
 
@@ -34,7 +34,7 @@ async def measure(stack, load, size):
         ways = {"connect": clients.Connect(address), "responses": clients.Responses(address)}
         for client in ways.values():
             cleanup.push_async_callback(client.close)
-        ways["grpc"] = _Grpc(server.client)
+        ways |= {"connect": _Keyless(ways["connect"]), "grpc": _Keyless(server.client)}
         for client in ways.values():
             await load.turn(client)
         await asyncio.sleep(0.5)

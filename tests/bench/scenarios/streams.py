@@ -12,7 +12,7 @@ import time
 
 from tests.bench.clients import Turnkeep
 from tests.bench.load import ms_since, percentile
-from tests.bench.processes import pin
+from tests.bench.processes import cpu_ms, pin
 from tests.bench.scenarios.paced import smoothness
 
 MOST = {"gap_p99_ms": 500}
@@ -33,6 +33,7 @@ async def measure(stack, load, size):
 
 async def _measure(stack, load, size, server):
     session = (await load.turn(server.client)).turn.session
+    driver_s, model_ms = time.process_time(), cpu_ms(stack.model_process.pid)
     async with load.metered(server) as cost:
         streams = asyncio.create_task(
             load.many(server.client, size.live_streams, 1, size.live_script)
@@ -46,6 +47,8 @@ async def _measure(stack, load, size, server):
     return {
         "most_at_once": max(sum(a <= first <= b for a, b in spans) for first, _ in spans),
         "cpu_ms": cost.server_ms,
+        "driver_cpu_ms": (time.process_time() - driver_s) * 1000 / size.live_streams,
+        "model_cpu_ms": (cpu_ms(stack.model_process.pid) - model_ms) / size.live_streams,
         **await smoothness(load, replies),
         **{name: value for figures in probed for name, value in figures.items()},
         "model_gap_p99_ms": await _model_gap_p99_ms(stack, replies),
