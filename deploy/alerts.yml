@@ -72,6 +72,13 @@ groups:
         annotations:
           summary: "Turns arrive faster than they start. Their wait_reason says why."
 
+      - alert: TurnkeepProcessesRestarting
+        expr: increase(turnkeep_process_restarts_total[15m]) > 3
+        labels:
+          severity: page
+        annotations:
+          summary: "Processes of {{ $labels.instance }} keep ending. Its log says why."
+
       - alert: TurnkeepRepeatedCrashes
         expr: |
           count_over_time(

@@ -3,9 +3,21 @@
 import errno
 import ipaddress
 import socket
+from dataclasses import dataclass
 
 from turnkeep_server.base.errors import SetupError, quoted
 from turnkeep_server.config.schema import Config
+
+
+@dataclass(frozen=True, slots=True)
+class Addresses:
+    grpc: str
+    http: str | None
+    health: str | None
+
+    @classmethod
+    def of(cls, config: Config) -> "Addresses":
+        return cls(config.server.listen, config.server.http_listen, config.server.health_listen)
 
 
 def check_addresses(config: Config) -> None:

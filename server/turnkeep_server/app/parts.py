@@ -104,11 +104,14 @@ class Parts:
         toolbox: Toolbox,
         receivers: Sequence[Receiver],
         telemetry: Telemetry | None,
+        *,
+        shares_ports: bool,
     ) -> None:
         self.store = store
         self._settings, self._toolbox, self._telemetry = settings, toolbox, telemetry
         # As they were at start-up, for what a reload cannot change.
         self._config, self._checker = settings.config, settings.checker
+        self._shares_ports = shares_ports
         self.agents = StoredAgents(
             store.agents,
             lambda: self._settings.checker.agents,
@@ -297,7 +300,9 @@ class Parts:
         observer = CallObserver(self._telemetry) if self._telemetry else None
         chat = ChatBoundary(self.sessions.queries, self.agents.of_file)
         self.invoker = Invoker(services, guard, chat, observer)
-        self.grpc = GrpcServer(self._methods, self.invoker, guard, self.health)
+        self.grpc = GrpcServer(
+            self._methods, self.invoker, guard, self.health, shares_ports=self._shares_ports
+        )
         self._ports: list[_Port] = [self.grpc]
 
     async def open_http(self, address: str) -> str:
@@ -309,7 +314,7 @@ class Parts:
             self._config, self._methods, self.invoker, self._guard, lambda: self.health.is_ready
         )
         self._ports.append(http := HttpServer(app))
-        return await http.start(address, self._config.server.tls)
+        return await http.start(address, self._config.server.tls, shares_port=self._shares_ports)
 
     async def close_ports(self, grace: float = 0) -> None:
         await asyncio.gather(*(port.stop(grace) for port in self._ports))

@@ -1,13 +1,13 @@
 """Starts a server, in order, and stops it in the reverse order."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 from turnkeep_server.api.access.tokens import Tokens
 from turnkeep_server.api.checks.named_agents import check_at_start
 from turnkeep_server.api.grpc.server import tls_credentials
-from turnkeep_server.api.listening import check_addresses
+from turnkeep_server.api.listening import Addresses, check_addresses
 from turnkeep_server.app.parts import Parts
 from turnkeep_server.app.settings import Settings
 from turnkeep_server.backends.catalog import Backends
@@ -20,7 +20,7 @@ from turnkeep_server.runners.toolsets import Toolsets
 from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.store.opening import open_store
 from turnkeep_server.telemetry.settings import destinations
-from turnkeep_server.telemetry.signals import start_telemetry
+from turnkeep_server.telemetry.signals import Telemetry, start_telemetry
 from turnkeep_server.tools.toolbox import Toolbox
 
 
@@ -30,13 +30,27 @@ class Server:
     health_address: str | None
     http_address: str | None
     parts: Parts
+    telemetry: Telemetry | None
+
+
+@dataclass(frozen=True)
+class Supervision:
+    """What makes a server one of several processes behind the same addresses."""
+
+    number: int
+    addresses: Addresses  # The supervisor has checked them, and holds their ports.
+    until_told_to_listen: Callable[[], Awaitable[object]]
 
 
 @asynccontextmanager
-async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[Server]:
+async def serving(
+    config: Config, environ: Mapping[str, str], supervision: Supervision | None = None
+) -> AsyncIterator[Server]:
     """Raises `SetupError` if it cannot start. Leaving drains it; cancelling that stops it now."""
     settings = config.server
-    check_addresses(config)
+    if supervision is None:
+        check_addresses(config)
+    wanted = supervision.addresses if supervision else Addresses.of(config)
     credentials = tls_credentials(settings.tls)
     tokens = None if config.auth is None else Tokens(config.auth, environ)
     receivers = receivers_of(config, environ)
@@ -51,23 +65,36 @@ async def serving(config: Config, environ: Mapping[str, str]) -> AsyncIterator[S
         agents = checker.agents
         models = [agents.default_model, *(agent.config.model for agent in agents.named.values())]
         telemetry = start_telemetry(
-            send_to, store.replica, models, capture_content=config.telemetry.capture_content
+            send_to,
+            store.replica,
+            models,
+            capture_content=config.telemetry.capture_content,
+            process=supervision.number if supervision else None,
         )
         if telemetry is not None:
             stack.push_async_callback(telemetry.close)
-        parts = Parts(Settings.of(config, checker, tokens), store, toolbox, receivers, telemetry)
+        parts = Parts(
+            Settings.of(config, checker, tokens),
+            store,
+            toolbox,
+            receivers,
+            telemetry,
+            shares_ports=supervision is not None,
+        )
         stack.push_async_callback(parts.background.close)
         stack.push_async_callback(parts.delivery.webhooks.stop)
+        if supervision is not None:
+            await supervision.until_told_to_listen()
         health_address = None
-        if settings.health_listen is not None:
-            apart = parts.grpc.health_apart(settings.health_listen)
+        if wanted.health is not None:
+            apart = parts.grpc.health_apart(wanted.health)
             health_address = await stack.enter_async_context(apart)
         stack.push_async_callback(parts.close_ports)
         stack.push_async_callback(parts.shutdown.hand_back)
-        address = await parts.grpc.start(settings.listen, credentials)
-        http_address = settings.http_listen and await parts.open_http(settings.http_listen)
+        address = await parts.grpc.start(wanted.grpc, credentials)
+        http_address = wanted.http and await parts.open_http(wanted.http)
         parts.start()
-        yield Server(address, health_address, http_address, parts)
+        yield Server(address, health_address, http_address, parts, telemetry)
         await parts.shutdown.drain(
             config, lambda grace: parts.background.spawn(parts.close_ports(grace))
         )

@@ -130,6 +130,7 @@ MERGE_SECONDS = 0.045
 NOTICEABLE_SECONDS = 0.2
 
 DRAIN_SECONDS = 20.0
+PROCESSES = 64  # Under one supervisor.
 CLI_PARKING_SECONDS = 8.0  # After the drain, for agent CLIs to stop and their folders to be stored.
 CLI_IDLE_SECONDS = 120.0  # An agent CLI that has waited this long for an approval is stopped.
 DEFAULT_ITERATIONS = 100

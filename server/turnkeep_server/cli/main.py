@@ -97,6 +97,7 @@ def _describe_serve(parser: ArgumentParser) -> None:
     flag("--store", metavar="URL", help="default: sqlite:///turnkeep.db")
     flag("--config", metavar="FILE", type=Path, help="default: ./turnkeep.toml, if it exists")
     flag("--model", metavar="PROVIDER:NAME", help="the default model; unset, the embedded one")
+    flag("--processes", metavar="N", help="replicas behind one address, on PostgreSQL; default: 1")
     flag("--lease-seconds", metavar="N", help="how long a silent server keeps its turns")
     flag(
         "--allow-unauthenticated",
@@ -116,9 +117,14 @@ def _serve(flags: Namespace) -> None:
     if level not in LOG_LEVELS:
         raise SetupError(f"TURNKEEP_LOG_LEVEL: must be one of {', '.join(LOG_LEVELS)}")
     configure_logging(level)
-    from turnkeep_server.cli.serve import serve
+    if config.server.processes > 1:
+        from turnkeep_server.cli.processes.supervisor import supervise
 
-    serve(config, load)
+        supervise(config, load, level)
+    else:
+        from turnkeep_server.cli.serve import serve
+
+        serve(config, load)
 
 
 def _describe_run(parser: ArgumentParser) -> None:

@@ -1,6 +1,7 @@
 """Builds the configuration: a flag beats a `TURNKEEP_*` variable, which beats the file."""
 
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -24,6 +25,7 @@ OVERRIDES = {
     "http": ("server", "http_listen"),
     "store": ("store", "url"),
     "model": ("server", "model"),
+    "processes": ("server", "processes"),
     "lease_seconds": ("server", "lease_seconds"),
     "allow_unauthenticated": ("server", "allow_unauthenticated"),
 }
@@ -50,7 +52,24 @@ def load_config(
         if not environ.get(store_variable):
             raise SetupError(f"{path}: store.url_env: the variable {store_variable} is not set")
         config = replace(config, store=replace(config.store, url=environ[store_variable].strip()))
+    _check_processes(config)
     return config
+
+
+def _check_processes(config: Config) -> None:
+    if (count := config.server.processes) == 1:
+        return
+    if config.store.url.strip().startswith("sqlite:"):
+        raise SetupError(
+            f"{count} processes need PostgreSQL: a SQLite store is locked by one process, and "
+            "cannot tell others of its changes. Give --store a postgresql:// URL, or run one "
+            "process. `turnkeep copy-store` moves your sessions."
+        )
+    if sys.platform != "linux":
+        raise SetupError(
+            f"{count} processes need Linux, which spreads one port's connections over them. "
+            "Here, run replicas behind a load balancer."
+        )
 
 
 def _override(config: Config, section: str, key: str, value: object, source: str) -> Config:

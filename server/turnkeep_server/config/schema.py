@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from turnkeep_server.base import limits
 from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.sandbox import GrantsConfig, SandboxConfig
 from turnkeep_server.config.sections import Count, Dollars, Positive, Seconds, Section, SmallCount
@@ -24,6 +25,7 @@ class ServerConfig(Section, frozen=True):
     http_listen: str | None = None
     http_origins: tuple[str, ...] = ()  # Of other sites' pages that may call the HTTP port.
     tls: TlsConfig | None = None
+    processes: Annotated[int, msgspec.Meta(ge=1, le=limits.PROCESSES)] = 1
     model: str | None = None
     drain: Seconds | None = None
     lease_seconds: Annotated[float, msgspec.Meta(ge=1, le=3600)] = 10.0

@@ -8,8 +8,13 @@ from collections.abc import MutableMapping
 from typing import Any, TextIO
 
 
-def configure_logging(level: str = "info", stream: TextIO | None = None) -> None:
-    """Writes JSON lines, or readable ones to a terminal. Tracebacks never show local variables."""
+def configure_logging(
+    level: str = "info", stream: TextIO | None = None, *, process: int | None = None
+) -> None:
+    """Writes JSON lines, or readable ones to a terminal. Tracebacks never show local variables.
+
+    `process` is a server's number under a supervisor, which goes in each line.
+    """
     _import_structlog_without_rich()
     import structlog
 
@@ -20,6 +25,8 @@ def configure_logging(level: str = "info", stream: TextIO | None = None) -> None
         structlog.processors.TimeStamper(fmt="iso", key="time"),
         structlog.processors.format_exc_info,
     ]
+    if process is not None:
+        context.append(lambda _logger, _method, record: {**record, "process": process})
     handler = logging.StreamHandler(stream)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(

@@ -15,7 +15,7 @@ from opentelemetry.sdk.metrics.export import (
 from opentelemetry.sdk.resources import Resource
 
 from turnkeep import v1
-from turnkeep_server.base.errors import Refusal, SetupError
+from turnkeep_server.base.errors import Refusal
 from turnkeep_server.telemetry import conventions as names
 from turnkeep_server.telemetry.settings import Collector, Destinations
 
@@ -33,12 +33,22 @@ _TOKENS = tuple(4**power for power in range(12))
 
 
 class Metrics:
-    def __init__(self, to: Destinations, resource: Resource, models: Iterable[str]) -> None:
+    def __init__(
+        self, to: Destinations, resource: Resource, models: Iterable[str], *, opens_port: bool
+    ) -> None:
         """`models` are those that the operator has named. They always get a label of their own."""
         self._labelled = set(models)
         self._most_labelled = len(self._labelled) + LEARNED_MODELS
-        self._scrape = _Scrape(*to.scrape) if to.scrape else None
-        readers = [self._scrape.reader] if self._scrape else []
+        readers: list[MetricReader] = []
+        self.registry = self._port = None
+        if to.scrape:
+            from opentelemetry.exporter.prometheus import PrometheusMetricReader
+
+            from turnkeep_server.telemetry.scraping import ScrapePort, process_registry
+
+            self.registry = registry = process_registry()
+            readers.append(PrometheusMetricReader(scope_info_enabled=False, registry=registry))
+            self._port = ScrapePort(*to.scrape, registry) if opens_port else None
         if to.metrics:
             readers.append(PeriodicExportingMetricReader(_exporter(to.metrics)))
         self._provider = MeterProvider(
@@ -187,33 +197,12 @@ class Metrics:
 
     def close(self) -> None:
         """Blocks while it sends the last values."""
-        if self._scrape:
-            self._scrape.close()
+        if self._port:
+            self._port.close()
         try:
             self._provider.shutdown()
         except Exception as error:
             log.warning("could not send the last metrics", why=type(error).__name__)
-
-
-class _Scrape:
-    def __init__(self, host: str, port: int) -> None:
-        from opentelemetry.exporter.prometheus import PrometheusMetricReader
-        from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
-
-        registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self.reader: MetricReader = PrometheusMetricReader(
-            scope_info_enabled=False, registry=registry
-        )
-        try:
-            self._server, _ = start_http_server(port, host, registry)
-        except (OSError, UnicodeError) as error:
-            raise SetupError(f"Cannot serve metrics on {host}:{port}: {error}") from None
-        log.info("serving metrics", address=f"{host}:{self._server.server_port}")
-
-    def close(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
 
 
 def _exporter(collector: Collector) -> MetricExporter:

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 log = structlog.get_logger()
 
 FLUSH_SECONDS = 1.5
+_INSTANCE = "service.instance.id"
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +44,14 @@ class Telemetry:
 
 
 def start_telemetry(
-    to: Destinations, replica: str, models: Iterable[str], *, capture_content: bool
+    to: Destinations,
+    replica: str,
+    models: Iterable[str],
+    *,
+    capture_content: bool,
+    process: int | None = None,
 ) -> Telemetry | None:
+    """`process` is this server's number under a supervisor, which then has the port to scrape."""
     for why in to.ignored:
         log.warning("a telemetry setting is ignored", why=why)
     if to == Destinations():
@@ -53,7 +60,7 @@ def start_telemetry(
     logging.getLogger("opentelemetry.util.re").addFilter(_without_the_header)
     logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
     _drop_unknown_compression()
-    resource = _resource(replica)
+    resource = _resource(replica, process)
     tracer = metrics = None
     if to.traces:
         from turnkeep_server.telemetry.tracing import Tracer
@@ -64,7 +71,7 @@ def start_telemetry(
         from turnkeep_server.telemetry.metrics import Metrics
 
         with _unless_unusable("metrics"):
-            metrics = Metrics(to, resource, models)
+            metrics = Metrics(to, resource, models, opens_port=process is None)
     return Telemetry(tracer, metrics) if tracer or metrics else None
 
 
@@ -91,12 +98,16 @@ def _without_the_header(record: logging.LogRecord) -> bool:
     return True
 
 
-def _resource(replica: str) -> "Resource":
+def _resource(replica: str, process: int | None) -> "Resource":
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
     ours = {
         "service.name": "turnkeep",
         "service.version": version("turnkeep"),
-        "service.instance.id": replica,
+        _INSTANCE: replica,
     }
-    return Resource.create(ours).merge(OTELResourceDetector().detect())
+    given = OTELResourceDetector().detect()
+    if process is not None and (instance := given.attributes.get(_INSTANCE)):
+        # Under one id, the processes' counters would overwrite one another.
+        given = given.merge(Resource({_INSTANCE: f"{instance!s}-{process}"}))
+    return Resource.create(ours).merge(given)

@@ -14,6 +14,7 @@ from turnkeep_server.api.http import decoding
 from turnkeep_server.api.http import server as http_server
 from turnkeep_server.api.http.chats import history as chat_history
 from turnkeep_server.base import limits
+from turnkeep_server.cli.processes import child, metrics, supervisor
 from turnkeep_server.config import access, owners
 from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.sandbox import SandboxConfig
@@ -238,6 +239,14 @@ FIGURES = {
     "Silence before a `heartbeat`": [streams.HEARTBEAT_SECONDS],
     "Time between a client's pings": [GRPC["grpc.http2.min_ping_interval_without_data_ms"] / 1000],
     "The server's own pings": [GRPC["grpc.keepalive_time_ms"] / 1000],
+    "Processes behind one address": [limits.PROCESSES],
+    "The wait before a process is restarted": [
+        supervisor.FIRST_BACKOFF_SECONDS,
+        supervisor.LONGEST_BACKOFF_SECONDS,
+    ],
+    "A process's silence before it is killed": [child.SILENT_LEASES],
+    "A process's stop after a second signal": [child.STOP_SECONDS],
+    "A process's answer to a scrape": [metrics.ANSWER_SECONDS],
     "A lease": [ServerConfig().lease_seconds],
     "Draining at shutdown": [limits.DRAIN_SECONDS],
 }

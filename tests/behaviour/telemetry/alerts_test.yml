@@ -6,6 +6,8 @@ tests:
   - name: ordinary trouble, one crash and a backlog that drains raise nothing
     interval: 1m
     input_series:
+      - series: 'turnkeep_process_restarts_total{instance="a"}'
+        values: 0+0x50 1+0x9
       - series: 'up{job="turnkeep", instance="a"}'
         values: 1+0x60
       - series: 'turnkeep_turns_total{turnkeep_outcome="completed"}'
@@ -56,6 +58,8 @@ tests:
   - name: each fault raises its alert
     interval: 1m
     input_series:
+      - series: 'turnkeep_process_restarts_total{instance="a"}'
+        values: 0+1x60
       - series: 'up{job="turnkeep", instance="a"}'
         values: 0+0x60
       - series: 'turnkeep_turns_total{turnkeep_outcome="completed"}'
@@ -114,6 +118,7 @@ tests:
           - {labels: '{alertname="TurnkeepSlowFirstToken"}', value: 1}
           - {labels: '{alertname="TurnkeepQueueGrowing"}', value: 1}
           - {labels: '{alertname="TurnkeepRepeatedCrashes"}', value: 1}
+          - {labels: '{alertname="TurnkeepProcessesRestarting"}', value: 1}
           - {labels: '{alertname="TurnkeepSlowCommits"}', value: 1}
           - {labels: '{alertname="TurnkeepEventLoopLag"}', value: 1}
           - {labels: '{alertname="TurnkeepWebhookStuck"}', value: 1}

@@ -86,6 +86,7 @@ async def test_a_scrape_shows_turns_tokens_cost_and_errors(receiver, serve, mode
     assert total(now, "turnkeep_webhook_oldest_pending_seconds", turnkeep_webhook="down") > 0
 
     known = {name for sample in now for name in (sample.name, *sample.labels)}
+    known |= {"turnkeep_processes", "turnkeep_process_restarts_total"}  # See test_processes.py.
     for manual in ("deploy/alerts.yml", "docs/guides/observability.md"):
         named = re.findall(r"\b(?:turnkeep|gen_ai|rpc)_\w+", (ROOT / manual).read_text())
         assert named

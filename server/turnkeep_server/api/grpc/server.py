@@ -21,7 +21,6 @@ from turnkeep_server.config.schema import TlsConfig
 
 FAREWELL_SECONDS = 1.0  # For the last responses to reach their clients.
 _OPTIONS = (
-    ("grpc.so_reuseport", 0),  # Or a second server would share the port silently.
     ("grpc.max_receive_message_length", limits.REQUEST_BYTES),
     # Left to itself, gRPC takes in megabytes of each request before we have asked for any.
     ("grpc.http2.bdp_probe", 0),
@@ -41,14 +40,22 @@ _OPTIONS = (
     ("grpc.server.max_pending_requests_hard_limit", 30_000),
     ("grpc.server_max_unrequested_time_in_server", 300),  # Seconds; after that it cancels them.
 )
-_HEALTH_OPTIONS = (("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", 4096))
+_HEALTH_OPTIONS = (("grpc.max_receive_message_length", 4096),)
 
 
 class GrpcServer:
     def __init__(
-        self, methods: Sequence[Method], invoker: Invoker, guard: Guard, health: Health
+        self,
+        methods: Sequence[Method],
+        invoker: Invoker,
+        guard: Guard,
+        health: Health,
+        *,
+        shares_ports: bool,
     ) -> None:
-        self._server = grpc.aio.server(options=_OPTIONS)
+        # It is on by default, and a second server would then share the port silently.
+        self._sharing = ("grpc.so_reuseport", int(shares_ports))
+        self._server = grpc.aio.server(options=(*_OPTIONS, self._sharing))
         self._health = health
         bind(self._server, methods, invoker)
         add_health(self._server, health.servicer)
@@ -65,7 +72,7 @@ class GrpcServer:
     @asynccontextmanager
     async def health_apart(self, address: str) -> AsyncIterator[str]:
         """Health alone, in plaintext. It answers through a drain, when the main port is shut."""
-        server = grpc.aio.server(options=_HEALTH_OPTIONS)
+        server = grpc.aio.server(options=(*_HEALTH_OPTIONS, self._sharing))
         health_pb2_grpc.add_HealthServicer_to_server(self._health.servicer, server)
         address = _listen(server, address, None)
         await server.start()

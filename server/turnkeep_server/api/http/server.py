@@ -36,7 +36,7 @@ class HttpServer:
         self._state = ServerState()
         self._listener: asyncio.Server | None = None
 
-    async def start(self, address: str, tls: TlsConfig | None) -> str:
+    async def start(self, address: str, tls: TlsConfig | None, *, shares_port: bool) -> str:
         """Returns the address with the port that it got."""
         context = None
         if tls is not None:
@@ -54,6 +54,7 @@ class HttpServer:
                 ssl=context,
                 ssl_handshake_timeout=HANDSHAKE_SECONDS if context else None,
                 backlog=4096,
+                reuse_port=shares_port,
             )
         except OSError as error:
             raise SetupError(f"Cannot listen on {address}: {error.strerror}") from None

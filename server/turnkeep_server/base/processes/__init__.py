@@ -1,5 +1,5 @@
 """The server's child processes, all of which `launcher` starts.
 
 Other people's programs (agent CLIs, MCP commands, git) run under a guardian, through `guarded`.
-Our own modules run bare: the embedded model, and the pool in `checkers`.
+Our own modules run bare: the embedded model, the pool in `checkers`, and a supervisor's servers.
 """

@@ -95,6 +95,12 @@ def start_module(
     )
 
 
+def start_server(module: str, socket: int) -> Child:
+    """Starts one of a supervisor's servers, which writes to the supervisor's own streams."""
+    command = [sys.executable, "-P", "-m", module, str(socket)]
+    return _start(command, stdin=subprocess.DEVNULL, pass_fds=[socket])
+
+
 def _start(command: Sequence[str], **options: Any) -> Child:
     # A session of its own keeps Ctrl-C from the child, which a draining server may still need.
     return subprocess.Popen(command, start_new_session=True, **options)

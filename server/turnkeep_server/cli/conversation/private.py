@@ -34,7 +34,7 @@ async def private_server(flags: Namespace, edits: Edits) -> AsyncIterator[str]:
 def _config(flags: Namespace, folder: str) -> Config:
     # Never the configured store, which a running `turnkeep serve` may hold.
     store = flags.store or f"sqlite:///{folder}/turnkeep.db"
-    config = load_config(os.environ, flags.config, listen="127.0.0.1:0", store=store)
+    config = load_config(os.environ, flags.config, listen="127.0.0.1:0", store=store, processes=1)
     server = config.server
     if not flags.store:  # Clones last as long as their sessions.
         server = replace(server, data_dir=f"{folder}/data")
