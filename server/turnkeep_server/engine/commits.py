@@ -95,9 +95,8 @@ class Committer:
 
     def _commit_for(self, change: Change, before: Head, receipt: Receipt | None) -> Commit:
         head, wake_time = heads.after(change, before, self._store.replica, self._home)
-        tree = change.tree
-        queued = workers.queued_calls(change.root, change.session)
-        was_queued = [] if change.is_first else workers.queued_calls(tree.root, tree.session)
+        queued = workers.queued_calls(change)
+        was_queued = [] if change.is_first else workers.queued_calls(change.tree)
         return Commit(
             head,
             [_append_for(change, edit) for edit in change.edits.values() if edit.records],

@@ -144,7 +144,7 @@ class Engine:
         self, live: LiveTree, command: Command[T], circumstances: Circumstances, is_latest: bool
     ) -> T:
         # A decision that stores a partial reply freezes its draft, which flows again afterwards.
-        flowing = [draft for draft in live.drafts.values() if not draft.frozen]
+        stay_frozen = len(live.frozen)
         change = Change(live.tree, circumstances)
         try:
             outcome = _decide(live, change, command)
@@ -154,13 +154,12 @@ class Engine:
             return outcome
         except Refusal as refusal:
             if refusal.reason == v1.ERROR_REASON_STORE_UNAVAILABLE and self._store.cluster:
-                flowing = []  # The commit may yet land, with the partial reply in it.
+                stay_frozen = len(live.frozen)  # The commit may yet land, with the reply in it.
             if is_latest or refusal.reason in STORE_TROUBLE:
                 raise
             raise _Unconfirmed from None
         finally:
-            for draft in flowing:
-                draft.frozen = False
+            live.thaw(stay_frozen)
 
     async def refresh(self, live: LiveTree, owner: str | None = None) -> None:
         """Reads what other servers have written, and acts on it. Hold the tree's lock."""

@@ -60,7 +60,7 @@ class Job(Reading):
         """
         await self.wait_for_lease()
         # A task is not cancelled by its own commit, which may have found the turn gone.
-        if asyncio.current_task() not in self.lease.tasks.values():
+        if asyncio.current_task() not in self.lease.tasks:
             raise asyncio.CancelledError
 
     async def wait_for_lease(self) -> None:

@@ -89,7 +89,7 @@ class Leases:
         lease, live.lease = live.lease, None
         if lease is None:
             return
-        for task in lease.tasks.values():
+        for task in lease.tasks:
             if task is not asyncio.current_task():
                 task.cancel()
         if lease.timer is not None:

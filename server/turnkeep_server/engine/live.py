@@ -3,9 +3,11 @@
 import asyncio
 from collections import deque
 from dataclasses import dataclass, field
+from functools import partial
 
 from turnkeep import v1
 from turnkeep_server.base.errors import session_not_found
+from turnkeep_server.core.log.branches import lineage
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.tree import Folded, Tree
 from turnkeep_server.core.rules.change import Change, Heartbeats
@@ -28,7 +30,8 @@ class Lease:
     # Until this is false, work that the log shows in flight is another generation's.
     recovering: bool = False
     broken: bool = False  # A decision with no caller failed, so the next one fails the turn.
-    tasks: dict[Work, asyncio.Task[None]] = field(default_factory=dict)
+    work: dict[str, dict[Work, asyncio.Task[None]]] = field(default_factory=dict)  # By session.
+    tasks: set[asyncio.Task[None]] = field(default_factory=set)  # Those same tasks.
     timer: asyncio.TimerHandle | None = None  # For the next deadline.
 
 
@@ -43,7 +46,13 @@ class LiveTree:
         self.heartbeats = Heartbeats()
         self.pins = 0  # How many calls and tasks are using it.
         self.delta_readers = 0
-        self._waiters: dict[asyncio.Future[None], None] = {}
+        self._waiters: dict[str, list[asyncio.Future[None]]] = {}  # By session.
+        # For each session, a count that rises with any news of it, or of a session below it.
+        self.news: dict[str, int] = {}
+        # Two ordered sets of sessions: those with events that `show_events` has yet to see, and
+        # those with events that the lease's tasks may not match.
+        self._unshown: dict[str, None] = {}
+        self.unmatched: dict[str, None] = {}
         self.head = Head(root_id, owner="")
         self.tree = Tree(root_id)
         self.size = 0  # Of its log, in bytes.
@@ -51,13 +60,15 @@ class LiveTree:
         self.blob_sizes: dict[str, int] = {}
         self._open_turns: dict[str, int] = {}  # The bytes of their messages' records.
         self.drafts: dict[str, LiveDraft] = {}
+        self.frozen: list[str] = []  # The sessions whose drafts are, oldest first.
         self.recent: dict[str, deque[v1.Event]] = {}  # So readers that keep up need no query.
 
     def replace_with(self, other: "LiveTree") -> None:
         """Takes the other's fold. Readers of the old `tree` see that it was replaced."""
         self.head, self.tree, self.size = other.head, other.tree, other.size
-        self.drafts, self.recent = {}, other.recent
-        self._open_turns = other._open_turns
+        self.drafts, self.frozen, self.recent = {}, [], other.recent
+        self._open_turns, self._unshown = other._open_turns, other._unshown
+        self.unmatched = {}
 
     def folded(self, session_id: str) -> Folded:
         if self.gone or session_id not in self.tree.sessions:
@@ -71,12 +82,14 @@ class LiveTree:
         for edit in change.edits.values():
             for record, data in zip(edit.records, edit.encoded, strict=True):
                 self.note(record.event, len(data))
-        self.align_drafts()
-        self.wake()
+        self.show_events()
+        if change.root.stopped:  # That ends the streams of its subagents too.
+            self.wake()
 
     def note(self, event: v1.Event, size: int) -> None:
         """Counts a stored event toward the tree's size, and keeps it for readers that keep up."""
         self.size += size
+        self._unshown[event.session_id] = None
         if size > _NOTABLE_RECORD_BYTES and event.HasField("user_message"):
             self._open_turns[event.turn_id] = self._open_turns.get(event.turn_id, 0) + size
         elif self._open_turns and event.HasField("turn_finished"):
@@ -87,41 +100,66 @@ class LiveTree:
 
     def footprint(self) -> int:
         """Roughly the bytes that it holds. A text is held twice: as it is, and encoded."""
-        sessions = self.tree.sessions.values()
-        texts = sum(self._open_turns.values()) + sum(each.history.characters for each in sessions)
-        return 2 * texts + _BYTES_PER_EVENT * sum(each.state.sequence for each in sessions)
+        texts = sum(self._open_turns.values()) + self.tree.characters
+        return 2 * texts + _BYTES_PER_EVENT * self.tree.events
 
-    def align_drafts(self) -> None:
-        """Keeps one draft for each reply that the log says is being written."""
-        drafts = {}
-        for session_id, folded in self.tree.sessions.items():
-            turn = folded.state.active
-            if turn is not None and turn.message_id:
-                draft = self.drafts.get(session_id)
-                if draft is None or draft.message_id != turn.message_id:
-                    draft = LiveDraft(turn.message_id, turn.id, self.wake)
-                draft.frozen = False  # The log has moved on without storing it.
-                drafts[session_id] = draft
-        self.drafts = drafts
+    def show_events(self) -> None:
+        """Brings drafts and readers up to the events that were noted, once those are all folded."""
+        self.thaw()  # The log has moved on without storing them.
+        for session_id in self._unshown:
+            self._align_draft(session_id)
+            self.tell_readers(session_id)
+        self.unmatched |= self._unshown
+        self._unshown.clear()
 
-    def freeze_draft(self, message_id: str) -> tuple[str, str] | None:
+    def _align_draft(self, session_id: str) -> None:
+        """Keeps a draft for just as long as the log says that its reply is being written."""
+        turn, draft = self.tree.session(session_id).active, self.drafts.get(session_id)
+        if turn is None or not turn.message_id:
+            self.drafts.pop(session_id, None)
+        elif draft is None or draft.message_id != turn.message_id:
+            wake_readers = partial(self._tell, lineage(session_id, self.tree))
+            self.drafts[session_id] = LiveDraft(turn.message_id, turn.id, wake_readers)
+
+    def freeze_draft(self, session_id: str, message_id: str) -> tuple[str, str] | None:
         """The text and reasoning of a reply that this server is receiving, for a commit."""
         if self.lease is None or self.lease.recovering:
             return None
-        drafts = (each for each in self.drafts.values() if each.message_id == message_id)
-        return next((draft.freeze() for draft in drafts), None)
+        draft = self.drafts.get(session_id)
+        if draft is None or draft.message_id != message_id:
+            return None
+        if not draft.frozen:
+            self.frozen.append(session_id)
+        return draft.freeze()
+
+    def thaw(self, keep: int = 0) -> None:
+        """Lets the frozen drafts flow again, but for the oldest `keep`."""
+        while len(self.frozen) > keep:
+            session_id = self.frozen.pop()
+            self.drafts[session_id].frozen = False
+            self.tell_readers(session_id)
+
+    def tell_readers(self, session_id: str) -> None:
+        """Wakes those who wait on that session, or on one above it."""
+        self._tell(lineage(session_id, self.tree))
+
+    def _tell(self, session_ids: list[str]) -> None:
+        for session_id in session_ids:
+            self.news[session_id] = self.news.get(session_id, 0) + 1
+            for waiter in self._waiters.pop(session_id, ()):
+                if not waiter.done():
+                    waiter.set_result(None)
 
     def wake(self) -> None:
-        waiters, self._waiters = self._waiters, {}
-        for waiter in waiters:
-            if not waiter.done():
-                waiter.set_result(None)
+        """Wakes all who wait on the tree."""
+        if self._waiters:
+            self._tell(list(self._waiters))
 
-    async def changed(self) -> None:
-        """Returns after anything may have changed. Look first, with no await in between."""
+    def changed(self, session_id: str = "") -> asyncio.Future[None]:
+        """Done once anything may have changed, in the tree or from that session down.
+
+        Look first, with no await in between. A cancelled wait is dropped at the next `wake`.
+        """
         waiter = asyncio.get_running_loop().create_future()
-        self._waiters[waiter] = None
-        try:
-            await waiter
-        finally:
-            self._waiters.pop(waiter, None)
+        self._waiters.setdefault(session_id or self.root_id, []).append(waiter)
+        return waiter

@@ -64,7 +64,7 @@ class Loader:
         else:
             await self._load(live, head)
         self._trees.weigh(live)
-        live.align_drafts()
+        live.show_events()
         live.stale = False
         live.wake()
 

@@ -14,7 +14,7 @@ from turnkeep_server.config.schema import Config
 from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.core.rules.work import Consult, ToolRun, in_flight
 from turnkeep_server.engine.leases import Leases
-from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.live import Lease, LiveTree
 from turnkeep_server.engine.readiness import Readiness
 from turnkeep_server.engine.trees import Trees
 from turnkeep_server.store.store import Store
@@ -90,7 +90,7 @@ class Shutdown:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(limits.CLI_PARKING_SECONDS):
                 for live in list(self._leases.held.values()):
-                    while live.lease and any(isinstance(w, Consult) for w in live.lease.tasks):
+                    while live.lease and _is_consulting(live.lease):
                         await live.changed()
 
     async def _finish_tools(self, longest: float) -> None:
@@ -111,3 +111,7 @@ class Shutdown:
             if isinstance(item, ToolRun)
         ]
         return [tool for tool in running if not self._agents.is_idempotent(tool.name)]
+
+
+def _is_consulting(lease: Lease) -> bool:
+    return any(isinstance(item, Consult) for items in lease.work.values() for item in items)

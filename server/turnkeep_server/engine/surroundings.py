@@ -40,12 +40,12 @@ class Surroundings:
             owner_has_room=owner_has_room,
             may_revoke=may_revoke,
         )
-        is_busy = bool(lease or (live.head.version and work.in_flight(tree.root, tree.session)))
-        in_background = bool(
-            live.head.version
-            and tree.root.background
-            and not work.is_turn_at_work(tree.root, tree.session)
-        )
+        in_turn = in_background = False
+        if live.head.version:
+            in_turn = work.is_turn_at_work(tree)
+            if tree.root.background and not in_turn:
+                in_background = bool(lease) or work.is_at_work_in_background(tree.root)
+        is_busy = bool(lease) or in_turn or in_background
         return Circumstances(
             now=self._store.now(),
             agents=(agents or self._agents.of_file()).asking,
@@ -63,6 +63,6 @@ class Surroundings:
         since = min(self._readiness.reachable_since, now)
         live.heartbeats = known = replace(live.heartbeats, audible_since=since)
         interval = self._agents.of_file().heartbeat_interval
-        lapse = workers.next_lapse(tree.root, tree.session, known, interval)
-        if lapse is not None and lapse <= now:
+        lapse = workers.next_lapse(tree, known, interval)
+        if lapse <= now:
             live.heartbeats = Heartbeats(now, await self._store.heartbeats(live.root_id), since)

@@ -30,21 +30,32 @@ class Tasks:
 
     def match(self, job: Job, circumstances: Circumstances) -> None:
         """Makes the tasks, and the timer for the next deadline, match what the log says."""
-        lease, tree = job.lease, job.live.tree
+        lease, live = job.lease, job.live
+        for session_id in live.tree.sessions if lease.recovering else live.unmatched:
+            self._match_session(job, session_id)
+        live.unmatched.clear()
         lease.recovering = lease.broken = False
-        wanted = work.in_flight(tree.root, tree.session)
-        for finished in lease.tasks.keys() - wanted:
-            task = lease.tasks.pop(finished)
-            if task is not asyncio.current_task():
-                task.cancel()
-        for item in wanted:
-            if item not in lease.tasks:
-                lease.tasks[item] = self._background.spawn(self._run(job, item))
         if lease.timer is not None:
             lease.timer.cancel()
-        if (deadline := work.next_deadline(tree.root, tree.session, circumstances)) is not None:
+        if (deadline := work.next_deadline(live.tree, circumstances)) is not None:
             delay = max((deadline - job.store.now()) / limits.SECOND, 0.001)
             lease.timer = asyncio.get_running_loop().call_later(delay, self.advance_soon, job)
+
+    def _match_session(self, job: Job, session_id: str) -> None:
+        lease = job.lease
+        running, wanted = lease.work.pop(session_id, {}), {}
+        for item in work.of_session(job.live.tree.session(session_id)):
+            if item in running:
+                wanted[item] = running.pop(item)
+            else:
+                wanted[item] = self._background.spawn(self._run(job, item))
+        if wanted:
+            lease.work[session_id] = wanted
+            lease.tasks.update(wanted.values())
+        for task in running.values():
+            lease.tasks.remove(task)
+            if task is not asyncio.current_task():
+                task.cancel()
 
     def advance_soon(self, job: Job) -> None:
         """Lets a deadline, a recovery or another server's command take its course."""

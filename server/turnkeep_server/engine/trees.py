@@ -93,12 +93,14 @@ class Trees:
         self.is_closed = True
         self.wake_all()
 
-    async def until(self, live: LiveTree, holds: Callable[[], object]) -> None:
+    async def until(
+        self, live: LiveTree, holds: Callable[[], object], session_id: str = ""
+    ) -> None:
         tree = live.tree
         while not holds():
-            await self.next_change(live, tree)
+            await self.next_change(live, tree, session_id)
 
-    def next_change(self, live: LiveTree, tree: Tree) -> Awaitable[None]:
+    def next_change(self, live: LiveTree, tree: Tree, session_id: str = "") -> Awaitable[None]:
         """Refuses if no change can come to `tree`, the fold that the caller has been reading."""
         if live.gone:
             raise session_not_found()
@@ -106,4 +108,4 @@ class Trees:
             raise store_unavailable("it lost this session's latest events in a failover")
         if self.is_closed:
             raise draining()
-        return live.changed()
+        return live.changed(session_id)

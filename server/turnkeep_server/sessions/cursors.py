@@ -92,6 +92,7 @@ class Cursor:
         self._message_id = ""
         self._offsets = Counter[int]()
         self._sequence = after
+        self._news: int | None = -1  # The tree's count for this session, when all had been sent.
         self._children: dict[str, Cursor] = {}  # By the call that each answers.
         turn = self._folded.state.active
         if turn is not None and turn.calls and turn_id in ("", turn.id):
@@ -111,6 +112,7 @@ class Cursor:
             elif next_delta := self._next_delta():
                 await send(next_delta)
             elif not (self._children and await self._send_children(send)):
+                self._news = self._live.news.get(self._session_id)
                 return was_any
             was_any = True
 
@@ -149,7 +151,11 @@ class Cursor:
             )
 
     async def _send_children(self, send: Send) -> bool:
-        return any([await self._send_child(call_id, send) for call_id in self._children])
+        news, was_any = self._live.news, False
+        for call_id, child in self._children.items():
+            if child._news != news.get(child._session_id):
+                was_any |= await self._send_child(call_id, send)
+        return was_any
 
     async def _send_child(self, call_id: str, send: Send) -> bool:
         async def wrap(event: v1.Event) -> None:

@@ -131,7 +131,7 @@ class Streams:
                 # A blocked turn has no event of its own, on which its reader could look for why.
                 is_news = blocked_at() > told_of
                 if not is_news and time.monotonic() - batch.last_sent < HEARTBEAT_SECONDS:
-                    await self._trees.next_change(live, tree)
+                    await self._trees.next_change(live, tree, session_id)
                 else:
                     told_of = blocked_at()
                     heartbeat = v1.Event(session_id=session_id, heartbeat=v1.Heartbeat())
@@ -164,7 +164,7 @@ class Streams:
             return active.last_sequence > after if active.id == turn_id else unless_blocked
 
         if not immediate:
-            await self._trees.until(live, is_ready)
+            await self._trees.until(live, is_ready, session_id)
         return await self._result(live, folded, turn_id)
 
     async def _result(self, live: LiveTree, folded: Folded, turn_id: str) -> v1.AgentResult:

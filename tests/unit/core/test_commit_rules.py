@@ -15,7 +15,7 @@ from turnkeep_server.core.rules.heads import Decider
 from turnkeep_server.stored.v1.record_pb2 import Origin, Record
 
 ROOT, NOW, GENERATION = "ses_1", 10**15, 8
-ABLE = Circumstances(NOW, Agents("some:model"), GENERATION, True, False, lambda _: None)
+ABLE = Circumstances(NOW, Agents("some:model"), GENERATION, True, False, lambda *_: None)
 FULL = replace(ABLE, can_run=False)
 HOLDING = replace(ABLE, holds_lease=True)
 DRAINING = replace(HOLDING, can_run=False)

@@ -77,7 +77,7 @@ class Session(RuleBasedStateMachine):
             generation=1,
             can_run=seat == "able",
             leased_elsewhere=self.calling() and seat == "elsewhere",
-            draft=lambda _: (self.draft, "") if holds else None,
+            draft=lambda *_: (self.draft, "") if holds else None,
             holds_lease=holds,
         )
         change = Change(self.tree, circumstances)
@@ -104,7 +104,7 @@ class Session(RuleBasedStateMachine):
             not session.open_turns
             or self.calling()
             or change.wants_to_run
-            or work.next_deadline(session, self.tree.session, change.circumstances)
+            or work.next_deadline(self.tree, change.circumstances)
             or session.state == v1.AGENT_STATE_PAUSED
         )
 
@@ -251,7 +251,7 @@ class Session(RuleBasedStateMachine):
     def let_time_pass(self, seat, seconds):
         self.now += seconds * limits.SECOND
         self.change(seat, lambda *_: None)
-        deadline = work.next_deadline(self.tree.root, self.tree.session, self.circumstances)
+        deadline = work.next_deadline(self.tree, self.circumstances)
         assert (deadline or float("inf")) > self.now
 
     @invariant()

@@ -17,8 +17,9 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log import views
+from turnkeep_server.core.log.branches import Branch
 from turnkeep_server.core.log.records import parse_record
-from turnkeep_server.core.log.replies import Reply, RequestedCall
+from turnkeep_server.core.log.replies import ProviderWait, Reply, RequestedCall
 from turnkeep_server.core.log.state import active_turns
 from turnkeep_server.core.log.tree import Tree
 from turnkeep_server.core.rules import admission, answers, control, progress, work, workers
@@ -28,7 +29,7 @@ from turnkeep_server.stored.v1.record_pb2 import Origin
 
 ROOT = "ses_1"
 AGENT = v1.AgentConfig(
-    tools=["agent:a", "run", "run_again", "gated"],
+    tools=["agent:a", "agent:frugal", "run", "run_again", "gated"],
     client_tools=[
         v1.ToolSpec(name="client"),
         v1.ToolSpec(name="job", queue="q"),
@@ -36,8 +37,14 @@ AGENT = v1.AgentConfig(
         v1.ToolSpec(name="job_sticky", queue="q", sticky=True),
     ],
 )
-AGENTS = Agents("some:model", {"a": NamedAgent(AGENT)}, "a", ["gated"], ["run_again"])
-NAMES = ["agent:a"] * 3 + [*AGENT.tools, *(tool.name for tool in AGENT.client_tools)]
+FRUGAL = v1.AgentConfig(
+    tools=AGENT.tools,
+    client_tools=AGENT.client_tools,
+    budget={"max_total_tokens": 12, "max_model_calls": 5, "max_duration": {"seconds": 40}},
+)
+NAMED = {"a": NamedAgent(AGENT), "frugal": NamedAgent(FRUGAL)}
+AGENTS = Agents("some:model", NAMED, "a", ["gated"], ["run_again"])
+NAMES = ["agent:a"] * 2 + [*AGENT.tools, *(tool.name for tool in AGENT.client_tools)]
 
 configs = st.builds(
     v1.AgentConfig,
@@ -103,6 +110,32 @@ def check_runs(events, root_gates):
                 assert not unsettled
 
 
+class WalksEverything(Change):
+    """Keeps no sums and finds no branch quiet, so it shows what skipping one must not alter."""
+
+    def branch(self, session_id):
+        session = self.session(session_id)
+        turns = [turn for _, turn in active_turns(session, self.session)]
+        return Branch(
+            quiet_until=0,
+            in_flight=len(work.in_flight(session, self.session)),
+            tokens=sum(turn.tokens.input + turn.tokens.output for turn in turns),
+            model_calls=sum(turn.iteration + turn.subagents_model_calls for turn in turns),
+            subagent_calls=sum(turn.subagent_calls for turn in turns),
+        )
+
+
+def all_that_follows(change):
+    branch = dataclasses.replace(change.branch(ROOT), quiet_until=0)
+    return (
+        {each: edit.encoded for each, edit in change.edits.items() if edit.encoded},
+        change.wants_to_run,
+        branch,
+        workers.queued_calls(change),
+        work.next_deadline(change, change.circumstances),
+    )
+
+
 class Trees(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
@@ -115,7 +148,7 @@ class Trees(RuleBasedStateMachine):
         return [each for each in found if isinstance(each, sort)]
 
     def on_offer(self):
-        queued = workers.queued_calls(self.tree.root, self.tree.session) if self.logs else []
+        queued = workers.queued_calls(self.tree) if self.logs else []
         return [each for each in queued if not each.taken]
 
     def change(self, seat, decide):
@@ -128,7 +161,7 @@ class Trees(RuleBasedStateMachine):
             generation=1,
             can_run=seat == "able",
             leased_elsewhere=busy and seat == "elsewhere",
-            draft=lambda _: ("so far", "") if holds else None,
+            draft=lambda *_: ("so far", "") if holds else None,
             holds_lease=holds,
             heartbeats=Heartbeats(read_time=self.now),
         )
@@ -138,6 +171,10 @@ class Trees(RuleBasedStateMachine):
         except Refusal:
             return None
         progress.advance(change, change.root)
+        plain = WalksEverything(self.tree, circumstances)
+        decide(plain, plain.root)
+        progress.advance(plain, plain.root)
+        assert all_that_follows(change) == all_that_follows(plain)
         change.adopt()
         for session_id, edit in change.edits.items():
             for data in edit.encoded:
@@ -148,7 +185,7 @@ class Trees(RuleBasedStateMachine):
                     self.shown.insert(0, getattr(event, kind(event)).call.id)
 
         root = self.tree.root
-        deadline = work.next_deadline(root, self.tree.session, circumstances)
+        deadline = work.next_deadline(self.tree, circumstances)
         goes_on = self.in_flight() or change.wants_to_run or deadline
         assert goes_on or not root.open_turns or root.state == v1.AGENT_STATE_PAUSED
         # An alarm that is due and changes nothing would ring for ever.
@@ -199,6 +236,15 @@ class Trees(RuleBasedStateMachine):
             usage = v1.Usage(input_tokens=3)
             report, what = work.model_replied, Reply("some:model", "ok", "", calls, usage=usage)
         self.change(seat, lambda it, _: report(it, it.session(session_id), message_id, what))
+
+    @precondition(lambda self: self.in_flight(work.ModelCall))
+    @rule(seat=holders, pick=picks)
+    def meet_an_outage(self, seat, pick):
+        items = self.in_flight(work.ModelCall)
+        session_id = items[pick % len(items)].session_id
+        error = v1.AgentError(reason=v1.ERROR_REASON_PROVIDER_RATE_LIMITED)
+        about = (self.tree.session(session_id).active.message_id, error, ProviderWait(20), False)
+        self.change(seat, lambda it, _: work.model_must_wait(it, it.session(session_id), *about))
 
     @precondition(lambda self: self.in_flight(work.ToolRun))
     @rule(seat=holders, pick=picks)
@@ -275,6 +321,15 @@ class Trees(RuleBasedStateMachine):
         if root.active and not root.active.ending:
             assert {each.pause_requested for each in summaries} == {shown.pause_requested}
 
+    @invariant()
+    def what_the_tree_keeps_is_what_its_sessions_add_up_to(self):
+        sessions = self.tree.sessions
+        assert all(self.tree.branch(each) == self.replayed.branch(each) for each in sessions)
+        assert self.tree.events == sum(each.state.sequence for each in sessions.values())
+        assert self.tree.characters == sum(each.history.characters for each in sessions.values())
+        by_session = [item for each in sessions.values() for item in work.of_session(each.state)]
+        assert Counter(by_session) == Counter(self.in_flight())
+
     def teardown(self):
         """Given answers, time, and someone to resume, every turn ends, though workers are lost."""
         if not self.logs:
@@ -321,6 +376,7 @@ def test_busy_trees_keep_the_contract(random):
             (not trees.tree.root.open_turns, trees.send, seat, v1.ON_BUSY_QUEUE),
             *[(trees.in_flight(work.ModelCall), trees.reply, holder, pick, wish)] * 3,
             (trees.in_flight(work.ToolRun), trees.return_from_a_tool, holder, pick),
+            (trees.in_flight(work.ModelCall), trees.meet_an_outage, holder, pick),
             (trees.in_flight(), trees.recover, holder, 0),
             *[(trees.on_offer(), trees.take, seat, pick, random.choice(["one", "two"]))] * 3,
             (trees.tokens, trees.respond, seat, pick),
@@ -331,6 +387,7 @@ def test_busy_trees_keep_the_contract(random):
         _, move, *arguments = random.choice([each for each in moves if each[0]])
         move(*arguments)
         trees.the_root_answers_for_its_subagents()
+        trees.what_the_tree_keeps_is_what_its_sessions_add_up_to()
     trees.teardown()
 
 

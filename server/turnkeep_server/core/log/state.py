@@ -69,6 +69,7 @@ class Phase(Enum):
 
 # A call in one of these may have had its effect.
 UNDER_WAY = (Phase.WITH_CALLER, Phase.WITH_WORKER, Phase.RUNNING, Phase.DELEGATED)
+_UNSENT = (Phase.ASKED, Phase.ALLOWED)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +83,11 @@ class OpenCall:
     starts: int = 0
     worker_id: str = ""
     ask_time: int = 0
+
+    @property
+    def is_unsent(self) -> bool:
+        """Whether it is the server's move: to ask for its approval, or to hand it out."""
+        return self.phase in _UNSENT
 
 
 class Copyable:
@@ -239,19 +245,23 @@ class SessionState(Copyable):
 Sessions: TypeAlias = Callable[[str], SessionState]
 
 
-def subagents_of(turn: Turn, sessions: Sessions) -> list[SessionState]:
-    """The sessions that the turn's open calls wait on."""
-    ids = dict.fromkeys(call.child_session_id for call in turn.calls_in(Phase.DELEGATED))
-    return [sessions(child_id) for child_id in ids]
+def subagent_ids(turn: Turn) -> Collection[str]:
+    """Of the sessions that the turn's open calls wait on."""
+    if not turn.calls:
+        return ()
+    return {call.child_session_id: None for call in turn.calls_in(Phase.DELEGATED)}
+
+
+def subagents_of(turn: Turn, sessions: Sessions) -> Iterator[SessionState]:
+    return map(sessions, subagent_ids(turn))
 
 
 def active_turns(session: SessionState, sessions: Sessions) -> Iterator[tuple[SessionState, Turn]]:
     """The session's active turn, and all that it waits on."""
     if (turn := session.active) is not None:
         yield session, turn
-        if turn.calls:
-            for child in subagents_of(turn, sessions):
-                yield from active_turns(child, sessions)
+        for child in subagents_of(turn, sessions):
+            yield from active_turns(child, sessions)
 
 
 def working_turns(root: SessionState, sessions: Sessions) -> Iterator[tuple[SessionState, Turn]]:

@@ -1,8 +1,10 @@
 """A root session and its subagents' sessions, as folded from their logs."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from turnkeep_server.core.log import fold
+from turnkeep_server.core.log.branches import Branch, branch_of
 from turnkeep_server.core.log.history import History
 from turnkeep_server.core.log.ledger import Ledger
 from turnkeep_server.core.log.state import SessionState
@@ -17,16 +19,14 @@ class Folded:
     ledger: Ledger = field(default_factory=Ledger)
     history: History = field(default_factory=History)
 
-    def remember(self, record: Record) -> None:
-        kind = record.event.WhichOneof("kind") or ""
-        self.ledger.apply(kind, record)
-        self.history.apply(kind, record)
-
 
 class Tree:
     def __init__(self, root_id: str) -> None:
         self.root_id = root_id
         self.sessions: dict[str, Folded] = {}
+        self.events = 0
+        self.characters = 0  # That its histories hold.
+        self._branches: dict[str, Branch] = {}
 
     @property
     def root(self) -> SessionState:
@@ -34,6 +34,15 @@ class Tree:
 
     def session(self, session_id: str) -> SessionState:
         return self.sessions[session_id].state
+
+    def branch(self, session_id: str) -> Branch:
+        if session_id not in self._branches:
+            self._branches[session_id] = branch_of(self.session(session_id), self)
+        return self._branches[session_id]
+
+    def forget_branches(self, session_ids: Iterable[str]) -> None:
+        for session_id in session_ids:
+            self._branches.pop(session_id, None)
 
     def folded(self, session_id: str) -> Folded:
         if session_id not in self.sessions:
@@ -43,7 +52,17 @@ class Tree:
     def replay(self, record: Record) -> None:
         folded = self.folded(record.event.session_id)
         fold.apply(folded.state, record)
-        folded.remember(record)
+        self.remember(folded, [record])
+        self._branches.clear()
+
+    def remember(self, folded: Folded, records: list[Record]) -> None:
+        before = folded.history.characters
+        for record in records:
+            kind = record.event.WhichOneof("kind") or ""
+            folded.ledger.apply(kind, record)
+            folded.history.apply(kind, record)
+        self.events += len(records)
+        self.characters += folded.history.characters - before
 
 
 def root_of(session_id: str) -> str:

@@ -10,6 +10,7 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log import blob_parts, fold, lifecycle, views
+from turnkeep_server.core.log.branches import Branch, branch_of, lineage
 from turnkeep_server.core.log.ledger import Ledger
 from turnkeep_server.core.log.records import locate, set_time
 from turnkeep_server.core.log.state import OpenCall, SessionState, Turn
@@ -36,8 +37,9 @@ class Circumstances:
     generation: int  # The one that work started by this change runs under.
     can_run: bool  # This server has the lease or may take it, and may start more work.
     leased_elsewhere: bool
-    # The text and reasoning so far of a reply, or None if this server is not receiving it.
-    draft: Callable[[str], tuple[str, str] | None]
+    # The text and reasoning so far of a reply, by its session's id and its own. None if this
+    # server is not receiving it.
+    draft: Callable[[str, str], tuple[str, str] | None]
     holds_lease: bool = False
     cannot_run_because: str = "capacity"
     revokes_lease: bool = False  # It takes the tree from a holder that has stopped answering.
@@ -68,6 +70,9 @@ class Change:
         self.now = circumstances.now
         self.agents = circumstances.agents
         self.edits: dict[str, Edit] = {}
+        self.root_id = tree.root_id
+        self.root = self.session(tree.root_id)
+        self.moved: set[str] = set()  # The sessions in whose branches it has recorded something.
         self.wants_to_run = False  # Work could start, if only this server could run it.
         self.admits = False  # It brings a message that its sender can be told to hold back.
         self.progressed = False  # A model call, a tool call or a turn has finished.
@@ -81,16 +86,17 @@ class Change:
         """Whether this change makes the tree."""
         return not self.tree.sessions
 
-    @property
-    def root(self) -> SessionState:
-        return self.session(self.tree.root_id)
-
     def session(self, session_id: str) -> SessionState:
         if session_id not in self.edits:
             folded = self.tree.sessions.get(session_id)
             state = folded.state.copy() if folded else SessionState(session_id)
             self.edits[session_id] = Edit(state)
         return self.edits[session_id].state
+
+    def branch(self, session_id: str) -> Branch:
+        if session_id in self.moved:
+            return branch_of(self.session(session_id), self)
+        return self.tree.branch(session_id)
 
     def records(self) -> Iterator[Record]:
         return (record for edit in self.edits.values() for record in edit.records)
@@ -123,6 +129,8 @@ class Change:
         edit.records.append(record)
         locate(record.event, session.id, session.sequence + 1)
         fold.apply(session, record)
+        if session.id not in self.moved:
+            self.moved.update(lineage(session.id, self))
 
     def announce(
         self,
@@ -200,5 +208,5 @@ class Change:
             if edit.records:
                 folded = self.tree.folded(session_id)
                 folded.state = edit.state
-                for record in edit.records:
-                    folded.remember(record)
+                self.tree.remember(folded, edit.records)
+        self.tree.forget_branches(self.moved)

@@ -48,7 +48,7 @@ def start(change: Change, session: SessionState, _turn: Turn) -> None:
 
 
 def end_message(change: Change, session: SessionState, turn: Turn) -> None:
-    draft = change.circumstances.draft(turn.message_id)
+    draft = change.circumstances.draft(session.id, turn.message_id)
     if draft is not None and any(draft):
         endings.keep_draft(change, session, turn, draft, v1.STOP_REASON_END_TURN, partial=False)
 
@@ -85,7 +85,7 @@ def park(change: Change, session: SessionState, turn: Turn) -> None:
         conclude(change, session, turn, v1.AgentResult())
         return
     spend.settle_unreported(change, session, turn)
-    if any(change.circumstances.draft(turn.message_id) or ()):
+    if any(change.circumstances.draft(session.id, turn.message_id) or ()):
         reason = "the CLI was stopped, and will go on from its transcript"
         discarded = v1.DraftDiscarded(message_id=turn.message_id, reason=reason)
         change.emit(session, turn.id, v1.Event(draft_discarded=discarded))

@@ -11,15 +11,15 @@ from turnkeep_server.core.rules.change import Change
 
 
 def dispatch(change: Change, session: SessionState, turn: Turn) -> None:
+    if not any(each.is_unsent for each in turn.calls.values()):
+        return
     config, is_one_open = turn.agent, False  # Among the calls that go one at a time.
     for open_call in list(turn.calls.values()):
         call = open_call.call
         is_sequential = _is_sequential(change, config, call.name)
         if open_call.phase is Phase.ASKED and _needs_approval(config, call):
             calls.request_approval(change, session, turn, call, _action(change, config, call))
-        elif open_call.phase in (Phase.ASKED, Phase.ALLOWED) and not (
-            is_sequential and is_one_open
-        ):
+        elif open_call.is_unsent and not (is_sequential and is_one_open):
             _hand_out(change, session, turn, call)
         is_one_open |= is_sequential
 

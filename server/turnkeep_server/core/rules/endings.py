@@ -155,7 +155,7 @@ def _end_subagent(change: Change, call: v1.ToolCall) -> Settlement | None:
 def _keep_partial_reply(
     change: Change, session: SessionState, turn: Turn, stop_reason: v1.StopReason.ValueType
 ) -> None:
-    draft = change.circumstances.draft(turn.message_id)
+    draft = change.circumstances.draft(session.id, turn.message_id)
     if draft is None:
         # Readers may have seen deltas from a server that is gone, so they are told to drop them.
         reason = "the server that was receiving this reply did not answer"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from turnkeep import v1
+from turnkeep_server.core.log.branches import Branch
 from turnkeep_server.core.log.head import MOVABLE, Head
 from turnkeep_server.core.log.tool_names import BUILT_IN
 from turnkeep_server.core.rules import merging, work
@@ -63,8 +64,8 @@ def standing(
 
 def after(change: Change, before: Head, replica: str, home: str) -> tuple[Head, int | None]:
     """The head once the change is stored and, if nobody then holds the tree, its wake time."""
-    circumstances = change.circumstances
-    in_flight = work.in_flight(change.root, change.session)
+    circumstances, root, branch = change.circumstances, change.root, change.branch(change.root_id)
+    in_flight = branch.in_flight or (root.background and work.is_at_work_in_background(root))
     generation, holder = before.generation, before.holder
     if in_flight and (circumstances.holds_lease or circumstances.can_run):
         generation, holder = circumstances.generation, replica
@@ -72,7 +73,6 @@ def after(change: Change, before: Head, replica: str, home: str) -> tuple[Head, 
         generation, holder = generation + 1, ""
     elif not in_flight:
         holder = ""
-    root = change.root
     # One of normal priority lifts those that it waits behind. An idle tree wakes for a delayed one.
     turns = root.open_turns or (() if root.background else root.delayed)
     head = Head(
@@ -83,17 +83,17 @@ def after(change: Change, before: Head, replica: str, home: str) -> tuple[Head, 
         holder=holder,
         crashes=0 if change.progressed else before.crashes,
         format=max([before.format, least_format(change), *map(format_for, change.records())]),
-        home=_home(change, in_flight, before.home, home),
+        home=_home(change, branch, before.home, home),
         is_low_priority=bool(turns) and all(turn.is_low_priority for turn in turns),
     )
     if holder:
         return head, None
     if in_flight or change.wants_to_run:
         return head, change.now
-    return head, work.next_deadline(change.root, change.session, circumstances)
+    return head, work.next_deadline(change, circumstances)
 
 
-def _home(change: Change, in_flight: list[work.Work], before: str, here: str) -> str:
+def _home(change: Change, branch: Branch, before: str, here: str) -> str:
     """A tree's home is where its first consult begins, until its files are used elsewhere."""
     controls = [each.control for each in change.records() if each.HasField("control")]
     if any(each.snapshot.id or each.backend_session_id for each in controls):
@@ -101,9 +101,7 @@ def _home(change: Change, in_flight: list[work.Work], before: str, here: str) ->
         states |= {each: edit.state for each, edit in change.edits.items()}
         is_stuck = any(each.backend_session_id and not each.snapshot.id for each in states.values())
         return here if is_stuck or not here else here + MOVABLE
-    if not before and any(isinstance(item, work.Consult) for item in in_flight):
-        return here
-    return before
+    return here if branch.consults and not before else before
 
 
 def least_format(change: Change) -> int:

@@ -1,5 +1,6 @@
 """Parks a turn's call until a wake time, so that a long wait holds no task and no lease."""
 
+from turnkeep_server.core.log.branches import wake_time
 from turnkeep_server.core.log.state import SessionState, Turn
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.stored.v1.record_pb2 import Control, Wait
@@ -13,15 +14,9 @@ def park(change: Change, session: SessionState, turn: Turn, reason: str, wait: W
     change.progressed = True
 
 
-def wake_time(turn: Turn) -> int | None:
-    is_held = turn.pause_requested or turn.calls  # The calls are an agent CLI's approvals.
-    return turn.wait.until if turn.wait and turn.is_parked and not is_held else None
-
-
 def wake_if_due(change: Change, session: SessionState, turn: Turn) -> None:
     """The call is in flight again. It goes on showing why it waited until it is really made."""
-    due = wake_time(turn)
-    if turn.wait and due is not None and due <= change.now and change.may_start_work():
+    if turn.wait and wake_time(turn) <= change.now and change.may_start_work():
         awake = Wait()
         awake.CopyFrom(turn.wait)
         awake.until, awake.detail = 0, ""

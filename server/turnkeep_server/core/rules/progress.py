@@ -3,7 +3,7 @@
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.core.log.state import SessionState, Turn, subagents_of
+from turnkeep_server.core.log.state import SessionState, Turn, subagent_ids, subagents_of
 from turnkeep_server.core.rules import (
     background,
     budgets,
@@ -54,7 +54,7 @@ def _step(change: Change, session: SessionState, held: bool) -> bool:
         return True
     # Only the lease's holder can end a turn that has work in flight, so it is left to notice.
     if not change.circumstances.leased_elsewhere and (
-        error := budgets.exceeded(session, turn, change.session, change.now)
+        error := budgets.exceeded(session, turn, change, change.now)
     ):
         endings.end_early(change, session, turn, endings.failing(error))
         return True
@@ -67,7 +67,7 @@ def _step(change: Change, session: SessionState, held: bool) -> bool:
     if turn.in_iteration:
         _conclude_iteration(change, session, turn)
         return True
-    if error := budgets.no_more_model_calls(session, change.session):
+    if error := budgets.no_more_model_calls(session, change):
         endings.fail(change, session, turn, error)
         return True
     _start_iteration(change, session, turn)
@@ -144,10 +144,19 @@ def _tend_calls(change: Change, session: SessionState, turn: Turn) -> bool:
     if not turn.pause_requested:
         background.detach(change, session, turn)
         dispatch.dispatch(change, session, turn)
-    for child in subagents_of(turn, change.session):
-        advance(change, child, held=turn.pause_requested)
+    for child_id in subagent_ids(turn):
+        if _may_step(change, child_id, turn.pause_requested):
+            advance(change, change.session(child_id), held=turn.pause_requested)
     subagents.collect(change, session, turn)
     return len(turn.calls) < open_before
+
+
+def _may_step(change: Change, child_id: str, held: bool) -> bool:
+    """The last change left no step to take, so a branch has one only if something is new for it."""
+    if child_id in change.moved or change.branch(child_id).quiet_until <= change.now:
+        return True
+    turn = change.tree.session(child_id).active
+    return turn is not None and turn.pause_requested != held
 
 
 def _conclude_iteration(change: Change, session: SessionState, turn: Turn) -> None:

@@ -95,7 +95,8 @@ def _child(change: Change, parent: SessionState, name: str, config: v1.AgentConf
             raise _CannotDelegate(
                 f"subagents nest only {limits.SUBAGENT_DEPTH} deep; do it yourself"
             )
-        if len(change.tree.sessions.keys() | change.edits.keys()) > limits.SUBAGENTS_PER_ROOT:
+        new = [each for each in change.edits if each not in change.tree.sessions]
+        if len(change.tree.sessions) + len(new) > limits.SUBAGENTS_PER_ROOT:
             raise _CannotDelegate(
                 "there are too many conversations; use the name of an earlier one"
             )
@@ -116,7 +117,9 @@ def _child(change: Change, parent: SessionState, name: str, config: v1.AgentConf
 def collect(change: Change, parent: SessionState, turn: Turn) -> None:
     """Settles each call whose subagent's turn has just ended."""
     for call in turn.calls_in(Phase.DELEGATED):
-        if ended := change.ended.get(child_turn_id(call.id)):
+        if call.child_session_id in change.moved and (
+            ended := change.ended.get(child_turn_id(call.id))
+        ):
             outcome = ended[1]
             result = v1.ToolResult(
                 tool_call_id=call.id, name=call.name, outcome=v1.TOOL_OUTCOME_RETURNED

@@ -7,6 +7,13 @@ from dataclasses import dataclass
 
 from turnkeep import v1
 from turnkeep_server.base import limits
+from turnkeep_server.core.log.branches import (
+    NEVER,
+    TreeView,
+    restless_turns,
+    time_runs_out,
+    wake_time,
+)
 from turnkeep_server.core.log.records import micros
 from turnkeep_server.core.log.replies import ProviderWait, Reply
 from turnkeep_server.core.log.state import (
@@ -16,10 +23,10 @@ from turnkeep_server.core.log.state import (
     Turn,
     active_turns,
     due_time,
+    subagent_ids,
     working_turns,
 )
 from turnkeep_server.core.rules import (
-    budgets,
     calls,
     consults,
     endings,
@@ -56,45 +63,57 @@ Work = ModelCall | ToolRun | Consult
 
 
 def in_flight(root: SessionState, sessions: Sessions) -> list[Work]:
-    found: list[Work] = []
-    for session, turn in working_turns(root, sessions):
-        if turn.is_parked:
-            continue
-        if turn.message_id and turn.is_consult:
-            found.append(Consult(session.id, turn.id))
-        elif turn.message_id:
-            found.append(ModelCall(session.id, turn.id, turn.iteration))
-        found += [ToolRun(session.id, turn.id, call.id) for call in turn.calls_in(Phase.RUNNING)]
+    turns = working_turns(root, sessions)
+    return [item for session, turn in turns for item in _of_turn(session, turn)]
+
+
+def of_session(session: SessionState) -> list[Work]:
+    """What is in flight in this session alone."""
+    found = _of_turn(session, session.active) if session.active else []
+    for turn in session.background:
+        found += _of_turn(session, turn)
     return found
 
 
-def is_turn_at_work(root: SessionState, sessions: Sessions) -> bool:
+def _of_turn(session: SessionState, turn: Turn) -> list[Work]:
+    if turn.is_parked:
+        return []
+    if turn.message_id and turn.is_consult:
+        return [Consult(session.id, turn.id)]
+    if turn.message_id:
+        return [ModelCall(session.id, turn.id, turn.iteration)]
+    return [ToolRun(session.id, turn.id, call.id) for call in turn.calls_in(Phase.RUNNING)]
+
+
+def is_turn_at_work(tree: TreeView) -> bool:
     """Whether anything is in flight besides background calls."""
-    apart = sum(len(turn.calls_in(Phase.RUNNING)) for turn in root.background)
-    return len(in_flight(root, sessions)) > apart
+    return bool(tree.branch(tree.root_id).in_flight)
 
 
-def next_deadline(
-    root: SessionState, sessions: Sessions, circumstances: Circumstances
-) -> int | None:
+def is_at_work_in_background(root: SessionState) -> bool:
+    return any(turn.calls_in(Phase.RUNNING) for turn in root.background)
+
+
+def next_deadline(tree: TreeView, circumstances: Circumstances) -> int | None:
+    root, now = tree.root, circumstances.now
     if (root.active and root.active.ending) or not (root.active or root.background or root.delayed):
         return None
     times = [
         *map(due_time, root.delayed[:1]),
         *(each.deadline for turn in root.background for each in turn.calls.values()),
-        workers.next_lapse(
-            root, sessions, circumstances.heartbeats, circumstances.agents.heartbeat_interval
-        ),
+        workers.next_lapse(tree, circumstances.heartbeats, circumstances.agents.heartbeat_interval),
     ]
-    for session, turn in active_turns(root, sessions):
+    for session, turn in restless_turns(root, tree, now):
+        below = (tree.branch(child_id).quiet_until for child_id in subagent_ids(turn))
+        times += [time for time in below if time > now]
         if turn.ending is not None:
             continue
-        times.append(budgets.time_runs_out(session, turn))
-        due = parking.wake_time(turn)
-        if due is not None and due > circumstances.now:  # A due one waits for room instead.
-            times.append(due)
+        times.append(time_runs_out(session, turn))
+        if wake_time(turn) > now:  # A due one waits for room instead.
+            times.append(wake_time(turn))
         times += [each.deadline for each in turn.calls.values()]
-    return min((time for time in times if time is not None), default=None)
+    first = min(time for time in times if time is not None)
+    return None if first == NEVER else first
 
 
 def _calling_turn(session: SessionState, message_id: str) -> Turn | None:
@@ -234,7 +253,7 @@ def compacted(
 ) -> None:
     session = change.session(item.session_id)
     done = change.tree.sessions[session.id].history.last_compaction
-    if item in in_flight(session, change.session) and done != (compaction, result_characters):
+    if item in of_session(session) and done != (compaction, result_characters):
         event = v1.Event(compacted=compaction)
         change.emit(session, item.turn_id, event, result_characters=result_characters)
         assert session.active is not None
@@ -245,7 +264,7 @@ def compacted(
 def recalled(change: Change, item: ModelCall, memories: v1.MemoriesRecalled) -> None:
     session = change.session(item.session_id)
     is_done = change.tree.sessions[session.id].history.recalled_at
-    if item in in_flight(session, change.session) and not is_done:
+    if item in of_session(session) and not is_done:
         change.emit(session, item.turn_id, v1.Event(memories_recalled=memories))
 
 
@@ -266,7 +285,7 @@ def tool_returned(
 def recover(change: Change, crashes: int) -> None:
     """Picks up after a server that died or gave up its lease with work in flight."""
     root = change.root
-    if root.active is None or not is_turn_at_work(root, change.session):
+    if root.active is None or not is_turn_at_work(change):
         return
     change.taken_over = root.active, bool(crashes)
     is_ending = root.active.ending is not None

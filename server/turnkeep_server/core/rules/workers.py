@@ -6,16 +6,10 @@ from dataclasses import dataclass
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
+from turnkeep_server.core.log.branches import NEVER, TreeView, restless_turns
 from turnkeep_server.core.log.ledger import Ledger
 from turnkeep_server.core.log.records import micros
-from turnkeep_server.core.log.state import (
-    OpenCall,
-    Phase,
-    Sessions,
-    SessionState,
-    Turn,
-    working_turns,
-)
+from turnkeep_server.core.log.state import OpenCall, Phase, SessionState, Turn
 from turnkeep_server.core.rules import calls
 from turnkeep_server.core.rules.change import Change, Heartbeats
 from turnkeep_server.stored.v1.record_pb2 import Handout, Settlement
@@ -35,7 +29,7 @@ class QueuedCall:
     taken: bool
 
 
-def queued_calls(root: SessionState, sessions: Sessions) -> list[QueuedCall]:
+def queued_calls(tree: TreeView) -> list[QueuedCall]:
     return [
         QueuedCall(
             each.call.id,
@@ -44,15 +38,17 @@ def queued_calls(root: SessionState, sessions: Sessions) -> list[QueuedCall]:
             each.worker_id if each.phase is Phase.WITH_WORKER else _bound_to(session, each),
             taken=each.phase is Phase.WITH_WORKER,
         )
-        for session, each in _worker_calls(root, sessions)
+        for session, each in _worker_calls(tree)
     ]
 
 
-def _worker_calls(
-    root: SessionState, sessions: Sessions
-) -> Iterator[tuple[SessionState, OpenCall]]:
+def _worker_calls(tree: TreeView) -> Iterator[tuple[SessionState, OpenCall]]:
     """A turn that is paused or ending offers no call, but keeps those that are taken."""
-    for session, turn in working_turns(root, sessions):
+    root = tree.root
+    if not (root.background or (root.active and root.active.calls)):
+        return
+    turns = [*restless_turns(root, tree, 0), *((root, turn) for turn in root.background)]
+    for session, turn in turns:
         offers = not turn.pause_requested and not is_held(root)
         for each in turn.calls.values():
             if each.phase is Phase.WITH_WORKER or (each.phase is Phase.QUEUED and offers):
@@ -89,7 +85,7 @@ def take(
     change: Change, session: SessionState, call_id: str, worker_id: str, secret: str
 ) -> v1.ToolCall | None:
     """None if the call is no longer there for this worker."""
-    offered = (each for _, each in _worker_calls(change.root, change.session))
+    offered = (each for _, each in _worker_calls(change))
     open_call = next((each for each in offered if each.call.id == call_id), None)
     turn = session.holder_of(call_id)
     if open_call is None or open_call.phase is not Phase.QUEUED or turn is None:
@@ -117,15 +113,10 @@ def stale_token(why: str) -> Refusal:
     return Refusal(v1.ERROR_REASON_STALE_WORKER_TOKEN, text, field="token")
 
 
-def next_lapse(
-    root: SessionState, sessions: Sessions, heartbeats: Heartbeats, interval: int
-) -> int | None:
+def next_lapse(tree: TreeView, heartbeats: Heartbeats, interval: int) -> int:
     """When the first worker will count as lost, unless it has been heard from since."""
-    times = (
-        _lapse(session, each, heartbeats, interval)
-        for session, each in _worker_calls(root, sessions)
-    )
-    return min((time for time in times if time is not None), default=None)
+    times = (_lapse(session, each, heartbeats, interval) for session, each in _worker_calls(tree))
+    return min((time for time in times if time is not None), default=NEVER)
 
 
 def _lapse(

@@ -73,7 +73,8 @@ class DraftMirror:
                     # The table is lost if the database crashes, and a hole must not be shown.
                     if piece.offset <= len(text):
                         text += piece.data[len(text) - piece.offset :]
-                live.wake()
+                for session_id in live.drafts:
+                    live.tell_readers(session_id)
         finally:
             del self._fetching[live.root_id]
 
