@@ -125,7 +125,8 @@ BATCH_BYTES = 64 * KIB  # Of the events in one response. A larger event goes alo
 BLOB_CHUNK_BYTES = 1 * MIB
 
 # A gRPC message for each token would cost more than all the rest of a turn.
-MERGE_SECONDS = 0.045
+UNMERGED_RATE = 1000  # Pieces of text a second, over all streams.
+MERGE_SECONDS = 0.04
 # Saying why a call waits costs two commits, so a shorter wait goes unmentioned.
 NOTICEABLE_SECONDS = 0.2
 

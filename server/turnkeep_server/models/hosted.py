@@ -17,13 +17,13 @@ from turnkeep_server.core.log.replies import Reply
 from turnkeep_server.models.fitting.options import with_options, without_credentials
 from turnkeep_server.models.fitting.prompts import Fitted, changed_settings, fitted
 from turnkeep_server.models.memory_claim import MemoryClaim, current_claim
-from turnkeep_server.models.merging import Merger
 from turnkeep_server.models.model import Draft, ModelError, Prompt, Rebuilt
 from turnkeep_server.models.provider import Provider
 from turnkeep_server.models.quirks import notes
 from turnkeep_server.models.quirks.lessons import Lesson, blames_stored_reasoning, lessons
 from turnkeep_server.models.quirks.table import Quirks, quirks_of
 from turnkeep_server.models.transport import Connections, Transport, unreachable
+from turnkeep_server.models.valve import Valve
 from turnkeep_server.models.watchdog import Alive
 from turnkeep_server.models.wire import history
 from turnkeep_server.models.wire.format import Target
@@ -153,7 +153,7 @@ class HostedModel:
                 if claim:
                     claim.holds_body(False)
                 stream.begin(request.quirks)
-                await _read(response, stream, alive, self._connections.merger, claim)
+                await _read(response, stream, alive, claim)
             if (pause := stream.end()) is None:
                 return fit, checksum
             so_far = None if pause.token else stream.as_message(self.name)
@@ -224,28 +224,25 @@ def _amendments(
 
 
 async def _read(
-    response: aiohttp.ClientResponse,
-    stream: ReplyStream,
-    alive: Alive,
-    merger: Merger,
-    claim: MemoryClaim | None,
+    response: aiohttp.ClientResponse, stream: ReplyStream, alive: Alive, claim: MemoryClaim | None
 ) -> None:
-    content = response.content
-    connection = response.connection
+    content, valve = response.content, Valve(response.connection)
     # Whether a broken connection cut the reply short is for the stream to say.
     with contextlib.suppress(aiohttp.ClientError, OSError):
-        while not stream.closed and (chunk := await content.readany()):
-            alive()
-            is_first = not stream.has_begun
-            stream.feed(chunk)
-            if claim and stream.is_long:
-                await _with_signs_of_life(claim.room_for_long_reply(), alive)
-                claim = None
-            if is_first and stream.has_begun:
-                await asyncio.sleep(0)  # Readers get the first text before anything else is done.
-            if stream.has_begun and connection is not None and connection.transport is not None:
-                assert connection.protocol is not None
-                merger.merge_next(connection.transport, connection.protocol)
+        try:
+            while not stream.closed and (chunk := await content.readany()):
+                alive()
+                had_begun = stream.has_begun
+                stream.feed(chunk)
+                if claim and stream.is_long:
+                    await _with_signs_of_life(claim.room_for_long_reply(), alive)
+                    claim = None
+                if had_begun:
+                    valve.shut_if_busy()
+                elif stream.has_begun:
+                    await asyncio.sleep(0)  # Readers get the first text before all else is done.
+        finally:
+            valve.remove()
         if not content.is_eof():
             # The body's end lets the connection be used again, but is not worth a long wait.
             async with asyncio.timeout(_LINGER_SECONDS):

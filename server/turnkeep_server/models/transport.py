@@ -9,7 +9,6 @@ import msgspec
 
 from turnkeep import v1
 from turnkeep_server.base.http_failures import cause_of, retry_after
-from turnkeep_server.models.merging import Merger
 from turnkeep_server.models.model import ModelError
 from turnkeep_server.models.provider import Provider
 from turnkeep_server.models.wire import failures
@@ -24,7 +23,6 @@ class Connections:
 
     def __init__(self) -> None:
         self._session: aiohttp.ClientSession | None = None
-        self.merger = Merger()
 
     def session(self) -> aiohttp.ClientSession:
         if self._session is None:

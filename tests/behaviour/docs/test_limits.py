@@ -189,6 +189,7 @@ FIGURES = {
     "Entries in a page": [limits.PAGE_SIZE],
     "A delta": [limits.DELTA_BYTES],
     "The events in one response, with `batch_events`": [limits.BATCH_BYTES],
+    "Deltas that are not merged": [limits.UNMERGED_RATE],
     "Text merged into one delta": [limits.MERGE_SECONDS],
     "Running turns": [owners._WITH_AUTH.max_running_turns],
     "Queued turns": [owners._DEFAULTS.max_queued_turns],

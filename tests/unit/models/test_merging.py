@@ -1,9 +1,9 @@
-"""Tokens pile up unparsed. Here a pile would wait an hour, so whatever arrives did not wait."""
+"""On a busy server, tokens stay in the socket until a tick. Here only the test makes ticks."""
 
 import asyncio
 import functools
 import ssl
-import time
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import aiohttp
@@ -13,46 +13,77 @@ import uvloop
 from tests.support.certificates import Pair
 from tests.support.scripted import Drop, Gate, Say, ScriptedModel
 from tests.unit.models.rig import Draft, Rig, user
-from turnkeep_server.models import merging
+from turnkeep_server.base import merging
+from turnkeep_server.base.limits import MERGE_SECONDS, UNMERGED_RATE
+from turnkeep_server.engine.draft import TEXT, LiveDraft
 from turnkeep_server.models.model import Prompt
 
 MODEL = "openai:some-model"
 
 
-class Held:
-    """A call whose first token has been read, and whose second is in a pile."""
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=0.0)
 
-    def __init__(self, rig, piles):
-        self.rig, self._piles = rig, piles
+    def tick(seconds=0):
+        clock.now += seconds
+        merging.merger()._tick()
+
+    def later(seconds, callback):
+        assert seconds == merging.TICK_SECONDS
+
+    def loop():
+        return loops.setdefault(asyncio.get_running_loop(), Mock(call_later=later))
+
+    clock.tick, loops = tick, {}
+    monkeypatch.setattr(merging, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(merging, "asyncio", SimpleNamespace(get_running_loop=loop))
+    return clock
+
+
+@pytest.fixture
+def busy(monkeypatch):
+    monkeypatch.setattr(merging, "UNMERGED_RATE", 1)
+
+
+class Held:
+    """A call whose first two tokens have been read, and whose socket is now held."""
+
+    def __init__(self, rig, holds):
+        self.rig, self.holds = rig, holds
 
     async def start(self, *rest):
-        begun, first, self.gate = asyncio.Event(), Gate(), Gate()
+        first, self.gate = Gate(), Gate()
         self.rig.scripted.script(Say("one ", first, "two ", self.gate, *rest))
-        self._piles.standing = begun
         self.reply = asyncio.create_task(self.rig.ask(MODEL))
-        await begun.wait()
+        await first.reached()
+        while not self.rig.draft.text:  # noqa: ASYNC110
+            await asyncio.sleep(0)
         first.open()
-        self.pile = await self._piles.get()
-        assert self.rig.draft.text == "one "
+        self.has_text = await self.holds.get()
+        assert self.rig.draft.text == "one two "
+
+    async def piled(self):
+        while not self.has_text():  # noqa: ASYNC110
+            await asyncio.sleep(0)
+
+    async def ticked_to_its_end(self, clock):
+        while not self.reply.done():
+            clock.tick(MERGE_SECONDS)
+            await asyncio.sleep(0)
+        return self.reply.result().text
 
 
 @pytest.fixture(params=["http", "https"])
-def run(request, monkeypatch, tmp_path):
+def run(request, monkeypatch, tmp_path, clock, busy):
     """Runs a test on uvloop, as the server does, since merging leans on its transports."""
-    piles, tls = asyncio.Queue(), None
-    merge_next, expect = merging.Merger.merge_next, merging.Merger.expect
+    holds, tls, hold = asyncio.Queue(), None, merging.Merger.hold
 
-    def note_standing(*arguments):
-        merge_next(*arguments)
-        piles.standing.set()
+    def note_hold(merger, release, has_text):
+        hold(merger, release, has_text)
+        holds.put_nowait(has_text)
 
-    def note_pile(merger, pile, due):
-        expect(merger, pile, due)
-        piles.put_nowait(pile)
-
-    monkeypatch.setattr(merging, "MERGE_SECONDS", 3600)
-    monkeypatch.setattr(merging.Merger, "merge_next", note_standing)
-    monkeypatch.setattr(merging.Merger, "expect", note_pile)
+    monkeypatch.setattr(merging.Merger, "hold", note_hold)
     if request.param == "https":
         pair = Pair("provider")
         tls, trust = pair.server_context(tmp_path), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
@@ -64,18 +95,38 @@ def run(request, monkeypatch, tmp_path):
         async with ScriptedModel(tls) as scripted, asyncio.timeout(30):
             rig = Rig(scripted)
             try:
-                await test(Held(rig, piles))
+                await test(Held(rig, holds))
             finally:
                 await rig.models.close()
 
     return lambda test: uvloop.run(in_a_rig(test))
 
 
-def test_a_replys_end_does_not_wait_and_its_connection_is_used_again(run):
+def test_tokens_stay_in_the_socket_until_their_tick(run, clock):
     async def test(held):
-        await held.start("three")
+        await held.start("three ", "four ", last := Gate(), "five")
         held.gate.open()
-        assert (await held.reply).text == "one two three"
+        await last.reached()
+        await held.piled()
+        assert held.rig.draft.text == "one two "
+        clock.tick()
+        await held.holds.get()
+        assert held.rig.draft.text.startswith("one two three ")
+        last.open()
+        assert await held.ticked_to_its_end(clock) == "one two three four five"
+
+    run(test)
+
+
+def test_a_large_pile_does_not_wait_and_its_connection_is_not_left_held(run, clock):
+    async def test(held):
+        grown = asyncio.Event()
+        await held.start(*["x" * 1000] * 300, ".")
+        held.rig.draft.on_text = lambda _: grown.set()
+        held.gate.open()
+        await grown.wait()
+        assert await held.ticked_to_its_end(clock) == "one two " + "x" * 300_000 + "."
+        merging.UNMERGED_RATE, clock.now = UNMERGED_RATE, clock.now + 1
         assert (await held.rig.ask(MODEL)).text == "echo: hi"
         first, second = held.rig.scripted.requests
         assert first.peer == second.peer
@@ -83,75 +134,75 @@ def test_a_replys_end_does_not_wait_and_its_connection_is_used_again(run):
     run(test)
 
 
-def test_a_pile_that_has_grown_large_does_not_wait(run):
+def test_what_had_piled_up_is_read_when_the_connection_breaks(run, clock):
     async def test(held):
-        grown = asyncio.Event()
-        await held.start(*["x" * 1000] * 300, last := Gate(), ".")
-        held.rig.draft.on_text = lambda _: grown.set()
+        await held.start("three ", "four", Drop())
+        merging.UNMERGED_RATE, clock.now = UNMERGED_RATE, 1
         held.gate.open()
-        await grown.wait()
-        last.open()
-        assert (await held.reply).text == "one two " + "x" * 300_000 + "."
-
-    run(test)
-
-
-def test_what_had_piled_up_is_read_when_the_connection_breaks(run):
-    async def test(held):
-        await held.start(Drop())
-        held.gate.open()
-        assert (await held.reply).text == "echo: hi"
-        assert held.rig.draft.discarded == ["one two "]
-
-    run(test)
-
-
-def test_cancelling_a_call_closes_its_connection_at_once(run):
-    async def test(held):
-        await held.start()
-        held.reply.cancel()
-        await held.gate.abandoned()
-        held.pile.release()  # As its timer will.
-        assert (await held.rig.ask(MODEL)).text == "echo: hi"
-
-    run(test)
-
-
-def test_a_server_that_is_behind_loses_nothing_when_the_provider_closes(run, monkeypatch):
-    piled, receive = asyncio.Event(), merging._Pile.data_received
-
-    def note_data(pile, data):
-        receive(pile, data)
-        if b"three" in data:
-            piled.set()
-
-    monkeypatch.setattr(merging._Pile, "data_received", note_data)
-
-    async def test(held):
-        await held.start("three ", more := Gate(), "four", Drop())
-        held.pile._due -= 3 * 3600
-        held.gate.open()
-        await piled.wait()
-        more.open()
-        await held.reply
+        assert await held.ticked_to_its_end(clock) == "echo: hi"
         assert held.rig.draft.discarded == ["one two three four"]
 
     run(test)
 
 
-@pytest.mark.parametrize("is_behind", [False, True])
-async def test_a_slow_stream_skips_the_line_unless_the_server_is_behind(is_behind):
-    merger, protocol = merging.Merger(), Mock()
-    if is_behind:
-        merger.expect(Mock(), due=time.monotonic() - 3600)
-    pile = merging._Pile(merger, Mock(), protocol)
-    pile._made -= 3600
-    pile.data_received(b"token")
-    assert protocol.data_received.called != is_behind
+def test_cancelling_a_call_closes_its_connection_at_once(run, clock):
+    async def test(held):
+        await held.start()
+        held.reply.cancel()
+        await held.gate.abandoned()
+        merging.UNMERGED_RATE = UNMERGED_RATE
+        clock.tick(1)
+        assert (await held.rig.ask(MODEL)).text == "echo: hi"
+
+    run(test)
 
 
-async def test_piles_of_many_streams_all_fall_due_by_themselves(rig, scripted):
-    """More of them than one round of the loop releases."""
+async def test_a_server_is_busy_only_while_text_outruns_the_unmerged_rate(clock):
+    def is_busy_after_a_second_at(rate):
+        for _ in range(rate):
+            clock.now += 1 / rate
+            is_busy = merging.merger().is_busy()
+        return is_busy
+
+    rates = [int(UNMERGED_RATE * share) for share in (0.9, 1.2, 50, 0.8)]
+    assert [is_busy_after_a_second_at(rate) for rate in rates] == [False, True, True, False]
+
+
+@pytest.mark.parametrize(("streams", "ticks"), [(1, 0), (16, 2), (80, 10), (5000, 10)])
+async def test_the_wait_grows_with_the_streams_up_to_a_limit(clock, streams, ticks):
+    released = []
+    for number in range(streams):
+        merging.merger().hold(functools.partial(released.append, number), lambda: True)
+    clock.tick()
+    for _ in range(ticks):
+        assert not released
+        clock.tick(merging.TICK_SECONDS)
+    assert released == list(range(min(streams, merging.MOST_A_TICK)))
+
+
+async def test_a_slow_stream_is_released_before_its_next_token(clock):
+    merging.merger().hold(release := Mock(), lambda: False)
+    clock.tick(MERGE_SECONDS / 2)
+    assert not release.called
+    clock.tick(MERGE_SECONDS)
+    assert release.call_count == 1
+
+
+async def test_a_clis_tokens_share_a_wake_up_only_on_a_busy_server(clock, monkeypatch):
+    draft = LiveDraft("message", "turn", wake := Mock())
+    for token in "abc":
+        draft.add_token(TEXT, token)
+    assert wake.call_count == 3
+    monkeypatch.setattr(merging, "UNMERGED_RATE", 1)
+    for token in "def":
+        draft.add_token(TEXT, token)
+    assert wake.call_count == 3
+    clock.tick()
+    assert (wake.call_count, draft.channels[TEXT]) == (4, b"abcdef")
+
+
+async def test_the_tick_releases_many_streams_by_itself(rig, scripted, busy):
+    """More of them than one tick serves."""
     drafts = []
 
     class Opening(Draft):
@@ -172,5 +223,5 @@ async def test_piles_of_many_streams_all_fall_due_by_themselves(rig, scripted):
         return await rig.models.get(MODEL).reply(Prompt([user(str(number))]), draft)
 
     scripted.respond = respond
-    replies = await asyncio.gather(*map(ask, range(5 * merging.PILES_PER_ROUND)))
+    replies = await asyncio.gather(*map(ask, range(3 * merging.MOST_A_TICK)))
     assert {reply.text for reply in replies} == {"abc"}

@@ -68,4 +68,4 @@ class ConsultLog:
     def _add_to_draft(self, channel: v1.DeltaChannel.ValueType, delta: str) -> None:
         draft = self._job.live.drafts.get(self._batches.session_id)
         if draft is not None and self._batches.turn is not None and self._job.is_current:
-            draft.add(channel, delta)
+            draft.add_token(channel, delta)
