@@ -43,7 +43,7 @@ class Fallback:
             is_last = place == len(self._models)
             if why:
                 await draft.restart(why)
-                prompt = replace(prompt, options_json="")  # They are in the first one's words.
+                prompt = prompt._replace(options_json="")  # They are in the first one's words.
             try:
                 reply = await model.reply(prompt, draft)
             except ModelError as error:

@@ -5,8 +5,8 @@ import contextlib
 import copy
 import zlib
 from collections.abc import Coroutine, Iterator
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import aiohttp
 import structlog
@@ -40,8 +40,7 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
-class _Request:
+class _Request(NamedTuple):
     prompt: Prompt
     quirks: Quirks
     drops_reasoning: bool = False
@@ -157,7 +156,7 @@ class HostedModel:
             if (pause := stream.end()) is None:
                 return fit, checksum
             so_far = None if pause.token else stream.as_message(self.name)
-            request = replace(request, so_far=so_far, continuation=pause.token)
+            request = request._replace(so_far=so_far, continuation=pause.token)
 
     async def _amended(
         self, request: _Request, complaint: str, alive: Alive
@@ -176,7 +175,7 @@ class HostedModel:
         fit = await (_with_signs_of_life(fitting, alive) if may_scale else fitting)
         prompt = fit.prompt
         if request.so_far:
-            prompt = replace(prompt, messages=[*prompt.messages, request.so_far])
+            prompt = prompt._replace(messages=[*prompt.messages, request.so_far])
         target = Target(self.name, self.name.partition(":")[2], quirks, request.continuation)
         body = self.provider.format.body(target, prompt)
         body = with_options(body, self.provider.config, prompt.options_json)
@@ -218,9 +217,9 @@ def _amendments(
     request: _Request, sent: Prompt, complaint: str
 ) -> Iterator[tuple[_Request, Lesson]]:
     if blames_stored_reasoning(complaint):
-        yield replace(request, drops_reasoning=True), {}
+        yield request._replace(drops_reasoning=True), {}
     for lesson in lessons(complaint, sent, request.quirks):
-        yield replace(request, quirks=request.quirks.changed(lesson)), lesson
+        yield request._replace(quirks=request.quirks.changed(lesson)), lesson
 
 
 async def _read(

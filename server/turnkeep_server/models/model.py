@@ -1,8 +1,8 @@
 """What the turn runner needs from a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from turnkeep import v1
 from turnkeep.context import ToolContext
@@ -25,8 +25,7 @@ class Addresses(Protocol):
     async def has_answered(self, address: str) -> bool: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Patience:
+class Patience(NamedTuple):
     """How a call has fared so far. It outlives the waits in which the call has no task."""
 
     addresses: Addresses | None = None  # Without it, no address is known.
@@ -34,8 +33,7 @@ class Patience:
     attempts: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Prompt:
+class Prompt(NamedTuple):
     """One model call.
 
     `messages` is never empty and holds no empty user or assistant message. Each assistant message
@@ -45,7 +43,7 @@ class Prompt:
 
     messages: Sequence[Message]
     system: str = ""
-    tools: Sequence[ToolDefinition] = field(default=())
+    tools: Sequence[ToolDefinition] = ()
     tool_choice: str = "auto"  # Or `none`, `required`, or a tool's name.
     temperature: float | None = None
     max_output_tokens: int | None = None

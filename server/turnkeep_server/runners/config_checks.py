@@ -1,6 +1,6 @@
 """Whether this server can run a config: its agent, models and tools must all exist."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from turnkeep import v1
 from turnkeep.context import ToolContext
@@ -26,7 +26,7 @@ class ConfigChecker:
     backends: Backends
 
     def using(self, agents: Agents) -> "ConfigChecker":
-        return replace(self, agents=agents, toolsets=self.toolsets.using(agents))
+        return ConfigChecker(agents, self.models, self.toolsets.using(agents), self.backends)
 
     async def check(self, requested: v1.AgentConfig) -> None:
         config = self.agents.resolve(requested)

@@ -143,6 +143,8 @@ class Intake:
                     if passed
                     else admission.admit(change, session, whole)
                 )
+                if turn_id == message.turn_id:
+                    return turn_id, session.sequence, 0
                 own = (each.event for each in change.records() if each.event.turn_id == turn_id)
                 answers = (event for event in own if event.user_message.tool_call_id)
                 return turn_id, session.sequence, next((each.sequence for each in answers), 0)

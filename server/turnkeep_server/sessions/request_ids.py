@@ -2,8 +2,7 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, quoted
@@ -15,8 +14,7 @@ from turnkeep_server.store.store import Conflict, Store
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
+class Caller(NamedTuple):
     owner: str
     principal: str = ""
     request_id: str = ""

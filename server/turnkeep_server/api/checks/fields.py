@@ -66,6 +66,8 @@ def duration(field: str, value: Duration) -> None:
 
 
 def labels(given: Mapping[str, str]) -> dict[str, str]:
+    if not given:
+        return {}
     count("labels", len(given), limits.LABELS)
     for key, value in given.items():
         if not key:

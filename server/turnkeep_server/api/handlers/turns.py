@@ -26,6 +26,7 @@ from turnkeep_server.sessions.request_ids import Caller
 from turnkeep_server.telemetry.current import current_span
 
 TaskRequest = v1.RunRequest | v1.RunStreamRequest | v1.StartRequest
+_BUSY_POLICIES, _PRIORITIES = v1.OnBusy.values(), v1.Priority.values()
 
 
 async def run(services: Services, request: v1.RunRequest, rpc: Rpc) -> v1.RunResponse:
@@ -172,7 +173,7 @@ async def _incoming(
         if not attachments:
             raise invalid(field, "is empty; send some text or an attachment")
         text = ""
-    if request.on_busy not in v1.OnBusy.values():
+    if request.on_busy not in _BUSY_POLICIES:
         raise invalid("on_busy", f"{request.on_busy} is not a policy that this server knows")
     if attachments:
         read_blob = functools.partial(queries.blob, owner, request.session_id, request.session_key)
@@ -212,6 +213,6 @@ def _start_time(queries: Queries, request: TaskRequest | v1.SendMessageRequest) 
 
 
 def check_priority(priority: v1.Priority.ValueType) -> v1.Priority.ValueType:
-    if priority not in v1.Priority.values():
+    if priority not in _PRIORITIES:
         raise invalid("priority", f"{priority} is not a priority that this server knows")
     return priority

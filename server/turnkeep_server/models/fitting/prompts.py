@@ -1,7 +1,8 @@
 """Fits a prompt's settings and messages to a model's quirks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from turnkeep import v1
 from turnkeep_server.core.log.messages import Message
@@ -12,8 +13,7 @@ from turnkeep_server.models.wire.names import wire_name
 from turnkeep_server.models.wire.native import Terms, terms_of
 
 
-@dataclass(frozen=True, slots=True)
-class Fitted:
+class Fitted(NamedTuple):
     prompt: Prompt
     terms: Terms
 
@@ -33,8 +33,7 @@ async def fitted(prompt: Prompt, model: str, quirks: Quirks, drops_reasoning: bo
     messages = _on_the_same_terms(prompt.messages, model, terms)
     messages = await images.fitted(messages, quirks)
     is_refused = hash(prompt.output_schema_json) in quirks.refused_schemas
-    fitting = replace(
-        prompt,
+    fitting = prompt._replace(
         messages=roles.alternating(messages) if quirks.roles_alternate else messages,
         reasoning_effort=effort,
         temperature=prompt.temperature if _allows(quirks.temperature, reasons) else None,

@@ -1,7 +1,6 @@
 """Builds a reply out of a stream's pieces, whatever their format."""
 
 import enum
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -65,7 +64,8 @@ class _Channel:
 class Assembly:
     def __init__(self, draft: Draft, tools: Sequence[ToolDefinition]) -> None:
         self._draft = draft
-        self._tools = tools
+        # The tools' own names, by the names that the provider knows.
+        self.tool_names = {wire_name(tool.name): tool.name for tool in tools}
         self._growing: dict[OpenCall, None] = {}  # The calls of which the draft lacks something.
         self._sources: list[Source] = []
         self._text = _Channel(draft.add_text)
@@ -89,11 +89,6 @@ class Assembly:
     @property
     def has_begun(self) -> bool:
         return bool(self._text.length or self._reasoning.length or self.calls)
-
-    @functools.cached_property
-    def tool_names(self) -> dict[str, str]:
-        """The tools' own names, by the names that the provider knows."""
-        return {wire_name(tool.name): tool.name for tool in self._tools}
 
     def add_part(self, kind: Literal["block", "text", "call"]) -> Part:
         self.count(_PART_BYTES)
@@ -183,7 +178,8 @@ class Assembly:
             reply.stop_reason = v1.STOP_REASON_MAX_TOKENS
         elif reply.calls:
             reply.stop_reason = v1.STOP_REASON_TOOL_CALLS
-        reply.citations = citations(self._sources, reply.text, self._mended)
+        if self._sources:
+            reply.citations = citations(self._sources, reply.text, self._mended)
         reply.native = self.native(wire_format, terms if terms != Terms() else None)
         return reply
 

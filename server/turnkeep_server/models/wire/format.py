@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from turnkeep_server.models.model import Prompt
 from turnkeep_server.models.quirks.table import Quirks
@@ -12,8 +12,7 @@ from turnkeep_server.models.wire.sse import EventStream
 Json = dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
-class Target:
+class Target(NamedTuple):
     """The model that a request is for."""
 
     full_name: str  # `provider:name`

@@ -1,7 +1,7 @@
 """Makes a turn's model call, compacting its prompt if need be, and records how it came out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from turnkeep import v1
@@ -112,8 +112,7 @@ class ModelRunner:
             messages = await memory.load_history(writer.waiting)
             prompt = prompt_for(folded.state, messages, tools, instructions)
             is_low = job.live.head.is_low_priority
-            return replace(
-                prompt,
+            return prompt._replace(
                 web_search=web_search,
                 is_low_priority=is_low,
                 patience=patience,
@@ -185,6 +184,8 @@ class ModelRunner:
     async def _toolsets_for(self, session: SessionState) -> Toolsets:
         """A stored agent is read again only if it has subagents to describe, or gates to check."""
         config, owner = session.config, session.origin.owner
+        if not (config.tools or config.require_approval):
+            return self._toolsets.using(self._agents.of_file())
         wanted = config if config.require_approval else v1.AgentConfig(tools=config.tools)
         agents = await outlasting_trouble(lambda: self._agents.reached(owner, wanted))
         return self._toolsets.using(agents)

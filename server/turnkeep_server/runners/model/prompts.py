@@ -51,7 +51,7 @@ def with_instructions(prompt: Prompt, turn: Turn | None) -> Prompt:
     messages = list(prompt.messages)
     place = bisect_left(messages, turn.start_sequence, key=lambda each: each.sequence)
     messages.insert(place, Message("user", instructions_note(turn.instructions), is_passing=True))
-    return replace(prompt, messages=messages)
+    return prompt._replace(messages=messages)
 
 
 async def loaded_history(reading: Reading, session_id: str) -> list[Message]:

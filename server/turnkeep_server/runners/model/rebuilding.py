@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 
 import msgspec
 
@@ -88,7 +87,7 @@ class ModelRequests:
         with CallMemory(self._memory, past, session.id) as memory:
             prompt = prompt_for(session, await memory.load_history(), tools, offer.instructions)
             options = prompt.options_json if model == session.config.model else ""
-            prompt = replace(prompt, web_search=offer.web_search, options_json=options)
+            prompt = prompt._replace(web_search=offer.web_search, options_json=options)
             try:
                 rebuilt = await self._models().rebuilt(
                     model, with_instructions(prompt, session.active), record.sent
