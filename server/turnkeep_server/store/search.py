@@ -40,10 +40,7 @@ class Tail:
 
 class SearchIndex(Protocol):
     async def records(self, tails: Sequence[Tail]) -> Sequence[tuple[int, int, bytes | None]]:
-        """The position, sequence and data of each, in order. A record that is not small is None.
-
-        It may leave out those that only mark a turn's steps.
-        """
+        """The position, sequence and data of each, in order. A record that is not small is None."""
 
     async def add(self, tails: Sequence[Tail]) -> None:
         """It passes over a session that is gone, or whose tail another server has added."""

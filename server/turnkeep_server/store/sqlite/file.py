@@ -17,6 +17,10 @@ BUSY_MILLISECONDS = 2000
 FULL_DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE")
 _OLDEST_SQLITE = (3, 35)
 
+# These change no value. Without them, `sqlite3` raises and clears an error for each that it binds.
+sqlite3.register_adapter(bytes, bytes)
+sqlite3.register_adapter(type(None), lambda _: None)
+
 
 def path_of(url: str) -> Path:
     name = url.removeprefix("sqlite:///")

@@ -5,44 +5,40 @@ The view `whole_records` puts the same bytes back. Nothing is compressed, so wha
 holds can still be found in its file.
 """
 
+import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
 from turnkeep_server.stored.v1.record_pb2 import Record
 
-# None of these says anything of its own, so the index for searches passes over what is cut.
-_MARKS = {"turn_started", "iteration_started", "iteration_finished", "turn_finished"}
+_SMALL_BYTES = 128  # A record of this size is not worth parsing.
+_TURN_ID = re.compile(rb"turn_\w+")
+_PROBE_BYTES = 48  # To search for a long text costs far more than to compare it.
 
 
-class Repeat(NamedTuple):
-    size: int = 0  # Of what is left out. 0 if the record is whole.
-    offset: int = 0  # Where it belongs.
-    source_distance: int = 0  # How many records back a whole one holds it...
-    source_offset: int = 0  # ...and where.
+def without_repeats(records: Sequence[bytes]) -> Iterator[tuple[bytes, int, int, int, int]]:
+    """Gives what is kept of each, the size of what is left out, and the offset where that belongs.
 
-
-_NONE = Repeat()
-
-
-def without_repeats(records: Sequence[bytes]) -> Iterator[tuple[bytes, Repeat]]:
+    Then come how many records back a whole one holds it, and the offset there.
+    """
     source, source_index = b"", 0
     for index, data in enumerate(records):
-        text = _likely_repeat(data) if source else b""
-        if text and (found := source.find(text)) >= 0 and (at := data.find(text)) >= 0:
-            rest = data[:at] + data[at + len(text) :]
-            yield rest, Repeat(len(text), at, index - source_index, found)
-        else:
-            source, source_index = data, index
-            yield data, _NONE
+        if source and (text := _likely_repeat(data)):
+            probe = text[:_PROBE_BYTES]
+            here, there = data.find(probe), source.find(probe)
+            if there >= 0 and data.startswith(text, here) and source.startswith(text, there):
+                rest = data[:here] + data[here + len(text) :]
+                yield rest, len(text), here, index - source_index, there
+                continue
+        source, source_index = data, index
+        yield data, 0, 0, 0, 0
 
 
 def _likely_repeat(data: bytes) -> bytes:
+    if len(data) <= _SMALL_BYTES:
+        return found[0] if (found := _TURN_ID.search(data)) else b""
     try:
-        event = Record.FromString(data).event
+        return Record.FromString(data).event.turn_finished.result.output.encode()
     except DecodeError:
         return b""
-    if event.WhichOneof("kind") not in _MARKS:
-        return b""
-    return (event.turn_finished.result.output or event.turn_id).encode()

@@ -57,6 +57,8 @@ class Reserve:
         self._path = Path(f"{database}.reserve")
         self._page_bytes = pragma(db, "page_size")
         self._filler = os.urandom(_STEP_BYTES)  # Zeros take no room where a disk compresses.
+        # The two files' sizes, so that few transactions need look. Each `refill` looks again.
+        self._held = self._stored = 0
 
     def growth(self) -> int:
         """What the next checkpoint will add to the file, with the open transaction if any."""
@@ -76,8 +78,12 @@ class Reserve:
 
     def hold(self, size: int) -> None:
         """Holds at least this much besides the growth, or raises `OSError`."""
-        size += self.growth()
-        if file_size(self._path) < size:
+        pages = pragma(self._db, "page_count") * self._page_bytes
+        if size + max(pages - self._stored, 0) <= self._held:
+            return
+        self._held, self._stored = file_size(self._path), file_size(self._database)
+        size += max(pages - self._stored, 0)
+        if self._held < size:
             descriptor = os.open(self._path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
             with open(descriptor, "ab", buffering=0) as file:
                 while file.tell() < size:
@@ -100,5 +106,6 @@ class Reserve:
             self.refill()
 
     def _shrink_to(self, size: int) -> None:
+        self._held = 0
         if file_size(self._path) > (size := max(size, 0)):
             os.truncate(self._path, size)

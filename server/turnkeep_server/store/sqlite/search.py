@@ -17,9 +17,8 @@ from turnkeep_server.store.sqlite.writer import Writer
 _PAGES_PER_MERGE = 200
 _RECORDS = f"""
     SELECT r.id >> 32, r.id & 0xffffffff, iif(length(data) <= {SMALL_RECORD_BYTES}, data, NULL)
-    FROM json_each(?) AS span CROSS JOIN records AS r
-    WHERE r.id > json_extract(span.value, '$[0]') AND r.id <= json_extract(span.value, '$[1]')
-        AND repeat_size = 0"""
+    FROM json_each(?) AS span CROSS JOIN whole_records AS r
+    WHERE r.id > json_extract(span.value, '$[0]') AND r.id <= json_extract(span.value, '$[1]')"""
 _ADVANCE = """
     UPDATE sessions SET searched_sequence = ?1, agent_id = coalesce(?2, agent_id),
         create_time = coalesce(?3, create_time)

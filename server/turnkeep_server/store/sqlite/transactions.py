@@ -51,6 +51,12 @@ def refusal_for(error: Exception) -> Exception:
     return error
 
 
+def _must_leave(change: Change) -> int:
+    if isinstance(change, Commit):
+        return must_leave(change)
+    return RESERVE_BYTES if isinstance(change, Growth) else 0
+
+
 class Transactions:
     """For the writer's thread."""
 
@@ -63,9 +69,7 @@ class Transactions:
 
     def run(self, changes: Sequence[Change]) -> list[Any]:
         """Makes all of the changes and gives their results, or makes none."""
-        keep = max((must_leave(c) for c in changes if isinstance(c, Commit)), default=0)
-        if any(isinstance(change, Growth) for change in changes):
-            keep = RESERVE_BYTES
+        keep = max(map(_must_leave, changes))
         try:
             return self._transact(changes, lambda: self._reserve.hold(keep))
         except Refusal as refusal:

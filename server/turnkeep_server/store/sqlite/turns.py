@@ -15,4 +15,4 @@ def index_logs(db: sqlite3.Connection, logs: Sequence[IndexedLog]) -> None:
             (log.session_id, log.last_sequence),
         ).fetchall():
             db.execute("DELETE FROM turns WHERE session = ?", positions[0])
-            write_turns(db, [(log.session_id, turn) for turn in log.turns])
+            write_turns(db, log.session_id, log.turns)

@@ -24,8 +24,9 @@ from turnkeep_server.store.sqlite.wal import Wal
 
 ERASE_SECONDS = 5.0  # How long a release waits for an outside reader to get out of the way.
 _BATCH_JOBS = 256
-# A transaction costs far more than a commit in it, so while commits overlap they wait for company.
-_GATHER_SECONDS = 0.003
+# A transaction costs far more than a commit in it, so while commits overlap they wait for company:
+# about as long as the event loop takes to bring as many again.
+_GATHER_SECONDS_PER_JOB, _MOST_GATHER_SECONDS = 0.001, 0.01
 _FIRST_RETRY_SECONDS = 0.005  # For a checkpoint that a reader blocked.
 _LAST_RETRY_SECONDS = 0.5
 _DISK_CHECK_SECONDS = 0.5
@@ -87,21 +88,22 @@ class Writer:
     def _serve_batch(self) -> bool:
         batch: list[_Job] = []
         stopping = False
+        if (early := self._next_batch - time.monotonic()) > 0:
+            time.sleep(early)
         with suppress(Empty):
             pause = max(self._next_checkpoint - time.monotonic(), 0)
             job = self._jobs.get(timeout=pause if self._must_empty_wal else _DISK_CHECK_SECONDS)
-            if (early := self._next_batch - time.monotonic()) > 0:
-                time.sleep(early)
             while job is not None:
                 batch.append(job)
-                if len(batch) == _BATCH_JOBS:
+                if len(batch) == _BATCH_JOBS or self._jobs.empty():
                     break
                 job = self._jobs.get_nowait()
             stopping = job is None
         if batch:
             self._write(batch)
-            if 1 < len(batch) + self._jobs.qsize() < _BATCH_JOBS:
-                self._next_batch = time.monotonic() + _GATHER_SECONDS
+            if 1 < (overlapping := len(batch) + self._jobs.qsize()) < _BATCH_JOBS:
+                gather = min(overlapping * _GATHER_SECONDS_PER_JOB, _MOST_GATHER_SECONDS)
+                self._next_batch = time.monotonic() + gather
         done = []
         for job in batch:
             if job.erase_by is None or job.error:

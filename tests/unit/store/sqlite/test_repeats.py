@@ -8,9 +8,12 @@ from turnkeep import v1
 from turnkeep_server.store.transfer import copy_store
 from turnkeep_server.stored.v1.record_pb2 import Record
 
+LONG = "an answer " * 30
+
 
 def record(**fields):
-    return Record(event=v1.Event(turn_id="turn_zq", **fields)).SerializeToString()
+    event = v1.Event(turn_id="turn_zq", time={"seconds": 1}, **fields)
+    return Record(event=event).SerializeToString()
 
 
 def ending(reply, output):
@@ -23,21 +26,21 @@ def ending(reply, output):
 
 async def test_an_answer_is_in_the_file_once(opened, sqlite_url, path):
     store = await opened(sqlite_url)
-    await Tree(store).add(*ending("zq-own", "zq-own"))
+    await Tree(store).add(*ending("zq-own" * 30, "zq-own" * 30))
     await store.close()
-    assert on_disk(path).count(b"zq-own") == 1
+    assert on_disk(path).count(b"zq-own") == 30
 
 
 @pytest.mark.parametrize(
     ("reply", "output"),
     [
         ("é\0😀" * 5000, "é\0😀" * 5000),
-        ("a reply with more", "reply"),
-        ("a reply", "another"),
+        (f"before {LONG} after", LONG),
+        (f"{LONG} one", f"{LONG} two"),
+        ("short", "short"),
         ("", ""),
-        ("\n", "\n"),  # Which is also the first byte of a record.
     ],
-    ids=["binary", "part", "different", "empty", "tag"],
+    ids=["binary", "part", "another ending", "short", "empty"],
 )
 async def test_the_log_and_the_feed_give_the_bytes_that_were_stored(
     opened, sqlite_url, reply, output
@@ -55,8 +58,8 @@ async def test_the_log_and_the_feed_give_the_bytes_that_were_stored(
 
 async def test_a_copy_to_postgresql_has_whole_records(opened, sqlite_url, postgres_url):
     store = await opened(sqlite_url)
-    tree = await Tree(store).add(*ending("an answer", "an answer"))
+    tree = await Tree(store).add(*ending(LONG, LONG))
     await store.close()
     await copy_store(sqlite_url, postgres_url)
     tree.store = await opened(postgres_url)
-    assert await tree.records() == ending("an answer", "an answer")
+    assert await tree.records() == ending(LONG, LONG)

@@ -1,4 +1,4 @@
--- A record may leave out bytes that an earlier one holds. `Repeat` describes the columns.
+-- A record may leave out bytes that an earlier one holds. `repeats.py` describes the columns.
 ALTER TABLE records ADD repeat_size INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE records ADD repeat_offset INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE records ADD source_distance INTEGER NOT NULL DEFAULT 0;
