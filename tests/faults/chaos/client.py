@@ -41,21 +41,25 @@ class Client:
     async def stream(self, method, diary, **fields):
         """Yields the events, across as many calls as it takes, and notes each call's in `diary`."""
         self._evidence.calls[method] += 1
+        fields["batch_events"] = is_batched = self._dice.random() < 0.5
+        self._evidence.streams["batched" if is_batched else "unbatched"] += 1
         cursor = 0
         for attempt in itertools.count():
             call = self._any_replica(method)(after_sequence=cursor, **fields)
             seen = Stream(cursor)
             try:
                 while (response := await call.read()) is not grpc.aio.EOF:
+                    events = response.events if is_batched else [response.event]
                     if not seen.events:
                         diary.streams.append(seen)
                     if method == "RunStream":
-                        seen.turn_id = seen.turn_id or response.event.turn_id
-                        if not cursor and response.event.user_message.tool_call_id:
-                            seen.after = response.event.sequence - 1  # It starts at its answer.
-                    seen.events.append(response.event.SerializeToString())
+                        seen.turn_id = seen.turn_id or events[0].turn_id
+                        if not cursor and events[0].user_message.tool_call_id:
+                            seen.after = events[0].sequence - 1  # It starts at its answer.
+                    seen.events += [event.SerializeToString() for event in events]
                     cursor = response.cursor
-                    yield response.event
+                    for event in events:
+                        yield event
                 return
             except grpc.aio.AioRpcError as error:
                 await self._back_off(method, error, attempt)
@@ -83,4 +87,4 @@ class Client:
         if error.code() not in RETRIED:
             raise Refused(method, error) from None
         self._evidence.retries += 1
-        await asyncio.sleep(min(0.02 * (attempt + 1), 0.25))
+        await asyncio.sleep(min(0.02 * (attempt + 1), 0.5))

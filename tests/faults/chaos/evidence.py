@@ -69,6 +69,7 @@ class Evidence:
     surprises: list[str] = field(default_factory=list)
     faults: Counter = field(default_factory=Counter)
     calls: Counter = field(default_factory=Counter)
+    streams: Counter = field(default_factory=Counter)  # Those batched, and the others.
     retries: int = 0
 
 

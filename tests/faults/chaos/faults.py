@@ -12,6 +12,8 @@ from tests.support.servers import Process
 
 LEASE_SECONDS = 1
 GAP_SECONDS = 0.65  # From one fault to the next, on average, if its target is free.
+# An idle machine does several times this. A busy one deals more slowly, lest faults find no work.
+REPLIES_A_FAULT = 4
 
 
 @dataclass
@@ -138,10 +140,11 @@ async def inject(count, seed, deck, replicas, database, provider, tally):
             target.broken.release()
 
     async with asyncio.TaskGroup() as group:
-        for _ in range(count):
+        for dealt in range(count):
             cards = cards or dice.sample(list(deck), sum(deck.values()), counts=deck.values())
             fault, order = cards.pop(), dice.sample(replicas, len(replicas))
             await asyncio.sleep(dice.uniform(0, 2 * GAP_SECONDS))
+            await provider.replied(dealt * REPLIES_A_FAULT)
             target = await _first_free([shared[fault]] if fault in shared else order)
             group.create_task(suffer(fault, target, random.Random(dice.random())))
 

@@ -40,7 +40,14 @@ class Responder:
     def __init__(self, seed):
         self._random = random.Random(f"{seed} model")
         self._status = self._refused_share = 0
+        self._replies, self._one_more = 0, asyncio.Event()
         self.broken = asyncio.Lock()
+
+    async def replied(self, count):
+        """Returns once it has begun that many replies in all."""
+        while self._replies < count:
+            self._one_more.clear()
+            await self._one_more.wait()
 
     async def refuse(self, status, seconds, share):
         self._status, self._refused_share = status, share
@@ -50,6 +57,8 @@ class Responder:
     def __call__(self, received):
         if self._random.random() < self._refused_share:
             return Fail(self._status, retry_after=self._random.choice([None, None, 2]))
+        self._replies += 1
+        self._one_more.set()
         name, plan, step = _place_in_plan(received.messages)
         dice = self._random
         pieces = []

@@ -27,6 +27,8 @@ REPLICAS = 3
 CLIENTS = 32
 WORKERS = 12
 FEED_READERS = 2
+# Schedules and webhooks work off what piled up under the faults, so they get more than a client.
+BACKLOG_PATIENCE = 2
 # Room is short, so that turns queue and move. So is the grace, so that some leases are handed back.
 SETTINGS = """
 [server]
@@ -68,7 +70,7 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
             for number in range(CLIENTS)
         ]
         keeping = keep_schedules(planner, dice, evidence, over, database)
-        clients.append(asyncio.create_task(_noting_failure("the schedules", keeping, evidence)))
+        keeper = asyncio.create_task(_noting_failure("the schedules", keeping, evidence))
         workers = [
             asyncio.create_task(_work(f"w{number}", seed, apis, evidence))
             for number in range(WORKERS)
@@ -81,14 +83,17 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
             await inject(faults, seed, deck, replicas, database, model.respond, evidence.faults)
             over.set()
             _, stuck = await asyncio.wait(clients, timeout=patience)
+            _, behind = await asyncio.wait([keeper], timeout=BACKLOG_PATIENCE * patience)
             with contextlib.suppress(TimeoutError):  # The checker says what is missing.
-                await asyncio.wait_for(caught_up(subscriber, evidence), patience)
+                await asyncio.wait_for(caught_up(subscriber, evidence), BACKLOG_PATIENCE * patience)
         finally:
-            for task in clients + workers + readers:
+            for task in (tasks := [*clients, keeper, *workers, *readers]):
                 task.cancel()
-            await asyncio.wait(clients + workers + readers)
+            await asyncio.wait(tasks)
         if stuck:
             evidence.surprises.append(f"{len(stuck)} clients still waited after {patience} s")
+        if behind:
+            evidence.surprises.append("the schedules never caught up")
 
         await asyncio.gather(*(replica.end(signal.SIGTERM, 0) for replica in replicas))
         for replica in replicas:

@@ -36,25 +36,35 @@ async def keep_schedules(client, dice, evidence, over, database):
         await client.call("PutSchedule", schedule=dice.choice(SCHEDULES))
         await asyncio.sleep(0.2)
     end = time.time()
-    for name, timetable in evidence.timetables.items():
-        while timetable.last.last_time.seconds < end - 2:
-            await asyncio.sleep(0.1)
-            [timetable.last] = (await client.call("ListSchedules", schedule_id=name)).schedules
-        await client.call("PauseSchedule", schedule_id=name)
-    while await _fetch(database, "SELECT FROM turnkeep.schedules WHERE wake_time IS NOT NULL"):  # noqa: ASYNC110
-        await asyncio.sleep(0.1)
-    for name, timetable in evidence.timetables.items():
+    await asyncio.gather(
+        *(_wind_up(client, t, end, database) for t in evidence.timetables.values())
+    )
+
+
+async def _wind_up(client, timetable, end, database):
+    name = timetable.first.schedule_id
+
+    async def read():
         [timetable.last] = (await client.call("ListSchedules", schedule_id=name)).schedules
-        receipts = await _fetch(
-            database,
-            """SELECT split_part(request_id, ' ', 3)::bigint, session_id, turn_id
-            FROM turnkeep.receipts, turnkeep.schedules
-            WHERE id = $1 AND split_part(request_id, ' ', 2) = secret""",
-            name,
-        )
-        for fired, session_id, turn_id in receipts:
-            timetable.turns[fired] = turn_id
-            await client.call("Wait", session_id=session_id, turn_id=turn_id)
+
+    while timetable.last.last_time.seconds < end - 2:
+        await asyncio.sleep(0.2)
+        await read()
+    await client.call("PauseSchedule", schedule_id=name)
+    still_due = "SELECT FROM turnkeep.schedules WHERE id = $1 AND wake_time IS NOT NULL"
+    while await _fetch(database, still_due, name):  # noqa: ASYNC110
+        await asyncio.sleep(0.1)
+    await read()
+    receipts = await _fetch(
+        database,
+        """SELECT split_part(request_id, ' ', 3)::bigint, session_id, turn_id
+        FROM turnkeep.receipts, turnkeep.schedules
+        WHERE id = $1 AND split_part(request_id, ' ', 2) = secret""",
+        name,
+    )
+    timetable.turns = {fired: turn_id for fired, _, turn_id in receipts}
+    for _, session_id, turn_id in receipts:
+        await client.call("Wait", session_id=session_id, turn_id=turn_id)
 
 
 async def _fetch(database, sql, *values):

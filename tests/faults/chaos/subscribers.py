@@ -4,8 +4,6 @@ import asyncio
 
 from aiohttp import web
 
-from tests.support.probes import eventually
-
 FAILING_SHARE = 0.03
 
 
@@ -38,4 +36,5 @@ async def caught_up(client, evidence):
         is_read = all(seen and seen[-1].cursor == end for seen in evidence.feeds)
         return is_read and not (await client.call("ListDeliveries", page_size=1)).deliveries
 
-    await eventually(is_done)
+    while not await is_done():  # noqa: ASYNC110
+        await asyncio.sleep(0.1)

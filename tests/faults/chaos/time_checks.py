@@ -26,13 +26,13 @@ def schedules_fired_once(evidence):
         came = {each.turn_id: micros(each.time) for each in admitted}
         if Counter(each.turn_id for each in admitted) != Counter(fired.values()):
             yield f"{name}: {len(fired)} times fired, but it has {len(admitted)} turns, or others"
-        if (last.started_count, last.refused_count) != (len(fired), 0):
-            yield f"{name}: {len(fired)} times fired, but it says {last}"
+        if (says := (last.started_count, last.refused_count)) != (len(fired), 0):
+            yield f"{name}: {len(fired)} times fired, but it counts {says} started and refused"
         for time, turn_id in fired.items():
             if time not in times or came.get(turn_id, time) < time:
                 yield f"{name}: {turn_id} was for {time}, which was not its time"
         if first.catch_up == v1.CATCH_UP_ALL and (lost := sorted(set(times) - set(fired))):
-            yield f"{name}: these times never fired: {lost}"
+            yield f"{name}: {len(lost)} times never fired, from {lost[0]}"
         if first.overlap != v1.OVERLAP_ALLOW:
             ends = {
                 each.turn_id: micros(each.time) for each in events if kind(each) == "turn_finished"
