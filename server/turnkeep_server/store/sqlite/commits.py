@@ -24,16 +24,18 @@ Row = tuple[object, ...]
 _ROWS_PER_STATEMENT = 32  # Each count of rows is a statement to prepare and cache.
 
 _ADD_TREES = """
-    INSERT OR FAIL INTO trees (root_id, version, generation, holder, crashes, format, wake_time, home,
-        is_low_priority, owner)
+    INSERT OR FAIL INTO trees (root_id, version, generation, holder, crashes, format, wake_time,
+        home, is_low_priority, owner)
     VALUES {}"""
 _CHANGE_TREES = """
-    UPDATE OR FAIL trees SET version = column2, generation = column3, holder = column4, crashes = column5,
+    UPDATE OR FAIL trees
+    SET version = column2, generation = column3, holder = column4, crashes = column5,
         format = column6, wake_time = column7, home = column8, is_low_priority = column9, due = 0
     FROM (VALUES {}) WHERE root_id = column1 AND version = column2 - 1"""
 _ADD_SESSIONS = """
-    INSERT OR FAIL INTO sessions (id, root_id, last_sequence, state, state_time, has_pending_approvals,
-        config_sequence, summary, owner, parent_id, session_key, user_id, indexed_sequence)
+    INSERT OR FAIL INTO sessions (id, root_id, last_sequence, state, state_time,
+        has_pending_approvals, config_sequence, summary, owner, parent_id, session_key, user_id,
+        indexed_sequence)
     VALUES {}"""
 _CHANGE_SESSIONS = """
     UPDATE OR FAIL sessions SET last_sequence = column3, state = column4, state_time = column5,
@@ -65,7 +67,8 @@ _ADD_TURNS = (
     + _WITH_SESSION
 )
 _CHANGE_TURNS = """
-    UPDATE OR FAIL turns SET start_time = coalesce(column3, start_time), state = coalesce(column4, state),
+    UPDATE OR FAIL turns
+    SET start_time = coalesce(column3, start_time), state = coalesce(column4, state),
         reason = coalesce(column5, reason), ending = coalesce(column6, ending),
         retried_by = coalesce(column7, retried_by)
     FROM (VALUES {})
@@ -79,7 +82,8 @@ _GIVE_USAGE_TO_USER = """
     UPDATE OR FAIL usage SET user_id = column2 FROM (VALUES {})
     WHERE session = (SELECT position FROM sessions WHERE id = column1) AND user_id = ''"""
 _ADD_ENTRIES = """
-    INSERT OR FAIL INTO feed (owner, session_id, turn_id, sequence, kind, time, label_digests, stamp)
+    INSERT OR FAIL INTO feed (owner, session_id, turn_id, sequence, kind, time, label_digests,
+        stamp)
     VALUES {}"""
 _ADD_DELIVERIES = """
     INSERT OR FAIL INTO deliveries (id, webhook, owner, session_id, turn_id, sequence, kind, time,
