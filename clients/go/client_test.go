@@ -8,6 +8,7 @@ import (
 	"errors"
 	"io"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -300,6 +301,31 @@ func TestAWorkersDeadlineStopsItAndIsNotSent(t *testing.T) {
 	defer stop()
 	if err := client.Work(ctx, turnkeep.Worker{Queue: "q", Tools: []*turnkeep.Tool{tool}}); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestWatchYieldsAllOfABatchBeforeItRejoins(t *testing.T) {
+	client := connect(t, methods{"Watch": func(stream grpc.ServerStream) error {
+		var request v1.WatchRequest
+		if err := stream.RecvMsg(&request); err != nil || !request.BatchEvents {
+			return err
+		}
+		after, kind := request.AfterSequence, &v1.Event_TurnStarted{TurnStarted: &v1.TurnStarted{}}
+		batch := []*v1.Event{{Sequence: after + 1, Kind: kind}, {Sequence: after + 2, Kind: kind}}
+		if err := stream.SendMsg(&v1.WatchResponse{Cursor: after + 2, Events: batch}); after > 0 {
+			return err
+		}
+		return status.Error(codes.Unavailable, "cut")
+	}})
+	var seen []int64
+	for event, err := range client.Watch(t.Context(), &v1.WatchRequest{}) {
+		if err != nil {
+			t.Fatal(err)
+		}
+		seen = append(seen, event.GetSequence())
+	}
+	if !slices.Equal(seen, []int64{1, 2, 3, 4}) {
+		t.Error(seen)
 	}
 }
 

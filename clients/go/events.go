@@ -26,6 +26,7 @@ func (c *Client) watcher(ctx context.Context, request *turnkeepv1.WatchRequest) 
 	return newReader(c, request.GetSkipDeltas(), func(cursor int64) (receiver, error) {
 		rest := proto.CloneOf(request)
 		rest.AfterSequence = max(rest.AfterSequence, cursor)
+		rest.BatchEvents = true
 		return receive(c.Runtime().Watch(ctx, rest))
 	})
 }
@@ -44,6 +45,7 @@ func each(next func() (*turnkeepv1.Event, error)) iter.Seq2[*turnkeepv1.Event, e
 
 type streamResponse interface {
 	GetEvent() *turnkeepv1.Event
+	GetEvents() []*turnkeepv1.Event
 	GetCursor() int64
 }
 
@@ -68,7 +70,8 @@ type reader struct {
 	receive    receiver // Nil between connections.
 	retries    retries
 	cursor     int64
-	offsets    map[draft]int64 // How many bytes of each open draft were handed over.
+	offsets    map[draft]int64     // How many bytes of each open draft were handed over.
+	unread     []*turnkeepv1.Event // The rest of the last response. It is read before any rejoin.
 	ready      []*turnkeepv1.Event
 }
 
@@ -88,34 +91,47 @@ func (r *reader) next(ctx context.Context) (*turnkeepv1.Event, error) {
 		if ctx.Err() != nil {
 			return nil, ended(ctx)
 		}
-		response, err := r.response()
+		event, err := r.received()
 		if err != nil {
 			r.receive = nil
 			err = r.retries.wait(ctx, err)
 		} else {
-			err = r.advance(ctx, response)
+			err = r.advance(ctx, event)
 		}
 		if err != nil {
 			return nil, err
 		}
 	}
-	event := r.ready[0]
-	r.ready[0], r.ready = nil, r.ready[1:]
-	return event, nil
+	return shift(&r.ready), nil
 }
 
-func (r *reader) response() (_ streamResponse, err error) {
+func (r *reader) received() (_ *turnkeepv1.Event, err error) {
 	if r.receive == nil {
 		if r.receive, err = r.open(r.cursor); err != nil {
 			return nil, err
 		}
 	}
-	return r.receive()
+	for len(r.unread) == 0 {
+		response, err := r.receive()
+		if err != nil {
+			return nil, err
+		}
+		r.cursor, r.unread = max(r.cursor, response.GetCursor()), response.GetEvents()
+		if event := response.GetEvent(); event != nil { // An older server ignores batch_events.
+			return event, nil
+		}
+	}
+	return shift(&r.unread), nil
 }
 
-func (r *reader) advance(ctx context.Context, response streamResponse) error {
-	event := response.GetEvent()
-	r.cursor = max(r.cursor, response.GetCursor())
+// shift removes the first event, and lets go of it.
+func shift(queue *[]*turnkeepv1.Event) *turnkeepv1.Event {
+	event := (*queue)[0]
+	(*queue)[0], *queue = nil, (*queue)[1:]
+	return event
+}
+
+func (r *reader) advance(ctx context.Context, event *turnkeepv1.Event) error {
 	if event.GetDelta() != nil || event.GetToolCallDelta() != nil {
 		// A draft that is only sent again is no progress, or a flapping server would be retried for ever.
 		if r.trim(event) {

@@ -119,6 +119,7 @@ func (c *Client) newTurn(ctx context.Context, plan *plan) *Turn {
 	t := &Turn{client: c, request: plan.request, caller: ctx}
 	t.ctx, t.cancel = until(ctx, c.closing)
 	t.duties = newDuties(c, plan, t.cancel)
+	plan.request.BatchEvents = true
 	t.reader = newReader(c, plan.request.GetSkipDeltas(), func(cursor int64) (receiver, error) {
 		request := plan.request
 		if cursor > 0 {

@@ -54,7 +54,10 @@ def flood():
 
 
 class Stub(service.AgentRuntimeServiceServicer):
-    """Each of `streams` answers one `RunStream`: events, and perhaps a status code to cut it."""
+    """Each of `streams` answers one `RunStream`: events, and perhaps a status code to cut it.
+
+    A list among them is a batch. Other events go alone, as from a server that knows no batches.
+    """
 
     def __init__(self, streams, output, token):
         self.requests = []
@@ -67,11 +70,15 @@ class Stub(service.AgentRuntimeServiceServicer):
     async def RunStream(self, request, context):
         await self._admit(request, context)
         cursor = request.after_sequence
-        for event in next(self._streams):
-            if isinstance(event, grpc.StatusCode):
-                await context.abort(event, "cut on purpose")
-            cursor = event.sequence or cursor
-            yield v1.RunStreamResponse(event=event, cursor=cursor)
+        for step in next(self._streams):
+            if isinstance(step, grpc.StatusCode):
+                await context.abort(step, "cut on purpose")
+            elif isinstance(step, list):
+                cursor = max(cursor, *(event.sequence for event in step))
+                yield v1.RunStreamResponse(events=step, cursor=cursor)
+            else:
+                cursor = step.sequence or cursor
+                yield v1.RunStreamResponse(event=step, cursor=cursor)
         finished = v1.TurnFinished(result=self._result)
         event = v1.Event(sequence=cursor + 1, turn_finished=finished, **IDS)
         yield v1.RunStreamResponse(event=event, cursor=cursor + 1)

@@ -7,6 +7,9 @@ import { Position } from "./position.js";
 import { Retries } from "./retries.js";
 import { Scope, sleep } from "./scope.js";
 
+/** What `RunStream` or `Watch` sends. */
+export type Responses = AsyncIterable<{ event?: Event; events: Event[] }>;
+
 /** A session's events, as `Watch` gives them, across any dropped connection. */
 export async function* watching(
   connection: Connection,
@@ -14,6 +17,7 @@ export async function* watching(
   signal?: AbortSignal,
 ): AsyncGenerator<Event, void> {
   const request = create(WatchRequestSchema, fields);
+  request.batchEvents = true;
   const open = (options: CallOptions) => connection.stub.watch(request, options);
   const scope = new Scope(signal, connection.closing);
   yield* rejoining(connection, open, new Position(request, false), scope);
@@ -22,7 +26,7 @@ export async function* watching(
 /** Reads a stream, opening it again whenever it is cut. It ends `scope` when it is done. */
 export async function* rejoining(
   connection: Connection,
-  open: (options: CallOptions) => AsyncIterable<{ event?: Event }>,
+  open: (options: CallOptions) => Responses,
   position: Position,
   scope: Scope,
 ): AsyncGenerator<Event, void> {
@@ -33,8 +37,7 @@ export async function* rejoining(
       signal.throwIfAborted();
       try {
         const headers = await connection.headers(signal);
-        for await (const { event } of open({ signal, headers })) {
-          if (!event) continue;
+        for await (const event of eventsIn(open({ signal, headers }))) {
           if (event.kind.case !== "delta" && event.kind.case !== "toolCallDelta") {
             retries.progressed();
             await connection.fill(event.sessionId, event, signal);
@@ -56,6 +59,11 @@ export async function* rejoining(
   } finally {
     scope.abort(ENDED); // Connect does not end a call when its iterator is dropped.
   }
+}
+
+async function* eventsIn(responses: Responses): AsyncGenerator<Event, void> {
+  // An older server ignores `batchEvents`, and sends each event alone.
+  for await (const { event, events } of responses) yield* event ? [event] : events;
 }
 
 export const ENDED = new CallError("the stream is no longer read", Code.Canceled);

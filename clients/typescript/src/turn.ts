@@ -10,7 +10,7 @@ import {
   RunStreamRequestSchema,
 } from "./gen/v1.js";
 import { Position } from "./position.js";
-import { rejoining, watching } from "./rejoin.js";
+import { type Responses, rejoining, watching } from "./rejoin.js";
 import type { Plan } from "./request.js";
 import { Scope } from "./scope.js";
 import { type TextOptions, Transcript } from "./transcript.js";
@@ -40,6 +40,7 @@ export class Turn implements AsyncIterable<Event>, AsyncDisposable {
       ...plan.fields,
       abortOnCancel,
       skipDeltas: untilOthersNeeded,
+      batchEvents: true,
     });
     this.#position = new Position(request, true);
     const open = (options: StubOptions) => connection.stub.runStream(request, options);
@@ -109,7 +110,7 @@ export class Turn implements AsyncIterable<Event>, AsyncDisposable {
   }
 
   async *#serve(
-    open: (options: StubOptions) => AsyncIterable<{ event?: Event }>,
+    open: (options: StubOptions) => Responses,
     claims: Claims,
     untilOthersNeeded: boolean,
   ): AsyncGenerator<Event, void> {

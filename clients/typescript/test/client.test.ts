@@ -127,6 +127,20 @@ test("a token's function is asked again once the server refuses its token", asyn
   assert.equal(asked, 3);
 });
 
+test("a watch yields all of a batch before it rejoins", async () => {
+  const client = connect({
+    async *watch({ afterSequence, batchEvents }) {
+      assert.ok(batchEvents);
+      const kind = { case: "turnStarted", value: {} } as const;
+      yield { events: [1n, 2n].map((n) => ({ ...IDS, sequence: afterSequence + n, kind })) };
+      if (!afterSequence) throw new ConnectError("cut", Code.Unavailable);
+    },
+  });
+  const sequences: bigint[] = [];
+  for await (const event of client.watch("s")) sequences.push(event.sequence);
+  assert.deepEqual(sequences, [1n, 2n, 3n, 4n]);
+});
+
 test("an abort reaches a running tool, and leaves no listener on the signal", async () => {
   const client = connect(waiting("toolRequested"));
   const stop = new AbortController();

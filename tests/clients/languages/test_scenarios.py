@@ -211,6 +211,22 @@ async def test_a_rejoin_neither_loses_nor_repeats_text_and_unknown_events_are_ig
     assert request_id
 
 
+async def test_batches_are_asked_for_and_a_rejoin_may_reach_a_server_that_has_none(start):
+    first = [stub.started(), stub.delta("a"), stub.from_a_newer_server(2), stub.delta("b", 1)]
+    second = [stub.delta("abc"), stub.message(3, "abcd"), stub.delta("e", message_id="m2")]
+    streams = [
+        [first, grpc.StatusCode.UNAVAILABLE],
+        [*second, grpc.StatusCode.UNAVAILABLE],
+        [[stub.delta("ef", message_id="m2"), stub.message(4, "efg", "m2")]],
+    ]
+    async with stub_server(*streams, output="efg") as server:
+        program = await start(server.address, "stream", "hi")
+        assert await program.outcome() == ("COMPLETED", "efg")
+    assert "".join(program.all("text")) == "abcd\n\nefg"
+    asked = [(each.after_sequence, each.batch_events) for each in server.requests]
+    assert asked == [(0, True), (2, True), (3, True)]
+
+
 async def test_a_worker_outlasts_an_outage_in_polling_and_in_answering(start):
     queue = stub.PatchyQueue()
     async with stub_server(queue=queue) as server:

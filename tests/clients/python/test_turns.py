@@ -175,6 +175,25 @@ async def test_closing_the_client_ends_its_calls_and_leaves_nothing_running(clie
     gate.open()
 
 
+async def test_a_watch_left_within_a_batch_is_rejoined_at_its_last_event(client, api):
+    session_id = (await client.run("hi")).session_id
+    log = await api.log(session_id)
+    async for event in client.watch(session_id):
+        if event.sequence == 2:
+            break
+    rest = [each async for each in client.watch(session_id, after_sequence=event.sequence)]
+    assert [each for each in rest if each.sequence] == log[2:]
+
+
+async def test_closing_a_client_within_a_batch_ends_its_watch_there(client):
+    session_id, seen = (await client.run("hi")).session_id, []
+    with pytest.raises(CallError, match="closed"):
+        async for event in client.watch(session_id):
+            seen.append(event.sequence)
+            await client.close()
+    assert seen == [1]
+
+
 async def test_other_calls_and_watch_are_reachable(client):
     request = v1.StartRequest(task="hi")
     started = await client.call(client.stub.Start, request)

@@ -14,7 +14,7 @@ from turnkeep.client import _calls
 from turnkeep.client._async_link import AsyncLink, is_cancelling, wait_for
 from turnkeep.client._connection import Retries
 from turnkeep.client._errors import CallError, closed, unless_released
-from turnkeep.client._events import DELTAS, Position, standing_of
+from turnkeep.client._events import DELTAS, Position, events_in, standing_of
 from turnkeep.functions import error_result, result_of
 
 
@@ -49,6 +49,7 @@ class Reader(Stream):
     def __init__(
         self, link: AsyncLink, method: Any, request: v1.RunStreamRequest | v1.WatchRequest
     ) -> None:
+        request.batch_events = True
         self.position = Position(request)
         self._method = method
         super().__init__(link)
@@ -63,12 +64,15 @@ class Reader(Stream):
             self._call = self._method(position.request, metadata=metadata)
             try:
                 while (response := await self._call.read()) is not grpc.aio.EOF:
-                    if response.event.WhichOneof("kind") not in DELTAS:
-                        retries.progressed()
-                        await link.fill(response.event.session_id, response.event)
-                    for event in position.advance(response.event):
-                        retries.progressed()
-                        yield event
+                    for received in events_in(response):
+                        if self._stopped.is_set():
+                            break
+                        if received.WhichOneof("kind") not in DELTAS:
+                            retries.progressed()
+                            await link.fill(received.session_id, received)
+                        for event in position.advance(received):
+                            retries.progressed()
+                            yield event
                 break
             except grpc.RpcError as failure:
                 if position.finished or self._stopped.is_set():

@@ -1,6 +1,6 @@
 """Makes one unbroken stream of events out of any number of connections. No I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from google.protobuf.message import Message
@@ -8,6 +8,11 @@ from google.protobuf.message import Message
 from turnkeep import v1
 
 DELTAS = ("delta", "tool_call_delta")  # A rejoined stream sends these again.
+
+
+def events_in(response: v1.RunStreamResponse | v1.WatchResponse) -> Sequence[v1.Event]:
+    """An older server ignores `batch_events`, and sends each event alone."""
+    return response.events or [response.event]
 
 
 class Position:

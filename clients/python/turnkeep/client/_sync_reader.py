@@ -4,6 +4,7 @@ import threading
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import grpc
@@ -12,7 +13,7 @@ from turnkeep import v1
 from turnkeep.client import _calls
 from turnkeep.client._connection import Retries
 from turnkeep.client._errors import CallError, closed, unless_released
-from turnkeep.client._events import DELTAS, Position, standing_of
+from turnkeep.client._events import DELTAS, Position, events_in, standing_of
 from turnkeep.client._sync_link import Link
 from turnkeep.functions import error_result, result_of
 
@@ -44,6 +45,7 @@ class Reader(Stream):
     def __init__(
         self, link: Link, method: Any, request: v1.RunStreamRequest | v1.WatchRequest
     ) -> None:
+        request.batch_events = True
         self.position = Position(request)
         self._method = method
         super().__init__(link)
@@ -54,11 +56,14 @@ class Reader(Stream):
         while not self._stopped.is_set():
             self._call = self._method(position.request, metadata=link.connection.metadata)
             try:
-                for response in () if self._stopped.is_set() else self._call:
-                    if response.event.WhichOneof("kind") not in DELTAS:
+                responses = () if self._stopped.is_set() else self._call
+                for received in chain.from_iterable(map(events_in, responses)):
+                    if self._stopped.is_set():
+                        break
+                    if received.WhichOneof("kind") not in DELTAS:
                         retries.progressed()
-                        link.fill(response.event.session_id, response.event)
-                    for event in position.advance(response.event):
+                        link.fill(received.session_id, received)
+                    for event in position.advance(received):
                         retries.progressed()
                         yield event
                         link.connection.check_process()

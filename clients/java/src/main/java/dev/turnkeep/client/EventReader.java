@@ -11,6 +11,7 @@ import java.util.ArrayDeque;
 import java.util.Deque;
 import java.util.HashMap;
 import java.util.Iterator;
+import java.util.List;
 import java.util.Map;
 import java.util.function.Function;
 import java.util.function.LongFunction;
@@ -25,8 +26,9 @@ final class EventReader<R> {
   private final Transport.Retries retries;
   private final boolean skipDeltas;
   private final LongFunction<Iterator<R>> open;
-  private final Function<R, Event> eventOf;
+  private final Function<R, List<Event>> eventsOf;
   private final Map<Draft, Long> offsets = new HashMap<>(); // The bytes handed over so far.
+  private final Deque<Event> unread = new ArrayDeque<>(); // The rest of the last response.
   private final Deque<Event> ready = new ArrayDeque<>();
   private Iterator<R> responses; // Null between connections.
   private long cursor;
@@ -38,13 +40,18 @@ final class EventReader<R> {
       Scope scope,
       boolean skipDeltas,
       LongFunction<Iterator<R>> open,
-      Function<R, Event> eventOf) {
+      Function<R, List<Event>> eventsOf) {
     this.transport = transport;
     this.scope = scope;
     this.retries = transport.retries(scope);
     this.skipDeltas = skipDeltas;
     this.open = open;
-    this.eventOf = eventOf;
+    this.eventsOf = eventsOf;
+  }
+
+  /** An older server ignores {@code batch_events}, and sends each event alone. */
+  static List<Event> eventsIn(List<Event> batch, Event alone) {
+    return batch.isEmpty() ? List.of(alone) : batch;
   }
 
   /** Leaves out other turns, and begins with an event that stands in for this one's so far. */
@@ -64,13 +71,15 @@ final class EventReader<R> {
     while (ready.isEmpty()) {
       scope.check();
       try {
-        if (responses == null) {
+        if (!unread.isEmpty()) {
+          advance(unread.remove());
+        } else if (responses == null) {
           responses = open.apply(cursor);
-        }
-        if (!responses.hasNext()) {
+        } else if (responses.hasNext()) {
+          unread.addAll(eventsOf.apply(responses.next()));
+        } else {
           return null;
         }
-        advance(eventOf.apply(responses.next()));
       } catch (StatusRuntimeException failure) {
         responses = null;
         retries.pauseAfter(failure);

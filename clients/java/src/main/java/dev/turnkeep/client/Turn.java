@@ -42,7 +42,7 @@ public final class Turn implements Iterable<Event>, AutoCloseable {
             scope,
             plan.request().getSkipDeltas(),
             this::open,
-            RunStreamResponse::getEvent);
+            response -> EventReader.eventsIn(response.getEventsList(), response.getEvent()));
     events = new EventStream(scope, this::nextEvent);
   }
 
@@ -134,9 +134,12 @@ public final class Turn implements Iterable<Event>, AutoCloseable {
   }
 
   private Iterator<RunStreamResponse> open(long cursor) {
-    var request =
-        cursor == 0 ? plan.request() : plan.request().toBuilder().setAfterSequence(cursor).build();
-    return client.transport.stream(scope, AgentRuntimeServiceGrpc.getRunStreamMethod(), request);
+    var request = plan.request().toBuilder().setBatchEvents(true);
+    if (cursor > 0) {
+      request.setAfterSequence(cursor);
+    }
+    return client.transport.stream(
+        scope, AgentRuntimeServiceGrpc.getRunStreamMethod(), request.build());
   }
 
   private Event nextEvent() {

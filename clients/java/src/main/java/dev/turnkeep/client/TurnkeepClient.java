@@ -114,12 +114,16 @@ public final class TurnkeepClient implements AutoCloseable {
   EventReader<WatchResponse> watcher(Scope scope, WatchRequest request) {
     LongFunction<Iterator<WatchResponse>> open =
         cursor -> {
-          var rest =
-              request.toBuilder().setAfterSequence(Math.max(cursor, request.getAfterSequence()));
+          var rest = request.toBuilder().setBatchEvents(true);
+          rest.setAfterSequence(Math.max(cursor, request.getAfterSequence()));
           return transport.stream(scope, AgentRuntimeServiceGrpc.getWatchMethod(), rest.build());
         };
     return new EventReader<>(
-        transport, scope, request.getSkipDeltas(), open, WatchResponse::getEvent);
+        transport,
+        scope,
+        request.getSkipDeltas(),
+        open,
+        response -> EventReader.eventsIn(response.getEventsList(), response.getEvent()));
   }
 
   /**
