@@ -1,7 +1,8 @@
 """One HTTP request, and its response."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, MutableMapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 from urllib.parse import parse_qsl
@@ -34,6 +35,8 @@ class Exchange:
         self.has_started = False
         self._receive = receive
         self._send = send
+        self._held = b""
+        self._is_holding = False
 
     @cached_property
     def query(self) -> dict[str, str]:
@@ -94,9 +97,29 @@ class Exchange:
         encoded = [(name.encode(), value.encode("latin-1")) for name, value in fields.items()]
         return self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
-    def write(self, data: bytes) -> Awaitable[None]:
+    async def write(self, data: bytes) -> None:
         """Returns when the caller can take more."""
-        return self._send({"type": "http.response.body", "body": data, "more_body": True})
+        self._held += data
+        if not self._is_holding or len(self._held) > _BUFFERED_BYTES:
+            await self.flush()
+
+    @contextmanager
+    def holding_writes(self) -> Iterator[None]:
+        """Small writes wait for the next `flush`, `end` or later write, to share a system call."""
+        self._is_holding = True
+        try:
+            yield
+        finally:
+            self._is_holding = False
+
+    async def flush(self) -> None:
+        if self._held:
+            await self._send_held(more_body=True)
 
     def end(self, data: bytes = b"") -> Awaitable[None]:
-        return self._send({"type": "http.response.body", "body": data})
+        self._held += data
+        return self._send_held(more_body=False)
+
+    def _send_held(self, *, more_body: bool) -> Awaitable[None]:
+        body, self._held = self._held, b""
+        return self._send({"type": "http.response.body", "body": body, "more_body": more_body})

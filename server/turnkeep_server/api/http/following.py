@@ -5,17 +5,15 @@ the caller to do. They also know no blobs, and build a reply from its deltas alo
 """
 
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 from turnkeep import v1
 from turnkeep_server.api.call import Enough
-from turnkeep_server.api.http.gateway import Gateway
+from turnkeep_server.api.http.gateway import Gateway, Listener
 from turnkeep_server.api.http.reads import status, whole
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.limits import PAGE_SIZE
 from turnkeep_server.core.log.lifecycle import NEEDS_CALLER
-
-Listener = Callable[[v1.Event], Awaitable[None]]
 
 _SIGNS = ("state_changed", "tool_requested", "approval_requested", "tool_finished")
 
@@ -33,16 +31,16 @@ async def follow(
     result of a turn that has ended is that of `turn_finished`, which has no lists of messages.
     It follows on through a wait that `needs_caller` says is for somebody else.
     """
-    following = _Following(gateway, listener, turn_id, needs_caller, deltas=not request.skip_deltas)
+    following = _Following(gateway, listener, turn_id, needs_caller, request)
     if isinstance(request, v1.WatchRequest) and (
         waiting := await following.if_waiting(request.session_id, request.after_sequence)
     ):
         return waiting
-    reading = gateway.call(request, following.read)
+    reading = gateway.read_events(request, following.read)
     del request
     await reading
-    if following.result is None and following.place:  # `RunStream` ends by itself at a question.
-        following.result = await following.if_waiting(*following.place)
+    if following.result is None and following.session_id:  # `RunStream` ends at a question.
+        following.result = await following.if_waiting(following.session_id, following.cursor)
     if following.result is None:
         text = "the turn's events ended before the turn did, or it ended before that cursor"
         raise Refusal(v1.ERROR_REASON_TURN_NOT_FOUND, text)
@@ -66,32 +64,31 @@ class _Following:
         listener: Listener,
         turn_id: str,
         needs_caller: Callable[[v1.Session], bool],
-        *,
-        deltas: bool,
+        request: v1.RunStreamRequest | v1.WatchRequest,
     ) -> None:
         self.result: v1.AgentResult | None = None
-        self.place: tuple[str, int] | None = None  # The session, and the cursor that was reached.
+        self.session_id = ""  # Until the first event.
+        self.cursor = request.after_sequence
         self._gateway = gateway
         self._listener = listener
         self._turn_id = turn_id
         self._needs_caller = needs_caller
-        self._deltas = deltas
+        self._deltas = not request.skip_deltas
         self._state = v1.AGENT_STATE_UNSPECIFIED  # As the events so far have it.
         self._looked_through = 0  # No event up to this one is a reason to ask the session again.
         self._look_again_at = 0  # The turn's last event, when it was found waiting further on.
         self._sent = Counter[tuple[str, int]]()  # Bytes, by message and channel.
 
-    async def read(self, response: v1.RunStreamResponse | v1.WatchResponse) -> None:
-        event = response.event
-        self.place = event.session_id, response.cursor
+    async def read(self, event: v1.Event) -> None:
+        self.session_id, self.cursor = event.session_id, event.sequence or self.cursor
         self._turn_id = self._turn_id or event.turn_id
         is_own = event.turn_id == self._turn_id
         if is_own or event.HasField("heartbeat"):
             await self._pass_on(event)
         if is_own and event.HasField("turn_finished"):
             self.result = event.turn_finished.result
-        elif self._may_wait(event, response.cursor):  # So may a turn that is ahead of this one.
-            self.result = await self.if_waiting(event.session_id, response.cursor)
+        elif self._may_wait(event, self.cursor):  # So may a turn that is ahead of this one.
+            self.result = await self.if_waiting(event.session_id, self.cursor)
         if self.result is not None:
             raise Enough
 

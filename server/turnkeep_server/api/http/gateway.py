@@ -20,6 +20,8 @@ from turnkeep_server.api.methods import Method
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.config.schema import Scope
 
+Listener = Callable[[v1.Event], Awaitable[None]]
+
 # A body waits in a lane of its own, since the RPCs that it becomes need room in theirs. Each of
 # those checks its own scope.
 _TO_BE_TRANSLATED = Rule(typing.get_args(Scope), lane=Lane(places=4, seconds=300))
@@ -75,6 +77,7 @@ class Gateway:
         method = self._methods[request.DESCRIPTOR.name.removesuffix("Request")]
         call = _Call(self._exchange, self._protocol, request.SerializeToString(), each_response)
         del request
+        await self._exchange.flush()  # No write is held for as long as an RPC may take.
         if method.rule.pool:
             call.on_received = self._let_body_go
         waits, self._waits_for_rate = self._waits_for_rate, _WAITS_FOR_RATE
@@ -90,6 +93,20 @@ class Gateway:
                     raise
             waits -= 1
             await asyncio.sleep(wait)
+
+    def read_events(
+        self, request: v1.RunStreamRequest | v1.WatchRequest, listener: Listener
+    ) -> Awaitable[None]:
+        """As `call`. What the listener writes for events that come together goes out together."""
+
+        async def read(response: v1.RunStreamResponse | v1.WatchResponse) -> None:
+            with self._exchange.holding_writes():
+                for event in response.events:
+                    await listener(event)
+            await self._exchange.flush()
+
+        request.batch_events = True
+        return self.call(request, read)
 
     def _let_body_go(self) -> None:
         if self._reading is not None:

@@ -85,16 +85,16 @@ class Reading:
     def open_at(self, event: v1.Event) -> None:
         self.id = ResponseId(event.session_id, event.turn_id, event.sequence, self.id.is_json)
 
-    async def read(self, response: v1.RunStreamResponse | v1.WatchResponse) -> None:
-        await self._take(response.event, may_stop=True)
+    async def read(self, event: v1.Event) -> None:
+        await self._take(event, may_stop=True)
         if self.has_ended and self.result is None:
             raise Enough
 
     async def follow(self, *, deltas: bool) -> None:
         """Reads on to the response's end."""
 
-        async def read(response: v1.WatchResponse) -> None:
-            await self.read(response)
+        async def read(event: v1.Event) -> None:
+            await self.read(event)
             if self.has_ended:
                 raise Enough
 
@@ -105,7 +105,7 @@ class Reading:
                 follow=True,
                 skip_deltas=not deltas,
             )
-            await self._gateway.call(watch, read)
+            await self._gateway.read_events(watch, read)
         if not self.has_ended:
             raise ids.not_found()
 

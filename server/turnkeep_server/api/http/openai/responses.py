@@ -141,7 +141,8 @@ async def _stream(
         output.events.append({**error, **place, "error": error})
     finally:
         reading.listener = None  # They hold each other.
-    await flush()
+    with exchange.holding_writes():
+        await flush()
     await stream.end()
 
 

@@ -231,13 +231,13 @@ class Sending:
                 session_id=session_id, after_turn_id=place.turn_id, on_busy=v1.ON_BUSY_STEER
             )
 
-            async def note(response: v1.RunStreamResponse) -> None:
+            async def note(event: v1.Event) -> None:
                 nonlocal opened
-                if (event := response.event).turn_id != place.turn_id:  # It had ended meanwhile.
+                if event.turn_id != place.turn_id:  # It had ended meanwhile.
                     opened = opened._replace(turn_id=event.turn_id, opening=event.sequence)
                 raise Enough
 
-            await self._gateway.call(joining, note)
+            await self._gateway.read_events(joining, note)
             self._exchange.response_headers[ID_HEADER] = str(opened)
         for decision in ask.decisions:
             decision.session_id = session_id
@@ -275,20 +275,20 @@ class Sending:
     async def _run(self, session: v1.Session | None, config: v1.AgentConfig, **fields: Any) -> None:
         reading = self._reading
 
-        async def read(response: v1.RunStreamResponse) -> None:
+        async def read(event: v1.Event) -> None:
             if not reading.is_open:
-                reading.open_at(response.event)
+                reading.open_at(event)
                 self._exchange.response_headers[ID_HEADER] = str(reading.id)
                 self._drop_input()
                 if session is not None:
                     await self._relabel(session)
-            await reading.read(response)
+            await reading.read(event)
             if not self._to_the_end:
                 raise Enough
 
         if session is not None:
             fields["session_id"] = session.session_id
-        await self._gateway.call(self._turn(config=config, **fields), read)
+        await self._gateway.read_events(self._turn(config=config, **fields), read)
 
     def _drop_input(self) -> None:
         """A turn may take hours, and its files are large."""
