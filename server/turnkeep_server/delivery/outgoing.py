@@ -23,10 +23,10 @@ def outgoing(webhooks: Mapping[str, WebhookConfig], change: Change) -> Outgoing 
     origin, session_id = edit.state.origin, edit.state.id
     entries: list[Entry] = []
     deliveries: list[NewDelivery] = []
-    for record in edit.records:
-        event = record.event
-        if (kind := event.WhichOneof("kind")) not in KINDS:
+    for kind, record in zip(edit.kinds, edit.records, strict=True):
+        if kind not in KINDS:
             continue
+        event = record.event
         about = (origin.owner, session_id, event.turn_id, event.sequence, kind, micros(event.time))
         entries.append(Entry(*about, " ".join(label_digests(session_id, origin.labels))))
         deliveries += [
@@ -40,7 +40,7 @@ def outgoing(webhooks: Mapping[str, WebhookConfig], change: Change) -> Outgoing 
 def label_digests(session_id: str, labels: Mapping[str, str]) -> list[str]:
     return [
         hashlib.sha256(f"{session_id}\0{key}\0{labels[key]}".encode()).hexdigest()[:12]
-        for key in labels
+        for key in labels or ()
     ]
 
 

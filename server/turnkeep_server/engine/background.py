@@ -15,18 +15,20 @@ log = structlog.get_logger()
 
 class Background:
     def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[Any]] = set()
+        # Each with the future on which its caller waits, if one does.
+        self._tasks: dict[asyncio.Task[Any], asyncio.Future[None] | None] = {}
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.create_task(coroutine)
-        self._tasks.add(task)
+        task = asyncio.get_running_loop().create_task(coroutine)
+        self._tasks[task] = None
         task.add_done_callback(self._finished)
         return task
 
     async def shielded(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Runs to its end even if the caller is cancelled."""
         task = self.spawn(coroutine)
-        await asyncio.wait([task])
+        ended = self._tasks[task] = task.get_loop().create_future()
+        await ended
         return task.result()
 
     async def close(self) -> None:
@@ -36,7 +38,8 @@ class Background:
             await asyncio.wait(self._tasks)
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
-        self._tasks.discard(task)
+        if (ended := self._tasks.pop(task)) is not None and not ended.done():
+            ended.set_result(None)
         error = None if task.cancelled() else task.exception()
         if error is not None and not isinstance(error, Refusal | Conflict):
             log.error("a task failed", exc_info=error)

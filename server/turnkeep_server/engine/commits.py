@@ -70,28 +70,39 @@ class Committer:
             raise NoRoomForLowPriority
         most = takes_lease and self._quotas.limits(head.owner).max_running_turns
         queues = change.admits and commit.tallies.get(tallies.QUEUED, 0) > 0
-        to_queue = self._quotas.room_to_queue(head.owner) if queues else nullcontext()
-        to_run = self._quotas.room_to_run(head, most) if most else nullcontext(True)
-        with self._leases.reserving(takes_lease):
-            async with to_queue, to_run as has_room:
-                if not has_room:
-                    raise OwnerAtLimit
-                asked_at = time.monotonic()
-                try:
-                    await self._store.commit(commit)
-                except BaseException:
-                    live.stale = not change.is_first  # It may have landed all the same.
-                    raise
-                live.adopt(change, head)
-                self._trees.weigh(live)
-                if takes_lease:
-                    self._leases.take(live, head.generation, asked_at)
-                elif not head.holder:
-                    self._leases.drop(live)
-        committed = Committed(change, commit, time.monotonic() - asked_at)
+        self._leases.reserve(takes_lease)
+        try:
+            if most or queues:
+                to_queue = self._quotas.room_to_queue(head.owner) if queues else nullcontext()
+                to_run = self._quotas.room_to_run(head, most) if most else nullcontext(True)
+                async with to_queue, to_run as has_room:
+                    if not has_room:
+                        raise OwnerAtLimit
+                    committed = await self._write(live, change, commit, takes_lease)
+            else:
+                committed = await self._write(live, change, commit, takes_lease)
+        finally:
+            self._leases.unreserve(takes_lease)
         for listener in self._listeners:
             listener(committed)
         return True
+
+    async def _write(
+        self, live: LiveTree, change: Change, commit: Commit, takes_lease: bool
+    ) -> Committed:
+        asked_at = time.monotonic()
+        try:
+            await self._store.commit(commit)
+        except BaseException:
+            live.stale = not change.is_first  # It may have landed all the same.
+            raise
+        live.adopt(change, commit.head)
+        self._trees.weigh(live)
+        if takes_lease:
+            self._leases.take(live, commit.head.generation, asked_at)
+        elif not commit.head.holder:
+            self._leases.drop(live)
+        return Committed(change, commit, time.monotonic() - asked_at)
 
     def _commit_for(self, change: Change, before: Head, receipt: Receipt | None) -> Commit:
         head, wake_time = heads.after(change, before, self._store.replica, self._home)
@@ -112,7 +123,7 @@ class Committer:
 def _append_for(change: Change, edit: Edit) -> Append:
     state = edit.state
     summary = views.summary_of(state)
-    first_sequence = edit.records[0].event.sequence
+    first_sequence = state.sequence - len(edit.records) + 1
     origin = state.origin
     is_new = first_sequence == 1 or origin is not change.tree.session(state.id).origin
     return Append(

@@ -92,7 +92,7 @@ class NewTree:
             blobs=edit.blobs,
             new=new,
         )
-        edit.records, edit.encoded, edit.blobs = [], [], {}
+        edit.records, edit.kinds, edit.encoded, edit.blobs = [], [], [], {}
         self._measured = self._record_bytes = 0
         return append
 

@@ -30,7 +30,7 @@ async def outlasting_trouble(call: Callable[[], Awaitable[T]]) -> T:
         await asyncio.sleep(STORE_RETRY_SECONDS)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Reading:
     """A tree, and the store that has its blobs."""
 
@@ -38,7 +38,7 @@ class Reading:
     store: Store
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Job(Reading):
     """A task's right to do one piece of work, and to record its outcome."""
 

@@ -2,8 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 from turnkeep_server.engine.live import Lease, LiveTree
 from turnkeep_server.engine.trees import Trees
@@ -63,14 +62,13 @@ class Leases:
             await self._fewer.wait()
             self._fewer.clear()
 
-    @contextmanager
-    def reserving(self, count: int) -> Iterator[None]:
+    def reserve(self, count: int) -> None:
+        """Keeps room for leases that are being taken, until `unreserve`."""
         self._reserved += count
-        try:
-            yield
-        finally:
-            self._reserved -= count
-            self._fewer.set()
+
+    def unreserve(self, count: int) -> None:
+        self._reserved -= count
+        self._fewer.set()
 
     def trust_from(self, asked_at: float) -> float:
         """How long a lease is surely ours, if the store granted it on a request made then."""

@@ -14,10 +14,12 @@ from turnkeep_server.core.rules.change import Change, Heartbeats
 from turnkeep_server.core.rules.work import Work
 from turnkeep_server.engine.draft import LiveDraft
 from turnkeep_server.engine.memory import Claim
+from turnkeep_server.stored.v1.record_pb2 import Record
 
 RECENT_EVENTS = 32
 _BYTES_PER_EVENT = 200
 _NOTABLE_RECORD_BYTES = 2000
+_NO_HEARTBEATS = Heartbeats()
 
 
 @dataclass(eq=False)
@@ -43,7 +45,7 @@ class LiveTree:
         self.gone = False  # It was released, or never existed.
         self.doubted = False  # The database has failed over, and may have lost what was folded.
         self.lease: Lease | None = None
-        self.heartbeats = Heartbeats()
+        self.heartbeats = _NO_HEARTBEATS
         self.pins = 0  # How many calls and tasks are using it.
         self.delta_readers = 0
         self._waiters: dict[str, list[asyncio.Future[None]]] = {}  # By session.
@@ -79,24 +81,26 @@ class LiveTree:
         """Shows a change that has just been stored."""
         change.adopt()
         self.head = head
-        for edit in change.edits.values():
-            for record, data in zip(edit.records, edit.encoded, strict=True):
-                self.note(record.event, len(data))
+        for session_id, edit in change.edits.items():
+            if edit.records:
+                self.note(session_id, edit.records, edit.encoded)
         self.show_events()
         if change.root.stopped:  # That ends the streams of its subagents too.
             self.wake()
 
-    def note(self, event: v1.Event, size: int) -> None:
-        """Counts a stored event toward the tree's size, and keeps it for readers that keep up."""
-        self.size += size
-        self._unshown[event.session_id] = None
-        if size > _NOTABLE_RECORD_BYTES and event.HasField("user_message"):
-            self._open_turns[event.turn_id] = self._open_turns.get(event.turn_id, 0) + size
-        elif self._open_turns and event.HasField("turn_finished"):
-            self._open_turns.pop(event.turn_id, None)
-        if event.session_id not in self.recent:
-            self.recent[event.session_id] = deque(maxlen=RECENT_EVENTS)
-        self.recent[event.session_id].append(event)
+    def note(self, session_id: str, records: list[Record], encoded: list[bytes]) -> None:
+        """Counts stored events toward the tree's size, and keeps them for readers that keep up."""
+        self._unshown[session_id] = None
+        if session_id not in self.recent:
+            self.recent[session_id] = deque(maxlen=RECENT_EVENTS)
+        for record, data in zip(records, encoded, strict=True):
+            event, size = record.event, len(data)
+            self.size += size
+            self.recent[session_id].append(event)
+            if size > _NOTABLE_RECORD_BYTES and event.HasField("user_message"):
+                self._open_turns[event.turn_id] = self._open_turns.get(event.turn_id, 0) + size
+            elif self._open_turns and event.HasField("turn_finished"):
+                self._open_turns.pop(event.turn_id, None)
 
     def footprint(self) -> int:
         """Roughly the bytes that it holds. A text is held twice: as it is, and encoded."""

@@ -159,4 +159,4 @@ def _fold(live: LiveTree, head: Head, stored: _Stored) -> None:
     except Exception as error:
         why = f"record {sequence} of {session_id} raises {type(error).__name__}"
         raise Unreadable(head, why) from None
-    live.note(record.event, len(data))
+    live.note(session_id, [record], [data])

@@ -151,9 +151,12 @@ class Scheduler:
             raise
         spare = heads[self._leases.room :]
         taken = heads[: len(heads) - len(spare)]
-        with self._leases.reserving(len(taken)):
+        self._leases.reserve(len(taken))
+        try:
             for head in taken:
                 await self._engine.take_claimed(head, asked_at)
+        finally:
+            self._leases.unreserve(len(taken))
         if spare:
             await self._store.hand_back([head.root_id for head in spare])
         return taken

@@ -29,7 +29,7 @@ class StoredAgents:
         for config in configs:
             if config is not None:
                 references += [agents.reference(config), *subagents_named(config)]
-        return await self.added(agents, owner, references)
+        return await self.added(agents, owner, references) if any(references) else agents
 
     async def added(self, agents: Agents, owner: str, references: Iterable[str]) -> Agents:
         """`agents`, together with these and all that they reach."""

@@ -46,12 +46,18 @@ class Surroundings:
             if tree.root.background and not in_turn:
                 in_background = bool(lease) or work.is_at_work_in_background(tree.root)
         is_busy = bool(lease) or in_turn or in_background
+        standing = heads.standing(live.head, is_busy, decider, in_background=in_background)
         return Circumstances(
-            now=self._store.now(),
-            agents=(agents or self._agents.of_file()).asking,
-            draft=live.freeze_draft,
-            heartbeats=live.heartbeats,
-            **heads.standing(live.head, is_busy, decider, in_background=in_background)._asdict(),
+            self._store.now(),
+            (agents or self._agents.of_file()).asking,
+            standing.generation,
+            standing.can_run,
+            standing.leased_elsewhere,
+            live.freeze_draft,
+            standing.holds_lease,
+            standing.cannot_run_because,
+            standing.revokes_lease,
+            live.heartbeats,
         )
 
     async def read_agent(self, live: LiveTree, agents: Agents, reference: str) -> Agents:

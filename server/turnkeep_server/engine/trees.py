@@ -1,8 +1,7 @@
 """Keeps trees in memory while they are in use, and the latest few for a while after."""
 
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable
 
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import draining, session_not_found
@@ -66,13 +65,8 @@ class Trees:
             with Claim(self._memory, owner) as claim:
                 await claim.take(size)
 
-    @contextmanager
-    def pinned(self, root_id: str) -> Iterator[LiveTree]:
-        live = self.pin(root_id)
-        try:
-            yield live
-        finally:
-            self.unpin(live)
+    def pinned(self, root_id: str) -> "Pinned":
+        return Pinned(self, root_id)
 
     def forget(self, root_id: str) -> LiveTree | None:
         live = self._idle.pop(root_id, None)
@@ -109,3 +103,19 @@ class Trees:
         if self.is_closed:
             raise draining()
         return live.changed(session_id)
+
+
+class Pinned:
+    """Keeps a tree in memory for the length of a `with` block."""
+
+    __slots__ = ("_live", "_root_id", "_trees")
+
+    def __init__(self, trees: Trees, root_id: str) -> None:
+        self._trees, self._root_id = trees, root_id
+
+    def __enter__(self) -> LiveTree:
+        self._live = self._trees.pin(self._root_id)
+        return self._live
+
+    def __exit__(self, *_: object) -> None:
+        self._trees.unpin(self._live)

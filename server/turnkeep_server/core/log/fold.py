@@ -24,11 +24,10 @@ _OF_A_CALL = (
 _FROM_OUTSIDE = (v1.MESSAGE_ORIGIN_CALLER, v1.MESSAGE_ORIGIN_SCHEDULE)
 
 
-def apply(session: SessionState, record: Record) -> None:
+def apply(session: SessionState, kind: str, record: Record) -> None:
     event = record.event
     session.sequence = event.sequence
     session.update_time = micros(event.time)
-    kind = event.WhichOneof("kind") or ""
     if session.wait_reason and kind in _END_OF_WAIT:
         session.wait_reason = ""
     if on_session := _SESSION_FACTS.get(kind):

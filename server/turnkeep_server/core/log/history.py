@@ -184,8 +184,8 @@ class History:
         if record.input_refused:
             self._leave_out_unanswered()
             return
-        calls = []
-        for call, provider_id in zip(reply.tool_calls, record.provider.call_ids, strict=True):
+        calls, provider = [], record.provider
+        for call, provider_id in zip(reply.tool_calls or (), provider.call_ids or (), strict=True):
             fresh_id = "" if provider_id in self._provider_ids else provider_id
             self._provider_ids.add(provider_id)
             calls.append(
@@ -196,7 +196,7 @@ class History:
             reply.text,
             calls=tuple(calls),
             model=reply.model,
-            native=record.provider.native,
+            native=provider.native,
             blob_id=reply.text_blob_id,
         )
         if calls or not is_empty(message):
@@ -205,7 +205,7 @@ class History:
         self._asker = message if calls else None
         self._partial = message if reply.partial else None
         # The prompt is read and counted again after each pause, and after each search.
-        is_recounted = record.provider.was_resumed or reply.usage.web_searches
+        is_recounted = provider.was_resumed or reply.usage.web_searches
         if reply.usage.input_tokens and not is_recounted:
             self.measured = (
                 len(self.messages),

@@ -69,7 +69,7 @@ class Ledger:
                     span.is_heard = record.message_fate == MESSAGE_FATE_KEPT
             case "assistant_message":
                 self.turns[event.turn_id].has_output = True
-                for call in event.assistant_message.tool_calls:
+                for call in event.assistant_message.tool_calls or ():
                     self.calls[call.id] = CallEntry(call.name, event.turn_id)
             case "approval_requested" | "tool_requested":
                 self.turns[event.turn_id].has_output = True

@@ -1,6 +1,6 @@
 """The conversation as a model sees it, in no provider's format."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -79,7 +79,9 @@ def is_empty(message: Message) -> bool:
     return not (message.text.strip() or message.attachments or message.blob_id)
 
 
-def media_of(attachments: Iterable[v1.Attachment]) -> tuple[Media, ...]:
+def media_of(attachments: Sequence[v1.Attachment]) -> tuple[Media, ...]:
+    if not attachments:
+        return ()
     return tuple(Media(each.media_type, each.name, each.blob_id) for each in attachments)
 
 

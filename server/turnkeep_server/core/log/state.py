@@ -44,16 +44,19 @@ class Tokens(NamedTuple):
             self.searches + usage.web_searches,
         )
 
+    def show_in(self, usage: v1.Usage) -> None:
+        usage.input_tokens, usage.output_tokens = self.input, self.output
+        usage.cached_input_tokens, usage.reasoning_tokens = self.cached, self.reasoning
+        usage.cache_write_tokens, usage.web_searches = self.cache_writes, self.searches
+        if self.cost is not None:
+            usage.cost_micros = self.cost
+
     def as_usage(self) -> v1.Usage:
-        return v1.Usage(
-            input_tokens=self.input,
-            output_tokens=self.output,
-            cached_input_tokens=self.cached,
-            reasoning_tokens=self.reasoning,
-            cost_micros=self.cost,
-            cache_write_tokens=self.cache_writes,
-            web_searches=self.searches,
-        )
+        self.show_in(usage := v1.Usage())
+        return usage
+
+
+NO_TOKENS = Tokens()
 
 
 class Phase(Enum):
@@ -134,7 +137,7 @@ class Turn(Copyable):
     pause_requested: bool = False
     step_granted: bool = False
     ending: Ending | None = None
-    tokens: Tokens = field(default_factory=Tokens)
+    tokens: Tokens = NO_TOKENS
     subagent_calls: int = 0
     subagents_model_calls: int = 0  # By those that have ended.
     reservation: Reservation | None = None  # None if no spend limit has applied to it.
@@ -198,7 +201,7 @@ class SessionState(Copyable):
     last_admitted_id: str = ""
     trace: TraceContext | None = None  # Of the active turn, or else that of `last_result`.
     last_result: v1.AgentResult | None = None  # Of the turn that ended last with none active.
-    tokens: Tokens = field(default_factory=Tokens)
+    tokens: Tokens = NO_TOKENS
     sticky_workers: Mapping[str, str] = field(default_factory=dict)  # By queue.
     has_run: bool = False
     offer_blob_id: str = ""  # The last that it has stored.
@@ -209,6 +212,13 @@ class SessionState(Copyable):
     changes: v1.Changes | None = None  # In its own clone, as last stored.
     layer_ids: tuple[str, ...] = ()  # Of that snapshot, and of those that it follows.
     has_unstored_work: bool = False  # Its CLI has used a tool since that snapshot.
+
+    @staticmethod
+    def new(session_id: str) -> "SessionState":
+        """Shares its empty messages with every other, since none is ever changed in place."""
+        state = BLANK_SESSION.copy()
+        state.id = session_id
+        return state
 
     def copy(self) -> Self:
         twin = super().copy()
@@ -240,6 +250,8 @@ class SessionState(Copyable):
         turns = (self.active, *self.background) if self.active else self.background
         return next((turn for turn in turns if call_id in turn.calls), None)
 
+
+BLANK_SESSION = SessionState("")
 
 # Finds a session of a tree by its id: as stored, or as a change has left it.
 Sessions: TypeAlias = Callable[[str], SessionState]

@@ -46,19 +46,19 @@ class Tree:
 
     def folded(self, session_id: str) -> Folded:
         if session_id not in self.sessions:
-            self.sessions[session_id] = Folded(SessionState(session_id))
+            self.sessions[session_id] = Folded(SessionState.new(session_id))
         return self.sessions[session_id]
 
     def replay(self, record: Record) -> None:
         folded = self.folded(record.event.session_id)
-        fold.apply(folded.state, record)
-        self.remember(folded, [record])
+        kind = record.event.WhichOneof("kind") or ""
+        fold.apply(folded.state, kind, record)
+        self.remember(folded, [kind], [record])
         self._branches.clear()
 
-    def remember(self, folded: Folded, records: list[Record]) -> None:
+    def remember(self, folded: Folded, kinds: list[str], records: list[Record]) -> None:
         before = folded.history.characters
-        for record in records:
-            kind = record.event.WhichOneof("kind") or ""
+        for kind, record in zip(kinds, records, strict=True):
             folded.ledger.apply(kind, record)
             folded.history.apply(kind, record)
         self.events += len(records)

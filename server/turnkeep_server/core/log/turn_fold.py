@@ -32,10 +32,13 @@ def _begin_draft(turn: Turn, event: v1.Event, _: Record) -> None:
 def _assistant_message(turn: Turn, event: v1.Event, record: Record) -> None:
     turn.last_reply = reply = event.assistant_message
     turn.message_id, turn.wait = "", None
-    turn.calls = {call.id: OpenCall(call, ask_time=micros(event.time)) for call in reply.tool_calls}
-    turn.subagent_calls += sum(call.name.startswith(DELEGATING) for call in reply.tool_calls)
+    turn.calls = {}
+    if reply.tool_calls:
+        time = micros(event.time)
+        turn.calls = {call.id: OpenCall(call, ask_time=time) for call in reply.tool_calls}
+        turn.subagent_calls += sum(call.name.startswith(DELEGATING) for call in reply.tool_calls)
     turn.output = record.output if record.HasField("output") else None
-    turn.invalid_outputs += bool(record.output.problem)
+    turn.invalid_outputs += turn.output is not None and bool(turn.output.problem)
 
 
 def _move(turn: Turn, event: v1.Event, call: v1.ToolCall, phase: Phase) -> None:

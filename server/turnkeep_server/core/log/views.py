@@ -12,22 +12,16 @@ from turnkeep_server.stored.v1.record_pb2 import Wait
 
 def summary_of(session: SessionState) -> v1.Session:
     """All of a `Session` but its config, which is large and seldom changes, and its replica."""
-    view = v1.Session(
-        session_id=session.id,
-        session_key=session.origin.session_key,
-        owner=session.origin.owner,
-        user_id=session.origin.user_id,
-        title=session.origin.title,
-        labels=session.origin.labels,
-        parent_session_id=session.origin.parent_session_id,
-        forked_from_session_id=session.origin.forked_from_session_id,
-        is_replay=session.is_replay,
-        state=session.state,
-        wait_reason=session.wait_reason,
-        last_sequence=session.sequence,
-        queued_turns=len(session.queued),
-        usage=session.tokens.as_usage(),
-    )
+    view, origin = v1.Session(), session.origin
+    view.session_id, view.session_key, view.owner = session.id, origin.session_key, origin.owner
+    view.user_id, view.title, view.is_replay = origin.user_id, origin.title, session.is_replay
+    view.parent_session_id = origin.parent_session_id
+    view.forked_from_session_id = origin.forked_from_session_id
+    view.state, view.wait_reason = session.state, session.wait_reason
+    view.last_sequence, view.queued_turns = session.sequence, len(session.queued)
+    session.tokens.show_in(view.usage)
+    if origin.labels:
+        view.labels.update(origin.labels)
     if session.trace is not None and session.trace.sampled:
         view.trace_id = session.trace.trace_id.hex()
     set_time(view.state_time, session.state_time)
@@ -45,7 +39,8 @@ def summary_of(session: SessionState) -> v1.Session:
     for turn in session.background:
         view.background_calls += len(turn.calls)
         _show_pending(view, turn)
-    view.delayed_turns.extend(turn.delay for turn in session.delayed if turn.delay)
+    if session.delayed:
+        view.delayed_turns.extend(turn.delay for turn in session.delayed if turn.delay)
     return view
 
 
@@ -56,27 +51,25 @@ def is_at_rest(session: v1.Session) -> bool:
     )
 
 
-def progress_of(session: SessionState, turn: Turn) -> v1.AgentResult:
-    result = v1.AgentResult(
-        session_id=session.id,
-        turn_id=turn.id,
-        iterations=turn.iteration,
-        usage=turn.tokens.as_usage(),
-        attempt=turn.attempt,
-        agent_version=turn.agent_version,
-        changes=turn.changes,
-        backend_session_id=session.backend_session_id,
-    )
+def show_progress(result: v1.AgentResult, session: SessionState, turn: Turn) -> None:
+    result.session_id, result.turn_id, result.iterations = session.id, turn.id, turn.iteration
+    result.agent_version = turn.agent_version
+    result.backend_session_id = session.backend_session_id
+    turn.tokens.show_in(result.usage)
+    if turn.attempt is not None:
+        result.attempt.CopyFrom(turn.attempt)
+    if turn.changes is not None:
+        result.changes.CopyFrom(turn.changes)
     if reply := turn.last_reply:
         result.output = reply.text
         result.output_blob_id = reply.text_blob_id
         result.stop_detail = reply.stop_detail
-        result.citations.extend(reply.citations)
-    return result
+        if reply.citations:
+            result.citations.extend(reply.citations)
 
 
 def result_so_far(session: SessionState, turn: Turn) -> v1.AgentResult:
-    result = progress_of(session, turn)
+    show_progress(result := v1.AgentResult(), session, turn)
     result.last_sequence = session.sequence
     if turn is session.active:
         result.state = session.state

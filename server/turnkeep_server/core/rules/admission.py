@@ -14,7 +14,7 @@ from turnkeep_server.core.rules.change import Change
 from turnkeep_server.stored.v1.record_pb2 import Admission, Chain, Origin, TraceContext
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Incoming:
     """A message whose fields have been checked."""
 
@@ -39,8 +39,9 @@ class Incoming:
 
 
 def create_session(change: Change, session: SessionState, origin: Origin) -> None:
-    created = v1.SessionCreated(config=change.agents.resolve(origin.config))
-    change.emit(session, "", v1.Event(session_created=created), origin=origin)
+    event = v1.Event()
+    event.session_created.config.CopyFrom(change.agents.resolve(origin.config))
+    change.emit(session, "", event, origin=origin)
 
 
 def admit(change: Change, session: SessionState, message: Incoming) -> str:
@@ -73,19 +74,16 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
 
     # Thousands of these may come due at once, and nobody is waiting for any of them.
     is_timed = is_delayed or message.origin == v1.MESSAGE_ORIGIN_SCHEDULE
-    text, blob_id = change.store_text(session, message.text)
-    sent = v1.UserMessage(
-        text=text,
-        text_blob_id=blob_id,
-        attachments=change.store_attachments(session, message.attachments),
-        on_busy=message.on_busy,
-        attempt=message.attempt,
-        priority=message.priority or (v1.PRIORITY_LOW if is_timed else v1.PRIORITY_UNSPECIFIED),
-        retry_of_turn_id=message.retry_of,
-        origin=message.origin,
-        from_user=message.from_user,
-        instructions=message.instructions,
-    )
+    event = v1.Event()
+    sent = event.user_message
+    sent.text, sent.text_blob_id = change.store_text(session, message.text)
+    sent.on_busy, sent.origin, sent.from_user = message.on_busy, message.origin, message.from_user
+    sent.priority = message.priority or (v1.PRIORITY_LOW if is_timed else v1.PRIORITY_UNSPECIFIED)
+    sent.retry_of_turn_id, sent.instructions = message.retry_of, message.instructions
+    if message.attachments:
+        sent.attachments.extend(change.store_attachments(session, message.attachments))
+    if message.attempt is not None:
+        sent.attempt.CopyFrom(message.attempt)
     turn_id = joined.id if joined else message.turn_id
     admission = None if joined else _admission(session, message)
     if question:
@@ -98,7 +96,7 @@ def admit(change: Change, session: SessionState, message: Incoming) -> str:
             context_json=message.context_json,
             trace=message.trace,
         )
-    change.emit(session, turn_id, v1.Event(user_message=sent), admission=admission)
+    change.emit(session, turn_id, event, admission=admission)
     if question:
         given = v1.ToolResult(
             tool_call_id=question.id, content=message.text, attachments=message.attachments

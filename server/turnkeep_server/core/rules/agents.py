@@ -40,6 +40,8 @@ class NamedAgent:
     version: str = ""
 
 
+_NO_AGENT = NamedAgent(v1.AgentConfig())
+
 # What an owner has under an `ID` or `ID@N`: an agent, the reason that it is unusable, or nothing.
 Stored: TypeAlias = NamedAgent | Refusal | None
 
@@ -57,6 +59,8 @@ def agents_hint(of_file: Iterable[str]) -> str:
 
 
 def subagents_named(config: v1.AgentConfig) -> list[str]:
+    if not config.tools:
+        return []
     tools = (name for name in config.tools if name.startswith(SUBAGENT_PREFIX))
     return [name.removeprefix(SUBAGENT_PREFIX) for name in tools]
 
@@ -104,7 +108,7 @@ class Agents:
             if base.HasField("budget"):
                 config.budget.CopyFrom(_tighter(base.budget, requested.budget))
         else:
-            config.MergeFrom(requested)
+            config.CopyFrom(requested)
         if merging.adds_to_agent(requested):
             merging.fill_in_agents_tools(config, base)
         is_stored = bool(agent_id) and agent_id not in self.named
@@ -179,7 +183,7 @@ class Agents:
     def agent_of(self, requested: v1.AgentConfig) -> NamedAgent:
         reference = self.reference(requested)
         if not reference:
-            return NamedAgent(v1.AgentConfig())
+            return _NO_AGENT
         return self.agent(reference, "config.agent_id")
 
     def with_subagents(self, config: v1.AgentConfig) -> Iterator[v1.AgentConfig]:

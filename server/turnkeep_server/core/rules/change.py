@@ -52,6 +52,7 @@ class Edit:
 
     state: SessionState
     records: list[Record] = field(default_factory=list)
+    kinds: list[str] = field(default_factory=list)  # Of those records' events.
     encoded: list[bytes] = field(default_factory=list)
     blobs: dict[str, bytes] = field(default_factory=dict)
     batch: int = 0  # If it records what this session's CLI reported.
@@ -89,7 +90,7 @@ class Change:
     def session(self, session_id: str) -> SessionState:
         if session_id not in self.edits:
             folded = self.tree.sessions.get(session_id)
-            state = folded.state.copy() if folded else SessionState(session_id)
+            state = folded.state.copy() if folded else SessionState.new(session_id)
             self.edits[session_id] = Edit(state)
         return self.edits[session_id].state
 
@@ -119,7 +120,7 @@ class Change:
 
     def emit(self, session: SessionState, turn_id: str, event: v1.Event, **private: Any) -> None:
         """Appends an event, with the fields of `Record` that go beside it."""
-        edit = self.edits[session.id]
+        edit, kind = self.edits[session.id], event.WhichOneof("kind") or ""
         event.turn_id = turn_id
         set_time(event.time, max(self.now, session.update_time))
         record = Record(event=event, **private)
@@ -127,8 +128,9 @@ class Change:
             record.generation, record.batch = self.circumstances.generation, edit.batch
         edit.encoded.append(record.SerializeToString())
         edit.records.append(record)
+        edit.kinds.append(kind)
         locate(record.event, session.id, session.sequence + 1)
-        fold.apply(session, record)
+        fold.apply(session, kind, record)
         if session.id not in self.moved:
             self.moved.update(lineage(session.id, self))
 
@@ -208,5 +210,5 @@ class Change:
             if edit.records:
                 folded = self.tree.folded(session_id)
                 folded.state = edit.state
-                self.tree.remember(folded, edit.records)
+                self.tree.remember(folded, edit.kinds, edit.records)
         self.tree.forget_branches(self.moved)

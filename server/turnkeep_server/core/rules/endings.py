@@ -104,8 +104,10 @@ def outcome_of(ending: Ending) -> v1.AgentResult:
 def finish_iteration(
     change: Change, session: SessionState, turn: Turn, *, will_continue: bool
 ) -> None:
-    finished = v1.IterationFinished(iteration=turn.iteration, will_continue=will_continue)
-    change.emit(session, turn.id, v1.Event(iteration_finished=finished))
+    event = v1.Event()
+    finished = event.iteration_finished
+    finished.iteration, finished.will_continue = turn.iteration, will_continue
+    change.emit(session, turn.id, event)
 
 
 def finish(
@@ -123,13 +125,12 @@ def finish(
         calls.abandon(change, session, turn, open_call, "the turn ended first", settlement)
     if turn.in_iteration:
         finish_iteration(change, session, turn, will_continue=False)
-    result = views.progress_of(session, turn)
+    event = v1.Event()
+    views.show_progress(result := event.turn_finished.result, session, turn)
     result.MergeFrom(outcome)
     result.done = True
     result.last_sequence = session.sequence + 1
-    change.emit(
-        session, turn.id, v1.Event(turn_finished=v1.TurnFinished(result=result)), message_fate=fate
-    )
+    change.emit(session, turn.id, event, message_fate=fate)
     change.progressed |= session.active is None
     change.ended[turn.id] = (turn, result)
 

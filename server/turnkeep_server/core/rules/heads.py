@@ -9,9 +9,10 @@ from typing import NamedTuple
 from turnkeep import v1
 from turnkeep_server.core.log.branches import Branch
 from turnkeep_server.core.log.head import MOVABLE, Head
+from turnkeep_server.core.log.records import FORMAT
 from turnkeep_server.core.log.tool_names import BUILT_IN
 from turnkeep_server.core.rules import merging, work
-from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.change import Change, Edit
 from turnkeep_server.stored.v1.record_pb2 import Record
 
 
@@ -82,7 +83,7 @@ def after(change: Change, before: Head, replica: str, home: str) -> tuple[Head, 
         generation=generation,
         holder=holder,
         crashes=0 if change.progressed else before.crashes,
-        format=max([before.format, least_format(change), *map(format_for, change.records())]),
+        format=_format_after(change, before.format),
         home=_home(change, branch, before.home, home),
         is_low_priority=bool(turns) and all(turn.is_low_priority for turn in turns),
     )
@@ -95,13 +96,26 @@ def after(change: Change, before: Head, replica: str, home: str) -> tuple[Head, 
 
 def _home(change: Change, branch: Branch, before: str, here: str) -> str:
     """A tree's home is where its first consult begins, until its files are used elsewhere."""
-    controls = [each.control for each in change.records() if each.HasField("control")]
-    if any(each.snapshot.id or each.backend_session_id for each in controls):
+    if any(map(_stores_files, change.edits.values())):
         states = {each: folded.state for each, folded in change.tree.sessions.items()}
         states |= {each: edit.state for each, edit in change.edits.items()}
         is_stuck = any(each.backend_session_id and not each.snapshot.id for each in states.values())
         return here if is_stuck or not here else here + MOVABLE
     return here if branch.consults and not before else before
+
+
+def _stores_files(edit: Edit) -> bool:
+    return "state_changed" in edit.kinds and any(
+        each.control.snapshot.id or each.control.backend_session_id for each in edit.records
+    )
+
+
+def _format_after(change: Change, before: int) -> int:
+    newest = max(before, least_format(change))
+    for edit in change.edits.values():
+        for record in edit.records if newest < FORMAT else ():
+            newest = max(newest, format_for(record))
+    return newest
 
 
 def least_format(change: Change) -> int:
@@ -120,17 +134,21 @@ def format_for(record: Record) -> int:
     if record.HasField("control"):
         has = record.control.HasField
         return 1 + (has("reservation") or has("wait") or has("snapshot"))
-    if record.event.WhichOneof("kind") in ("session_updated", "guard_verdict"):
+    kind = record.event.WhichOneof("kind")
+    if kind in ("session_updated", "guard_verdict", "tool_backgrounded"):
         return 2
     if record.HasField("origin") or record.HasField("admission"):
-        if record.origin.user_id or record.origin.title or record.origin.HasField("replay"):
+        origin = record.origin
+        if origin.user_id or origin.title or origin.HasField("replay"):
             return 2
-        configs = (record.origin.config, record.admission.config)
-        if any(config.ByteSize() and _is_format_2(config) for config in configs):
-            return 2
+        for config in (origin.config, record.admission.config):
+            if config.ByteSize() and _is_format_2(config):
+                return 2
+    if kind != "user_message":
+        return 1
     message = record.event.user_message
     is_new = message.retry_of_turn_id or message.tool_call_id or message.HasField("start_time")
-    return 1 + bool(is_new or message.instructions or record.event.HasField("tool_backgrounded"))
+    return 1 + bool(is_new or message.instructions)
 
 
 def _is_format_2(config: v1.AgentConfig) -> bool:

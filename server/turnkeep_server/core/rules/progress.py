@@ -116,11 +116,15 @@ def _start_turn(change: Change, session: SessionState) -> bool:
         return True
     if config != session.config:
         change.emit(session, turn.id, v1.Event(config_changed=v1.ConfigChanged(config=config)))
-    started = v1.TurnStarted(generation=change.circumstances.generation, attempt=turn.attempt)
+    event = v1.Event()
+    started = event.turn_started
+    started.generation = change.circumstances.generation
+    if turn.attempt is not None:
+        started.attempt.CopyFrom(turn.attempt)
     started.agent_version = change.agents.agent_of(requested).version
     if turn.trace is not None and turn.trace.sampled:
         started.trace_id = turn.trace.trace_id.hex()
-    change.emit(session, turn.id, v1.Event(turn_started=started))
+    change.emit(session, turn.id, event)
     return True
 
 
@@ -128,8 +132,9 @@ def _start_iteration(change: Change, session: SessionState, turn: Turn) -> None:
     if session.config.step_mode and not (turn.step_granted or session.is_replay):
         change.announce(session, pause_requested=True)
     if not turn.pause_requested and change.may_start_work():
-        started = v1.IterationStarted(iteration=turn.iteration + 1)
-        change.emit(session, turn.id, v1.Event(iteration_started=started))
+        event = v1.Event()
+        event.iteration_started.iteration = turn.iteration + 1
+        change.emit(session, turn.id, event)
         if session.is_replay:
             replays.steer(change, session, turn)
 

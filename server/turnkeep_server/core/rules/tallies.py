@@ -2,7 +2,7 @@
 
 from turnkeep import v1
 from turnkeep_server.core.log.lifecycle import NEEDS_CALLER
-from turnkeep_server.core.log.state import SessionState
+from turnkeep_server.core.log.state import BLANK_SESSION
 from turnkeep_server.core.rules import end_users
 from turnkeep_server.core.rules.change import Change
 
@@ -11,7 +11,7 @@ WAITING = "waiting"  # Sessions that wait for their callers.
 
 
 def added_by(change: Change) -> dict[str, int]:
-    was, now = SessionState("") if change.is_first else change.tree.root, change.root
+    was, now = BLANK_SESSION if change.is_first else change.tree.root, change.root
     added = {
         QUEUED: len(now.queued) - len(was.queued),
         WAITING: (now.state in NEEDS_CALLER) - (was.state in NEEDS_CALLER),

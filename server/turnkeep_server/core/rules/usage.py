@@ -5,11 +5,13 @@ source's log is stored without passing through here, and so counts nothing.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from turnkeep import v1
-from turnkeep_server.core.log.state import Tokens
+from turnkeep_server.core.log.state import NO_TOKENS, Tokens
 from turnkeep_server.core.rules.change import Change, Edit
+
+_COUNTED = frozenset({"assistant_message", "compacted", "state_changed", "turn_finished"})
 
 
 @dataclass(slots=True)
@@ -21,7 +23,7 @@ class UsageEntry:
     labels: Mapping[str, str]
     agent_id: str
     model: str
-    tokens: Tokens = field(default_factory=Tokens)
+    tokens: Tokens = NO_TOKENS
     turns: int = 0
     calls: int = 0
     unpriced_calls: int = 0
@@ -39,6 +41,8 @@ class UsageEntry:
 
 
 def entries_for(change: Change, edit: Edit) -> list[UsageEntry]:
+    if _COUNTED.isdisjoint(edit.kinds):
+        return []
     entries: dict[tuple[str, str], UsageEntry] = {}
     origin, before = edit.state.origin, change.tree.sessions.get(edit.state.id)
     # One commit may end a turn, and start the next under another config.
@@ -50,9 +54,9 @@ def entries_for(change: Change, edit: Edit) -> list[UsageEntry]:
             entries[key] = UsageEntry(change.now, origin.user_id, origin.labels, *key)
         return entries[key]
 
-    for record in edit.records:
+    for kind, record in zip(edit.kinds, edit.records, strict=True):
         event = record.event
-        match event.WhichOneof("kind"):
+        match kind:
             case "config_changed":
                 config, replied = event.config_changed.config, ""
             case "assistant_message" if not config.backend:

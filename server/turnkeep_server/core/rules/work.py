@@ -3,7 +3,7 @@
 An outcome for work that is no longer in flight is ignored, so reporting one twice is harmless.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from turnkeep import v1
 from turnkeep_server.base import limits
@@ -39,22 +39,19 @@ from turnkeep_server.core.rules.change import Change, Circumstances, blob_id_of
 from turnkeep_server.stored.v1.record_pb2 import OutputCheck, ProviderData, Settlement, Wait
 
 
-@dataclass(frozen=True, slots=True)
-class ModelCall:
+class ModelCall(NamedTuple):
     session_id: str
     turn_id: str
     iteration: int
 
 
-@dataclass(frozen=True, slots=True)
-class ToolRun:
+class ToolRun(NamedTuple):
     session_id: str
     turn_id: str
     call_id: str
 
 
-@dataclass(frozen=True, slots=True)
-class Consult:
+class Consult(NamedTuple):
     session_id: str
     turn_id: str
 
@@ -96,8 +93,11 @@ def is_at_work_in_background(root: SessionState) -> bool:
 
 def next_deadline(tree: TreeView, circumstances: Circumstances) -> int | None:
     root, now = tree.root, circumstances.now
-    if (root.active and root.active.ending) or not (root.active or root.background or root.delayed):
+    if root.active and root.active.ending:
         return None
+    quiet_until = tree.branch(root.id).quiet_until
+    if quiet_until > now and not (root.background or root.delayed):
+        return None if quiet_until == NEVER else quiet_until
     times = [
         *map(due_time, root.delayed[:1]),
         *(each.deadline for turn in root.background for each in turn.calls.values()),
@@ -129,13 +129,16 @@ def call_id(message_id: str, index: int) -> str:
 def model_replied(change: Change, session: SessionState, message_id: str, reply: Reply) -> None:
     if (turn := _calling_turn(session, message_id)) is None:
         return
-    message = v1.AssistantMessage(
-        message_id=message_id, model=reply.model, usage=reply.usage, stop_reason=reply.stop_reason
-    )
+    event = v1.Event()
+    message = event.assistant_message
+    message.message_id, message.model = message_id, reply.model
+    message.stop_reason = reply.stop_reason
+    message.usage.CopyFrom(reply.usage)
     message.text, message.text_blob_id = change.store_text(session, reply.text)
     message.reasoning, message.reasoning_blob_id = change.store_text(session, reply.reasoning)
     message.stop_detail = reply.stop_detail[: limits.REASON_BYTES // 4]
-    message.citations.extend(map(_bounded, reply.citations[: limits.CITATIONS]))
+    if reply.citations:
+        message.citations.extend(map(_bounded, reply.citations[: limits.CITATIONS]))
     room = limits.INLINE_ARGUMENTS_BYTES
     for index, requested in enumerate(reply.calls):
         call = message.tool_calls.add(
@@ -162,7 +165,6 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
         if reply.sent.offer_blob_id != session.offer_blob_id:
             change.store_blob(session, reply.offer)
     guarding.record(change, session, turn.id, reply.verdicts)
-    event = v1.Event(assistant_message=message)
     change.emit(
         session,
         turn.id,
@@ -174,7 +176,7 @@ def model_replied(change: Change, session: SessionState, message_id: str, reply:
     )
     spend.count(change, turn, reply.usage.cost_micros)
     change.progressed = True
-    for call, requested in zip(message.tool_calls, reply.calls, strict=True):
+    for call, requested in zip(message.tool_calls or (), reply.calls, strict=True):
         if requested.problem:
             calls.abandon(change, session, turn, turn.calls[call.id], requested.problem)
         elif requested.block:
