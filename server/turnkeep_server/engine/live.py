@@ -48,7 +48,7 @@ class LiveTree:
         self.heartbeats = _NO_HEARTBEATS
         self.pins = 0  # How many calls and tasks are using it.
         self.delta_readers = 0
-        self._waiters: dict[str, list[asyncio.Future[None]]] = {}  # By session.
+        self._waiters: dict[str, dict[asyncio.Future[None], None]] = {}  # By session.
         # For each session, a count that rises with any news of it, or of a session below it.
         self.news: dict[str, int] = {}
         # Two ordered sets of sessions: those with events that `show_events` has yet to see, and
@@ -159,11 +159,18 @@ class LiveTree:
         if self._waiters:
             self._tell(list(self._waiters))
 
-    def changed(self, session_id: str = "") -> asyncio.Future[None]:
-        """Done once anything may have changed, in the tree or from that session down.
+    async def changed(self, session_id: str = "") -> None:
+        """Returns after anything may have changed, in the tree or from that session down.
 
-        Look first, with no await in between. A cancelled wait is dropped at the next `wake`.
+        Look first, with no await in between.
         """
-        waiter = asyncio.get_running_loop().create_future()
-        self._waiters.setdefault(session_id or self.root_id, []).append(waiter)
-        return waiter
+        session_id, waiter = session_id or self.root_id, asyncio.get_running_loop().create_future()
+        waiters = self._waiters.setdefault(session_id, {})
+        waiters[waiter] = None
+        try:
+            await waiter
+        finally:
+            if self._waiters.get(session_id) is waiters:  # It was cancelled, not woken.
+                del waiters[waiter]
+                if not waiters:
+                    del self._waiters[session_id]
