@@ -17,7 +17,7 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log import views
-from turnkeep_server.core.log.branches import Branch
+from turnkeep_server.core.log.branches import Branch, lineage
 from turnkeep_server.core.log.records import parse_record
 from turnkeep_server.core.log.replies import ProviderWait, Reply, RequestedCall
 from turnkeep_server.core.log.state import active_turns
@@ -399,3 +399,21 @@ def test_a_model_that_keeps_calling_a_tool_that_kills_the_server_is_stopped():
         trees.reply("able", 0, [("run", "x"), ("run", "y")])
         trees.recover("able", 1)
     assert trees.tree.root.last_result.error.reason == v1.ERROR_REASON_RECOVERY_EXHAUSTED
+
+
+def test_a_subagents_reply_visits_only_the_sessions_above_it():
+    trees = Trees()
+    trees.create(v1.AgentConfig())
+    trees.send("able", v1.ON_BUSY_QUEUE)
+    for pick in (0, 2, 1, 0):  # The root, and then each of its three subagents.
+        trees.reply("able", pick, [("agent:a", each) for each in "xyz"])
+    leaf = trees.in_flight()[0].session_id
+
+    def reply(change, _):
+        session = change.session(leaf)
+        work.model_replied(change, session, session.active.message_id, Reply("some:model", "ok"))
+        return change
+
+    assert len(trees.in_flight()) == 9
+    change = trees.change("able", reply)
+    assert set(change.edits) == set(lineage(leaf, trees.tree)) and len(change.edits) == 3

@@ -111,11 +111,11 @@ def _stores_files(edit: Edit) -> bool:
 
 
 def _format_after(change: Change, before: int) -> int:
-    newest = max(before, least_format(change))
-    for edit in change.edits.values():
-        for record in edit.records if newest < FORMAT else ():
-            newest = max(newest, format_for(record))
-    return newest
+    formats = [before, least_format(change)]
+    if before < FORMAT:
+        for edit in change.edits.values():
+            formats += map(format_for, edit.records)
+    return max(formats)
 
 
 def least_format(change: Change) -> int:
