@@ -43,7 +43,8 @@ def namespace():
     unshare, ip = shutil.which("unshare"), shutil.which("ip", path=f"{os.defpath}:/usr/sbin:/sbin")
     if unshare and ip:
         as_user = ["--map-current-user", "--keep-caps"] if os.geteuid() else []
-        prefix = [unshare, "--net", *as_user, "sh", "-c", '"$0" link set lo up && exec "$@"', ip]
+        prefix = [unshare, "--net", "--ipc", *as_user]  # A killed PostgreSQL leaves IPC segments.
+        prefix += ["sh", "-c", '"$0" link set lo up && exec "$@"', ip]
         if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0:
             return prefix
     print("No network namespace is to be had, so this uses the host's loopback.", file=sys.stderr)

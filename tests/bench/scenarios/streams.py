@@ -15,7 +15,8 @@ from tests.bench.load import ms_since, percentile
 from tests.bench.processes import cpu_ms, pin
 from tests.bench.scenarios.paced import smoothness
 
-MOST = {"gap_p99_ms": 500}
+# A server that lets only a few streams begin has small gaps, so the two targets go together.
+MOST = {"gap_p99_ms": 500, "not_live_at_once": 0}
 SAMPLE_SECONDS = 0.25
 
 
@@ -26,6 +27,8 @@ async def measure(stack, load, size):
         server = await stack.launch()
         for pid in (os.getpid(), stack.model_process.pid):
             pin(pid, cores[1:] or cores)
+        # A model that is behind joins its tokens, while a driver that is behind spoils the times.
+        os.setpriority(os.PRIO_PROCESS, stack.model_process.pid, os.nice(0) + 5)
         return await _measure(stack, load, size, server)
     finally:
         pin(os.getpid(), cores)
@@ -44,8 +47,9 @@ async def _measure(stack, load, size, server):
         probed = await asyncio.gather(*probes)
     replies = streams.result()
     spans = [(reply.deltas[0][0], reply.deltas[-1][0]) for reply in replies]
+    most_at_once = max(sum(a <= first <= b for a, b in spans) for first, _ in spans)
     return {
-        "most_at_once": max(sum(a <= first <= b for a, b in spans) for first, _ in spans),
+        "not_live_at_once": size.live_streams - most_at_once,
         "cpu_ms": cost.server_ms,
         "driver_cpu_ms": (time.process_time() - driver_s) * 1000 / size.live_streams,
         "model_cpu_ms": (cpu_ms(stack.model_process.pid) - model_ms) / size.live_streams,

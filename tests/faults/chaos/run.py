@@ -29,6 +29,8 @@ WORKERS = 12
 FEED_READERS = 2
 # Schedules and webhooks work off what piled up under the faults, so they get more than a client.
 BACKLOG_PATIENCE = 2
+# Otherwise each failover would leave the killed primary's segments in /dev/shm.
+IN_FOLDER = {"dynamic_shared_memory_type": "mmap"}
 # Room is short, so that turns queue and move. So is the grace, so that some leases are handed back.
 SETTINGS = """
 [server]
@@ -45,8 +47,9 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
     """Gives the evidence. Once the faults are over, clients get `patience` seconds to finish."""
     evidence = Evidence()
     async with contextlib.AsyncExitStack() as stack:
-        primary = stack.enter_context(PostgresCluster(synchronous_standby_names="*"))
-        database = Database(primary, stack.enter_context(PostgresCluster(standby_of=primary)))
+        primary = stack.enter_context(PostgresCluster(synchronous_standby_names="*", **IN_FOLDER))
+        standby = stack.enter_context(PostgresCluster(standby_of=primary, **IN_FOLDER))
+        database = Database(primary, standby)
         url = with_ports(primary.url(), primary.port, database.standby.port)
         model = await stack.enter_async_context(ScriptedModel())
         model.respond, model.requests = Responder(seed), collections.deque(maxlen=1)
