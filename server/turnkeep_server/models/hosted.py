@@ -225,20 +225,19 @@ def _amendments(
 async def _read(
     response: aiohttp.ClientResponse, stream: ReplyStream, alive: Alive, claim: MemoryClaim | None
 ) -> None:
-    content, valve = response.content, Valve(response.connection)
+    content, valve, has_begun = response.content, Valve(response.connection), False
     # Whether a broken connection cut the reply short is for the stream to say.
     with contextlib.suppress(aiohttp.ClientError, OSError):
         try:
             while not stream.closed and (chunk := await content.readany()):
                 alive()
-                had_begun = stream.has_begun
                 stream.feed(chunk)
                 if claim and stream.is_long:
                     await _with_signs_of_life(claim.room_for_long_reply(), alive)
                     claim = None
-                if had_begun:
+                if has_begun:
                     valve.shut_if_busy()
-                elif stream.has_begun:
+                elif has_begun := stream.has_begun:
                     await asyncio.sleep(0)  # Readers get the first text before all else is done.
         finally:
             valve.remove()

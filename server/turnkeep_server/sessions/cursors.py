@@ -1,6 +1,6 @@
 """A reader's place in a session. With no queue, a slow one slows nobody and costs no memory."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from itertools import islice
 
@@ -90,7 +90,7 @@ class Cursor:
         self._turn_id = turn_id
         self._span = self._folded.ledger.turns[turn_id] if turn_id else None
         self._message_id = ""
-        self._offsets = Counter[int]()
+        self._offsets = defaultdict[int, int](int)
         self._sequence = after
         self._news: int | None = -1  # The tree's count for this session, when all had been sent.
         self._children: dict[str, Cursor] = {}  # By the call that each answers.
@@ -98,6 +98,9 @@ class Cursor:
         if turn is not None and turn.calls and turn_id in ("", turn.id):
             for call in turn.calls_in(Phase.DELEGATED):
                 self._follow_child(call, live.tree.session(call.child_session_id).sequence)
+
+    def has_news(self) -> bool:
+        return self._news != self._live.news.get(self._session_id)
 
     async def send_available(self, send: Send) -> bool:
         """Sends all that there is, and returns whether there was any.
@@ -151,9 +154,9 @@ class Cursor:
             )
 
     async def _send_children(self, send: Send) -> bool:
-        news, was_any = self._live.news, False
+        was_any = False
         for call_id, child in self._children.items():
-            if child._news != news.get(child._session_id):
+            if child.has_news():
                 was_any |= await self._send_child(call_id, send)
         return was_any
 
@@ -214,9 +217,10 @@ class Cursor:
                     break
                 await send(self._delta(event.turn_id, channel, piece))
 
-    def _offsets_in(self, message_id: str) -> Counter[int]:
+    def _offsets_in(self, message_id: str) -> dict[int, int]:
         if message_id != self._message_id:
-            self._message_id, self._offsets = message_id, Counter()
+            self._message_id = message_id
+            self._offsets.clear()
         return self._offsets
 
     def _delta(self, turn_id: str, channel: int, piece: bytes | bytearray) -> v1.Event:
