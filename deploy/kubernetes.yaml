@@ -41,7 +41,7 @@ spec:
       labels: { app: turnkeep }
     spec:
       # A pod stays this long only for a running tool that is not idempotent. Keep it at least 30
-      # above the longest tool's `timeout`, which is 600 by default.
+      # above the longest tool's `timeout`, which is 600 by default, and up to 3,600 for `shell`.
       terminationGracePeriodSeconds: 630
       # Or the Service below would set variables named TURNKEEP_* in the pods.
       enableServiceLinks: false
