@@ -1,6 +1,7 @@
 """Reads a fork's source a page at a time, so that a long one holds up nobody else."""
 
-from collections.abc import AsyncIterator, Collection
+from collections import defaultdict
+from collections.abc import Collection
 
 from turnkeep import v1
 from turnkeep_server.base import limits
@@ -15,6 +16,28 @@ from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Origin, Record, Snapshot
 
 
+class Survey:
+    """Follows a source's log, and refuses one that is too large before any of it is copied."""
+
+    def __init__(self) -> None:
+        self.requested = forks.RequestedConfig()
+        self.folder = forks.StoredFolder()
+        self.blob_ids: defaultdict[str, set[str]] = defaultdict(set)  # By turn.
+        self.largest = self._bytes = 0
+
+    def read(self, record: Record, size: int) -> None:
+        self.add_size(size)
+        self.requested.read(record)
+        self.folder.read(record)
+        self.blob_ids[record.event.turn_id].update(forks.blob_ids(record.event))
+
+    def add_size(self, size: int) -> None:
+        self._bytes += size
+        self.largest = max(self.largest, size)
+        if self._bytes > limits.FORK_BYTES:
+            raise too_large("session_id", self._bytes, limits.FORK_BYTES, "bytes or more to copy")
+
+
 class ForkSource:
     """The turns of a session that had ended by the sequence `last`."""
 
@@ -23,27 +46,26 @@ class ForkSource:
         self._folded = live.folded(session_id)
         self._snapshot: Snapshot | None = None
 
-    async def survey(self, more_blob_ids: Collection[str] = ()) -> tuple[v1.AgentConfig, int]:
-        """The config as last requested in the turns to copy, and their largest record or blob.
+    async def survey(self) -> tuple[v1.AgentConfig, int]:
+        """The config as last requested in the turns to copy, and their largest record or blob."""
+        survey = Survey()
+        async for record, size in stored_records(self._store, self._id, self._last):
+            survey.read(record, size)
+        return survey.requested.config, await self.measure(survey)
 
-        It refuses a source that is too large, before any of it is copied.
-        """
-        size, blob_ids, requested = _Size(), set(more_blob_ids), forks.RequestedConfig()
-        finished = forks.finished_turns(self._folded.ledger, self._last)
-        folder = forks.StoredFolder()
-        async for record in self._records(size):
-            requested.read(record)
-            folder.read(record)
-            if record.event.turn_id in finished:
-                blob_ids.update(forks.blob_ids(record.event))
-        self._snapshot = folder.whole()
+    async def measure(self, survey: Survey, more_blob_ids: Collection[str] = ()) -> int:
+        """The largest record or blob to copy. `survey` must have read the log through `last`."""
+        blob_ids = set(more_blob_ids)
+        for turn_id in forks.finished_turns(self._folded.ledger, self._last):
+            blob_ids |= survey.blob_ids[turn_id]
+        self._snapshot = survey.folder.whole()
         sizes: dict[str, int] = {}
         for blob_id in blob_ids | self._layer_ids:
             place = (self._store, self._live, self._id, blob_id)
             sizes.update(await parts_of(*place) or [(blob_id, await blob_size(*place))])
         for each in sizes.values():
-            size.add(each)
-        return requested.config, size.largest
+            survey.add_size(each)
+        return survey.largest
 
     async def copy_into(
         self, tree: NewTree, config: v1.AgentConfig, recorder: Recorder | None = None
@@ -80,7 +102,7 @@ class ForkSource:
                 await tree.store_piece_if_full()
                 await copy_blobs({part_id for part_id, _ in await parts_of(*place)})
 
-        async for record in self._records(_Size()):
+        async for record, _ in stored_records(self._store, self._id, self._last):
             await copy_blobs(copier.copy(record))
             await tree.store_piece_if_full()
         await copy_blobs(recorder.copied_blob_ids if recorder else self._layer_ids)
@@ -94,19 +116,3 @@ class ForkSource:
     @property
     def _layer_ids(self) -> set[str]:
         return set(self._snapshot.layer_ids if self._snapshot else ())
-
-    async def _records(self, size: "_Size") -> AsyncIterator[Record]:
-        async for record, record_bytes in stored_records(self._store, self._id, self._last):
-            size.add(record_bytes)
-            yield record
-
-
-class _Size:
-    def __init__(self) -> None:
-        self.bytes = self.largest = 0
-
-    def add(self, size: int) -> None:
-        self.bytes += size
-        self.largest = max(self.largest, size)
-        if self.bytes > limits.FORK_BYTES:
-            raise too_large("session_id", self.bytes, limits.FORK_BYTES, "bytes or more to copy")

@@ -10,7 +10,7 @@ from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.memory import Claim
 from turnkeep_server.engine.pages import stored_records
 from turnkeep_server.sessions.creation import Creation, import_into, memory_for
-from turnkeep_server.sessions.forking import ForkSource
+from turnkeep_server.sessions.forking import ForkSource, Survey
 from turnkeep_server.sessions.ids import new_id
 from turnkeep_server.sessions.intake import Target
 from turnkeep_server.sessions.policy import ConfigPolicy
@@ -50,14 +50,16 @@ class Replays:
             folded = live.folded(request.session_id)
             replays.check_not_replay(folded.state, "cannot be replayed")
             span = recordings.span_of(folded.ledger, request.turn_id)
-            recorder = recordings.Recorder(tree.change, request.turn_id)
-            async for record, _ in stored_records(self._store, request.session_id, span.last):
+            recorder, survey = recordings.Recorder(tree.change, request.turn_id), Survey()
+            async for record, size in stored_records(self._store, request.session_id, span.last):
                 recorder.read(record)
+                if not recorder.started_at:
+                    survey.read(record, size)
             _name_turn(recorder.replay, request)
             config = merging.merged(recorder.requested.config, request.config)
             await self._check(owner, tree, config)
             source = ForkSource(self._store, live, request.session_id, recorder.started_at - 1)
-            _, largest = await source.survey(recorder.copied_blob_ids)
+            largest = await source.measure(survey, recorder.copied_blob_ids)
             await claim.take(memory_for(largest))
             await source.copy_into(tree, config, recorder)
 
