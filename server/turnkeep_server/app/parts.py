@@ -109,6 +109,7 @@ class Parts:
     ) -> None:
         self.store = store
         self._settings, self._toolbox, self._telemetry = settings, toolbox, telemetry
+        self._metrics = telemetry.metrics if telemetry else None
         # As they were at start-up, for what a reload cannot change.
         self._config, self._checker = settings.config, settings.checker
         self._shares_ports = shares_ports
@@ -163,12 +164,11 @@ class Parts:
 
     def _make_delivery(self, receivers: Sequence[Receiver]) -> None:
         config, store = self._config, self.store
-        metrics = self._telemetry.metrics if self._telemetry else None
         tail = Tail(store.outbox, is_shared=store.cluster is not None)
         self.delivery = Delivery(
             tail,
             Feed(store.outbox, tail, config.store.feed_retention),
-            Webhooks(receivers, store, config.server.lease_seconds, metrics),
+            Webhooks(receivers, store, config.server.lease_seconds, self._metrics),
         )
 
     def _make_runners(self, toolbox: Toolbox) -> Runners:
@@ -268,8 +268,7 @@ class Parts:
             screening,
         )
         starter = Starter(store, engine, intake, policy, partial(check_task, self.sessions.queries))
-        metrics = self._telemetry.metrics if self._telemetry else None
-        firing = Firing(store, starter, self._config.server.lease_seconds, metrics)
+        firing = Firing(store, starter, self._config.server.lease_seconds, self._metrics)
         self.schedules = Schedules(store, starter)
         commands, lease_seconds = self.sessions.commands, self._config.server.lease_seconds
         self.erasures = Erasures(store, commands, background, lease_seconds)

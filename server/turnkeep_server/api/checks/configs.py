@@ -7,9 +7,9 @@ from turnkeep_server.api.checks import fields
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import invalid, quoted, too_large
 from turnkeep_server.models.fitting.options import reserved_option
+from turnkeep_server.models.quirks.table import EFFORTS
 from turnkeep_server.schemas.checks import check_schema
 
-EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _LISTS = {
     "tools": limits.TOOLS,
     "require_approval": limits.TOOLS,

@@ -4,11 +4,11 @@ from importlib.metadata import version
 
 from turnkeep import v1
 from turnkeep_server.api.access.identity import ANYONE
+from turnkeep_server.api.checks.attachment_bytes import IMAGE_TYPES
 from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.http.jsonrpc import Json
 
 _VERSION = version("turnkeep")
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 async def card_of(gateway: Gateway, name: str, base_url: str) -> Json | None:
@@ -31,7 +31,7 @@ async def card_of(gateway: Gateway, name: str, base_url: str) -> Json | None:
             }
         ],
         "capabilities": {"streaming": True, "pushNotifications": False},
-        "defaultInputModes": ["text/plain", "application/json", "application/pdf", *_IMAGES],
+        "defaultInputModes": ["text/plain", "application/json", "application/pdf", *IMAGE_TYPES],
         "defaultOutputModes": ["text/plain", "application/json"],
         "skills": [{"id": name, "name": name, "description": description, "tags": ["agent"]}],
     }
