@@ -1,7 +1,10 @@
 """`GetModelRequest` gives the bytes that the provider got."""
 
+import asyncio
 import json
+from unittest.mock import Mock
 
+import msgspec
 import pytest
 
 from tests.behaviour.agents.test_compaction import KNOWN, SmallModel, flood, is_summary, talk
@@ -12,6 +15,8 @@ from tests.support.plans import ask, children, plan, use
 from tests.support.scripted import FORMATS, Fail, Say
 from turnkeep import v1
 from turnkeep_server.base import limits
+from turnkeep_server.models.local import LocalModels, embedded
+from turnkeep_server.models.local.protocol import Finished, Ready, Text
 
 
 async def requests_of(api, session_id):
@@ -138,3 +143,21 @@ async def test_the_servers_tools_are_not_repeated_in_the_log(serve, model):
     stored = await server.parts.store.records(session, 0, 100, limits.PAGE_BYTES)
     assert not any(b"Goes wrong" in each for each in stored)
     await assert_exact(server.api, session, model.requests)
+
+
+@pytest.mark.parametrize("knows_tools", [False, True])
+async def test_it_is_exact_for_an_embedded_model(serve, monkeypatch, knows_tools):
+    reports, requests = asyncio.StreamReader(), Mock()
+    for report in Ready(knows_tools), Text("Hello."), Finished(False, 9, 2):
+        reports.feed_data(msgspec.json.encode(report) + b"\n")
+
+    async def scripted_worker(source):
+        return embedded._Worker(Mock(), reports, requests)
+
+    monkeypatch.setattr(embedded, "_start", scripted_worker)
+    monkeypatch.setattr(LocalModels, "check", lambda *_: None)  # It needs no engine.
+    api = (await serve('[local.models]\nsmall = "scripted"\n')).api
+    result = await api.run(config={"model": "local:small", "client_tools": [tool()]})
+    [found] = await requests_of(api, result.session_id)
+    assert (found.model, found.exact, found.inexact_reason) == ("local:small", True, "")
+    requests.write.assert_called_once_with(found.body_json.encode() + b"\n")
