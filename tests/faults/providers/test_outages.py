@@ -5,7 +5,6 @@ import io
 import itertools
 import re
 import socket
-import time
 
 import pytest
 from PIL import Image
@@ -16,6 +15,7 @@ from tests.support.invariants import check_drafts, check_states, check_turns
 from tests.support.plans import Follower, ask, plan
 from tests.support.scripted import Drop, Fail, Gate, Say, ScriptedModel
 from turnkeep import v1
+from turnkeep_server.engine.scheduler import Scheduler
 from turnkeep_server.models import retry
 
 PATIENT = (
@@ -177,20 +177,38 @@ async def test_subagents_wait_as_rows_through_a_deploy(serve, model):
     assert sum(sent.last_user_text == task for sent in model.requests) == 2
 
 
+async def scheduler_has_passed(wake_time, server, monkeypatch):
+    """Waits for a whole search for work that began after that time. The log shows none."""
+    passed, search = asyncio.Event(), Scheduler._pass
+
+    async def observed(scheduler):
+        is_due = server.parts.store.now() >= wake_time.ToMicroseconds()
+        nap = await search(scheduler)
+        if is_due:
+            passed.set()
+        return nap
+
+    monkeypatch.setattr(Scheduler, "_pass", observed)
+    await passed.wait()
+
+
 @pytest.mark.parametrize("is_draining", [False, True])
-async def test_a_call_that_is_due_waits_for_a_server_with_room(serve, model, is_draining):
+async def test_a_call_that_is_due_waits_for_a_server_with_room(
+    serve, model, is_draining, monkeypatch
+):
     server = await serve(PATIENT, max_running_sessions=1, drain=30)
     model.script(Fail(429, retry_after=0.3), Say(gate := Gate(), "busy"))
     _, event = await parked(server.api)
     await server.api.Start(task="other")
     await gate.reached()
-    stopping = asyncio.create_task(server.stop()) if is_draining else None
-    # The wake time passes with no event, since nothing may happen at it.
-    await asyncio.sleep(event.state_changed.retry_time.ToMicroseconds() / 1e6 + 0.2 - time.time())
+    await scheduler_has_passed(event.state_changed.retry_time, server, monkeypatch)
     assert len(model.requests) == 2
+    assert not server.parts.leases.held.get(event.session_id)
+    if is_draining:
+        server.parts.shutdown.begin()
     gate.open()
-    if stopping:
-        await stopping
+    if is_draining:
+        await server.stop()
         assert len(model.requests) == 2
         server = await serve(PATIENT)
     assert (await server.api.wait(event.session_id, timeout=30)).output == "echo: hi"
