@@ -21,11 +21,15 @@ class SmallDisk:
         ]
 
     def fill(self):
-        """Takes every free byte, as another program might."""
-        with contextlib.suppress(OSError), (self.folder / "other").open("ab", buffering=0) as other:
-            while True:
-                other.write(bytes(1 << 20))
-        assert shutil.disk_usage(self.folder).free == 0
+        """Takes every free byte, as another program might. A server may free some meanwhile."""
+        path = self.folder / "other"
+        for _ in range(10):
+            with contextlib.suppress(OSError), path.open("ab", buffering=0) as other:
+                while True:
+                    other.write(bytes(1 << 20))
+            if shutil.disk_usage(self.folder).free == 0:
+                return
+        pytest.fail("the disk cannot be filled")
 
     def clear(self):
         (self.folder / "other").unlink()
