@@ -7,11 +7,11 @@ from turnkeep import v1
 from turnkeep.context import ToolContext
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, session_not_found
-from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.log.records import parse_record
 from turnkeep_server.core.log.state import Phase, working_turns
 from turnkeep_server.engine.blobs import read_blob
 from turnkeep_server.engine.engine import Engine
+from turnkeep_server.engine.pages import stored_bytes
 from turnkeep_server.sessions.cursors import check_cursor, stored_events
 from turnkeep_server.sessions.request_ids import Caller
 from turnkeep_server.sessions.search import Indexer
@@ -60,14 +60,9 @@ class Queries:
 
     async def events_with_blobs(self, session_id: str) -> AsyncIterator[v1.Event]:
         """Of a session whose owner has been checked. A few may have none."""
-        sequence = 0
-        while page := await self._store.records(
-            session_id, sequence, limits.PAGE_SIZE, limits.PAGE_BYTES
-        ):
-            async for data in in_slices(page):
-                sequence += 1
-                if b"blob_" in data:
-                    yield parse_record(data, session_id, sequence).event
+        async for sequence, data in stored_bytes(self._store, session_id):
+            if b"blob_" in data:
+                yield parse_record(data, session_id, sequence).event
 
     async def owner_of(self, session_id: str) -> str | None:
         head = await self._store.head(session_id)

@@ -11,18 +11,16 @@ from contextlib import suppress
 from google.protobuf.message import DecodeError
 
 from turnkeep import v1
-from turnkeep_server.base import limits
-from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.log.records import parse_record
 from turnkeep_server.core.log.turn_index import TurnEntries
 from turnkeep_server.engine.background import Background
+from turnkeep_server.engine.pages import stored_bytes
 from turnkeep_server.store.rows import IndexedLog, TurnPlace, TurnQuery
 from turnkeep_server.store.store import Store
 
 PATIENCE_SECONDS = 2.0  # How long a listing waits for the index, before it says what it has.
 _SESSIONS_PER_READ = 100
 _TURNS_PER_WRITE = 500
-_PAGE_BYTES = 256 * limits.KIB
 
 
 class TurnListing:
@@ -65,11 +63,7 @@ class TurnListing:
 
     async def _read(self, session_id: str) -> IndexedLog:
         entries, sequence = TurnEntries({}), 0
-        while page := await self._store.records(
-            session_id, sequence, limits.PAGE_SIZE, _PAGE_BYTES
-        ):
-            async for data in in_slices(page):
-                sequence += 1
-                with suppress(DecodeError):  # One damaged record must not hide the other turns.
-                    entries.read(parse_record(data, session_id, sequence).event)
+        async for sequence, data in stored_bytes(self._store, session_id):
+            with suppress(DecodeError):  # One damaged record must not hide the other turns.
+                entries.read(parse_record(data, session_id, sequence).event)
         return IndexedLog(session_id, sequence, entries.all())

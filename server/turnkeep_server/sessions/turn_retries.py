@@ -1,17 +1,16 @@
 """`RetryTurn`: admits a turn that goes on from a failed or interrupted one, as the log has it."""
 
-from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
 
 from turnkeep import v1
-from turnkeep_server.base import limits
-from turnkeep_server.base.errors import session_not_found, turn_not_found
+from turnkeep_server.base.errors import turn_not_found
 from turnkeep_server.core.log.ledger import Span
 from turnkeep_server.core.rules import admission, merging
 from turnkeep_server.core.rules.admission import Incoming
 from turnkeep_server.engine.blobs import read_blob
 from turnkeep_server.engine.engine import Engine
 from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.pages import stored_records
 from turnkeep_server.sessions.intake import Intake, Target
 from turnkeep_server.sessions.request_ids import Caller, encoded, fingerprint, once, require_same
 from turnkeep_server.store.rows import Receipt
@@ -51,7 +50,7 @@ class TurnRetries:
         admission.check_retry(folded.ledger, turn_id, repeats_message=True)
         # A CLI keeps its own history, so one that never answered may never have had the question.
         is_heard = span.is_heard and (span.has_output or not folded.state.config.backend)
-        sent = [each async for each in self._messages(session_id, turn_id, span, is_heard)]
+        sent = await self._messages(session_id, turn_id, span, is_heard)
         message = replace(
             _with_config(given, sent[0]),
             retry_of=turn_id,
@@ -71,23 +70,17 @@ class TurnRetries:
 
     async def _messages(
         self, session_id: str, turn_id: str, span: Span, only_first: bool
-    ) -> AsyncIterator[Record]:
+    ) -> list[Record]:
         """The records of the turn's message, and of the steers that joined it."""
-        after, left = span.first - 1, 1 if only_first else len(span.attempts)
-        while left:
-            limit = 1 if left == 1 and after < span.first else limits.PAGE_SIZE
-            page = await self._store.records(session_id, after, limit, limits.PAGE_BYTES)
-            if not page:
-                raise session_not_found()
-            after += len(page)
-            for record in map(Record.FromString, page):
-                if (
-                    left
-                    and record.event.turn_id == turn_id
-                    and record.event.HasField("user_message")
-                ):
-                    left -= 1
-                    yield record
+        wanted = 1 if only_first else len(span.attempts)
+        last = span.first if wanted == 1 else span.last
+        found: list[Record] = []
+        async for record, _ in stored_records(self._store, session_id, last, after=span.first - 1):
+            if record.event.turn_id == turn_id and record.event.HasField("user_message"):
+                found.append(record)
+                if len(found) == wanted:
+                    break
+        return found
 
     async def _text_of(self, live: LiveTree, session_id: str, sent: v1.UserMessage) -> str:
         if not sent.text_blob_id:
