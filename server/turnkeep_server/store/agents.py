@@ -5,7 +5,7 @@ from itertools import accumulate
 from typing import NamedTuple, Protocol
 
 from turnkeep import v1
-from turnkeep_server.store.outbox.rows import Fetch
+from turnkeep_server.store.sql import Fetch
 
 DEFAULT_MODEL = ":"  # In a summary, it stands for whichever model is then the server's default.
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from turnkeep_server.store.memories import User
-from turnkeep_server.store.outbox.rows import Fetch
 from turnkeep_server.store.rows import REPLAYS
+from turnkeep_server.store.sql import Fetch
 
 _ROWS_AT_ONCE = 200  # Few enough for the reserve of a full disk.
 _POSITIONS_AT_ONCE = 20_000  # Of the feed, which has no index by session: each turn would pay.

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Protocol
 from turnkeep import v1
 from turnkeep_server.base import search_terms
 from turnkeep_server.core.log.records import set_time
-from turnkeep_server.store.outbox.rows import Fetch
+from turnkeep_server.store.sql import Fetch
 
 _SHOWN = "m.id, m.text, m.session_id, m.create_time"
 _OF_USER = "m.owner = $1 AND m.user_id = $2"

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from turnkeep import v1
 from turnkeep_server.core.log.records import micros
-from turnkeep_server.store.outbox.rows import Fetch
+from turnkeep_server.store.sql import Fetch
 
 TALLY = "schedules"  # How many an owner has.
 _COLUMNS = "secret, version, wake_time, firing_time, summary, request"

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Protocol
 
 from turnkeep_server.base import limits, search_terms
-from turnkeep_server.store.outbox.rows import Fetch
+from turnkeep_server.store.sql import Fetch
 
 SMALL_RECORD_BYTES = 16 * limits.KIB
 _DIGEST_BYTES = 6

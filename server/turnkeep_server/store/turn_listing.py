@@ -3,18 +3,15 @@
 Neither database is trusted to choose an index: `+ 0` hides a column from its planner.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from turnkeep import v1
 from turnkeep_server.core.log import lifecycle
 from turnkeep_server.core.log.records import set_time
 from turnkeep_server.core.log.turn_index import UNFINISHED
 from turnkeep_server.store.rows import TurnPlace, TurnQuery
-
-# Runs SQL that names tables as `$schema.turns` and values as `$1`.
-Fetch = Callable[..., Awaitable[Sequence[Any]]]
+from turnkeep_server.store.sql import Fetch, Values
 
 _FEW = (
     20_000  # A label or user with fewer turns than this is followed, and its turns are then sorted.
@@ -32,20 +29,14 @@ _OWNERS = """WITH RECURSIVE found (name) AS (
 _LABEL_BYTES = 10  # What a label takes in a response, besides its text.
 
 
-class _Values(list[object]):
-    def mark(self, value: object) -> str:
-        self.append(value)
-        return f"${len(self)}"
-
-
-_Sessions = Callable[[_Values], str]  # Writes a query for some sessions' positions.
+_Sessions = Callable[[Values], str]  # Writes a query for some sessions' positions.
 
 
 async def list_turns(
     fetch: Fetch, query: TurnQuery
 ) -> tuple[list[v1.TurnSummary], TurnPlace | None]:
     """As `Store.turns`."""
-    values = _Values()
+    values = Values()
     sql = _page_query(query, None if query.session_id else await _rare(fetch, query), values)
     rows = await fetch(sql, *values) if sql else []
     page: list[tuple[TurnPlace, v1.TurnSummary]] = []
@@ -100,7 +91,7 @@ async def _rare(fetch: Fetch, query: TurnQuery) -> _Sessions | None:
     """The query's user, or one of its labels, if that has few turns."""
     choices: list[_Sessions] = [partial(_of_user, query)] if query.user_id else []
     for sessions in choices + [partial(_labelled, query, key) for key in query.labels]:
-        values = _Values()
+        values = Values()
         sql = f"""SELECT count(*) FROM (
             SELECT 1 FROM ({sessions(values)} LIMIT {_FEW}) AS l
             LEFT JOIN $schema.turns AS t ON t.session = l.session LIMIT {_FEW}) AS some_turns"""
@@ -110,19 +101,19 @@ async def _rare(fetch: Fetch, query: TurnQuery) -> _Sessions | None:
     return None
 
 
-def _of_user(query: TurnQuery, values: _Values) -> str:
+def _of_user(query: TurnQuery, values: Values) -> str:
     owner = "TRUE" if query.owner is None else f"owner = {values.mark(query.owner)}"
     return f"""SELECT position AS session FROM $schema.sessions
         WHERE user_id = {values.mark(query.user_id)} AND user_id <> '' AND {owner}"""
 
 
-def _labelled(query: TurnQuery, key: str, values: _Values) -> str:
+def _labelled(query: TurnQuery, key: str, values: Values) -> str:
     owners = _OWNERS if query.owner is None else values.mark(query.owner)
     return f"""SELECT session FROM $schema.labels WHERE owner IN ({owners})
         AND key = {values.mark(key)} AND value = {values.mark(query.labels[key].encode())}"""
 
 
-def _page_query(query: TurnQuery, rare: _Sessions | None, values: _Values) -> str:
+def _page_query(query: TurnQuery, rare: _Sessions | None, values: Values) -> str:
     """Merges the newest turns of each range of an index. Empty if nothing can match."""
     if query.session_id:
         session = (
@@ -168,7 +159,7 @@ def _ranges_by_time(query: TurnQuery) -> list[str]:
     return [f"t.reason = {reason:d} AND t.reason <> 0" for reason in query.reasons]
 
 
-def _tests(query: TurnQuery, values: _Values, hidden: str) -> list[str]:
+def _tests(query: TurnQuery, values: Values, hidden: str) -> list[str]:
     mark, time = values.mark, f"t.create_time{hidden}"
     # On SQLite a released session's turns are erased a moment after its own row.
     tests = ["(SELECT 1 FROM $schema.sessions WHERE position = t.session) = 1"]

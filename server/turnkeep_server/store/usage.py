@@ -15,7 +15,7 @@ from turnkeep_server.base import limits
 from turnkeep_server.core.log.state import Tokens
 from turnkeep_server.core.rules.usage import UsageEntry
 from turnkeep_server.store.memories import User
-from turnkeep_server.store.outbox.rows import Fetch
+from turnkeep_server.store.sql import Fetch, Values
 
 LABEL = "label:"
 GROUPS = {
@@ -70,11 +70,8 @@ class UsageTable:
         return rows, None
 
     def _statement(self, query: UsageQuery) -> tuple[str, list[object]]:
-        values: list[object] = []
-
-        def mark(value: object) -> str:
-            values.append(value)
-            return f"${len(values)}"
+        values = Values()
+        mark = values.mark
 
         def label(name: str) -> str:
             return f"coalesce({self._label.format(mark(quote(name.removeprefix(LABEL))))}, '')"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from turnkeep_server.store.outbox.rows import Fetch
+from turnkeep_server.store.sql import Fetch
 
 
 class UserToken(NamedTuple):

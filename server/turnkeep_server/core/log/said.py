@@ -5,7 +5,7 @@ from typing import NamedTuple
 from turnkeep import v1
 from turnkeep_server.stored.v1.record_pb2 import Record
 
-_FROM_A_CALLER = (v1.MESSAGE_ORIGIN_UNSPECIFIED, v1.MESSAGE_ORIGIN_CALLER)
+FROM_A_CALLER = (v1.MESSAGE_ORIGIN_UNSPECIFIED, v1.MESSAGE_ORIGIN_CALLER)
 
 
 class Said(NamedTuple):
@@ -16,7 +16,7 @@ class Said(NamedTuple):
 
 def is_said_to_the_agent(message: v1.UserMessage) -> bool:
     """Anything else is somebody's note to the agent, or may repeat one."""
-    is_callers = message.origin in _FROM_A_CALLER
+    is_callers = message.origin in FROM_A_CALLER
     return is_callers and not (message.HasField("start_time") or message.retry_of_turn_id)
 
 

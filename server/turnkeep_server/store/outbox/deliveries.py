@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from turnkeep import v1
 from turnkeep_server.core.log.records import set_time
-from turnkeep_server.store.outbox.rows import Fetch
+from turnkeep_server.store.sql import Fetch
 
 _PENDING_IN_SESSION = """SELECT 1 FROM $schema.deliveries AS other
     WHERE other.session_id = d.session_id AND other.webhook = d.webhook

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from turnkeep_server.store.failures import store_unavailable
-from turnkeep_server.store.outbox.rows import Entry, FeedPlace, Fetch
+from turnkeep_server.store.outbox.rows import Entry, FeedPlace
+from turnkeep_server.store.sql import Fetch
 
 _ROWS = f"SELECT position, stamp, {', '.join(Entry._fields)} FROM $schema.feed"
 _FIRST = f"{_ROWS} WHERE position IS NOT NULL ORDER BY position LIMIT 1"

@@ -1,11 +1,8 @@
 """The outbox's rows. None holds what was said: that stays in the log, and goes with a release."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
-
-# Runs SQL that names tables as `$schema.feed` and values as `$1`.
-Fetch = Callable[..., Awaitable[Sequence[Any]]]
+from typing import NamedTuple
 
 
 class Entry(NamedTuple):

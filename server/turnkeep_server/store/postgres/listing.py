@@ -1,15 +1,13 @@
 """Builds the query that lists sessions."""
 
 from turnkeep_server.store.rows import SessionQuery
+from turnkeep_server.store.sql import Values
 
 
 def listing_query(query: SessionQuery) -> tuple[str, list[object]]:
     """Its rows are `ListedSession`s. One without a summary is past the end of the page."""
-    values: list[object] = []
-
-    def mark(value: object) -> str:
-        values.append(value)
-        return f"${len(values)}"
+    values = Values()
+    mark = values.mark
 
     owner = "s.owner" if query.owner is None else mark(query.owner)
     tests = [f"s.owner = {owner}", f"parent_id = {mark(query.parent_id)}"]

@@ -7,7 +7,7 @@ from functools import partial
 
 from turnkeep_server.base import limits
 from turnkeep_server.store.memories import MemoryRow, MemoryTable, Saving, User
-from turnkeep_server.store.outbox.rows import Fetch
+from turnkeep_server.store.sql import Fetch
 from turnkeep_server.store.sqlite.transactions import Growth
 from turnkeep_server.store.sqlite.writer import Writer
 

@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass
 from turnkeep_server.store.outbox.deliveries import DeliveryReads
 from turnkeep_server.store.outbox.feed import FeedReads
 from turnkeep_server.store.outbox.outbox import Outbox
-from turnkeep_server.store.outbox.rows import Attempt, Fetch, Report
+from turnkeep_server.store.outbox.rows import Attempt, Report
+from turnkeep_server.store.sql import Fetch
 from turnkeep_server.store.sqlite.writer import Writer
 
 _ROWS_AT_ONCE = 500  # Few enough for the reserve of a full disk, and to hold up no commit.

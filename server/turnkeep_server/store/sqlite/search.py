@@ -8,8 +8,8 @@ from functools import partial
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.store.outbox.rows import Fetch
 from turnkeep_server.store.search import SMALL_RECORD_BYTES, Tail, distinct
+from turnkeep_server.store.sql import Fetch
 from turnkeep_server.store.sqlite.releases import forget_words
 from turnkeep_server.store.sqlite.transactions import Growth
 from turnkeep_server.store.sqlite.writer import Writer

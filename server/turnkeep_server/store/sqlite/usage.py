@@ -1,7 +1,7 @@
 """The `UsageTable` on SQLite."""
 
 from turnkeep_server.store.memories import User
-from turnkeep_server.store.outbox.rows import Fetch
+from turnkeep_server.store.sql import Fetch
 from turnkeep_server.store.sqlite.writer import Writer
 from turnkeep_server.store.usage import UsageTable
 

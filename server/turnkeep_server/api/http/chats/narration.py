@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from turnkeep import v1
+from turnkeep_server.core.log.said import FROM_A_CALLER
 from turnkeep_server.core.log.tool_names import ASK_USER
 
 # Is given an event's session, a field's preview and its blob's id. Gives the text to show.
 TextReader = Callable[[str, str, str], Awaitable[str]]
 
 LOGGED = "logged_"  # Starts the id of a user's message that a page was given from the log.
-_FROM_A_CALLER = (v1.MESSAGE_ORIGIN_UNSPECIFIED, v1.MESSAGE_ORIGIN_CALLER)
 _WITH_A_CALL = {
     "approval_requested",
     "approval_decided",
@@ -120,7 +120,7 @@ class Narrator:
                 yield happening
         elif kind == "user_message":
             message = event.user_message
-            is_said = message.origin in _FROM_A_CALLER and not message.HasField("start_time")
+            is_said = message.origin in FROM_A_CALLER and not message.HasField("start_time")
             if is_said and (text := await self._said(session_id, message)):
                 yield Said(f"{LOGGED}{event.sequence}", text)
         elif kind == "message_imported":
