@@ -36,7 +36,9 @@ def is_loopback(url: str) -> bool:
 
 def for_private_use(config: Config) -> Config:
     """For a server on loopback that lives only for its one client, in the same process."""
-    return replace(config, auth=None, server=replace(config.server, tls=None, health_listen=None))
+    server = replace(config.server, tls=None, health_listen=None, http_listen=None)
+    telemetry = replace(config.telemetry, metrics_listen=None)
+    return replace(config, auth=None, server=server, telemetry=telemetry)
 
 
 def check_access(config: Config) -> None:

@@ -56,10 +56,14 @@ async def test_pem_files_may_start_with_a_byte_order_mark(
     assert (await operate(server, "sessions", "--json", *flags)).objects == []
 
 
-async def test_a_private_server_ignores_what_faces_the_network(turnkeep, server):
-    (turnkeep.folder / "turnkeep.toml").write_text(
-        f'{TOML}\n[telemetry]\nmetrics_listen = "{server.address}"'
-    )
+@pytest.mark.parametrize(
+    "key",
+    ["server.listen", "server.http_listen", "server.health_listen", "telemetry.metrics_listen"],
+)
+async def test_a_private_server_ignores_what_faces_the_network(turnkeep, server, key):
+    """The address is taken, so listening on it would fail."""
+    toml = TOML.replace("[server]\n", f'{key} = "{server.address}"\nserver.')
+    (turnkeep.folder / "turnkeep.toml").write_text(toml)
     assert (await turnkeep("run", "hi")).out == "echo: hi\n"
 
 

@@ -49,5 +49,4 @@ def _config(flags: Namespace, folder: str) -> Config:
             config = replace(config, backends={"codex": BackendConfig(enabled=False)})
     elif flags.model:
         server = replace(server, model=flags.model)
-    telemetry = replace(config.telemetry, metrics_listen=None)
-    return for_private_use(replace(config, server=server, telemetry=telemetry))
+    return for_private_use(replace(config, server=server))
