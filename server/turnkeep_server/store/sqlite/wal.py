@@ -20,6 +20,7 @@ class Wal:
         self._reserve = reserve
         self._changes = db.total_changes
         self._is_stuck = False
+        self.owe_rebuild()  # A crash may have cut one short.
 
     def is_too_big(self) -> bool:
         """SQLite reuses the WAL only when nobody is reading it, which under load may be never."""
@@ -44,20 +45,25 @@ class Wal:
             self._db.execute(f"PRAGMA busy_timeout = {BUSY_MILLISECONDS}")
         return not self._is_stuck
 
+    def owe_rebuild(self) -> None:
+        self._owed = [_MERGE_INDEX, "VACUUM"]
+
     def rebuild_if_small(self) -> bool:
-        """Follows `empty`, and like it is false if a reader is in the way.
+        """Follows `empty`. It too is false if a reader is in the way, and the next call goes on.
 
         `secure_delete` zeroes a row where it lies. But when SQLite repacks a page, it can leave
         an old copy of a row in the page's unused middle, and only VACUUM reaches those. And the
         index for searches keeps a deleted session's digests until it is merged.
         """
+        if not self._owed:
+            return True
         used = self._reserve.used()
         needed = used + used // 4  # For the WAL, which takes a copy of every page.
         if used > REBUILD_BYTES or needed > self._reserve.within_reach():
-            return True
-        for statement in (_MERGE_INDEX, "VACUUM"):
+            self._owed.clear()
+        while self._owed:
             with self._reserve.lent(needed):
-                self._db.execute(statement)
+                self._db.execute(self._owed.pop(0))
                 if not self.empty():
                     return False
         return True

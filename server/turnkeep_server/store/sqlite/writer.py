@@ -56,7 +56,7 @@ class Writer:
         self._erasing: list[_Job] = []
         # What a release has yet to do, in order. A crash may have cut one short.
         self._leftovers: Progress | None = Progress()
-        self._must_empty_wal = self._must_rebuild = True
+        self._must_empty_wal = True
         self._next_batch = self._next_checkpoint = self._next_disk_check = 0.0
         self._retry_seconds = _FIRST_RETRY_SECONDS
         self._thread = threading.Thread(target=self._run, name="sqlite-writer", daemon=True)
@@ -111,7 +111,8 @@ class Writer:
             else:
                 self._erasing.append(job)
                 self._leftovers = self._leftovers or Progress()
-                self._must_empty_wal = self._must_rebuild = True
+                self._must_empty_wal = True
+                self._wal.owe_rebuild()
         if any(isinstance(job.error, Refusal) for job in done):
             self._check_disk()
         self._report(done)
@@ -165,9 +166,7 @@ class Writer:
             is_empty = self._wal.empty()
             if self._leftovers is not None:
                 return
-            if is_empty and self._must_rebuild:
-                self._must_rebuild = False
-                is_empty = self._wal.rebuild_if_small()
+            is_empty = is_empty and self._wal.rebuild_if_small()
             obstacle = "" if is_empty else "another program is reading the file"
         except (sqlite3.Error, OSError, Refusal):
             obstacle = "the disk is full or failing"

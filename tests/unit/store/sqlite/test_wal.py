@@ -64,6 +64,21 @@ async def test_nothing_released_is_left_in_the_files_of_a_small_store(opened, sq
     assert sqlite(path, "PRAGMA integrity_check") == [("ok",)]
 
 
+async def test_a_rebuild_that_a_reader_interrupts_goes_on(opened, sqlite_url, path, monkeypatch):
+    empty, statements = wal.Wal.empty, []
+
+    def blocked_after_the_merge(self):
+        self._db.set_trace_callback(statements.append)
+        has_merged = any("optimize" in each for each in statements)
+        statements.clear()
+        return not has_merged and empty(self)
+
+    monkeypatch.setattr(wal.Wal, "empty", blocked_after_the_merge)
+    store = await opened(sqlite_url)
+    await (await Tree(store).add(b"x" * 200_000)).release()
+    assert sqlite(path, "PRAGMA freelist_count") == [(0,)]
+
+
 async def test_a_large_store_keeps_only_scraps_and_vacuum_removes_those(opened, sqlite_url, path):
     store = await opened(sqlite_url)
     await Tree(store).add(bytes(wal.REBUILD_BYTES))
