@@ -58,7 +58,7 @@ def _refuse_what_cannot_fit(prompt: Prompt, quirks: Quirks) -> None:
         problem = f"takes at most {quirks.most_tools} tools, and the agent has {len(prompt.tools)}"
         raise ModelError(v1.ERROR_REASON_PROVIDER_REJECTED, problem)
     if prompt.web_search and quirks.search == "none":
-        problem = "has no web_search: use the openai-responses, anthropic or gemini format"
+        problem = "has no web_search in this format or on this host; leave that tool out"
         raise ModelError(v1.ERROR_REASON_PROVIDER_REJECTED, problem)
 
 
