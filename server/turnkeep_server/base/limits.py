@@ -126,7 +126,8 @@ BLOB_CHUNK_BYTES = 1 * MIB
 
 # A gRPC message for each token would cost more than all the rest of a turn.
 UNMERGED_RATE = 1000  # Pieces of text a second, over all streams.
-MERGE_SECONDS = 0.04
+MERGE_SECONDS_A_STREAM = 0.00038
+LONGEST_MERGE_SECONDS = 0.25
 # Saying why a call waits costs two commits, so a shorter wait goes unmentioned.
 NOTICEABLE_SECONDS = 0.2
 

@@ -11,15 +11,14 @@ from collections.abc import Callable
 from itertools import islice
 from weakref import WeakKeyDictionary
 
-from turnkeep_server.base.limits import MERGE_SECONDS, UNMERGED_RATE
+from turnkeep_server.base.limits import LONGEST_MERGE_SECONDS, MERGE_SECONDS_A_STREAM, UNMERGED_RATE
 
 Release = Callable[[], None]
 
 TICK_SECONDS = 0.004
-SECONDS_A_STREAM = 0.0005  # What each stream that is held adds to the wait, up to MERGE_SECONDS.
 # gRPC needs several rounds of the event loop to take in each new call, so rounds must stay short.
-# With more streams than this serves in time, they wait longer, and each delta carries more text.
-MOST_A_TICK = 16
+# Past the server's capacity, streams then wait longer, and each delta carries more text.
+MOST_A_TICK = 40
 _BURST_SECONDS = 0.1  # For so long, more than the unmerged rate still counts as idle.
 
 
@@ -40,7 +39,7 @@ class Merger:
     def hold(self, release: Release, has_text: Callable[[], bool]) -> None:
         """A stream that stays quiet is released too, since a slow one has nothing to merge."""
         if release not in self._line:
-            self._quiet[release] = has_text, time.monotonic() + MERGE_SECONDS
+            self._quiet[release] = has_text, time.monotonic() + self._wait()
         if not self._is_ticking:
             self._is_ticking = True
             asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)
@@ -49,13 +48,16 @@ class Merger:
         self._quiet.pop(release, None)
         self._line.pop(release, None)
 
+    def _wait(self) -> float:
+        held = len(self._quiet) + len(self._line)
+        return min(held * MERGE_SECONDS_A_STREAM, LONGEST_MERGE_SECONDS)
+
     def _tick(self) -> None:
         quiet, line, now = self._quiet, self._line, time.monotonic()
-        held = len(quiet) + len(line)
-        self._is_ticking = held > 0
-        if held:
+        self._is_ticking = bool(quiet or line)
+        if self._is_ticking:
             asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)
-        due = now + min(held * SECONDS_A_STREAM, MERGE_SECONDS) - TICK_SECONDS / 2
+        due = now + self._wait() - TICK_SECONDS / 2
         for release, (has_text, until) in list(quiet.items()):
             if has_text():
                 del quiet[release]

@@ -6,7 +6,7 @@ from tests.support.servers import PYTHONPATH
 
 # In a process of its own, since gRPC's poller serves every loop that a process has.
 PROGRAM = """
-import grpc, uvloop
+import grpc, os, sys, threading, uvloop
 from turnkeep_server.api.grpc import event_loop
 
 emptied, after_emptying = [], event_loop._after_emptying
@@ -22,14 +22,17 @@ async def main():
     await server.start()
     async with grpc.aio.insecure_channel(f"127.0.0.1:{port}") as channel:
         print(await channel.unary_unary("/s/Echo")(b"hi"), bool(emptied))
+    if sys.platform == "linux":
+        policies = [os.sched_getscheduler(each.native_id) for each in threading.enumerate()]
+        assert policies[:2] == [os.SCHED_OTHER, os.SCHED_BATCH], policies
     await server.stop(None)
 
 uvloop.run(main(), loop_factory=event_loop.EventLoop)
 """
 
 
-def test_grpcs_reader_is_still_recognised():
-    """It is not public. If gRPC changes it, calls still work, but slowly under load."""
+def test_grpcs_reader_and_poller_are_still_recognised():
+    """They are not public. If gRPC changes them, calls still work, but slowly under load."""
     environ = {"PATH": os.environ["PATH"], "PYTHONPATH": PYTHONPATH}
     ran = subprocess.run(
         [sys.executable, "-c", PROGRAM], env=environ, capture_output=True, timeout=60

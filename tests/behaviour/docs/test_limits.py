@@ -190,7 +190,7 @@ FIGURES = {
     "A delta": [limits.DELTA_BYTES],
     "The events in one response, with `batch_events`": [limits.BATCH_BYTES],
     "Deltas that are not merged": [limits.UNMERGED_RATE],
-    "Text merged into one delta": [limits.MERGE_SECONDS],
+    "Text merged into one delta": [limits.MERGE_SECONDS_A_STREAM, limits.LONGEST_MERGE_SECONDS],
     "Running turns": [owners._WITH_AUTH.max_running_turns],
     "Queued turns": [owners._DEFAULTS.max_queued_turns],
     "An end user's turns under way": [owners._DEFAULTS.user_max_running_turns],

@@ -14,7 +14,7 @@ from tests.support.certificates import Pair
 from tests.support.scripted import Drop, Gate, Say, ScriptedModel
 from tests.unit.models.rig import Draft, Rig, user
 from turnkeep_server.base import merging
-from turnkeep_server.base.limits import MERGE_SECONDS, UNMERGED_RATE
+from turnkeep_server.base.limits import LONGEST_MERGE_SECONDS, UNMERGED_RATE
 from turnkeep_server.engine.draft import TEXT, LiveDraft
 from turnkeep_server.models.model import Prompt
 
@@ -69,7 +69,7 @@ class Held:
 
     async def ticked_to_its_end(self, clock):
         while not self.reply.done():
-            clock.tick(MERGE_SECONDS)
+            clock.tick(LONGEST_MERGE_SECONDS)
             await asyncio.sleep(0)
         return self.reply.result().text
 
@@ -168,7 +168,7 @@ async def test_a_server_is_busy_only_while_text_outruns_the_unmerged_rate(clock)
     assert [is_busy_after_a_second_at(rate) for rate in rates] == [False, True, True, False]
 
 
-@pytest.mark.parametrize(("streams", "ticks"), [(1, 0), (16, 2), (80, 10), (5000, 10)])
+@pytest.mark.parametrize(("streams", "ticks"), [(1, 0), (20, 2), (100, 9), (5000, 62)])
 async def test_the_wait_grows_with_the_streams_up_to_a_limit(clock, streams, ticks):
     released = []
     for number in range(streams):
@@ -176,15 +176,16 @@ async def test_the_wait_grows_with_the_streams_up_to_a_limit(clock, streams, tic
     clock.tick()
     for _ in range(ticks):
         assert not released
-        clock.tick(merging.TICK_SECONDS)
+        clock.tick(merging.TICK_SECONDS + 1e-9)
     assert released == list(range(min(streams, merging.MOST_A_TICK)))
 
 
 async def test_a_slow_stream_is_released_before_its_next_token(clock):
-    merging.merger().hold(release := Mock(), lambda: False)
-    clock.tick(MERGE_SECONDS / 2)
+    for _ in range(100):
+        merging.merger().hold(release := Mock(), lambda: False)
+    clock.tick(0.03)
     assert not release.called
-    clock.tick(MERGE_SECONDS)
+    clock.tick(0.01)
     assert release.call_count == 1
 
 
