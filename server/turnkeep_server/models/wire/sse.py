@@ -1,12 +1,14 @@
 """Splits a server-sent event stream into the data of its events."""
 
 import codecs
+import operator
 
 from turnkeep_server.base import limits
 from turnkeep_server.models.wire.failures import ERROR_BODY_BYTES, oversized
 
 _EVENT_BYTES = 2 * limits.REPLY_BYTES  # A whole reply may come as one event, with escapes.
 _IGNORED = (b":", b"event:", b"id:", b"retry:")
+_value = operator.itemgetter(slice(len(b"data:"), None))
 
 
 class EventStream:
@@ -30,17 +32,14 @@ class EventStream:
                     raise oversized(f"an event of more than {_EVENT_BYTES:,} bytes")
                 return []
             chunk = bytes(unended)
-        blocks = chunk.split(b"\n\n")
-        unended[:] = blocks.pop()
-        events = []
-        for block in blocks:
-            # Nearly every event is one line of data, perhaps after its name.
-            name, _, line = block.rpartition(b"\n")
-            if line[:5] == b"data:" and (not name or (name[:6] == b"event:" and b"\n" not in name)):
-                events.append(line[5:])
-            elif data := self._data_lines(block):
-                events.append(b"\n".join(data))
-        return events
+        end = chunk.rfind(b"\n\n")
+        if end < 0:
+            unended[:] = chunk
+            return []
+        whole, unended[:] = chunk[:end], chunk[end + 2 :]
+        if data := _data_if_regular(whole):
+            return data
+        return [b"\n".join(each) for each in map(self._data_lines, whole.split(b"\n\n")) if each]
 
     def close(self) -> list[bytes]:
         """The last event, if no blank line followed it. It may be cut short."""
@@ -60,3 +59,20 @@ class EventStream:
             elif not line.startswith(_IGNORED):
                 self.stray += line[: ERROR_BODY_BYTES - len(self.stray)]
         return data
+
+
+def _data_if_regular(events: bytes) -> list[bytes]:
+    """Nearly always, every event is one line of data, and either all have a name or none has.
+
+    Slices check that at a third of the cost of a loop.
+    """
+    lines = events.split(b"\n")
+    step = 3 if events.startswith(b"event:") else 2
+    data, blanks = lines[step - 2 :: step], lines[step - 1 :: step]
+    if (len(lines) + 1) % step or any(blanks) or not _all_begin(data, b"data:"):
+        return []
+    return list(map(_value, data)) if step == 2 or _all_begin(lines[::3], b"event:") else []
+
+
+def _all_begin(lines: list[bytes], field: bytes) -> bool:
+    return min(lines).startswith(field) and max(lines).startswith(field)
