@@ -12,6 +12,8 @@ from turnkeep_server.config.sandbox import host_and_ports
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
+# The proxy's. Not 127.0.0.1, so that NO_PROXY can name it and still send that one to the proxy.
+ADDRESS = "127.0.0.2"
 _METADATA = ("fd00:ec2::254", "100.100.100.200")  # Clouds' services that are not link-local.
 _LISTENING = "0A"
 

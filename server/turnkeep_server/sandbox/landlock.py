@@ -1,6 +1,5 @@
 """Confinement where namespaces are refused: the kernel denies what a program is not shown."""
 
-import ctypes
 import os
 import sys
 from collections.abc import Iterator
@@ -33,6 +32,8 @@ def version() -> int:
     """Of the kernel's Landlock. Below 1 if it has none."""
     if sys.platform != "linux" or os.uname().machine not in seccomp.MACHINES:
         return 0
+    import ctypes  # A server that confines nothing need not hold it.
+
     call = map(ctypes.c_long, (_CREATE_RULESET, 0, 0, _ASK_VERSION))
     return int(ctypes.CDLL(None).syscall(*call))
 

@@ -15,11 +15,9 @@ from turnkeep_server.base.errors import quoted
 from turnkeep_server.base.proxies import proxy_for
 from turnkeep_server.sandbox.exchange import READ_BYTES, Exchange, Refused
 from turnkeep_server.sandbox.grants import Grants
-from turnkeep_server.sandbox.hosts import Hosts, address_of, is_the_servers
+from turnkeep_server.sandbox.hosts import ADDRESS, Hosts, address_of, is_the_servers
 from turnkeep_server.sandbox.model_calls import ModelCalls
 
-# Not 127.0.0.1, so that NO_PROXY can name this address and still send that one to the proxy.
-ADDRESS = "127.0.0.2"
 CONNECTIONS = 128  # At once, for each sandbox.
 HEAD_SECONDS = CONNECT_SECONDS = 30.0
 _LOGGED_REFUSALS = 20

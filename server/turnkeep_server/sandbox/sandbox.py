@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from turnkeep_server.base.cancellation import despite_cancellation
 from turnkeep_server.base.folders import UntrustedFolder
@@ -19,8 +19,11 @@ from turnkeep_server.base.processes.launcher import GRACE_SECONDS, Confinement, 
 from turnkeep_server.config.schema import Config
 from turnkeep_server.sandbox import bubblewrap, landlock
 from turnkeep_server.sandbox.grants import Grants
-from turnkeep_server.sandbox.proxy import ADDRESS, Proxy
+from turnkeep_server.sandbox.hosts import ADDRESS
 from turnkeep_server.sandbox.view import private_paths, view_of
+
+if TYPE_CHECKING:
+    from turnkeep_server.sandbox.proxy import Proxy
 
 Kind = Literal["bubblewrap", "landlock", "none"]
 
@@ -107,6 +110,8 @@ class Sandbox:
         if box._confinement is None or grants.is_minimal:
             yield box
             return
+        from turnkeep_server.sandbox.proxy import Proxy  # Most servers never need it.
+
         proxy = Proxy(grants, grants.onward or self._environ)
         try:
             with _door(proxy) if kind == "bubblewrap" else _port(proxy) as (port, door):
@@ -203,7 +208,7 @@ async def scratch() -> AsyncIterator[Grants]:
 
 
 @contextlib.contextmanager
-def _port(proxy: Proxy) -> Iterator[tuple[int, None]]:
+def _port(proxy: "Proxy") -> Iterator[tuple[int, None]]:
     """Under Landlock the proxy listens on the server's loopback, at the one port that is open."""
     listener = socket.create_server((ADDRESS, 0))
     proxy.serve(listener)
@@ -211,7 +216,7 @@ def _port(proxy: Proxy) -> Iterator[tuple[int, None]]:
 
 
 @contextlib.contextmanager
-def _door(proxy: Proxy) -> Iterator[tuple[int, int]]:
+def _door(proxy: "Proxy") -> Iterator[tuple[int, int]]:
     """Under bubblewrap each program has its own network, and its guardian sends a socket in it."""
     ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
     loop = asyncio.get_running_loop()

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import structlog
@@ -99,6 +98,8 @@ def _without_the_header(record: logging.LogRecord) -> bool:
 
 
 def _resource(replica: str, process: int | None) -> "Resource":
+    from importlib.metadata import version
+
     from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 
     ours = {

@@ -40,6 +40,7 @@ async def test_serve_loads_nothing_that_only_run_needs(turnkeep):
     modules = set(ended.out.split())
     assert (ended.status, "turnkeep_server.app.parts" in modules) == (0, True)
     assert not modules & {"rich", "pydantic", "turnkeep.client", "turnkeep_server.cli.output.text"}
+    assert not modules & {"h11", "importlib.metadata", "opentelemetry"}  # Each is loaded when used.
 
 
 @pytest.mark.parametrize("signals", [1, 2])

@@ -25,6 +25,7 @@ _OPTIONS = (
     # Left to itself, gRPC takes in megabytes of each request before we have asked for any.
     ("grpc.http2.bdp_probe", 0),
     ("grpc.http2.lookahead_bytes", UNREAD_BYTES),
+    ("grpc.enable_channelz", 0),  # We do not serve its counts.
     # Between these two, gRPC would refuse calls at random.
     ("grpc.max_metadata_size", limits.HEADER_BYTES),
     ("grpc.absolute_max_metadata_size", limits.HEADER_BYTES),
