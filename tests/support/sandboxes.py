@@ -1,8 +1,8 @@
 """Runs a program in a sandbox. As a module, it does so from a process of its own, as any user."""
 
 import asyncio
-import concurrent.futures.thread  # noqa: F401  Another user may be unable to read it later.
 import ctypes
+import importlib
 import os
 import shutil
 import sys
@@ -46,6 +46,8 @@ def _become(user, folder):
     launcher.__file__, sys.executable = str(copy / "launcher.py"), PYTHON
     for path in (folder, *folder.rglob("*")):
         os.lchown(path, user, user)
+    for late in ("concurrent.futures.thread", "turnkeep_server.sandbox.proxy"):
+        importlib.import_module(late)  # That user may be unable to read it.
     os.setgroups([])
     os.setgid(user)
     os.setuid(user)
