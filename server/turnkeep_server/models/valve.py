@@ -33,7 +33,7 @@ class Valve:
         if self._socket is None:
             # The loop's own wrapper would make one of these for every call.
             self._socket = socket.socket(fileno=transport.get_extra_info("socket").fileno())
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, PILE_BYTES)
+        self._set_mark(PILE_BYTES)
         self._merger.hold(self._open, self._has_bytes)
 
     def remove(self) -> None:
@@ -42,7 +42,7 @@ class Valve:
             self._open()
             self._socket.detach()  # It is the transport's to close.
 
-    # The descriptor may have been closed and used again. Neither of these would harm its new user.
+    # The descriptor may have been closed and used again. A look or an opening harms no new user.
 
     def _has_bytes(self) -> bool:
         assert self._socket is not None
@@ -52,8 +52,12 @@ class Valve:
             return False
 
     def _open(self) -> None:
+        self._set_mark(1)
+
+    def _set_mark(self, size: int) -> None:
+        """If the system refuses, the reply is only read in smaller pieces."""
         assert self._socket is not None
         try:  # noqa: SIM105 (this runs for every delta)
-            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+            self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
         except OSError:
             pass

@@ -2,7 +2,9 @@
 
 import asyncio
 import functools
+import socket
 import ssl
+from collections import defaultdict
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -226,3 +228,17 @@ async def test_the_tick_releases_many_streams_by_itself(rig, scripted, busy):
     scripted.respond = respond
     replies = await asyncio.gather(*map(ask, range(3 * merging.MOST_A_TICK)))
     assert {reply.text for reply in replies} == {"abc"}
+
+
+async def test_a_reply_is_whole_where_sockets_cannot_be_held(rig, scripted, busy, monkeypatch):
+    monkeypatch.setattr(socket, "SO_RCVLOWAT", -1)  # The kernel refuses it.
+    gates = defaultdict(Gate)
+    scripted.script(Say("a", gates["a"], "b", gates["b"], "c"))
+
+    class Opening(Draft):
+        def add_text(self, text):
+            super().add_text(text)
+            gates[text].open()
+
+    reply = await rig.models.get(MODEL).reply(Prompt([user("hi")]), Opening())
+    assert reply.text == "abc"
