@@ -159,4 +159,6 @@ def _fold(live: LiveTree, head: Head, stored: _Stored) -> None:
     except Exception as error:
         why = f"record {sequence} of {session_id} raises {type(error).__name__}"
         raise Unreadable(head, why) from None
+    if sequence == 1 and not record.HasField("origin"):
+        raise Unreadable(head, f"record 1 of {session_id} does not create it")
     live.note(session_id, [record], [data])

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import tenants
 from tests.support.calls import refused, tool
+from tests.support.plans import calling
 from tests.support.scripted import Say, Use
 from turnkeep import v1
 from turnkeep_server.stored.v1.record_pb2 import Record
@@ -49,6 +50,22 @@ async def test_a_damaged_session_says_so_and_can_be_released(
     assert not (await server.api.ListSessions()).sessions
     store = server.parts.store
     assert [await store.tally(name, None) for name in ("queued", "waiting")] == [0, 0]
+
+
+async def test_a_subagents_log_without_its_start_is_damaged(serve, model, store_url, server_log):
+    agents = 'default_agent = "a"\n[agents.a]\ndescription = "Helps."\ntools = ["agent:a"]'
+    server = await serve(agents)
+    model.script(calling("agent:a", task="hi"))
+    session_id = (await server.api.run()).session_id
+    await server.stop()
+    first = "SELECT (position << 32) + 1 FROM sessions WHERE parent_id != ''"
+    execute(store_url, f"UPDATE records SET data = x'' WHERE id = ({first})")
+
+    server = await serve(agents)
+    with refused("INTERNAL", "INTERNAL") as caught:
+        await server.api.status(session_id)
+    assert "release it" in caught.value.details()
+    assert (await server.api.ReleaseSession(session_id=session_id)).released
 
 
 @pytest.mark.parametrize(
