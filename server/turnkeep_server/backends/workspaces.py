@@ -6,6 +6,7 @@ rest is the server's: the indexes of its snapshots and, for a clone, the record.
 
 import asyncio
 import contextlib
+import fcntl
 import hashlib
 import os
 import re
@@ -193,7 +194,7 @@ class Workspaces:
                 raise BackendError(Failure.WORKSPACE, problem) from None
 
     async def delete(self, session_id: str) -> None:
-        await despite_cancellation(asyncio.to_thread(_remove, self._folder(session_id)))
+        await despite_cancellation(asyncio.to_thread(_remove_in_turn, self._folder(session_id)))
 
     def _folder(self, session_id: str) -> Path:
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,100}", session_id):
@@ -250,9 +251,22 @@ def _as_workspace_failure(problem: str) -> Iterator[None]:
         raise BackendError(Failure.WORKSPACE, str(error)) from None
 
 
-def _remove(folder: Path) -> None:
-    if not folder.exists():
+def _remove_in_turn(folder: Path) -> None:
+    """Servers that share `data_dir` hear of a release together, and would trip each other up."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+    except (FileNotFoundError, NotADirectoryError):
         return
+    try:
+        with contextlib.suppress(OSError):  # NFS cannot lock a folder.
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        if folder.exists():
+            _remove(folder)
+    finally:
+        os.close(descriptor)
+
+
+def _remove(folder: Path) -> None:
     with contextlib.suppress(OSError):  # A full disk must not stop a deletion.
         (folder / _UNFINISHED).touch()
     # Go's module cache, for one, is made of read-only folders.

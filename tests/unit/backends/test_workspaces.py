@@ -1,3 +1,4 @@
+import asyncio
 import os
 import shutil
 
@@ -210,6 +211,16 @@ async def test_shared_and_empty_folders(workspaces, source):
         await workspaces.delete(session)
     assert list(shared.state.parents[1].iterdir()) == []
     assert (source / "keep.txt").exists()
+
+
+async def test_servers_that_share_a_data_dir_can_delete_a_folder_together(configure):
+    servers = [configure("", ENVIRON).workspaces for _ in range(4)]
+    work = (await servers[0].open("s1")).cwd
+    for number in range(200):
+        (work / str(number)).mkdir()
+        (work / str(number) / "file").touch()
+    await asyncio.gather(*(each.delete("s1") for each in servers))
+    assert not work.parent.exists()
 
 
 async def test_a_password_reaches_the_remote_and_nothing_else(configure, source, tmp_path):
