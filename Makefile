@@ -29,7 +29,7 @@ run: $(VENV)/.local ## Print a model's answer to TASK="...", through a real serv
 
 serve: $(VENV)/.local ## Start the server: gRPC on 127.0.0.1:50051, and HTTP and the console on port 50080
 	@clients/console/build && echo 'The console is at http://127.0.0.1:50080/, or the --http address in ARGS.' >&2 \
-		|| echo 'Serving without the console, whose build needs Node 20 or later and an npm registry.' >&2
+		|| echo 'Serving without the console, whose build needs Node 20.5 or later and an npm registry.' >&2
 	@$(BIN)/turnkeep serve --http 127.0.0.1:50080 $(ARGS)
 
 setup: $(VENV)/.dev ## Install everything for development in .venv; INSTALLER=uv is quicker
@@ -84,7 +84,7 @@ constraints: | $(BIN)/pip ## Pin what pyproject.toml now needs; ARGS=--upgrade m
 chaos: setup ## Check the guarantees under 1,000 injected faults
 	$(DEV) python -m tests.faults.chaos --faults 1000 --seed 1 $(ARGS)
 
-bench: setup ## Measure turnkeep beside a bare relay, Agno and Aegra
+bench: setup ## Measure turnkeep beside a bare relay, agentic-api and Agno
 	$(DEV) python -m tests.bench $(ARGS)
 
 $(BIN)/pip:

@@ -46,8 +46,8 @@ async def measure(stack, load, size):
         async def paced(client):
             await load.many(client, size.paced_streams, script="paced")
 
-        for client in ways.values():
-            await load.many(client, size.callers)
+        for client in ways.values():  # Or the first would pay for the connections to the model.
+            await paced(client)
         for work, rounds in ((burst, ROUNDS), (paced, 2)):
             costs = defaultdict(list)
             for name, client in list(ways.items()) * rounds:
