@@ -53,7 +53,7 @@ def with_ports(url, *ports):
 class PostgresCluster:
     """Use it in a `with`, or call `start` and at last `remove`. Keywords are server settings."""
 
-    def __init__(self, standby_of=None, **settings):
+    def __init__(self, standby_of=None, auth="scram-sha-256", **settings):
         self._programs = _programs()
         self._names = (f"test_{n}" for n in itertools.count())
         self._in_use, self._spare = [], []  # The names of databases.
@@ -68,7 +68,7 @@ class PostgresCluster:
         if standby_of:
             self._copy(standby_of)
         else:
-            options = ["-U", USER, "-A", "scram-sha-256", "-E", "UTF8", "--no-sync"]
+            options = ["-U", USER, "-A", auth, "-E", "UTF8", "--no-sync"]
             options += ["--pwfile", self.file("password", PASSWORD)]
             self._run("initdb", "-D", self._data, *options)
         self.port = _free_port()  # Only now, or another test may take it first.

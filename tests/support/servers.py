@@ -82,21 +82,24 @@ class Process:
         self.logged = asyncio.Event()
 
     async def start(self):
-        self.process = await asyncio.create_subprocess_exec(
-            *self._command,
-            *("serve", "--listen", self.address, *self._flags),
-            cwd=self._folder,
-            env=self.environ,
-            stdin=asyncio.subprocess.DEVNULL,
-            stderr=asyncio.subprocess.PIPE,
-            limit=1 << 24,
-        )
+        self.process = await self._spawn(["serve", "--listen", self.address, *self._flags])
         listening = asyncio.get_running_loop().create_future()
         self._reading = asyncio.create_task(self._read_log(self.process.stderr, listening))
         self.address = await listening
         self.api = self.api or Api(self.address)
         self.stub = AgentRuntimeServiceStub(self.api.channel)
         return self
+
+    async def _spawn(self, arguments):
+        return await asyncio.create_subprocess_exec(
+            *self._command,
+            *arguments,
+            cwd=self._folder,
+            env=self.environ,
+            stdin=asyncio.subprocess.DEVNULL,
+            stderr=asyncio.subprocess.PIPE,
+            limit=1 << 24,
+        )
 
     async def ready(self):
         """Waits until `api` has connected again, after a restart."""

@@ -11,7 +11,6 @@ from tests.support.proxy import DatabaseProxy
 from tests.support.servers import Process
 
 LEASE_SECONDS = 1
-GAP_SECONDS = 0.65  # From one fault to the next, on average, if its target is free.
 # An idle machine does several times this. A busy one deals more slowly, lest faults find no work.
 REPLIES_A_FAULT = 4
 
@@ -125,7 +124,7 @@ FAULTS = {
 }
 
 
-async def inject(count, seed, deck, replicas, database, provider, tally):
+async def inject(count, seed, deck, gap, replicas, database, provider, tally):
     """Faults overlap, but each target has one at a time. The seed fixes kinds and their order."""
     dice = random.Random(f"{seed} faults")
     cards = []
@@ -143,7 +142,7 @@ async def inject(count, seed, deck, replicas, database, provider, tally):
         for dealt in range(count):
             cards = cards or dice.sample(list(deck), sum(deck.values()), counts=deck.values())
             fault, order = cards.pop(), dice.sample(replicas, len(replicas))
-            await asyncio.sleep(dice.uniform(0, 2 * GAP_SECONDS))
+            await asyncio.sleep(dice.uniform(0, 2 * gap))
             await provider.replied(dealt * REPLIES_A_FAULT)
             target = await _first_free([shared[fault]] if fault in shared else order)
             group.create_task(suffer(fault, target, random.Random(dice.random())))

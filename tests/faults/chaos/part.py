@@ -7,15 +7,18 @@ from pathlib import Path
 import uvloop
 from google.protobuf.text_format import MessageToString
 
+from tests.faults.chaos.forking import ForkedServer
 from tests.faults.chaos.report import Outcome
 from tests.faults.chaos.run import fault_run
 from turnkeep_server.api.grpc.event_loop import EventLoop
 
 OUTCOME = "outcome.pickle"
+GAP_SECONDS = 0.3
 
 
 def main(folder, faults, seed):
-    evidence = uvloop.run(fault_run(folder, faults, seed), loop_factory=EventLoop)
+    run = fault_run(folder, faults, seed, kind=ForkedServer, gap=GAP_SECONDS)
+    evidence = uvloop.run(run, loop_factory=EventLoop)
     outcome = Outcome.of(evidence)
     _save_named_sessions(folder, evidence, str(outcome.breaches))
     (folder / OUTCOME).write_bytes(pickle.dumps(outcome))

@@ -43,11 +43,17 @@ first_backoff = "50ms"
 """
 
 
-async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience=60):
-    """Gives the evidence. Once the faults are over, clients get `patience` seconds to finish."""
+async def fault_run(folder, faults, seed, *, deck=FAULTS, kind=Process, gap=0.65, patience=60):
+    """Gives the evidence. Once the faults are over, clients get `patience` seconds to finish.
+
+    Faults come `gap` seconds apart on average, if their targets are free.
+    """
     evidence = Evidence()
     async with contextlib.AsyncExitStack() as stack:
-        primary = stack.enter_context(PostgresCluster(synchronous_standby_names="*", **IN_FOLDER))
+        # Hashing a password for each new connection would take a tenth of the CPU.
+        primary = stack.enter_context(
+            PostgresCluster(auth="trust", synchronous_standby_names="*", **IN_FOLDER)
+        )
         standby = stack.enter_context(PostgresCluster(standby_of=primary, **IN_FOLDER))
         database = Database(primary, standby)
         url = with_ports(primary.url(), primary.port, database.standby.port)
@@ -60,7 +66,7 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
         replicas = []
         for _ in range(REPLICAS):
             proxy = await stack.enter_async_context(DatabaseProxy(url))
-            server = Process(config, model.environ | ENVIRON, proxy.url, flags, command)
+            server = kind(config, model.environ | ENVIRON, proxy.url, flags)
             stack.push_async_callback(server.close)
             replicas.append(Replica(server, proxy, evidence.surprises))
         await asyncio.gather(*(replica.server.start() for replica in replicas))
@@ -83,7 +89,9 @@ async def fault_run(folder, faults, seed, *, deck=FAULTS, command=None, patience
             asyncio.create_task(read_feed(subscriber, evidence)) for _ in range(FEED_READERS)
         ]
         try:
-            await inject(faults, seed, deck, replicas, database, model.respond, evidence.faults)
+            await inject(
+                faults, seed, deck, gap, replicas, database, model.respond, evidence.faults
+            )
             over.set()
             _, stuck = await asyncio.wait(clients, timeout=patience)
             _, behind = await asyncio.wait([keeper], timeout=BACKLOG_PATIENCE * patience)

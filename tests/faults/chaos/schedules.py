@@ -9,6 +9,7 @@ from tests.faults.chaos.evidence import Timetable
 from turnkeep import v1
 
 _EACH_TIME = {"overlap": v1.OVERLAP_ALLOW, "catch_up": v1.CATCH_UP_ALL}
+# If they came more often, their turns would crowd out the clients' on a busy machine.
 SCHEDULES = [
     v1.Schedule(
         schedule_id=name,
@@ -17,9 +18,9 @@ SCHEDULES = [
         **how,
     )
     for name, seconds, to, how in [
-        ("apart", 1, {}, _EACH_TIME),
-        ("together", 2, {"session_key": "scheduled"}, _EACH_TIME),
-        ("usual", 1, {}, {}),
+        ("apart", 3, {}, _EACH_TIME),
+        ("together", 4, {"session_key": "scheduled"}, _EACH_TIME),
+        ("usual", 2, {}, {}),
     ]
 ]
 
@@ -34,7 +35,7 @@ async def keep_schedules(client, dice, evidence, over, database):
     """Returns once all are paused, having caught up with the faults' end, and their turns ended."""
     while not over.is_set():
         await client.call("PutSchedule", schedule=dice.choice(SCHEDULES))
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(0.7)
     end = time.time()
     await asyncio.gather(
         *(_wind_up(client, t, end, database) for t in evidence.timetables.values())
@@ -47,7 +48,7 @@ async def _wind_up(client, timetable, end, database):
     async def read():
         [timetable.last] = (await client.call("ListSchedules", schedule_id=name)).schedules
 
-    while timetable.last.last_time.seconds < end - 2:
+    while timetable.last.last_time.seconds < end - timetable.first.every.seconds:
         await asyncio.sleep(0.2)
         await read()
     await client.call("PauseSchedule", schedule_id=name)

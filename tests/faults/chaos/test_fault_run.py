@@ -2,6 +2,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 
 import pytest
 
@@ -11,6 +12,7 @@ from tests.faults.chaos.faults import FAULTS, freeze
 from tests.faults.chaos.report import UNCHECKED, Outcome, discarded_drafts, outcomes, parked_calls
 from tests.faults.chaos.run import fault_run
 from tests.support.outside import ROOT
+from tests.support.servers import Process
 from turnkeep import v1
 
 
@@ -36,8 +38,8 @@ async def test_every_guarantee_holds_through_a_deck_of_faults(tmp_path):
 
 
 async def test_the_checker_fails_with_the_fence_taken_out(tmp_path):
-    command = [sys.executable, "-m", "tests.faults.chaos.unfenced"]
-    evidence = await fault_run(tmp_path, 8, seed=1, deck={freeze: 1}, command=command, patience=2)
+    unfenced = partial(Process, command=[sys.executable, "-m", "tests.faults.chaos.unfenced"])
+    evidence = await fault_run(tmp_path, 8, seed=1, deck={freeze: 1}, kind=unfenced, patience=2)
     assert any("wrote after generation" in line for line in one_writer_at_a_time(evidence))
 
 
