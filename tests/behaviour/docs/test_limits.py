@@ -245,6 +245,7 @@ FIGURES = {
         supervisor.FIRST_BACKOFF_SECONDS,
         supervisor.LONGEST_BACKOFF_SECONDS,
     ],
+    "A process's restart": [supervisor.RESTART_SECONDS],
     "A process's silence before it is killed": [child.SILENT_LEASES],
     "A process's stop after a second signal": [child.STOP_SECONDS],
     "A process's answer to a scrape": [metrics.ANSWER_SECONDS],

@@ -234,6 +234,17 @@ async def test_restarts_back_off_with_the_port_held_until_they_work(spawn, model
     await turn_on_each_connection(server, model)
 
 
+async def test_a_restart_that_takes_too_long_is_given_up_and_tried_again(spawn):
+    program = (
+        "from turnkeep_server.cli import main; from turnkeep_server.cli.processes import supervisor;"
+        "supervisor.RESTART_SECONDS = 0.01; main.main()"
+    )
+    server = await spawn(flags=TWO, command=[sys.executable, "-c", program])
+    os.kill((await pids(server))[0], signal.SIGKILL)
+    _, again, *_ = await logged(server, "restarting a process", 2)
+    assert again["why"] == "process 1 did not start within 0.01 s"
+
+
 async def test_a_frozen_process_is_replaced_and_none_outlives_the_supervisor(spawn):
     server = await spawn(flags=(*TWO, "--lease-seconds", "1"))
     os.kill((await pids(server))[1], signal.SIGSTOP)

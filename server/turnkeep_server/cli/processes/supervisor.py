@@ -24,6 +24,7 @@ log = structlog.get_logger()
 
 FIRST_BACKOFF_SECONDS = 0.25
 LONGEST_BACKOFF_SECONDS = 30.0
+RESTART_SECONDS = 300.0  # One that hangs would never serve, and would hold up every reload.
 STEADY_SECONDS = 60.0  # After serving this long, a child's back-off starts from the first again.
 
 
@@ -103,11 +104,14 @@ class Supervisor:
                 backoff = min(2 * backoff, LONGEST_BACKOFF_SECONDS)
                 self._restarts += 1
                 try:
-                    await self._listen(await self._prepare(number))
+                    async with asyncio.timeout(RESTART_SECONDS):
+                        await self._listen(await self._prepare(number))
                     break
                 except SetupError as error:
                     why = str(error)
-                    await self._children[number].stop_now()
+                except TimeoutError:
+                    why = f"process {number} did not start within {RESTART_SECONDS:g} s"
+                await self._children[number].stop_now()
 
     async def _reload(self) -> None:
         """The children take it one by one, so a bad file goes no further than the first."""
