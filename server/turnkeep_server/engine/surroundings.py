@@ -50,14 +50,14 @@ class Surroundings:
         return Circumstances(
             self._store.now(),
             (agents or self._agents.of_file()).asking,
-            standing.generation,
-            standing.can_run,
-            standing.leased_elsewhere,
-            live.freeze_draft,
-            standing.holds_lease,
-            standing.cannot_run_because,
-            standing.revokes_lease,
-            live.heartbeats,
+            generation=standing.generation,
+            can_run=standing.can_run,
+            leased_elsewhere=standing.leased_elsewhere,
+            draft=live.freeze_draft,
+            holds_lease=standing.holds_lease,
+            cannot_run_because=standing.cannot_run_because,
+            revokes_lease=standing.revokes_lease,
+            heartbeats=live.heartbeats,
         )
 
     async def read_agent(self, live: LiveTree, agents: Agents, reference: str) -> Agents:

@@ -237,7 +237,8 @@ async def _read(
                     claim = None
                 if has_begun:
                     valve.shut_if_busy()
-                elif has_begun := stream.has_begun:
+                elif stream.has_begun:
+                    has_begun = True
                     await asyncio.sleep(0)  # Readers get the first text before all else is done.
         finally:
             valve.remove()

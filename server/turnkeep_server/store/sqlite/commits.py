@@ -5,6 +5,7 @@ takes one statement for each table, however many commits it has. A failure undoe
 transaction, so `OR FAIL` spares SQLite from copying pages in order to undo one statement.
 """
 
+import re
 import sqlite3
 from collections import defaultdict
 from collections.abc import Sequence
@@ -248,5 +249,5 @@ def _write(db: sqlite3.Connection, template: str, rows: Sequence[Row]) -> int:
 @cache
 def _statement(template: str, rows: int, columns: int) -> str:
     if rows == 1 and template.split()[0] == "UPDATE":  # With FROM, it makes a temporary table.
-        return template.replace("FROM (VALUES {})", "").replace("column", "?")
+        return re.sub(r"\bcolumn(?=\d)", "?", template.replace("FROM (VALUES {})", ""))
     return template.format(",".join(["(?" + ",?" * (columns - 1) + ")"] * rows))
