@@ -24,7 +24,8 @@ MAY_BE_SET = """task message attachments session_id session_key user_id request_
     merge_config abort_on_cancel after_sequence skip_deltas follow turn_id reason title results
     blob_id states page_size page_token priority config.agent_id config.client_tools tool.name
     tool.description tool.input_schema_json tool.timeout tool.sequential tool.for_user
-    before_sequence query agent_id start_time end_time immediate turn_request_id after_turn_id"""
+    before_sequence query agent_id start_time end_time immediate turn_request_id after_turn_id
+    batch_events"""
 
 # All that is ever shown. To add to it is to decide that any end user may read that field.
 SHOWN = {
