@@ -75,7 +75,8 @@ class Loader:
         if is_whole and (live.doubted or head.version < live.head.version):
             is_whole = all([await self._ends_as_stored(state) for state in states])
         live.doubted = not is_whole  # Until it has been loaded again.
-        if not is_whole:
+        # Another replica may have released it since its head was read.
+        if not is_whole and await self._store.head(live.root_id) is not None:
             log.error("the store has lost commits that it had confirmed", session_id=live.root_id)
         return is_whole
 
