@@ -15,7 +15,13 @@ from turnkeep_server.cli.main import main
 
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(
-    ["tests.faults.chaos.part", "turnkeep_server.cli.serve", "turnkeep_server.store.postgres.store"]
+    [
+        __name__,
+        "tests.faults.chaos.report",
+        "tests.faults.chaos.run",
+        "turnkeep_server.cli.serve",
+        "turnkeep_server.store.postgres.store",
+    ]
 )
 
 
