@@ -27,7 +27,7 @@ class Merger:
         self._quiet: dict[Release, tuple[Callable[[], bool], float]] = {}
         self._line: dict[Release, float] = {}
         self._spent_until = 0.0
-        self._is_ticking = False
+        self.is_ticking = False
 
     def is_busy(self) -> bool:
         """Counts one more piece of text toward the load."""
@@ -40,8 +40,8 @@ class Merger:
         """A stream that stays quiet is released too, since a slow one has nothing to merge."""
         if release not in self._line:
             self._quiet[release] = has_text, time.monotonic() + self._wait()
-        if not self._is_ticking:
-            self._is_ticking = True
+        if not self.is_ticking:
+            self.is_ticking = True
             asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)
 
     def forget(self, release: Release) -> None:
@@ -54,8 +54,8 @@ class Merger:
 
     def _tick(self) -> None:
         quiet, line, now = self._quiet, self._line, time.monotonic()
-        self._is_ticking = bool(quiet or line)
-        if self._is_ticking:
+        self.is_ticking = bool(quiet or line)
+        if self.is_ticking:
             asyncio.get_running_loop().call_later(TICK_SECONDS, self._tick)
         due = now + self._wait() - TICK_SECONDS / 2
         for release, (has_text, until) in list(quiet.items()):
@@ -79,3 +79,12 @@ def merger() -> Merger:
     """The running loop's, since it is that loop's time which is shared out."""
     loop = asyncio.get_running_loop()
     return _mergers.get(loop) or _mergers.setdefault(loop, Merger())
+
+
+async def once_all_are_ready() -> None:
+    """Await it between making a message and writing it to a caller.
+
+    A write leaves the processor's caches cold, so the streams of one tick all make theirs first.
+    """
+    if merger().is_ticking:
+        await asyncio.sleep(0)

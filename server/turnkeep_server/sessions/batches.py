@@ -17,11 +17,12 @@ class Batch:
         self.last_sent = time.monotonic()
 
     async def add(self, event: v1.Event) -> None:
-        size = event.ByteSize()
-        if self.events and self._size + size > BATCH_BYTES:
-            await self.send()
+        # Measuring an event costs as much as sending it, and most are alone.
+        if self.events:
+            self._size = (self._size or self.events[0].ByteSize()) + event.ByteSize()
+            if self._size > BATCH_BYTES:
+                await self.send()
         self.events.append(event)
-        self._size += size
 
     def send(self) -> Awaitable[None]:
         events, self.events, self._size = self.events, [], 0

@@ -34,9 +34,7 @@ def _handler(method: Method, invoker: Invoker) -> "grpc.RpcMethodHandler[Any, An
             return None  # There is nobody to tell.
 
     # `calls` says why each is bound as if it took a stream.
-    kind = (
-        grpc.stream_stream_rpc_method_handler
-        if method.streams
-        else grpc.stream_unary_rpc_method_handler
-    )
-    return kind(handle, response_serializer=method.response_type.SerializeToString)
+    if method.streams:
+        return grpc.stream_stream_rpc_method_handler(handle)
+    serialize = method.response_type.SerializeToString
+    return grpc.stream_unary_rpc_method_handler(handle, response_serializer=serialize)

@@ -9,12 +9,14 @@ import asyncio
 from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 from grpc_status import rpc_status
 
 from turnkeep import v1
 from turnkeep_server.api.call import Metadata, late_request
 from turnkeep_server.api.statuses import status_for
 from turnkeep_server.base.errors import Refusal, forget_frames
+from turnkeep_server.base.merging import once_all_are_ready
 
 
 class GrpcCall:
@@ -24,7 +26,6 @@ class GrpcCall:
     def __init__(self, context: "grpc.aio.ServicerContext[bytes, Any]") -> None:
         self._context = context
         self._ending: asyncio.Task[None] | None = None
-        self.send = context.write
         self.time_remaining = context.time_remaining
 
     def metadata(self) -> Metadata:
@@ -43,6 +44,11 @@ class GrpcCall:
         if not isinstance(data, bytes):
             raise Refusal(v1.ERROR_REASON_INVALID_FIELD, "the call has no request")
         return data
+
+    async def send(self, response: Message) -> None:
+        data = response.SerializeToString()
+        await once_all_are_ready()
+        await self._context.write(data)
 
     def _end_as_late(self) -> None:
         self._ending = asyncio.create_task(abort(self._context, late_request()))

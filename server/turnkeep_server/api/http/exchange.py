@@ -13,6 +13,7 @@ from turnkeep import v1
 from turnkeep_server.api.call import late_request
 from turnkeep_server.base.errors import Refusal, too_large
 from turnkeep_server.base.limits import KIB, REQUEST_BYTES
+from turnkeep_server.base.merging import once_all_are_ready
 
 Scope = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -113,6 +114,7 @@ class Exchange:
             self._is_holding = False
 
     async def flush(self) -> None:
+        await once_all_are_ready()
         if self._held:
             await self._send_held(more_body=True)
 
