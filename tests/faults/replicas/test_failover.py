@@ -10,6 +10,7 @@ from tests.support.postgres import PostgresCluster, with_ports
 from tests.support.probes import eventually, mid_reply
 from tests.support.proxy import DatabaseProxy
 from tests.support.webhooks import open_feed, take
+from turnkeep_server.store.postgres.store import PostgresStore
 
 
 class Databases:
@@ -124,3 +125,26 @@ async def test_a_session_rewritten_to_the_same_version_is_not_served_from_memory
         assert b"instead" in model.requests[-1].body and b"lost" not in model.requests[-1].body
         assert losses(server_log) == {session_id}
         await away.stop()
+
+
+async def test_a_session_that_is_released_while_it_is_checked_is_not_called_lost(
+    databases, serve, server_log, monkeypatch
+):
+    server = await serve(store=databases.url)
+    session_id = (await server.api.run("one")).session_id
+    await databases.start_lagging()
+    await databases.fail_over()
+    await reconnected(server)
+    other = await serve(store=databases.url)
+    read_head = PostgresStore.head
+
+    async def read_head_then_release(store, root_id):
+        monkeypatch.setattr(PostgresStore, "head", read_head)
+        head = await read_head(store, root_id)
+        await other.api.ReleaseSession(session_id=session_id)
+        return head
+
+    monkeypatch.setattr(PostgresStore, "head", read_head_then_release)
+    with refused("NOT_FOUND", "SESSION_NOT_FOUND"):
+        await server.api.run("two", session_id=session_id, timeout=20)
+    assert losses(server_log) == set()
