@@ -5,7 +5,7 @@ from turnkeep_server.telemetry.logs import configure_logging
 
 if __name__ == "__main__":
     configure_logging()
-    from turnkeep_server.core.rules import usage
+    from turnkeep_server.core.rules.summaries import usage
     from turnkeep_server.sessions.search import Indexer
 
     usage.entries_for = lambda *_: ()

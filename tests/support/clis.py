@@ -13,7 +13,7 @@ from PIL import Image
 
 from tests.support.outside import ROOT, TOOLS, missing
 from tests.support.scripted import Say, ScriptedModel, Use
-from turnkeep_server.core.log.messages import Media
+from turnkeep_server.core.log.conversation.messages import Media
 from turnkeep_server.sandbox import proxy
 
 INSTALLED = TOOLS / "clis" / "node_modules" / ".bin"

@@ -31,7 +31,6 @@ from turnkeep_server.delivery.schedules.timer import Timer
 from turnkeep_server.delivery.tail import Tail
 from turnkeep_server.delivery.upkeep import keep_outbox
 from turnkeep_server.delivery.webhooks import Webhooks
-from turnkeep_server.engine.alarm import Alarm
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.cluster.mirror import DraftMirror
 from turnkeep_server.engine.cluster.notices import Notices
@@ -41,19 +40,20 @@ from turnkeep_server.engine.creating import Creator
 from turnkeep_server.engine.endings import PendingEndings
 from turnkeep_server.engine.engine import Engine
 from turnkeep_server.engine.leases import Leases
-from turnkeep_server.engine.loading import Loader
-from turnkeep_server.engine.memory import Memory
 from turnkeep_server.engine.observing import Observer
 from turnkeep_server.engine.quotas import Quotas
 from turnkeep_server.engine.readiness import Readiness
 from turnkeep_server.engine.releases import Releases
-from turnkeep_server.engine.retention import Retention, replay_seconds
-from turnkeep_server.engine.scheduler import Scheduler
-from turnkeep_server.engine.shutdown import Shutdown
+from turnkeep_server.engine.resident.loading import Loader
+from turnkeep_server.engine.resident.memory import Memory
+from turnkeep_server.engine.resident.trees import Trees
 from turnkeep_server.engine.stored_agents import StoredAgents
 from turnkeep_server.engine.surroundings import Surroundings
 from turnkeep_server.engine.tasks import Tasks
-from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.upkeep.alarm import Alarm
+from turnkeep_server.engine.upkeep.retention import Retention, replay_seconds
+from turnkeep_server.engine.upkeep.scheduler import Scheduler
+from turnkeep_server.engine.upkeep.shutdown import Shutdown
 from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.guards.screen import Guards
 from turnkeep_server.models.catalog import Models

@@ -9,7 +9,7 @@ from typing import Literal, Protocol
 from turnkeep import v1
 from turnkeep_server.base.redaction import without_paths_and_hosts
 from turnkeep_server.config.sandbox import GrantsConfig
-from turnkeep_server.core.log.messages import Media
+from turnkeep_server.core.log.conversation.messages import Media
 
 Channel = Literal["text", "reasoning", "tool", "tool_result", "log", "result", "error"]
 StopReason = Literal["end", "length", "refusal"]

@@ -15,7 +15,7 @@ from turnkeep_server.config.schema import Config, GuardConfig, NamedAgentConfig
 from turnkeep_server.config.sections import Seconds
 from turnkeep_server.config.tools import readings
 from turnkeep_server.core.log.tool_names import BUILT_IN
-from turnkeep_server.core.rules.agents import Agents, GuardBinding, NamedAgent
+from turnkeep_server.core.rules.configs.agents import Agents, GuardBinding, NamedAgent
 
 AGENT_ID_RULE = "1 to 64 letters, digits, - or _"
 

@@ -4,7 +4,7 @@ from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.core.log import blob_parts
 from turnkeep_server.engine.job import Reading, outlasting_trouble
-from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.resident.live import LiveTree
 from turnkeep_server.store.store import Store
 
 

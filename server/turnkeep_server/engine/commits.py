@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from turnkeep_server.core.log import views
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.turn_index import TurnEntries, TurnEntry
-from turnkeep_server.core.rules import control, heads, tallies, usage, workers
+from turnkeep_server.core.rules import workers
 from turnkeep_server.core.rules.change import Change, Edit
+from turnkeep_server.core.rules.commands import control
+from turnkeep_server.core.rules.summaries import heads, tallies, usage
 from turnkeep_server.engine.leases import Leases
-from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.engine.quotas import Quotas
-from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.resident.trees import Trees
 from turnkeep_server.store.outbox.rows import Outgoing
 from turnkeep_server.store.rows import Append, Commit, NewSession, Receipt
 from turnkeep_server.store.store import Store

@@ -15,11 +15,12 @@ from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log import views
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.state import SessionState
-from turnkeep_server.core.rules import heads, progress
-from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.core.rules import progress
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.configs.agents import Agents
+from turnkeep_server.core.rules.summaries import heads
 from turnkeep_server.engine.background import Background
-from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.resident.live import LiveTree
 from turnkeep_server.engine.surroundings import Surroundings
 from turnkeep_server.store.rows import Append, Commit, NewSession, Receipt, SessionQuery
 from turnkeep_server.store.store import Conflict, Store

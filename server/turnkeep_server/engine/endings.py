@@ -9,8 +9,8 @@ from turnkeep_server.core.log.state import is_changing_files
 from turnkeep_server.core.rules.change import Change
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.engine import Command, Engine
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.resident.trees import Trees
 
 # How long the server that runs a turn gets to end it, with its partial text, when another asks.
 PATIENCE_SECONDS = 2.0

@@ -13,18 +13,18 @@ from turnkeep_server.base.errors import Refusal, session_not_found
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.tree import root_of
 from turnkeep_server.core.rules import background, progress, work
-from turnkeep_server.core.rules.agents import AgentNeeded, Agents
 from turnkeep_server.core.rules.change import Change, Circumstances
+from turnkeep_server.core.rules.configs.agents import AgentNeeded, Agents
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.commits import Committer, NoRoomForLowPriority, OwnerAtLimit
 from turnkeep_server.engine.job import STORE_RETRY_SECONDS, STORE_TROUBLE, Decide, Job
 from turnkeep_server.engine.leases import Leases
-from turnkeep_server.engine.live import Lease, LiveTree
-from turnkeep_server.engine.loading import Loader
+from turnkeep_server.engine.resident.live import Lease, LiveTree
+from turnkeep_server.engine.resident.loading import Loader
+from turnkeep_server.engine.resident.trees import Trees
 from turnkeep_server.engine.retries import before_retry
 from turnkeep_server.engine.surroundings import Surroundings
 from turnkeep_server.engine.tasks import Tasks
-from turnkeep_server.engine.trees import Trees
 from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.store import Conflict, Store
 

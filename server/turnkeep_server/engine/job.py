@@ -9,7 +9,7 @@ from typing import TypeVar
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.rules.change import Change
-from turnkeep_server.engine.live import Lease, LiveTree
+from turnkeep_server.engine.resident.live import Lease, LiveTree
 from turnkeep_server.store.store import Store
 
 T = TypeVar("T")

@@ -4,8 +4,8 @@ import asyncio
 import math
 from collections.abc import Callable
 
-from turnkeep_server.engine.live import Lease, LiveTree
-from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.resident.live import Lease, LiveTree
+from turnkeep_server.engine.resident.trees import Trees
 from turnkeep_server.store.rows import low_priority_share
 from turnkeep_server.store.store import Store
 

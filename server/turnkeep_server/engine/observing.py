@@ -13,7 +13,7 @@ from turnkeep_server.base.limits import SECOND
 from turnkeep_server.core.log import traces
 from turnkeep_server.core.log.state import UNDER_WAY, OpenCall, SessionState, Turn
 from turnkeep_server.core.rules.change import Change
-from turnkeep_server.core.rules.tallies import QUEUED, WAITING
+from turnkeep_server.core.rules.summaries.tallies import QUEUED, WAITING
 from turnkeep_server.engine.commits import Committed
 from turnkeep_server.engine.leases import Leases
 from turnkeep_server.store.store import Store

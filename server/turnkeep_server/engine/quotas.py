@@ -15,7 +15,7 @@ from turnkeep_server.base.limits import SECOND
 from turnkeep_server.config.owners import OwnersLimits
 from turnkeep_server.config.schema import LimitsConfig
 from turnkeep_server.core.log.head import Head
-from turnkeep_server.core.rules.tallies import QUEUED
+from turnkeep_server.core.rules.summaries.tallies import QUEUED
 from turnkeep_server.store.rows import ClaimRules, low_priority_share
 from turnkeep_server.store.store import Store
 

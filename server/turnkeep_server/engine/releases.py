@@ -9,13 +9,13 @@ from turnkeep_server.base import limits
 from turnkeep_server.core.log import lifecycle, views
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.state import SessionState
-from turnkeep_server.core.rules import tallies
+from turnkeep_server.core.rules.summaries import tallies
 from turnkeep_server.engine.engine import Engine
 from turnkeep_server.engine.leases import Leases
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.loading import Unreadable
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.resident.loading import Unreadable
+from turnkeep_server.engine.resident.trees import Trees
 from turnkeep_server.engine.retries import before_retry
-from turnkeep_server.engine.trees import Trees
 from turnkeep_server.store.rows import SessionQuery
 from turnkeep_server.store.store import Conflict, Store
 

@@ -11,7 +11,7 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.config.agents import is_agent_id
-from turnkeep_server.core.rules.agents import Agents, NamedAgent, Stored, subagents_named
+from turnkeep_server.core.rules.configs.agents import Agents, NamedAgent, Stored, subagents_named
 from turnkeep_server.store.agents import AgentTable
 
 _TOO_MANY = f"a config may reach at most {limits.STORED_AGENTS_REACHED} stored agents"

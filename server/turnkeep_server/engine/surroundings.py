@@ -2,12 +2,13 @@
 
 from dataclasses import replace
 
-from turnkeep_server.core.rules import heads, work, workers
-from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.core.rules import work, workers
 from turnkeep_server.core.rules.change import Circumstances, Heartbeats
+from turnkeep_server.core.rules.configs.agents import Agents
+from turnkeep_server.core.rules.summaries import heads
 from turnkeep_server.engine.leases import Leases
-from turnkeep_server.engine.live import LiveTree
 from turnkeep_server.engine.readiness import Readiness
+from turnkeep_server.engine.resident.live import LiveTree
 from turnkeep_server.engine.stored_agents import StoredAgents
 from turnkeep_server.store.store import Store
 

@@ -13,7 +13,7 @@ from turnkeep_server.core.rules import work
 from turnkeep_server.core.rules.change import Change, Circumstances
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.job import Decide, Job
-from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.resident.trees import Trees
 
 log = structlog.get_logger()
 

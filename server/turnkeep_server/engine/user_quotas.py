@@ -16,9 +16,9 @@ from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.limits import DAY
 from turnkeep_server.config.schema import LimitsConfig
-from turnkeep_server.core.rules import end_users
+from turnkeep_server.core.rules.commands import end_users
 from turnkeep_server.engine.engine import Command, Engine
-from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.resident.live import LiveTree
 from turnkeep_server.store.store import Store
 
 SWEEP_SECONDS = 600.0

@@ -14,7 +14,7 @@ from turnkeep_server.core.log.tool_names import (
     SUBAGENT_PREFIX,
 )
 from turnkeep_server.core.rules import calls, guarding
-from turnkeep_server.core.rules.agents import Stage
+from turnkeep_server.core.rules.configs.agents import Stage
 from turnkeep_server.core.rules.guarding import INPUT, OUTPUT
 from turnkeep_server.guards.screen import Screen
 

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.core.log.messages import Media
+from turnkeep_server.core.log.conversation.messages import Media
 from turnkeep_server.core.rules.guarding import INPUT
 from turnkeep_server.guards.screen import Blocked, Screen, is_object
 

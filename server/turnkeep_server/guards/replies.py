@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from turnkeep import v1
 from turnkeep.guards import Call
 from turnkeep_server.core.log import traces
-from turnkeep_server.core.log.replies import Reply, RequestedCall
+from turnkeep_server.core.log.conversation.replies import Reply, RequestedCall
 from turnkeep_server.core.log.state import Sessions, SessionState
 from turnkeep_server.core.log.tool_names import WEB_SEARCH
 from turnkeep_server.core.rules import guarding, work

@@ -15,7 +15,7 @@ from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.base.text import mended
 from turnkeep_server.core.log import traces
-from turnkeep_server.core.rules.agents import Agents, Stage
+from turnkeep_server.core.rules.configs.agents import Agents, Stage
 from turnkeep_server.core.rules.guarding import INPUT, TOOL_CALL
 from turnkeep_server.stored.v1.record_pb2 import TraceContext
 from turnkeep_server.telemetry import conventions as names

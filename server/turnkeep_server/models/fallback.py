@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from turnkeep import v1
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.conversation.replies import Reply
 from turnkeep_server.models.model import Draft, Model, ModelError, Postponed, Prompt
 
 # An overflow or a bad attachment lies in the prompt, and the turn runner has its own cure for each.

@@ -12,8 +12,8 @@ import aiohttp
 import structlog
 
 from turnkeep import v1
-from turnkeep_server.core.log.messages import Message
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.conversation.messages import Message
+from turnkeep_server.core.log.conversation.replies import Reply
 from turnkeep_server.models.fitting.options import with_options, without_credentials
 from turnkeep_server.models.fitting.prompts import Fitted, changed_settings, fitted
 from turnkeep_server.models.memory_claim import MemoryClaim, current_claim

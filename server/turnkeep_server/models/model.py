@@ -6,8 +6,8 @@ from typing import NamedTuple, Protocol
 
 from turnkeep import v1
 from turnkeep.context import ToolContext
-from turnkeep_server.core.log.messages import Message
-from turnkeep_server.core.log.replies import ProviderWait, Reply
+from turnkeep_server.core.log.conversation.messages import Message
+from turnkeep_server.core.log.conversation.replies import ProviderWait, Reply
 
 
 @dataclass(frozen=True, slots=True)

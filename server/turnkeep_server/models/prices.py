@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 
 from turnkeep import v1
 from turnkeep_server.config.providers import Price, Rates
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.conversation.replies import Reply
 from turnkeep_server.models.model import Draft, Model, Prompt
 
 FREE = Price(input=0, output=0)

@@ -11,7 +11,7 @@ from typing import Protocol
 from turnkeep import v1
 from turnkeep_server.base.limits import NOTICEABLE_SECONDS
 from turnkeep_server.config.providers import ProviderConfig
-from turnkeep_server.core.log.replies import ProviderWait, Reply
+from turnkeep_server.core.log.conversation.replies import ProviderWait, Reply
 from turnkeep_server.models.gate import Gate, saying_why
 from turnkeep_server.models.model import Draft, ModelError, Postponed, Prompt
 from turnkeep_server.models.outages import Outage

@@ -8,7 +8,7 @@ from turnkeep import v1
 from turnkeep.context import ToolContext
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import NoCredentials
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.conversation.replies import Reply
 from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.hosted import HostedModel, Learnt
 from turnkeep_server.models.model import Draft, ModelError, Prompt

@@ -9,7 +9,7 @@ from turnkeep_server.backends.catalog import Backends
 from turnkeep_server.base.errors import Refusal, invalid
 from turnkeep_server.core.log.tool_names import BACKEND_PREFIX
 from turnkeep_server.core.rules import consults, guarding
-from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.core.rules.configs.agents import Agents
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.runners.cli.consult import refusal_for
 from turnkeep_server.runners.toolsets import Toolsets

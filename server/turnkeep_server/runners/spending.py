@@ -21,8 +21,8 @@ from turnkeep_server.config.schema import LimitsConfig
 from turnkeep_server.core.log.state import SessionState, Turn
 from turnkeep_server.core.log.tool_names import BACKEND_PREFIX
 from turnkeep_server.core.rules import spend
-from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.configs.agents import Agents
 from turnkeep_server.engine.job import Job, outlasting_trouble
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.prices import FREE, cost_of

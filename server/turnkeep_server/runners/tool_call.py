@@ -10,7 +10,7 @@ from turnkeep_server.core.log.tool_names import MESSAGE_PEER
 from turnkeep_server.core.rules import work
 from turnkeep_server.engine.blobs import blob_size, whole_blob
 from turnkeep_server.engine.job import Job, outlasting_trouble
-from turnkeep_server.engine.memory import Claim, Pool
+from turnkeep_server.engine.resident.memory import Claim, Pool
 from turnkeep_server.runners.folder_calls import FolderCalls
 from turnkeep_server.runners.memories import LentMemories
 from turnkeep_server.runners.model.call_memory import TEXT_COPIES

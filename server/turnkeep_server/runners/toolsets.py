@@ -13,7 +13,7 @@ from turnkeep_server.core.log.tool_names import (
     WEB_SEARCH,
 )
 from turnkeep_server.core.rules import subagents
-from turnkeep_server.core.rules.agents import Agents, NamedAgent, is_glob, matches
+from turnkeep_server.core.rules.configs.agents import Agents, NamedAgent, is_glob, matches
 from turnkeep_server.models.model import ToolDefinition
 from turnkeep_server.runners.session_tools import SESSION_TOOLS
 from turnkeep_server.tools.source import Audience

@@ -12,14 +12,14 @@ from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.log.tree import root_of
-from turnkeep_server.core.rules import control, updates
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.commands import control, updates
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.endings import PendingEndings
 from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.job import outlasting_trouble
-from turnkeep_server.engine.loading import Unreadable
 from turnkeep_server.engine.releases import Releases
+from turnkeep_server.engine.resident.loading import Unreadable
 from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.sessions.intake import Admitted
 from turnkeep_server.sessions.request_ids import Caller, fingerprint, once, require_same

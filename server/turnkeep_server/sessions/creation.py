@@ -9,20 +9,14 @@ from turnkeep import v1
 from turnkeep_server.base.errors import draining
 from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.log.state import SessionState
-from turnkeep_server.core.rules import (
-    admission,
-    end_users,
-    forks,
-    guarding,
-    imports,
-    merging,
-    replays,
-    updates,
-)
+from turnkeep_server.core.rules import admission, guarding, replays
+from turnkeep_server.core.rules.commands import end_users, updates
+from turnkeep_server.core.rules.configs import merging
+from turnkeep_server.core.rules.copies import forks, imports
 from turnkeep_server.engine.creating import PIECE_BYTES, Creator, NewTree
 from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.leases import Leases
-from turnkeep_server.engine.memory import Claim, Pool
+from turnkeep_server.engine.resident.memory import Claim, Pool
 from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.sessions.forking import ForkSource
 from turnkeep_server.sessions.ids import new_id

@@ -9,8 +9,8 @@ from turnkeep_server.base.errors import Refusal, session_not_found
 from turnkeep_server.base.limits import DELTA_BYTES, KIB
 from turnkeep_server.core.log.records import parse_record, set_time
 from turnkeep_server.core.log.state import Phase, SessionState, child_turn_id
-from turnkeep_server.engine.draft import FIRST_CALL, REASONING, TEXT
-from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.resident.draft import FIRST_CALL, REASONING, TEXT
+from turnkeep_server.engine.resident.live import LiveTree
 from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Record
 

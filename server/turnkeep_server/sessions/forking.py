@@ -6,12 +6,13 @@ from collections.abc import Collection
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import too_large
-from turnkeep_server.core.rules import admission, consults, forks, guarding, replays
-from turnkeep_server.core.rules.recordings import Recorder
+from turnkeep_server.core.rules import admission, consults, guarding, replays
+from turnkeep_server.core.rules.copies import forks
+from turnkeep_server.core.rules.copies.recordings import Recorder
 from turnkeep_server.engine.blobs import blob_size, parts_of, read_row
 from turnkeep_server.engine.creating import NewTree
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.pages import stored_records
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.resident.pages import stored_records
 from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Origin, Record, Snapshot
 

@@ -8,14 +8,16 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import draining, session_not_found
 from turnkeep_server.core.log.tool_names import MESSAGE_PEER
-from turnkeep_server.core.rules import admission, end_users, merging, updates
+from turnkeep_server.core.rules import admission
 from turnkeep_server.core.rules.admission import Incoming
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.commands import end_users, updates
+from turnkeep_server.core.rules.configs import merging
 from turnkeep_server.engine.endings import PendingEndings
 from turnkeep_server.engine.engine import Command, Engine
 from turnkeep_server.engine.leases import Leases
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.resident.trees import Trees
 from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.sessions.cursors import check_cursor
 from turnkeep_server.sessions.ids import new_id

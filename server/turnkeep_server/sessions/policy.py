@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from turnkeep import v1
-from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.core.rules.configs.agents import Agents
 from turnkeep_server.engine.stored_agents import StoredAgents
 
 

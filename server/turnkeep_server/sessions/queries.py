@@ -11,7 +11,7 @@ from turnkeep_server.core.log.records import parse_record
 from turnkeep_server.core.log.state import Phase, working_turns
 from turnkeep_server.engine.blobs import read_blob
 from turnkeep_server.engine.engine import Engine
-from turnkeep_server.engine.pages import stored_bytes
+from turnkeep_server.engine.resident.pages import stored_bytes
 from turnkeep_server.sessions.cursors import check_cursor, stored_events
 from turnkeep_server.sessions.request_ids import Caller
 from turnkeep_server.sessions.search import Indexer

@@ -4,11 +4,13 @@ import asyncio
 from dataclasses import dataclass
 
 from turnkeep import v1
-from turnkeep_server.core.rules import merging, recordings, replays
+from turnkeep_server.core.rules import replays
+from turnkeep_server.core.rules.configs import merging
+from turnkeep_server.core.rules.copies import recordings
 from turnkeep_server.engine.creating import NewTree
 from turnkeep_server.engine.engine import Command, Engine
-from turnkeep_server.engine.memory import Claim
-from turnkeep_server.engine.pages import stored_records
+from turnkeep_server.engine.resident.memory import Claim
+from turnkeep_server.engine.resident.pages import stored_records
 from turnkeep_server.sessions.creation import Creation, import_into, memory_for
 from turnkeep_server.sessions.forking import ForkSource, Survey
 from turnkeep_server.sessions.ids import new_id

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, quoted
-from turnkeep_server.core.rules.end_users import EndUser
+from turnkeep_server.core.rules.commands.end_users import EndUser
 from turnkeep_server.engine.retries import before_retry
 from turnkeep_server.store.rows import Receipt
 from turnkeep_server.store.store import Conflict, Store

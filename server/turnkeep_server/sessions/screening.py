@@ -9,13 +9,14 @@ from turnkeep.guards import Call
 from turnkeep_server.core.log import traces
 from turnkeep_server.core.log.state import Phase, Sessions, SessionState, Turn
 from turnkeep_server.core.log.tool_names import ASK_USER, MESSAGE_PEER
-from turnkeep_server.core.rules import admission, answers, guarding, updates
+from turnkeep_server.core.rules import admission, guarding
 from turnkeep_server.core.rules.admission import Incoming
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.commands import answers, updates
 from turnkeep_server.core.rules.guarding import INPUT
 from turnkeep_server.engine.blobs import read_blob
 from turnkeep_server.engine.engine import Command, Engine
-from turnkeep_server.engine.live import LiveTree
+from turnkeep_server.engine.resident.live import LiveTree
 from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.guards import calls, inputs
 from turnkeep_server.guards.screen import Blocked, Guards, Screen

@@ -13,8 +13,8 @@ from turnkeep_server.core.log.records import set_time
 from turnkeep_server.core.log.tree import Folded
 from turnkeep_server.core.rules.questions import waits_only_for_answers
 from turnkeep_server.engine.engine import Engine
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.resident.trees import Trees
 from turnkeep_server.sessions.batches import Batch, SendBatch
 from turnkeep_server.sessions.cursors import Cursor, check_cursor, events_after
 from turnkeep_server.sessions.intake import Admitted

@@ -14,7 +14,7 @@ from turnkeep import v1
 from turnkeep_server.core.log.records import parse_record
 from turnkeep_server.core.log.turn_index import TurnEntries
 from turnkeep_server.engine.background import Background
-from turnkeep_server.engine.pages import stored_bytes
+from turnkeep_server.engine.resident.pages import stored_bytes
 from turnkeep_server.store.rows import IndexedLog, TurnPlace, TurnQuery
 from turnkeep_server.store.store import Store
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from turnkeep import v1
 from turnkeep_server.base.errors import turn_not_found
 from turnkeep_server.core.log.ledger import Span
-from turnkeep_server.core.rules import admission, merging
+from turnkeep_server.core.rules import admission
 from turnkeep_server.core.rules.admission import Incoming
+from turnkeep_server.core.rules.configs import merging
 from turnkeep_server.engine.blobs import read_blob
 from turnkeep_server.engine.engine import Engine
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.pages import stored_records
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.resident.pages import stored_records
 from turnkeep_server.sessions.intake import Intake, Target
 from turnkeep_server.sessions.request_ids import Caller, encoded, fingerprint, once, require_same
 from turnkeep_server.store.rows import Receipt

@@ -7,8 +7,8 @@ from turnkeep_server.base.limits import SECOND
 from turnkeep_server.core.log import views
 from turnkeep_server.core.log.records import micros, set_time
 from turnkeep_server.core.log.state import SessionState
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.retention import replay_seconds
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.upkeep.retention import replay_seconds
 from turnkeep_server.store.rows import ListedSession
 from turnkeep_server.stored.v1.record_pb2 import Record
 

@@ -11,12 +11,13 @@ from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, draining, invalid
 from turnkeep_server.core.log import traces
 from turnkeep_server.core.log.state import Phase
-from turnkeep_server.core.rules import answers, workers
+from turnkeep_server.core.rules import workers
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.commands import answers
 from turnkeep_server.core.rules.workers import ANY_NAMED_WORKER, QueuedCall
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.engine import Command, Engine
-from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.resident.trees import Trees
 from turnkeep_server.sessions.queue_notices import QueueNotices
 from turnkeep_server.store.store import Store
 

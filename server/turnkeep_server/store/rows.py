@@ -7,7 +7,7 @@ from typing import NamedTuple
 from turnkeep_server.base import limits
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.turn_index import TurnEntry
-from turnkeep_server.core.rules.usage import UsageEntry
+from turnkeep_server.core.rules.summaries.usage import UsageEntry
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.outbox.rows import Outgoing
 from turnkeep_server.stored.v1.record_pb2 import Origin

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.core.log.state import Tokens
-from turnkeep_server.core.rules.usage import UsageEntry
+from turnkeep_server.core.rules.summaries.usage import UsageEntry
 from turnkeep_server.store.memories import User
 from turnkeep_server.store.sql import Fetch, Values
 

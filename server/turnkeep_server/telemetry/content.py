@@ -3,8 +3,8 @@
 import json
 from collections.abc import Sequence
 
-from turnkeep_server.core.log.messages import Message
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.conversation.messages import Message
+from turnkeep_server.core.log.conversation.replies import Reply
 from turnkeep_server.telemetry import conventions
 
 TEXT_CHARACTERS = 2000  # Of one text, or of one call's arguments or result.

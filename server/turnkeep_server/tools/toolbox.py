@@ -17,7 +17,7 @@ from turnkeep_server.base.threads import in_thread
 from turnkeep_server.config.hooks import hooks_in
 from turnkeep_server.config.schema import Config
 from turnkeep_server.config.secrets import redactor_for
-from turnkeep_server.core.rules.agents import is_glob
+from turnkeep_server.core.rules.configs.agents import is_glob
 from turnkeep_server.sandbox.sandbox import Sandbox
 from turnkeep_server.tools import results
 from turnkeep_server.tools.builtin.source import BuiltIns

@@ -9,7 +9,7 @@ from tests.support.calls import refused, tool
 from tests.support.tenants import tenant
 from turnkeep import v1
 from turnkeep_server.api.access.allowance import Allowance
-from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.core.rules.configs.agents import Agents
 
 SET_UP = """
 [tools.kb_search]

@@ -6,7 +6,7 @@ from tests.support.scripted import Say, Use
 from tests.support.tenants import tenant
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.engine import retention
+from turnkeep_server.engine.upkeep import retention
 from turnkeep_server.models.wire.names import wire_name
 
 

@@ -8,7 +8,7 @@ from tests.support.scripted import Say, Use
 from tests.support.tenants import end_user, tenant
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.core.rules.agents import Agents, GuardBinding, NamedAgent
+from turnkeep_server.core.rules.configs.agents import Agents, GuardBinding, NamedAgent
 from turnkeep_server.store.agents import AgentTable
 
 HELP = {"agent_id": "help"}

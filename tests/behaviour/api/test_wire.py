@@ -11,7 +11,7 @@ from tests.support.scripted import Gate, Say, Use
 from turnkeep import v1
 from turnkeep_server.api.grpc import server as api_server
 from turnkeep_server.base.errors import Refusal, SetupError
-from turnkeep_server.core.rules import heads, tallies
+from turnkeep_server.core.rules.summaries import heads, tallies
 from turnkeep_server.engine import quotas
 from turnkeep_server.sessions import streams
 

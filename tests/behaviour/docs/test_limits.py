@@ -20,8 +20,8 @@ from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.sandbox import SandboxConfig
 from turnkeep_server.config.schema import GuardConfig, ServerConfig, StoreConfig
 from turnkeep_server.config.webhooks import WebhookConfig
-from turnkeep_server.core.log import cuts
-from turnkeep_server.engine import trees
+from turnkeep_server.core.log.conversation import cuts
+from turnkeep_server.engine.resident import trees
 from turnkeep_server.models import hosted, retry, transport
 from turnkeep_server.models.fitting import images
 from turnkeep_server.models.local import prompting

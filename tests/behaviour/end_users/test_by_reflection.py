@@ -14,7 +14,7 @@ from turnkeep import v1
 from turnkeep_server.api.access.chat import errors, requests, views
 from turnkeep_server.api.methods import all_methods
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.core.rules.forks import blob_ids
+from turnkeep_server.core.rules.copies.forks import blob_ids
 
 GUIDE = (ROOT / "docs/guides/end-users.md").read_text()
 OPEN = set(re.findall(r"`(\w+)`", re.search(r"opens only these RPCs:(.*?)\.", GUIDE, re.S)[1]))

@@ -17,7 +17,7 @@ from tests.support.tenants import bearing, end_user, tenant
 from turnkeep import v1
 from turnkeep_server.api.access.chat import boundary
 from turnkeep_server.base.errors import SetupError
-from turnkeep_server.core.rules.forks import blob_ids
+from turnkeep_server.core.rules.copies.forks import blob_ids
 from turnkeep_server.sessions import streams
 
 SUPPORT = {"agent_ids": ["support"]}

@@ -15,7 +15,7 @@ from tests.support.invariants import check_drafts, check_states, check_turns
 from tests.support.plans import Follower, ask, plan
 from tests.support.scripted import Drop, Fail, Gate, Say, ScriptedModel
 from turnkeep import v1
-from turnkeep_server.engine.scheduler import Scheduler
+from turnkeep_server.engine.upkeep.scheduler import Scheduler
 from turnkeep_server.models import retry
 
 PATIENT = (

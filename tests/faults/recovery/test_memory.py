@@ -14,9 +14,9 @@ from tests.support.scripted import FORMATS, Drop, Fail, Gate, Say, Use
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.limits import KIB, MIB
-from turnkeep_server.engine import memory
 from turnkeep_server.engine.blobs import blob_size
-from turnkeep_server.engine.memory import Claim, Pool
+from turnkeep_server.engine.resident import memory
+from turnkeep_server.engine.resident.memory import Claim, Pool
 
 
 def pdf(name, size):

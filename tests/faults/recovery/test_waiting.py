@@ -3,7 +3,7 @@ import asyncio
 from tests.support.calls import tool
 from tests.support.scripted import Say, Use
 from turnkeep import v1
-from turnkeep_server.engine import trees
+from turnkeep_server.engine.resident import trees
 
 TOOLS = {"client_tools": [tool("add")]}
 WAITS = {

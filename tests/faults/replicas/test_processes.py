@@ -236,7 +236,8 @@ async def test_restarts_back_off_with_the_port_held_until_they_work(spawn, model
 
 async def test_a_restart_that_takes_too_long_is_given_up_and_tried_again(spawn):
     program = (
-        "from turnkeep_server.cli import main; from turnkeep_server.cli.processes import supervisor;"
+        "from turnkeep_server.cli import main;"
+        "from turnkeep_server.cli.processes import supervisor;"
         "supervisor.RESTART_SECONDS = 0.01; main.main()"
     )
     server = await spawn(flags=TWO, command=[sys.executable, "-c", program])

@@ -22,7 +22,7 @@ from tests.support.sandboxes import using
 from tests.support.scripted import Fail, Gate, Say
 from turnkeep import v1
 from turnkeep_server.backends.backend import BackendError, Decision, Failure, Question
-from turnkeep_server.core.log.messages import Media
+from turnkeep_server.core.log.conversation.messages import Media
 
 
 @pytest.fixture

@@ -5,13 +5,15 @@ from dataclasses import replace
 import pytest
 
 from turnkeep import v1
+from turnkeep_server.core.log.conversation.replies import Reply, RequestedCall
 from turnkeep_server.core.log.head import Head
-from turnkeep_server.core.log.replies import Reply, RequestedCall
 from turnkeep_server.core.log.tree import Tree
-from turnkeep_server.core.rules import admission, control, heads, progress, tallies, work
-from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.core.rules import admission, progress, work
 from turnkeep_server.core.rules.change import Change, Circumstances
-from turnkeep_server.core.rules.heads import Decider
+from turnkeep_server.core.rules.commands import control
+from turnkeep_server.core.rules.configs.agents import Agents
+from turnkeep_server.core.rules.summaries import heads, tallies
+from turnkeep_server.core.rules.summaries.heads import Decider
 from turnkeep_server.stored.v1.record_pb2 import Origin, Record
 
 ROOT, NOW, GENERATION = "ses_1", 10**15, 8

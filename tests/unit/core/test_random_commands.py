@@ -14,12 +14,13 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log import views
+from turnkeep_server.core.log.conversation.replies import Reply, RequestedCall
 from turnkeep_server.core.log.records import parse_record
-from turnkeep_server.core.log.replies import Reply, RequestedCall
 from turnkeep_server.core.log.tree import Tree
-from turnkeep_server.core.rules import admission, answers, control, progress, work
-from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.core.rules import admission, progress, work
 from turnkeep_server.core.rules.change import Change, Circumstances
+from turnkeep_server.core.rules.commands import answers, control
+from turnkeep_server.core.rules.configs.agents import Agents
 from turnkeep_server.stored.v1.record_pb2 import Origin
 
 SESSION = "ses_1"

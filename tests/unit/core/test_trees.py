@@ -18,13 +18,14 @@ from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log import views
 from turnkeep_server.core.log.branches import Branch, lineage
+from turnkeep_server.core.log.conversation.replies import ProviderWait, Reply, RequestedCall
 from turnkeep_server.core.log.records import parse_record
-from turnkeep_server.core.log.replies import ProviderWait, Reply, RequestedCall
 from turnkeep_server.core.log.state import active_turns
 from turnkeep_server.core.log.tree import Tree
-from turnkeep_server.core.rules import admission, answers, control, progress, work, workers
-from turnkeep_server.core.rules.agents import Agents, NamedAgent
+from turnkeep_server.core.rules import admission, progress, work, workers
 from turnkeep_server.core.rules.change import Change, Circumstances, Heartbeats
+from turnkeep_server.core.rules.commands import answers, control
+from turnkeep_server.core.rules.configs.agents import Agents, NamedAgent
 from turnkeep_server.stored.v1.record_pb2 import Origin
 
 ROOT = "ses_1"

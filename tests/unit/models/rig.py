@@ -8,7 +8,7 @@ from tests.support.scripted import Verbatim
 from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.schema import Config
 from turnkeep_server.config.sections import Seconds
-from turnkeep_server.core.log.messages import Call, Message
+from turnkeep_server.core.log.conversation.messages import Call, Message
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.model import ModelError, Prompt, ToolDefinition
 

@@ -13,7 +13,7 @@ from tests.unit.models.rig import ATTEMPTS, Draft, Known, chunk, sse, user
 from turnkeep import v1
 from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.sections import Seconds
-from turnkeep_server.core.log.messages import Media
+from turnkeep_server.core.log.conversation.messages import Media
 from turnkeep_server.models import retry
 from turnkeep_server.models.fallback import Fallback
 from turnkeep_server.models.model import ModelError, Patience, Postponed, Prompt

@@ -8,7 +8,7 @@ from tests.support.llama_cpp import llama_server
 from turnkeep import v1
 from turnkeep_server.config.providers import ProviderConfig
 from turnkeep_server.config.schema import Config
-from turnkeep_server.core.log.messages import Call, Message
+from turnkeep_server.core.log.conversation.messages import Call, Message
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.model import Prompt, ToolDefinition
 

@@ -15,7 +15,7 @@ from tests.support.outside import missing
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, SetupError
 from turnkeep_server.config.schema import LocalConfig
-from turnkeep_server.core.log.messages import Call, Message
+from turnkeep_server.core.log.conversation.messages import Call, Message
 from turnkeep_server.models.local import LocalModels
 from turnkeep_server.models.model import ModelError, Prompt, ToolDefinition
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.unit.models.rig import Draft
 from turnkeep import v1
-from turnkeep_server.core.log.messages import Call, Media, Message
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.conversation.messages import Call, Media, Message
+from turnkeep_server.core.log.conversation.replies import Reply
 from turnkeep_server.models.local.embedded import EmbeddedModel
 from turnkeep_server.models.local.prompting import CallSplitter, request_for
 from turnkeep_server.models.model import ModelError, Prompt, ToolDefinition

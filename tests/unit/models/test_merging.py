@@ -17,7 +17,7 @@ from tests.support.scripted import Drop, Gate, Say, ScriptedModel
 from tests.unit.models.rig import Draft, Rig, user
 from turnkeep_server.base import merging
 from turnkeep_server.base.limits import LONGEST_MERGE_SECONDS, UNMERGED_RATE
-from turnkeep_server.engine.draft import TEXT, LiveDraft
+from turnkeep_server.engine.resident.draft import TEXT, LiveDraft
 from turnkeep_server.models.model import Prompt
 
 MODEL = "openai:some-model"

@@ -15,7 +15,7 @@ from tests.support.scripted.refusals import check_roles
 from tests.unit.models.rig import WEATHER, remembered, user
 from turnkeep import v1
 from turnkeep_server.config.providers import ProviderConfig
-from turnkeep_server.core.log.messages import Call, Media, Message
+from turnkeep_server.core.log.conversation.messages import Call, Media, Message
 from turnkeep_server.models.model import ToolDefinition
 from turnkeep_server.models.quirks.table import EFFORTS, quirks_of
 

@@ -9,7 +9,7 @@ from tests.support.scripted import FORMATS, Fail, Say, Use
 from tests.support.scripted.signatures import sign
 from tests.unit.models.rig import WEATHER, calls_of, remembered, stream, user
 from turnkeep_server.config.providers import ProviderConfig
-from turnkeep_server.core.log.messages import Media, Message
+from turnkeep_server.core.log.conversation.messages import Media, Message
 from turnkeep_server.models.model import ToolDefinition
 from turnkeep_server.models.wire.names import wire_name
 

@@ -10,7 +10,7 @@ import pytest
 from tests.unit.models.rig import Draft, Known, user
 from turnkeep import v1
 from turnkeep_server.config.providers import ProviderConfig
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.conversation.replies import Reply
 from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.model import ModelError, Patience, Postponed, Prompt
 from turnkeep_server.models.retry import Health, Retrying

@@ -11,7 +11,7 @@ from tests.unit.store.trees import EVERYTHING, Tree, entry, listed, publishing
 from turnkeep import v1
 from turnkeep_server.base.errors import SetupError
 from turnkeep_server.core.log.state import Tokens
-from turnkeep_server.core.rules.usage import UsageEntry
+from turnkeep_server.core.rules.summaries.usage import UsageEntry
 from turnkeep_server.core.rules.workers import QueuedCall
 from turnkeep_server.store.agents import AgentRow
 from turnkeep_server.store.erasures import Erasure

@@ -12,7 +12,7 @@ from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.config.schema import Config
 from turnkeep_server.core.log.tool_names import DELEGATING, SUBAGENT_PREFIX
-from turnkeep_server.core.rules.agents import Agents, NamedAgent
+from turnkeep_server.core.rules.configs.agents import Agents, NamedAgent
 
 # A request that names one of these sets its value, so the agent's having it grants nothing.
 _OPTIONS = "provider_options_json"

@@ -8,7 +8,7 @@ from turnkeep import v1
 from turnkeep_server.api.access.chat.errors import refusal_for_user
 from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.core.rules.agents import agents_hint
+from turnkeep_server.core.rules.configs.agents import agents_hint
 
 log = structlog.get_logger()
 

@@ -7,7 +7,7 @@ from typing import Literal
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.config.schema import Scope
-from turnkeep_server.core.rules.end_users import EndUser
+from turnkeep_server.core.rules.commands.end_users import EndUser
 
 _INCLUDED: dict[str, tuple[Scope, ...]] = {
     "read": ("read",),

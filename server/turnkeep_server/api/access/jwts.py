@@ -17,7 +17,7 @@ from turnkeep_server.api.access.jwks import ALGORITHMS, IssuerKeys
 from turnkeep_server.base.limits import IDENTIFIER_BYTES, USER_ID_BYTES
 from turnkeep_server.config.access import NAME_RULE, as_list, is_name
 from turnkeep_server.config.schema import JwtConfig
-from turnkeep_server.core.rules.end_users import EndUser
+from turnkeep_server.core.rules.commands.end_users import EndUser
 
 VERIFIED_KEPT = 10_000
 EARLY_SECONDS = 60  # The issuer's clock may be ahead of ours. Expiry gets no such grace.

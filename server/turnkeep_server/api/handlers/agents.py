@@ -11,7 +11,7 @@ from turnkeep_server.api.handlers.services import Services
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, invalid, quoted, too_large
 from turnkeep_server.config.agents import AGENT_ID_RULE, is_agent_id
-from turnkeep_server.core.rules.agents import NamedAgent, subagents_named
+from turnkeep_server.core.rules.configs.agents import NamedAgent, subagents_named
 from turnkeep_server.store.agents import AgentTable
 
 

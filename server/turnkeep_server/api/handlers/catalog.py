@@ -9,7 +9,7 @@ from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.api.handlers.services import Services
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log.tool_names import SUBAGENT_PREFIX
-from turnkeep_server.core.rules.agents import NamedAgent
+from turnkeep_server.core.rules.configs.agents import NamedAgent
 from turnkeep_server.store.agents import DEFAULT_MODEL
 
 

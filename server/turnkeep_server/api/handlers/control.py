@@ -9,7 +9,7 @@ from turnkeep_server.api.checks.payloads import parse_payload
 from turnkeep_server.api.handlers.services import Services
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, invalid, quoted
-from turnkeep_server.core.rules import answers, control, updates
+from turnkeep_server.core.rules.commands import answers, control, updates
 from turnkeep_server.runners.toolsets import ANY_OBJECT
 from turnkeep_server.schemas.checks import mismatch
 

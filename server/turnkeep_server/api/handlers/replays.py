@@ -8,7 +8,7 @@ from turnkeep_server.api.handlers.services import Services
 from turnkeep_server.api.handlers.turns import check_history, check_priority
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import invalid
-from turnkeep_server.core.rules import imports
+from turnkeep_server.core.rules.copies import imports
 
 
 async def get_model_request(

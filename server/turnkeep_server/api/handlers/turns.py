@@ -15,8 +15,8 @@ from turnkeep_server.base import limits
 from turnkeep_server.base.errors import invalid
 from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.log.records import micros
-from turnkeep_server.core.rules import imports
 from turnkeep_server.core.rules.admission import Incoming
+from turnkeep_server.core.rules.copies import imports
 from turnkeep_server.runners.toolsets import ANY_OBJECT
 from turnkeep_server.schemas.checks import mismatch
 from turnkeep_server.sessions.ids import new_id

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterable
 
 from turnkeep import v1
-from turnkeep_server.core.log.history import History
-from turnkeep_server.core.log.messages import Message
-from turnkeep_server.core.rules import forks, merging
+from turnkeep_server.core.log.conversation.history import History
+from turnkeep_server.core.log.conversation.messages import Message
+from turnkeep_server.core.rules.configs import merging
+from turnkeep_server.core.rules.copies import forks
 from turnkeep_server.stored.v1.record_pb2 import MESSAGE_FATE_WITHDRAWN, Record
 
 ReadBlob = Callable[[str], bytes]

@@ -11,8 +11,8 @@ from turnkeep.client._events import large_fields
 from turnkeep_server.cli.operator.conversation import Conversation, ReadBlob
 from turnkeep_server.cli.output import wording
 from turnkeep_server.cli.replay.outcomes import COMPLETED, Call, Outcome
-from turnkeep_server.core.log.background_notes import pending_result
-from turnkeep_server.core.log.messages import Message
+from turnkeep_server.core.log.conversation.background_notes import pending_result
+from turnkeep_server.core.log.conversation.messages import Message
 
 _CUT_SHORT = {v1.STOP_REASON_MAX_TOKENS: "cut short", v1.STOP_REASON_REFUSAL: "refused"}
 _BEFORE_A_REPLY = ("iteration_started", "memories_recalled", "compacted")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from turnkeep_server.core.log import fold
 from turnkeep_server.core.log.branches import Branch, branch_of
-from turnkeep_server.core.log.history import History
+from turnkeep_server.core.log.conversation.history import History
 from turnkeep_server.core.log.ledger import Ledger
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.stored.v1.record_pb2 import Record

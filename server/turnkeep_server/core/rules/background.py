@@ -4,8 +4,8 @@ from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.core.log.state import Phase, SessionState, Turn, child_turn_id
 from turnkeep_server.core.rules import calls, dispatch, workers
-from turnkeep_server.core.rules.agents import matches
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.configs.agents import matches
 from turnkeep_server.stored.v1.record_pb2 import Settlement
 
 

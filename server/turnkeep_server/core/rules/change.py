@@ -15,7 +15,7 @@ from turnkeep_server.core.log.ledger import Ledger
 from turnkeep_server.core.log.records import locate, set_time
 from turnkeep_server.core.log.state import OpenCall, SessionState, Turn
 from turnkeep_server.core.log.tree import Tree
-from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.core.rules.configs.agents import Agents
 from turnkeep_server.stored.v1.record_pb2 import Control, Record
 
 

@@ -8,8 +8,9 @@ from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log.records import set_time
 from turnkeep_server.core.log.state import SessionState, Turn, due_time
-from turnkeep_server.core.rules import calls, endings, merging
+from turnkeep_server.core.rules import calls, endings
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.configs import merging
 from turnkeep_server.stored.v1.record_pb2 import Admission
 
 

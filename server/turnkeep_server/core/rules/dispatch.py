@@ -6,8 +6,8 @@ from turnkeep_server.core.log.records import micros
 from turnkeep_server.core.log.state import Phase, SessionState, Turn
 from turnkeep_server.core.log.tool_names import ASK_USER, DELEGATING, FOLLOW_UP
 from turnkeep_server.core.rules import actions, calls, delays, questions, subagents, workers
-from turnkeep_server.core.rules.agents import matches
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.configs.agents import matches
 
 
 def dispatch(change: Change, session: SessionState, turn: Turn) -> None:

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterable
 from turnkeep import v1
 from turnkeep_server.base.errors import Refusal, quoted
 from turnkeep_server.core.log.state import Sessions, SessionState
-from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.configs.agents import Agents
 
 INPUT, OUTPUT, TOOL_CALL = v1.GUARD_STAGE_INPUT, v1.GUARD_STAGE_OUTPUT, v1.GUARD_STAGE_TOOL_CALL
 

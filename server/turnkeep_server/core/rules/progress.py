@@ -16,8 +16,8 @@ from turnkeep_server.core.rules import (
     replays,
     subagents,
 )
-from turnkeep_server.core.rules.agents import subagents_named
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.configs.agents import subagents_named
 
 
 def advance(change: Change, session: SessionState, *, held: bool = False) -> None:

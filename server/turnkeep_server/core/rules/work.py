@@ -14,8 +14,8 @@ from turnkeep_server.core.log.branches import (
     time_runs_out,
     wake_time,
 )
+from turnkeep_server.core.log.conversation.replies import ProviderWait, Reply
 from turnkeep_server.core.log.records import micros
-from turnkeep_server.core.log.replies import ProviderWait, Reply
 from turnkeep_server.core.log.state import (
     Phase,
     Sessions,

@@ -9,8 +9,8 @@ import structlog
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.leases import Leases
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.resident.trees import Trees
 from turnkeep_server.store.rows import DraftPiece
 from turnkeep_server.store.store import Cluster
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 import structlog
 
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.engine.alarm import Alarm
 from turnkeep_server.engine.background import Background
 from turnkeep_server.engine.cluster.mirror import DraftMirror
 from turnkeep_server.engine.engine import Engine
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.resident.trees import Trees
+from turnkeep_server.engine.upkeep.alarm import Alarm
 from turnkeep_server.store.store import Cluster
 
 log = structlog.get_logger()

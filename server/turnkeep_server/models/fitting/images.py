@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from turnkeep_server.base import limits
 from turnkeep_server.base.processes.checkers import Checkers
-from turnkeep_server.core.log.messages import Media, Message
+from turnkeep_server.core.log.conversation.messages import Media, Message
 from turnkeep_server.models.fitting import scaling
 from turnkeep_server.models.quirks.table import Quirks
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from turnkeep import v1
-from turnkeep_server.core.log.messages import Message
+from turnkeep_server.core.log.conversation.messages import Message
 from turnkeep_server.models.fitting import images, roles
 from turnkeep_server.models.model import ModelError, Prompt
 from turnkeep_server.models.quirks.table import EFFORTS, Quirks, When

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from turnkeep_server.core.log.messages import Message
+from turnkeep_server.core.log.conversation.messages import Message
 from turnkeep_server.models.wire import history
 
 

@@ -10,7 +10,7 @@ import msgspec
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.processes.launcher import Child, start_module
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.conversation.replies import Reply
 from turnkeep_server.models.gate import Gate
 from turnkeep_server.models.local.prompting import CallSplitter, request_for
 from turnkeep_server.models.local.protocol import Failed, Finished, Ready, Report, Text

@@ -12,8 +12,8 @@ import msgspec
 
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.core.log.messages import Call, Media, Message
-from turnkeep_server.core.log.replies import RequestedCall
+from turnkeep_server.core.log.conversation.messages import Call, Media, Message
+from turnkeep_server.core.log.conversation.replies import RequestedCall
 from turnkeep_server.models.local.protocol import Request
 from turnkeep_server.models.model import ModelError, Prompt, ToolDefinition
 

@@ -9,7 +9,7 @@ import msgspec
 
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.core.log.replies import Reply, RequestedCall
+from turnkeep_server.core.log.conversation.replies import Reply, RequestedCall
 from turnkeep_server.models.model import Draft, ToolDefinition
 from turnkeep_server.models.wire import surrogates
 from turnkeep_server.models.wire.arguments import said_once

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from turnkeep_server.core.log.messages import Call, Media, Message
+from turnkeep_server.core.log.conversation.messages import Call, Media, Message
 from turnkeep_server.models.wire.surrogates import without_strays
 
 PDF = "application/pdf"

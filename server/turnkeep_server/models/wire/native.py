@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from turnkeep_server.core.log.messages import Call, Message
+from turnkeep_server.core.log.conversation.messages import Call, Message
 
 
 class Part(msgspec.Struct, omit_defaults=True):

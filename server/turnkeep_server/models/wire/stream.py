@@ -7,8 +7,8 @@ import msgspec
 
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.core.log.messages import Message
-from turnkeep_server.core.log.replies import Bill, Reply
+from turnkeep_server.core.log.conversation.messages import Message
+from turnkeep_server.core.log.conversation.replies import Bill, Reply
 from turnkeep_server.core.log.state import Tokens
 from turnkeep_server.models.model import Draft, ModelError, Prompt
 from turnkeep_server.models.quirks.table import Quirks

@@ -7,8 +7,8 @@ from turnkeep import v1
 from turnkeep_server.backends.backend import BackendEvent, Decision
 from turnkeep_server.config.providers import Price
 from turnkeep_server.core.rules import consults
-from turnkeep_server.engine.draft import REASONING, TEXT
 from turnkeep_server.engine.job import Job
+from turnkeep_server.engine.resident.draft import REASONING, TEXT
 from turnkeep_server.models.prices import cost_of
 from turnkeep_server.runners.cli.batches import Batches
 from turnkeep_server.runners.cli.leave import Leave

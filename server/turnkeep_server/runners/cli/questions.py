@@ -3,7 +3,7 @@
 from turnkeep_server.backends.backend import Question
 from turnkeep_server.backends.workspaces import Place
 from turnkeep_server.core.log import traces
-from turnkeep_server.core.log.messages import Message, instructions_note
+from turnkeep_server.core.log.conversation.messages import Message, instructions_note
 from turnkeep_server.core.log.state import SessionState, Turn
 
 _LISTED_CALLS = 20

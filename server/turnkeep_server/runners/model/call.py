@@ -7,11 +7,11 @@ from functools import partial
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.conversation.replies import Reply
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.rules import work
 from turnkeep_server.engine.job import Job, outlasting_trouble
-from turnkeep_server.engine.memory import Memory
+from turnkeep_server.engine.resident.memory import Memory
 from turnkeep_server.engine.stored_agents import StoredAgents
 from turnkeep_server.engine.user_quotas import UserQuotas
 from turnkeep_server.guards.replies import ReplyGuards

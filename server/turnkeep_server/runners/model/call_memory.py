@@ -3,11 +3,11 @@
 from collections.abc import Awaitable, Callable
 
 from turnkeep_server.base import limits
-from turnkeep_server.core.log import shedding
-from turnkeep_server.core.log.messages import Message
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.conversation import shedding
+from turnkeep_server.core.log.conversation.messages import Message
+from turnkeep_server.core.log.conversation.replies import Reply
 from turnkeep_server.engine.job import Reading
-from turnkeep_server.engine.memory import Claim, Memory
+from turnkeep_server.engine.resident.memory import Claim, Memory
 from turnkeep_server.models.memory_claim import current_claim
 from turnkeep_server.runners.model import prompts
 

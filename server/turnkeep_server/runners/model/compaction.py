@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 from turnkeep import v1
-from turnkeep_server.core.log.messages import Message, clipped
+from turnkeep_server.core.log.conversation.messages import Message, clipped
 from turnkeep_server.core.log.state import Tokens
 from turnkeep_server.models.model import Draft, Model, ModelError, Postponed, Prompt
 

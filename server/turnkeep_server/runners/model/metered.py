@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 
 from turnkeep import v1
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.conversation.replies import Reply
 from turnkeep_server.engine.job import Job
 from turnkeep_server.models.model import Draft, Model, ModelError, Prompt
 from turnkeep_server.models.prices import FREE, cost_of

@@ -3,7 +3,7 @@
 import time
 
 from turnkeep_server.core.log import traces
-from turnkeep_server.core.log.replies import Reply
+from turnkeep_server.core.log.conversation.replies import Reply
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.guards.replies import ReplyGuards
 from turnkeep_server.models.model import Draft, Model, ModelError, Postponed, Prompt

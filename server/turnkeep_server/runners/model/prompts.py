@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 from turnkeep_server.base.limits import RESULT_CHARACTERS
-from turnkeep_server.core.log import shedding
-from turnkeep_server.core.log.messages import Message, clipped, instructions_note
+from turnkeep_server.core.log.conversation import shedding
+from turnkeep_server.core.log.conversation.messages import Message, clipped, instructions_note
 from turnkeep_server.core.log.state import SessionState, Turn
 from turnkeep_server.engine.blobs import blob_part, blob_size, whole_blob
 from turnkeep_server.engine.job import Reading, outlasting_trouble

@@ -14,9 +14,9 @@ from turnkeep_server.core.rules import consults
 from turnkeep_server.engine.blobs import whole_blob
 from turnkeep_server.engine.engine import Engine
 from turnkeep_server.engine.job import Reading
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.memory import Memory
-from turnkeep_server.engine.pages import stored_records
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.resident.memory import Memory
+from turnkeep_server.engine.resident.pages import stored_records
 from turnkeep_server.models.catalog import Models
 from turnkeep_server.models.model import ModelError
 from turnkeep_server.runners.model import offers

@@ -4,7 +4,7 @@ import re
 
 from turnkeep import v1
 from turnkeep_server.base.errors import quoted
-from turnkeep_server.core.log.replies import Reply, RequestedCall
+from turnkeep_server.core.log.conversation.replies import Reply, RequestedCall
 from turnkeep_server.models.model import Prompt
 from turnkeep_server.models.wire.answers import after_thought
 from turnkeep_server.runners.toolsets import ANY_OBJECT

@@ -7,8 +7,8 @@ from turnkeep_server.base.limits import TOOL_NAME_CHARACTERS
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.rules import work
 from turnkeep_server.core.rules.change import Change
-from turnkeep_server.engine.draft import FIRST_CALL, REASONING, TEXT
 from turnkeep_server.engine.job import Job
+from turnkeep_server.engine.resident.draft import FIRST_CALL, REASONING, TEXT
 
 _HOLD_SECONDS = 0.1
 

@@ -7,7 +7,7 @@ from msgspec import Meta
 from turnkeep import v1
 from turnkeep_server.base import limits, search_terms
 from turnkeep_server.core.log import tool_names
-from turnkeep_server.core.log.recalls import listed
+from turnkeep_server.core.log.conversation.recalls import listed
 from turnkeep_server.tools import results
 from turnkeep_server.tools.builtin.tool import BuiltIn, Loan, Memories
 

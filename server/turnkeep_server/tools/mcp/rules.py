@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from turnkeep_server.base.errors import quoted
 from turnkeep_server.config.schema import McpConfig
 from turnkeep_server.config.tools import readings
-from turnkeep_server.core.rules.agents import matches
+from turnkeep_server.core.rules.configs.agents import matches
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,9 +15,9 @@ from turnkeep_server.api.access.rpc import Rpc
 from turnkeep_server.api.call import Call
 from turnkeep_server.api.checks import fields
 from turnkeep_server.base.errors import Refusal, session_not_found
-from turnkeep_server.core.rules.agents import Agents
-from turnkeep_server.core.rules.end_users import EndUser
-from turnkeep_server.core.rules.forks import blob_ids
+from turnkeep_server.core.rules.commands.end_users import EndUser
+from turnkeep_server.core.rules.configs.agents import Agents
+from turnkeep_server.core.rules.copies.forks import blob_ids
 from turnkeep_server.sessions.queries import Queries
 from turnkeep_server.sessions.streams import HEARTBEAT_SECONDS
 

@@ -14,7 +14,7 @@ from turnkeep import v1
 from turnkeep_server.api.access.identity import Identity, as_user, expired_token
 from turnkeep_server.base.limits import SECOND
 from turnkeep_server.core.log.records import set_time
-from turnkeep_server.core.rules.end_users import EndUser
+from turnkeep_server.core.rules.commands.end_users import EndUser
 from turnkeep_server.store.users import Users, UserToken
 
 _PREFIX = "tku_"

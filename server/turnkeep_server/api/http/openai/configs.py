@@ -6,7 +6,7 @@ from turnkeep import v1
 from turnkeep_server.api.http.gateway import Gateway
 from turnkeep_server.api.http.openai.asks import FUNCTION_SECONDS
 from turnkeep_server.core.log.tool_names import DELEGATING
-from turnkeep_server.core.rules.agents import matches
+from turnkeep_server.core.rules.configs.agents import matches
 
 
 async def replacing(

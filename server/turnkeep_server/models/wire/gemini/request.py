@@ -4,7 +4,7 @@ import functools
 import itertools
 import operator
 
-from turnkeep_server.core.log.messages import Call, Message
+from turnkeep_server.core.log.conversation.messages import Call, Message
 from turnkeep_server.models.model import Prompt
 from turnkeep_server.models.quirks.table import Quirks
 from turnkeep_server.models.wire import history, schemas

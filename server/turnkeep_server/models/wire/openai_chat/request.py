@@ -7,7 +7,7 @@ import re
 
 import msgspec
 
-from turnkeep_server.core.log.messages import Call, Media, Message
+from turnkeep_server.core.log.conversation.messages import Call, Media, Message
 from turnkeep_server.models.model import Prompt
 from turnkeep_server.models.quirks.table import Quirks
 from turnkeep_server.models.wire import history, schemas

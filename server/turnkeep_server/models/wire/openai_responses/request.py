@@ -2,7 +2,7 @@
 
 import msgspec
 
-from turnkeep_server.core.log.messages import Call, Media, Message
+from turnkeep_server.core.log.conversation.messages import Call, Media, Message
 from turnkeep_server.models.model import Prompt
 from turnkeep_server.models.wire import history, schemas
 from turnkeep_server.models.wire.format import Json, Target

@@ -10,10 +10,11 @@ from turnkeep_server.base.limits import DAY, KIB, SECOND
 from turnkeep_server.core.log import lifecycle
 from turnkeep_server.core.log.state import SessionState
 from turnkeep_server.core.log.tree import Folded
-from turnkeep_server.core.rules import control, merging
 from turnkeep_server.core.rules.admission import Incoming
-from turnkeep_server.core.rules.agents import Agents
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.commands import control
+from turnkeep_server.core.rules.configs import merging
+from turnkeep_server.core.rules.configs.agents import Agents
 
 TALLIES = "user "  # Starts the name of every tally of an end user.
 _AT_WORK = lifecycle.GROUPS["Working"]

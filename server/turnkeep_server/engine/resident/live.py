@@ -12,8 +12,8 @@ from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.tree import Folded, Tree
 from turnkeep_server.core.rules.change import Change, Heartbeats
 from turnkeep_server.core.rules.work import Work
-from turnkeep_server.engine.draft import LiveDraft
-from turnkeep_server.engine.memory import Claim
+from turnkeep_server.engine.resident.draft import LiveDraft
+from turnkeep_server.engine.resident.memory import Claim
 from turnkeep_server.stored.v1.record_pb2 import Record
 
 RECENT_EVENTS = 32

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from turnkeep_server.base import limits
-from turnkeep_server.core.log.cuts import ARGUMENTS_LEFT_OUT, beginning_of
-from turnkeep_server.core.log.messages import Message
+from turnkeep_server.core.log.conversation.cuts import ARGUMENTS_LEFT_OUT, beginning_of
+from turnkeep_server.core.log.conversation.messages import Message
 
 Sizes = Mapping[str, int]  # In bytes, by blob id.
 

@@ -1,7 +1,7 @@
 """What a model is told of its background calls: first that one is pending, and later its result."""
 
 from turnkeep import v1
-from turnkeep_server.core.log.messages import Message
+from turnkeep_server.core.log.conversation.messages import Message
 
 _PENDING = (
     "Pending: this call ({id}) goes on in the background, and may first need a person's approval. "

@@ -3,8 +3,8 @@
 from turnkeep import v1
 from turnkeep_server.core.log.lifecycle import NEEDS_CALLER
 from turnkeep_server.core.log.state import BLANK_SESSION
-from turnkeep_server.core.rules import end_users
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.commands import end_users
 
 QUEUED = "queued"  # Turns that have not started.
 WAITING = "waiting"  # Sessions that wait for their callers.

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from turnkeep import v1
 from turnkeep_server.base import limits
-from turnkeep_server.core.log.background_notes import BackgroundNotes
-from turnkeep_server.core.log.cuts import characters_in, clip, shorten, without_refused
-from turnkeep_server.core.log.messages import (
+from turnkeep_server.core.log.conversation.background_notes import BackgroundNotes
+from turnkeep_server.core.log.conversation.cuts import characters_in, clip, shorten, without_refused
+from turnkeep_server.core.log.conversation.messages import (
     Call,
     Message,
     is_empty,
     media_of,
     result_message,
 )
-from turnkeep_server.core.log.recalls import recall_message
+from turnkeep_server.core.log.conversation.recalls import recall_message
 from turnkeep_server.stored.v1.record_pb2 import MESSAGE_FATE_KEPT, MESSAGE_FATE_WITHDRAWN, Record
 
 _LATE_CHARACTERS = 100_000

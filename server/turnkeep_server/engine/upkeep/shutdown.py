@@ -11,12 +11,12 @@ import structlog
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.config.schema import Config
-from turnkeep_server.core.rules.agents import Agents
+from turnkeep_server.core.rules.configs.agents import Agents
 from turnkeep_server.core.rules.work import Consult, ToolRun, in_flight
 from turnkeep_server.engine.leases import Leases
-from turnkeep_server.engine.live import Lease, LiveTree
 from turnkeep_server.engine.readiness import Readiness
-from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.resident.live import Lease, LiveTree
+from turnkeep_server.engine.resident.trees import Trees
 from turnkeep_server.store.store import Store
 
 log = structlog.get_logger()

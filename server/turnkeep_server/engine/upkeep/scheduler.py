@@ -14,10 +14,10 @@ import structlog
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal
 from turnkeep_server.core.log.head import Head
-from turnkeep_server.engine.alarm import Alarm
 from turnkeep_server.engine.engine import Engine
 from turnkeep_server.engine.leases import Leases
 from turnkeep_server.engine.quotas import Quotas
+from turnkeep_server.engine.upkeep.alarm import Alarm
 from turnkeep_server.store.rows import ClaimRules
 from turnkeep_server.store.store import Store
 

@@ -3,10 +3,11 @@
 from turnkeep import v1
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import Refusal, too_large, turn_not_found
-from turnkeep_server.core.log.background_notes import pending_result
+from turnkeep_server.core.log.conversation.background_notes import pending_result
 from turnkeep_server.core.log.ledger import Ledger, Span
-from turnkeep_server.core.rules import forks, replays
+from turnkeep_server.core.rules import replays
 from turnkeep_server.core.rules.change import Change
+from turnkeep_server.core.rules.copies import forks
 from turnkeep_server.stored.v1.record_pb2 import Record, Replay
 
 

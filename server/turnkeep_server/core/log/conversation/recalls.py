@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 
 from turnkeep import v1
-from turnkeep_server.core.log.messages import Message
+from turnkeep_server.core.log.conversation.messages import Message
 
 _HEADING = (
     "[These notes about the user were saved with the memory tool in earlier conversations. They "

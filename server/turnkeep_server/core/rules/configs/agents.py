@@ -18,7 +18,7 @@ from turnkeep_server.core.log.tool_names import (
     READ_FILE,
     SUBAGENT_PREFIX,
 )
-from turnkeep_server.core.rules import merging
+from turnkeep_server.core.rules.configs import merging
 
 Stage: TypeAlias = v1.GuardStage.ValueType
 

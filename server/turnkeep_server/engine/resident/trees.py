@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable
 from turnkeep_server.base import limits
 from turnkeep_server.base.errors import draining, session_not_found
 from turnkeep_server.core.log.tree import Tree
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.memory import Claim, Pool
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.resident.memory import Claim, Pool
 from turnkeep_server.store.failures import store_unavailable
 
 IDLE_TREES = 512

@@ -11,8 +11,9 @@ from turnkeep_server.core.log.branches import Branch
 from turnkeep_server.core.log.head import MOVABLE, Head
 from turnkeep_server.core.log.records import FORMAT
 from turnkeep_server.core.log.tool_names import BUILT_IN
-from turnkeep_server.core.rules import merging, work
+from turnkeep_server.core.rules import work
 from turnkeep_server.core.rules.change import Change, Edit
+from turnkeep_server.core.rules.configs import merging
 from turnkeep_server.stored.v1.record_pb2 import Record
 
 

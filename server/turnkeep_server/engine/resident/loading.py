@@ -12,9 +12,9 @@ from turnkeep_server.base.slices import in_slices
 from turnkeep_server.core.log.head import Head
 from turnkeep_server.core.log.records import FORMAT, micros, parse_record
 from turnkeep_server.core.log.state import SessionState
-from turnkeep_server.engine.live import LiveTree
-from turnkeep_server.engine.memory import Claim, Pool
-from turnkeep_server.engine.trees import Trees
+from turnkeep_server.engine.resident.live import LiveTree
+from turnkeep_server.engine.resident.memory import Claim, Pool
+from turnkeep_server.engine.resident.trees import Trees
 from turnkeep_server.store.store import Store
 from turnkeep_server.stored.v1.record_pb2 import Record
 

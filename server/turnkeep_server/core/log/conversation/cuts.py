@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from turnkeep import v1
-from turnkeep_server.core.log.messages import Media, Message, clipped
+from turnkeep_server.core.log.conversation.messages import Media, Message, clipped
 
 ARGUMENTS_LEFT_OUT = '{"note":"These arguments were too long to include."}'
 # Fewer characters than any preview holds, so a text's beginning is known without its blob.

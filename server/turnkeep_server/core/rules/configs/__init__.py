@@ -1,0 +1,1 @@
+"""How a requested config becomes the one that a turn runs with."""

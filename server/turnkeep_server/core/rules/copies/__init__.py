@@ -1,0 +1,1 @@
+"""Sessions that begin with a history: forks, imports, and the recordings of replays."""

@@ -1,0 +1,1 @@
+"""What a commit stores beside its records, all derived from them."""
