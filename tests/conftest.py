@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -14,6 +15,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+# A shell's background job ignores Ctrl-C, and so would every program that a test starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _SLOW_FIXTURES = {"postgres", "postgres_url", "spawn", "turnkeep"}
 _SLOW_WORDS = ("postgres", "two replicas")  # In a test's path, name or parameters.
