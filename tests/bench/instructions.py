@@ -1,7 +1,8 @@
 """Counts the instructions that a feature adds to a turn. It needs valgrind.
 
 Each turn is a new session on SQLite, streaming a reply of 200 tokens. All the server's threads are
-counted, until the collector has every span. It exits with 1 if a target is missed.
+counted, until every turn is indexed and the collector has every span. It exits with 1 if a target
+is missed.
 """
 
 import argparse
@@ -24,7 +25,7 @@ WARM_UP = 20
 IDLE_TARGET, TRACED_TARGET, FEED_TARGET, SEARCH_TARGET = 0.02, 0.30, 0.05, 0.08
 
 
-async def per_turn(stack, name, module, turns, collector=None, searches=False, **variables):
+async def per_turn(stack, name, module, turns, collector=None, searches=True, **variables):
     port, counts = free_port(), stack.folder / f"{name}.counts"
     command = ["valgrind", "--tool=callgrind", "--instr-atstart=no"]
     command += [f"--callgrind-out-file={counts}", sys.executable, "-m", module, "serve"]
@@ -39,6 +40,7 @@ async def per_turn(stack, name, module, turns, collector=None, searches=False, *
         for _ in range(count):
             turn = Turn()
             assert "".join([text async for text in client.send(turn)]) == turn.reply
+        # Or the index's next pass would fall inside some counts and outside others.
         while searches and (await client.api.ListSessions(query="absent")).incomplete:
             pass
         if collector:
@@ -90,10 +92,9 @@ async def feed(turns, folder):
 
 
 async def search(turns, folder):
-    """A search at the end has every turn indexed within the count."""
     async with Stack(TARGETS["turnkeep"], folder / "log") as stack:
-        bare = await per_turn(stack, "bare", "tests.bench.unrecorded", turns)
-        full = await per_turn(stack, "full", "turnkeep_server.cli", turns, searches=True)
+        bare = await per_turn(stack, "bare", "tests.bench.unrecorded", turns, searches=False)
+        full = await per_turn(stack, "full", "turnkeep_server.cli", turns)
     return report(turns, bare, [("usage and search", full, full / bare - 1, SEARCH_TARGET)])
 
 
