@@ -45,6 +45,11 @@ class Turnkeep:
         answer = await health.Check(health_pb2.HealthCheckRequest(), wait_for_ready=True)
         return answer.status == answer.SERVING
 
+    async def indexed(self):
+        """Returns once every stored turn is in the index for searches."""
+        while (await self.api.ListSessions(query="absent")).incomplete:
+            pass
+
     def send(self, turn, **fields):
         fields = {"session_key": turn.session, "batch_events": self.batch_events} | fields
         return text_of(self.api.RunStream(task=turn.message, **fields))

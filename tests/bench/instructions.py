@@ -40,9 +40,8 @@ async def per_turn(stack, name, module, turns, collector=None, searches=True, **
         for _ in range(count):
             turn = Turn()
             assert "".join([text async for text in client.send(turn)]) == turn.reply
-        # Or the index's next pass would fall inside some counts and outside others.
-        while searches and (await client.api.ListSessions(query="absent")).incomplete:
-            pass
+        if searches:  # Or the index's next pass would fall inside some counts and outside others.
+            await client.indexed()
         if collector:
             await collector.wait_for("turnkeep.v1.AgentRuntimeService/RunStream", so_far + count)
 

@@ -164,9 +164,16 @@ class Load:
         def clocks():
             return sum(cpu_ms(server.pid) for server in servers), self.stack.database_cpu_ms()
 
+        async def catch_up():
+            """turnkeep indexes turns for searches up to half a minute later, which must count."""
+            if self.stack.target.is_turnkeep:
+                await servers[0].client.indexed()
+
+        await catch_up()
         await asyncio.sleep(SETTLING_SECONDS)
         cost, before, turns, start = Cost(), clocks(), self.turns, time.monotonic()
         yield cost
+        await catch_up()
         turns = self.turns - turns
         cost.turns_per_second = turns / (time.monotonic() - start)
         await asyncio.sleep(SETTLING_SECONDS)

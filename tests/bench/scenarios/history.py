@@ -11,8 +11,7 @@ PEERS_LAST_TURN = 100  # A thousand would take a peer many minutes.
 async def stored(stack, server):
     if not stack.target.is_turnkeep:
         return {"stored_kib": stack.stored_kib()} if stack.target.stores else {}
-    while (await server.api.ListSessions(query="absent")).incomplete:  # The index catches up.
-        pass
+    await server.client.indexed()
     return {
         "stored_kib": stack.stored_kib(),
         "stored_without_search_kib": stack.stored_kib(with_search_index=False),
