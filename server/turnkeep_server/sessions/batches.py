@@ -17,7 +17,7 @@ class Batch:
         self.last_sent = time.monotonic()
 
     async def add(self, event: v1.Event) -> None:
-        # Measuring an event costs as much as sending it, and most are alone.
+        # Measuring an event costs as much as encoding it, and most are alone.
         if self.events:
             self._size = (self._size or self.events[0].ByteSize()) + event.ByteSize()
             if self._size > BATCH_BYTES:
