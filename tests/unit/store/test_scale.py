@@ -108,18 +108,39 @@ async def test_sqlite_does_little_work(opened, sqlite_url, path, monkeypatch):
     assert 0 < sum(steps) < 2 * MANY
 
 
-async def test_postgresql_reads_few_rows(opened, postgres, postgres_url):
-    def rows_read():
-        others = "SELECT FROM pg_stat_activity WHERE datname = current_database() OFFSET 1"
-        while postgres.sql(f"SELECT EXISTS ({others})", postgres_url) == "t":
-            pass  # A connection reports its counts as it ends.
-        query = """SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables)
-            + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes)"""
-        return int(postgres.sql(query, postgres_url))
+def counted(postgres, url, query):
+    others = "SELECT FROM pg_stat_activity WHERE datname = current_database() OFFSET 1"
+    while postgres.sql(f"SELECT EXISTS ({others})", url) == "t":
+        pass  # A connection reports its counts as it ends.
+    return int(postgres.sql(query, url))
 
+
+async def test_postgresql_reads_few_rows(opened, postgres, postgres_url):
+    rows_read = """SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables)
+        + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes)"""
     await (await opened(postgres_url)).close()
     fill = FILL.replace("BYTES", "'a'")
     postgres.sql(f"SET search_path = turnkeep; {fill} ANALYZE", postgres_url)
-    before = rows_read()
+    before = counted(postgres, postgres_url, rows_read)
     await use_everything(await opened(postgres_url))
-    assert 0 < rows_read() - before < MANY / 20
+    assert 0 < counted(postgres, postgres_url, rows_read) - before < MANY / 20
+
+
+async def test_postgresql_searches_a_new_store_before_it_has_statistics(
+    opened, postgres, postgres_url
+):
+    sessions = 1000
+    pages_read = "SELECT sum(heap_blks_hit + idx_blks_hit) FROM pg_statio_user_tables"
+    await (await opened(postgres_url)).close()
+    fill = FILL.replace("BYTES", "'a'").replace(f"n < {MANY}", f"n < {sessions}")
+    fill += """UPDATE sessions SET user_id = 'uma';
+        INSERT INTO session_words SELECT -n, (SELECT string_agg('w' || n + m, ' ') || ' all '
+            FROM generate_series(1, 100) AS m) FROM many"""
+    postgres.sql(f"SET search_path = turnkeep; {fill}", postgres_url)
+    for filters in ({}, {"user_id": "uma"}, {"labels": {"team": "a"}}, {"states": [5]}):
+        before, store = counted(postgres, postgres_url, pages_read), await opened(postgres_url)
+        assert not await listed(store, terms=[["absent"]], **filters)
+        assert await listed(store, terms=[["all"]], **filters)
+        assert not await listed(store, **filters | {"labels": {"team": "none"}})
+        await store.close()
+        assert 0 < counted(postgres, postgres_url, pages_read) - before < 10 * sessions, filters

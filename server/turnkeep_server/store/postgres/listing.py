@@ -29,11 +29,12 @@ def listing_query(query: SessionQuery) -> tuple[str, list[object]]:
         tests.append(f"create_time < {mark(query.end_time)}")
     if query.terms:
         wanted = mark(" & ".join(f"({' | '.join(group)})" for group in query.terms))
+        found = f"SELECT session FROM $schema.session_words WHERE vector @@ {wanted}::text::tsquery"
         # The planner overrates rare words, and would read every session in the hope of soon having
-        # a page. OFFSET has it look them up first, unless the sessions are only one user's.
+        # a page. With no statistics yet, it would even repeat the search for each. So an array has
+        # it look them up first and once, unless the sessions are only one user's.
         tests.append(
-            f"""position IN (SELECT session FROM $schema.session_words
-                WHERE vector @@ {wanted}::text::tsquery {"" if query.user_id else "OFFSET 0"})"""
+            f"position IN ({found})" if query.user_id else f"position = ANY (ARRAY({found}))"
         )
     for n, (key, value) in enumerate(query.labels.items()):
         # Planning time soars with the number of joins, and OFFSET keeps a label from being one.
