@@ -21,6 +21,7 @@ async def measure(stack, load, size):
     await fill(stack, size.stored_sessions // 2)
     await fill(stack, size.stored_sessions // 2, waiting=True)
     server = await stack.launch()
+    await server.client.indexed()  # Until then, a store that was just filled is not idle.
     figures |= await idle_queries("full", postgres, size)
     streams = 0
     for wanted in (size.in_flight, size.live_streams):

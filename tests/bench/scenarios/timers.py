@@ -33,6 +33,7 @@ async def measure(stack, load, size):
 async def _observe(name, stack, load, size):
     server = await stack.launch()
     await load.turn(server.client)
+    await server.client.indexed()  # Until then, a store that was just filled is not idle.
     await asyncio.sleep(size.seconds)
     cpu, start = cpu_ms(server.pid), time.monotonic()
     figures = await idle_queries(name, stack.postgres, size) if stack.postgres else {}

@@ -20,6 +20,7 @@ async def measure(stack, load, size):
 async def _observe(name, stack, load, size):
     server = await stack.launch()
     await load.turn(server.client)
+    await server.client.indexed()  # Until then, a store that was just filled is not idle.
     replies = await load.many(server.client, 1, size.samples)
     await asyncio.sleep(size.seconds)
     return server, {
