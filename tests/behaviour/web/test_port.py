@@ -151,3 +151,18 @@ async def test_tls_takes_up_a_renewed_certificate_and_can_be_mutual(serve_http, 
     assert await health_over_tls(server, new, tmp_path) == 200
     with pytest.raises(aiohttp.ClientError):
         await health_over_tls(server, new)
+
+
+async def test_a_connection_that_is_half_made_when_the_port_closes_is_closed_too(
+    serve_http, tmp_path
+):
+    pair = Pair("server").install(tmp_path)
+    server = await serve_http(TLS)
+    reader, writer = await asyncio.open_connection(*server.url.rpartition("/")[2].split(":"))
+    assert await health_over_tls(server, pair) == 200  # So the earlier one has been accepted.
+    await server.stop()
+    trusting = ssl.create_default_context(cadata=pair.cert.decode())
+    await writer.start_tls(trusting, server_hostname="127.0.0.1")
+    writer.write(HEALTH)
+    assert await is_closed(reader)
+    writer.close()

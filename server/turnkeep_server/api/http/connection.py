@@ -16,6 +16,7 @@ _TOO_LARGE = b"HTTP/1.1 431 Headers Too Large\r\nconnection: close\r\ncontent-le
 class Connections:
     def __init__(self, most: int) -> None:
         self.most = most
+        self.is_port_closed = False
         # Those with no request in hand, the longest idle first, each with its time-out.
         self.idle: dict[Connection, asyncio.TimerHandle] = {}
 
@@ -30,7 +31,9 @@ class Connection(HttpToolsProtocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._rest()
-        if len(self.connections) > self._others.most:
+        if self._others.is_port_closed:  # It was still being accepted, or shaking hands.
+            self.shutdown()
+        elif len(self.connections) > self._others.most:
             # The one idle longest gives way, so those who only hold connections lock nobody out.
             next(iter(self._others.idle))._drop()
 

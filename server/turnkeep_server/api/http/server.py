@@ -35,6 +35,8 @@ class HttpServer:
         self._settings.load()
         self._state = ServerState()
         self._listener: asyncio.Server | None = None
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # Turns need the other half.
+        self._connections = Connections(min(MOST_CONNECTIONS, files // 2))
 
     async def start(self, address: str, tls: TlsConfig | None, *, shares_port: bool) -> str:
         """Returns the address with the port that it got."""
@@ -44,11 +46,9 @@ class HttpServer:
 
             context = server_context(tls)
         host, _, port = address.rpartition(":")
-        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]  # Turns need the other half.
-        connections = Connections(min(MOST_CONNECTIONS, files // 2))
         try:
             self._listener = await asyncio.get_running_loop().create_server(
-                lambda: Connection(self._settings, self._state, connections),
+                lambda: Connection(self._settings, self._state, self._connections),
                 host.strip("[]"),
                 int(port),
                 ssl=context,
@@ -62,6 +62,7 @@ class HttpServer:
 
     async def stop(self, grace: float = 0) -> None:
         """Sends clients elsewhere for new calls. A later call may shorten the grace."""
+        self._connections.is_port_closed = True
         if self._listener is not None:
             self._listener.close()
         for connection in list(self._state.connections):
